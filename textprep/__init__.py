@@ -1,0 +1,27 @@
+"""Turn text into language-model training data. The names here are the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from textprep.api import build, verify
+    from textprep.errors import TextprepError
+
+__all__ = ["TextprepError", "build", "verify"]
+
+# Imported on first use, so that a worker or a trainer loads only what it needs.
+_HOMES = {
+    "TextprepError": "errors",
+    "build": "api",
+    "verify": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'textprep' has no attribute {name!r}")
+    return getattr(import_module(f"textprep.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from textprep.cli import main
+
+main()

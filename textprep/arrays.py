@@ -1,0 +1,62 @@
+"""Many sequences as one flat array with offsets."""
+
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+def offsets_of(lengths: npt.ArrayLike) -> Array:
+    """`[2, 3]` gives `[0, 2, 5]`, always in 64 bits."""
+    lengths = np.asarray(lengths, np.int64)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def narrowest_dtype(largest_id: int) -> str:
+    return "uint16" if largest_id < 1 << 16 else "uint32"
+
+
+def bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+class Ragged(NamedTuple):
+    """Sequence `i` is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: Array
+    offsets: Array
+
+    @classmethod
+    def of_bytes(cls, texts: Sequence[bytes]) -> "Ragged":
+        values = np.frombuffer(b"".join(texts), np.uint8)
+        return cls(values, offsets_of(list(map(len, texts))))
+
+    @classmethod
+    def of_lists(cls, lists: Sequence[Sequence[int]]) -> "Ragged":
+        offsets = offsets_of(list(map(len, lists)))
+        return cls(np.fromiter(chain.from_iterable(lists), np.uint32, offsets[-1]), offsets)
+
+    @classmethod
+    def of_arrays(cls, arrays: Sequence[Array]) -> "Ragged":
+        values = np.concatenate(arrays) if arrays else np.empty(0, np.uint32)
+        return cls(values, offsets_of(list(map(len, arrays))))
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    def at(self, index: int) -> Array:
+        return self.values[self.offsets[index] : self.offsets[index + 1]]
+
+    def to_arrays(self) -> list[Array]:
+        return [self.values[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def to_bytes(self) -> list[bytes]:
+        data = self.values.data
+        return [bytes(data[start:end]) for start, end in pairwise(self.offsets.tolist())]

@@ -1,0 +1,13 @@
+"""Text to text. A cleaner is a module with `clean(texts: list[bytes]) -> list[bytes]` on UTF-8."""
+
+from collections.abc import Sequence
+from importlib import import_module
+
+# Name to version. A version is part of every segment's key: raise it when the output changes.
+CLEANERS = {"wikitext": 1, "squeeze": 1}
+
+
+def clean(texts: list[bytes], cleaners: Sequence[str]) -> list[bytes]:
+    for name in cleaners:
+        texts = import_module(f"textprep.cleaning.{name}").clean(texts)
+    return texts

@@ -1,0 +1,89 @@
+"""Summaries as short tables."""
+
+from collections import Counter
+
+from textprep.config.quantities import format_size
+from textprep.pipeline.summary import BuildSummary, Summary
+from textprep.shards.ledger import Ledger
+
+Rows = list[tuple[str, str]]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+
+
+def input_rows(summary: Summary) -> Rows:
+    rows = [
+        ("Input", f"{counted(summary.input_files, 'file')}, {format_size(summary.input_bytes)}")
+    ]
+    changes = summary.changes
+    if changes.changed or changes.removed or changes.unchanged:
+        lists = {"added": changes.added, "changed": changes.changed, "removed": changes.removed}
+        rows += [(f"  {label}", _some(names)) for label, names in lists.items() if names]
+        rows.append(("  unchanged", counted(changes.unchanged, "file")))
+    for reason in Counter(summary.passed_over.values()):
+        paths = [path for path, why in summary.passed_over.items() if why == reason]
+        rows.append(("  passed over", f"{_some(paths)} ({reason})"))
+    return rows
+
+
+def _account(counts: dict[str, int], written: int, dropped: dict[str, int]) -> str:
+    came = " + ".join(f"{count:,} {label}" for label, count in counts.items() if count)
+    went = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items()]
+    return f"{came} = {' + '.join([f'{written:,} written', *went])}"
+
+
+def ledger_rows(ledger: Ledger) -> Rows:
+    documents, tokens = ledger.documents, ledger.tokens
+    came = {"encoded": tokens.encoded, "added": tokens.added, "repeated": tokens.repeated}
+    read = {"read": documents.read, "repeated": documents.repeated}
+    rows = [
+        ("Documents", _account(read, documents.written, documents.dropped)),
+        ("Tokens", _account(came, tokens.written, tokens.dropped)),
+    ]
+    if ledger.padding:
+        fill = tokens.written / (tokens.written + ledger.padding)
+        rows.append(("Padding", f"{ledger.padding:,} ({fill:.2%} of the slots are filled)"))
+    if ledger.delimiter_cuts or ledger.hard_cuts:
+        rows.append(
+            ("Cuts", f"{ledger.delimiter_cuts:,} at a delimiter, {ledger.hard_cuts:,} hard")
+        )
+    if ledger.replaced_surrogates:
+        rows.append(("Replaced", f"{counted(ledger.replaced_surrogates, 'lone surrogate')}"))
+    if ledger.rejected_files:
+        rows.append(("Rejected", counted(ledger.rejected_files, "file")))
+    return rows
+
+
+def run_rows(summary: Summary) -> Rows:
+    if summary.dry_run:
+        return [("Dry run", f"nothing was written; the executor would be {summary.executor}")]
+    return [("Output", f"{summary.output}, in {summary.seconds:.1f} s ({summary.executor})")]
+
+
+def build_rows(summary: BuildSummary) -> Rows:
+    rows = input_rows(summary)
+    verb = "to tokenize" if summary.dry_run else "tokenized"
+    rows.append(("Units", f"{summary.units_tokenized:,} {verb}, {summary.units_reused:,} reused"))
+    if summary.ledger:
+        engine = str(summary.engine)
+        if summary.engine_note:
+            engine += f": {summary.engine_note}"
+        elif summary.checked_bytes or summary.reference_documents:
+            engine += (
+                f"; the reference checked {format_size(summary.checked_bytes)} "
+                f"and took {counted(summary.reference_documents, 'document')}"
+            )
+        rows += [("Engine", engine), *ledger_rows(summary.ledger)]
+        rows.append(
+            ("Shards", f"{summary.shards_written:,} written, {summary.shards_reused:,} reused")
+        )
+    for name, split in summary.splits.items():
+        counts = (split.shards, "shard"), (split.rows, "row"), (split.tokens, "token")
+        rows.append((f"  {name}", ", ".join(counted(*count) for count in counts)))
+    return rows + run_rows(summary)

@@ -1,0 +1,95 @@
+"""All that reaches the terminal passes here, so that no file name or document can drive it."""
+
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from textprep.config.quantities import format_size
+from textprep.pipeline.progress import Progress
+
+# C0 and C1 controls, surrogates, and the marks that reorder or break lines.
+UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+SECONDS_BETWEEN_LINES = 5.0
+
+
+def printable(text: str) -> str:
+    return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str, *, error: bool = False) -> None:
+    stream = sys.stderr if error else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def say_table(rows: Sequence[tuple[str, str]]) -> None:
+    width = max(len(label) for label, _ in rows)
+    for label, value in rows:
+        say(f"{label:<{width}}  {value}".replace("\n", "\\n"))
+
+
+class _Lines(Progress):
+    """For logs."""
+
+    def start(self, title: str, total: int, unit: str = "B") -> None:
+        self.title, self.total, self.unit, self.done = title, total, unit, 0
+        self.started = self.shown_at = time.monotonic()
+        self.show(f"{title}: {self.amount(total)}" if total else title)
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+        if self.done >= self.total or time.monotonic() - self.shown_at > SECONDS_BETWEEN_LINES:
+            self.shown_at = time.monotonic()
+            self.show(f"{self.title}: {self.done / max(self.total, 1):.0%}, {self.pace()}")
+
+    def amount(self, count: float) -> str:
+        return format_size(count) if self.unit == "B" else f"{count:,.0f} {self.unit}"
+
+    def pace(self) -> str:
+        rate = self.done / max(time.monotonic() - self.started, 1e-6)
+        left = round(max(self.total - self.done, 0) / max(rate, 1e-6))
+        speed = f"{rate / 1e6:,.1f} MB" if self.unit == "B" else self.amount(rate)
+        return f"{speed}/s, {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
+
+    def show(self, line: str) -> None:
+        say(line, error=True)
+
+
+class _Bar(_Lines):
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self.bar = progress.Progress(
+            progress.TextColumn("{task.description:<12}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TextColumn("{task.fields[pace]}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+        )
+
+    def start(self, title: str, total: int, unit: str = "B") -> None:
+        super().start(title, total, unit)
+        for earlier in self.bar.task_ids:
+            self.bar.remove_task(earlier)
+        self.task = self.bar.add_task(title, total=total or None, pace="")
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+        self.bar.update(self.task, completed=self.done, pace=self.pace())
+
+    def show(self, line: str) -> None:
+        pass
+
+
+@contextmanager
+def shown_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    progress = _Bar()
+    with progress.bar:
+        yield progress

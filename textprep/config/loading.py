@@ -1,0 +1,100 @@
+"""Job files, flags and keywords into one validated job."""
+
+import codecs
+import difflib
+import os
+import tomllib
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from textprep import storage
+from textprep.config.sections import Section, flag
+from textprep.errors import UsageError, suggest
+
+JobType = TypeVar("JobType", bound=Section)
+
+
+def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> JobType:
+    """`inputs` may start with a job file. The other inputs and `overrides` replace its values."""
+    if inputs is None:
+        inputs = []
+    inputs = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    values: dict[str, Any] = {}
+    job_file = None
+    # After a job file comes data; a run of TOML files is a corpus of them.
+    if inputs and _is_toml(inputs[0]) and not any(map(_is_toml, inputs[1:])):
+        job_file = storage.absolute(inputs.pop(0))
+        values = _read_job_file(job_file)
+    overrides = {**overrides, **({"inputs": inputs} if inputs else {})}
+    try:
+        return kind.model_validate(values | overrides)
+    except ValidationError as error:
+        problems = [
+            _explain(kind, problem, job_file if _comes_from(problem, values, overrides) else None)
+            for problem in error.errors()
+        ]
+        raise UsageError("\n".join(dict.fromkeys(problems))) from None
+
+
+def _is_toml(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and os.fspath(value).lower().endswith(".toml")
+
+
+def _comes_from(problem: ErrorDetails, values: Mapping[str, Any], over: Mapping[str, Any]) -> bool:
+    return bool(problem["loc"]) and problem["loc"][0] in values and problem["loc"][0] not in over
+
+
+def _read_job_file(path: str) -> dict[str, Any]:
+    name = storage.shown(path)
+    data = storage.read_if_present(path)
+    if data is None:
+        raise UsageError(f"There is no job file {name}. Check the path.")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        return _with_underscores(tomllib.loads(text if "\n" in text else text.replace("\r", "\n")))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{name}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{name} is not a valid job file: {error}. Correct the TOML.") from None
+
+
+def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
+    """Keys may be spelled like the flags."""
+    result: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) in result:
+            raise ValueError(f"{name} is set twice")
+        if isinstance(value, list):
+            value = [_with_underscores(item) if isinstance(item, dict) else item for item in value]
+        result[name] = value
+    return result
+
+
+def _explain(kind: type[Section], problem: ErrorDetails, job_file: str | None) -> str:
+    place = f"{storage.shown(job_file)}: " if job_file else ""
+    cause = problem["msg"].removeprefix("Value error, ")
+    names = [part for part in problem["loc"] if isinstance(part, str)]
+    if not names or (isinstance(problem["input"], dict) and problem["type"] == "value_error"):
+        return place + cause
+    name, value = names[-1], problem["input"]
+    for outer in names[:-1]:
+        kind = typing.get_args(kind.model_fields[outer].annotation)[0]
+    label = ".".join(names) if job_file or len(names) > 1 else flag(name)
+    if problem["type"] == "extra_forbidden":
+        if isinstance(value, dict) and value.keys() & kind.model_fields.keys():
+            return f"{place}[{name}] is not a table of a job file. Put its keys at the top level."
+        close = difflib.get_close_matches(name.lower(), kind.model_fields, n=1, cutoff=0.5)
+        hint = f"Did you mean {close[0]!r}?" if close else "--help lists the settings."
+        return f"{place}Unknown setting {name!r}. {hint}"
+    if problem["type"] == "missing":
+        return f"{place}{label} is required: {kind.model_fields[name].description}"
+    if problem["type"] == "literal_error":
+        choices = typing.get_args(kind.model_fields[name].annotation)
+        return f"{place}{label} cannot be {value!r}. {suggest(str(value), choices)}"
+    return f"{place}{label} cannot be {value!r}: {cause[0].lower()}{cause[1:]}."

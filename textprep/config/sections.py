@@ -1,0 +1,226 @@
+"""Every setting, once. A field is a flag, a job-file key and a keyword; its description is its help.
+
+Each part of the program receives only its own section.
+"""
+
+import codecs
+import os
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from textprep.config.quantities import Count, Share, Size, TokenId, Whole
+
+SectionType = TypeVar("SectionType", bound="Section")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _not_empty(value: str) -> str:
+    if not value:
+        raise ValueError("it is empty")
+    return value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _comma_list(value: object) -> object:
+    return (
+        [part for part in re.split(r"[,\s]+", value) if part] if isinstance(value, str) else value
+    )
+
+
+def _unescaped(value: object) -> object:
+    """Shells make a tab or a newline hard to type."""
+    if not isinstance(value, str):
+        return value
+    return value.replace("\\t", "\t").replace("\\n", "\n")
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError("Python knows no such text encoding; try latin-1 or cp1252") from None
+
+
+Path = Annotated[str, BeforeValidator(_as_text), AfterValidator(_not_empty)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(_as_list)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Typed = Annotated[str, BeforeValidator(_unescaped), AfterValidator(_not_empty)]
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default=default, description=description, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    title: ClassVar[str] = ""  # heads the section's flags in --help
+
+    def section(self, kind: type[SectionType]) -> SectionType:
+        return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
+
+    def differs_from_default(self, name: str) -> bool:
+        return bool(getattr(self, name) != type(self).model_fields[name].default)
+
+    def refuse(self, name: str, clashing: str, fix: str) -> None:
+        """A setting that would be ignored is a mistake worth stopping for."""
+        if self.differs_from_default(name):
+            raise ValueError(f"{flag(name)} has no effect {clashing}. {fix}")
+
+
+class Tolerance(Section):
+    """Decides whether a record is read, never how. Loosening it keeps finished work."""
+
+    title = "Bad input"
+    on_error: Literal["fail", "skip"] = setting("fail", "Stop at a bad record or file, or list it.")
+    max_rejected: Share = setting(0.1, "With --on-error skip, still fail above this share.")
+    max_record_size: Size = setting(320_000_000, "Refuse a larger record.", le=2_000_000_000)
+    max_nesting: Whole = setting(256, "Refuse JSON that is nested deeper.", gt=0, le=900)
+
+
+class Parsing(Section):
+    """How files become documents."""
+
+    title = "Reading"
+    text_field: str = setting("text", "The field or column with the text; a.b if nested.")
+    id_field: str | None = setting(None, "A field to copy into the index.")
+    input_format: str | None = setting(
+        None, "json, parquet, arrow, csv, tsv or text; else detected."
+    )
+    text_mode: Literal["file", "line", "paragraph"] = setting("file", "A text file's documents.")
+    separator: Typed | None = setting(None, "Cut text files into documents at this string.")
+    keep_newlines: bool = setting(False, "With --text-mode line, keep each line's newline.")
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = setting(
+        "utf-8", "The encoding of files that have no byte-order mark."
+    )
+    csv_separator: Annotated[Typed, Field(max_length=1)] | None = setting(None, "Else detected.")
+    csv_quotes: bool = setting(True, "Whether double quotes enclose CSV and TSV cells.")
+    clean: Names = setting((), "wikitext or squeeze. Repeatable, applied in order.")
+
+    @model_validator(mode="after")
+    def _text_cuts_agree(self) -> Self:
+        if self.text_mode != "file":
+            self.refuse("separator", f"with --text-mode {self.text_mode}", "Choose one of them.")
+        if self.text_mode != "line":
+            self.refuse("keep_newlines", "without --text-mode line", "Add that, or leave it out.")
+        return self
+
+
+class Reading(Parsing, Tolerance):
+    pass
+
+
+class Tokenizing(Section):
+    title = "Tokenizer"
+    tokenizer: Path = setting("gpt2", "Hub name, tokenizer.json or folder, tiktoken name or file.")
+    tokenizer_pattern: str | None = setting(
+        None, "For a rank file of your own: gpt2, cl100k, o200k or an expression."
+    )
+    special_tokens: Literal["text", "parse"] = setting(
+        "text", "Whether <|endoftext|> in a document is ordinary text."
+    )
+    engine: Literal["auto", "reference"] = setting("auto", "auto uses gigatoken where it is exact.")
+    max_uncut_size: Size = setting(
+        16_000_000, "The most text that the reference encodes in one piece."
+    )
+
+
+class Framing(Section):
+    """The tokens around documents."""
+
+    title = "Tokenizer"
+    eos: bool = setting(True, "One end token after each document.")
+    bos: bool = setting(False, "One start token before each document.")
+    eos_token: str | None = setting(None, "Else the tokenizer's own.")
+    bos_token: str | None = setting(None, "Else the tokenizer's own.")
+    pad_id: TokenId | None = setting(None, "Else the tokenizer's pad token, else its end token.")
+
+    @model_validator(mode="after")
+    def _tokens_are_used(self) -> Self:
+        if not self.bos:
+            self.refuse("bos_token", "without --bos", "Add --bos, or leave it out.")
+        return self
+
+
+class Packing(Section):
+    title = "Packing"
+    pack: Literal["concat", "best-fit", "pad", "none"] = setting("concat", "How rows are filled.")
+    seq_len: Whole = setting(1024, "Tokens in a row.", gt=0, le=1 << 24)
+    overflow: Literal["split", "chop", "drop"] = setting(
+        "split", "For best-fit and pad: what becomes of a document longer than a row."
+    )
+    delimiter: Annotated[tuple[TokenId, ...], BeforeValidator(_comma_list)] | None = setting(
+        None, "ID,ID: where --overflow split cuts. Else at paragraph breaks."
+    )
+    min_tokens: Whole = setting(0, "Drop documents with fewer tokens of their own.")
+
+    @property
+    def keeps_documents_in_a_row(self) -> bool:
+        return self.pack in ("best-fit", "pad")
+
+    @model_validator(mode="after")
+    def _cuts_are_used(self) -> Self:
+        if not self.keeps_documents_in_a_row:
+            for name in ("overflow", "delimiter"):
+                self.refuse(name, f"with --pack {self.pack}", "Use --pack best-fit or --pack pad.")
+        elif self.overflow != "split":
+            self.refuse("delimiter", f"with --overflow {self.overflow}", "Use --overflow split.")
+        return self
+
+
+class Sharding(Section):
+    title = "Shards"
+    format: str = setting("npy", "npy or parquet.")
+    shard_size: Size = setting(128_000_000, "A target, such as 256MB.", ge=1000)
+
+
+class Running(Section):
+    """Where and how a job runs. None of it changes the output."""
+
+    title = "Running"
+    executor: Literal["auto", "ray", "inline"] = setting("auto", "auto starts Ray when it pays.")
+    workers: Whole | None = setting(None, "Tasks at a time. Else one a core.", gt=0)
+    address: str | None = setting(None, "A running Ray to join. Else $RAY_ADDRESS.")
+    cache_dir: Path | None = setting(None, "For finished work; may be shared. Else OUT/.textprep.")
+    recheck: bool = setting(False, "Trust no file's status: hash everything again.")
+    dry_run: bool = setting(False, "Say what would be done, and write nothing.")
+
+    @model_validator(mode="after")
+    def _ray_is_used(self) -> Self:
+        if self.executor == "inline":
+            self.refuse("address", "with --executor inline", "Choose one of them.")
+        return self
+
+
+class Corpus(Reading):
+    title = "Reading"
+    inputs: Paths = setting((), "Files, folders, globs or URLs.")
+
+
+class Job(Corpus, Running):
+    """What every command that reads a corpus has."""
+
+    title = "Job"
+    output: Path = setting(..., "The folder to write.")
+    limit: Count | None = setting(None, "Only the first N documents, for a trial.")
+
+
+class Versioning(Section):
+    title = "Shards"
+    keep_versions: Whole = setting(1, "Keep this many versions readable.", gt=0)
+
+
+class BuildJob(Job, Tokenizing, Framing, Packing, Sharding, Versioning):
+    pass

@@ -1,0 +1,39 @@
+"""Failures that users are expected to meet. Each message has the cause, the place and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TextprepError(Exception):
+    """Bad data or a failed check."""
+
+    exit_status = 1
+
+
+class UsageError(TextprepError, ValueError):
+    """A wrong setting, or settings that clash."""
+
+    exit_status = 2
+
+
+class DataError(TextprepError, ValueError):
+    """A file that cannot be read as what it claims to be."""
+
+
+class StorageError(TextprepError):
+    """A disk or object store that refused or kept failing."""
+
+
+def suggest(typed: str, known: Iterable[str]) -> str:
+    """`suggest("nyp", ["npy", "bin"])` is "Did you mean 'npy'?"; with no near miss, the list."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(typed.lower(), choices, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+def missing_extra(extra: str, purpose: str) -> UsageError:
+    return UsageError(
+        f"{purpose} needs the {extra!r} extra. "
+        f"Install it from your textprep checkout with: pip install '.[{extra}]'"
+    )

@@ -1,0 +1,1 @@
+"""Ids to rows. Packing decides where each piece of each document goes; `gather` then copies it."""

@@ -1,0 +1,93 @@
+"""Where every piece of a group's documents lies in its rows, laid end to end."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from textprep.arrays import Array, Ragged, offsets_of
+from textprep.packing.gather import copy_runs
+
+
+class PackingRule(Struct, frozen=True):
+    """The settings with every default resolved."""
+
+    pack: str
+    seq_len: int | None  # None where there are no rows of fixed length
+    overflow: str | None
+    delimiter: tuple[int, ...] | None
+    cut_after: tuple[int, ...]
+    pad_id: int | None
+
+
+class Pieces(NamedTuple):
+    """A piece is a run of one document's ids. They are sorted by `position`."""
+
+    document: Array
+    number: Array  # 0 for a document's first piece
+    start: Array  # in the documents' flat ids
+    length: Array
+    position: Array  # in the flat rows
+
+    def between(self, first: int, last: int) -> "Pieces":
+        """What lies in slots `[first, last)`, with positions counted from `first`."""
+        own = slice(
+            np.searchsorted(self.position + self.length, first, side="right"),
+            np.searchsorted(self.position, last),
+        )
+        document, number, start, length, position = (column[own] for column in self)
+        skipped = np.maximum(first - position, 0)
+        length = np.minimum(position + length, last) - position - skipped
+        return Pieces(
+            document, number + (skipped > 0), start + skipped, length, position + skipped - first
+        )
+
+
+class Placement(NamedTuple):
+    pieces: Pieces
+    slots: int
+    delimiter_cuts: int = 0
+    hard_cuts: int = 0
+    discarded: int = 0  # ids of delimiters
+
+
+def place(documents: Ragged, rule: PackingRule) -> Placement:
+    starts, lengths = documents.offsets[:-1], documents.lengths
+    if rule.pack in ("concat", "none"):
+        row = rule.seq_len or 1
+        whole = Pieces(np.arange(len(starts)), np.zeros_like(starts), starts, lengths, starts)
+        return Placement(whole, -(-int(documents.offsets[-1]) // row) * row)
+    assert rule.seq_len
+    if rule.overflow == "split":
+        from textprep.packing.splitting import split_documents
+
+        chunks = split_documents(documents, rule.seq_len, rule.delimiter, rule.cut_after)
+        document, start, length, delimiter_cuts, hard_cuts = chunks
+        number = np.arange(len(document)) - np.searchsorted(document, document)
+    else:
+        counts = -(-lengths // rule.seq_len)
+        document = np.repeat(np.arange(len(starts)), counts)
+        number = np.arange(len(document)) - offsets_of(counts)[document]
+        start = starts[document] + number * rule.seq_len
+        length = np.minimum(lengths[document] - number * rule.seq_len, rule.seq_len)
+        delimiter_cuts, hard_cuts = 0, int(np.count_nonzero(number))
+    if rule.pack == "pad":
+        position, rows = np.arange(len(length)) * rule.seq_len, len(length)
+    else:
+        from textprep.packing.best_fit import best_fit
+
+        position, rows = best_fit(length, rule.seq_len)
+    order = np.argsort(position)
+    pieces = Pieces(*(column[order] for column in (document, number, start, length, position)))
+    discarded = delimiter_cuts * len(rule.delimiter or ())
+    return Placement(pieces, rows * rule.seq_len, delimiter_cuts, hard_cuts, discarded)
+
+
+def fill(ids: Array, pieces: Pieces, slots: int, pad_id: int | None) -> Array:
+    """The flat rows that hold `pieces`."""
+    shift = pieces.start - pieces.position
+    if pieces.length.sum() == slots and (shift == shift[0]).all():
+        return ids[shift[0] : shift[0] + slots]
+    rows = np.full(slots, pad_id, ids.dtype)
+    copy_runs(ids, pieces.start, pieces.length, rows, pieces.position)
+    return rows

@@ -1,0 +1,1 @@
+"""Plan, stages and commit. The only package that imports Ray."""

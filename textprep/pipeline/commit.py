@@ -1,0 +1,142 @@
+"""Makes a new version current in one step, and only then removes what it supersedes."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from textprep import storage
+from textprep.errors import DataError, TextprepError
+from textprep.hashing import sha256
+from textprep.pipeline.workspace import Workspace
+from textprep.shards import folder as names
+from textprep.shards.card import dataset_card
+from textprep.shards.manifest import (
+    MANIFEST,
+    File,
+    Manifest,
+    NewerFormat,
+    TokenizerRecord,
+    load_manifest,
+    parse_manifest,
+    to_json,
+)
+from textprep.tokenization.base import Tokenizer
+
+
+def tokenizer_record(tokenizer: Tokenizer, name: str | None) -> TokenizerRecord:
+    files = [
+        File(f"{names.TOKENIZER}/{file}", sha256([data]), len(data))
+        for file, data in sorted(tokenizer.files.items())
+    ]
+    return TokenizerRecord(name, tokenizer.kind, tokenizer.fingerprint, tokenizer.vocab_size, files)
+
+
+def previous_manifest(space: Workspace) -> Manifest | None:
+    data = space.lock.read(f"{space.output}/{MANIFEST}")
+    try:
+        return parse_manifest(data, f"{storage.shown(space.output)}/{MANIFEST}") if data else None
+    except NewerFormat:
+        raise
+    except DataError:
+        space.warnings.append(f"The old {MANIFEST} was damaged, and is replaced.")
+        return None
+
+
+def commit(
+    space: Workspace,
+    manifest: Manifest,
+    previous: Manifest | None,
+    tokenizer: Tokenizer,
+    keep_versions: int,
+) -> None:
+    if imbalances := manifest.ledger.imbalances():
+        raise TextprepError(
+            f"The ledger does not balance ({'; '.join(imbalances)}), so nothing was committed. "
+            "This is a fault in textprep: please report it."
+        )
+    output, data = space.output, to_json(manifest)
+    if data != storage.read_if_present(f"{output}/{MANIFEST}"):
+        space.lock.confirm()
+        space.mark_unfinished()
+        if previous and keep_versions > 1:
+            _archive(output, previous)
+        _write_described_files(output, manifest, tokenizer.files)
+        space.lock.replace(f"{output}/{MANIFEST}", data)
+    space.lock.confirm()
+    space.warnings += tidy(output, manifest, keep_versions, tokenizer.files)
+
+
+def _archive(output: str, manifest: Manifest) -> None:
+    data = to_json(manifest)
+    kept = names.older_versions(names.listing(output))
+    number = int(kept[0].rpartition("/")[2][:8]) + 1 if kept else 1
+    storage.write(f"{output}/{names.VERSIONS}/{number:08d}-{_stem(data)}.json", [data])
+
+
+def _stem(manifest_data: bytes) -> str:
+    return names.stem_for(sha256([manifest_data]))
+
+
+def _write_described_files(output: str, manifest: Manifest, tokenizer: Mapping[str, bytes]) -> None:
+    """The card and the tokenizer are the only files whose names stay while their content changes."""
+    for file in manifest.tokenizer.files:
+        new, old = (
+            tokenizer[file.path.partition("/")[2]],
+            storage.read_if_present(f"{output}/{file.path}"),
+        )
+        if new != old:
+            # The old spare serves the manifests that name it. The new one marks the file as ours.
+            for data in filter(None, (old, new)):
+                storage.write(f"{output}/{_spare_of(data)}", [data])
+            storage.write(f"{output}/{file.path}", [new])
+    if (card := dataset_card(manifest)) != storage.read_if_present(f"{output}/{names.CARD}"):
+        storage.write(f"{output}/{names.CARD}", [card])
+    # Files of another kind of tokenizer.
+    with suppress(DataError):
+        for file in load_manifest(output).tokenizer.files:
+            old = storage.read_if_present(f"{output}/{file.path}")
+            if old and file.path.partition("/")[2] not in tokenizer:
+                storage.write(f"{output}/{_spare_of(old)}", [old])
+
+
+def _spare_of(data: bytes) -> str:
+    return names.spare_path(File("", sha256([data]), len(data)))
+
+
+def tidy(
+    output: str, manifest: Manifest, keep_versions: int | None, tokenizer: Mapping[str, bytes]
+) -> list[str]:
+    """Make the folder agree with `manifest`, touching only our own files. Returns warnings."""
+    _write_described_files(output, manifest, tokenizer)
+    present = names.listing(output)
+    needed = {MANIFEST, names.CARD}
+    needed |= {file.path for file in [*manifest.data_files, *manifest.tokenizer.files]}
+    stems = {_stem(to_json(manifest))}
+    for path in names.older_versions(present):
+        stem = path.rpartition("-")[2].removesuffix(".json")
+        if stem not in stems and (keep_versions is None or len(stems) < keep_versions):
+            with suppress(DataError):  # a damaged one keeps nothing alive
+                older = load_manifest(output, path)
+                stems.add(stem)
+                needed |= {path, *(file.path for file in older.data_files)}
+                changed = (f for f in older.tokenizer.files if f not in manifest.tokenizer.files)
+                needed |= set(map(names.spare_path, changed))
+    unneeded = [path for path in present if path not in needed]
+    old_tokenizer = [
+        path
+        for path in unneeded
+        if path.startswith(f"{names.TOKENIZER}/")
+        and _spare_of(storage.read_if_present(f"{output}/{path}") or b"") in present
+    ]
+    # Manifests go before their shards, and a tokenizer file before the spare that vouches for it.
+    own = sorted(filter(names.is_own, unneeded), key=lambda path: not path.endswith(".json"))
+    for path in dict.fromkeys(old_tokenizer + own):
+        storage.delete(f"{output}/{path}")
+    for folder in {names.VERSIONS} | {path.rpartition("/")[0] for path in own} - {""}:
+        storage.prune(f"{output}/{folder}")
+    storage.delete(f"{output}/{names.UNFINISHED}")
+    foreign = sorted(set(unneeded).difference(own, old_tokenizer))
+    return [
+        f"{storage.shown(output)}/{storage.shown(path)} is not textprep's. It was left alone."
+        for path in foreign
+        if not names.is_hidden(path)
+    ][:10]

@@ -1,0 +1,95 @@
+"""Runs a plain function over descriptors: in a loop, or on Ray Data once that pays."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from textprep.config.sections import Running
+from textprep.pipeline.progress import Progress
+
+if TYPE_CHECKING:
+    from textprep.pipeline.ray_executor import RayExecutor
+
+Context, Item, Result = TypeVar("Context"), TypeVar("Item"), TypeVar("Result")
+
+RAY_START_SECONDS = 5.0
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class Executor:
+    def __init__(self, settings: Running, shared: Sequence[str] = ()) -> None:
+        """`shared` has paths that every worker must see as the driver does."""
+        self.settings, self.shared = settings, shared
+        self.address = settings.address or os.environ.get("RAY_ADDRESS") or None
+        self.ray: RayExecutor | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def name(self) -> str:
+        return "ray" if self.ray else "inline"
+
+    def would_use_ray(self, seconds: Sequence[float]) -> bool:
+        """`seconds` has a rough time for each item of the work at hand."""
+        if self.ray or not seconds or self.settings.executor == "inline":
+            return self.ray is not None
+        ray = sys.modules.get("ray")
+        if self.settings.executor == "ray" or self.address or (ray and ray.is_initialized()):
+            return True
+        workers = self.settings.workers or usable_cores()
+        return sum(seconds) - max(sum(seconds) / workers, *seconds) > RAY_START_SECONDS
+
+    def prepare(self, seconds: Sequence[float], progress: Progress) -> None:
+        if self.would_use_ray(seconds):
+            self.start_ray(progress)
+
+    def start_ray(self, progress: Progress) -> "RayExecutor":
+        if not self.ray:
+            progress.start("Starting Ray", 0)
+            from textprep.pipeline.ray_executor import connected
+
+            self.ray = self._stack.enter_context(
+                connected(self.address, self.settings.workers, self.shared)
+            )
+        return self.ray
+
+    def map(
+        self,
+        function: Callable[[Context, Item], Result],
+        context: Context,
+        items: Sequence[Item],
+        seconds: Sequence[float],
+    ) -> Iterator[tuple[int, Result]]:
+        """Each item's index and result, as they finish. Both are types that msgspec can carry."""
+        if self.ray:
+            return self.ray.map(function, context, items, seconds)
+        return ((index, function(context, item)) for index, item in enumerate(items))
+
+    def run(
+        self,
+        title: str,
+        function: Callable[[Context, Item], Result],
+        context: Context,
+        items: Sequence[Item],
+        sizes: Sequence[int],
+        bytes_per_second: float,
+        progress: Progress,
+    ) -> Iterator[tuple[int, Result]]:
+        """A whole stage: choose where it runs, map it, and show its progress."""
+        if items:
+            seconds = [size / bytes_per_second for size in sizes]
+            self.prepare(seconds, progress)
+            progress.start(title, sum(sizes))
+            for index, result in self.map(function, context, items, seconds):
+                progress.advance(sizes[index])
+                yield index, result

@@ -1,0 +1,80 @@
+"""Leaves out the parts of a private Ray that serve only dashboards and autoscaling.
+
+They take half of the start's processor time, and the dashboard process asks cloud metadata
+addresses where it runs, even with usage statistics off. Ray has no switches for them, so this
+module, and no other, replaces private names of Ray's. It never touches a Ray that we only joined.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import ray
+
+# On other releases only the dashboard process is left out, and Ray starts at its own pace.
+TESTED_RELEASE = "2.61."
+
+
+def _nothing(*_: object, **__: object) -> None:
+    pass
+
+
+@contextmanager
+def lean_node() -> Iterator[None]:
+    from ray._private import ray_constants, services
+    from ray._private.node import Node
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(patch.object(Node, "start_api_server", _nothing))
+        if ray.__version__.startswith(TESTED_RELEASE):
+            stack.enter_context(
+                patch.multiple(Node, start_monitor=_nothing, start_log_monitor=_nothing)
+            )
+            stack.enter_context(patch.object(services, "get_node", _promptly(services.get_node)))
+        yield
+
+
+def _promptly(get_node: Any) -> Any:
+    """Ray looks for the new node once a second."""
+
+    def wait_then_get(gcs_address: str, node_id: str) -> Any:
+        client, deadline = ray._raylet.GcsClient(address=gcs_address), time.monotonic() + 10
+        while not client.get_all_node_info() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return get_node(gcs_address, node_id)
+
+    return wait_then_get
+
+
+@contextmanager
+def lean_data() -> Iterator[None]:
+    """Without the two actors that Ray Data would start for metrics and for autoscaling."""
+    if not ray.__version__.startswith(TESTED_RELEASE):
+        yield
+        return
+    from ray.data._internal.execution import streaming_executor
+    from ray.data._internal.execution.interfaces import ExecutionResources
+    from ray.data._internal.stats import _StatsManager
+
+    resources = ExecutionResources.from_resource_dict(ray.cluster_resources())
+
+    class FixedSize:
+        __init__ = try_trigger_scaling = on_executor_shutdown = _nothing
+
+        def get_total_resources(self) -> ExecutionResources:
+            return resources
+
+    with (
+        patch.object(streaming_executor, "create_cluster_autoscaler", FixedSize),
+        patch.multiple(
+            _StatsManager,
+            update_execution_metrics=_nothing,
+            update_iteration_metrics=_nothing,
+            register_dataset_to_stats_actor=_nothing,
+            gen_dataset_id_from_stats_actor=lambda: str(time.monotonic_ns()),
+        ),
+    ):
+        yield

@@ -1,0 +1,135 @@
+"""An output folder while a job holds it: its lock, its memo, its cache and its executor."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TypeVar
+
+from textprep import storage
+from textprep.config.sections import Job, Running
+from textprep.errors import StorageError, TextprepError, UsageError
+from textprep.pipeline.blocks import Damaged
+from textprep.pipeline.executor import Executor
+from textprep.pipeline.memo import Memo
+from textprep.pipeline.progress import Progress
+from textprep.shards.card import SIGNATURE
+from textprep.shards.folder import CARD, STATE, UNFINISHED, is_own, stem_for
+from textprep.shards.manifest import MANIFEST, to_json
+from textprep.storage.lock import Lock, lock_for
+
+Context, Item, Result = TypeVar("Context"), TypeVar("Item"), TypeVar("Result")
+
+OWNER = f"{STATE}/owner"
+HARMLESS = {STATE, ".DS_Store", ".git", ".gitattributes", ".gitignore", ".gitkeep", "lost+found"}
+RUN_RECORDS_KEPT = 30
+MOST_REPAIRS = 3
+
+
+def cache_folder(job: Job) -> str:
+    output = storage.absolute(job.output)
+    cache = storage.absolute(job.cache_dir) if job.cache_dir else f"{output}/{STATE}"
+    if f"{cache}/".startswith(f"{output}/") and not f"{cache}/".startswith(f"{output}/{STATE}/"):
+        raise UsageError("--cache-dir lies inside --output. Choose a folder outside it, or none.")
+    return cache
+
+
+def check_ownership(output: str, holds: str) -> None:
+    """`holds` is "dataset" or "tokenizer"."""
+    entry = storage.status(output)
+    if entry and entry.kind != "folder":
+        raise UsageError(f"The output {storage.shown(output)} is a file. Name a folder.")
+    names = [child.name for child in storage.children(output) if child.name not in HARMLESS]
+    owner = (storage.read_if_present(f"{output}/{OWNER}") or b"").decode(errors="replace")
+    if MANIFEST in names and owner != holds:
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
+            manifest = json.loads(storage.read(f"{output}/{MANIFEST}"))
+            if manifest["format_version"] and "inputs" in manifest:
+                owner = "dataset" if "splits" in manifest else "tokenizer"
+    foreign = names if owner != holds else []
+    if not foreign and CARD in names and holds == "dataset":
+        foreign = [] if SIGNATURE.encode() in storage.read(f"{output}/{CARD}") else [CARD]
+    if foreign:
+        listed = ", ".join(map(storage.shown, foreign[:3])) + (", ..." if foreign[3:] else "")
+        raise UsageError(
+            f"{storage.shown(output)} holds files that are no part of a textprep {holds} "
+            f"({listed}). Choose a new or empty folder for --output, or move them away."
+        )
+
+
+class Workspace:
+    def __init__(self, job: Job, progress: Progress) -> None:
+        self.output, self.cache = storage.absolute(job.output), cache_folder(job)
+        self.progress, self.recheck = progress, job.recheck
+        self.executor = Executor(job.section(Running))
+        self.memo = Memo(f"{self.output}/{STATE}/memo")
+        self.lock = Lock(self.output, "")
+        self.warnings: list[str] = []
+        self.written: dict[str, int] = {}  # shards written in this run, by their task's key
+
+    def run(
+        self,
+        title: str,
+        function: Callable[[Context, Item], Result],
+        context: Context,
+        items: Sequence[Item],
+        sizes: Sequence[int],
+        rate: float,
+    ) -> Iterator[tuple[int, Result]]:
+        return self.executor.run(title, function, context, items, sizes, rate, self.progress)
+
+    def mark_unfinished(self) -> None:
+        if not storage.status(f"{self.output}/{UNFINISHED}"):
+            storage.write(f"{self.output}/{UNFINISHED}", [b"A build has not ended here.\n"])
+
+    def repairing(
+        self, attempt: Callable[[], Result], repair: Callable[[set[str]], None]
+    ) -> Result:
+        """Whatever reads the cache may find it damaged."""
+        for left in range(MOST_REPAIRS, -1, -1):
+            try:
+                return attempt()
+            except Damaged as damage:
+                if left:
+                    repair(set(damage.files))
+        raise StorageError(
+            f"Files in {storage.shown(self.cache)} are damaged or removed as fast as they are made. "
+            "Check the disk, and that no `textprep gc` runs on this cache."
+        )
+
+    def record(self, summary: object) -> None:
+        """Time, host and engine belong here, never in the manifest."""
+        self.memo.compact()
+        folder = f"{self.output}/{STATE}/runs"
+        earlier = [entry for entry in storage.children(folder) if is_own(entry.path)]
+        number = int(earlier[-1].name[:8]) + 1 if earlier and earlier[-1].name[:8].isdigit() else 1
+        record = {"ended": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), "summary": summary}
+        storage.write(
+            f"{folder}/{number:08d}-{stem_for(number)}.json", [to_json(record)], durable=False
+        )
+        for entry in earlier[: 1 - RUN_RECORDS_KEPT]:
+            storage.delete(entry.path)
+
+
+@contextmanager
+def workspace(job: Job, holds: str, progress: Progress) -> Iterator[Workspace]:
+    """For a dry run nothing is locked or written."""
+    output = storage.absolute(job.output)
+    check_ownership(output, holds)
+    if job.dry_run:
+        yield Workspace(job, progress)
+        return
+    with ExitStack() as stack:
+        lock = stack.enter_context(lock_for(output, f"{output}/{STATE}/lock"))
+        if storage.read_if_present(f"{output}/{OWNER}") != holds.encode():
+            storage.write(f"{output}/{OWNER}", [holds.encode()])
+        space = Workspace(job, progress)
+        space.lock = lock
+        space.warnings += [lock.warning] if lock.warning else []
+        stack.enter_context(space.executor)
+        try:
+            yield space
+        except BaseException:
+            with suppress(TextprepError):
+                space.memo.flush()
+            raise

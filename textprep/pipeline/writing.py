@@ -1,0 +1,106 @@
+"""The last stage: each task packs one group and writes its shards. Doing so twice is harmless."""
+
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from textprep.arrays import Array
+from textprep.hashing import key_of
+from textprep.packing.placement import PackingRule, Pieces, Placement, fill, place
+from textprep.pipeline.arrange import Group
+from textprep.pipeline.blocks import Damaged, damaged_files
+from textprep.pipeline.gathering import Gathered, LengthRule, gather
+from textprep.pipeline.publishing import Written, receipt
+from textprep.shards.formats import Rows, shard_format
+from textprep.shards.index import SCHEMA
+from textprep.shards.ledger import Ledger
+from textprep.shards.manifest import Layout
+from textprep.shards.writing import write_shard
+
+VERSION = 1  # raise it when the same blocks would give other shards
+
+
+class ShardRule(Struct, frozen=True):
+    """All that decides a group's shards, besides the group."""
+
+    layout: Layout
+    packing: PackingRule
+    lengths: LengthRule
+    shard_size: int
+
+    @property
+    def key(self) -> str:
+        writers = VERSION, shard_format(self.layout.format).version, pa.__version__
+        return key_of(self, writers)
+
+
+class WriteWork(Struct, frozen=True):
+    output: str
+    cache: str
+    rule: ShardRule
+
+
+def write_group(work: WriteWork, group: Group) -> Written:
+    layout, ledger = work.rule.layout, Ledger()
+    try:
+        gathered = gather(work.cache, group.members, work.rule.lengths, layout, ledger)
+    except Damaged as first:
+        blocks = [member.block for member in group.members]
+        return Written(damaged=first.files + damaged_files(work.cache, blocks))
+    placement = place(gathered.ids, work.rule.packing)
+    _count_cuts(gathered, placement, ledger)
+    shards = []
+    for first_slot, last_slot in pairwise(_shard_edges(placement, work.rule).tolist()):
+        pieces = placement.pieces.between(first_slot, last_slot)
+        ids = fill(gathered.ids.values, pieces, last_slot - first_slot, layout.pad_id)
+        shard = write_shard(
+            work.output,
+            group.split,
+            (group.members[0].name, len(shards)),
+            shard_format(layout.format).encode(Rows(ids, pieces.position, pieces.length), layout),
+            _index(gathered, pieces),
+            rows=len(ids) // layout.seq_len if layout.seq_len else len(pieces.length),
+        )
+        shards.append(shard)
+        ledger.documents.written += shard.documents
+        ledger.tokens.written += shard.tokens
+        ledger.padding += len(ids) - shard.tokens
+    return receipt(work.output, shards, ledger)
+
+
+def _count_cuts(gathered: Gathered, placement: Placement, ledger: Ledger) -> None:
+    ledger.delimiter_cuts, ledger.hard_cuts = placement.delimiter_cuts, placement.hard_cuts
+    # From the cuts, not from what is missing: otherwise the ledger could never fail to balance.
+    ledger.drop("delimiter", tokens=placement.discarded)
+    if placement.discarded:
+        pieces = np.bincount(placement.pieces.document, minlength=len(gathered.origins))
+        ledger.drop("only_delimiters", documents=np.count_nonzero(pieces == 0))
+
+
+def _shard_edges(placement: Placement, rule: ShardRule) -> Array:
+    """Equal shards, as near the target as can be, cut between rows."""
+    slots, seq_len = placement.slots, rule.layout.seq_len
+    count = max(round(slots * np.dtype(rule.layout.dtype).itemsize / rule.shard_size), 1)
+    ideal = np.array([slots * number // count for number in range(count + 1)])
+    if seq_len:
+        return np.unique(ideal // seq_len * seq_len)
+    starts = np.append(placement.pieces.position, slots)
+    return np.unique(starts[np.searchsorted(starts, ideal)])
+
+
+def _index(gathered: Gathered, pieces: Pieces) -> pa.Table:
+    origins = gathered.origins.take(pieces.document)
+    files = origins["file"].combine_chunks()
+    used, numbers = np.unique(files.indices.to_numpy(), return_inverse=True)
+    columns = [
+        pieces.position,
+        pieces.length,
+        pieces.start - gathered.ids.offsets[pieces.document],
+        pieces.number == 0,
+        pa.DictionaryArray.from_arrays(numbers.astype(np.int32), files.dictionary.take(used)),
+        origins["record"],
+        origins["id"],
+    ]
+    return pa.table(columns, schema=SCHEMA)

@@ -1,0 +1,1 @@
+"""Rows to files and back: the dataset folder, its formats, its manifest and its checks."""

@@ -1,0 +1,1 @@
+"""Files to documents: the one reading layer of every command."""

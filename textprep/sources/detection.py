@@ -1,0 +1,121 @@
+"""What a file really is, from its name and its first bytes. Where the two disagree, we say so."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple
+
+from textprep.config.sections import Parsing
+from textprep.sources.compression import SUFFIXES, compression_of, decompressed
+from textprep.sources.formats import FORMATS, format_by_name
+from textprep.sources.formats.json_records import is_line_based
+from textprep.sources.problems import BadFile
+from textprep.sources.streams import as_utf8, encoding_of
+
+HEAD_BYTES = 1 << 16
+MOST_LAYERS = 3
+WEB_PAGE = re.compile(rb"\s*(<!doctype html|<html|(<\?xml[^>]*>\s*)?<error>)", re.IGNORECASE)
+UNPACK = "Unpack it, and name the files inside."
+NOT_CORPUS = [
+    (re.compile(rb"PK\x03\x04"), "a zip archive or an Office file", UNPACK),
+    (re.compile(rb"(?s).{257}ustar[\0 ]"), "a tar archive", UNPACK),
+    (re.compile(rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18"), "a 7z, rar or lz4 archive", UNPACK),
+    (re.compile(rb"%PDF-\d"), "a PDF", "Extract its text first."),
+    (re.compile(rb"version https://git-lfs"), "a Git LFS pointer", "Run: git lfs pull"),
+]
+# Downloads and corpora go by these names. Under any other, markup is taken for the document.
+PLAIN_TEXT_NAMES = re.compile(r"\.(txt|text|raw|tokens)(\.\w+)?$", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    format: str
+    compressions: tuple[str, ...]  # outermost first
+    encoding: str
+    cr_newlines: bool  # lines end in CR alone
+    is_cuttable: bool  # byte ranges of it can be read on their own
+
+
+def may_be_cuttable(name: str, settings: Parsing) -> bool:
+    """By name alone, so that planning reads nothing."""
+    kind = settings.input_format or format_by_name(name)
+    return not name.lower().endswith(SUFFIXES) and (
+        kind in ("json", "parquet", None) or (kind == "text" and settings.text_mode == "line")
+    )
+
+
+def unpacked(file: BinaryIO, compressions: tuple[str, ...]) -> BinaryIO:
+    for compression in compressions:
+        file = decompressed(file, compression)
+    return file
+
+
+def detect(name: str, open_file: Callable[[], BinaryIO], settings: Parsing) -> tuple[Layout, bytes]:
+    """The layout, and the first bytes as the format will see them."""
+    compressions: tuple[str, ...] = ()
+    while True:
+        with open_file() as file:
+            head = unpacked(file, compressions).read(HEAD_BYTES)
+        if not (compression := compression_of(head)):
+            break
+        if len(compressions := (*compressions, compression)) > MOST_LAYERS:
+            raise BadFile("it is compressed over and over", UNPACK)
+    for kind, entry in FORMATS.items():
+        if entry.magic and head.startswith(entry.magic):
+            return Layout(
+                kind, compressions, "utf-8", False, kind == "parquet" and not compressions
+            ), head
+    for magic, what, fix in NOT_CORPUS:
+        if magic.match(head) and settings.input_format != "text":
+            raise BadFile(f"it is {what}", fix)
+
+    encoding = encoding_of(head, settings.encoding)
+    if encoding != "utf-8":
+        head = next(as_utf8(iter([head]), encoding))
+    head = head.removeprefix(codecs.BOM_UTF8)
+    kind = settings.input_format or _format_of(name, head, settings)
+    if FORMATS[kind].magic and not head.startswith(b"PAR1"):
+        found = "a web page" if WEB_PAGE.match(head) else "something else" if head else "empty"
+        raise BadFile(f"it should be {kind.title()} but is {found}")
+    # JSON proves itself whole line by line, so a download that unpacked it on the way is fine.
+    if name.lower().endswith(SUFFIXES) and not compressions and (kind != "json" or not head):
+        raise BadFile("its name says that it is compressed, but it is not", "Fetch or rename it.")
+    cr_newlines = b"\r" in head[:-1] and b"\n" not in head and not FORMATS[kind].magic
+    head = head.replace(b"\r", b"\n") if cr_newlines else head
+    by_line = (
+        is_line_based(head) if kind == "json" else kind == "text" and settings.text_mode == "line"
+    )
+    is_cuttable = by_line and not compressions and encoding == "utf-8" and not cr_newlines
+    return Layout(kind, compressions, encoding, cr_newlines, is_cuttable), head
+
+
+def _format_of(name: str, head: bytes, settings: Parsing) -> str:
+    kind = format_by_name(name)
+    named_as_data = kind not in (None, "text") or PLAIN_TEXT_NAMES.search(name)
+    if named_as_data and WEB_PAGE.match(head):
+        raise BadFile(
+            "it is a web page, perhaps a failed download",
+            "Fetch it again, or pass --input-format text if the page is the document.",
+        )
+    if kind in (None, "text") and _looks_like_json_lines(head, settings.text_field):
+        if kind is None:
+            return "json"
+        raise BadFile(
+            "it is named as text but holds JSON Lines",
+            "Say which is meant: --input-format json or --input-format text.",
+        )
+    return kind or "text"
+
+
+def _looks_like_json_lines(head: bytes, text_field: str) -> bool:
+    lines = head.lstrip().split(b"\n", 2)
+    if not lines[0].startswith(b'{"'):
+        return False
+    if len(lines) == 1 and len(head) >= HEAD_BYTES // 4:  # a first record longer than the head
+        return True
+    try:
+        first = json.loads(lines[0].decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return False
+    another_follows = len(lines) > 1 and lines[1].startswith(b'{"')
+    return another_follows or text_field.partition(".")[0] in first

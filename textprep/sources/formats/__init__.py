@@ -1,0 +1,56 @@
+"""Input formats. Each is a module with `records(scan: Scan) -> Records`, and one line here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
+
+from textprep.config.sections import Reading
+from textprep.sources.compression import SUFFIXES
+from textprep.sources.problems import BadRecord
+
+Records: TypeAlias = Iterator[tuple[int, dict[str, Any] | BadRecord]]
+
+
+class Format(NamedTuple):
+    module: str
+    suffixes: str
+    magic: tuple[bytes, ...] = ()  # only binary formats have one
+
+
+FORMATS = {
+    "json": Format("json_records", ".jsonl .json .ndjson .jsonlines .ldjson .jl .jsonld"),
+    "parquet": Format("parquet", ".parquet .pq .parq", (b"PAR1\x15",)),
+    "arrow": Format("arrow", ".arrow .feather .ipc .arrows", (b"ARROW1\0\0", b"\xff\xff\xff\xff")),
+    "csv": Format("delimited", ".csv"),
+    "tsv": Format("delimited", ".tsv .tab"),
+    "text": Format("text", ".txt .text .md .rst .raw .tokens"),
+}
+_BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes.split()}
+
+
+@dataclass
+class Scan:
+    """One pass of a format over one part of a file."""
+
+    stream: BinaryIO  # decompressed; UTF-8 for a text format, seekable for a binary one
+    format: str
+    head: bytes  # the start of the whole file, decoded like the stream
+    fields: tuple[str, ...]  # those that will be looked at, the text first
+    settings: Reading
+    encoding: str
+    row_groups: range | None = None
+    count: int = 0  # set by the format: the lines or rows passed, which later parts count on from
+
+
+def format_by_name(name: str) -> str | None:
+    name = name.lower()
+    if name.endswith(SUFFIXES):
+        name = name.rpartition(".")[0]
+    return _BY_SUFFIX.get("." + name.rpartition(".")[2]) if "." in name else None
+
+
+def records(scan: Scan) -> Records:
+    """Each record, or what is wrong with it, with its line or row from 1."""
+    found: Records = import_module(f"{__name__}.{FORMATS[scan.format].module}").records(scan)
+    return found

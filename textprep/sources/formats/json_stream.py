@@ -1,0 +1,85 @@
+"""JSON whose records span lines: an array of objects, or indented objects one after another.
+
+Only brackets and strings are followed here, to find where each record ends. Records count from 1.
+"""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from textprep.sources.formats import Records, Scan
+from textprep.sources.formats.json_records import NESTING_STEP, parse, too_deep
+from textprep.sources.problems import BadFile, too_large
+from textprep.sources.streams import chunks_of
+
+ESCAPE = re.compile(rb"\\.", re.DOTALL)
+WHITESPACE = b" \t\r\n"
+
+
+def records(scan: Scan) -> Records:
+    in_array = scan.head.lstrip().startswith(b"[")
+    expected = b"[" if in_array else b""
+    for before, record in _objects(scan, int(in_array)):
+        if record is None:
+            if before != (b"" if not in_array else b"]" if scan.count else b"[]"):
+                raise _misplaced(before, scan)
+        elif before != expected:
+            raise _misplaced(before, scan)
+        else:
+            scan.count += 1
+            expected = b"," if in_array else b""
+            yield scan.count, parse(record, scan)
+
+
+def _misplaced(found: bytes, scan: Scan) -> BadFile:
+    if found in (b"", b"[", b",") and scan.head.lstrip().startswith(b"["):
+        return BadFile("the JSON array is cut short or lacks a comma", record=scan.count + 1)
+    return BadFile(
+        f"found {found[:20].decode(errors='replace')!r} where a JSON object should start",
+        f'Write one object a line, or one array of objects like {{"{scan.fields[0]}": ...}}.',
+        scan.count + 1,
+    )
+
+
+def _objects(scan: Scan, level: int) -> Iterator[tuple[bytes, bytes | None]]:
+    """Each value that opens at depth `level`, with what stood before it. Last, the tail alone."""
+    limit, max_nesting = scan.settings.max_record_size, scan.settings.max_nesting
+    depth, quoted, escaped = 0, False, False
+    before, held, inside = b"", bytearray(), False
+    for chunk in chunks_of(scan.stream):
+        masked = ESCAPE.sub(b"__", b"_" + chunk[1:] if escaped else chunk)
+        escaped = masked.endswith(b"\\")
+        text = np.frombuffer(masked, np.uint8)
+        in_string = np.logical_xor.accumulate(text == ord('"')) ^ quoted
+        steps = NESTING_STEP[text] * ~in_string
+        brackets = np.flatnonzero(steps)
+        depths = depth + np.cumsum(steps[brackets], dtype=np.int64)
+        opening = steps[brackets] > 0
+        edges = brackets[depths == level + opening] + ~opening[depths == level + opening]
+        start = 0
+        for edge in edges.tolist():
+            if inside:
+                held += chunk[start:edge]
+                _check_size(len(held), limit, scan)
+                yield before, bytes(held)
+                before, held = b"", bytearray()
+            else:
+                before += chunk[start:edge].translate(None, WHITESPACE)
+            start, inside = edge, not inside
+        if inside:
+            held += chunk[start:]
+            _check_size(len(held), limit, scan)
+        elif len(before := before + chunk[start:].translate(None, WHITESPACE)) > 20:
+            raise _misplaced(before, scan)
+        depth, quoted = int(depths[-1]) if len(depths) else depth, bool(in_string[-1])
+        if depth > level + max_nesting + len(chunk):
+            raise BadFile(*too_deep(max_nesting), scan.count + 1)
+    if inside:
+        raise BadFile("the file ends inside a record", record=scan.count + 1)
+    yield before, None
+
+
+def _check_size(size: int, limit: int, scan: Scan) -> None:
+    if size > limit:
+        raise BadFile(*too_large(limit), scan.count + 1)

@@ -1,0 +1,93 @@
+"""Plain text: one document a file, line or paragraph, or cut at a separator. CRLF reads as LF."""
+
+from collections.abc import Iterator
+
+from textprep.sources.formats import Records, Scan
+from textprep.sources.problems import BadFile, BadRecord, too_large
+from textprep.sources.streams import chunks_of, lines_of
+
+Texts = Iterator[tuple[int, bytes | None]]  # None for one that is too large
+
+BINARY = BadRecord(
+    "it holds NUL bytes, so it is binary or damaged",
+    "Leave the file out, or pass --input-format text to read it as it is.",
+)
+
+
+def records(scan: Scan) -> Records:
+    settings = scan.settings
+    modes = {"file": _whole, "line": _lines, "paragraph": _paragraphs}
+    for line, text in (_separated if settings.separator else modes[settings.text_mode])(scan):
+        if text is None:
+            yield line, too_large(settings.max_record_size)
+        elif b"\0" in text and not settings.input_format:
+            yield line, BINARY
+        else:
+            yield line, {scan.fields[0]: text.replace(b"\r\n", b"\n") if b"\r" in text else text}
+
+
+def _whole(scan: Scan) -> Texts:
+    text = bytearray()
+    for chunk in chunks_of(scan.stream):
+        text += chunk
+        if len(text) > scan.settings.max_record_size:
+            raise BadFile(*too_large(scan.settings.max_record_size))
+    yield 1, bytes(text)
+
+
+def _lines(scan: Scan) -> Texts:
+    for scan.count, line in enumerate(lines_of(scan.stream, scan.settings.max_record_size), 1):
+        if line is not None and line.isspace():
+            line = b""
+        yield scan.count, line if line is None or scan.settings.keep_newlines else _chomp(line)
+
+
+def _paragraphs(scan: Scan) -> Texts:
+    limit = scan.settings.max_record_size
+    text, first, fits = bytearray(), 0, True
+    for number, line in enumerate(lines_of(scan.stream, limit), 1):
+        if line is not None and line.isspace():
+            if first and fits:
+                yield first, _chomp(bytes(text))
+            text, first, fits = bytearray(), 0, True
+        elif fits:
+            first = first or number
+            if line is None or len(text) + len(line) > limit:
+                text, fits = bytearray(), False
+                yield first, None
+            else:
+                text += line
+    if first and fits:
+        yield first, _chomp(bytes(text))
+
+
+def _separated(scan: Scan) -> Texts:
+    separator, limit = str(scan.settings.separator).encode(), scan.settings.max_record_size
+    if b"\r\n" in scan.head and b"\r" not in separator:
+        separator = separator.replace(b"\n", b"\r\n")
+    held, line = bytearray(), 1
+    for chunk in chunks_of(scan.stream):
+        start, search_from = 0, max(len(held) - len(separator) + 1, 0)
+        held += chunk
+        while (end := held.find(separator, max(start, search_from))) >= 0:
+            yield _between(bytes(held[start:end]), line, limit)
+            line += held.count(b"\n", start, end + len(separator))
+            start = end + len(separator)
+        del held[:start]
+        if len(held) > limit + len(separator):
+            raise BadFile(*too_large(limit), line)
+    if held.strip():
+        yield _between(bytes(held), line, limit)
+
+
+def _between(text: bytes, line: int, limit: int) -> tuple[int, bytes | None]:
+    """The line breaks that set a separator on its own line belong to neither document."""
+    if len(text) > limit:
+        return line, None
+    if text.startswith((b"\n", b"\r\n")):
+        text, line = text[text.index(b"\n") + 1 :], line + 1
+    return line, b"" if text.isspace() else _chomp(text)
+
+
+def _chomp(text: bytes) -> bytes:
+    return text[:-2] if text.endswith(b"\r\n") else text.removesuffix(b"\n")

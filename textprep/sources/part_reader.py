@@ -1,0 +1,122 @@
+"""One part of one file: its content's hash and its records."""
+
+import codecs
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from io import BufferedReader
+from typing import BinaryIO, cast
+
+from textprep import storage
+from textprep.config.sections import Reading
+from textprep.errors import DataError
+from textprep.hashing import checksum, key_of
+from textprep.sources import formats, streams
+from textprep.sources.detection import detect, unpacked
+from textprep.sources.formats import FORMATS, Records, Scan
+from textprep.sources.formats.json_records import is_line_based
+from textprep.sources.problems import BadFile
+from textprep.sources.units import Part
+from textprep.storage.paths import reporting
+
+
+class PartReader:
+    def __init__(self, part: Part, settings: Reading) -> None:
+        self.part, self.settings, self.path = part, settings, part.file.path
+        self.open = storage.opener(self.path, part.file.size)
+        self.start, self.end = 0, part.file.size
+        self.row_groups: range | None = None
+        self.rows_before = self.count = 0
+        self.damage: BadFile | None = None
+        with reporting("read", self.path):
+            try:
+                self.layout, self.head = detect(part.file.name, self.open, settings)
+                meaning: object = (self.layout, self._narrow())
+            except BadFile as damage:
+                self.damage, meaning = damage, damage.cause
+                self.start, self.end = part.start, part.end
+            with self.open() as file:
+                self.content_hash = checksum(storage.chunks(file, self.start, self.end))
+        # The name matters only through what was detected from it.
+        self.key = key_of(self.content_hash, meaning, part.start == 0)
+
+    def _narrow(self) -> str:
+        """Move the range onto record boundaries. Returns what else its reading depends on."""
+        part, size = self.part, self.part.file.size
+        if part.is_whole:
+            return ""
+        if not self.layout.is_cuttable:  # the name promised more: the first part reads it all
+            self.end = size if part.start == 0 else 0
+            return ""
+        with self.open() as file:
+            if self.layout.format == "parquet":
+                from textprep.sources.formats.parquet import locate
+
+                place = locate(file, part.start, part.end, size)
+                self.row_groups, self.start, self.end, self.rows_before, layout = place
+                return layout
+            self.start = streams.next_line_start(file, part.start, size)
+            self.end = streams.next_line_start(file, part.end, size)
+        return ""
+
+    def records(self, fields: tuple[str, ...]) -> Records:
+        if self.damage:
+            raise self.damage
+        if self.start == self.end and self.part.start and not self.row_groups:
+            return
+        with reporting("read", self.path), ExitStack() as stack:
+            file = stack.enter_context(self.open())
+            is_binary = FORMATS[self.layout.format].magic
+            stream = self._seekable(file, stack) if is_binary else self._as_text(file)
+            kind, _, encoding, *_ = self.layout
+            scan = Scan(stream, kind, self.head, fields, self.settings, encoding, self.row_groups)
+            try:
+                yield from formats.records(scan)
+            finally:
+                self.count = scan.count
+
+    def _seekable(self, file: BinaryIO, stack: ExitStack) -> BinaryIO:
+        if not self.layout.compressions:
+            return file
+        copy = stack.enter_context(tempfile.TemporaryFile())
+        shutil.copyfileobj(unpacked(file, self.layout.compressions), copy)
+        copy.seek(0)
+        return copy
+
+    def _as_text(self, file: BinaryIO) -> BinaryIO:
+        layout = self.layout
+        stream = unpacked(streams.bounded(file, self.start, self.end), layout.compressions)
+        if layout.encoding != "utf-8" or layout.cr_newlines:
+            chunks: Iterator[bytes] = streams.as_utf8(streams.chunks_of(stream), layout.encoding)
+            if layout.cr_newlines:
+                chunks = streams.with_lf_newlines(chunks)
+            stream = streams.stream_of(chunks)
+        if self.start == 0 and cast(BufferedReader, stream).peek(3).startswith(codecs.BOM_UTF8):
+            stream.read(3)
+        return stream
+
+    def place(self, record: int | None) -> str:
+        """Such as "data/a.jsonl, line 7"."""
+        if record is None:
+            return storage.shown(self.path)
+        if FORMATS[self.layout.format].magic:
+            return f"{storage.shown(self.path)}, row {self.rows_before + record}"
+        with self.open() as file:
+            record += sum(chunk.count(b"\n") for chunk in storage.chunks(file, 0, self.start))
+        by_line = self.layout.format != "json" or is_line_based(self.head)
+        return f"{storage.shown(self.path)}, {'line' if by_line else 'record'} {record}"
+
+    def check_unchanged(self) -> None:
+        file, now = self.part.file, storage.status(self.path)
+        changed = now is None or (now.size, now.stamp) != (file.size, file.stamp)
+        if not changed and storage.is_local(self.path) and not file.settled:
+            with self.open() as stream:
+                changed = self.content_hash != checksum(
+                    storage.chunks(stream, self.start, self.end)
+                )
+        if changed:
+            raise DataError(
+                f"{storage.shown(self.path)} changed while it was being read. "
+                "Wait until it is complete and run the command again."
+            )

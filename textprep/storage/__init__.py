@@ -1,0 +1,105 @@
+"""Every read and write of corpus, cache and dataset, on a disk or behind an fsspec URL."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, BinaryIO
+
+from textprep.hashing import Buffer
+from textprep.storage.entry import Entry
+from textprep.storage.local import TEMPORARY_NAME, LocalDisk
+from textprep.storage.paths import MissingFile, absolute, is_local, reporting, shown
+
+if TYPE_CHECKING:
+    from textprep.storage.remote import RemoteStore
+
+__all__ = ["TEMPORARY_NAME", "Entry", "MissingFile", "absolute", "is_local", "shown"]
+
+CHUNK_BYTES = 1 << 20
+
+
+def _backend(path: str) -> "LocalDisk | RemoteStore":
+    if is_local(path):
+        return LocalDisk()
+    from textprep.storage.remote import RemoteStore
+
+    return RemoteStore(path)
+
+
+def status(path: str) -> Entry | None:
+    with reporting("look at", path):
+        return _backend(path).status(path)
+
+
+def children(folder: str) -> list[Entry]:
+    """A folder's entries by name; none if it does not exist."""
+    try:
+        with reporting("list", folder):
+            return sorted(_backend(folder).children(folder), key=lambda entry: entry.path)
+    except MissingFile:
+        return []
+
+
+def files_under(folder: str, skip: Callable[[Entry], bool] = lambda _: False) -> dict[str, Entry]:
+    """Everything but folders, at any depth, by path relative to `folder`."""
+    found, seen, waiting = {}, set(), [folder]
+    while waiting:
+        for entry in children(waiting.pop()):
+            if skip(entry):
+                continue
+            if entry.kind != "folder":
+                found[entry.path[len(folder) + 1 :]] = entry
+            elif entry.identity is None or entry.identity not in seen:
+                seen.add(entry.identity)
+                waiting.append(entry.path)
+    return found
+
+
+def opener(path: str, size: int) -> Callable[[], BinaryIO]:
+    """A way to open a file, seekable, many times. Remote bytes are fetched once for all."""
+    open_file = _backend(path).opener(path, size)
+
+    def reported() -> BinaryIO:
+        with reporting("read", path):
+            return open_file()
+
+    return reported
+
+
+def read(path: str, start: int = 0, end: int | None = None) -> bytes:
+    with reporting("read", path):
+        return _backend(path).read(path, start, end)
+
+
+def read_if_present(path: str) -> bytes | None:
+    try:
+        return read(path)
+    except MissingFile:
+        return None
+
+
+def view(path: str, start: int = 0, end: int | None = None) -> memoryview:
+    """Like `read`, but memory-mapped on a disk."""
+    with reporting("read", path):
+        return _backend(path).view(path, start, end)
+
+
+def chunks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
+    file.seek(start)
+    while start < end and (chunk := file.read(min(CHUNK_BYTES, end - start))):
+        start += len(chunk)
+        yield chunk
+
+
+def write(path: str, buffers: Sequence[Buffer], *, durable: bool = True) -> None:
+    """Replace `path` in one step. Files that carry a checksum need not be `durable`."""
+    with reporting("write", path):
+        _backend(path).write(path, buffers, durable)
+
+
+def delete(path: str) -> None:
+    with reporting("delete", path):
+        _backend(path).delete(path)
+
+
+def prune(folder: str) -> None:
+    """Remove a folder if it is empty."""
+    _backend(folder).prune(folder)

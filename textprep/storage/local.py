@@ -1,0 +1,109 @@
+"""Files on a mounted disk."""
+
+import errno
+import mmap
+import os
+import re
+import secrets
+import stat
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import BinaryIO
+
+from textprep.hashing import Buffer
+from textprep.storage.entry import Entry
+
+TEMPORARY_NAME = re.compile(r"\.textprep-[0-9a-f]{16}\.tmp")
+
+# A second write within one tick of the file system's clock leaves the times unchanged.
+FINE_TICK_NS = 20_000_000
+COARSE_TICK_NS = 2_000_000_000
+
+
+class LocalDisk:
+    def status(self, path: str) -> Entry | None:
+        try:
+            info = os.stat(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+            return Entry(path, "broken link") if os.path.islink(path) else None
+        identity = (info.st_dev, info.st_ino)
+        if stat.S_ISDIR(info.st_mode):
+            return Entry(path, "folder", identity=identity)
+        if not stat.S_ISREG(info.st_mode):
+            return Entry(path, "special file")
+        # ctime cannot be set back, so it shows an edit that restores size and mtime.
+        stamp = f"{info.st_ino}:{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+        tick = FINE_TICK_NS if info.st_ctime_ns % 1_000_000_000 else COARSE_TICK_NS
+        settled = abs(time.time_ns() - info.st_ctime_ns) > tick
+        return Entry(path, "file", info.st_size, stamp, settled, identity)
+
+    def children(self, folder: str) -> list[Entry]:
+        paths = (os.path.join(folder, name) for name in os.listdir(folder))
+        return [entry for path in paths if (entry := self.status(path))]
+
+    def opener(self, path: str, size: int) -> Callable[[], BinaryIO]:
+        return partial(_open, path)
+
+    def read(self, path: str, start: int, end: int | None) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(start)
+            return file.read(-1 if end is None else end - start)
+
+    def view(self, path: str, start: int, end: int | None) -> memoryview:
+        with open(path, "rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                return memoryview(b"")
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[start:end]
+
+    def write(self, path: str, buffers: Sequence[Buffer], durable: bool) -> None:
+        folder = os.path.dirname(path)
+        _make_folder(folder)
+        temporary = os.path.join(folder, f".textprep-{secrets.token_hex(8)}.tmp")
+        try:
+            with open(temporary, "xb") as file:
+                file.writelines(buffers)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            os.replace(temporary, path)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(temporary)
+            raise
+        if durable:
+            _sync_folder(folder)
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def prune(self, folder: str) -> None:
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+def _open(path: str) -> BinaryIO:
+    return open(path, "rb")
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        _make_folder(os.path.dirname(folder))
+        os.makedirs(folder, exist_ok=True)
+        _sync_folder(os.path.dirname(folder))
+
+
+def _sync_folder(folder: str) -> None:
+    """A new name is on the disk only once its folder is."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)

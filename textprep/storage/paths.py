@@ -1,0 +1,68 @@
+"""Paths and URLs as plain strings, and how they appear in messages."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from textprep.errors import StorageError, TextprepError
+
+URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+FIXES = {
+    errno.ENOSPC: "Free some space and run the command again: finished work is kept.",
+    errno.EDQUOT: "Free some space and run the command again: finished work is kept.",
+    errno.EROFS: "Choose a writable place.",
+}
+
+
+class MissingFile(StorageError):
+    pass
+
+
+def is_local(path: str) -> bool:
+    return not URL.match(path)
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """The spelling that means the same on a worker with another working folder."""
+    path = os.fspath(path).removeprefix("file://")
+    return os.path.abspath(os.path.expanduser(path)) if is_local(path) else path.rstrip("/")
+
+
+def without_secrets(text: str) -> str:
+    """Drop the password and the query, which may be a signature, from every URL in `text`."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+
+
+def shown(path: str) -> str:
+    """A path for a message: short, valid Unicode and free of secrets."""
+    if not is_local(path):
+        return without_secrets(path)
+    with_slash = os.path.join(os.getcwd(), "")
+    path = path.removeprefix(with_slash) if len(with_slash) > 1 else path
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+@contextmanager
+def reporting(action: str, path: str) -> Iterator[None]:
+    """Turn whatever a storage library raises into one message."""
+    try:
+        yield
+    except TextprepError:
+        raise
+    except FileNotFoundError:
+        raise MissingFile(f"Cannot {action} {shown(path)}: no such file or folder.") from None
+    except Exception as error:
+        if is_local(path) and not isinstance(error, OSError):
+            raise
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+            fix = "Check your permissions and credentials."
+        else:
+            fix = FIXES.get(
+                getattr(error, "errno", None) or 0, "Check the storage and run the command again."
+            )
+        message = f"Cannot {action} {shown(path)}: {without_secrets(cause).rstrip('.')}. {fix}"
+        raise StorageError(message) from None

@@ -1,0 +1,92 @@
+"""The one tokenizer interface. A tokenizer is its files: they are shipped, saved and hashed."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias
+
+from textprep.arrays import Ragged
+from textprep.hashing import sha256
+
+Engine: TypeAlias = Callable[[list[bytes]], Ragged]
+
+
+class NoFastEngine(Exception):
+    """Says why."""
+
+
+class CannotEncode(Exception):
+    def __init__(self, document: int, cause: str, fix: str) -> None:
+        self.document, self.cause, self.fix = document, cause, fix
+
+
+class Tokenizer(ABC):
+    kind: ClassVar[str]
+    reference_name: ClassVar[str]  # the library that defines the right ids
+    defining_files: ClassVar[tuple[str, ...]]  # the other files change no id
+
+    safe_cut: re.Pattern[bytes] | None = None
+    """Matches end where a text can be cut without changing an id."""
+    normalizes = False
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self.files = dict(files)
+
+    @classmethod
+    @abstractmethod
+    def from_folder(cls, folder: str) -> "Tokenizer":
+        """Load and check what a user saved."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        hashes = [sha256([self.files[name]]).encode() for name in self.defining_files]
+        return sha256([self.kind.encode(), *hashes])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.files,)
+
+    @property
+    @abstractmethod
+    def vocab_size(self) -> int:
+        """One more than the largest id."""
+
+    @property
+    @abstractmethod
+    def special_tokens(self) -> dict[str, int]: ...
+
+    @property
+    @abstractmethod
+    def roles(self) -> dict[str, int]:
+        """The ids that the tokenizer's own config gives to "eos", "bos" and "pad"."""
+
+    @abstractmethod
+    def token_id(self, token: str) -> int | None: ...
+
+    @abstractmethod
+    def token_bytes(self, token_id: int) -> bytes | None:
+        """None for an id outside the vocabulary."""
+
+    @abstractmethod
+    def reference(self, parse_special: bool) -> Engine:
+        """The encoder that defines the ids. It adds no start or end token."""
+
+    def fast_engine(self, parse_special: bool) -> Engine:
+        """A new, unguarded fast encoder."""
+        raise NoFastEngine("this kind of tokenizer has no other engine")
+
+    def with_merges(self, pairs: list[bytes]) -> "Tokenizer":
+        """The same rules for cutting text, over a vocabulary of all bytes and these byte pairs."""
+        return self
+
+    def doubtful_strings(self, parse_special: bool) -> list[bytes]:
+        """Documents that hold one of these go to the reference."""
+        return []
+
+    def decode(self, ids: Iterable[int]) -> str:
+        parts = []
+        for token_id in ids:
+            if (part := self.token_bytes(int(token_id))) is None:
+                raise ValueError(f"Id {token_id} is outside the vocabulary of {self.vocab_size}.")
+            parts.append(part)
+        return b"".join(parts).decode(errors="replace")

@@ -1,0 +1,223 @@
+"""A `tokenizer.json`, run as it is written. The only module that uses `tokenizers` to encode."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import orjson
+import tokenizers
+
+from textprep.arrays import Ragged
+from textprep.tokenization import gigatoken_engine, patterns
+from textprep.tokenization.base import Engine, Tokenizer
+from textprep.tokenization.byte_level import spell, unspell
+
+DEFINITION, CONFIG = "tokenizer.json", "tokenizer_config.json"
+ROLES = ("eos", "bos", "pad", "unk", "mask", "sep", "cls")
+# These act on one character, or one with its marks, at a time.
+LOCAL_NORMALIZERS = {
+    *("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer", "Precompiled")
+}
+CUT_AT_SPACES = {"Whitespace", "WhitespaceSplit", "BertPreTokenizer"}
+ADDED_TOKEN_FLAGS = ("lstrip", "rstrip", "single_word")
+
+
+class HuggingFaceTokenizer(Tokenizer):
+    kind = "huggingface"
+    reference_name = "tokenizers"
+    defining_files = (DEFINITION,)
+
+    @classmethod
+    def of(cls, backend: tokenizers.Tokenizer, roles: Mapping[str, str]) -> "HuggingFaceTokenizer":
+        """`roles` maps such as "eos" to the token's text."""
+        backend.no_truncation()
+        backend.no_padding()
+        if getattr(backend.model, "dropout", None):
+            backend.model.dropout = None
+        # With a model's own class here, AutoTokenizer would swap in that class's pre-tokenizer.
+        config = {"tokenizer_class": "PreTrainedTokenizerFast"} | {
+            f"{role}_token": roles[role] for role in ROLES if role in roles
+        }
+        tokenizer = cls(
+            {
+                DEFINITION: backend.to_str().encode(),
+                CONFIG: json.dumps(config, indent=2).encode() + b"\n",
+            }
+        )
+        tokenizer.__dict__["_backend"] = backend
+        return tokenizer
+
+    @classmethod
+    def from_folder(cls, folder: str) -> Tokenizer:
+        from textprep.tokenization.huggingface_files import from_folder
+
+        return from_folder(folder)
+
+    def with_special_tokens(self, added: Iterable[str]) -> "HuggingFaceTokenizer":
+        backend = self._load()
+        backend.add_special_tokens(list(added))
+        return self.of(backend, self._role_tokens)
+
+    def _load(self) -> tokenizers.Tokenizer:
+        return tokenizers.Tokenizer.from_buffer(self.files[DEFINITION])
+
+    @cached_property
+    def _backend(self) -> tokenizers.Tokenizer:
+        return self._load()
+
+    @cached_property
+    def _rules(self) -> dict[str, Any]:
+        """The definition without its bulky vocabulary and merges."""
+        rules: dict[str, Any] = orjson.loads(self.files[DEFINITION])
+        vocab = rules["model"].pop("vocab")
+        rules["model"].pop("merges", None)
+        ids = vocab.values() if isinstance(vocab, dict) else range(len(vocab))
+        rules["size"] = (
+            max([*ids, *(token["id"] for token in rules["added_tokens"])], default=0) + 1
+        )
+        return rules
+
+    @cached_property
+    def _added(self) -> dict[int, dict[str, Any]]:
+        return {token["id"]: token for token in self._rules["added_tokens"]}
+
+    @cached_property
+    def _role_tokens(self) -> dict[str, str]:
+        config = json.loads(self.files[CONFIG])
+        return {role: config[f"{role}_token"] for role in ROLES if f"{role}_token" in config}
+
+    @cached_property
+    def _is_byte_level(self) -> bool:
+        return any(step["type"] == "ByteLevel" for step in _steps(self._rules["pre_tokenizer"]))
+
+    @property
+    def vocab_size(self) -> int:
+        return int(self._rules["size"])
+
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        return {token["content"]: id_ for id_, token in self._added.items() if token["special"]}
+
+    @property
+    def roles(self) -> dict[str, int]:
+        ids = {role: self.token_id(token) for role, token in self._role_tokens.items()}
+        return {role: id_ for role, id_ in ids.items() if id_ is not None}
+
+    def token_id(self, token: str) -> int | None:
+        found: int | None = self._backend.token_to_id(token)
+        return found
+
+    def token_bytes(self, token_id: int) -> bytes | None:
+        if token_id in self._added:
+            return str(self._added[token_id]["content"]).encode()
+        token = self._backend.id_to_token(token_id) if 0 <= token_id < self.vocab_size else None
+        if token is None:
+            return None
+        if self._is_byte_level:
+            return unspell(token)
+        if prefix := self._rules["model"].get("continuing_subword_prefix"):
+            token = token.removeprefix(prefix) if token.startswith(prefix) else " " + token
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", token):
+            return bytes.fromhex(byte[1])
+        return str(token).replace("▁", " ").encode()
+
+    def reference(self, parse_special: bool) -> Engine:
+        backend = self._backend
+
+        def encode(texts: list[bytes]) -> Ragged:
+            backend.encode_special_tokens = not parse_special
+            strings = [text.decode() for text in texts]
+            encodings = backend.encode_batch_fast(strings, add_special_tokens=False)
+            return Ragged.of_lists([encoding.ids for encoding in encodings])
+
+        return encode
+
+    def fast_engine(self, parse_special: bool) -> Engine:
+        definition = orjson.loads(self.files[DEFINITION])
+        if not parse_special:
+            definition["added_tokens"] = [t for t in self._added.values() if not t["special"]]
+        return gigatoken_engine.from_json(orjson.dumps(definition))
+
+    def doubtful_strings(self, parse_special: bool) -> list[bytes]:
+        tokens = list(self._added.values())
+        ordinary = [token["content"] for token in tokens if not token["special"]]
+        doubtful = []
+        for token in tokens:
+            if token["special"] and not parse_special:
+                # The reference finds it and steps over it, which hides a token that overlaps it.
+                if any(_can_overlap(token["content"], other) for other in ordinary):
+                    doubtful.append(token["content"].encode())
+            elif any(token[flag] for flag in ADDED_TOKEN_FLAGS):
+                doubtful.append(token["content"].encode())
+        return doubtful
+
+    def with_merges(self, pairs: list[bytes]) -> Tokenizer:
+        if not self._is_byte_level:
+            return self
+        tokens = [bytes([byte]) for byte in range(256)] + pairs
+        model = {
+            "type": "BPE",
+            "vocab": {spell(token): id_ for id_, token in enumerate(tokens)},
+            "merges": [[spell(pair[:1]), spell(pair[1:])] for pair in pairs],
+        }
+        rules = {name: self._rules[name] for name in ("version", "normalizer", "pre_tokenizer")}
+        return type(self)({DEFINITION: orjson.dumps(rules | {"model": model, "added_tokens": []})})
+
+    @cached_property
+    def normalizes(self) -> bool:  # type: ignore[override]
+        return any(_steps(self._rules["normalizer"]))
+
+    @cached_property
+    def safe_cut(self) -> re.Pattern[bytes] | None:  # type: ignore[override]
+        tokens = self._added.values()
+        if any(token["rstrip"] or re.search(r"\S ", token["content"]) for token in tokens):
+            return None
+        normalizers = {step["type"] for step in _steps(self._rules["normalizer"])}
+        steps = list(_steps(self._rules["pre_tokenizer"]))
+        if not normalizers <= LOCAL_NORMALIZERS or not _cuts_before_spaces(steps):
+            return None
+        lines_too = (
+            self._is_byte_level
+            and normalizers <= {"NFC"}
+            and not any(step.get("add_prefix_space") for step in steps)
+            and not any(t["lstrip"] or "\n" in t["content"] for t in tokens)
+        )
+        return patterns.BEFORE_SPACE_OR_LINE if lines_too else patterns.BEFORE_SPACE
+
+
+def _steps(part: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+    if part and part["type"] == "Sequence":
+        for step in part.get("normalizers") or part.get("pretokenizers") or []:
+            yield from _steps(step)
+    elif part:
+        yield part
+
+
+def _cuts_before_spaces(steps: list[dict[str, Any]]) -> bool:
+    """Whether a space after a visible character starts a piece, wherever the text begins."""
+    if any(step.get("prepend_scheme") == "first" for step in steps[1:]):
+        return False
+    for step in steps:
+        match step:
+            case {"type": "ByteLevel", "use_regex": True} | {"type": "Metaspace", "split": True}:
+                return True
+            case {"type": "Split", "behavior": "Isolated", "invert": False}:
+                return step["pattern"].get("Regex") in patterns.CUTTABLE
+            case {"type": "Digits" | "Punctuation"} if step.get("behavior") in (None, "Isolated"):
+                continue
+            case _:
+                return step["type"] in CUT_AT_SPACES
+    return False
+
+
+def _can_overlap(first: str, second: str) -> bool:
+    return (
+        first in second
+        or second in first
+        or any(
+            first.endswith(second[:size]) or second.endswith(first[:size])
+            for size in range(1, min(len(first), len(second)))
+        )
+    )

@@ -1,0 +1,64 @@
+"""From what users type to a tokenizer. A new kind takes one module and one line in `KINDS`."""
+
+import os
+from collections.abc import Mapping
+from importlib import import_module
+
+from textprep import storage
+from textprep.errors import UsageError
+from textprep.tokenization import huggingface_files, rank_file
+from textprep.tokenization.base import Tokenizer
+
+# In the order in which a folder is tried. Each is known by its `defining_files`.
+KINDS = {
+    "huggingface": "huggingface.HuggingFaceTokenizer",
+    "tiktoken": "rank_file.TiktokenTokenizer",
+}
+
+
+def class_of(kind: str) -> type[Tokenizer]:
+    module, name = KINDS[kind].split(".")
+    found: type[Tokenizer] = getattr(import_module(f"{__package__}.{module}"), name)
+    return found
+
+
+def restore(kind: str, files: Mapping[str, bytes]) -> Tokenizer:
+    return class_of(kind)(files)
+
+
+def is_name(typed: str) -> bool:
+    """Whether it names a published tokenizer, and not a place on this machine."""
+    if not storage.is_local(typed) or typed.startswith(("/", ".", "~")):
+        return False
+    if typed.endswith((".json", ".tiktoken")) or os.path.isfile(typed):
+        return False
+    # A folder that happens to be called gpt2, such as an earlier output, hides nothing.
+    return not (os.path.isdir(typed) and any(map(_is_tokenizer_file, os.listdir(typed))))
+
+
+def _is_tokenizer_file(name: str) -> bool:
+    return name.startswith(("tokenizer.", "tokenizer_", "vocab.")) or any(
+        name in class_of(kind).defining_files for kind in KINDS
+    )
+
+
+def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
+    path = storage.absolute(typed)
+    entry = None if is_name(typed) else storage.status(path)
+    if entry and entry.kind == "file" and not path.lower().endswith(".json"):
+        return rank_file.TiktokenTokenizer.from_file(path, pattern)
+    if pattern:
+        raise UsageError(f"--tokenizer-pattern is for rank files, and --tokenizer {typed} is none.")
+    if is_name(typed):
+        if typed in rank_file.NAMES:
+            return rank_file.TiktokenTokenizer.from_name(typed)
+        return huggingface_files.from_hub(typed)
+    if entry is None:
+        raise UsageError(f"There is no tokenizer at {storage.shown(path)}. Check --tokenizer.")
+    if entry.kind != "folder":
+        return huggingface_files.from_folder(*path.rsplit("/", 1))
+    present = {child.name for child in storage.children(path)}
+    for kind in map(class_of, KINDS):
+        if present.issuperset(kind.defining_files):
+            return kind.from_folder(path)
+    return huggingface_files.from_folder(path)
