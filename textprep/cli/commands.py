@@ -1,5 +1,6 @@
 """The commands. Each imports its work when it runs, so that `--help` stays quick."""
 
+import gc
 import json
 import os
 import signal
@@ -95,6 +96,7 @@ def _terminated(*_: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminated)
+    gc.set_threshold(100_000)  # at the default, collecting takes a fifth of the time to start
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:

@@ -1,4 +1,4 @@
-"""Every setting, once. A field is a flag, a job-file key and a keyword; its description is its help.
+"""Every setting, once. A field is a flag, a job-file key and a keyword.
 
 Each part of the program receives only its own section.
 """

@@ -84,10 +84,12 @@ def place(documents: Ragged, rule: PackingRule) -> Placement:
 
 
 def fill(ids: Array, pieces: Pieces, slots: int, pad_id: int | None) -> Array:
-    """The flat rows that hold `pieces`."""
-    shift = pieces.start - pieces.position
-    if pieces.length.sum() == slots and (shift == shift[0]).all():
-        return ids[shift[0] : shift[0] + slots]
+    """The flat rows that hold `pieces`: a view, where `ids` has them as they are."""
+    shift, filled = pieces.start - pieces.position, pieces.length.sum()
+    if (shift == shift[0]).all() and pieces.position[-1] + pieces.length[-1] == filled:
+        rows = ids[shift[0] : shift[0] + slots]
+        if len(rows) == slots and (rows[filled:] == pad_id).all():
+            return rows
     rows = np.full(slots, pad_id, ids.dtype)
     copy_runs(ids, pieces.start, pieces.length, rows, pieces.position)
     return rows

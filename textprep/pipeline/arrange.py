@@ -1,4 +1,4 @@
-"""Blocks to groups. One task packs one group, so a changed file rewrites only its group's shards."""
+"""Blocks to groups. One task packs one group, so a changed file rewrites only its group."""
 
 from msgspec import Struct
 

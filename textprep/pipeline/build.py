@@ -63,7 +63,7 @@ def build(job: BuildJob, progress: Progress) -> BuildSummary:
         )
         try:
             if job.dry_run:
-                inputs, seconds = forecast(stage, previous is not None)
+                inputs, seconds = forecast(stage, previous is not None, space.executor)
                 summary.changes = Changes.between(previous.inputs if previous else [], inputs)
                 summary.executor = "ray" if space.executor.would_use_ray(seconds) else "inline"
                 summary.units_tokenized = len(seconds)

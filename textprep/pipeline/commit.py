@@ -77,7 +77,7 @@ def _stem(manifest_data: bytes) -> str:
 
 
 def _write_described_files(output: str, manifest: Manifest, tokenizer: Mapping[str, bytes]) -> None:
-    """The card and the tokenizer are the only files whose names stay while their content changes."""
+    """Only the card and the tokenizer keep their names while their content changes."""
     for file in manifest.tokenizer.files:
         new, old = (
             tokenizer[file.path.partition("/")[2]],

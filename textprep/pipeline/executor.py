@@ -12,7 +12,9 @@ from textprep.pipeline.progress import Progress
 if TYPE_CHECKING:
     from textprep.pipeline.ray_executor import RayExecutor
 
-Context, Item, Result = TypeVar("Context"), TypeVar("Item"), TypeVar("Result")
+Context = TypeVar("Context")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 RAY_START_SECONDS = 5.0
 

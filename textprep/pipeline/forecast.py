@@ -3,13 +3,16 @@
 from itertools import groupby
 
 from textprep import storage
+from textprep.pipeline.executor import Executor
 from textprep.pipeline.reading import SEGMENTS, ReadingStage, UnitJob
 from textprep.shards.manifest import Input
 from textprep.sources.unit_reader import UnitReader
 from textprep.sources.units import InputFile
 
 
-def forecast(stage: ReadingStage, has_previous: bool) -> tuple[list[Input], list[float]]:
+def forecast(
+    stage: ReadingStage, has_previous: bool, executor: Executor
+) -> tuple[list[Input], list[float]]:
     """The inputs, and a time for each unit that would be worked on."""
     worth_hashing = has_previous or storage.status(f"{stage.work.cache}/{SEGMENTS}")
     hashed: list[tuple[InputFile, str]] = []
@@ -30,4 +33,4 @@ def forecast(stage: ReadingStage, has_previous: bool) -> tuple[list[Input], list
         Input(file.name, file.size, [digest for _, digest in parts])
         for file, parts in groupby(hashed, key=lambda pair: pair[0])
     ]
-    return inputs, stage.seconds_for(pending) if pending else []
+    return inputs, stage.seconds_for(pending, executor) if pending else []

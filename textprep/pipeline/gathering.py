@@ -63,7 +63,9 @@ def gather(
         origins.append(origins_of(member, table).take(kept))
     before, after = layout.bos_id is not None, layout.eos_id is not None
     offsets = offsets_of(np.concatenate(lengths) + before + after)
-    ids = np.empty(offsets[-1], layout.dtype)
+    # With a row of padding at the end, `concat` needs no second copy.
+    ids = np.empty(offsets[-1] + (layout.seq_len or 0), layout.dtype)
+    ids[offsets[-1] :] = layout.pad_id or 0
     positions = np.split(offsets[:-1] + before, offsets_of(list(map(len, lengths)))[1:-1])
     for member, *run in zip(members, starts, lengths, positions, strict=True):
         copy_runs(read_ids(cache, member.block), run[0], run[1], ids, run[2])

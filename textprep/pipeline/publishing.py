@@ -14,7 +14,8 @@ from textprep.shards.folder import listing
 from textprep.shards.ledger import Ledger
 from textprep.shards.manifest import File, Shard
 
-Context, Item = TypeVar("Context"), TypeVar("Item")
+Context = TypeVar("Context")
+Item = TypeVar("Item")
 WRITE_RATE, HASH_RATE = 300e6, 1e9
 
 

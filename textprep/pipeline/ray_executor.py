@@ -1,8 +1,9 @@
-"""Maps a function over descriptors with Ray Data. Neither its order nor its blocks reach the output."""
+"""Maps a function over descriptors with Ray Data, whose order and blocks never reach the output."""
 
 import logging
 import os
 import typing
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -14,9 +15,11 @@ from textprep import errors
 from textprep.errors import TextprepError
 from textprep.pipeline import ray_start
 
-# A task costs Ray 10 to 25 ms, so smaller items share one.
-TASK_SECONDS = 0.3
-TASKS_PER_WORKER = 4
+# A reply costs Ray 10 to 25 ms, so smaller items share one.
+REPLY_SECONDS = 0.25
+# Ray Data hands out tasks ten times a second, and a worker idles until then. So a task is long,
+# and replies as it goes. Tasks shrink toward the end, so that the workers finish together.
+LONGEST_TASK_SECONDS = 20.0
 # For lost workers. Ray's default has no end, and a record that kills its worker does so every time.
 MOST_RETRIES = 5
 
@@ -45,10 +48,13 @@ def _quiet_data() -> Iterator[None]:
     context.enable_progress_bars = context.enable_rich_progress_bars = False
     context.print_on_execution_start = context.enable_auto_log_stats = False
     context.execution_options.preserve_order = False
+    context.target_max_block_size = 1  # every reply leaves its task at once
     logger.setLevel(logging.CRITICAL)
     DataContext._set_current(context)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*ray_remote_args")
+            yield
     finally:
         DataContext._set_current(before)
         logger.setLevel(level)
@@ -86,8 +92,8 @@ class RayExecutor:
         if not items:
             return
         tasks = [
-            {"task": msgspec.msgpack.encode([(index, items[index]) for index in indices])}
-            for indices in _bundles(seconds, self.parallelism)
+            {"task": msgspec.msgpack.encode([[(i, items[i]) for i in batch] for batch in task])}
+            for task in _tasks(seconds, self.parallelism)
         ]
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
             _named(partial(_run_task, function, context), function.__name__),
@@ -97,15 +103,17 @@ class RayExecutor:
             max_retries=MOST_RETRIES,
         )
         result_type = typing.get_type_hints(function)["return"]
+        waiting = set(range(len(items)))
         try:
-            for bundle in dataset.iter_internal_ref_bundles():
-                for block in ray.get(list(bundle.block_refs)):
-                    for data in block["reply"].to_pylist() if len(block) else []:
-                        reply = msgspec.msgpack.decode(data, type=_Reply)
-                        for index, result in reply.results:
-                            yield index, msgspec.msgpack.decode(result, type=result_type)
-                        if reply.error:
-                            raise getattr(errors, reply.error[0], TextprepError)(reply.error[1])
+            for reply in _replies(dataset):
+                for index, result in reply.results:
+                    if index in waiting:  # a retried task may answer twice
+                        waiting.remove(index)
+                        yield index, msgspec.msgpack.decode(result, type=result_type)
+                if reply.error:
+                    raise getattr(errors, reply.error[0], TextprepError)(reply.error[1])
+            if waiting:
+                raise TextprepError(f"Ray lost {len(waiting)} results. Run the command again.")
         except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
             raise TextprepError(
                 f"A worker died {MOST_RETRIES + 1} times on one task ({type(error).__name__}), "
@@ -121,33 +129,49 @@ def _named(function: Any, name: str) -> Any:
     return function
 
 
-def _bundles(seconds: Sequence[float], workers: int) -> Iterator[list[int]]:
-    """The longest first, so that the last tasks to end are short."""
-    goal = min(TASK_SECONDS, sum(seconds) / (TASKS_PER_WORKER * workers))
-    bundle, total = [], 0.0
+def _replies(dataset: Any) -> Iterator[_Reply]:
+    import ray
+
+    for bundle in dataset.iter_internal_ref_bundles():
+        for block in ray.get(list(bundle.block_refs)):
+            for data in block["reply"].to_pylist() if len(block) else []:
+                yield msgspec.msgpack.decode(data, type=_Reply)
+
+
+def _tasks(seconds: Sequence[float], workers: int) -> Iterator[list[list[int]]]:
+    """Items, the longest first, in batches that share a reply, in tasks."""
+    left = sum(seconds)
+    shortest = min(REPLY_SECONDS, left / workers)
+    task: list[list[int]] = []
+    task_seconds = batch_seconds = 0.0
     for index in sorted(range(len(seconds)), key=lambda index: -seconds[index]):
-        bundle.append(index)
-        total += seconds[index]
-        if total >= goal:
-            yield bundle
-            bundle, total = [], 0.0
-    if bundle:
-        yield bundle
+        if not task or batch_seconds >= REPLY_SECONDS:
+            task.append([])
+            batch_seconds = 0.0
+        task[-1].append(index)
+        task_seconds += seconds[index]
+        batch_seconds += seconds[index]
+        if task_seconds >= min(LONGEST_TASK_SECONDS, max(left / (2 * workers), shortest)):
+            yield task
+            task, left, task_seconds = [], left - task_seconds, 0.0
+    if task:
+        yield task
 
 
-def _run_task(function: Callable[[Any, Any], Any], context: object, batch: Any) -> Any:
+def _run_task(function: Callable[[Any, Any], Any], context: object, rows: Any) -> Iterator[Any]:
     import pyarrow as pa
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a task has one core
     item_type = list(typing.get_type_hints(function).values())[1]
-    replies = []
-    for task in batch["task"].to_pylist():
-        reply = _Reply([])
-        try:
-            for index, raw in msgspec.msgpack.decode(task, type=list[tuple[int, msgspec.Raw]]):
-                result = function(context, msgspec.msgpack.decode(raw, type=item_type))
-                reply.results.append((index, msgspec.Raw(msgspec.msgpack.encode(result))))
-        except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
-            reply.error = type(error).__name__, str(error)
-        replies.append(msgspec.msgpack.encode(reply))
-    return pa.table({"reply": pa.array(replies, pa.large_binary())})
+    for task in rows["task"].to_pylist():
+        for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):
+            reply = _Reply([])
+            try:
+                for index, raw in batch:
+                    result = function(context, msgspec.msgpack.decode(raw, type=item_type))
+                    reply.results.append((index, msgspec.Raw(msgspec.msgpack.encode(result))))
+            except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
+                reply.error = type(error).__name__, str(error)
+            yield pa.table({"reply": pa.array([msgspec.msgpack.encode(reply)], pa.large_binary())})
+            if reply.error:
+                return

@@ -13,8 +13,16 @@ from unittest.mock import patch
 
 import ray
 
+native: Any = ray._raylet
+
 # On other releases only the dashboard process is left out, and Ray starts at its own pace.
 TESTED_RELEASE = "2.61."
+AGENT_PORTS = (
+    "METRICS_AGENT_PORT_NAME",
+    "METRICS_EXPORT_PORT_NAME",
+    "DASHBOARD_AGENT_LISTEN_PORT_NAME",
+    "RUNTIME_ENV_AGENT_PORT_NAME",
+)
 
 
 def _nothing(*_: object, **__: object) -> None:
@@ -33,15 +41,38 @@ def lean_node() -> Iterator[None]:
             stack.enter_context(
                 patch.multiple(Node, start_monitor=_nothing, start_log_monitor=_nothing)
             )
+            stack.enter_context(
+                patch.object(Node, "start_raylet", _without_agents(Node.start_raylet))
+            )
+            # The node holds nothing worth the second that it takes to end gracefully.
+            kill = Node._kill_process_type
+            at_once = lambda *given, **named: kill(*given, **named | {"allow_graceful": False})  # noqa: E731
+            stack.enter_context(patch.object(Node, "_kill_process_type", at_once))
             stack.enter_context(patch.object(services, "get_node", _promptly(services.get_node)))
         yield
+
+
+def _without_agents(start_raylet: Any) -> Any:
+    """The agents export metrics and build runtime environments, and we use neither."""
+
+    def start(node: Any, *arguments: object, **keywords: object) -> None:
+        for name in AGENT_PORTS:  # the node waits for these; -1 says "not in use"
+            port = 1 if name.startswith("RUNTIME") else -1
+            native.persist_port(node._session_dir, node._node_id, getattr(native, name), port)
+        # Like an agent, this ends when the node closes its input.
+        stand_in = ["/bin/sh", "-c", "cat >/dev/null"]
+        launcher = "ray._private.services._build_python_executable_command_memory_profileable"
+        with patch(launcher, lambda *_: stand_in):
+            start_raylet(node, *arguments, **keywords)
+
+    return start
 
 
 def _promptly(get_node: Any) -> Any:
     """Ray looks for the new node once a second."""
 
     def wait_then_get(gcs_address: str, node_id: str) -> Any:
-        client, deadline = ray._raylet.GcsClient(address=gcs_address), time.monotonic() + 10
+        client, deadline = native.GcsClient(address=gcs_address), time.monotonic() + 10
         while not client.get_all_node_info() and time.monotonic() < deadline:
             time.sleep(0.02)
         return get_node(gcs_address, node_id)
@@ -64,7 +95,7 @@ def lean_data() -> Iterator[None]:
     class FixedSize:
         __init__ = try_trigger_scaling = on_executor_shutdown = _nothing
 
-        def get_total_resources(self) -> ExecutionResources:
+        def get_total_resources(self) -> Any:
             return resources
 
     with (

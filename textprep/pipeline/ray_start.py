@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
@@ -29,6 +28,7 @@ PRIVATE_ENVIRONMENT = {
     # The node tries its own object store too early, and by default sleeps a second.
     "RAY_raylet_client_connect_timeout_milliseconds": "20",
     "RAY_raylet_client_num_connect_attempts": "1000",
+    "RAY_preload_python_modules": "textprep.pipeline.ray_preload",
     "OPENBLAS_NUM_THREADS": "1",
 }
 OBJECT_STORE_BYTES = 512 << 20  # only descriptors pass through it
@@ -102,9 +102,6 @@ def _private(workers: int | None) -> Iterator[None]:
 
         stack.enter_context(ray_lean.lean_node())
         stack.callback(_stop, {process.pid for process in psutil.Process().children()})
-        # Starting a node is mostly waiting.
-        importing = threading.Thread(target=import_module, args=["ray.data"], daemon=True)
-        importing.start()
         ray.init(
             "local",
             num_cpus=workers,
@@ -114,7 +111,6 @@ def _private(workers: int | None) -> Iterator[None]:
             _temp_dir=folder,
             **QUIET,
         )
-        importing.join()
         stack.enter_context(ray_lean.lean_data())
         yield
 

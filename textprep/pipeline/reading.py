@@ -73,7 +73,7 @@ class UnitWork(ABC):
     def make(self, reader: UnitReader) -> Product: ...
 
     @abstractmethod
-    def bytes_per_second(self, total_bytes: int) -> float:
+    def bytes_per_second(self, runs_here: bool) -> float:
         """A rough rate on one core, to choose the executor and size the tasks."""
 
     def accepts(self, segment: Segment) -> bool:
@@ -167,19 +167,18 @@ class ReadingStage:
             [index for index in indices if index not in self.segments], executor, progress
         )
 
-    def seconds_for(self, jobs: list[UnitJob]) -> list[float]:
-        sizes = [_text_bytes(job.unit) for job in jobs]
-        rate = self.work.bytes_per_second(sum(sizes))
-        return [
-            size / rate + SECONDS_PER_FILE * len(job.unit.parts)
-            for size, job in zip(sizes, jobs, strict=True)
-        ]
+    def seconds_for(self, jobs: list[UnitJob], executor: Executor) -> list[float]:
+        def at(rate: float) -> list[float]:
+            return [_text_bytes(j.unit) / rate + SECONDS_PER_FILE * len(j.unit.parts) for j in jobs]
+
+        runs_here = not executor.would_use_ray(at(self.work.bytes_per_second(runs_here=False)))
+        return at(self.work.bytes_per_second(runs_here))
 
     def _execute(self, indices: list[int], executor: Executor, progress: Progress) -> None:
         if not indices:
             return
         jobs = [self._jobs[index] for index in indices]
-        seconds = self.seconds_for(jobs)
+        seconds = self.seconds_for(jobs, executor)
         executor.prepare(seconds, progress)
         progress.start(self.work.title, sum(job.unit.size for job in jobs))
         for done, outcome in executor.map(process_unit, self.work, jobs, seconds):

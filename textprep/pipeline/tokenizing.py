@@ -65,10 +65,10 @@ class Tokenize(UnitWork):
         distrusted = self.settings.engine == "reference" and segment.engine == FAST
         return super().accepts(segment) and not distrusted
 
-    def bytes_per_second(self, total_bytes: int) -> float:
-        if total_bytes > 30 * FAST_RATE and self.settings.engine == "auto":
-            return FAST_RATE  # Ray either way, so spare the driver an encoder
-        return FAST_RATE if encoder_for(self.tokenizer, self.settings).fast else REFERENCE_RATE
+    def bytes_per_second(self, runs_here: bool) -> float:
+        # Only an encoder knows its engine. Making one is free if this process will use it.
+        fast = encoder_for(self.tokenizer, self.settings).fast if runs_here else True
+        return FAST_RATE if fast and self.settings.engine == "auto" else REFERENCE_RATE
 
     def make(self, reader: UnitReader) -> Product:
         encoder = encoder_for(self.tokenizer, self.settings)

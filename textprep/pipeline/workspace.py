@@ -18,7 +18,9 @@ from textprep.shards.folder import CARD, STATE, UNFINISHED, is_own, stem_for
 from textprep.shards.manifest import MANIFEST, to_json
 from textprep.storage.lock import Lock, lock_for
 
-Context, Item, Result = TypeVar("Context"), TypeVar("Item"), TypeVar("Result")
+Context = TypeVar("Context")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 OWNER = f"{STATE}/owner"
 HARMLESS = {STATE, ".DS_Store", ".git", ".gitattributes", ".gitignore", ".gitkeep", "lost+found"}
@@ -93,7 +95,7 @@ class Workspace:
                 if left:
                     repair(set(damage.files))
         raise StorageError(
-            f"Files in {storage.shown(self.cache)} are damaged or removed as fast as they are made. "
+            f"Files in {storage.shown(self.cache)} are damaged as fast as they are made. "
             "Check the disk, and that no `textprep gc` runs on this cache."
         )
 

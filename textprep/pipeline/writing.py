@@ -16,7 +16,7 @@ from textprep.pipeline.publishing import Written, receipt
 from textprep.shards.formats import Rows, shard_format
 from textprep.shards.index import SCHEMA
 from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import Layout
+from textprep.shards.manifest import Layout, Shard
 from textprep.shards.writing import write_shard
 
 VERSION = 1  # raise it when the same blocks would give other shards
@@ -51,7 +51,7 @@ def write_group(work: WriteWork, group: Group) -> Written:
         return Written(damaged=first.files + damaged_files(work.cache, blocks))
     placement = place(gathered.ids, work.rule.packing)
     _count_cuts(gathered, placement, ledger)
-    shards = []
+    shards: list[Shard] = []
     for first_slot, last_slot in pairwise(_shard_edges(placement, work.rule).tolist()):
         pieces = placement.pieces.between(first_slot, last_slot)
         ids = fill(gathered.ids.values, pieces, last_slot - first_slot, layout.pad_id)

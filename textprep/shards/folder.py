@@ -63,7 +63,7 @@ def load_version(folder: str, version: int) -> Manifest:
 
 
 def spare_path(file: File) -> str:
-    """Where a tokenizer file waits while an older manifest needs it and a newer one has its name."""
+    """Where a tokenizer file is kept for an older manifest once a newer one has its name."""
     return f"{VERSIONS}/{stem_for(file.sha256)}.tokenizer"
 
 

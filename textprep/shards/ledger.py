@@ -1,5 +1,7 @@
 """The account of every document and token. Each side is counted where it happens."""
 
+from typing import SupportsInt
+
 from msgspec import Struct, field
 
 
@@ -28,7 +30,7 @@ class Ledger(Struct):
     replaced_surrogates: int = 0
     rejected_files: int = 0
 
-    def drop(self, reason: str, documents: int = 0, tokens: int = 0) -> None:
+    def drop(self, reason: str, documents: SupportsInt = 0, tokens: SupportsInt = 0) -> None:
         for account, count in ((self.documents, documents), (self.tokens, tokens)):
             if count:
                 account.dropped = _sum(account.dropped, {reason: int(count)})

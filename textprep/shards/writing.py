@@ -1,6 +1,7 @@
 """Puts a shard and its index in the dataset folder, under a name that their content decides."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 
 import pyarrow as pa
 
@@ -20,14 +21,18 @@ def write_shard(
     rows: int,
 ) -> Shard:
     """`identity` tells apart two shards that happen to be equal. `contents` is by suffix."""
-    templates = {f"{split}/{{}}{suffix}": buffers for suffix, buffers in contents.items()}
-    templates["index/{}.parquet"] = [encode_index(index)]
-    hashes = [sha256(buffers) for buffers in templates.values()]
-    stem = stem_for(split, identity, hashes)
+    parts = [(split, suffix, buffers) for suffix, buffers in contents.items()]
+    parts.append(("index", ".parquet", [encode_index(index)]))
     files = []
-    for (template, buffers), digest in zip(templates.items(), hashes, strict=True):
-        files.append(File(template.format(stem), digest, sum(map(len, buffers))))
-        storage.write(f"{folder}/{files[-1].path}", buffers)
+    with ExitStack() as stack:
+        staged = [
+            stack.enter_context(storage.staged(f"{folder}/{at}", data)) for at, _, data in parts
+        ]
+        hashes = [sha256(buffers) for _, _, buffers in parts]
+        stem = stem_for(split, identity, hashes)
+        for (place, suffix, buffers), digest, publish in zip(parts, hashes, staged, strict=True):
+            publish(stem + suffix)
+            files.append(File(f"{place}/{stem}{suffix}", digest, sum(map(len, buffers))))
     main, *companions, index_file = files
     return Shard(
         main.path,

@@ -24,7 +24,7 @@ MAGIC = {
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
     "xz": re.compile(rb"\xfd7zXZ\x00"),
 }
-LONGEST_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}
+LONGEST_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "zstd": lambda: zstd.ZstdDecompressor(options=LONGEST_WINDOW),
     "bzip2": bz2.BZ2Decompressor,

@@ -125,7 +125,7 @@ class _Finder:
             elif entry.kind != "folder":
                 yield self._accept(entry)
             else:
-                inside = {}
+                inside: dict[str, Entry] = {}
                 for rest in rests:
                     below = self._match(entry.path, rest or ["**"], False, above | {entry.identity})
                     inside |= {found.path: found for found in below}

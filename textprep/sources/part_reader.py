@@ -79,7 +79,7 @@ class PartReader:
     def _seekable(self, file: BinaryIO, stack: ExitStack) -> BinaryIO:
         if not self.layout.compressions:
             return file
-        copy = stack.enter_context(tempfile.TemporaryFile())
+        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(unpacked(file, self.layout.compressions), copy)
         copy.seek(0)
         return copy

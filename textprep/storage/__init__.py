@@ -1,6 +1,7 @@
 """Every read and write of corpus, cache and dataset, on a disk or behind an fsspec URL."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, BinaryIO
 
 from textprep.hashing import Buffer
@@ -91,8 +92,19 @@ def chunks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
 
 def write(path: str, buffers: Sequence[Buffer], *, durable: bool = True) -> None:
     """Replace `path` in one step. Files that carry a checksum need not be `durable`."""
-    with reporting("write", path):
-        _backend(path).write(path, buffers, durable)
+    folder, _, name = path.rpartition("/")
+    with (
+        reporting("write", path),
+        _backend(path).staged(folder or "/", buffers, durable) as publish,
+    ):
+        publish(name)
+
+
+@contextmanager
+def staged(folder: str, buffers: Sequence[Buffer]) -> Iterator[Callable[[str], None]]:
+    """Start a durable write, and name the file later: the disk works in the meantime."""
+    with reporting("write to", folder), _backend(folder).staged(folder, buffers, True) as publish:
+        yield publish
 
 
 def delete(path: str) -> None:

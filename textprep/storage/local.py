@@ -6,9 +6,10 @@ import os
 import re
 import secrets
 import stat
+import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
 
@@ -16,6 +17,7 @@ from textprep.hashing import Buffer
 from textprep.storage.entry import Entry
 
 TEMPORARY_NAME = re.compile(r"\.textprep-[0-9a-f]{16}\.tmp")
+WRITE_BYTES = 16 << 20
 
 # A second write within one tick of the file system's clock leaves the times unchanged.
 FINE_TICK_NS = 20_000_000
@@ -59,23 +61,31 @@ class LocalDisk:
                 return memoryview(b"")
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[start:end]
 
-    def write(self, path: str, buffers: Sequence[Buffer], durable: bool) -> None:
-        folder = os.path.dirname(path)
+    @contextmanager
+    def staged(
+        self, folder: str, buffers: Sequence[Buffer], durable: bool
+    ) -> Iterator[Callable[[str], None]]:
+        def publish(name: str) -> None:
+            if durable:
+                os.fsync(file.fileno())
+            file.close()
+            os.replace(temporary, os.path.join(folder, name))
+            if durable:
+                _sync_folder(folder)
+
         _make_folder(folder)
         temporary = os.path.join(folder, f".textprep-{secrets.token_hex(8)}.tmp")
         try:
             with open(temporary, "xb") as file:
-                file.writelines(buffers)
                 if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            os.replace(temporary, path)
-        except BaseException:
+                    _write_through(file, buffers)
+                else:
+                    file.writelines(buffers)
+                file.flush()
+                yield publish
+        finally:
             with suppress(OSError):
                 os.unlink(temporary)
-            raise
-        if durable:
-            _sync_folder(folder)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -88,6 +98,15 @@ class LocalDisk:
 
 def _open(path: str) -> BinaryIO:
     return open(path, "rb")
+
+
+def _write_through(file: BinaryIO, buffers: Sequence[Buffer]) -> None:
+    for buffer in (memoryview(buffer) for buffer in buffers):
+        for start in range(0, len(buffer), WRITE_BYTES):
+            size = file.write(buffer[start : start + WRITE_BYTES])
+            if size == WRITE_BYTES and sys.platform == "linux":
+                # This sets the disk writing now, so that fsync has less to wait for.
+                os.posix_fadvise(file.fileno(), file.tell() - size, size, os.POSIX_FADV_DONTNEED)
 
 
 def _make_folder(folder: str) -> None:

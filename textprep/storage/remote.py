@@ -5,8 +5,8 @@ import io
 import random
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, TypeVar
 
 import fsspec
@@ -102,7 +102,13 @@ class RemoteStore:
     def view(self, path: str, start: int, end: int | None) -> memoryview:
         return memoryview(self.read(path, start, end))
 
-    def write(self, path: str, buffers: Sequence[Buffer], durable: bool) -> None:
+    @contextmanager
+    def staged(
+        self, folder: str, buffers: Sequence[Buffer], durable: bool
+    ) -> Iterator[Callable[[str], None]]:
+        yield lambda name: self._put(f"{folder}/{name}", buffers)
+
+    def _put(self, path: str, buffers: Sequence[Buffer]) -> None:
         data, key = b"".join(buffers), self.key(path)
         try:
             retried(lambda: self.fs.pipe_file(key, data))

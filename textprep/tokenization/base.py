@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
 from textprep.arrays import Ragged
+from textprep.errors import DataError
 from textprep.hashing import sha256
 
 Engine: TypeAlias = Callable[[list[bytes]], Ragged]
@@ -83,10 +84,13 @@ class Tokenizer(ABC):
         """Documents that hold one of these go to the reference."""
         return []
 
-    def decode(self, ids: Iterable[int]) -> str:
+    def bytes_of(self, ids: Iterable[int]) -> bytes:
         parts = []
         for token_id in ids:
             if (part := self.token_bytes(int(token_id))) is None:
-                raise ValueError(f"Id {token_id} is outside the vocabulary of {self.vocab_size}.")
+                raise DataError(f"Id {token_id} is outside the vocabulary of {self.vocab_size}.")
             parts.append(part)
-        return b"".join(parts).decode(errors="replace")
+        return b"".join(parts)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.bytes_of(ids).decode(errors="replace")

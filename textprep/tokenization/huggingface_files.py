@@ -37,36 +37,48 @@ def from_hub(name: str) -> HuggingFaceTokenizer:
     repository, _, revision = name.partition("@")
 
     def fetch(file: str) -> bytes | None:
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+        if (cached := _cached(repository, revision or "main", file)) is not None:
+            return cached or None
+        from huggingface_hub import errors, hf_hub_download
 
         try:
-            path = try_to_load_from_cache(repository, file, revision=revision or None)
-            if path is None:
-                path = hf_hub_download(repository, file, revision=revision or None)
+            path = hf_hub_download(repository, file, revision=revision or None)
         except errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:
             if file != DEFINITION and isinstance(error, errors.LocalEntryNotFoundError):
                 return None  # offline, with a cache that never needed this file
             raise _unknown(name, error) from None
-        return storage.read(path) if isinstance(path, str) else None
+        return storage.read(path)
 
     if fetch(DEFINITION) is None:
         return _convert(repository, revision or None)
     return _settle(name, fetch)
 
 
+def _cached(repository: str, revision: str, file: str) -> bytes | None:
+    """Empty for a file known not to exist. The library's own look-up takes 0.3 s to import."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    root = f"{HF_HUB_CACHE}/models--{repository.replace('/', '--')}"
+    commit = (storage.read_if_present(f"{root}/refs/{revision}") or b"").decode() or revision
+    if storage.status(f"{root}/.no_exist/{commit}/{file}"):
+        return b""
+    return storage.read_if_present(f"{root}/snapshots/{commit}/{file}")
+
+
 def _unknown(name: str, error: Exception) -> UsageError:
     reason = str(error).strip().partition("\n")[0].partition(". ")[0][:160]
     return UsageError(
-        f"Cannot load the tokenizer {storage.shown(name)!r} ({reason}). Give --tokenizer a Hub name "
-        "(log in for a gated one), a tokenizer.json or its folder, or a tiktoken name or rank file."
+        f"Cannot load the tokenizer {storage.shown(name)!r} ({reason}). Give --tokenizer a "
+        "Hub name (log in for a gated one), a tokenizer.json or its folder, or a tiktoken name or "
+        "rank file."
     )
 
 
 def _settle(place: str, fetch: Fetch) -> HuggingFaceTokenizer:
     try:
-        backend = tokenizers.Tokenizer.from_buffer(fetch(DEFINITION))
+        backend = tokenizers.Tokenizer.from_buffer(fetch(DEFINITION) or b"")
         config = json.loads(fetch(CONFIG) or "{}")
         _add_configured_tokens(backend, config)
         roles = _roles(config)

@@ -1,4 +1,4 @@
-"""The reference encoder in bounded memory: it needs 200 bytes for each byte that it sees at once."""
+"""The reference encoder in bounded memory: it needs 200 bytes for each that it sees at once."""
 
 import re
 from collections.abc import Iterator

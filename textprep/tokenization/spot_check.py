@@ -34,12 +34,13 @@ class SpotCheck:
             if index in tried:
                 break
             tried.add(index)
-            if not self._agrees(texts[index], encoded.ids.at(index), budget):
+            left = max(goal - self.checked_bytes, LEAST_BYTES)
+            if not self._agrees(texts[index], encoded.ids.at(index), left):
                 return index
         return None
 
     def _agrees(self, text: bytes, ids: Array, budget: int) -> bool:
-        if len(text) <= 2 * budget:
+        if len(text) <= budget + LEAST_BYTES:
             return np.array_equal(ids, self._reference(text))
         size = budget // 3
         starts = 0, self.random.randrange(len(text) - size), len(text) - size
@@ -58,7 +59,12 @@ class SpotCheck:
             return np.array_equal(ids[: len(expected)], expected)
         if last == len(text):
             return np.array_equal(ids[len(ids) - len(expected) :], expected)
-        return expected.tobytes() in ids.tobytes()
+        # Nearly always near the same share of the ids as of the text.
+        guess = len(ids) * first // len(text)
+        reaches = (len(expected) + len(ids) // share for share in (64, 8, 1))
+        return any(
+            expected.tobytes() in ids[max(guess - r, 0) : guess + r].tobytes() for r in reaches
+        )
 
     def _cut_from(self, text: bytes, position: int) -> int | None:
         if position in (0, len(text)):

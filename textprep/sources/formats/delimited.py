@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from textprep.sources.formats import Records, Scan
 from textprep.sources.formats.text import BINARY
@@ -37,7 +38,7 @@ def records(scan: Scan) -> Records:
 def _rows(
     lines: Iterable[str], separator: str, scan: Scan, strict_from: int
 ) -> Iterator[list[str]]:
-    quoting = csv.QUOTE_MINIMAL if scan.settings.csv_quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if scan.settings.csv_quotes else csv.QUOTE_NONE
     lines = iter(lines)
     yield from islice(csv.reader(lines, delimiter=separator, quoting=quoting), strict_from)
     yield from csv.reader(lines, delimiter=separator, quoting=quoting, strict=True)
@@ -107,7 +108,8 @@ class _Lines:
 
     def __iter__(self) -> Iterator[str]:
         limit = self.scan.settings.max_record_size
-        for self.scan.count, line in enumerate(lines_of(self.scan.stream, limit), 1):
+        for line in lines_of(self.scan.stream, limit):
+            self.scan.count += 1
             self.row_bytes += len(line or b"")
             if line is None or self.row_bytes > limit:
                 raise BadFile(*too_large(limit), self.row_line)

@@ -34,7 +34,8 @@ def records(scan: Scan) -> Records:
         return
     limit, max_nesting = scan.settings.max_record_size, scan.settings.max_nesting
     id_holder = (scan.settings.id_field or "").partition(".")[0]
-    for scan.count, line in enumerate(lines_of(scan.stream, limit), 1):
+    for line in lines_of(scan.stream, limit):
+        scan.count += 1
         if line is None:
             yield scan.count, too_large(limit)
             continue

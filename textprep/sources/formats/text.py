@@ -36,7 +36,8 @@ def _whole(scan: Scan) -> Texts:
 
 
 def _lines(scan: Scan) -> Texts:
-    for scan.count, line in enumerate(lines_of(scan.stream, scan.settings.max_record_size), 1):
+    for line in lines_of(scan.stream, scan.settings.max_record_size):
+        scan.count += 1
         if line is not None and line.isspace():
             line = b""
         yield scan.count, line if line is None or scan.settings.keep_newlines else _chomp(line)

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Where the system allows it, tests run with no network but loopback.
+OFFLINE := $(shell scripts/loopback-only true 2>/dev/null && echo scripts/loopback-only)
+STDLIB = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('stdlib'))")
+
+.PHONY: demo test setup benchmark lint pins
+
+demo: setup
+	$(BIN)/textprep build "$(STDLIB)/*.py" -o out/demo --pack best-fit --seq-len 2048
+	$(BIN)/textprep verify out/demo
+
+test: setup
+	$(BIN)/python tests/fetch.py
+	$(OFFLINE) $(BIN)/python -m pytest $(TESTS)
+
+setup: $(VENV)/installed
+
+$(VENV)/installed: requirements/dev.txt pyproject.toml
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'textprep needs Python 3.11 or later. Try: make PYTHON=python3.12')"
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --no-deps -r requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q textprep
+	touch $@
+
+benchmark: setup .venv-peers/installed
+	@test -d "$(CORPUS)" || { echo "Usage: make benchmark CORPUS=folder [SUITES=...]"; exit 2; }
+	$(BIN)/python tests/fetch.py
+	$(OFFLINE) $(BIN)/python benchmarks/run.py "$(CORPUS)" $(SUITES)
+
+.venv-peers/installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet -r $<
+	touch $@
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# After a change of dependencies. Needs uv.
+pins:
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra s3 --extra cluster --group dev pyproject.toml -o requirements/dev.txt
+	uv pip compile --quiet --python-version 3.11 --no-header --no-annotate \
+		benchmarks/peers/requirements.in -o benchmarks/peers/requirements.txt

@@ -1,0 +1,155 @@
+"""Measures textprep on a folder of JSON Lines files. Every target is a ratio within one run."""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from measure import Run, compare, timed
+
+from textprep.tokenization.loading import load_tokenizer
+
+HERE = Path(__file__).parent
+TEXTPREP = [sys.executable, "-m", "textprep"]
+Lines = Iterator[tuple[str, str]]
+
+
+@dataclass
+class Bench:
+    corpus: Path
+    scratch: Path
+    peers: Path
+    repeat: int
+
+    @property
+    def files(self) -> list[Path]:
+        return sorted(self.corpus.glob("*.jsonl"))
+
+    @property
+    def definition(self) -> Path:
+        path = self.scratch / "tokenizer.json"
+        path.write_bytes(load_tokenizer("gpt2").files["tokenizer.json"])
+        return path
+
+    def build(self, *flags: object, corpus: Path | None = None) -> Callable[[Path], Run]:
+        command = [*TEXTPREP, "build", corpus or self.corpus, "--json", *flags]
+        return lambda out: timed([*command, "-o", out])
+
+    def floor(self, out: Path) -> Run:
+        return timed([sys.executable, HERE / "floor.py", self.corpus, out, self.definition])
+
+    def compare(
+        self, cases: dict[str, Callable[[Path], Run]], once: bool = False
+    ) -> dict[str, Run]:
+        return compare(cases, self.scratch / "out", 1 if once else self.repeat)
+
+    def linked(self, name: str, files: list[Path]) -> Path:
+        """Hard links, which count as separate files."""
+        folder = self.scratch / name
+        folder.mkdir()
+        for number, file in enumerate(files):
+            (folder / f"{number:04d}.jsonl").hardlink_to(file)
+        return folder
+
+
+def megabytes(files: list[Path]) -> float:
+    return sum(file.stat().st_size for file in files) / 1e6
+
+
+def memory(run: Run) -> str:
+    return f"driver {run.driver_mb:,.0f} MB, largest worker {run.worker_mb:,.0f} MB"
+
+
+def peers(bench: Bench) -> Lines:
+    runs = bench.compare({"floor": bench.floor, "textprep": bench.build("--executor", "ray")})
+    size, ours = megabytes(bench.files), runs["textprep"]
+    for name, run in runs.items():
+        yield name, f"{run.seconds:.1f} s, {size / run.seconds:.0f} MB/s"
+    yield "textprep / floor", f"{ours.seconds / runs['floor'].seconds:.2f} times the time"
+    yield "textprep's memory", memory(ours)
+    few = bench.linked("few", bench.files[:2])  # the peers would need many minutes for all
+    for peer in ("datatrove", "datasets"):
+        script = HERE / "peers" / f"with_{peer}.py"
+        run = timed([bench.peers, script, few, bench.scratch / peer, bench.definition])
+        rate = megabytes(bench.files[:2]) / run.seconds
+        yield (
+            f"{peer}, two files",
+            f"{rate:.2f} MB/s; textprep is {size / ours.seconds / rate:.0f} times as fast",
+        )
+
+
+def tenfold(bench: Bench) -> Lines:
+    """A first line of its own keeps each copy from being taken from the cache."""
+    folder = bench.scratch / "tenfold"
+    folder.mkdir()
+    for number, file in enumerate(bench.files * 10):
+        first = json.dumps({"text": f"copy {number}"}).encode() + b"\n"
+        (folder / f"{number:04d}.jsonl").write_bytes(first + file.read_bytes())
+    run = bench.compare({"": bench.build("--executor", "ray", corpus=folder)}, once=True)[""]
+    yield (
+        "ten times the input",
+        f"{10 * megabytes(bench.files) / run.seconds:.0f} MB/s, {memory(run)}",
+    )
+
+
+def fill(bench: Bench) -> Lines:
+    for overflow in ("chop", "split"):
+        flags = "--pack", "best-fit", "--seq-len", 2048, "--overflow", overflow
+        ledger = json.loads(bench.compare({"": bench.build(*flags)}, once=True)[""].stdout)[
+            "ledger"
+        ]
+        written = ledger["tokens"]["written"]
+        yield (
+            f"best-fit at 2,048, {overflow}",
+            f"{written / (written + ledger['padding']):.2%} full",
+        )
+
+
+def exact(bench: Bench) -> Lines:
+    """Every id against tiktoken, given the ranks of GPT-2's vocabulary."""
+    import tiktoken
+    from tiktoken_ext.openai_public import r50k_pat_str
+
+    gpt2, out = load_tokenizer("gpt2"), bench.scratch / "exact"
+    ranks = {gpt2.bytes_of([rank]): rank for rank in range(50256)}
+    encoding = tiktoken.Encoding(
+        "gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={}
+    )
+    bench.build("--pack", "none", "--no-eos")(out)
+    shards = json.loads((out / "manifest.json").read_text())["splits"]["train"]["shards"]
+    ours, position = np.concatenate([np.load(out / shard["path"]) for shard in shards]), 0
+    for file in bench.files:
+        for number, line in enumerate(file.open("rb"), 1):
+            ids = encoding.encode_to_numpy(json.loads(line)["text"], disallowed_special=())
+            if not np.array_equal(ours[position : position + len(ids)], ids):
+                sys.exit(f"{file}, line {number}: the ids differ")
+            position += len(ids)
+    if position != len(ours):
+        sys.exit("textprep wrote more ids than tiktoken")
+    yield "equal to tiktoken's", f"all {position:,} ids"
+
+
+SUITES = {suite.__name__: suite for suite in (peers, tenfold, fill, exact)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("suites", nargs="*", default=["peers"], help=", ".join(SUITES))
+    parser.add_argument("--peers", type=Path, default=HERE.parent / ".venv-peers/bin/python")
+    parser.add_argument("--repeat", type=int, default=3)
+    arguments = parser.parse_args()
+    for name in arguments.suites:
+        corpus = arguments.corpus.resolve()
+        with tempfile.TemporaryDirectory(dir=corpus.parent) as scratch:
+            bench = Bench(corpus, Path(scratch), arguments.peers, arguments.repeat)
+            for label, figure in SUITES[name](bench):
+                print(f"| {label} | {figure} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

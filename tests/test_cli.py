@@ -1,0 +1,99 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from support import build, cli, shards, snapshot, write
+
+
+def test_flags_job_file_and_python_give_the_same_dataset(corpus, tmp_path):
+    job = f"""
+        inputs = ["{corpus}"]
+        output = "{tmp_path}/job"
+        clean = ["squeeze", "wikitext"]
+        pack = "best-fit"
+        seq-len = 999
+        eos = false
+    """
+    flags = ["--clean", "squeeze", "--clean", "wikitext", "--pack", "best-fit", "--seq-len", 64]
+    flags += ["--no-eos"]
+    assert cli("build", corpus, "-o", tmp_path / "flags", *flags).returncode == 0
+    assert cli("build", write(tmp_path / "job.toml", job.encode()), "--seq-len", 64).returncode == 0
+    settings = {"clean": ["squeeze", "wikitext"], "pack": "best-fit", "seq_len": 64, "eos": False}
+    build(corpus, tmp_path / "python", **settings)
+    assert (
+        snapshot(tmp_path / "flags") == snapshot(tmp_path / "job") == snapshot(tmp_path / "python")
+    )
+
+
+def test_json_goes_to_stdout_and_plain_progress_to_stderr(corpus, out):
+    result = cli("build", corpus, "-o", out, "--json")
+    summary = json.loads(result.stdout)
+    assert (summary["executor"], summary["units_tokenized"], summary["units_reused"]) == (
+        "inline",
+        1,
+        0,
+    )
+    assert summary["ledger"]["documents"]["read"] == 200
+    assert "MB/s" in result.stderr and "left" in result.stderr and "\x1b" not in result.stderr
+
+
+def test_a_terminal_gets_a_bar_and_a_table(corpus, out):
+    master, slave = pty.openpty()
+    command = [sys.executable, "-m", "textprep", "build", corpus, "-o", out]
+    process = subprocess.Popen(
+        command, stdout=slave, stderr=slave, env=os.environ | {"TERM": "xterm"}
+    )
+    os.close(slave)
+    screen = b""
+    with pytest.raises(OSError):
+        while chunk := os.read(master, 4096):
+            screen += chunk
+        raise OSError  # some systems end with an empty read
+    assert process.wait() == 0
+    assert "━" in screen.decode() and "200 read = 200 written" in screen.decode()
+
+
+def test_verify_exits_1_and_names_the_file(corpus, out):
+    build(corpus, out)
+    assert cli("verify", out).returncode == 0
+    (out / shards(out)[0]["path"]).unlink()
+    result = cli("verify", out)
+    assert result.returncode == 1 and shards(out)[0]["path"] in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["nowhere/*.jsonl"], 1, "No input matches nowhere/*.jsonl"),
+        (["--text-field", "body"], 1, "0.jsonl, line 1: no field 'body'"),
+        (["--tokenizer", "no/such-tokenizer"], 2, "Cannot load the tokenizer"),
+        (["--pack", "bestfit"], 2, "Did you mean 'best-fit'?"),
+        (["--clean", "wikitxt"], 2, "Did you mean 'wikitext'?"),
+        (["--seq-len", "0"], 2, "--seq-len cannot be '0'"),
+        (["--address", "127.0.0.1:1"], 2, "Cannot join the Ray at 127.0.0.1:1"),
+    ],
+)
+def test_an_expected_failure_is_one_message(flags, status, message, corpus, out):
+    result = cli("build", corpus, "-o", out, *flags, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    assert result.returncode == status
+    assert message in result.stderr.splitlines()[-1] and "Traceback" not in result.stderr
+    assert not (out / "manifest.json").exists()
+
+
+def test_a_file_name_cannot_drive_the_terminal(tmp_path, out):
+    write(tmp_path / "in/\x1b[2J[red].jsonl", b"{")
+    assert "\\x1b[2J[red].jsonl" in cli("build", tmp_path / "in", "-o", out).stderr
+
+
+@pytest.mark.parametrize(
+    ("building", "unwanted"),
+    [(False, {"ray", "numpy", "pyarrow"}), (True, {"ray", "transformers", "numba", "torch"})],
+)
+def test_heavy_libraries_are_imported_only_when_needed(building, unwanted, corpus, out):
+    arguments = ["build", corpus, "-o", out] if building else ["build", "--help"]
+    result = cli(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported and not imported & unwanted
