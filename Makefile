@@ -8,7 +8,8 @@ STDLIB = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('s
 .PHONY: demo test setup benchmark lint pins
 
 demo: setup
-	$(BIN)/textprep build "$(STDLIB)/*.py" -o out/demo --pack best-fit --seq-len 2048
+	$(BIN)/textprep train-bpe "$(STDLIB)/*.py" -o out/demo-tokenizer --vocab-size 8000
+	$(BIN)/textprep build "$(STDLIB)/*.py" -o out/demo --tokenizer out/demo-tokenizer --pack best-fit
 	$(BIN)/textprep verify out/demo
 
 test: setup

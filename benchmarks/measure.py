@@ -3,7 +3,6 @@
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -13,6 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+
+class Failed(Exception):
+    pass
 
 
 @dataclass
@@ -49,7 +52,7 @@ def timed(command: Iterable[object]) -> Run:
         stdout.seek(0)
         stderr.seek(0)
         if status:
-            sys.exit(f"{command} failed:\n{stderr.read()[-3000:]}")
+            raise Failed(f"{command} failed:\n{stderr.read()[-3000:]}")
         return Run(
             seconds, peaks.pop(process.pid, 0), max(peaks.values(), default=0), stdout.read()
         )

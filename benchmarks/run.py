@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from measure import Run, compare, timed
+from measure import Failed, Run, compare, timed
 
 from textprep.tokenization.loading import load_tokenizer
 
@@ -38,6 +38,9 @@ class Bench:
     def build(self, *flags: object, corpus: Path | None = None) -> Callable[[Path], Run]:
         command = [*TEXTPREP, "build", corpus or self.corpus, "--json", *flags]
         return lambda out: timed([*command, "-o", out])
+
+    def train(self, *flags: object) -> Callable[[Path], Run]:
+        return lambda out: timed([*TEXTPREP, "train-bpe", self.corpus, "--json", *flags, "-o", out])
 
     def floor(self, out: Path) -> Run:
         return timed([sys.executable, HERE / "floor.py", self.corpus, out, self.definition])
@@ -74,7 +77,11 @@ def peers(bench: Bench) -> Lines:
     few = bench.linked("few", bench.files[:2])  # the peers would need many minutes for all
     for peer in ("datatrove", "datasets"):
         script = HERE / "peers" / f"with_{peer}.py"
-        run = timed([bench.peers, script, few, bench.scratch / peer, bench.definition])
+        try:
+            run = timed([bench.peers, script, few, bench.scratch / peer, bench.definition])
+        except Failed as failure:
+            yield f"{peer}, two files", f"fails: {str(failure).strip().splitlines()[-1]}"
+            continue
         rate = megabytes(bench.files[:2]) / run.seconds
         yield (
             f"{peer}, two files",
@@ -133,7 +140,45 @@ def exact(bench: Bench) -> Lines:
     yield "equal to tiktoken's", f"all {position:,} ids"
 
 
-SUITES = {suite.__name__: suite for suite in (peers, tenfold, fill, exact)}
+def bpe(bench: Bench) -> Lines:
+    text = bench.scratch / "text"  # gigabpe reads no JSON, so it is spared that work
+    text.mkdir()
+    for file in bench.files:
+        documents = (json.loads(line)["text"] for line in file.open("rb"))
+        (text / file.stem).write_text("\n".join(documents))
+
+    def gigabpe(out: Path) -> Run:
+        out.mkdir()
+        return timed([bench.peers, HERE / "peers/with_gigabpe.py", text, out / "tokenizer.json"])
+
+    runs = bench.compare({"gigabpe": gigabpe, "textprep": bench.train()})
+    for name, run in runs.items():
+        yield name, f"{run.seconds:.1f} s, {max(run.driver_mb, run.worker_mb):,.0f} MB"
+    yield (
+        "textprep / gigabpe",
+        f"{runs['textprep'].seconds / runs['gigabpe'].seconds:.2f} times the time",
+    )
+    cases = {str(n): bench.train("--executor", "ray", "--merge-shards", n) for n in (1, 2)}
+    for shards, run in bench.compare(cases, once=True).items():
+        seconds = json.loads(run.stdout)["merge_seconds"]
+        yield f"merging on {shards} shard(s) on Ray", f"{seconds:.1f} s, {memory(run)}"
+
+
+def bpe_hf(bench: Bench) -> Lines:
+    """With `--tie-break hf`, every merge against BpeTrainer's."""
+    theirs, ours = bench.scratch / "theirs.json", bench.scratch / "ours"
+    run = timed([bench.peers, HERE / "peers/with_tokenizers.py", bench.corpus, theirs])
+    yield "tokenizers", f"{run.seconds:.1f} s, {run.driver_mb:,.0f} MB"
+    bench.train("--tie-break", "hf")(ours)
+    merges = [
+        json.loads(p.read_text())["model"]["merges"] for p in (theirs, ours / "tokenizer.json")
+    ]
+    if merges[0] != merges[1]:
+        sys.exit("the merges differ")
+    yield "equal to BpeTrainer's", f"all {len(merges[0]):,} merges"
+
+
+SUITES = {suite.__name__: suite for suite in (peers, tenfold, fill, exact, bpe, bpe_hf)}
 
 
 def main() -> None:

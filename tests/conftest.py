@@ -7,6 +7,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import pytest
@@ -72,8 +73,35 @@ def free_port():
         return probe.getsockname()[1]
 
 
+class RunningRay(NamedTuple):
+    address: str
+    head: psutil.Process
+
+    def kill_workers(self):
+        family = self.head.children(recursive=True)
+        workers = [p for p in family if p.name().startswith(("ray::IDLE", "ray::MapBatches"))]
+        for worker in workers:
+            worker.kill()
+        return workers
+
+
+@pytest.fixture
+def ray_address(running_ray):
+    return running_ray.address
+
+
+@pytest.fixture(scope="module")
+def on_ray(running_ray):
+    """Joined for a whole module, as a program of the user's would be. Jobs then run on it."""
+    import ray
+
+    ray.init(running_ray.address, logging_level="ERROR", log_to_driver=False)
+    yield running_ray
+    ray.shutdown()
+
+
 @pytest.fixture(scope="session")
-def ray_address():
+def running_ray():
     """One stock Ray for the whole run."""
     port = free_port()
     shared = {
@@ -97,7 +125,7 @@ def ray_address():
             with pytest.MonkeyPatch.context() as patch:
                 for name, value in shared.items():
                     patch.setenv(name, value)
-                yield f"127.0.0.1:{port}"
+                yield RunningRay(f"127.0.0.1:{port}", head)
         finally:
             for process in [head, *head.children(recursive=True)] if head.poll() is None else []:
                 with suppress(psutil.Error):

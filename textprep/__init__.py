@@ -4,15 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from textprep.api import build, verify
+    from textprep.api import build, train_bpe, verify
+    from textprep.bpe_training.tokenizer import BPETokenizer
     from textprep.errors import TextprepError
 
-__all__ = ["TextprepError", "build", "verify"]
+__all__ = ["BPETokenizer", "TextprepError", "build", "train_bpe", "verify"]
 
 # Imported on first use, so that a worker or a trainer loads only what it needs.
 _HOMES = {
+    "BPETokenizer": "bpe_training.tokenizer",
     "TextprepError": "errors",
     "build": "api",
+    "train_bpe": "api",
     "verify": "api",
 }
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from textprep import storage
 from textprep.config.loading import load_job
-from textprep.config.sections import BuildJob
+from textprep.config.sections import BuildJob, TrainBpeJob
 from textprep.pipeline.progress import Progress
 
 if TYPE_CHECKING:
-    from textprep.pipeline.summary import BuildSummary
+    from textprep.pipeline.summary import BuildSummary, TrainSummary
 
 Path: TypeAlias = str | os.PathLike[str]
 Inputs: TypeAlias = Path | Sequence[Path] | None
@@ -41,6 +41,20 @@ def build(
 
     with _progress(progress) as shown:
         return build(job, shown)
+
+
+def train_bpe(
+    inputs: Inputs = None, output: Path | None = None, *, progress: bool = False, **settings: Any
+) -> "TrainSummary":
+    """Train a byte-level BPE tokenizer into the folder `output`. `BPETokenizer.load` opens it.
+
+    >>> train_bpe("corpus/", "tokenizer/", vocab_size=32_000)
+    """
+    job = load_job(TrainBpeJob, inputs, _with_output(output, settings))
+    from textprep.pipeline.train_bpe import train_bpe
+
+    with _progress(progress) as shown:
+        return train_bpe(job, shown)
 
 
 def verify(dataset: Path) -> None:

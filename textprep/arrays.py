@@ -60,3 +60,12 @@ class Ragged(NamedTuple):
     def to_bytes(self) -> list[bytes]:
         data = self.values.data
         return [bytes(data[start:end]) for start, end in pairwise(self.offsets.tolist())]
+
+
+def with_room(array: Array, rows: int) -> Array:
+    """`array` with at least that many rows, the new ones zero. Doubling keeps growth linear."""
+    if rows <= len(array):
+        return array
+    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger

@@ -1,10 +1,16 @@
-"""Numba, set up once. Importing this costs 0.3 s, so the default build never does."""
+"""Numba, set up once. Importing this costs 0.3 s, so the default build never does.
+
+Kernels avoid `:=`, which Numba fails to type.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,9 +24,40 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A helper of kernels. Inlining spares the reference counting of its array arguments."""
-    return cast(Function, numba.njit(inline="always")(function))
+    """A helper of kernels that makes no array, and so needs no reference counting."""
+    return cast(Function, numba.njit(forceinline=True, _nrt=False)(function))
 
 
 # In a kernel `int(x)` keeps an unsigned type, and unsigned mixed with signed becomes a float.
 signed = cast(Callable[[Any], int], np.int64)
+
+
+def _byte_address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.gep(builder.bitcast(data, ir.IntType(8).as_pointer()), [offset])
+
+
+def _load_word(_: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _byte_address(context, builder, signature.args[0], *arguments)
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return numba.int64(array, numba.int64), generate
+
+
+def _prefetch(_: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, int32 = (
+            _byte_address(context, builder, signature.args[0], *arguments),
+            ir.IntType(32),
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, int32(0), int32(3), int32(1)])
+
+    return numba.void(array, numba.int64), generate
+
+
+# In kernels only: the eight bytes at a byte offset, and a hint that they will be needed soon.
+load_word = cast(Callable[[Any, int], int], intrinsic(_load_word))
+prefetch = cast(Callable[[Any, int], None], intrinsic(_prefetch))

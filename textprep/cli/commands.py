@@ -15,7 +15,7 @@ from textprep import storage
 from textprep.cli.options import given, with_settings
 from textprep.cli.terminal import say, say_table, shown_progress
 from textprep.config.loading import load_job
-from textprep.config.sections import BuildJob
+from textprep.config.sections import BuildJob, TrainBpeJob
 from textprep.errors import TextprepError
 
 if TYPE_CHECKING:
@@ -69,6 +69,19 @@ def build(inputs: Inputs = None, as_json: Json = False, **flags: Any) -> None:
     with shown_progress() as progress:
         summary = build(job, progress)
     _report(summary, as_json, build_rows)
+
+
+@app.command()
+@with_settings(TrainBpeJob)
+def train_bpe(inputs: Inputs = None, as_json: Json = False, **flags: Any) -> None:
+    """Train a byte-level BPE tokenizer."""
+    job = load_job(TrainBpeJob, inputs, given(flags))
+    from textprep.cli.tables import train_rows
+    from textprep.pipeline.train_bpe import train_bpe
+
+    with shown_progress() as progress:
+        summary = train_bpe(job, progress)
+    _report(summary, as_json, train_rows)
 
 
 @app.command()

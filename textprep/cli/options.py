@@ -62,7 +62,7 @@ def _option(name: str, field: FieldInfo, panel: str) -> Any:
         metavar = (
             "N" if any(word in repr(field.annotation) for word in ("int", "float")) else "TEXT"
         )
-    if not field.is_required() and default not in (None, ()):
+    if not field.is_required() and default is not None and not isinstance(default, tuple):
         text += f" ({default})"
     short = [SHORT_FLAGS[name]] if name in SHORT_FLAGS else []
     option = typer.Option(

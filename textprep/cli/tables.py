@@ -3,7 +3,7 @@
 from collections import Counter
 
 from textprep.config.quantities import format_size
-from textprep.pipeline.summary import BuildSummary, Summary
+from textprep.pipeline.summary import BuildSummary, Summary, TrainSummary
 from textprep.shards.ledger import Ledger
 
 Rows = list[tuple[str, str]]
@@ -86,4 +86,20 @@ def build_rows(summary: BuildSummary) -> Rows:
     for name, split in summary.splits.items():
         counts = (split.shards, "shard"), (split.rows, "row"), (split.tokens, "token")
         rows.append((f"  {name}", ", ".join(counted(*count) for count in counts)))
+    return rows + run_rows(summary)
+
+
+def train_rows(summary: TrainSummary) -> Rows:
+    rows = input_rows(summary)
+    verb = "to count" if summary.dry_run else "counted"
+    rows.append(("Units", f"{summary.units_counted:,} {verb}, {summary.units_reused:,} reused"))
+    if summary.ledger:
+        rows += [
+            ("Documents", ledger_rows(summary.ledger)[0][1].replace("written", "used")),
+            ("Pieces", f"{summary.distinct_pieces:,} distinct"),
+            (
+                "Vocabulary",
+                f"{summary.vocab_size:,} ids, {summary.bytes_per_token:.2f} bytes a token",
+            ),
+        ]
     return rows + run_rows(summary)

@@ -30,8 +30,17 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
         job_file = storage.absolute(inputs.pop(0))
         values = _read_job_file(job_file)
     overrides = {**overrides, **({"inputs": inputs} if inputs else {})}
+    return load_settings(kind, overrides, values, job_file)
+
+
+def load_settings(
+    kind: type[JobType],
+    overrides: Mapping[str, Any],
+    values: Mapping[str, Any] = {},
+    job_file: str | None = None,
+) -> JobType:
     try:
-        return kind.model_validate(values | overrides)
+        return kind.model_validate({**values, **overrides})
     except ValidationError as error:
         problems = [
             _explain(kind, problem, job_file if _comes_from(problem, values, overrides) else None)

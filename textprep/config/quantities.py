@@ -33,7 +33,7 @@ def _size(value: object) -> object:
     return _scaled(value, BYTE_UNITS, "256MB, 1.5GiB or 1000000")
 
 
-def _count(value: object) -> object:
+def count_of(value: object) -> object:
     return _scaled(value, COUNT_UNITS, "500M, 2.5B or 1000000")
 
 
@@ -48,7 +48,7 @@ def _whole(value: object) -> object:
 
 
 Size = Annotated[int, BeforeValidator(_size), Field(gt=0, lt=1 << 62)]
-Count = Annotated[int, BeforeValidator(_count), Field(gt=0, lt=1 << 62)]
+Count = Annotated[int, BeforeValidator(count_of), Field(gt=0, lt=1 << 62)]
 Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=1 << 63)]
 Share = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)]
 TokenId = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=1 << 31)]

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from textprep.config.quantities import Count, Share, Size, TokenId, Whole
+from textprep.config.quantities import Count, Share, Size, TokenId, Whole, count_of
 
 SectionType = TypeVar("SectionType", bound="Section")
 
@@ -224,3 +224,45 @@ class Versioning(Section):
 
 class BuildJob(Job, Tokenizing, Framing, Packing, Sharding, Versioning):
     pass
+
+
+class BpeTraining(Section):
+    title = "Tokenizer"
+    vocab_size: Annotated[int, BeforeValidator(count_of)] = setting(
+        32_000, "Ids in all: special tokens, bytes and merges.", lt=1 << 28
+    )
+    special_token: Names = setting(
+        ("<|endoftext|>", "<|padding|>", "<|unk|>", "<|system|>", "<|user|>", "<|assistant|>"),
+        "Repeatable: your own, in place of the usual six.",
+    )
+    allowed_special: Names = setting((), "Repeatable, or all: cut these out of the text uncounted.")
+    pattern: str = setting("gpt2", "What cuts text into pieces: gpt2, cl100k or an expression.")
+    min_frequency: Whole = setting(1, "Merge no rarer pair.", gt=0)
+    max_token_bytes: Whole | None = setting(None, "Make no longer token.", gt=0)
+    tie_break: Literal["first", "hf"] = setting(
+        "first", "Of equal pairs, the first in the corpus, or BpeTrainer's choice."
+    )
+
+    @model_validator(mode="after")
+    def _special_tokens_are_distinct(self) -> Self:
+        tokens = self.special_token
+        if (
+            not tokens
+            or len(set(tokens)) < len(tokens)
+            or any(len(t) < 2 or t == "all" for t in tokens)
+        ):
+            raise ValueError("--special-token needs distinct strings of two or more characters.")
+        return self
+
+
+class TrainBpeJob(Job, BpeTraining):
+    title = "Running"
+    merge_shards: Whole | None = setting(
+        None, "Actors that share the distinct pieces. Else as few as fit in memory.", gt=0, le=64
+    )
+
+    @model_validator(mode="after")
+    def _there_is_room_for_the_bytes(self) -> Self:
+        if self.vocab_size < 1:
+            raise ValueError(f"--vocab-size cannot be {self.vocab_size}. Try 32000.")
+        return self

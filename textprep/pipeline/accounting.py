@@ -10,14 +10,18 @@ from textprep.pipeline.blocks import Damaged
 from textprep.pipeline.reading import ReadingStage, read_rejections
 from textprep.shards.ledger import Ledger
 from textprep.shards.manifest import Input
+from textprep.sources.units import InputFile
 
 
 def inputs_of(stage: ReadingStage) -> list[Input]:
-    hashed = (
+    return as_inputs(
         (part.file, digest)
         for unit, segment in stage
         for part, digest in zip(unit.parts, segment.hashes, strict=True)
     )
+
+
+def as_inputs(hashed: Iterable[tuple[InputFile, str]]) -> list[Input]:
     return [
         Input(file.name, file.size, [digest for _, digest in parts])
         for file, parts in groupby(hashed, key=lambda pair: pair[0])

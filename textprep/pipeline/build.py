@@ -22,18 +22,17 @@ from textprep.pipeline.arrange import arrange, members_of
 from textprep.pipeline.commit import commit, previous_manifest, tokenizer_record
 from textprep.pipeline.forecast import forecast
 from textprep.pipeline.gathering import LengthRule
-from textprep.pipeline.plan import check_names, plan_units
+from textprep.pipeline.plan import list_corpus, plan_units
 from textprep.pipeline.progress import Progress
 from textprep.pipeline.publishing import publish
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.summary import BuildSummary, Changes, SplitSummary
 from textprep.pipeline.tokenizing import Tokenize, forget_encoder
-from textprep.pipeline.workspace import Workspace, cache_folder, workspace
+from textprep.pipeline.workspace import Workspace, workspace
 from textprep.pipeline.writing import ShardRule, WriteWork, write_group
 from textprep.shards.folder import stem_for
 from textprep.shards.formats import shard_format
 from textprep.shards.manifest import File, Layout, Manifest, Split
-from textprep.sources.listing import list_inputs
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import is_name, load_tokenizer
 from textprep.tokenization.special_ids import paragraph_breaks, special_ids
@@ -41,9 +40,8 @@ from textprep.tokenization.special_ids import paragraph_breaks, special_ids
 
 def build(job: BuildJob, progress: Progress) -> BuildSummary:
     started = time.monotonic()
-    check_names(job)
     shard_format(job.format)
-    listing = list_inputs(job.inputs, exclude=[storage.absolute(job.output), cache_folder(job)])
+    listing = list_corpus(job)
     tokenizer = load_tokenizer(job.tokenizer, job.tokenizer_pattern)
     rule = shard_rule(job, tokenizer)
     with workspace(job, "dataset", progress) as space:
@@ -52,27 +50,16 @@ def build(job: BuildJob, progress: Progress) -> BuildSummary:
             job.section(Reading), space.cache, job.recheck, tokenizer, job.section(Tokenizing)
         )
         stage = ReadingStage(work, plan_units(listing.files, job), job.limit, space.memo)
-        summary = BuildSummary(
-            output=storage.shown(space.output),
-            dry_run=job.dry_run,
-            executor="inline",
-            input_files=len(listing.files),
-            input_bytes=sum(file.size for file in listing.files),
-            passed_over=listing.passed_over,
-            warnings=space.warnings,
-        )
+        summary = BuildSummary.of(job, listing, space.warnings)
         try:
             if job.dry_run:
-                inputs, seconds = forecast(stage, previous is not None, space.executor)
-                summary.changes = Changes.between(previous.inputs if previous else [], inputs)
-                summary.executor = "ray" if space.executor.would_use_ray(seconds) else "inline"
-                summary.units_tokenized = len(seconds)
-                summary.units_reused = len(stage.units) - len(seconds)
+                before = previous.inputs if previous else []
+                summary.units_tokenized = forecast(stage, before, space.executor, summary)
                 return summary
             stage.run(space.executor, progress)
             manifest = space.repairing(
                 lambda: _write_shards(job, space, stage, rule, tokenizer),
-                lambda files: stage.repair(files, space.executor, progress),
+                stage,
             )
         finally:
             forget_encoder()

@@ -2,12 +2,15 @@
 
 from itertools import groupby
 
+from textprep import storage
 from textprep.cleaning import CLEANERS
-from textprep.config.sections import Parsing
+from textprep.config.sections import Job, Parsing
 from textprep.errors import UsageError, suggest
 from textprep.pipeline.runs import cut_runs
+from textprep.pipeline.workspace import cache_folder
 from textprep.sources.detection import may_be_cuttable
 from textprep.sources.formats import FORMATS
+from textprep.sources.listing import Listing, list_inputs
 from textprep.sources.units import InputFile, Part, Unit
 
 # Half a second of work: Ray's cost per task is small beside it, and little is redone after a crash.
@@ -18,7 +21,12 @@ RUN_BYTES = 4 << 20
 LEAST_FILE_WEIGHT = 4 << 10  # opening a file costs as much as reading this
 
 
-def check_names(settings: Parsing) -> None:
+def list_corpus(job: Job) -> Listing:
+    _check_names(job)
+    return list_inputs(job.inputs, exclude=[storage.absolute(job.output), cache_folder(job)])
+
+
+def _check_names(settings: Parsing) -> None:
     for cleaner in settings.clean:
         if cleaner not in CLEANERS:
             raise UsageError(f"--clean cannot be {cleaner!r}. {suggest(cleaner, CLEANERS)}")

@@ -54,6 +54,7 @@ def _quiet_data() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*ray_remote_args")
+            warnings.filterwarnings("ignore", module=r"ray\.")
             yield
     finally:
         DataContext._set_current(before)

@@ -1,11 +1,15 @@
 """What a job reports when it ends. `--json` prints exactly this."""
 
 from collections.abc import Iterable
+from typing import Self
 
 from msgspec import Struct, field
 
+from textprep import storage
+from textprep.config.sections import Job
 from textprep.shards.ledger import Ledger
 from textprep.shards.manifest import Input
+from textprep.sources.listing import Listing
 
 
 class Changes(Struct):
@@ -50,6 +54,18 @@ class Summary(Struct, kw_only=True):
     ledger: Ledger | None = None  # None in a dry run
     units_reused: int = 0
 
+    @classmethod
+    def of(cls, job: Job, listing: Listing, warnings: list[str]) -> Self:
+        return cls(
+            output=storage.shown(storage.absolute(job.output)),
+            dry_run=job.dry_run,
+            executor="inline",
+            input_files=len(listing.files),
+            input_bytes=sum(file.size for file in listing.files),
+            passed_over=listing.passed_over,
+            warnings=warnings,
+        )
+
 
 class BuildSummary(Summary, kw_only=True):
     units_tokenized: int = 0
@@ -60,3 +76,13 @@ class BuildSummary(Summary, kw_only=True):
     reference_documents: int = 0  # encoded by the reference in this run
     checked_bytes: int = 0  # encoded by both in this run
     splits: dict[str, SplitSummary] = {}
+
+
+class TrainSummary(Summary, kw_only=True):
+    units_counted: int = 0
+    vocab_size: int = 0
+    distinct_pieces: int = 0
+    bytes_per_token: float = 0.0  # over the whole corpus
+    merge_shards: int = 0
+    merge_rounds: int = 0
+    merge_seconds: float = 0.0

@@ -9,10 +9,12 @@ from typing import TypeVar
 from textprep import storage
 from textprep.config.sections import Job, Running
 from textprep.errors import StorageError, TextprepError, UsageError
+from textprep.hashing import key_of
 from textprep.pipeline.blocks import Damaged
 from textprep.pipeline.executor import Executor
 from textprep.pipeline.memo import Memo
 from textprep.pipeline.progress import Progress
+from textprep.pipeline.reading import ReadingStage
 from textprep.shards.card import SIGNATURE
 from textprep.shards.folder import CARD, STATE, UNFINISHED, is_own, stem_for
 from textprep.shards.manifest import MANIFEST, to_json
@@ -23,6 +25,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 OWNER = f"{STATE}/owner"
+SCRATCH = "scratch"
 HARMLESS = {STATE, ".DS_Store", ".git", ".gitattributes", ".gitignore", ".gitkeep", "lost+found"}
 RUN_RECORDS_KEPT = 30
 MOST_REPAIRS = 3
@@ -65,6 +68,8 @@ class Workspace:
         self.progress, self.recheck = progress, job.recheck
         self.executor = Executor(job.section(Running))
         self.memo = Memo(f"{self.output}/{STATE}/memo")
+        # In the cache, which every worker sees. Only this output's runs use it.
+        self.scratch = f"{SCRATCH}/{key_of(self.output)}"
         self.lock = Lock(self.output, "")
         self.warnings: list[str] = []
         self.written: dict[str, int] = {}  # shards written in this run, by their task's key
@@ -84,16 +89,14 @@ class Workspace:
         if not storage.status(f"{self.output}/{UNFINISHED}"):
             storage.write(f"{self.output}/{UNFINISHED}", [b"A build has not ended here.\n"])
 
-    def repairing(
-        self, attempt: Callable[[], Result], repair: Callable[[set[str]], None]
-    ) -> Result:
+    def repairing(self, attempt: Callable[[], Result], *stages: ReadingStage) -> Result:
         """Whatever reads the cache may find it damaged."""
         for left in range(MOST_REPAIRS, -1, -1):
             try:
                 return attempt()
             except Damaged as damage:
-                if left:
-                    repair(set(damage.files))
+                for stage in stages if left else ():
+                    stage.repair(set(damage.files), self.executor, self.progress)
         raise StorageError(
             f"Files in {storage.shown(self.cache)} are damaged as fast as they are made. "
             "Check the disk, and that no `textprep gc` runs on this cache."
@@ -102,6 +105,10 @@ class Workspace:
     def record(self, summary: object) -> None:
         """Time, host and engine belong here, never in the manifest."""
         self.memo.compact()
+        for entry in storage.children(f"{self.cache}/{self.scratch}"):
+            if is_own(entry.path):
+                storage.delete(entry.path)
+        storage.prune(f"{self.cache}/{self.scratch}")
         folder = f"{self.output}/{STATE}/runs"
         earlier = [entry for entry in storage.children(folder) if is_own(entry.path)]
         number = int(earlier[-1].name[:8]) + 1 if earlier and earlier[-1].name[:8].isdigit() else 1

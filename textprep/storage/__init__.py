@@ -1,9 +1,10 @@
 """Every read and write of corpus, cache and dataset, on a disk or behind an fsspec URL."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO
 
+from textprep.errors import StorageError
 from textprep.hashing import Buffer
 from textprep.storage.entry import Entry
 from textprep.storage.local import TEMPORARY_NAME, LocalDisk
@@ -105,6 +106,30 @@ def staged(folder: str, buffers: Sequence[Buffer]) -> Iterator[Callable[[str], N
     """Start a durable write, and name the file later: the disk works in the meantime."""
     with reporting("write to", folder), _backend(folder).staged(folder, buffers, True) as publish:
         yield publish
+
+
+def write_together(folder: str, files: Mapping[str, bytes]) -> None:
+    """Replace several small files, in order. After a failure they are as they were."""
+    old = {name: read_if_present(f"{folder}/{name}") for name in files}
+    replaced = []
+    try:
+        with ExitStack() as stack:
+            ready = {
+                name: stack.enter_context(staged(folder, [data]))
+                for name, data in files.items()
+                if data != old[name]
+            }
+            for name, publish in ready.items():
+                replaced.append(name)
+                publish(name)
+    except BaseException:
+        for name in replaced:
+            with suppress(StorageError):
+                if (data := old[name]) is None:
+                    delete(f"{folder}/{name}")
+                else:
+                    write(f"{folder}/{name}", [data])
+        raise
 
 
 def delete(path: str) -> None:

@@ -22,6 +22,7 @@ LEAST_TEXT_PER_ENGINE = 16 << 20
 TRIAL_TEXTS = [
     "Hello, world! It's 2024; they'RE 12345 km/h  away.\n\n  Indented\tline \r\n\r\nEnd  ",
     " leading space",
+    "trailing\n  ",
     "\n\n\nx = a->b[0]/c;//\n/ok\n \n",
     "CamelCaseHTTPServer DON'T 'll 'S _x_ 3.14159 1,000,000",
     "naïve cafe\u0301 ß ſ İ Ω ﬁ ① \u1100\u1161\u11a8 한국어",

@@ -1,0 +1,141 @@
+"""The byte-level BPE tokenizer as one object: train, encode, decode, save, load."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from textprep import storage
+from textprep.config.loading import load_settings
+from textprep.config.sections import BpeTraining
+from textprep.errors import DataError
+from textprep.tokenization import bpe_files
+from textprep.tokenization.bpe_model import BpeModel
+
+AllowedSpecial = str | Iterable[str] | None
+BATCH_BYTES = 2 << 20
+
+
+class BPETokenizer:
+    """Ids are the special tokens, then the 256 bytes, then one for each merge.
+
+    >>> tokenizer = BPETokenizer().train("low lower lowest", vocab_size=264)
+    >>> tokenizer.encode("low<|endoftext|>", allowed_special="all")
+    [263, 0]
+
+    The keywords are those of `textprep train-bpe`: `special_token`, `pattern`, `min_frequency`,
+    `max_token_bytes` and `tie_break`.
+    """
+
+    def __init__(self, vocab_size: int = 32_000, **settings: Any) -> None:
+        self._settings = load_settings(BpeTraining, {"vocab_size": vocab_size, **settings})
+        self._model = BpeModel.for_training(self._settings)
+
+    def train(
+        self,
+        corpus: str | Iterable[str],
+        vocab_size: int | None = None,
+        *,
+        allowed_special: AllowedSpecial = None,
+        progress: bool = False,
+    ) -> Self:
+        """Start afresh on one document or many, in this process. For files, use `train_bpe`."""
+        from textprep.bpe_training.coordinator import learn, merge_rule
+        from textprep.bpe_training.counting import PieceCounter
+        from textprep.bpe_training.local_shards import LocalShards
+        from textprep.bpe_training.pieces import pieces_of
+
+        settings = self._settings
+        if vocab_size is not None:
+            settings = load_settings(
+                BpeTraining, settings.model_dump() | {"vocab_size": vocab_size}
+            )
+        model, counter = BpeModel.for_training(settings), PieceCounter()
+        cut_out = model.allowed(
+            settings.allowed_special if allowed_special is None else allowed_special
+        )
+        for texts in _batches([corpus] if isinstance(corpus, str) else corpus):
+            counter.add(pieces_of(texts, model.pattern, cut_out))
+        counts, rule, done = counter.result(), merge_rule(settings), 0
+
+        def advance(merges: int) -> None:
+            nonlocal done
+            if progress and (done + merges) * 10 // rule.merges > done * 10 // rule.merges:
+                print(f"Merging: {done + merges:,} of {rule.merges:,}", file=sys.stderr)
+            done += merges
+
+        size = int(counts.counts @ counts.pieces.lengths)
+        learned = learn(LocalShards([lambda: [counts]]), rule, size, advance)
+        self._settings, self._model = settings, model.with_learned(learned.merges)
+        return self
+
+    def encode(self, text: str, allowed_special: AllowedSpecial = None) -> list[int]:
+        """Special tokens are ordinary text unless `allowed_special` names them, or is "all"."""
+        model = self._model
+        allowed = sorted(model.allowed(allowed_special), key=len, reverse=True)
+        parts = re.split(f"({'|'.join(map(re.escape, allowed))})", text) if allowed else [text]
+        stretches = model.encode([_utf8(stretch) for stretch in parts[::2]])
+        ids = stretches[0]
+        for special, stretch in zip(parts[1::2], stretches[1:], strict=True):
+            ids += [model.special_tokens.index(special), *stretch]
+        return ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        tokens = self._model.tokens
+        parts = (tokens[id_] if 0 <= id_ < len(tokens) else b"<|unk|>" for id_ in map(int, ids))
+        return b"".join(parts).decode(errors="replace")
+
+    def save(self, directory: str | os.PathLike[str], name: str = "tokenizer") -> None:
+        storage.write_together(storage.absolute(directory), bpe_files.files_of(self._model, name))
+
+    @classmethod
+    def load(cls, directory: str | os.PathLike[str], name: str = "tokenizer") -> Self:
+        model = bpe_files.load(storage.absolute(directory), name)
+        tokenizer = cls(model.target, special_token=model.special_tokens, pattern=model.pattern)
+        tokenizer._model = model
+        return tokenizer
+
+    def __len__(self) -> int:
+        return len(self._model.tokens)
+
+    @property
+    def merges(self) -> Sequence[tuple[int, int]]:
+        return list(self._model.merges)
+
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        return {token: id_ for id_, token in enumerate(self._model.special_tokens)}
+
+    @property
+    def eos_token_id(self) -> int:
+        return self.special_tokens[self._model.roles["eos"]]
+
+    @property
+    def pad_token_id(self) -> int | None:
+        return self.special_tokens.get(self._model.roles.get("pad", ""))
+
+    @property
+    def unk_token_id(self) -> int | None:
+        return self.special_tokens.get(self._model.roles.get("unk", ""))
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"The text has a lone surrogate, {text[error.start]!a}, which UTF-8 cannot hold. "
+            "Replace it first."
+        ) from None
+
+
+def _batches(documents: Iterable[str]) -> Iterable[list[bytes]]:
+    batch, size = [], 0
+    for document in documents:
+        batch.append(_utf8(document))
+        size += len(batch[-1]) + 1
+        if size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
