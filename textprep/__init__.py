@@ -14,6 +14,9 @@ __all__ = ["BPETokenizer", "TextprepError", "build", "train_bpe", "verify"]
 _HOMES = {
     "BPETokenizer": "bpe_training.tokenizer",
     "TextprepError": "errors",
+    "SentinelTokenizer": "tokenization.sentinel_pretrained",
+    "WordTokenizer": "tokenization.word_tokenizer",
+    "train_words": "api",
     "build": "api",
     "train_bpe": "api",
     "verify": "api",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from textprep import storage
 from textprep.config.loading import load_job
-from textprep.config.sections import BuildJob, TrainBpeJob
+from textprep.config.sections import BuildJob, Job, TrainBpeJob
 from textprep.pipeline.progress import Progress
 
 if TYPE_CHECKING:
@@ -55,6 +55,17 @@ def train_bpe(
 
     with _progress(progress) as shown:
         return train_bpe(job, shown)
+
+
+def train_words(
+    inputs: Inputs = None, output: Path | None = None, *, progress: bool = False, **settings: Any
+) -> "TrainSummary":
+    """Build a word tokenizer into the folder `output`. `WordTokenizer.load` opens it."""
+    job = load_job(Job, inputs, _with_output(output, settings))
+    from textprep.pipeline.train_words import train_words
+
+    with _progress(progress) as shown:
+        return train_words(job, shown)
 
 
 def verify(dataset: Path) -> None:

@@ -1,61 +1,19 @@
 """The commands. Each imports its work when it runs, so that `--help` stays quick."""
 
 import gc
-import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
-
-import msgspec
-import typer
+from typing import Any
 
 from textprep import storage
+from textprep.cli import evaluation as evaluation
+from textprep.cli.app import Dataset, Inputs, Json, app, print_json, report
 from textprep.cli.options import given, with_settings
-from textprep.cli.terminal import say, say_table, shown_progress
+from textprep.cli.terminal import say, shown_progress
 from textprep.config.loading import load_job
-from textprep.config.sections import BuildJob, TrainBpeJob
+from textprep.config.sections import BuildJob, Job, TrainBpeJob
 from textprep.errors import TextprepError
-
-if TYPE_CHECKING:
-    from textprep.pipeline.summary import Summary
-
-SummaryType = TypeVar("SummaryType", bound="Summary")
-
-app = typer.Typer(
-    help="Turn text into language-model training data: exact, reproducible, incremental, fast.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-Inputs = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[JOB.toml] INPUT...",
-        help="Files, folders, globs or URLs. Flags override a job file.",
-        show_default=False,
-    ),
-]
-Dataset = Annotated[str, typer.Argument(metavar="OUT", help="A dataset's folder or URL.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-
-
-def _print_json(value: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value), indent=2))
-
-
-def _report(
-    summary: SummaryType, as_json: bool, rows: Callable[[SummaryType], Sequence[tuple[str, str]]]
-) -> None:
-    for warning in summary.warnings:
-        say(f"warning: {warning}", error=True)
-    if as_json:
-        _print_json(summary)
-    else:
-        say_table(rows(summary))
 
 
 @app.command()
@@ -68,7 +26,7 @@ def build(inputs: Inputs = None, as_json: Json = False, **flags: Any) -> None:
 
     with shown_progress() as progress:
         summary = build(job, progress)
-    _report(summary, as_json, build_rows)
+    report(summary, as_json, build_rows)
 
 
 @app.command()
@@ -81,7 +39,20 @@ def train_bpe(inputs: Inputs = None, as_json: Json = False, **flags: Any) -> Non
 
     with shown_progress() as progress:
         summary = train_bpe(job, progress)
-    _report(summary, as_json, train_rows)
+    report(summary, as_json, train_rows)
+
+
+@app.command()
+@with_settings(Job)
+def train_words(inputs: Inputs = None, as_json: Json = False, **flags: Any) -> None:
+    """Build a word tokenizer from every distinct token of a corpus."""
+    job = load_job(Job, inputs, given(flags))
+    from textprep.cli.tables import train_rows
+    from textprep.pipeline.train_words import train_words
+
+    with shown_progress() as progress:
+        summary = train_words(job, progress)
+    report(summary, as_json, train_rows)
 
 
 @app.command()
@@ -95,7 +66,7 @@ def verify(dataset: Dataset, as_json: Json = False) -> None:
     for note in verdict.notes:
         say(f"warning: {note}", error=True)
     if as_json:
-        _print_json({"ok": not verdict.problems, "problems": verdict.problems})
+        print_json({"ok": not verdict.problems, "problems": verdict.problems})
     verdict.raise_if_damaged(folder)
     if not as_json:
         shards = list(verdict.manifest.shards)

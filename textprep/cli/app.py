@@ -1,0 +1,49 @@
+"""The Typer app, and what its commands share."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import msgspec
+import typer
+
+from textprep.cli.terminal import say, say_table
+
+if TYPE_CHECKING:
+    from textprep.pipeline.summary import Summary
+
+SummaryType = TypeVar("SummaryType", bound="Summary")
+
+app = typer.Typer(
+    help="Turn text into language-model training data: exact, reproducible, incremental, fast.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[JOB.toml] INPUT...",
+        help="Files, folders, globs or URLs. Flags override a job file.",
+        show_default=False,
+    ),
+]
+Dataset = Annotated[str, typer.Argument(metavar="OUT", help="A dataset's folder or URL.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def report(
+    summary: SummaryType, as_json: bool, rows: Callable[[SummaryType], Sequence[tuple[str, str]]]
+) -> None:
+    for warning in summary.warnings:
+        say(f"warning: {warning}", error=True)
+    if as_json:
+        print_json(summary)
+    else:
+        say_table(rows(summary))

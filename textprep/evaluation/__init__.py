@@ -1,0 +1,1 @@
+"""Generation, multiple-choice and sliding-window samples."""
