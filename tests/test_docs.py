@@ -1,0 +1,48 @@
+"""Runs every `python` and `sh` block of a page under docs/, in order, in one scratch folder.
+
+The folder starts with `corpus/`, five JSON Lines files, with `jobs/`, and with
+`cl100k_base.tiktoken`. A block that needs more than this machine is marked `bash` or `py` instead.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, tokenizer_named, write
+
+BLOCK = re.compile(r"^```(python|sh|toml title=\S+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = sorted(ROOT.glob("docs/*.md"))
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.stem
+)
+def test_examples_run(page, corpus, tmp_path, monkeypatch):
+    if re.search(r"^(import|from) torch|torch=True", page.read_text(), re.MULTILINE):
+        pytest.importorskip("torch")
+    shutil.copytree(ROOT / "jobs", tmp_path / "jobs")
+    write(
+        tmp_path / "cl100k_base.tiktoken",
+        tokenizer_named("cl100k_base").files["tokenizer.tiktoken"],
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    names = {"__name__": "example"}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+        elif language == "sh":
+            result = subprocess.run(["bash", "-euc", code], capture_output=True, text=True)
+            assert result.returncode == 0, f"{code}\n{result.stderr}"
+        else:
+            write(tmp_path / language.partition("=")[2], code.encode())
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
