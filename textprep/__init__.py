@@ -17,6 +17,8 @@ _HOMES = {
     "SentinelTokenizer": "tokenization.sentinel_pretrained",
     "WordTokenizer": "tokenization.word_tokenizer",
     "train_words": "api",
+    "load_preset": "presets",
+    "masked_decode": "presets",
     "build": "api",
     "train_bpe": "api",
     "verify": "api",

@@ -11,10 +11,12 @@ from textprep.config.sections import BuildJob, Job, TrainBpeJob
 from textprep.pipeline.progress import Progress
 
 if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
+
     from textprep.pipeline.summary import BuildSummary, TrainSummary
 
 Path: TypeAlias = str | os.PathLike[str]
-Inputs: TypeAlias = Path | Sequence[Path] | None
+Inputs: TypeAlias = "Path | Sequence[Path] | Dataset | DatasetDict | None"
 
 
 def _progress(shown: bool) -> AbstractContextManager[Progress]:

@@ -20,6 +20,10 @@ class DataError(TextprepError, ValueError):
     """A file that cannot be read as what it claims to be."""
 
 
+class NothingToWrite(DataError):
+    pass
+
+
 class StorageError(TextprepError):
     """A disk or object store that refused or kept failing."""
 

@@ -4,7 +4,9 @@ import gc
 import os
 import signal
 import sys
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from textprep import storage
 from textprep.cli import evaluation as evaluation
@@ -18,9 +20,19 @@ from textprep.errors import TextprepError
 
 @app.command()
 @with_settings(BuildJob)
-def build(inputs: Inputs = None, as_json: Json = False, **flags: Any) -> None:
+def build(
+    inputs: Inputs = None,
+    preset: Annotated[
+        str | None, typer.Option(help="wikitext2, openwebtext or dclm.", metavar="NAME")
+    ] = None,
+    mode: Annotated[
+        str | None, typer.Option(help="A preset's rows: filter or split.", metavar="NAME")
+    ] = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
     """Build or refresh a dataset: text in, packed token shards and a manifest out."""
-    job = load_job(BuildJob, inputs, given(flags))
+    job = load_job(BuildJob, inputs, given(flags | {"preset": preset, "mode": mode}))
     from textprep.cli.tables import build_rows
     from textprep.pipeline.build import build
 

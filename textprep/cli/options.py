@@ -13,7 +13,7 @@ from textprep.config.sections import Section, flag
 
 Command = Callable[..., None]
 SHORT_FLAGS = {"output": "-o"}
-PANELS = ("Job", "Tokenizer", "Packing", "Shards", "Reading", "Bad input", "Running")
+PANELS = ("Job", "Tokenizer", "Selection", "Packing", "Shards", "Reading", "Bad input", "Running")
 KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 

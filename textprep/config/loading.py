@@ -12,10 +12,15 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from textprep import storage
+from textprep.config.presets import mode_settings, preset_file
 from textprep.config.sections import Section, flag
 from textprep.errors import UsageError, suggest
 
 JobType = TypeVar("JobType", bound=Section)
+
+# Overriding one of these replaces whichever the job file has.
+RIVALS = (("inputs", "dataset", "dataset_object"), ("pad_id", "pad_token"))
+HUB_DETAILS = ("dataset_config", "revision")
 
 
 def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> JobType:
@@ -23,13 +28,27 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
     if inputs is None:
         inputs = []
     inputs = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-    values: dict[str, Any] = {}
-    job_file = None
+    overrides, values = dict(overrides), dict[str, Any]()
+    preset, mode = overrides.pop("preset", None), overrides.pop("mode", None)
+    job_file = None if preset is None else preset_file(preset)
     # After a job file comes data; a run of TOML files is a corpus of them.
     if inputs and _is_toml(inputs[0]) and not any(map(_is_toml, inputs[1:])):
+        if job_file:
+            raise UsageError("--preset is a job file too. Give one of them.")
         job_file = storage.absolute(inputs.pop(0))
+    if job_file:
         values = _read_job_file(job_file)
-    overrides = {**overrides, **({"inputs": inputs} if inputs else {})}
+    if mode is not None:
+        values |= mode_settings(mode)
+    if len(inputs) == 1 and type(inputs[0]).__module__.startswith("datasets."):
+        overrides["dataset_object"] = inputs[0]
+    elif inputs:
+        overrides["inputs"] = inputs
+    for rivals in RIVALS:
+        if any(name in overrides for name in rivals):
+            values = {name: value for name, value in values.items() if name not in rivals}
+    if inputs:
+        values = {name: value for name, value in values.items() if name not in HUB_DETAILS}
     return load_settings(kind, overrides, values, job_file)
 
 

@@ -128,6 +128,7 @@ class Tokenizing(Section):
     tokenizer_pattern: str | None = setting(
         None, "For a rank file of your own: gpt2, cl100k, o200k or an expression."
     )
+    add_token: Names = setting((), "Repeatable: a special token to append to the vocabulary.")
     special_tokens: Literal["text", "parse"] = setting(
         "text", "Whether <|endoftext|> in a document is ordinary text."
     )
@@ -145,10 +146,13 @@ class Framing(Section):
     bos: bool = setting(False, "One start token before each document.")
     eos_token: str | None = setting(None, "Else the tokenizer's own.")
     bos_token: str | None = setting(None, "Else the tokenizer's own.")
+    pad_token: str | None = setting(None, "Else as --pad-id says.")
     pad_id: TokenId | None = setting(None, "Else the tokenizer's pad token, else its end token.")
 
     @model_validator(mode="after")
     def _tokens_are_used(self) -> Self:
+        if self.pad_id is not None:
+            self.refuse("pad_token", "with --pad-id", "Choose one of them.")
         if not self.bos:
             self.refuse("bos_token", "without --bos", "Add --bos, or leave it out.")
         return self
@@ -180,6 +184,13 @@ class Packing(Section):
         return self
 
 
+class Selecting(Section):
+    title = "Selection"
+    holdout: Share = setting(
+        0.0, "The presets' validation share: exact, by a permutation of all rows.", lt=1
+    )
+
+
 class Sharding(Section):
     title = "Shards"
     format: str = setting("npy", "npy or parquet.")
@@ -207,6 +218,20 @@ class Running(Section):
 class Corpus(Reading):
     title = "Reading"
     inputs: Paths = setting((), "Files, folders, globs or URLs.")
+    dataset: str | None = setting(None, "A Hugging Face Hub dataset, in place of files.")
+    dataset_config: str | None = setting(None, "Its configuration.")
+    revision: str | None = setting(None, "Its branch, tag or commit.")
+    split: Names = setting((), "Repeatable, or all: a dataset's splits, or files by their names.")
+    dataset_object: Any = Field(default=None, exclude=True)  # from Python
+
+    @model_validator(mode="after")
+    def _there_is_one_input(self) -> Self:
+        if self.inputs or self.dataset_object is not None:
+            self.refuse("dataset", "beside other input", "Give one of them.")
+        if not self.dataset:
+            for name in ("dataset_config", "revision"):
+                self.refuse(name, "without --dataset", "Add that, or leave it out.")
+        return self
 
 
 class Job(Corpus, Running):
@@ -222,7 +247,7 @@ class Versioning(Section):
     keep_versions: Whole = setting(1, "Keep this many versions readable.", gt=0)
 
 
-class BuildJob(Job, Tokenizing, Framing, Packing, Sharding, Versioning):
+class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versioning):
     pass
 
 

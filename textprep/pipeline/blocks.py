@@ -54,6 +54,8 @@ def write_blocks(
     cache: str, folder: str, contents: Sequence[tuple[Sequence[Array], pa.Table]], dtype: str
 ) -> list[Block]:
     """Several blocks in one file. Each block's ids come as a list of arrays of `dtype`."""
+    if not contents:
+        return []
     buffers: list[Buffer] = []
     fields = []
     start = 0

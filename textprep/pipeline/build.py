@@ -3,126 +3,129 @@
 import time
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from textprep import storage
-from textprep.arrays import narrowest_dtype
-from textprep.config.sections import (
-    BuildJob,
-    Framing,
-    Packing,
-    Parsing,
-    Reading,
-    Sharding,
-    Tokenizing,
-)
-from textprep.errors import DataError, UsageError
+from textprep.config.sections import BuildJob, Packing, Parsing, Selecting, Sharding
+from textprep.errors import NothingToWrite, UsageError
 from textprep.hashing import key_of, sha256
-from textprep.packing.placement import PackingRule
 from textprep.pipeline import accounting
-from textprep.pipeline.arrange import arrange, members_of
+from textprep.pipeline.arrange import arrange
+from textprep.pipeline.build_inputs import Feed, feeds_of
 from textprep.pipeline.commit import commit, previous_manifest, tokenizer_record
 from textprep.pipeline.forecast import forecast
-from textprep.pipeline.gathering import LengthRule
-from textprep.pipeline.plan import list_corpus, plan_units
+from textprep.pipeline.members import Member, members_of
+from textprep.pipeline.plan import list_corpus
 from textprep.pipeline.progress import Progress
-from textprep.pipeline.publishing import publish
-from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.publishing import Written, publish, reusable
+from textprep.pipeline.shard_rule import ShardRule, shard_rule
 from textprep.pipeline.summary import BuildSummary, Changes, SplitSummary
-from textprep.pipeline.tokenizing import Tokenize, forget_encoder
+from textprep.pipeline.tokenizing import forget_encoder
 from textprep.pipeline.workspace import Workspace, workspace
-from textprep.pipeline.writing import ShardRule, WriteWork, write_group
+from textprep.pipeline.writing import WriteWork, write_group
 from textprep.shards.folder import stem_for
 from textprep.shards.formats import shard_format
-from textprep.shards.manifest import File, Layout, Manifest, Split
+from textprep.shards.ledger import Ledger
+from textprep.shards.manifest import File, Manifest, Shard, Split
+from textprep.tokenization.added_tokens import with_added_tokens
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import is_name, load_tokenizer
-from textprep.tokenization.special_ids import paragraph_breaks, special_ids
+
+
+class Plan(Struct):
+    """The outcome of arranging. Remembered, it spares an unchanged corpus the exchanges."""
+
+    splits: list[str]  # of each group
+    keys: list[str]
+    ledger: Ledger
 
 
 def build(job: BuildJob, progress: Progress) -> BuildSummary:
     started = time.monotonic()
     shard_format(job.format)
     listing = list_corpus(job)
-    tokenizer = load_tokenizer(job.tokenizer, job.tokenizer_pattern)
+    if job.holdout and ("train" not in listing.splits or "validation" in listing.splits):
+        raise UsageError("--holdout draws validation from train, so --split must be train.")
+    tokenizer = with_added_tokens(
+        load_tokenizer(job.tokenizer, job.tokenizer_pattern), job.add_token
+    )
     rule = shard_rule(job, tokenizer)
     with workspace(job, "dataset", progress) as space:
-        previous = previous_manifest(space)
-        work = Tokenize(
-            job.section(Reading), space.cache, job.recheck, tokenizer, job.section(Tokenizing)
-        )
-        stage = ReadingStage(work, plan_units(listing.files, job), job.limit, space.memo)
+        previous, feeds = previous_manifest(space), feeds_of(job, listing, tokenizer, space)
+        stages, before = [feed.stage for feed in feeds], previous.inputs if previous else []
         summary = BuildSummary.of(job, listing, space.warnings)
         try:
             if job.dry_run:
-                before = previous.inputs if previous else []
-                summary.units_tokenized = forecast(stage, before, space.executor, summary)
+                summary.units_tokenized = forecast(stages, before, space.executor, summary)
                 return summary
-            stage.run(space.executor, progress)
+            for stage in stages:
+                stage.run(space.executor, progress)
             manifest = space.repairing(
-                lambda: _write_shards(job, space, stage, rule, tokenizer),
-                stage,
+                lambda: _dataset(job, space, feeds, rule, tokenizer), *stages
             )
         finally:
             forget_encoder()
+        manifest.settings |= listing.origin
         commit(space, manifest, previous, tokenizer, job.keep_versions)
-        _summarize(summary, space, stage, manifest, previous)
+        summary.changes = Changes.between(before, manifest.inputs)
+        _summarize(summary, space, feeds, manifest)
         summary.seconds = round(time.monotonic() - started, 2)
         space.record(summary)
     return summary
 
 
-def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
-    seq_len = None if job.pack == "none" else job.seq_len
-    ids = special_ids(tokenizer, job.section(Framing), needs_padding=seq_len is not None)
-    overflow = job.overflow if job.keeps_documents_in_a_row else None
-    delimiter, cut_after = job.delimiter, tuple[int, ...]()
-    if overflow == "split" and delimiter is None:
-        delimiter, cut_after = paragraph_breaks(tokenizer)
-    if delimiter and max(delimiter) >= tokenizer.vocab_size:
-        raise UsageError(f"--delimiter {max(delimiter)} is outside the tokenizer's vocabulary.")
-    most = job.seq_len - job.bos - job.eos if overflow == "drop" else None
-    if most is not None and most < max(job.min_tokens, 1):
-        raise UsageError(
-            f"--min-tokens {job.min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "
-            "no document. Lower the first or raise the second."
-        )
-    dtype: Any = narrowest_dtype(max(tokenizer.vocab_size - 1, ids.pad or 0))
-    return ShardRule(
-        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad),
-        PackingRule(job.pack, seq_len, overflow, delimiter, cut_after, ids.pad),
-        LengthRule(job.min_tokens, most),
-        job.shard_size,
-    )
-
-
-def _write_shards(
-    job: BuildJob, space: Workspace, stage: ReadingStage, rule: ShardRule, tokenizer: Tokenizer
+def _dataset(
+    job: BuildJob, space: Workspace, feeds: list[Feed], rule: ShardRule, tokenizer: Tokenizer
 ) -> Manifest:
-    rejections = accounting.rejection_lines(stage)
-    members = members_of(stage)
-    ledger = accounting.reading_ledger(stage)
-    ledger.tokens.encoded = sum(member.block.tokens for member in members)
-    groups = arrange(members, "train", job.shard_size)
-    rule_key = rule.key
-    keys = [key_of(rule_key, g.split, [member.identity for member in g.members]) for g in groups]
-    work = WriteWork(space.output, space.cache, rule)
-    receipts = publish(space, write_group, work, groups, keys, [group.size for group in groups])
-    for written in receipts:
+    rejections = [line for feed in feeds for line in accounting.rejection_lines(feed.stage)]
+    ledger, members = Ledger(), {feed.split: list[Member]() for feed in feeds}
+    for source, (split, stage) in enumerate(feeds):
+        ledger.add(accounting.reading_ledger(stage))
+        members[split] += members_of(stage, source, divisible=split == "train")
+    ledger.tokens.encoded = sum(member.block.tokens for own in members.values() for member in own)
+    rows = sum(s.tally.records for split, stage in feeds if split == "train" for _, s in stage)
+    plan, receipts = _write_shards(job, space, members, rows, rule)
+    ledger.add(plan.ledger)
+    shards = {split: list[Shard]() for split in [*members, *["validation"] * bool(job.holdout)]}
+    for split, written in zip(plan.splits, receipts, strict=True):
         ledger.add(written.ledger)
+        shards[split] += written.shards
     if not ledger.documents.written:
         dropped = ", ".join(f"{n:,} {why}" for why, n in ledger.documents.dropped.items())
-        raise DataError(
+        raise NothingToWrite(
             f"No document is left to write ({dropped or 'the input holds none'}). "
             "Check the input, --text-field and the length settings."
         )
+    space.warnings += [f"The {split} split is empty." for split, own in shards.items() if not own]
     return Manifest(
         layout=rule.layout,
         settings=_recorded_settings(job, rule),
         tokenizer=tokenizer_record(tokenizer, job.tokenizer if is_name(job.tokenizer) else None),
         ledger=ledger,
         rejected=write_rejections(space, rejections),
-        splits={"train": Split.of([shard for written in receipts for shard in written.shards])},
-        inputs=accounting.inputs_of(stage),
+        splits={split: Split.of(own) for split, own in shards.items()},
+        inputs=[file for feed in feeds for file in accounting.inputs_of(feed.stage)],
     )
+
+
+def _write_shards(
+    job: BuildJob, space: Workspace, members: dict[str, list[Member]], rows: int, rule: ShardRule
+) -> tuple[Plan, list[Written]]:
+    described = [
+        (split, member.identity, member.origin) for split in members for member in members[split]
+    ]
+    plan_key = key_of(rule.key, job.section(Selecting).model_dump(), rows, described)
+    if not job.recheck and (plan := space.memo.get(plan_key, Plan)):
+        if len(found := reusable(space, plan.keys)) == len(plan.keys):
+            return plan, list(found.values())
+    groups, selection, ledger = arrange(job, space, members, rows, rule.selection)
+    work = WriteWork(space.output, space.cache, replace(rule, selection=selection))
+    rule_key = work.rule.key
+    keys = [key_of(rule_key, g.split, g.name, [m.identity for m in g.members]) for g in groups]
+    receipts = publish(space, write_group, work, groups, keys, [group.size for group in groups])
+    space.memo.put(plan_key, plan := Plan([group.split for group in groups], keys, ledger))
+    return plan, receipts
 
 
 def write_rejections(space: Workspace, lines: list[bytes]) -> File | None:
@@ -138,7 +141,7 @@ def write_rejections(space: Workspace, lines: list[bytes]) -> File | None:
 
 def _recorded_settings(job: BuildJob, rule: ShardRule) -> dict[str, Any]:
     settings = {"special_tokens": job.special_tokens, "limit": job.limit}
-    for section in (Parsing, Packing, Sharding):
+    for section in (Parsing, Selecting, Packing, Sharding):
         settings |= job.section(section).model_dump(mode="json")
     packing = rule.packing
     return settings | {
@@ -149,17 +152,13 @@ def _recorded_settings(job: BuildJob, rule: ShardRule) -> dict[str, Any]:
 
 
 def _summarize(
-    summary: BuildSummary,
-    space: Workspace,
-    stage: ReadingStage,
-    manifest: Manifest,
-    previous: Manifest | None,
+    summary: BuildSummary, space: Workspace, feeds: list[Feed], manifest: Manifest
 ) -> None:
-    made = [stage.segments[index] for index in sorted(stage.made)]
-    shown = made or list(stage.segments.values())
+    segments = [segment for _, stage in feeds for _, segment in stage]
+    made = [stage.segments[index] for _, stage in feeds for index in sorted(stage.made)]
+    shown = made or segments
     summary.executor, summary.ledger = space.executor.name, manifest.ledger
-    summary.changes = Changes.between(previous.inputs if previous else [], manifest.inputs)
-    summary.units_tokenized, summary.units_reused = len(made), len(stage.segments) - len(made)
+    summary.units_tokenized, summary.units_reused = len(made), len(segments) - len(made)
     summary.shards_written = sum(space.written.values())
     summary.shards_reused = len(list(manifest.shards)) - summary.shards_written
     summary.engine = " and ".join(sorted({segment.engine for segment in shown}))

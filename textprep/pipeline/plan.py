@@ -6,11 +6,15 @@ from textprep import storage
 from textprep.cleaning import CLEANERS
 from textprep.config.sections import Job, Parsing
 from textprep.errors import UsageError, suggest
+from textprep.hashing import Buffer, checksum
+from textprep.pipeline.reading import SEGMENTS
 from textprep.pipeline.runs import cut_runs
 from textprep.pipeline.workspace import cache_folder
+from textprep.shards.folder import stem_for
+from textprep.sources.corpus import find_corpus
 from textprep.sources.detection import may_be_cuttable
 from textprep.sources.formats import FORMATS
-from textprep.sources.listing import Listing, list_inputs
+from textprep.sources.listing import Listing
 from textprep.sources.units import InputFile, Part, Unit
 
 # Half a second of work: Ray's cost per task is small beside it, and little is redone after a crash.
@@ -22,8 +26,17 @@ LEAST_FILE_WEIGHT = 4 << 10  # opening a file costs as much as reading this
 
 
 def list_corpus(job: Job) -> Listing:
+    def keep(rows: Buffer) -> str:
+        if job.dry_run:
+            raise UsageError("A dry run needs files. Save the dataset first, and name its folder.")
+        path = f"{cache}/{SEGMENTS}/{stem_for(checksum([rows]))}.ids"
+        if not storage.status(path):
+            storage.write(path, [rows])
+        return path
+
     _check_names(job)
-    return list_inputs(job.inputs, exclude=[storage.absolute(job.output), cache_folder(job)])
+    cache = cache_folder(job)
+    return find_corpus(job, [storage.absolute(job.output), cache], keep)
 
 
 def _check_names(settings: Parsing) -> None:

@@ -102,7 +102,7 @@ def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> Encoded:
                 batch.parts[index], batch.records[index], BadRecord(error.cause, error.fix)
             )
             reader.tally.text_bytes -= len(batch.texts[index])
-            for column in (batch.texts, batch.parts, batch.records, batch.ids):
+            for column in (batch.texts, batch.parts, batch.records, batch.rows, batch.ids):
                 del column[index : index + 1]
 
 
@@ -121,6 +121,7 @@ class _BlockBuilder:
             "length": encoded.ids.lengths,
             "part": np.array(batch.parts, np.int32),
             "record": np.array(batch.records, np.int64),
+            "row": np.array(batch.rows, np.int64),
             "hash_high": hashes[:, 0],
             "hash_low": hashes[:, 1],
             "id": pa.array(batch.ids, pa.large_string())

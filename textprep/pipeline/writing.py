@@ -7,33 +7,18 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.hashing import key_of
-from textprep.packing.placement import PackingRule, Pieces, Placement, fill, place
-from textprep.pipeline.arrange import Group
+from textprep.packing.placement import Pieces, Placement, fill, place
 from textprep.pipeline.blocks import Damaged, damaged_files
-from textprep.pipeline.gathering import Gathered, LengthRule, gather
+from textprep.pipeline.gathering import Gathered, choose, gather, used_files
+from textprep.pipeline.members import Group, Member
 from textprep.pipeline.publishing import Written, receipt
+from textprep.pipeline.selection import select
+from textprep.pipeline.shard_rule import ShardRule
 from textprep.shards.formats import Rows, shard_format
 from textprep.shards.index import SCHEMA
 from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import Layout, Shard
+from textprep.shards.manifest import Shard
 from textprep.shards.writing import write_shard
-
-VERSION = 1  # raise it when the same blocks would give other shards
-
-
-class ShardRule(Struct, frozen=True):
-    """All that decides a group's shards, besides the group."""
-
-    layout: Layout
-    packing: PackingRule
-    lengths: LengthRule
-    shard_size: int
-
-    @property
-    def key(self) -> str:
-        writers = VERSION, shard_format(self.layout.format).version, pa.__version__
-        return key_of(self, writers)
 
 
 class WriteWork(Struct, frozen=True):
@@ -42,10 +27,31 @@ class WriteWork(Struct, frozen=True):
     rule: ShardRule
 
 
+def _documents(work: WriteWork, group: Group, ledger: Ledger) -> Gathered:
+    """In their final order, each between its start and end tokens."""
+
+    def own(member: Member, table: pa.Table) -> Array:
+        return select(work.cache, member, table, work.rule.selection, ledger).own
+
+    chosen, layout = choose(work.cache, group.members, own), work.rule.layout
+    order = np.argsort(chosen.table["key"].to_numpy(), kind="stable") if group.is_keyed else None
+    gaps = int(layout.bos_id is not None), int(layout.eos_id is not None)
+    # With a row of padding at the end, `concat` needs no second copy.
+    gathered = gather(work.cache, chosen, layout.dtype, order, gaps, tail=layout.seq_len or 0)
+    ids, offsets = gathered.ids
+    ids[offsets[-1] :] = layout.pad_id or 0
+    if layout.bos_id is not None:
+        ids[offsets[:-1]] = layout.bos_id
+    if layout.eos_id is not None:
+        ids[offsets[1:] - 1] = layout.eos_id
+    ledger.tokens.added += sum(gaps) * len(gathered.table)
+    return gathered
+
+
 def write_group(work: WriteWork, group: Group) -> Written:
     layout, ledger = work.rule.layout, Ledger()
     try:
-        gathered = gather(work.cache, group.members, work.rule.lengths, layout, ledger)
+        gathered = _documents(work, group, ledger)
     except Damaged as first:
         blocks = [member.block for member in group.members]
         return Written(damaged=first.files + damaged_files(work.cache, blocks))
@@ -58,7 +64,7 @@ def write_group(work: WriteWork, group: Group) -> Written:
         shard = write_shard(
             work.output,
             group.split,
-            (group.members[0].name, len(shards)),
+            (group.name, len(shards)),
             shard_format(layout.format).encode(Rows(ids, pieces.position, pieces.length), layout),
             _index(gathered, pieces),
             rows=len(ids) // layout.seq_len if layout.seq_len else len(pieces.length),
@@ -75,7 +81,7 @@ def _count_cuts(gathered: Gathered, placement: Placement, ledger: Ledger) -> Non
     # From the cuts, not from what is missing: otherwise the ledger could never fail to balance.
     ledger.drop("delimiter", tokens=placement.discarded)
     if placement.discarded:
-        pieces = np.bincount(placement.pieces.document, minlength=len(gathered.origins))
+        pieces = np.bincount(placement.pieces.document, minlength=len(gathered.table))
         ledger.drop("only_delimiters", documents=np.count_nonzero(pieces == 0))
 
 
@@ -91,15 +97,13 @@ def _shard_edges(placement: Placement, rule: ShardRule) -> Array:
 
 
 def _index(gathered: Gathered, pieces: Pieces) -> pa.Table:
-    origins = gathered.origins.take(pieces.document)
-    files = origins["file"].combine_chunks()
-    used, numbers = np.unique(files.indices.to_numpy(), return_inverse=True)
+    origins = gathered.table.take(pieces.document)
     columns = [
         pieces.position,
         pieces.length,
         pieces.start - gathered.ids.offsets[pieces.document],
         pieces.number == 0,
-        pa.DictionaryArray.from_arrays(numbers.astype(np.int32), files.dictionary.take(used)),
+        used_files(origins["file"]),
         origins["record"],
         origins["id"],
     ]

@@ -22,6 +22,7 @@ class Batch:
     texts: list[bytes] = field(default_factory=list)  # valid UTF-8, never empty
     parts: list[int] = field(default_factory=list)
     records: list[int] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)  # records of the unit before it
     ids: list[str | None] = field(default_factory=list)  # empty without an id field
 
 
@@ -51,6 +52,7 @@ def _raw_batches(reader: UnitReader) -> Iterator[Batch]:
             batch.texts.append(text)
             batch.parts.append(part)
             batch.records.append(number)
+            batch.rows.append(reader.tally.records - 1)
             if id_field:
                 batch.ids.append(identifier)
             size += len(text) + BYTES_PER_DOCUMENT

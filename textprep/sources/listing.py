@@ -32,8 +32,13 @@ UNFINISHED = (".part", ".partial", ".crdownload", ".incomplete", ".aria2")
 
 
 class Listing(NamedTuple):
-    files: list[InputFile]
+    splits: dict[str, list[InputFile]]
     passed_over: dict[str, str]  # path to reason
+    origin: dict[str, str]  # of a Hub dataset
+
+    @property
+    def files(self) -> list[InputFile]:
+        return [file for files in self.splits.values() for file in files]
 
 
 def list_inputs(inputs: Sequence[str], exclude: Sequence[str] = ()) -> Listing:
@@ -64,7 +69,7 @@ def list_inputs(inputs: Sequence[str], exclude: Sequence[str] = ()) -> Listing:
         real = os.path.realpath(entry.path) if entry.identity in finder.repeated else entry.path
         if files.setdefault(real, file) is not file:
             finder.passed_over[shown(entry.path)] = "already read"
-    return Listing(list(files.values()), finder.passed_over)
+    return Listing({"train": list(files.values())}, finder.passed_over, {})
 
 
 def _comparable(path: str) -> str:

@@ -31,6 +31,8 @@ def special_ids(tokenizer: Tokenizer, settings: Framing, needs_padding: bool) ->
                 f"--{role}-token, or pass --no-{role}. {_listed(tokenizer)}"
             )
     pad = tokenizer.roles.get("pad", eos) if settings.pad_id is None else settings.pad_id
+    if settings.pad_token is not None:
+        pad = id_of(tokenizer, settings.pad_token, "--pad-token")
     if needs_padding and pad is None:
         raise UsageError("The tokenizer has no pad or end token to fill rows with. Give --pad-id.")
     return SpecialIds(

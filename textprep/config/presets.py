@@ -1,0 +1,26 @@
+"""A preset is a job file in `jobs/`, which a wheel carries inside the package."""
+
+from pathlib import Path
+from typing import Any
+
+from textprep.errors import UsageError, suggest
+
+PRESETS = ("wikitext2", "openwebtext", "dclm")
+MODES = {
+    "filter": {"overflow": "drop", "min_tokens": 50},
+    "split": {"overflow": "split", "min_tokens": 0},
+}
+
+
+def preset_file(name: str) -> str:
+    if name not in PRESETS:
+        raise UsageError(f"There is no preset {name!r}. {suggest(str(name), PRESETS)}")
+    package = Path(__file__).parent.parent
+    folder = package / "jobs" if (package / "jobs").is_dir() else package.parent / "jobs"
+    return str(folder / f"{name}.toml")
+
+
+def mode_settings(mode: str) -> dict[str, Any]:
+    if mode not in MODES:
+        raise UsageError(f"There is no mode {mode!r}. {suggest(str(mode), MODES)}")
+    return dict(MODES[mode])

@@ -1,0 +1,53 @@
+"""Tasks that move documents: out to the validation split, and into a new order."""
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from textprep.arrays import Array
+from textprep.pipeline.blocks import write_blocks
+from textprep.pipeline.exchange import Sections, Share, by_section, numbered, reports_damage
+from textprep.pipeline.gathering import choose, gather, sections_of
+from textprep.pipeline.members import Member
+from textprep.pipeline.selection import SelectionRule, ranks_of, select
+from textprep.shards.ledger import Ledger
+
+
+class Routing(Struct, frozen=True):
+    cache: str
+    scratch: str
+    rule: SelectionRule
+
+    def keys(self, member: Member, table: pa.Table) -> Array:
+        """Where each document comes in its split."""
+        if member.origin is None:
+            keys: Array = table["key"].to_numpy()
+            return keys
+        return ranks_of(self.cache, member, table).astype(np.uint64)
+
+
+@reports_damage
+def extract_validation(routing: Routing, share: Share) -> Sections:
+    """A section for each member that has any. The ledger is left to whoever takes the rest."""
+
+    def held(member: Member, table: pa.Table) -> Array:
+        return select(routing.cache, member, table, routing.rule, Ledger()).validation
+
+    chosen = choose(routing.cache, share.members, held, routing.keys)
+    counts, dtype = np.array(list(map(len, chosen.starts))), share.members[0].block.dtype
+    sections = sections_of(gather(routing.cache, chosen, dtype), counts)
+    return Sections(numbered(counts, write_blocks(routing.cache, routing.scratch, sections, dtype)))
+
+
+@reports_damage
+def scatter_documents(routing: Routing, share: Share) -> Sections:
+    ledger, dtype = Ledger(), share.members[0].block.dtype
+
+    def own(member: Member, table: pa.Table) -> Array:
+        return select(routing.cache, member, table, routing.rule, ledger).own
+
+    chosen = choose(routing.cache, share.members, own, routing.keys)
+    order, counts = by_section(chosen.table["key"].to_numpy(), share.edges)
+    sections = sections_of(gather(routing.cache, chosen, dtype, order), counts)
+    blocks = write_blocks(routing.cache, routing.scratch, sections, dtype)
+    return Sections(numbered(counts, blocks), ledger)

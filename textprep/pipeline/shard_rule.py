@@ -1,0 +1,56 @@
+"""A job's settings with every default resolved against its tokenizer."""
+
+from typing import Any
+
+import pyarrow as pa
+from msgspec import Struct
+
+from textprep.arrays import narrowest_dtype
+from textprep.config.sections import BuildJob, Framing
+from textprep.errors import UsageError
+from textprep.hashing import key_of
+from textprep.packing.placement import PackingRule
+from textprep.pipeline.selection import SelectionRule
+from textprep.shards.formats import shard_format
+from textprep.shards.manifest import Layout
+from textprep.tokenization.base import Tokenizer
+from textprep.tokenization.special_ids import paragraph_breaks, special_ids
+
+VERSION = 1  # raise it when the same blocks would give other shards
+
+
+class ShardRule(Struct, frozen=True):
+    """All that decides a group's shards, besides the group."""
+
+    layout: Layout
+    packing: PackingRule
+    selection: SelectionRule
+    shard_size: int
+
+    @property
+    def key(self) -> str:
+        return key_of(self, VERSION, shard_format(self.layout.format).version, pa.__version__)
+
+
+def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
+    seq_len = None if job.pack == "none" else job.seq_len
+    ids = special_ids(tokenizer, job.section(Framing), needs_padding=seq_len is not None)
+    overflow = job.overflow if job.keeps_documents_in_a_row else None
+    delimiter, cut_after = job.delimiter, tuple[int, ...]()
+    if overflow == "split" and delimiter is None:
+        delimiter, cut_after = paragraph_breaks(tokenizer)
+    if delimiter and max(delimiter) >= tokenizer.vocab_size:
+        raise UsageError(f"--delimiter {max(delimiter)} is outside the tokenizer's vocabulary.")
+    most = job.seq_len - job.bos - job.eos if overflow == "drop" else None
+    if most is not None and most < max(job.min_tokens, 1):
+        raise UsageError(
+            f"--min-tokens {job.min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "
+            "no document. Lower the first or raise the second."
+        )
+    dtype: Any = narrowest_dtype(max(tokenizer.vocab_size - 1, ids.pad or 0))
+    return ShardRule(
+        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad),
+        PackingRule(job.pack, seq_len, overflow, delimiter, cut_after, ids.pad),
+        SelectionRule(job.min_tokens, most),
+        job.shard_size,
+    )
