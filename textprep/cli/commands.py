@@ -1,6 +1,6 @@
 """The commands. Each imports its work when it runs, so that `--help` stays quick."""
 
-import gc
+import gc as collector
 import os
 import signal
 import sys
@@ -14,6 +14,7 @@ from textprep.cli.app import Dataset, Inputs, Json, app, print_json, report
 from textprep.cli.options import given, with_settings
 from textprep.cli.terminal import say, shown_progress
 from textprep.config.loading import load_job
+from textprep.config.quantities import format_size
 from textprep.config.sections import BuildJob, Job, TrainBpeJob
 from textprep.errors import TextprepError
 
@@ -86,13 +87,38 @@ def verify(dataset: Dataset, as_json: Json = False) -> None:
         say(f"{storage.shown(folder)} is whole: {len(shards):,} shard(s), {tokens:,} tokens.")
 
 
+@app.command()
+def gc(
+    dataset: Dataset,
+    keep_current: Annotated[
+        bool, typer.Option("--keep-current", help="Keep what the next refresh can reuse.")
+    ] = False,
+    cache_dir: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Free this cache too, whoever shares it.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Free the cache and what crashes left. Every kept version stays whole."""
+    from textprep.pipeline.gc import gc
+
+    freed = gc(storage.absolute(dataset), cache_dir and storage.absolute(cache_dir), keep_current)
+    for warning in freed.warnings:
+        say(f"warning: {warning}", error=True)
+    if as_json:
+        print_json(freed)
+    else:
+        say(f"Freed {format_size(freed.bytes)} in {freed.files:,} file(s).")
+
+
 def _terminated(*_: object) -> None:
     raise SystemExit(128 + signal.SIGTERM)
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminated)
-    gc.set_threshold(100_000)  # at the default, collecting takes a fifth of the time to start
+    collector.set_threshold(
+        100_000
+    )  # at the default, collecting takes a fifth of the time to start
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:

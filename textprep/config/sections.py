@@ -245,6 +245,7 @@ class Job(Corpus, Running):
 class Versioning(Section):
     title = "Shards"
     keep_versions: Whole = setting(1, "Keep this many versions readable.", gt=0)
+    allow_shrink: bool = setting(False, "Go on though missing inputs cost over half the tokens.")
 
 
 class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versioning):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from textprep import storage
 from textprep.config.sections import BuildJob, Packing, Parsing, Selecting, Sharding
-from textprep.errors import NothingToWrite, UsageError
+from textprep.errors import DataError, NothingToWrite, UsageError
 from textprep.hashing import key_of, sha256
 from textprep.pipeline import accounting
 from textprep.pipeline.arrange import arrange
@@ -61,6 +61,10 @@ def build(job: BuildJob, progress: Progress) -> BuildSummary:
                 return summary
             for stage in stages:
                 stage.run(space.executor, progress)
+            inputs = [file for stage in stages for file in accounting.inputs_of(stage)]
+            summary.changes = Changes.between(before, inputs)
+            if previous and summary.changes.removed and not job.allow_shrink:
+                _refuse_shrinking(previous, feeds, tokenizer, summary.changes.removed)
             manifest = space.repairing(
                 lambda: _dataset(job, space, feeds, rule, tokenizer), *stages
             )
@@ -68,11 +72,29 @@ def build(job: BuildJob, progress: Progress) -> BuildSummary:
             forget_encoder()
         manifest.settings |= listing.origin
         commit(space, manifest, previous, tokenizer, job.keep_versions)
-        summary.changes = Changes.between(before, manifest.inputs)
         _summarize(summary, space, feeds, manifest)
         summary.seconds = round(time.monotonic() - started, 2)
         space.record(summary)
     return summary
+
+
+def _refuse_shrinking(
+    previous: Manifest, feeds: list[Feed], tokenizer: Tokenizer, removed: list[str]
+) -> None:
+    segments = [segment for feed in feeds for _, segment in feed.stage]
+    if previous.tokenizer.fingerprint == tokenizer.fingerprint:
+        now, then = (
+            sum(b.tokens for s in segments for b in s.blocks),
+            previous.ledger.tokens.encoded,
+        )
+    else:
+        now, then = sum(s.tally.text_bytes for s in segments), previous.ledger.text_bytes
+    if 2 * now < then:
+        raise DataError(
+            f"{len(removed):,} input file(s) are missing, such as {removed[0]}, and the dataset would "
+            f"lose {1 - now / then:.0%} of its tokens, so it was left as it is. Check that the input "
+            "is all there, or pass --allow-shrink."
+        )
 
 
 def _dataset(

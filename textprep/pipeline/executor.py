@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from textprep.config.sections import Running
+from textprep.pipeline.cluster_check import Shared
 from textprep.pipeline.progress import Progress
 
 if TYPE_CHECKING:
@@ -24,9 +25,10 @@ def usable_cores() -> int:
 
 
 class Executor:
-    def __init__(self, settings: Running, shared: Sequence[str] = ()) -> None:
-        """`shared` has paths that every worker must see as the driver does."""
-        self.settings, self.shared = settings, shared
+    def __init__(self, settings: Running, shared_folders: Sequence[str] = ()) -> None:
+        self.settings = settings
+        # Every worker must see these as the driver does.
+        self.shared_folders, self.shared_files = shared_folders, list[str]()
         self.address = settings.address or os.environ.get("RAY_ADDRESS") or None
         self.ray: RayExecutor | None = None
         self._stack = ExitStack()
@@ -61,7 +63,11 @@ class Executor:
             from textprep.pipeline.ray_executor import connected
 
             self.ray = self._stack.enter_context(
-                connected(self.address, self.settings.workers, self.shared)
+                connected(
+                    self.address,
+                    self.settings.workers,
+                    Shared(self.shared_folders, self.shared_files),
+                )
             )
         return self.ray
 

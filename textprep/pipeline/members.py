@@ -55,7 +55,8 @@ class Group(Struct, array_like=True):
 
 
 def members_of(stage: ReadingStage, source: int, divisible: bool) -> list[Member]:
-    members, rows = [], 0
+    members: list[Member] = []
+    rows = 0
     for unit, segment, bases in stage.origins():
         origin = Origin([part.file.name for part in unit.parts], bases, rows, source, divisible)
         members += (Member(f"{unit.name}#{n}", b, origin) for n, b in enumerate(segment.blocks))

@@ -14,6 +14,7 @@ import msgspec
 from textprep import errors
 from textprep.errors import TextprepError
 from textprep.pipeline import ray_start
+from textprep.pipeline.cluster_check import Shared, checked_nodes, not_shared, unseen
 
 # A reply costs Ray 10 to 25 ms, so smaller items share one.
 REPLY_SECONDS = 0.25
@@ -30,13 +31,12 @@ class _Reply(msgspec.Struct):
 
 
 @contextmanager
-def connected(
-    address: str | None, workers: int | None, shared: Sequence[str]
-) -> Iterator["RayExecutor"]:
+def connected(address: str | None, workers: int | None, shared: Shared) -> Iterator["RayExecutor"]:
     with ExitStack() as stack:
-        stack.enter_context(ray_start.running(address, workers))
+        is_private = stack.enter_context(ray_start.running(address, workers))
+        tokens = [] if is_private else stack.enter_context(checked_nodes(shared))
         stack.enter_context(_quiet_data())
-        yield RayExecutor(workers, stack)
+        yield RayExecutor(workers, tokens, stack)
 
 
 @contextmanager
@@ -62,8 +62,8 @@ def _quiet_data() -> Iterator[None]:
 
 
 class RayExecutor:
-    def __init__(self, workers: int | None, stack: ExitStack) -> None:
-        self.workers, self.stack = workers, stack
+    def __init__(self, workers: int | None, tokens: list[str], stack: ExitStack) -> None:
+        self.workers, self.tokens, self.stack = workers, tokens, stack
 
     @property
     def parallelism(self) -> int:
@@ -97,7 +97,7 @@ class RayExecutor:
             for task in _tasks(seconds, self.parallelism)
         ]
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-            _named(partial(_run_task, function, context), function.__name__),
+            _named(partial(_run_task, function, context, self.tokens), function.__name__),
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(size=self.workers),
@@ -159,7 +159,9 @@ def _tasks(seconds: Sequence[float], workers: int) -> Iterator[list[list[int]]]:
         yield task
 
 
-def _run_task(function: Callable[[Any, Any], Any], context: object, rows: Any) -> Iterator[Any]:
+def _run_task(
+    function: Callable[[Any, Any], Any], context: object, tokens: list[str], rows: Any
+) -> Iterator[Any]:
     import pyarrow as pa
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a task has one core
@@ -168,6 +170,8 @@ def _run_task(function: Callable[[Any, Any], Any], context: object, rows: Any) -
         for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):
             reply = _Reply([])
             try:
+                if missing := unseen(tokens):
+                    raise not_shared(missing)
                 for index, raw in batch:
                     result = function(context, msgspec.msgpack.decode(raw, type=item_type))
                     reply.results.append((index, msgspec.Raw(msgspec.msgpack.encode(result))))

@@ -37,17 +37,17 @@ QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": Fal
 
 
 @contextmanager
-def running(address: str | None, workers: int | None) -> Iterator[None]:
+def running(address: str | None, workers: int | None) -> Iterator[bool]:
+    """Yields whether the Ray is private."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield  # the caller's own
+        yield False  # the caller's own
         return
+    is_private = address in (None, "local")
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, ENVIRONMENT))
-        stack.enter_context(_signals_kept())
-        stack.enter_context(
-            _joined(address) if address not in (None, "local") else _private(workers)
-        )
-        yield
+        with _signals_kept():
+            stack.enter_context(_private(workers) if is_private else _joined(address))
+        yield is_private
 
 
 @contextmanager

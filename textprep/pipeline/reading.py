@@ -81,13 +81,17 @@ class UnitWork(ABC):
         return now == then if segment.rejections else now[1] >= then[1] and now[2] >= then[2]
 
     def receipt_path(self, reader: UnitReader) -> str:
-        return f"{self.cache}/{SEGMENTS}/{stem_for(self.key, reader.key)}.json"
+        return f"{self.cache}/{receipt_name(key_of(self.key, reader.key))}"
 
     def cached(self, reader: UnitReader) -> Segment | None:
         segment = read_sealed(self.receipt_path(reader), Segment)
         if segment is None or not self.accepts(segment):
             return None
         return None if self.recheck and damaged_files(self.cache, segment.blocks) else segment
+
+
+def receipt_name(key: str) -> str:
+    return f"{SEGMENTS}/{stem_for(key)}.json"
 
 
 def _tolerance(settings: Tolerance) -> tuple[str, int, int]:
@@ -179,13 +183,15 @@ class ReadingStage:
             return
         jobs = [self._jobs[index] for index in indices]
         seconds = self.seconds_for(jobs, executor)
+        executor.shared_files.append(jobs[0].unit.parts[0].file.path)
         executor.prepare(seconds, progress)
         progress.start(self.work.title, sum(job.unit.size for job in jobs))
         for done, outcome in executor.map(process_unit, self.work, jobs, seconds):
             self.segments[indices[done]] = outcome.segment
             if not outcome.reused:
                 self.made.add(indices[done])
-            self.memo.put(self._memo_key(jobs[done]), outcome.segment)
+            # A file whose status cannot be trusted is noted too, for `gc --keep-current`.
+            self.memo.put(self._memo_key(jobs[done]) or outcome.segment.key, outcome.segment)
             progress.advance(jobs[done].unit.size)
 
     def origins(self) -> Iterator[tuple[Unit, Segment, list[int]]]:

@@ -11,6 +11,7 @@ from textprep.config.sections import Job, Running
 from textprep.errors import StorageError, TextprepError, UsageError
 from textprep.hashing import key_of
 from textprep.pipeline.blocks import Damaged
+from textprep.pipeline.cluster_check import refuse_job_folder
 from textprep.pipeline.executor import Executor
 from textprep.pipeline.memo import Memo
 from textprep.pipeline.progress import Progress
@@ -39,19 +40,24 @@ def cache_folder(job: Job) -> str:
     return cache
 
 
+def owner_of(output: str) -> str:
+    """What textprep keeps in this folder: "dataset", "tokenizer" or nothing."""
+    if owner := storage.read_if_present(f"{output}/{OWNER}"):
+        return owner.decode(errors="replace")
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        manifest = json.loads(storage.read_if_present(f"{output}/{MANIFEST}") or "")
+        if manifest["format_version"] and "inputs" in manifest:
+            return "dataset" if "splits" in manifest else "tokenizer"
+    return ""
+
+
 def check_ownership(output: str, holds: str) -> None:
     """`holds` is "dataset" or "tokenizer"."""
     entry = storage.status(output)
     if entry and entry.kind != "folder":
         raise UsageError(f"The output {storage.shown(output)} is a file. Name a folder.")
     names = [child.name for child in storage.children(output) if child.name not in HARMLESS]
-    owner = (storage.read_if_present(f"{output}/{OWNER}") or b"").decode(errors="replace")
-    if MANIFEST in names and owner != holds:
-        with suppress(ValueError, TypeError, KeyError, RecursionError):
-            manifest = json.loads(storage.read(f"{output}/{MANIFEST}"))
-            if manifest["format_version"] and "inputs" in manifest:
-                owner = "dataset" if "splits" in manifest else "tokenizer"
-    foreign = names if owner != holds else []
+    foreign = names if owner_of(output) != holds else []
     if not foreign and CARD in names and holds == "dataset":
         foreign = [] if SIGNATURE.encode() in storage.read(f"{output}/{CARD}") else [CARD]
     if foreign:
@@ -66,7 +72,7 @@ class Workspace:
     def __init__(self, job: Job, progress: Progress) -> None:
         self.output, self.cache = storage.absolute(job.output), cache_folder(job)
         self.progress, self.recheck = progress, job.recheck
-        self.executor = Executor(job.section(Running))
+        self.executor = Executor(job.section(Running), [f"{self.output}/{STATE}", self.cache])
         self.memo = Memo(f"{self.output}/{STATE}/memo")
         # In the cache, which every worker sees. Only this output's runs use it.
         self.scratch = f"{SCRATCH}/{key_of(self.output)}"
@@ -124,6 +130,7 @@ class Workspace:
 def workspace(job: Job, holds: str, progress: Progress) -> Iterator[Workspace]:
     """For a dry run nothing is locked or written."""
     output = storage.absolute(job.output)
+    refuse_job_folder(output)
     check_ownership(output, holds)
     if job.dry_run:
         yield Workspace(job, progress)

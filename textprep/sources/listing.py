@@ -92,7 +92,7 @@ class _Finder:
     def find(self, path: str) -> tuple[str, list[Entry]]:
         """The root that names are relative to, and the files."""
         entry = storage.status(path)
-        if entry is None and glob.has_magic(path):
+        if entry is None and glob.has_magic(path) and not path.startswith(("http://", "https://")):
             root, pattern = _split_at_wildcard(path)
             return root, list(self._match(root, pattern, True, frozenset()))
         if entry is None:

@@ -77,4 +77,8 @@ class FileLock(Lock):
 
 
 def lock_for(folder: str, path: str) -> Lock:
+    if path.startswith(("s3://", "s3a://")):
+        from textprep.storage.lease import Lease
+
+        return Lease(folder, path)
     return FileLock(folder, path) if storage.is_local(path) else Lock(folder, path)

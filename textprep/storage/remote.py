@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import fsspec
 
-from textprep.errors import UsageError, missing_extra
+from textprep.errors import TextprepError, UsageError, missing_extra
 from textprep.hashing import Buffer
 from textprep.storage.entry import Entry
 from textprep.storage.paths import reporting
@@ -40,7 +40,7 @@ def is_transient(error: Exception) -> bool:
     if isinstance(status, int) and 400 <= status < 500:
         return status in (408, 429)
     return not (
-        isinstance(error, FINAL_ERRORS)
+        isinstance(error, (*FINAL_ERRORS, TextprepError))
         or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EINVAL)
         or "Credentials" in type(error).__name__
     )

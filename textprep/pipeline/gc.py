@@ -1,0 +1,70 @@
+"""`textprep gc`: frees the cache and what crashes left. It knows its own files by their names."""
+
+import time
+from contextlib import suppress
+
+import msgspec
+
+from textprep import storage
+from textprep.errors import UsageError
+from textprep.pipeline.commit import tidy
+from textprep.pipeline.memo import Memo
+from textprep.pipeline.reading import SEGMENTS, Segment, receipt_name
+from textprep.pipeline.workspace import SCRATCH, owner_of
+from textprep.shards.folder import STATE, is_own, listing, tokenizer_files
+from textprep.shards.manifest import MANIFEST, load_manifest
+from textprep.storage.lock import lock_for
+
+
+class Freed(msgspec.Struct):
+    files: int
+    bytes: int
+    seconds: float
+    warnings: list[str]
+
+
+def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
+    started, owner = time.monotonic(), owner_of(output)
+    if not owner:
+        raise UsageError(f"{storage.shown(output)} is no output of textprep's. Check the path.")
+    state, warnings = f"{output}/{STATE}", []
+    roots = [output, *([cache] if cache else [])]
+    with lock_for(output, f"{state}/lock") as lock:
+        before = _sizes(roots)
+        if owner == "dataset" and storage.status(f"{output}/{MANIFEST}"):
+            manifest = load_manifest(output)
+            warnings = tidy(output, manifest, None, tokenizer_files(output, manifest.tokenizer))
+            unneeded = []
+        else:
+            unneeded = [entry.path for entry in listing(output).values()]
+        kept = _current(state) if keep_current else set()
+        for root in dict.fromkeys([state, cache or state]):
+            for name, entry in storage.files_under(root).items():
+                is_cache = name.startswith((f"{SEGMENTS}/", f"{SCRATCH}/")) and name not in kept
+                if is_cache or storage.TEMPORARY_NAME.fullmatch(entry.name):
+                    unneeded.append(entry.path)
+        lock.confirm()
+        # Receipts first, so that an interrupted run leaves none without its blocks.
+        for path in sorted(filter(is_own, unneeded), key=lambda path: not path.endswith(".json")):
+            storage.delete(path)
+        after = _sizes(roots)
+    gone = [size for path, size in before.items() if path not in after]
+    warnings += [lock.warning] if lock.warning else []
+    return Freed(len(gone), sum(gone), round(time.monotonic() - started, 2), warnings)
+
+
+def _sizes(roots: list[str]) -> dict[str, int]:
+    return {
+        entry.path: entry.size for root in roots for entry in storage.files_under(root).values()
+    }
+
+
+def _current(state: str) -> set[str]:
+    """The cache files of the units that the last run used."""
+    kept = set()
+    for raw in Memo(f"{state}/memo").stored.values():
+        with suppress(msgspec.ValidationError):
+            segment = msgspec.json.decode(raw, type=Segment)
+            kept |= {receipt_name(segment.key), str(segment.rejections)}
+            kept |= {block.file for block in segment.blocks}
+    return kept
