@@ -1,5 +1,7 @@
 """Counts pieces unit by unit, then adds the counts up by hash partition."""
 
+from abc import abstractmethod
+
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
@@ -28,9 +30,27 @@ MOST_PIECES, MOST_TEXT_BYTES = 1 << 21, 64 << 20
 KERNEL_RATE, REGEX_RATE, REDUCE_RATE = 70e6, 3e6, 60e6
 
 
-class CountPieces(UnitWork):
+class Counting(UnitWork):
+    """Work whose blocks `reduce_counts` adds up."""
+
     title = "Counting"
 
+    @abstractmethod
+    def count(self, texts: list[bytes], counter: PieceCounter) -> None: ...
+
+    def make(self, reader: UnitReader) -> Product:
+        blocks, counter = [], PieceCounter()
+        for batch in batches(reader):
+            self.count(batch.texts, counter)
+            if counter.size > MOST_PIECES or counter.text_bytes > MOST_TEXT_BYTES:
+                blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
+                counter = PieceCounter()
+        if counter.size:
+            blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
+        return Product(blocks)
+
+
+class CountPieces(Counting):
     def __init__(
         self, reading: Reading, cache: str, recheck: bool, pattern: str, cut_out: tuple[str, ...]
     ) -> None:
@@ -41,16 +61,8 @@ class CountPieces(UnitWork):
     def bytes_per_second(self, runs_here: bool) -> float:
         return KERNEL_RATE if self.pattern in SCANNERS else REGEX_RATE
 
-    def make(self, reader: UnitReader) -> Product:
-        blocks, counter = [], PieceCounter()
-        for batch in batches(reader):
-            counter.add(pieces_of(batch.texts, self.pattern, self.cut_out))
-            if counter.size > MOST_PIECES or counter.text_bytes > MOST_TEXT_BYTES:
-                blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
-                counter = PieceCounter()
-        if counter.size:
-            blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
-        return Product(blocks)
+    def count(self, texts: list[bytes], counter: PieceCounter) -> None:
+        counter.add(pieces_of(texts, self.pattern, self.cut_out))
 
 
 def _write(cache: str, folder: str, parts: list[Counts]) -> list[Block]:

@@ -1,6 +1,7 @@
 """The reference encoder in bounded memory: it needs 200 bytes for each that it sees at once."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,8 +14,17 @@ PIECE_BYTES = 1 << 15
 BYTES_AT_ONCE = 1 << 19
 
 
+class WholeDocumentEngine(ABC):
+    """A reference that needs so little memory that no document is cut for it, or refused."""
+
+    @abstractmethod
+    def __call__(self, texts: list[bytes]) -> Ragged: ...
+
+
 def bounded_reference(tokenizer: Tokenizer, parse_special: bool, max_uncut_size: int) -> Engine:
     encode = tokenizer.reference(parse_special)
+    if isinstance(encode, WholeDocumentEngine):
+        return encode
 
     def encode_in_pieces(texts: list[bytes]) -> Ragged:
         lengths = np.zeros(len(texts), np.int64)
