@@ -178,7 +178,49 @@ def bpe_hf(bench: Bench) -> Lines:
     yield "equal to BpeTrainer's", f"all {len(merges[0]):,} merges"
 
 
-SUITES = {suite.__name__: suite for suite in (peers, tenfold, fill, exact, bpe, bpe_hf)}
+def refresh(bench: Bench) -> Lines:
+    corpus, out = bench.linked("corpus", bench.files), bench.scratch / "refreshed"
+    build = bench.build(corpus=corpus)
+    first = build(out)
+    yield "first build", f"{first.seconds:.1f} s"
+    again = sorted((build(out) for _ in range(bench.repeat)), key=lambda run: run.seconds)
+    middle = again[len(again) // 2]
+    yield "nothing changed", f"{middle.seconds:.2f} s, {json.loads(middle.stdout)['executor']}"
+    seconds = []
+    for file in sorted(corpus.iterdir())[:: max(len(bench.files) // 5, 1)]:
+        data = file.read_bytes()
+        file.unlink()  # it is a hard link to the original
+        file.write_bytes(data + b'{"text": "one more"}\n')
+        seconds.append(build(out).seconds)
+    shares = np.array(seconds) / first.seconds
+    yield (
+        f"one file of {len(bench.files)} changed",
+        (
+            f"{np.median(seconds):.1f} s, {np.median(shares):.0%} of the first build "
+            f"({shares.min():.0%} to {shares.max():.0%} over {len(shares)} files)"
+        ),
+    )
+
+
+def many_files(bench: Bench) -> Lines:
+    """Files of one short document each."""
+    corpus, made = bench.scratch / "many", 0
+    for count in (25_000, 50_000, 100_000, 200_000):
+        for number in range(made, count):
+            (folder := corpus / str(number // 1000)).mkdir(parents=True, exist_ok=True)
+            (folder / f"{number}.jsonl").write_text(json.dumps({"text": f"file {number}"}))
+        made, build, out = count, bench.build(corpus=corpus), bench.scratch / f"out-{count}"
+        first, again = build(out), build(out)
+        yield (
+            f"{count:,} files",
+            f"{first.seconds:.1f} s, {memory(first)}; again in {again.seconds:.1f} s",
+        )
+
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (peers, tenfold, fill, exact, bpe, bpe_hf, refresh, many_files)
+}
 
 
 def main() -> None:

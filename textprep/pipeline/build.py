@@ -91,9 +91,9 @@ def _refuse_shrinking(
         now, then = sum(s.tally.text_bytes for s in segments), previous.ledger.text_bytes
     if 2 * now < then:
         raise DataError(
-            f"{len(removed):,} input file(s) are missing, such as {removed[0]}, and the dataset would "
-            f"lose {1 - now / then:.0%} of its tokens, so it was left as it is. Check that the input "
-            "is all there, or pass --allow-shrink."
+            f"{len(removed):,} input file(s) are missing, such as {removed[0]}. The dataset would "
+            f"lose {1 - now / then:.0%} of its tokens, so it was left as it is. Check that the "
+            "input is all there, or pass --allow-shrink."
         )
 
 

@@ -68,6 +68,8 @@ def commit(
 def _archive(output: str, manifest: Manifest) -> None:
     data = to_json(manifest)
     kept = names.older_versions(names.listing(output))
+    if kept and _stem(data) in kept[0]:  # by a run that did not get to its commit
+        return
     number = int(kept[0].rpartition("/")[2][:8]) + 1 if kept else 1
     storage.write(f"{output}/{names.VERSIONS}/{number:08d}-{_stem(data)}.json", [data])
 

@@ -57,7 +57,8 @@ def files_under(folder: str, skip: Callable[[Entry], bool] = lambda _: False) ->
 
 def opener(path: str, size: int) -> Callable[[], BinaryIO]:
     """A way to open a file, seekable, many times. Remote bytes are fetched once for all."""
-    open_file = _backend(path).opener(path, size)
+    with reporting("read", path):
+        open_file = _backend(path).opener(path, size)
 
     def reported() -> BinaryIO:
         with reporting("read", path):
