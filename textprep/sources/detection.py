@@ -80,7 +80,9 @@ def detect(name: str, open_file: Callable[[], BinaryIO], settings: Parsing) -> t
     # JSON proves itself whole line by line, so a download that unpacked it on the way is fine.
     if name.lower().endswith(SUFFIXES) and not compressions and (kind != "json" or not head):
         raise BadFile("its name says that it is compressed, but it is not", "Fetch or rename it.")
-    cr_newlines = b"\r" in head[:-1] and b"\n" not in head and not FORMATS[kind].magic
+    # A table's cells may hold LF whatever ends its rows.
+    sample = head.partition(b"\n")[0] if kind in ("csv", "tsv") else head
+    cr_newlines = b"\r" in sample[:-1] and b"\n" not in sample and not FORMATS[kind].magic
     head = head.replace(b"\r", b"\n") if cr_newlines else head
     by_line = (
         is_line_based(head) if kind == "json" else kind == "text" and settings.text_mode == "line"

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from textprep.sources.formats import Records, Scan
 from textprep.sources.formats.text import BINARY
@@ -19,29 +19,45 @@ ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 QUOTING_FIX = "Quote cells that hold separators or newlines; see --csv-separator, --no-csv-quotes."
 
 
+class _Header(NamedTuple):
+    separator: str
+    titles: int  # rows above it
+    cells: list[str]
+    is_spaced: bool  # a space follows every separator
+
+
 def records(scan: Scan) -> Records:
     if not scan.head.strip():
         return
     csv.field_size_limit(max(csv.field_size_limit(), scan.settings.max_record_size))
-    separator, titles, header = _find_header(scan)
-    lines = _Lines(scan)
+    header, lines = _find_header(scan), _Lines(scan)
+    rows = _rows(lines, header.separator, scan, header.titles, header.is_spaced)
     try:
-        for number, row in enumerate(_rows(lines, separator, scan, strict_from=titles)):
+        for number, row in enumerate(rows):
             line = lines.start_row()
-            if number > titles and (len(header) == 1 or [cell.strip() for cell in row] != header):
-                if any(cell.strip() for cell in row):
-                    yield line, _record(row, header, scan)
+            # Files that were joined repeat their header.
+            is_header = len(row) > 1 and _names(row, scan) == header.cells
+            if number > header.titles and not is_header and any(cell.strip() for cell in row):
+                yield line, _record(row, header.cells, scan)
     except csv.Error as error:
         raise BadFile(f"broken quoting ({error})", QUOTING_FIX, lines.start_row()) from None
 
 
 def _rows(
-    lines: Iterable[str], separator: str, scan: Scan, strict_from: int
+    lines: Iterable[str], separator: str, scan: Scan, titles: int, is_spaced: bool = False
 ) -> Iterator[list[str]]:
-    quoting: Any = csv.QUOTE_MINIMAL if scan.settings.csv_quotes else csv.QUOTE_NONE
+    quoting = csv.QUOTE_MINIMAL if scan.settings.csv_quotes else csv.QUOTE_NONE
+    dialect: dict[str, Any] = {"delimiter": separator, "quoting": quoting}
     lines = iter(lines)
-    yield from islice(csv.reader(lines, delimiter=separator, quoting=quoting), strict_from)
-    yield from csv.reader(lines, delimiter=separator, quoting=quoting, strict=True)
+    yield from islice(csv.reader(lines, **dialect), titles)
+    yield from csv.reader(lines, **dialect, strict=True, skipinitialspace=is_spaced)
+
+
+def _names(row: list[str], scan: Scan) -> list[str]:
+    """A wanted column is found in any letter case, unless it is there as spelled."""
+    names = [cell[:200].strip() for cell in row]
+    wanted = {field.lower(): field for field in scan.fields if field not in names}
+    return [wanted.get(name.lower(), name) for name in names]
 
 
 def _record(row: list[str], header: list[str], scan: Scan) -> dict[str, str] | BadRecord:
@@ -65,38 +81,38 @@ def _unnamed_at_end(header: list[str]) -> int:
     return next(index for index, name in enumerate(reversed(header)) if name)
 
 
-def _find_header(scan: Scan) -> tuple[str, int, list[str]]:
-    """The separator, the number of rows above the header, and the header."""
+def _find_header(scan: Scan) -> _Header:
     head, wanted = scan.head.decode(errors="surrogateescape"), scan.fields[0]
     declared = SEPARATOR_LINE.match(head)
     separators = scan.settings.csv_separator or (declared[1] if declared else None)
-    tables, found = [], []
+    seen, found = [], []
     for separator in separators or SEPARATORS[scan.format]:
         rows = _rows(io.StringIO(head, newline=""), separator, scan, MOST_TITLE_ROWS)
         try:
-            table = [[cell.strip() for cell in row] for row in islice(rows, MOST_TITLE_ROWS)]
-        except csv.Error as error:
+            table = list(islice(rows, MOST_TITLE_ROWS))
+        except (csv.Error, ValueError) as error:
             raise BadFile(f"not a table ({error})", QUOTING_FIX) from None
-        tables.append(table)
+        seen += table[:5]
         for number, row in enumerate(table):
+            is_spaced = len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
+            names = _names([cell.strip(' "') for cell in row] if is_spaced else row, scan)
             # A title is narrower than its table. A row as wide is a header without our column.
-            if wanted in row and all(_is_title(above, row) for above in table[:number]):
-                found.append((separator, number, row))
+            if wanted in names and all(_is_title(above, row) for above in table[:number]):
+                found.append(_Header(separator, number, names, is_spaced))
                 break
     if not found:
-        widest = max((row for table in tables for row in table[:5]), key=len, default=[])
-        columns = ", ".join(repr(name[:40]) for name in widest[:20])
+        columns = ", ".join(repr(name[:40]) for name in max(seen, key=len, default=[])[:20])
         raise BadFile(
             f"no column {wanted!r}; the header has {columns}", "Name one with --text-field."
         )
-    separator, number, header = min(found, key=lambda choice: (choice[1], -len(choice[2])))
-    if header.count(wanted) > 1:
-        raise BadFile(f"two columns are named {wanted!r}", "Rename one.", number + 1)
-    return separator, number, header
+    header = min(found, key=lambda choice: (choice.titles, -len(choice.cells)))
+    if header.cells.count(wanted) > 1:
+        raise BadFile(f"two columns are named {wanted!r}", "Rename one.", header.titles + 1)
+    return header
 
 
 def _is_title(row: list[str], header: list[str]) -> bool:
-    filled = sum(map(bool, row))
+    filled = sum(bool(cell.strip()) for cell in row)
     return filled <= 1 or (len(header) > 1 and len(row) != len(header)) or filled < len(header) - 1
 
 
