@@ -19,6 +19,7 @@ _HOMES = {
     "train_words": "api",
     "load_preset": "presets",
     "masked_decode": "presets",
+    "open_dataset": "shards.reader",
     "build": "api",
     "train_bpe": "api",
     "verify": "api",

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from textprep import storage
-from textprep.cli import evaluation as evaluation
+from textprep.cli import evaluation, export, inspection, reporting  # noqa: F401 (they add commands)
 from textprep.cli.app import Dataset, Inputs, Json, app, print_json, report
 from textprep.cli.options import given, with_settings
 from textprep.cli.terminal import say, shown_progress

@@ -86,6 +86,10 @@ def build_rows(summary: BuildSummary) -> Rows:
     for name, split in summary.splits.items():
         counts = (split.shards, "shard"), (split.rows, "row"), (split.tokens, "token")
         rows.append((f"  {name}", ", ".join(counted(*count) for count in counts)))
+    total = sum(source.tokens_written for source in summary.sources)
+    for source in summary.sources:
+        share = f"{source.tokens_written / total:.2%} of train, {source.epochs:g} epochs"
+        rows.append((f"  from {source.name}", share))
     return rows + run_rows(summary)
 
 

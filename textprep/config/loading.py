@@ -98,6 +98,8 @@ def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
     for key, value in table.items():
         if (name := key.replace("-", "_")) in result:
             raise ValueError(f"{name} is set twice")
+        if name == "sources" and isinstance(value, dict):  # [sources.web] for [[sources]]
+            value = [{"name": n, **t} if isinstance(t, dict) else t for n, t in value.items()]
         if isinstance(value, list):
             value = [_with_underscores(item) if isinstance(item, dict) else item for item in value]
         result[name] = value

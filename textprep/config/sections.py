@@ -153,8 +153,6 @@ class Framing(Section):
     def _tokens_are_used(self) -> Self:
         if self.pad_id is not None:
             self.refuse("pad_token", "with --pad-id", "Choose one of them.")
-        if not self.bos:
-            self.refuse("bos_token", "without --bos", "Add --bos, or leave it out.")
         return self
 
 
@@ -186,9 +184,28 @@ class Packing(Section):
 
 class Selecting(Section):
     title = "Selection"
+    dedup: bool = setting(False, "Keep only the first of equal texts.")
+    shuffle: bool = setting(False, "Shuffle all documents.")
+    seed: Whole = setting(0, "For --shuffle, and for a mix's samples.")
+    validation: Share = setting(0.0, "The share of documents to set aside, by their text.", lt=1)
+    validation_seed: Whole = setting(0, "Its own, so that a new shuffle leaks nothing.")
+    token_budget: Count | None = setting(None, "The size of a mix whose sources have weights.")
     holdout: Share = setting(
         0.0, "The presets' validation share: exact, by a permutation of all rows.", lt=1
     )
+
+    @property
+    def draws_validation(self) -> bool:
+        return bool(self.validation or self.holdout)
+
+    @model_validator(mode="after")
+    def _one_way_to_split(self) -> Self:
+        if self.holdout:
+            for name in ("validation", "shuffle"):
+                self.refuse(name, "with --holdout", "Choose one of them.")
+        if not self.validation:
+            self.refuse("validation_seed", "without --validation", "Add that, or leave it out.")
+        return self
 
 
 class Sharding(Section):
@@ -248,8 +265,40 @@ class Versioning(Section):
     allow_shrink: bool = setting(False, "Go on though missing inputs cost over half the tokens.")
 
 
+class Source(Corpus):
+    """One part of a mix. A reading setting that it leaves out is the job's."""
+
+    name: str = setting(..., "Letters, digits, - and _.", pattern=r"^[\w-]+$")
+    weight: float | None = setting(None, "Its part of token_budget.", gt=0, allow_inf_nan=False)
+    epochs: float | None = setting(None, "How often it is read.", gt=0, le=100)
+
+    @model_validator(mode="after")
+    def _has_one_amount(self) -> Self:
+        if (self.weight is None) == (self.epochs is None):
+            raise ValueError(f"The source {self.name!r} needs either a weight or epochs.")
+        return self
+
+
 class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versioning):
-    pass
+    title = "Selection"
+    sources: tuple[Source, ...] = ()
+
+    def of_source(self, source: Source) -> Self:
+        own = source.model_fields_set & Corpus.model_fields.keys()
+        return self.model_copy(update={name: getattr(source, name) for name in own})
+
+    @model_validator(mode="after")
+    def _the_mix_is_whole(self) -> Self:
+        if len({source.name for source in self.sources}) < len(self.sources):
+            raise ValueError("Two sources have one name. Rename one.")
+        if any(source.weight for source in self.sources) != bool(self.token_budget):
+            raise ValueError("token_budget and sources with a weight go together. Add the other.")
+        if self.sources:
+            for name in ("inputs", "dataset", "dataset_object", "holdout"):
+                self.refuse(name, "beside sources", "Give each source its own inputs.")
+        elif not self.shuffle:
+            self.refuse("seed", "without --shuffle", "Add that, or leave it out.")
+        return self
 
 
 class BpeTraining(Section):

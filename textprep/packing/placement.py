@@ -83,6 +83,14 @@ def place(documents: Ragged, rule: PackingRule) -> Placement:
     return Placement(pieces, rows * rule.seq_len, delimiter_cuts, hard_cuts, discarded)
 
 
+def with_rows_moved(placement: Placement, new_rows: Array, seq_len: int) -> Placement:
+    """Row r becomes row `new_rows[r]`. No piece may cross rows."""
+    row, column = np.divmod(placement.pieces.position, seq_len)
+    moved = placement.pieces._replace(position=new_rows[row] * seq_len + column)
+    order = np.argsort(moved.position)
+    return placement._replace(pieces=Pieces(*(values[order] for values in moved)))
+
+
 def fill(ids: Array, pieces: Pieces, slots: int, pad_id: int | None) -> Array:
     """The flat rows that hold `pieces`: a view, where `ids` has them as they are."""
     shift, filled = pieces.start - pieces.position, pieces.length.sum()

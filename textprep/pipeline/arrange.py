@@ -5,6 +5,7 @@ order, documents go through an exchange by their place in it.
 """
 
 import math
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,13 @@ from msgspec.structs import replace
 
 from textprep.config.sections import BuildJob
 from textprep.pipeline.blocks import write_blocks
+from textprep.pipeline.dedup import with_duplicates
 from textprep.pipeline.exchange import Share, even_edges, exchange, in_shares, run_shares
 from textprep.pipeline.members import Group, Member, in_runs
-from textprep.pipeline.routing import Routing, extract_validation, scatter_documents
+from textprep.pipeline.mixing import portions_of, with_epochs
+from textprep.pipeline.routing import Routing, count_selected, extract_validation, scatter_documents
 from textprep.pipeline.selection import SelectionRule
+from textprep.pipeline.shard_rule import ShardRule
 from textprep.pipeline.workspace import Workspace
 from textprep.shards.ledger import Ledger
 
@@ -28,29 +32,57 @@ class Arrangement(NamedTuple):
     groups: list[Group]
     rule: SelectionRule  # still to be applied to members that have an origin
     ledger: Ledger  # of what has been applied
+    amounts: list[tuple[int, int]]  # by source of a mix: the tokens that it has, and those wanted
 
 
 def arrange(
-    job: BuildJob, space: Workspace, splits: dict[str, list[Member]], rows: int, rule: SelectionRule
+    job: BuildJob, space: Workspace, splits: dict[str, list[Member]], rows: int, rule: ShardRule
 ) -> Arrangement:
     """`rows` is the number of records that the train split was read from."""
-    splits, ledger = dict(splits), Ledger()
+    selection = replace(rule.selection, held_out_rows=math.ceil(job.holdout * rows))
+    routing = Routing(space.cache, space.scratch, selection, job.shuffle or bool(job.holdout))
+    splits, ledger, amounts = dict(splits), Ledger(), []
+    if job.dedup:
+        everything = chain.from_iterable(splits.values())
+        numbered = [replace(member, number=number) for number, member in enumerate(everything)]
+        marked = iter(with_duplicates(space, routing, numbered))
+        splits = {split: list(islice(marked, len(own))) for split, own in splits.items()}
     if job.holdout:
-        rule = replace(rule, held_out_rows=math.ceil(job.holdout * rows))
         splits["train"] = _with_ranks(space, splits["train"], rows)
-    routing = Routing(space.cache, space.scratch, rule)
-    if job.holdout:
+    if job.draws_validation:
         splits["validation"] = _validation_members(space, routing, splits["train"])
+    if job.sources:
+        portions, available, wanted = portions_of(job, space, routing, splits["train"])
+        routing = replace(routing, rule=replace(selection, portions=tuple(portions)))
+        splits["train"] = with_epochs(splits["train"], portions)
+        amounts = list(zip(available, wanted, strict=True))
+    key_limits = {"train": rows, "validation": selection.held_out_rows} if job.holdout else {}
     groups = []
     for split, members in splits.items():
-        if job.holdout and split in ("train", "validation"):
-            keys = rule.held_out_rows if split == "validation" else rows
-            groups += _reordered(space, routing, split, members, keys, job.shard_size, ledger)
+        if job.shuffle or split in key_limits:
+            key_limit = key_limits.get(split, 1 << 64)
+            own = _reordered(space, routing, split, members, key_limit, rule.shard_size, ledger)
         else:
-            groups += (
-                Group(split, run[0].name, run) for run in in_runs(members, 2 * job.shard_size)
-            )
-    return Arrangement(groups, rule, ledger)
+            own = [Group(split, run[0].name, run) for run in in_runs(members, 2 * rule.shard_size)]
+        groups += _joined(space, routing, own, rule.least_tokens) if rule.least_tokens else own
+    return Arrangement(groups, routing.rule, ledger, amounts)
+
+
+def _joined(space: Workspace, routing: Routing, groups: list[Group], least: int) -> list[Group]:
+    """For trainers that fail on a small shard: a small group joins the one before it."""
+    shares = [Share([replace(m, table_only=True) for m in group.members]) for group in groups]
+    results = run_shares(space, "Weighing", count_selected, routing, shares)
+    joined: list[Group] = []
+    size = 0
+    for group, result in zip(groups, results, strict=True):
+        tokens = sum(result.totals[0].values())
+        if joined and min(size, tokens) < least:
+            joined[-1].members += group.members
+            size += tokens
+        else:
+            joined.append(group)
+            size = tokens
+    return joined
 
 
 def _with_ranks(space: Workspace, members: list[Member], rows: int) -> list[Member]:

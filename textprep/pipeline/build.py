@@ -8,26 +8,25 @@ from msgspec.structs import replace
 
 from textprep import storage
 from textprep.config.sections import BuildJob, Packing, Parsing, Selecting, Sharding
-from textprep.errors import DataError, NothingToWrite, UsageError
+from textprep.errors import DataError, NothingToWrite
 from textprep.hashing import key_of, sha256
 from textprep.pipeline import accounting
 from textprep.pipeline.arrange import arrange
-from textprep.pipeline.build_inputs import Feed, feeds_of
+from textprep.pipeline.build_inputs import Feed, feeds_of, list_build_inputs
 from textprep.pipeline.commit import commit, previous_manifest, tokenizer_record
 from textprep.pipeline.forecast import forecast
 from textprep.pipeline.members import Member, members_of
-from textprep.pipeline.plan import list_corpus
+from textprep.pipeline.mixing import check_amounts
 from textprep.pipeline.progress import Progress
 from textprep.pipeline.publishing import Written, publish, reusable
-from textprep.pipeline.shard_rule import ShardRule, shard_rule
+from textprep.pipeline.shard_rule import ShardRule, shard_rule, with_format_defaults
 from textprep.pipeline.summary import BuildSummary, Changes, SplitSummary
 from textprep.pipeline.tokenizing import forget_encoder
 from textprep.pipeline.workspace import Workspace, workspace
 from textprep.pipeline.writing import WriteWork, write_group
 from textprep.shards.folder import stem_for
-from textprep.shards.formats import shard_format
 from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import File, Manifest, Shard, Split
+from textprep.shards.manifest import File, Manifest, Shard, SourceRecord, Split
 from textprep.tokenization.added_tokens import with_added_tokens
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import is_name, load_tokenizer
@@ -39,14 +38,13 @@ class Plan(Struct):
     splits: list[str]  # of each group
     keys: list[str]
     ledger: Ledger
+    amounts: list[tuple[int, int]]
 
 
 def build(job: BuildJob, progress: Progress) -> BuildSummary:
     started = time.monotonic()
-    shard_format(job.format)
-    listing = list_corpus(job)
-    if job.holdout and ("train" not in listing.splits or "validation" in listing.splits):
-        raise UsageError("--holdout draws validation from train, so --split must be train.")
+    job = with_format_defaults(job)
+    listing = list_build_inputs(job)
     tokenizer = with_added_tokens(
         load_tokenizer(job.tokenizer, job.tokenizer_pattern), job.add_token
     )
@@ -109,7 +107,7 @@ def _dataset(
     rows = sum(s.tally.records for split, stage in feeds if split == "train" for _, s in stage)
     plan, receipts = _write_shards(job, space, members, rows, rule)
     ledger.add(plan.ledger)
-    shards = {split: list[Shard]() for split in [*members, *["validation"] * bool(job.holdout)]}
+    shards = {split: list[Shard]() for split in [*members, *["validation"] * job.draws_validation]}
     for split, written in zip(plan.splits, receipts, strict=True):
         ledger.add(written.ledger)
         shards[split] += written.shards
@@ -125,6 +123,7 @@ def _dataset(
         settings=_recorded_settings(job, rule),
         tokenizer=tokenizer_record(tokenizer, job.tokenizer if is_name(job.tokenizer) else None),
         ledger=ledger,
+        sources=_sources(job, space, feeds, plan, receipts),
         rejected=write_rejections(space, rejections),
         splits={split: Split.of(own) for split, own in shards.items()},
         inputs=[file for feed in feeds for file in accounting.inputs_of(feed.stage)],
@@ -137,17 +136,50 @@ def _write_shards(
     described = [
         (split, member.identity, member.origin) for split in members for member in members[split]
     ]
-    plan_key = key_of(rule.key, job.section(Selecting).model_dump(), rows, described)
+    mix = [(source.weight, source.epochs) for source in job.sources]
+    plan_key = key_of(rule.key, job.section(Selecting).model_dump(), mix, rows, described)
     if not job.recheck and (plan := space.memo.get(plan_key, Plan)):
         if len(found := reusable(space, plan.keys)) == len(plan.keys):
             return plan, list(found.values())
-    groups, selection, ledger = arrange(job, space, members, rows, rule.selection)
+    groups, selection, ledger, amounts = arrange(job, space, members, rows, rule)
     work = WriteWork(space.output, space.cache, replace(rule, selection=selection))
     rule_key = work.rule.key
     keys = [key_of(rule_key, g.split, g.name, [m.identity for m in g.members]) for g in groups]
     receipts = publish(space, write_group, work, groups, keys, [group.size for group in groups])
-    space.memo.put(plan_key, plan := Plan([group.split for group in groups], keys, ledger))
+    space.memo.put(plan_key, plan := Plan([group.split for group in groups], keys, ledger, amounts))
     return plan, receipts
+
+
+def _sources(
+    job: BuildJob, space: Workspace, feeds: list[Feed], plan: Plan, receipts: list[Written]
+) -> list[SourceRecord]:
+    if not job.sources:
+        return []
+    train = [own for split, own in zip(plan.splits, receipts, strict=True) if split == "train"]
+    got = [sum(own.tokens_by_source.get(source.name, 0) for own in train) for source in job.sources]
+    check_amounts(job.sources, [wanted for _, wanted in plan.amounts], got)
+    records = []
+    for source, (_, stage), (has, wanted), tokens in zip(
+        job.sources, feeds, plan.amounts, got, strict=True
+    ):
+        settings = stage.work.reading.section(Parsing).model_dump(mode="json")
+        records.append(
+            SourceRecord(
+                source.name,
+                settings | {"weight": source.weight, "epochs": source.epochs},
+                documents_read=sum(segment.tally.records for _, segment in stage),
+                text_bytes=sum(segment.tally.text_bytes for _, segment in stage),
+                tokens_encoded=sum(b.tokens for _, segment in stage for b in segment.blocks),
+                tokens_wanted=wanted,
+                tokens_written=tokens,
+                epochs=round(wanted / has, 4),
+            )
+        )
+        if source.weight and wanted > has:
+            space.warnings.append(f"The source {source.name!r} is read {wanted / has:.2f} times.")
+    if len(records) > 1 and not job.shuffle:
+        space.warnings.append("Without --shuffle, the sources follow one another.")
+    return records
 
 
 def write_rejections(space: Workspace, lines: list[bytes]) -> File | None:
@@ -187,6 +219,7 @@ def _summarize(
     summary.engine_note = next((s.engine_note for s in shown if s.engine_note), None)
     summary.reference_documents = sum(segment.reference_documents for segment in made)
     summary.checked_bytes = sum(segment.checked_bytes for segment in made)
+    summary.sources = manifest.sources
     summary.splits = {
         name: SplitSummary(len(split.shards), split.rows, split.documents, split.tokens)
         for name, split in manifest.splits.items()

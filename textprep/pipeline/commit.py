@@ -57,6 +57,10 @@ def commit(
     if data != storage.read_if_present(f"{output}/{MANIFEST}"):
         space.lock.confirm()
         space.mark_unfinished()
+        if previous:
+            storage.write(
+                f"{output}/{names.STATE}/previous.json", [to_json(previous)]
+            )  # for reports
         if previous and keep_versions > 1:
             _archive(output, previous)
         _write_described_files(output, manifest, tokenizer.files)

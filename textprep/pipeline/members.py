@@ -1,6 +1,7 @@
 """Descriptors of tokenized documents on their way to shards."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from textprep.pipeline.blocks import Block
 from textprep.pipeline.reading import ReadingStage
@@ -25,18 +26,21 @@ class Member(Struct, array_like=True):
     name: str
     block: Block
     origin: Origin | None = None
+    number: int = 0  # in the whole corpus
     epoch: int = 0
+    table_only: bool = False  # for tasks that read no ids
     duplicates: Block | None = None  # its documents that an earlier one equals
     ranks: Block | None = None  # each record's place in the hold-out's order
 
     @property
     def weight(self) -> int:
-        return self.block.ids_bytes + TABLE_BYTES_PER_DOCUMENT * self.block.documents
+        ids_bytes = 0 if self.table_only else self.block.ids_bytes
+        return ids_bytes + TABLE_BYTES_PER_DOCUMENT * self.block.documents
 
     @property
     def identity(self) -> object:
-        """Without `first_row`, which an edit to any earlier file moves and no shard holds."""
-        origin = self.origin and (self.origin.files, self.origin.bases, self.origin.divisible)
+        """Without `first_row` and `number`, which any earlier file moves and no shard holds."""
+        origin = self.origin and replace(self.origin, first_row=0)
         blocks = [block and block.content for block in (self.block, self.duplicates, self.ranks)]
         return self.name, blocks, origin, self.epoch
 

@@ -23,6 +23,7 @@ class Written(Struct):
     shards: list[Shard] = []
     stamps: list[str | None] = []  # of each shard's files in turn
     ledger: Ledger = field(default_factory=Ledger)
+    tokens_by_source: dict[str, int] = {}
     damaged: list[str] = []  # cache files that stood in the way
 
     @property

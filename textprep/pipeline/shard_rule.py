@@ -2,10 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.arrays import narrowest_dtype
 from textprep.config.sections import BuildJob, Framing
 from textprep.errors import UsageError
 from textprep.hashing import key_of
@@ -26,10 +26,28 @@ class ShardRule(Struct, frozen=True):
     packing: PackingRule
     selection: SelectionRule
     shard_size: int
+    least_tokens: int  # in a shard, while the corpus allows
+    row_seed: int | None  # to shuffle rows with
 
     @property
     def key(self) -> str:
         return key_of(self, VERSION, shard_format(self.layout.format).version, pa.__version__)
+
+
+def with_format_defaults(job: BuildJob) -> BuildJob:
+    """What the format's trainers expect, wherever the user has not chosen."""
+    defaults = shard_format(job.format).defaults
+    job = job.model_copy(
+        update={n: v for n, v in defaults.items() if n not in job.model_fields_set}
+    )
+    if job.pack == "none" and job.differs_from_default("seq_len"):
+        raise UsageError(
+            f"--seq-len has no effect with --pack none (--format {job.format}). "
+            "Leave it out, or choose another --pack."
+        )
+    if job.bos_token and not job.bos:
+        raise UsageError("--bos-token has no effect without --bos. Add that, or leave it out.")
+    return job
 
 
 def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
@@ -47,10 +65,20 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
             f"--min-tokens {job.min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "
             "no document. Lower the first or raise the second."
         )
-    dtype: Any = narrowest_dtype(max(tokenizer.vocab_size - 1, ids.pad or 0))
+    format = shard_format(job.format)
+    dtype: Any = format.dtype_for(max(tokenizer.vocab_size - 1, ids.pad or 0))
     return ShardRule(
         Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad),
         PackingRule(job.pack, seq_len, overflow, delimiter, cut_after, ids.pad),
-        SelectionRule(job.min_tokens, most),
+        SelectionRule(
+            job.min_tokens,
+            most,
+            job.bos + job.eos,
+            job.validation,
+            job.validation_seed,
+            seed=job.seed,
+        ),
         job.shard_size,
+        job.shard_size // np.dtype(dtype).itemsize // 4 if format.needs_large_shards else 0,
+        job.seed if job.shuffle and job.keeps_documents_in_a_row else None,
     )

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from textprep import storage
 from textprep.config.sections import Job
 from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import Input
+from textprep.shards.manifest import Input, SourceRecord
 from textprep.sources.listing import Listing
 
 
@@ -76,6 +76,7 @@ class BuildSummary(Summary, kw_only=True):
     reference_documents: int = 0  # encoded by the reference in this run
     checked_bytes: int = 0  # encoded by both in this run
     splits: dict[str, SplitSummary] = {}
+    sources: list[SourceRecord] = []
 
 
 class TrainSummary(Summary, kw_only=True):

@@ -1,5 +1,6 @@
 """The last stage: each task packs one group and writes its shards. Doing so twice is harmless."""
 
+from collections import Counter
 from itertools import pairwise
 
 import numpy as np
@@ -7,7 +8,8 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.packing.placement import Pieces, Placement, fill, place
+from textprep.packing.placement import Pieces, Placement, fill, place, with_rows_moved
+from textprep.pipeline import draws
 from textprep.pipeline.blocks import Damaged, damaged_files
 from textprep.pipeline.gathering import Gathered, choose, gather, used_files
 from textprep.pipeline.members import Group, Member
@@ -56,6 +58,10 @@ def write_group(work: WriteWork, group: Group) -> Written:
         blocks = [member.block for member in group.members]
         return Written(damaged=first.files + damaged_files(work.cache, blocks))
     placement = place(gathered.ids, work.rule.packing)
+    if work.rule.row_seed is not None and layout.seq_len:
+        rows = np.arange(placement.slots // layout.seq_len)
+        order = np.argsort(draws.mixed(rows, f"rows {work.rule.row_seed} {group.name}"))
+        placement = with_rows_moved(placement, order, layout.seq_len)
     _count_cuts(gathered, placement, ledger)
     shards: list[Shard] = []
     for first_slot, last_slot in pairwise(_shard_edges(placement, work.rule).tolist()):
@@ -73,7 +79,19 @@ def write_group(work: WriteWork, group: Group) -> Written:
         ledger.documents.written += shard.documents
         ledger.tokens.written += shard.tokens
         ledger.padding += len(ids) - shard.tokens
-    return receipt(work.output, shards, ledger)
+    written = receipt(work.output, shards, ledger)
+    if work.rule.selection.portions:
+        written.tokens_by_source = _tokens_by_source(gathered, placement.pieces)
+    return written
+
+
+def _tokens_by_source(gathered: Gathered, pieces: Pieces) -> dict[str, int]:
+    files, totals = gathered.table["file"].combine_chunks(), Counter[str]()
+    tokens = np.zeros(len(files.dictionary), np.int64)
+    np.add.at(tokens, files.indices.to_numpy()[pieces.document], pieces.length)
+    for file, count in zip(files.dictionary.to_pylist(), tokens.tolist(), strict=True):
+        totals[file.partition("/")[0]] += count
+    return dict(totals)
 
 
 def _count_cuts(gathered: Gathered, placement: Placement, ledger: Ledger) -> None:
@@ -93,7 +111,11 @@ def _shard_edges(placement: Placement, rule: ShardRule) -> Array:
     if seq_len:
         return np.unique(ideal // seq_len * seq_len)
     starts = np.append(placement.pieces.position, slots)
-    return np.unique(starts[np.searchsorted(starts, ideal)])
+    edges = [0]
+    for edge in np.unique(starts[np.searchsorted(starts, ideal)])[1:].tolist():
+        if edge == slots or min(edge - edges[-1], slots - edge) >= rule.least_tokens:
+            edges.append(edge)
+    return np.array(edges)
 
 
 def _index(gathered: Gathered, pieces: Pieces) -> pa.Table:

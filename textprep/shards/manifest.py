@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from textprep import storage
+from textprep.config.evaluation import Kind
 from textprep.errors import DataError
 from textprep.shards.ledger import Ledger
 
@@ -63,6 +64,16 @@ class Layout(Struct, frozen=True):
     pad_id: Count | None
 
 
+class Samples(Struct, frozen=True):
+    """What the rows of an evaluation dataset are."""
+
+    kind: Kind
+    max_seq_length: Count
+    blank_id: Count
+    sop_id: Count
+    is_single_token: bool | None  # for multiple choice
+
+
 class TokenizerRecord(Struct):
     name: str | None  # None for one that was given by path
     kind: str
@@ -77,16 +88,35 @@ class Input(Struct, omit_defaults=True):
     xxh128: list[str]  # one for each part that the file was read in
 
 
+class SourceRecord(Struct):
+    """One source of a mix. The paths of its files start with its name."""
+
+    name: str
+    settings: dict[str, Any]
+    documents_read: Count
+    text_bytes: Count
+    tokens_encoded: Count
+    tokens_wanted: Count  # for train, as is what follows
+    tokens_written: Count
+    epochs: float
+
+
 class Manifest(Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
-    kind: Literal["tokens"] = "tokens"
+    kind: Literal["tokens", "evaluation"] = "tokens"
     layout: Layout
+    samples: Samples | UnsetType = UNSET
     settings: dict[str, Any]
     tokenizer: TokenizerRecord
     ledger: Ledger
     rejected: File | None = None
+    sources: list[SourceRecord] = []
     splits: dict[Name, Split]
     inputs: list[Input]
+
+    def __post_init__(self) -> None:
+        if (self.kind == "evaluation") != isinstance(self.samples, Samples):
+            raise ValueError("`samples` belongs to the kind evaluation, and to no other")
 
     @property
     def shards(self) -> Iterator[Shard]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textprep.arrays import Array
+from textprep.arrays import Array, narrowest_dtype
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer
 from textprep.shards.manifest import Layout
@@ -40,6 +40,11 @@ class BadShard(Exception):
 class ShardFormat(ABC):
     suffixes: tuple[str, ...]  # the main file's first
     version: object = 1  # part of every shard's key: change it when the bytes change
+    defaults: Mapping[str, object] = {}  # settings that suit its trainers
+    needs_large_shards = False
+
+    def dtype_for(self, largest_id: int) -> str:
+        return narrowest_dtype(largest_id)
 
     @abstractmethod
     def encode(self, rows: Rows, layout: Layout) -> dict[str, list[Buffer]]:

@@ -1,0 +1,1 @@
+"""`textprep report`."""
