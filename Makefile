@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 OFFLINE := $(shell scripts/loopback-only true 2>/dev/null && echo scripts/loopback-only)
 STDLIB = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('stdlib'))")
 
-.PHONY: demo test setup benchmark lint pins
+.PHONY: demo test test-cluster setup benchmark lint pins
 
 demo: setup
 	$(BIN)/textprep train-bpe "$(STDLIB)/*.py" -o out/demo-tokenizer --vocab-size 8000
@@ -15,6 +15,12 @@ demo: setup
 test: setup
 	$(BIN)/python tests/fetch.py
 	$(OFFLINE) $(BIN)/python -m pytest $(TESTS)
+
+# Needs Linux, root and SeaweedFS's weed. Its own process namespace ends whatever it started.
+test-cluster: setup
+	$(BIN)/python tests/fetch.py
+	scripts/loopback-only unshare --pid --kill-child --mount-proc \
+		$(BIN)/python -m pytest tests/cluster/three_nodes.py
 
 setup: $(VENV)/installed
 

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,8 +37,12 @@ def not_shared(path: str) -> UsageError:
     )
 
 
-def _look(paths: list[str]) -> tuple[str, str | None]:
-    return code_version(), unseen(paths)
+def _stamps(paths: Iterable[str]) -> dict[str, str | None]:
+    return {path: entry.stamp for path in paths if (entry := storage.status(path))}
+
+
+def _look(tokens: list[str], files: Sequence[str]) -> tuple[str, str | None, dict[str, str | None]]:
+    return code_version(), unseen([*tokens, *files]), _stamps(files)
 
 
 @contextmanager
@@ -49,7 +53,7 @@ def checked_nodes(shared: Shared) -> Iterator[list[str]]:
     try:
         for token in tokens:
             storage.write(token, [b"x"], durable=False)
-        _ask_every_node([*tokens, *shared.files])
+        _ask_every_node(tokens, shared.files)
         yield [token for token in tokens if storage.is_local(token)]
     finally:
         for token in tokens:
@@ -57,7 +61,7 @@ def checked_nodes(shared: Shared) -> Iterator[list[str]]:
                 storage.delete(token)
 
 
-def _ask_every_node(paths: list[str]) -> None:
+def _ask_every_node(tokens: list[str], files: Sequence[str]) -> None:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -65,11 +69,11 @@ def _ask_every_node(paths: list[str]) -> None:
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     look: Any = ray.remote(num_cpus=0)(_look)
     places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes)
-    calls = [look.options(scheduling_strategy=place).remote(paths) for place in places]
+    calls = [look.options(scheduling_strategy=place).remote(tokens, files) for place in places]
     ours, fix = code_version(), "Install the same textprep on every node, or ship it with the job."
     for node, call in zip(nodes, calls, strict=True):
         try:
-            version, missing = ray.get(call, timeout=NODE_SECONDS)
+            version, missing, stamps = ray.get(call, timeout=NODE_SECONDS)
         except TextprepError as error:
             cause = getattr(error, "cause", error)
             raise StorageError(f"On the node {node['NodeManagerAddress']}: {cause}") from None
@@ -82,12 +86,20 @@ def _ask_every_node(paths: list[str]) -> None:
             raise UsageError(f"The node {node['NodeManagerAddress']} has another textprep. {fix}")
         if missing:
             raise not_shared(missing)
+        # A reader would take a copy's other status for an edit in mid-run.
+        for path, stamp in _stamps(stamps).items():
+            if stamp != stamps[path]:
+                raise UsageError(
+                    f"The node {node['NodeManagerAddress']} has its own copy of "
+                    f"{storage.shown(path)}, or the file is being written. Put the input on a disk "
+                    "that every node mounts at the same path, or on object storage."
+                )
 
 
 def refuse_job_folder(path: str) -> None:
     """`ray job submit` runs in a copy of the working folder that Ray later deletes."""
     if "/runtime_resources/working_dir_files/" in os.path.realpath(path) and storage.is_local(path):
         raise UsageError(
-            f"{storage.shown(path)} is inside the job's temporary copy of its working folder, which "
-            "the workers do not share. Give an absolute path on a shared disk, or a URL."
+            f"{storage.shown(path)} is inside the job's temporary copy of its working folder, "
+            "which the workers do not share. Give an absolute path on a shared disk, or a URL."
         )

@@ -1,0 +1,9 @@
+# From the checkout's root:
+#   ray job submit --working-dir . --runtime-env cluster/runtime-env.yaml -- python -m textprep ...
+# textprep itself travels in the working folder. The cluster's Ray must be the one pinned here.
+pip: requirements/dev.txt
+# Beside what .gitignore names.
+excludes: [/.git, /.ci, /benchmarks, /data, /docs, /tests]
+env_vars:
+  HF_HUB_DISABLE_PROGRESS_BARS: "1"
+  OPENBLAS_NUM_THREADS: "1"

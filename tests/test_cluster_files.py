@@ -1,0 +1,103 @@
+"""The files in cluster/ that need a cloud, Kubernetes, Slurm or Docker are checked, not run."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+from support import ROOT, cli, manifest
+
+FOLDER = ROOT / "cluster"
+PINS = (ROOT / "requirements/dev.txt").read_text()
+RAY_VERSION = re.search(r"^ray==(\S+)", PINS, re.MULTILINE)[1]
+DOCKERFILE = (FOLDER / "Dockerfile").read_text()
+IMAGE = re.search(r" -t (\S+)", DOCKERFILE)[1]
+NIGHTLY = ["python", "-m", "textprep", "build", "/app/jobs/nightly.toml"]
+
+
+def loaded(name):
+    return yaml.safe_load((FOLDER / name).read_text())
+
+
+def only_container(template):
+    (container,) = template["spec"]["containers"]
+    assert container["image"] == IMAGE
+    assert container["envFrom"] == [{"secretRef": {"name": "textprep-storage"}}]
+    return container
+
+
+def cron_line():
+    """The schedule and the command."""
+    (line,) = re.findall(r"^[^#\n].*", (FOLDER / "crontab").read_text(), re.MULTILINE)
+    *schedule, command = line.split(maxsplit=5)
+    return " ".join(schedule), command
+
+
+def test_ray_accepts_the_runtime_environment(monkeypatch):
+    from ray.runtime_env import RuntimeEnv
+
+    monkeypatch.chdir(ROOT)
+    packages = RuntimeEnv(**loaded("runtime-env.yaml"))["pip"]["packages"]
+    assert f"ray=={RAY_VERSION}" in packages
+    assert any(package.startswith("s3fs==") for package in packages)
+
+
+def test_the_launcher_file_fits_rays_schema():
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = prepare_config(loaded("launcher-aws.yaml"))
+    validate_config(config)
+    assert f":{RAY_VERSION}-" in config["docker"]["image"]
+
+
+def test_the_rayjob_gives_every_node_the_image_and_the_credentials():
+    job = loaded("rayjob.yaml")
+    assert (job["apiVersion"], job["kind"]) == ("ray.io/v1", "RayJob")
+    assert shlex.split(job["spec"]["entrypoint"]) == NIGHTLY
+    cluster = job["spec"]["rayClusterSpec"]
+    assert cluster["rayVersion"] == RAY_VERSION
+    for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
+        only_container(group["template"])
+        assert all(isinstance(value, str) for value in group["rayStartParams"].values())
+
+
+def test_the_cronjob_runs_one_refresh_at_a_time_within_its_cores():
+    job = loaded("cronjob.yaml")
+    assert (job["apiVersion"], job["kind"]) == ("batch/v1", "CronJob")
+    assert (job["spec"]["schedule"], job["spec"]["concurrencyPolicy"]) == (cron_line()[0], "Forbid")
+    container = only_container(job["spec"]["jobTemplate"]["spec"]["template"])
+    assert container["command"] == [*NIGHTLY, "--workers", container["resources"]["limits"]["cpu"]]
+
+
+def test_the_crontab_line_is_shell_and_names_real_files():
+    schedule, command = cron_line()
+    assert re.fullmatch(r"[\d*]+( [\d*]+){4}", schedule)
+    assert "%" not in command  # cron would end the command there
+    subprocess.run(["sh", "-n", "-c", command], check=True)
+    files = [word for word in shlex.split(command) if word.endswith((".yaml", ".toml"))]
+    assert [(ROOT / file).is_file() for file in files] == [True, True]
+
+
+@pytest.mark.parametrize("checker", ["bash -n", "shellcheck"])
+def test_the_slurm_script_is_sound_shell(checker):
+    if not shutil.which(checker.split()[0]):
+        pytest.skip(f"needs {checker}")
+    result = subprocess.run([*checker.split(), FOLDER / "slurm.sh"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_dockerfile_names_real_files_and_extras():
+    copies = re.findall(r"^COPY (.+) \S+$", DOCKERFILE, re.MULTILINE)
+    assert {(ROOT / source).exists() for line in copies for source in line.split()} == {True}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = re.search(r'"/src\[(.+)\]"', DOCKERFILE)[1].split(",")
+    assert set(extras) <= set(project["optional-dependencies"])
+
+
+def test_the_nightly_job_builds(corpus, out):
+    result = cli("build", ROOT / "jobs/nightly.toml", corpus, "-o", out, "--executor", "inline")
+    assert result.returncode == 0, result.stderr
+    assert manifest(out)["settings"]["seq_len"] == 2048
