@@ -10,6 +10,7 @@ from textprep.sources.formats import Records, Scan
 from textprep.sources.problems import BadFile
 
 ROWS_AT_ONCE = 1024
+AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 
 @contextmanager
@@ -67,14 +68,15 @@ def _leaf_names(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
 
 def _values(batch: pa.RecordBatch, path: list[str]) -> list[Any]:
     column = batch.column(path[0])
+    # Text is wanted as bytes, and is checked record by record.
+    column = column.view(AS_BYTES[column.type]) if column.type in tuple(AS_BYTES) else column
+    column.validate(full=True)  # Arrow trusts a file's offsets, and would read out of bounds
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]
     if isinstance(column.type, pa.BaseExtensionType):
         column = column.storage
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if column.type in (pa.string(), pa.large_string(), pa.string_view()):
-        column = column.cast(pa.large_binary())  # text is wanted as bytes, and checked later
-    column.validate(full=True)
-    values: list[Any] = column.to_pylist()
+    try:
+        values: list[Any] = column.to_pylist()
+    except (ValueError, OverflowError, LookupError) as error:  # such as a date beyond Python's
+        raise BadFile(f"the column {path[0]!r} cannot be read ({error})") from None
     return values
