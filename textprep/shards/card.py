@@ -2,7 +2,7 @@
 
 import json
 
-from textprep.shards.manifest import Manifest
+from textprep.shards.manifest import Manifest, Samples
 
 SIGNATURE = "<!-- Written by textprep on every build. -->"
 
@@ -13,18 +13,11 @@ def dataset_card(manifest: Manifest) -> bytes:
     for name, split in splits.items():
         lines += [f"  - split: {json.dumps(name)}", "    path:"]
         lines += [f"    - {shard.path}" for shard in split.shards]
-    layout, tokenizer = manifest.layout, manifest.tokenizer
-    shape = f"rows of {layout.seq_len:,} ids" if layout.seq_len else "rows of varying length"
-    ids = {"start": layout.bos_id, "end": layout.eos_id, "pad": layout.pad_id}
-    special = "".join(f", {role} id {id_}" for role, id_ in ids.items() if id_ is not None)
     lines += [
         "---",
         SIGNATURE,
         "",
-        "# Token dataset",
-        "",
-        f"{layout.format} shards with {shape}, listed above in reading order.",
-        f"The tokenizer is in `tokenizer/`: {tokenizer.vocab_size:,} ids{special}.",
+        *_description(manifest),
         "",
         "| Split | Shards | Rows | Documents | Tokens |",
         "|---|--:|--:|--:|--:|",
@@ -38,3 +31,23 @@ def dataset_card(manifest: Manifest) -> bytes:
         "",
     ]
     return "\n".join(lines).encode()
+
+
+def _description(manifest: Manifest) -> list[str]:
+    if isinstance(samples := manifest.samples, Samples):
+        return [
+            "# Evaluation samples",
+            "",
+            f"Parquet shards of {samples.kind} samples, listed above in reading order.",
+            "`textprep.evaluation.load_samples` reads them back with their attention masks.",
+        ]
+    layout, tokenizer = manifest.layout, manifest.tokenizer
+    shape = f"rows of {layout.seq_len:,} ids" if layout.seq_len else "rows of varying length"
+    ids = {"start": layout.bos_id, "end": layout.eos_id, "pad": layout.pad_id}
+    special = "".join(f", {role} id {id_}" for role, id_ in ids.items() if id_ is not None)
+    return [
+        "# Token dataset",
+        "",
+        f"{layout.format} shards with {shape}, listed above in reading order.",
+        f"The tokenizer is in `tokenizer/`: {tokenizer.vocab_size:,} ids{special}.",
+    ]

@@ -12,7 +12,8 @@ from textprep.hashing import sha256
 from textprep.shards import folder as names
 from textprep.shards.formats import FORMATS, BadShard, Rows, shard_format
 from textprep.shards.index import SCHEMA, decode_index
-from textprep.shards.manifest import MANIFEST, File, Manifest, Shard, Split, load_manifest
+from textprep.shards.manifest import MANIFEST, File, Manifest, Samples, Shard, Split, load_manifest
+from textprep.shards.samples import check_samples
 
 
 class Verdict(NamedTuple):
@@ -91,6 +92,9 @@ def _read_checked(folder: str, files: list[File]) -> tuple[list[memoryview], lis
 
 
 def _check_shard(manifest: Manifest, shard: Shard, contents: list[memoryview]) -> None:
+    if isinstance(manifest.samples, Samples):
+        check_samples(manifest.samples, shard, contents)
+        return
     layout, index = manifest.layout, decode_index(contents[-1])
     if not index.schema.equals(SCHEMA) or not index.num_rows:
         raise BadShard("its index is empty or has other columns")
