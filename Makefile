@@ -14,7 +14,7 @@ demo: setup
 
 test: setup
 	$(BIN)/python tests/fetch.py
-	$(OFFLINE) $(BIN)/python -m pytest $(TESTS)
+	$(OFFLINE) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 # Needs Linux, root and SeaweedFS's weed. Its own process namespace ends whatever it started.
 test-cluster: setup

@@ -1,27 +1,48 @@
-"""Turn text into language-model training data. The names here are the whole public API."""
+"""Turn text into language-model training data.
+
+The names here, and those of `textprep.evaluation`, are the whole public API.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from textprep.api import build, train_bpe, verify
+    from textprep.api import build, eval_samples, train_bpe, train_words, verify
     from textprep.bpe_training.tokenizer import BPETokenizer
     from textprep.errors import TextprepError
+    from textprep.presets import load_preset, masked_decode
+    from textprep.shards.reader import open_dataset
+    from textprep.tokenization.sentinel_pretrained import SentinelTokenizer
+    from textprep.tokenization.word_tokenizer import WordTokenizer
 
-__all__ = ["BPETokenizer", "TextprepError", "build", "train_bpe", "verify"]
+__all__ = [
+    "BPETokenizer",
+    "SentinelTokenizer",
+    "TextprepError",
+    "WordTokenizer",
+    "build",
+    "eval_samples",
+    "load_preset",
+    "masked_decode",
+    "open_dataset",
+    "train_bpe",
+    "train_words",
+    "verify",
+]
 
 # Imported on first use, so that a worker or a trainer loads only what it needs.
 _HOMES = {
     "BPETokenizer": "bpe_training.tokenizer",
-    "TextprepError": "errors",
     "SentinelTokenizer": "tokenization.sentinel_pretrained",
+    "TextprepError": "errors",
     "WordTokenizer": "tokenization.word_tokenizer",
-    "train_words": "api",
+    "build": "api",
+    "eval_samples": "api",
     "load_preset": "presets",
     "masked_decode": "presets",
     "open_dataset": "shards.reader",
-    "build": "api",
     "train_bpe": "api",
+    "train_words": "api",
     "verify": "api",
 }
 

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from textprep import storage
+from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.loading import load_job
 from textprep.config.sections import BuildJob, Job, TrainBpeJob
 from textprep.pipeline.progress import Progress
@@ -13,6 +14,7 @@ from textprep.pipeline.progress import Progress
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
 
+    from textprep.pipeline.eval_samples import SamplesSummary
     from textprep.pipeline.summary import BuildSummary, TrainSummary
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -68,6 +70,22 @@ def train_words(
 
     with _progress(progress) as shown:
         return train_words(job, shown)
+
+
+def eval_samples(
+    kind: str,
+    inputs: Inputs = None,
+    output: Path | None = None,
+    *,
+    progress: bool = False,
+    **settings: Any,
+) -> "SamplesSummary":
+    """Write "generation", "multiple-choice" or "language-model" samples as Parquet shards."""
+    job = load_job(EvalSamplesJob, inputs, _with_output(output, settings | {"kind": kind}))
+    from textprep.pipeline.eval_samples import eval_samples
+
+    with _progress(progress) as shown:
+        return eval_samples(job, shown)
 
 
 def verify(dataset: Path) -> None:

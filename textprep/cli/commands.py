@@ -17,6 +17,7 @@ from textprep.config.loading import load_job
 from textprep.config.quantities import format_size
 from textprep.config.sections import BuildJob, Job, TrainBpeJob
 from textprep.errors import TextprepError
+from textprep.pipeline.heap import keep_freed_memory
 
 
 @app.command()
@@ -119,6 +120,7 @@ def main() -> None:
     collector.set_threshold(
         100_000
     )  # at the default, collecting takes a fifth of the time to start
+    keep_freed_memory()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:

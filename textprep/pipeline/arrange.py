@@ -69,19 +69,24 @@ def arrange(
 
 
 def _joined(space: Workspace, routing: Routing, groups: list[Group], least: int) -> list[Group]:
-    """For trainers that fail on a small shard: a small group joins the one before it."""
+    """For trainers that fail on a small shard: groups are joined until each is large enough.
+
+    And no further, or a long run of small ones would outgrow a task's memory.
+    """
     shares = [Share([replace(m, table_only=True) for m in group.members]) for group in groups]
     results = run_shares(space, "Weighing", count_selected, routing, shares)
     joined: list[Group] = []
     size = 0
     for group, result in zip(groups, results, strict=True):
-        tokens = sum(result.totals[0].values())
-        if joined and min(size, tokens) < least:
+        if joined and size < least:
             joined[-1].members += group.members
-            size += tokens
         else:
             joined.append(group)
-            size = tokens
+            size = 0
+        size += sum(result.totals[0].values())
+    if size < least and len(joined) > 1:
+        last = joined.pop()
+        joined[-1].members += last.members
     return joined
 
 

@@ -41,6 +41,17 @@ def previous_manifest(space: Workspace) -> Manifest | None:
         return None
 
 
+def write_rejections(space: Workspace, lines: list[bytes]) -> File | None:
+    if not lines:
+        return None
+    digest = sha256(lines)
+    file = File(f"rejected/{names.stem_for(digest)}.jsonl", digest, sum(map(len, lines)))
+    space.mark_unfinished()
+    storage.write(f"{space.output}/{file.path}", lines)
+    space.warnings.append(f"Some input was rejected: see {storage.shown(space.output)}/{file.path}")
+    return file
+
+
 def commit(
     space: Workspace,
     manifest: Manifest,

@@ -16,7 +16,8 @@ def mixed(values: Array, salt: str = "") -> Array:
     values = values.astype(np.uint64) + np.uint64(number_of(salt))
     values = (values ^ values >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ values >> 27) * np.uint64(0x94D049BB133111EB)
-    return values ^ values >> 31
+    values ^= values >> 31
+    return values
 
 
 def by_text(table: pa.Table, salt: str) -> Array:

@@ -13,8 +13,7 @@ from textprep.evaluation.items import reading_of
 from textprep.evaluation.rule import SampleRule, sample_rule
 from textprep.pipeline import accounting
 from textprep.pipeline.blocks import read_table
-from textprep.pipeline.build import write_rejections
-from textprep.pipeline.commit import commit, previous_manifest, tokenizer_record
+from textprep.pipeline.commit import commit, previous_manifest, tokenizer_record, write_rejections
 from textprep.pipeline.eval_samples_reading import ReadItems
 from textprep.pipeline.eval_samples_writing import Portion, SampleWork, write_samples
 from textprep.pipeline.forecast import forecast

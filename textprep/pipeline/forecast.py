@@ -11,7 +11,7 @@ from textprep.sources.units import InputFile
 
 
 def forecast(
-    stages: ReadingStage | list[ReadingStage],
+    stages: list[ReadingStage],
     before: list[Input],
     executor: Executor,
     summary: Summary,
@@ -19,7 +19,7 @@ def forecast(
     """Fills in `summary`, and returns the number of units that would be worked on."""
     hashed: list[tuple[InputFile, str]] = []
     seconds = []
-    for stage in stages if isinstance(stages, list) else [stages]:
+    for stage in stages:
         worth_hashing = before or storage.status(f"{stage.work.cache}/{SEGMENTS}")
         pending, left = [], stage.limit
         for unit in stage.units:

@@ -1,6 +1,7 @@
 """Counts pieces unit by unit, then adds the counts up by hash partition."""
 
 from abc import abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -36,15 +37,21 @@ class Counting(UnitWork):
     title = "Counting"
 
     @abstractmethod
-    def count(self, texts: list[bytes], counter: PieceCounter) -> None: ...
+    def pieces_of(self, texts: list[bytes]) -> Ragged: ...
 
     def make(self, reader: UnitReader) -> Product:
         blocks, counter = [], PieceCounter()
-        for batch in batches(reader):
-            self.count(batch.texts, counter)
-            if counter.size > MOST_PIECES or counter.text_bytes > MOST_TEXT_BYTES:
-                blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
-                counter = PieceCounter()
+        # Kernels release the interpreter's lock, so one batch is added while the next is cut.
+        with ThreadPoolExecutor(1) as adder:
+            adding = adder.submit(lambda: None)
+            for batch in batches(reader):
+                pieces = self.pieces_of(batch.texts)
+                adding.result()
+                if counter.size > MOST_PIECES or counter.text_bytes > MOST_TEXT_BYTES:
+                    blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
+                    counter = PieceCounter()
+                adding = adder.submit(counter.add, pieces)
+            adding.result()
         if counter.size:
             blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
         return Product(blocks)
@@ -61,8 +68,8 @@ class CountPieces(Counting):
     def bytes_per_second(self, runs_here: bool) -> float:
         return KERNEL_RATE if self.pattern in SCANNERS else REGEX_RATE
 
-    def count(self, texts: list[bytes], counter: PieceCounter) -> None:
-        counter.add(pieces_of(texts, self.pattern, self.cut_out))
+    def pieces_of(self, texts: list[bytes]) -> Ragged:
+        return pieces_of(texts, self.pattern, self.cut_out)
 
 
 def _write(cache: str, folder: str, parts: list[Counts]) -> list[Block]:

@@ -1,5 +1,7 @@
 """What a job tells while it runs. The base class tells nobody."""
 
+import time
+
 
 class Progress:
     def start(self, title: str, total: int, unit: str = "B") -> None:
@@ -7,3 +9,23 @@ class Progress:
 
     def advance(self, amount: int) -> None:
         pass
+
+
+class Timed(Progress):
+    """Passes everything on, and notes how long each stage took."""
+
+    def __init__(self, shown: Progress) -> None:
+        self.shown, self.seconds = shown, dict[str, float]()
+        self._title, self._since = "Planning", time.monotonic()
+
+    def start(self, title: str, total: int, unit: str = "B") -> None:
+        self.lap(title)
+        self.shown.start(title, total, unit)
+
+    def advance(self, amount: int) -> None:
+        self.shown.advance(amount)
+
+    def lap(self, title: str) -> None:
+        now = time.monotonic()
+        self.seconds[self._title] = round(self.seconds.get(self._title, 0) + now - self._since, 3)
+        self._title, self._since = title, now

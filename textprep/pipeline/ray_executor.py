@@ -15,6 +15,7 @@ from textprep import errors
 from textprep.errors import TextprepError
 from textprep.pipeline import ray_start
 from textprep.pipeline.cluster_check import Shared, checked_nodes, not_shared, unseen
+from textprep.pipeline.heap import keep_freed_memory
 
 # A reply costs Ray 10 to 25 ms, so smaller items share one.
 REPLY_SECONDS = 0.25
@@ -35,6 +36,7 @@ def connected(address: str | None, workers: int | None, shared: Shared) -> Itera
     with ExitStack() as stack:
         is_private = stack.enter_context(ray_start.running(address, workers))
         tokens = [] if is_private else stack.enter_context(checked_nodes(shared))
+        stack.enter_context(warnings.catch_warnings())
         stack.enter_context(_quiet_data())
         yield RayExecutor(workers, tokens, stack)
 
@@ -43,6 +45,8 @@ def connected(address: str | None, workers: int | None, shared: Shared) -> Itera
 def _quiet_data() -> Iterator[None]:
     from ray.data import DataContext
 
+    warnings.filterwarnings("ignore", message=".*ray_remote_args")
+    warnings.filterwarnings("ignore", module=r"ray\.")
     logger, before = logging.getLogger("ray.data"), DataContext.get_current()
     level, context = logger.level, before.copy()
     context.enable_progress_bars = context.enable_rich_progress_bars = False
@@ -52,10 +56,7 @@ def _quiet_data() -> Iterator[None]:
     logger.setLevel(logging.CRITICAL)
     DataContext._set_current(context)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*ray_remote_args")
-            warnings.filterwarnings("ignore", module=r"ray\.")
-            yield
+        yield
     finally:
         DataContext._set_current(before)
         logger.setLevel(level)
@@ -165,6 +166,7 @@ def _run_task(
     import pyarrow as pa
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a task has one core
+    keep_freed_memory()
     item_type = list(typing.get_type_hints(function).values())[1]
     for task in rows["task"].to_pylist():
         for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):

@@ -46,6 +46,7 @@ class Summary(Struct, kw_only=True):
     dry_run: bool = False
     executor: str
     seconds: float = 0.0
+    stage_seconds: dict[str, float] = {}
     input_files: int
     input_bytes: int
     changes: Changes = field(default_factory=Changes)

@@ -46,7 +46,7 @@ def count_or_forecast(
 ) -> TrainSummary:
     summary, before = TrainSummary.of(job, listing, space.warnings), _previous(space).inputs
     if job.dry_run:
-        summary.units_counted = forecast(stage, before, space.executor, summary)
+        summary.units_counted = forecast([stage], before, space.executor, summary)
         return summary
     stage.run(space.executor, space.progress)
     summary.changes = Changes.between(before, accounting.inputs_of(stage))

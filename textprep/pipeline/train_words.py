@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textprep.arrays import Ragged
-from textprep.bpe_training.counting import PieceCounter
+from textprep.arrays import Ragged, offsets_of
 from textprep.config.sections import Job, Reading
 from textprep.errors import DataError
 from textprep.pipeline import accounting
@@ -34,11 +33,13 @@ class CountWords(Counting):
     def bytes_per_second(self, runs_here: bool) -> float:
         return RATE
 
-    def count(self, texts: list[bytes], counter: PieceCounter) -> None:
+    def pieces_of(self, texts: list[bytes]) -> Ragged:
         runs = runs_of(texts)
-        counter.add(runs.pieces)
-        if empty := runs.empty_first.sum() + runs.empty_last.sum():
-            counter.add(Ragged.of_bytes([EMPTY]), np.array([empty], np.int64))
+        empties = Ragged.of_bytes([EMPTY] * int(runs.empty_first.sum() + runs.empty_last.sum()))
+        return Ragged(
+            np.concatenate([runs.pieces.values, empties.values]),
+            offsets_of(np.concatenate([runs.pieces.lengths, empties.lengths])),
+        )
 
 
 class _Totals(NamedTuple):

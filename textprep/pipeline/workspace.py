@@ -14,8 +14,9 @@ from textprep.pipeline.blocks import Damaged
 from textprep.pipeline.cluster_check import refuse_job_folder
 from textprep.pipeline.executor import Executor
 from textprep.pipeline.memo import Memo
-from textprep.pipeline.progress import Progress
+from textprep.pipeline.progress import Progress, Timed
 from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.summary import Summary
 from textprep.shards.card import SIGNATURE
 from textprep.shards.folder import CARD, STATE, UNFINISHED, is_own, stem_for
 from textprep.shards.manifest import MANIFEST, to_json
@@ -71,7 +72,7 @@ def check_ownership(output: str, holds: str) -> None:
 class Workspace:
     def __init__(self, job: Job, progress: Progress) -> None:
         self.output, self.cache = storage.absolute(job.output), cache_folder(job)
-        self.progress, self.recheck = progress, job.recheck
+        self.progress, self.recheck = Timed(progress), job.recheck
         self.executor = Executor(job.section(Running), [f"{self.output}/{STATE}", self.cache])
         self.memo = Memo(f"{self.output}/{STATE}/memo")
         # In the cache, which every worker sees. Only this output's runs use it.
@@ -108,8 +109,10 @@ class Workspace:
             "Check the disk, and that no `textprep gc` runs on this cache."
         )
 
-    def record(self, summary: object) -> None:
+    def record(self, summary: Summary) -> None:
         """Time, host and engine belong here, never in the manifest."""
+        self.progress.lap("")
+        summary.stage_seconds = self.progress.seconds
         self.memo.compact()
         for entry in storage.children(f"{self.cache}/{self.scratch}"):
             if is_own(entry.path):

@@ -73,6 +73,11 @@ class PartReader:
             scan = Scan(stream, kind, self.head, fields, self.settings, encoding, self.row_groups)
             try:
                 yield from formats.records(scan)
+            except MemoryError:  # never skipped: on a larger machine the file might be read
+                raise DataError(
+                    f"{storage.shown(self.path)} asks for more memory than there is. "
+                    "It is corrupt, or its batches are too large: write it again."
+                ) from None
             finally:
                 self.count = scan.count
 

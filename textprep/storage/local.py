@@ -105,8 +105,9 @@ def _write_through(file: BinaryIO, buffers: Sequence[Buffer]) -> None:
         for start in range(0, len(buffer), WRITE_BYTES):
             size = file.write(buffer[start : start + WRITE_BYTES])
             if size == WRITE_BYTES and sys.platform == "linux":
-                # This sets the disk writing now, so that fsync has less to wait for.
-                os.posix_fadvise(file.fileno(), file.tell() - size, size, os.POSIX_FADV_DONTNEED)
+                # This sets the disk writing now, so that fsync has less to wait for, and frees
+                # the pages that are already written for the next ones.
+                os.posix_fadvise(file.fileno(), 0, file.tell(), os.POSIX_FADV_DONTNEED)
 
 
 def _make_folder(folder: str) -> None:

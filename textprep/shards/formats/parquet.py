@@ -13,13 +13,10 @@ from textprep.shards.formats import BadShard, Rows, ShardFormat
 from textprep.shards.manifest import Layout
 
 ROW_GROUP_TOKENS = 1 << 20
-SCHEMA = pa.schema(
-    [
-        ("input_ids", pa.list_(pa.int32())),
-        ("length", pa.int32()),
-        ("document_lengths", pa.list_(pa.int32())),
-    ]
-)
+# Without nulls, Arrow writes lists at twice the speed.
+IDS = pa.list_(pa.field("element", pa.int32(), nullable=False))
+COLUMNS = {"input_ids": IDS, "length": pa.int32(), "document_lengths": IDS}
+SCHEMA = pa.schema(pa.field(name, kind, nullable=False) for name, kind in COLUMNS.items())
 
 
 def _document_lengths(rows: Rows, row_offsets: Array) -> tuple[Array, Array]:
@@ -32,7 +29,7 @@ def _document_lengths(rows: Rows, row_offsets: Array) -> tuple[Array, Array]:
 
 def _lists(values: Array, offsets: Array) -> pa.ListArray:
     own = values[offsets[0] : offsets[-1]].astype(np.int32)
-    return pa.ListArray.from_arrays((offsets - offsets[0]).astype(np.int32), own)
+    return pa.ListArray.from_arrays((offsets - offsets[0]).astype(np.int32), own, IDS)
 
 
 class Parquet(ShardFormat):

@@ -1,0 +1,269 @@
+"""Each suite yields the rows of a table."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory, running_ray
+from measure import Failed, Run, timed
+
+from textprep.tokenization.loading import load_tokenizer
+
+
+def peers(bench: Bench) -> Lines:
+    runs = bench.compare({"floor": bench.floor, "textprep": bench.build("--executor", "ray")})
+    size, ours = megabytes(bench.files), runs["textprep"]
+    for name, run in runs.items():
+        yield name, f"{run.seconds:.1f} s, {size / run.seconds:.0f} MB/s"
+    yield "textprep / floor", f"{ours.seconds / runs['floor'].seconds:.2f} times the time"
+    yield "textprep's memory", memory(ours)
+    stages = json.loads(ours.stdout)["stage_seconds"].items()
+    yield "textprep's stages", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in stages)
+    few = bench.linked("few", bench.files[:2])  # the peers would need many minutes for all
+    for peer in ("datatrove", "datasets"):
+        script = HERE / "peers" / f"with_{peer}.py"
+        try:
+            run = timed([bench.peers, script, few, bench.scratch / peer, bench.definition])
+        except Failed as failure:
+            yield f"{peer}, two files", f"fails: {str(failure).strip().splitlines()[-1]}"
+            continue
+        rate = megabytes(bench.files[:2]) / run.seconds
+        yield (
+            f"{peer}, two files",
+            f"{rate:.2f} MB/s; textprep is {size / ours.seconds / rate:.0f} times as fast",
+        )
+
+
+def tenfold(bench: Bench) -> Lines:
+    """A first line of its own keeps each copy from being taken from the cache."""
+    folder = bench.scratch / "tenfold"
+    folder.mkdir()
+    for number, file in enumerate(bench.files * 10):
+        first = json.dumps({"text": f"copy {number}"}).encode() + b"\n"
+        (folder / f"{number:04d}.jsonl").write_bytes(first + file.read_bytes())
+    run = bench.compare({"": bench.build("--executor", "ray", corpus=folder)}, once=True)[""]
+    yield (
+        "ten times the input",
+        f"{10 * megabytes(bench.files) / run.seconds:.0f} MB/s, {memory(run)}",
+    )
+
+
+def fill(bench: Bench) -> Lines:
+    for overflow in ("chop", "split"):
+        flags = "--pack", "best-fit", "--seq-len", 2048, "--overflow", overflow
+        ledger = json.loads(bench.compare({"": bench.build(*flags)}, once=True)[""].stdout)[
+            "ledger"
+        ]
+        written = ledger["tokens"]["written"]
+        yield (
+            f"best-fit at 2,048, {overflow}",
+            f"{written / (written + ledger['padding']):.2%} full",
+        )
+
+
+def exact(bench: Bench) -> Lines:
+    """Every id against tiktoken, given the ranks of GPT-2's vocabulary."""
+    import tiktoken
+    from tiktoken_ext.openai_public import r50k_pat_str
+
+    gpt2, out = load_tokenizer("gpt2"), bench.scratch / "exact"
+    ranks = {gpt2.bytes_of([rank]): rank for rank in range(50256)}
+    encoding = tiktoken.Encoding(
+        "gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={}
+    )
+    bench.build("--pack", "none", "--no-eos")(out)
+    shards = json.loads((out / "manifest.json").read_text())["splits"]["train"]["shards"]
+    ours, position = np.concatenate([np.load(out / shard["path"]) for shard in shards]), 0
+    for file in bench.files:
+        for number, line in enumerate(file.open("rb"), 1):
+            ids = encoding.encode_to_numpy(json.loads(line)["text"], disallowed_special=())
+            if not np.array_equal(ours[position : position + len(ids)], ids):
+                sys.exit(f"{file}, line {number}: the ids differ")
+            position += len(ids)
+    if position != len(ours):
+        sys.exit("textprep wrote more ids than tiktoken")
+    yield "equal to tiktoken's", f"all {position:,} ids"
+
+
+def bpe(bench: Bench) -> Lines:
+    text = bench.scratch / "text"  # gigabpe reads no JSON, so it is spared that work
+    text.mkdir()
+    for file in bench.files:
+        documents = (json.loads(line)["text"] for line in file.open("rb"))
+        (text / file.stem).write_text("\n".join(documents))
+
+    def gigabpe(out: Path) -> Run:
+        out.mkdir()
+        return timed([bench.peers, HERE / "peers/with_gigabpe.py", text, out / "tokenizer.json"])
+
+    runs = bench.compare({"gigabpe": gigabpe, "textprep": bench.train()})
+    for name, run in runs.items():
+        yield name, f"{run.seconds:.1f} s, {max(run.driver_mb, run.worker_mb):,.0f} MB"
+    yield (
+        "textprep / gigabpe",
+        f"{runs['textprep'].seconds / runs['gigabpe'].seconds:.2f} times the time",
+    )
+    cases = {str(n): bench.train("--executor", "ray", "--merge-shards", n) for n in (1, 2)}
+    for shards, run in bench.compare(cases, once=True).items():
+        seconds = json.loads(run.stdout)["merge_seconds"]
+        yield f"merging on {shards} shard(s) on Ray", f"{seconds:.1f} s, {memory(run)}"
+
+
+def bpe_hf(bench: Bench) -> Lines:
+    """With `--tie-break hf`, every merge against BpeTrainer's."""
+    theirs, ours = bench.scratch / "theirs.json", bench.scratch / "ours"
+    run = timed([bench.peers, HERE / "peers/with_tokenizers.py", bench.corpus, theirs])
+    yield "tokenizers", f"{run.seconds:.1f} s, {run.driver_mb:,.0f} MB"
+    bench.train("--tie-break", "hf")(ours)
+    merges = [
+        json.loads(p.read_text())["model"]["merges"] for p in (theirs, ours / "tokenizer.json")
+    ]
+    if merges[0] != merges[1]:
+        sys.exit("the merges differ")
+    yield "equal to BpeTrainer's", f"all {len(merges[0]):,} merges"
+
+
+def refresh(bench: Bench) -> Lines:
+    corpus, out = bench.linked("corpus", bench.files), bench.scratch / "refreshed"
+    build = bench.build(corpus=corpus)
+    first = build(out)
+    yield "first build", f"{first.seconds:.1f} s"
+    again = sorted((build(out) for _ in range(bench.repeat)), key=lambda run: run.seconds)
+    middle = again[len(again) // 2]
+    yield "nothing changed", f"{middle.seconds:.2f} s, {json.loads(middle.stdout)['executor']}"
+    seconds = []
+    for file in sorted(corpus.iterdir())[:: max(len(bench.files) // 5, 1)]:
+        data = file.read_bytes()
+        file.unlink()  # it is a hard link to the original
+        file.write_bytes(data + b'{"text": "one more"}\n')
+        seconds.append(build(out).seconds)
+    shares = np.array(seconds) / first.seconds
+    yield (
+        f"one file of {len(bench.files)} changed",
+        (
+            f"{np.median(seconds):.1f} s, {np.median(shares):.0%} of the first build "
+            f"({shares.min():.0%} to {shares.max():.0%} over {len(shares)} files)"
+        ),
+    )
+
+
+def many_files(bench: Bench) -> Lines:
+    """Files of one short document each."""
+    corpus, made = bench.scratch / "many", 0
+    for count in (25_000, 50_000, 100_000, 200_000):
+        for number in range(made, count):
+            (folder := corpus / str(number // 1000)).mkdir(parents=True, exist_ok=True)
+            (folder / f"{number}.jsonl").write_text(json.dumps({"text": f"file {number}"}))
+        made, build, out = count, bench.build(corpus=corpus), bench.scratch / f"out-{count}"
+        first, again = build(out), build(out)
+        yield (
+            f"{count:,} files",
+            f"{first.seconds:.1f} s, {memory(first)}; again in {again.seconds:.1f} s",
+        )
+
+
+def running(bench: Bench) -> Lines:
+    """On a Ray that is up, less a 1 MB build there."""
+    with running_ray() as address:
+        cases = {"floor": bench.floor}
+        for workers in (2, 1):
+            flags = "--address", address, "--workers", workers
+            cases[f"all {workers}"] = bench.build(*flags)
+            cases[f"1 MB {workers}"] = bench.build(*flags, corpus=bench.megabyte)
+        seconds = {name: run.seconds for name, run in bench.compare(cases).items()}
+    two, one = (seconds[f"all {n}"] - seconds[f"1 MB {n}"] for n in (2, 1))
+    yield "floor", f"{seconds['floor']:.1f} s"
+    yield (
+        "two workers",
+        f"{seconds['all 2']:.1f} s - {seconds['1 MB 2']:.1f} s = {two / seconds['floor']:.2f} floors",
+    )
+    yield "one worker", f"{one:.1f} s; two have {one / two:.2f} times its rate"
+
+
+def options(bench: Bench) -> Lines:
+    import zstandard
+
+    (packed := bench.scratch / "zst").mkdir()
+    for file in bench.files:
+        (packed / f"{file.name}.zst").write_bytes(zstandard.compress(file.read_bytes()))
+    data = os.environ.get("TEXTPREP_TEST_DATA")
+    variants = {
+        "plain": [],
+        "best-fit, chop": ["--pack", "best-fit", "--overflow", "chop"],
+        "best-fit, split": ["--pack", "best-fit"],
+        "Parquet output": ["--format", "parquet"],
+        "--clean wikitext": ["--clean", "wikitext"],
+        "cl100k_base": ["--tokenizer", f"{data}/cl100k_base.tiktoken" if data else "cl100k_base"],
+        "--dedup --shuffle": ["--dedup", "--shuffle"],
+    }
+    for flags in variants.values():  # compile the kernels
+        bench.compare({"": bench.build(*flags, corpus=bench.megabyte)}, once=True)
+    cases = {name: bench.build("--executor", "ray", *flags) for name, flags in variants.items()}
+    runs = bench.compare(cases | {".zst input": bench.build("--executor", "ray", corpus=packed)})
+    for name, run in runs.items():
+        yield (
+            name,
+            f"{run.seconds:.1f} s, {run.seconds / runs['plain'].seconds:.2f} times, {memory(run)}",
+        )
+
+
+def sentinel(bench: Bench) -> Lines:
+    from textprep import SentinelTokenizer
+
+    data = os.environ.get("TEXTPREP_TEST_DATA")
+    ranks, saved = f"{data}/cl100k_base.tiktoken" if data else None, bench.scratch / "sentinel"
+    SentinelTokenizer.write_default_dictionary(dictionary := bench.scratch / "dict.txt")
+    SentinelTokenizer(dictionary, n_sentinel_tokens=100, ranks_path=ranks).save_pretrained(saved)
+    names = {"cl100k_base": ranks or "cl100k_base", "sentinel": saved}
+    runs = bench.compare(
+        {
+            name: bench.build("--tokenizer", path, "--special-tokens", "parse")
+            for name, path in names.items()
+        }
+    )
+    yield (
+        "sentinel",
+        f"{runs['cl100k_base'].seconds / runs['sentinel'].seconds:.2f} of cl100k_base's rate",
+    )
+
+
+def start(bench: Bench) -> Lines:
+    """Short commands, and what compiling costs. An empty cache is also a read-only install's."""
+    kernels, small = ("--pack", "best-fit", "--clean", "wikitext"), bench.megabyte
+
+    def uncompiled(*arguments: object):
+        return lambda out: timed(
+            ["env", f"NUMBA_CACHE_DIR={out}/numba", *TEXTPREP, *arguments, "-o", out / "out"]
+        )
+
+    cases = {
+        "--help": lambda _: timed([*TEXTPREP, "--help"]),
+        "1 MB build": bench.build(corpus=small),
+        "1 MB build, best-fit and wikitext": bench.build(*kernels, corpus=small),
+        "the same, compiling": uncompiled("build", small, *kernels),
+        "1 MB build, empty kernel cache": uncompiled("build", small),
+        "1 MB train-bpe, compiling": uncompiled("train-bpe", small, "--vocab-size", 2000),
+    }
+    for name, run in bench.compare(cases).items():
+        yield name, f"{run.seconds:.2f} s"
+
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        peers,
+        running,
+        options,
+        start,
+        refresh,
+        tenfold,
+        many_files,
+        fill,
+        exact,
+        sentinel,
+        bpe,
+        bpe_hf,
+    )
+}
