@@ -1,1 +1,53 @@
 """`textprep export`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from textprep import storage
+from textprep.cli.app import Dataset, Json, app, print_json
+from textprep.cli.terminal import say, shown_progress
+from textprep.errors import UsageError
+
+
+@app.command()
+def export(
+    dataset: Dataset,
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", metavar="PATH", help="A folder; for one split, NAME.bin."),
+    ],
+    format: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="bin or megatron. Else bin, unless OUT is megatron."),
+    ] = None,
+    split: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Repeatable. Else every split.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Join each split into one raw file or one Megatron pair, without padding."""
+    if not output:
+        raise UsageError("--output is empty. Name a folder.")
+    from textprep.shards.export import export
+
+    with shown_progress() as progress:
+        result = export(
+            storage.absolute(dataset),
+            storage.absolute(output),
+            format,
+            split or (),
+            overwrite,
+            partial(progress.start, "Exporting"),
+            progress.advance,
+        )
+    for warning in result.warnings:
+        say(f"warning: {warning}", error=True)
+    if as_json:
+        print_json(result)
+        return
+    for written in result.splits.values():
+        files = " and ".join(map(storage.shown, written.files))
+        say(f"{files}: {written.tokens:,} {result.dtype} tokens.")

@@ -210,7 +210,7 @@ class Selecting(Section):
 
 class Sharding(Section):
     title = "Shards"
-    format: str = setting("npy", "npy or parquet.")
+    format: str = setting("npy", "npy, parquet, megatron, nanotron, llmc or bin.")
     shard_size: Size = setting(128_000_000, "A target, such as 256MB.", ge=1000)
 
 

@@ -14,6 +14,7 @@ from textprep.pipeline.selection import SelectionRule
 from textprep.shards.formats import shard_format
 from textprep.shards.manifest import Layout
 from textprep.tokenization.base import Tokenizer
+from textprep.tokenization.loading import is_name
 from textprep.tokenization.special_ids import paragraph_breaks, special_ids
 
 VERSION = 1  # raise it when the same blocks would give other shards
@@ -50,9 +51,22 @@ def with_format_defaults(job: BuildJob) -> BuildJob:
     return job
 
 
+def _tokenizer_name(job: BuildJob, tokenizer: Tokenizer) -> str:
+    """Its published name if that loads the same tokenizer. Never a path, which others lack."""
+    if is_name(job.tokenizer) and not job.add_token:
+        return job.tokenizer
+    return f"tokenizer-{tokenizer.fingerprint[:12]}"
+
+
 def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
     seq_len = None if job.pack == "none" else job.seq_len
-    ids = special_ids(tokenizer, job.section(Framing), needs_padding=seq_len is not None)
+    format = shard_format(job.format)
+    ids = special_ids(
+        tokenizer,
+        job.section(Framing),
+        needs_padding=seq_len is not None,
+        separator_first=bool(format.defaults.get("bos")),
+    )
     overflow = job.overflow if job.keeps_documents_in_a_row else None
     delimiter, cut_after = job.delimiter, tuple[int, ...]()
     if overflow == "split" and delimiter is None:
@@ -65,10 +79,17 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
             f"--min-tokens {job.min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "
             "no document. Lower the first or raise the second."
         )
-    format = shard_format(job.format)
     dtype: Any = format.dtype_for(max(tokenizer.vocab_size - 1, ids.pad or 0))
+    shard_tokens = job.shard_size // np.dtype(dtype).itemsize
+    # A shard may be half as large again as its target, and ends only where a document does.
+    if format.most_tokens and shard_tokens > format.most_tokens // 2:
+        raise UsageError(
+            f"A shard of --format {job.format} holds at most {format.most_tokens:,} tokens, and "
+            f"--shard-size {job.shard_size:,} could exceed that. Use 2GB or less."
+        )
+    name = _tokenizer_name(job, tokenizer) if format.names_tokenizer else None
     return ShardRule(
-        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad),
+        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name),
         PackingRule(job.pack, seq_len, overflow, delimiter, cut_after, ids.pad),
         SelectionRule(
             job.min_tokens,
@@ -79,6 +100,6 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
             seed=job.seed,
         ),
         job.shard_size,
-        job.shard_size // np.dtype(dtype).itemsize // 4 if format.needs_large_shards else 0,
+        shard_tokens // 4 if format.needs_large_shards else 0,
         job.seed if job.shuffle and job.keeps_documents_in_a_row else None,
     )

@@ -53,7 +53,7 @@ class Split(Struct):
         return cls(rows, tokens, documents, shards)
 
 
-class Layout(Struct, frozen=True):
+class Layout(Struct, frozen=True, omit_defaults=True):
     """All that is needed to write or read a shard."""
 
     format: str
@@ -62,6 +62,7 @@ class Layout(Struct, frozen=True):
     bos_id: Count | None
     eos_id: Count | None
     pad_id: Count | None
+    tokenizer_name: str | None = None  # for formats whose files hold it
 
 
 class Samples(Struct, frozen=True):

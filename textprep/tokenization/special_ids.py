@@ -16,7 +16,11 @@ class SpecialIds(NamedTuple):
     pad: int | None
 
 
-def special_ids(tokenizer: Tokenizer, settings: Framing, needs_padding: bool) -> SpecialIds:
+def special_ids(
+    tokenizer: Tokenizer, settings: Framing, needs_padding: bool, separator_first: bool = False
+) -> SpecialIds:
+    """With `separator_first`, the start token only separates, and an end token can do that."""
+
     def find(role: str, named: str | None) -> int | None:
         if named is not None:
             return id_of(tokenizer, named, f"--{role}-token")
@@ -24,6 +28,9 @@ def special_ids(tokenizer: Tokenizer, settings: Framing, needs_padding: bool) ->
         return tokenizer.roles.get(role, only[0] if len(only) == 1 else None)
 
     bos, eos = find("bos", settings.bos_token), find("eos", settings.eos_token)
+    if separator_first and not settings.eos and settings.bos_token is None:
+        if bos is None or settings.eos_token is not None:
+            bos = eos
     for role, wanted, found in (("bos", settings.bos, bos), ("eos", settings.eos, eos)):
         if wanted and found is None:
             raise UsageError(

@@ -15,7 +15,12 @@ from textprep.shards.manifest import Layout
 FORMATS = (
     "npy",
     "parquet",
+    "megatron",
+    "nanotron",
+    "llmc",
+    "bin",
 )
+FLAT: dict[str, object] = {"pack": "none"}  # for trainers that cut their own windows
 
 
 class Rows(NamedTuple):
@@ -42,6 +47,8 @@ class ShardFormat(ABC):
     version: object = 1  # part of every shard's key: change it when the bytes change
     defaults: Mapping[str, object] = {}  # settings that suit its trainers
     needs_large_shards = False
+    most_tokens: int | None = None  # that a shard can hold
+    names_tokenizer = False  # whether its files need `Layout.tokenizer_name`
 
     def dtype_for(self, largest_id: int) -> str:
         return narrowest_dtype(largest_id)
