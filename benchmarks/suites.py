@@ -177,7 +177,7 @@ def running(bench: Bench) -> Lines:
     yield "floor", f"{seconds['floor']:.1f} s"
     yield (
         "two workers",
-        f"{seconds['all 2']:.1f} s - {seconds['1 MB 2']:.1f} s = {two / seconds['floor']:.2f} floors",
+        f"{two:.1f} s, less {seconds['1 MB 2']:.1f} s already: {two / seconds['floor']:.2f} floors",
     )
     yield "one worker", f"{one:.1f} s; two have {one / two:.2f} times its rate"
 
@@ -230,7 +230,7 @@ def sentinel(bench: Bench) -> Lines:
 
 
 def start(bench: Bench) -> Lines:
-    """Short commands, and what compiling costs. An empty cache is also a read-only install's."""
+    """Short commands, and what compiling costs."""
     kernels, small = ("--pack", "best-fit", "--clean", "wikitext"), bench.megabyte
 
     def uncompiled(*arguments: object):

@@ -69,9 +69,7 @@ def commit(
         space.lock.confirm()
         space.mark_unfinished()
         if previous:
-            storage.write(
-                f"{output}/{names.STATE}/previous.json", [to_json(previous)]
-            )  # for reports
+            storage.write(f"{output}/{names.PREVIOUS}", [to_json(previous)])
         if previous and keep_versions > 1:
             _archive(output, previous)
         _write_described_files(output, manifest, tokenizer.files)

@@ -37,11 +37,12 @@ class ShardRule(Struct, frozen=True):
 
 def with_format_defaults(job: BuildJob) -> BuildJob:
     """What the format's trainers expect, wherever the user has not chosen."""
+    chosen = job.model_fields_set
     defaults = shard_format(job.format).defaults
     job = job.model_copy(
         update={n: v for n, v in defaults.items() if n not in job.model_fields_set}
     )
-    if job.pack == "none" and job.differs_from_default("seq_len"):
+    if "pack" not in chosen and job.pack == "none" and job.differs_from_default("seq_len"):
         raise UsageError(
             f"--seq-len has no effect with --pack none (--format {job.format}). "
             "Leave it out, or choose another --pack."

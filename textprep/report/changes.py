@@ -6,8 +6,6 @@ from textprep import storage
 from textprep.shards import folder as names
 from textprep.shards.manifest import Manifest, load_manifest
 
-PREVIOUS = f"{names.STATE}/previous.json"
-
 
 class Changes(NamedTuple):
     counts: list[tuple[str, int, int]]  # what, before and now
@@ -17,8 +15,8 @@ class Changes(NamedTuple):
 
 
 def previous_manifest(folder: str) -> Manifest | None:
-    if storage.status(f"{folder}/{PREVIOUS}"):
-        return load_manifest(folder, PREVIOUS)
+    if storage.status(f"{folder}/{names.PREVIOUS}"):
+        return load_manifest(folder, names.PREVIOUS)
     kept = (f"{names.VERSIONS}/{e.name}" for e in storage.children(f"{folder}/{names.VERSIONS}"))
     return names.load_version(folder, 1) if names.older_versions(kept) else None
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -72,7 +72,7 @@ def export(
                 contents.append(index_parts(result.dtype, source.lengths))
             for path, content in zip(split.files, contents, strict=True):
                 # A disk takes the buffers one by one, so they need not exist at once.
-                staged = storage.staged(os.path.dirname(path), cast(Sequence[Buffer], content))
+                staged = storage.staged(os.path.dirname(path), content)
                 ready[os.path.basename(path)] = stack.enter_context(staged)
         for name, publish in ready.items():
             publish(name)

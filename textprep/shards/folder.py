@@ -12,6 +12,7 @@ CARD = "README.md"
 STATE = ".textprep"
 TOKENIZER = "tokenizer"
 VERSIONS = "versions"
+PREVIOUS = f"{STATE}/previous.json"  # the manifest before this one, for reports
 UNFINISHED = f"{STATE}/unfinished"  # present from a build's start until its leftovers are gone
 
 OWN_NAME = re.compile(

@@ -54,7 +54,7 @@ class PartReader:
                 from textprep.sources.formats.parquet import locate
 
                 place = locate(file, part.start, part.end, size)
-                self.row_groups, self.start, self.end, self.rows_before, layout = place
+                self.row_groups, self.rows_before, self.start, self.end, layout = place
                 return layout
             self.start = streams.next_line_start(file, part.start, size)
             self.end = streams.next_line_start(file, part.end, size)

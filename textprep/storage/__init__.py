@@ -1,6 +1,6 @@
 """Every read and write of corpus, cache and dataset, on a disk or behind an fsspec URL."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -92,7 +92,7 @@ def chunks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
         yield chunk
 
 
-def write(path: str, buffers: Sequence[Buffer], *, durable: bool = True) -> None:
+def write(path: str, buffers: Iterable[Buffer], *, durable: bool = True) -> None:
     """Replace `path` in one step. Files that carry a checksum need not be `durable`."""
     folder, _, name = path.rpartition("/")
     with (
@@ -103,7 +103,7 @@ def write(path: str, buffers: Sequence[Buffer], *, durable: bool = True) -> None
 
 
 @contextmanager
-def staged(folder: str, buffers: Sequence[Buffer]) -> Iterator[Callable[[str], None]]:
+def staged(folder: str, buffers: Iterable[Buffer]) -> Iterator[Callable[[str], None]]:
     """Start a durable write, and name the file later: the disk works in the meantime."""
     with reporting("write to", folder), _backend(folder).staged(folder, buffers, True) as publish:
         yield publish

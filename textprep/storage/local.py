@@ -8,7 +8,7 @@ import secrets
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
@@ -63,7 +63,7 @@ class LocalDisk:
 
     @contextmanager
     def staged(
-        self, folder: str, buffers: Sequence[Buffer], durable: bool
+        self, folder: str, buffers: Iterable[Buffer], durable: bool
     ) -> Iterator[Callable[[str], None]]:
         def publish(name: str) -> None:
             if durable:
@@ -100,7 +100,7 @@ def _open(path: str) -> BinaryIO:
     return open(path, "rb")
 
 
-def _write_through(file: BinaryIO, buffers: Sequence[Buffer]) -> None:
+def _write_through(file: BinaryIO, buffers: Iterable[Buffer]) -> None:
     for buffer in (memoryview(buffer) for buffer in buffers):
         for start in range(0, len(buffer), WRITE_BYTES):
             size = file.write(buffer[start : start + WRITE_BYTES])

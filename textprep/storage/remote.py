@@ -5,7 +5,7 @@ import io
 import random
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, TypeVar
 
@@ -104,11 +104,11 @@ class RemoteStore:
 
     @contextmanager
     def staged(
-        self, folder: str, buffers: Sequence[Buffer], durable: bool
+        self, folder: str, buffers: Iterable[Buffer], durable: bool
     ) -> Iterator[Callable[[str], None]]:
         yield lambda name: self._put(f"{folder}/{name}", buffers)
 
-    def _put(self, path: str, buffers: Sequence[Buffer]) -> None:
+    def _put(self, path: str, buffers: Iterable[Buffer]) -> None:
         data, key = b"".join(buffers), self.key(path)
         try:
             retried(lambda: self.fs.pipe_file(key, data))

@@ -1,7 +1,9 @@
-"""Parquet. A part owns the row groups that start in its byte range."""
+"""Parquet. A part owns the row groups that start in its share of the file."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
-from typing import BinaryIO
+from itertools import accumulate
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,34 +23,34 @@ def _open(file: BinaryIO) -> pq.ParquetFile:
     )
 
 
-def _span(group: pq.RowGroupMetaData) -> tuple[int, int]:
-    columns = [group.column(index) for index in range(group.num_columns)]
-    starts = [column.dictionary_page_offset or column.data_page_offset for column in columns]
-    ends = [start + c.total_compressed_size for start, c in zip(starts, columns, strict=True)]
-    return min(starts, default=0), max(ends, default=0)
+class Place(NamedTuple):
+    row_groups: range
+    rows_before: int
+    start: int  # of their bytes
+    end: int
+    layout: str  # what else decides their content
 
 
-def locate(file: BinaryIO, start: int, end: int, size: int) -> tuple[range, int, int, int, str]:
-    """A part's row groups, their bytes' span, the rows before them, and what decodes them."""
+def locate(file: BinaryIO, start: int, end: int, size: int) -> Place:
     with damage_reported("Parquet"):
         reader = _open(file)
         groups = [reader.metadata.row_group(index) for index in range(reader.num_row_groups)]
-        spans = [_span(group) for group in groups]
-        # Counting, not comparing each, gives every group one owner whatever its offsets say.
-        first, last = (sum(min(at, size - 1) < edge for at, _ in spans) for edge in (start, end))
-        own = range(first, last)
-        layout = [reader.schema_arrow.to_string(show_schema_metadata=False)] + [
-            (groups[index].num_rows, groups[index].column(column).compression)
-            for index in own
-            for column in range(groups[index].num_columns)
-        ]
-        return (
-            own,
-            min((spans[index][0] for index in own), default=0),
-            max((spans[index][1] for index in own), default=0),
-            sum(group.num_rows for group in groups[:first]),
-            repr(layout),
-        )
+        offsets = list(accumulate((max(group.total_byte_size, 1) for group in groups), initial=0))
+        first, last = (bisect_left(offsets, -(-at * offsets[-1] // size)) for at in (start, end))
+        own, before = range(first, last), sum(group.num_rows for group in groups[:first])
+        layout = [reader.schema_arrow.to_string(show_schema_metadata=False)]
+    try:
+        with damage_reported("Parquet"):
+            # Asked for damaged column metadata, pyarrow aborts the process. Reading only raises.
+            for index in own:
+                next(reader.iter_batches(1, [index], use_threads=False), None)
+    except BadFile:
+        return Place(own, before, 0, size, repr(own))
+    columns = [groups[i].column(n) for i in own for n in range(groups[i].num_columns)]
+    starts = [column.dictionary_page_offset or column.data_page_offset for column in columns]
+    ends = [at + column.total_compressed_size for at, column in zip(starts, columns, strict=True)]
+    layout += [(column.num_values, column.compression) for column in columns]
+    return Place(own, before, max(min(starts, default=0), 0), max(ends, default=0), repr(layout))
 
 
 def records(scan: Scan) -> Records:
@@ -63,9 +65,7 @@ def _batches(reader: pq.ParquetFile, own: range, scan: Scan) -> Iterator[pa.Reco
     columns = list(column_paths(reader.schema_arrow, scan.fields))
     for index in own:
         group = reader.metadata.row_group(index)
-        chunks = (group.column(number) for number in range(group.num_columns))
-        size = sum(c.total_uncompressed_size for c in chunks if c.path_in_schema in columns)
-        row_size = size // max(group.num_rows, 1) + 1
+        row_size = max(group.total_byte_size, 0) // max(group.num_rows, 1) + 1
         if row_size > scan.settings.max_record_size + 4096:  # page headers count toward the size
             raise BadFile(*too_large(scan.settings.max_record_size))
         rows = min(BATCH_BYTES // row_size + 1, MOST_BATCH_ROWS)
