@@ -1,1 +1,163 @@
 """`textprep inspect`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from textprep import storage
+from textprep.cli.app import Dataset, Json, app, print_json
+from textprep.cli.terminal import say, say_table
+from textprep.config.quantities import format_size
+from textprep.errors import DataError, UsageError
+
+if TYPE_CHECKING:
+    from textprep.shards.manifest import Manifest
+
+
+@app.command()
+def inspect(
+    dataset: Dataset,
+    row: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Show this row, from 0, with its documents' sources."),
+    ] = None,
+    files: Annotated[
+        bool, typer.Option("--files", help="Print the shards' paths in reading order.")
+    ] = False,
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For --row and --files. Default: train.")
+    ] = None,
+    version: Annotated[
+        int, typer.Option(metavar="N", min=0, help="1 is the version before the current one.")
+    ] = 0,
+    as_json: Json = False,
+) -> None:
+    """Show what a dataset holds, trace a row to its text, or list the shards."""
+    if files and row is not None:
+        raise UsageError("--row and --files cannot be combined. Give one of them.")
+    if split is not None and not files and row is None:
+        raise UsageError("--split is for --row and --files. Add one, or leave it out.")
+    from textprep.shards.folder import load_version
+
+    folder = storage.absolute(dataset)
+    manifest = load_version(folder, version)
+    if split is None:
+        split = "train" if "train" in manifest.splits else next(iter(manifest.splits), "train")
+    if files:
+        _show_files(folder, manifest, split, as_json)
+    elif row is not None:
+        (print_json if as_json else _say_row)(_traced_row(folder, manifest, split, row))
+    elif as_json:
+        print_json(_summary(manifest))
+    else:
+        say_table(_summary_rows(manifest))
+
+
+def _show_files(folder: str, manifest: "Manifest", split: str, as_json: bool) -> None:
+    from textprep.shards.reader import shards_of
+
+    paths = [f"{folder}/{shard.path}" for shard in shards_of(folder, manifest, split)]
+    if as_json:
+        print_json({"split": split, "files": paths})
+    else:
+        for path in paths:
+            say(path)
+
+
+def _summary(manifest: "Manifest") -> dict[str, Any]:
+    splits = {
+        name: {
+            "shards": len(split.shards),
+            "rows": split.rows,
+            "tokens": split.tokens,
+            "documents": split.documents,
+            "bytes": sum(file.bytes for shard in split.shards for file in shard.files),
+        }
+        for name, split in manifest.splits.items()
+    }
+    return {
+        "kind": manifest.kind,
+        "layout": manifest.layout,
+        "samples": manifest.samples or None,
+        "tokenizer": manifest.tokenizer,
+        "settings": manifest.settings,
+        "input_files": len(manifest.inputs),
+        "input_bytes": sum(file.bytes for file in manifest.inputs),
+        "ledger": manifest.ledger,
+        "splits": splits,
+        "sources": manifest.sources,
+    }
+
+
+def _summary_rows(manifest: "Manifest") -> list[tuple[str, str]]:
+    from textprep.cli.tables import counted, ledger_rows
+
+    summary, layout, tokenizer = _summary(manifest), manifest.layout, manifest.tokenizer
+    if samples := summary["samples"]:
+        shape = f"{samples.kind} samples of at most {samples.max_seq_length:,} ids"
+    else:
+        shape = f"rows of {layout.seq_len:,} ids" if layout.seq_len else "one document a row"
+    added = {"start": layout.bos_id, "end": layout.eos_id, "pad": layout.pad_id}
+    vocabulary = [tokenizer.name or tokenizer.kind, counted(tokenizer.vocab_size, "id")]
+    vocabulary += [f"{name} {value}" for name, value in added.items() if value is not None]
+    size = format_size(summary["input_bytes"])
+    rows = [
+        ("Format", f"{layout.format}, {layout.dtype}, {shape}"),
+        ("Tokenizer", ", ".join(vocabulary)),
+        ("Input", f"{counted(summary['input_files'], 'file')}, {size}"),
+        *ledger_rows(manifest.ledger),
+    ]
+    for name, split in summary["splits"].items():
+        counts = [counted(split[f"{n}s"], n) for n in ("shard", "row", "document", "token")]
+        rows.append((f"Split {name}", ", ".join([*counts, format_size(split["bytes"])])))
+    total = sum(source.tokens_written for source in manifest.sources) or 1
+    for source in manifest.sources:
+        tokens, share = counted(source.tokens_written, "token"), source.tokens_written / total
+        rows.append(
+            (f"Source {source.name}", f"{tokens}, {share:.2%} of train, {source.epochs:g} epochs")
+        )
+    return rows
+
+
+def _traced_row(folder: str, manifest: "Manifest", split: str, row: int) -> dict[str, Any]:
+    from textprep.shards import reader
+    from textprep.shards.folder import tokenizer_files
+    from textprep.tokenization.loading import KINDS, restore
+
+    dataset, record = reader.Dataset(folder, manifest, split), manifest.tokenizer
+    if not 0 <= row < len(dataset):
+        raise UsageError(
+            f"There is no --row {row}: split {split} of {storage.shown(folder)} has "
+            f"{len(dataset):,} row(s), counted from 0."
+        )
+    if record.kind not in KINDS:
+        raise DataError(
+            f"{storage.shown(folder)} has a tokenizer of the unknown kind {record.kind!r}. "
+            "Upgrade textprep."
+        )
+    ids, pieces = dataset[row].tolist(), dataset.pieces(row)
+    tokenizer = restore(record.kind, tokenizer_files(folder, record))
+    return {
+        "split": split,
+        "row": row,
+        "ids": ids,
+        "padding": len(ids) - sum(piece.end - piece.start for piece in pieces),
+        "pieces": [
+            piece._asdict() | {"text": tokenizer.decode(ids[piece.start : piece.end])}
+            for piece in pieces
+        ],
+    }
+
+
+def _say_row(traced: dict[str, Any]) -> None:
+    size = f"{len(traced['ids']):,} ids, {traced['padding']:,} of them padding"
+    say(f"Row {traced['row']} of {traced['split']}: {size}")
+    for piece in traced["pieces"]:
+        origin = f"{piece['file']}, record {piece['record']}"
+        origin += f", id {piece['id']}" if piece["id"] is not None else ""
+        origin += f", from its token {piece['offset']}" if piece["offset"] else ""
+        say("")
+        say(f"[{piece['start']}:{piece['end']}] {origin}".replace("\n", "\\n"))
+        # With a margin, no text can pass for a heading.
+        for line in piece["text"].split("\n"):
+            say(f"  | {line}")

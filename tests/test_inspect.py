@@ -1,0 +1,63 @@
+import json
+
+import pytest
+from support import build, cli, manifest, rows, shards, texts, write
+
+import textprep
+
+
+def inspected(*arguments):
+    result = cli("inspect", *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_summary_and_the_files_of_a_mix(corpus, out):
+    sources = [{"name": f"s{n}", "inputs": corpus / f"{n}.jsonl", "epochs": n} for n in (1, 2)]
+    build(None, out, sources=sources, validation=0.3, seq_len=16, shard_size="2kB")
+    text, summary = inspected(out), json.loads(inspected(out, "--json"))
+    assert all(part in text for part in ("rows of 16", "Split validation", "Source s2", "2 epochs"))
+    assert summary["ledger"] == manifest(out)["ledger"]
+    assert summary["splits"]["train"]["rows"] == len(rows(out))
+    paths = [str(out / shard["path"]) for shard in shards(out, "validation")]
+    assert inspected(out, "--files", "--split", "validation").splitlines() == paths
+
+
+def test_a_row_is_traced_to_its_text_and_cannot_drive_the_terminal(tmp_path, out):
+    records = [{"text": "red \x1b[31m\r\x9b\nalert", "id": "a\x07\nb"}, {"text": "calm", "id": "c"}]
+    source = write(tmp_path / "in.jsonl", "\n".join(map(json.dumps, records)).encode())
+    build(source, out, seq_len=64, id_field="id")
+    text, traced = inspected(out, "--row", 0), json.loads(inspected(out, "--row", 0, "--json"))
+    assert text.replace("\n", "").isprintable()
+    assert "in.jsonl, record 1, id a\\x07\\nb\n  | red \\x1b[31m\\r\\x9b\n  | alert" in text
+    assert traced["ids"] == rows(out)[0].tolist()
+    assert traced["padding"] == 64 - traced["pieces"][-1]["end"] > 0
+    assert [(piece["text"], piece["id"]) for piece in traced["pieces"]] == [
+        (record["text"] + "<|endoftext|>", record["id"]) for record in records
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--row", 99], "no --row 99"),
+        (["--files", "--split", "test"], "no split 'test'"),
+        (["--row", 0, "--files"], "cannot be combined"),
+    ],
+)
+def test_a_wrong_flag_is_one_clear_error(flags, message, tmp_path, out):
+    build(write(tmp_path / "in.jsonl", texts(2)), out)
+    result = cli("inspect", out, *flags)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert message in result.stderr
+
+
+def test_evaluation_samples_have_a_summary_but_no_rows_of_tokens(tmp_path, out):
+    source = write(tmp_path / "quiz.jsonl", b'{"inputs": [5, 1], "targets": [[7]]}\n')
+    flags = ["--tokenizer", "gpt2", "--mask-token", 1, "--sop-token", 2, "--executor", "inline"]
+    result = cli("eval-samples", "generation", source, "-o", out, *flags)
+    assert result.returncode == 0, result.stderr
+    assert "generation samples" in inspected(out)
+    assert inspected(out, "--files").strip().endswith(".parquet")
+    with pytest.raises(textprep.TextprepError, match="load_samples"):
+        textprep.open_dataset(out)
