@@ -17,7 +17,7 @@ def mixed(values: Array, salt: str = "") -> Array:
     values = (values ^ values >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ values >> 27) * np.uint64(0x94D049BB133111EB)
     values ^= values >> 31
-    return values
+    return np.asarray(values)
 
 
 def by_text(table: pa.Table, salt: str) -> Array:

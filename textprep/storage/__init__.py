@@ -1,6 +1,6 @@
 """Every read and write of corpus, cache and dataset, on a disk or behind an fsspec URL."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO
 

@@ -1,0 +1,59 @@
+"""What earlier releases stored still opens, verifies and refreshes. Never regenerate it."""
+
+import json
+import shutil
+
+import pytest
+from support import ROOT, build, manifest, texts, write
+
+import textprep
+from textprep.evaluation import load_samples
+
+FORMATS = ["npy", "parquet", "megatron", "nanotron", "llmc", "bin"]
+
+
+@pytest.fixture(params=["v1"])
+def stored(request, tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests/compat" / request.param, tmp_path / "stored")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def all_rows(folder):
+    splits = (textprep.open_dataset(folder, split) for split in ("train", "validation"))
+    return [[dataset[row].tolist() for row in range(len(dataset))] for dataset in splits]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_dataset_opens_verifies_and_refreshes(format, stored):
+    textprep.verify(format)
+    before = all_rows(format)
+    assert all(before)
+    assert build("job.toml", format, format=format).changes.unchanged == 2
+    assert all_rows(format) == before
+    write(stored / "corpus/c.jsonl", texts(3, seed=2))
+    assert build("job.toml", format, format=format).changes.added == ["c.jsonl"]
+    textprep.verify(format)
+
+
+def test_the_tokenizers_load_and_train_again_to_the_same(stored):
+    text = json.loads((stored / "corpus/a.jsonl").read_text().splitlines()[0])["text"]
+    ids = textprep.BPETokenizer.load("bpe").encode(text)
+    textprep.train_bpe("corpus", "bpe", vocab_size=280)
+    assert textprep.BPETokenizer.load("bpe").encode(text) == ids and max(ids) >= 262
+    words = textprep.WordTokenizer.load("words")
+    assert words.decode(words.encode(text)) == text
+
+
+def test_evaluation_samples_open(stored):
+    textprep.verify("samples")
+    assert load_samples("samples")[0]["label"] == 1
+
+
+def test_a_newer_format_is_refused_and_left_alone(stored):
+    newer = json.dumps(manifest(stored / "npy") | {"format_version": 2, "layout": "unknown"})
+    write(stored / "npy/manifest.json", newer.encode())
+    for use in (textprep.verify, textprep.open_dataset, lambda out: build("job.toml", out)):
+        with pytest.raises(textprep.TextprepError, match=r"format_version 2.*Upgrade textprep"):
+            use("npy")
+    assert (stored / "npy/manifest.json").read_text() == newer
