@@ -6,11 +6,13 @@ from importlib import import_module
 
 from textprep import storage
 from textprep.errors import UsageError
-from textprep.tokenization import huggingface_files, rank_file
+from textprep.tokenization import huggingface_files, rank_file, sentinel
 from textprep.tokenization.base import Tokenizer
 
 # In the order in which a folder is tried. Each is known by its `defining_files`.
 KINDS = {
+    "sentinel": "sentinel.SentinelVocabulary",
+    "word": "word.WordVocabulary",
     "huggingface": "huggingface.HuggingFaceTokenizer",
     "tiktoken": "rank_file.TiktokenTokenizer",
 }
@@ -61,4 +63,6 @@ def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
     for kind in map(class_of, KINDS):
         if present.issuperset(kind.defining_files):
             return kind.from_folder(path)
+    if sentinel.lacks_only_ranks(path, present):
+        return sentinel.SentinelVocabulary.from_folder(path)
     return huggingface_files.from_folder(path)
