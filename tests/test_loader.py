@@ -96,9 +96,8 @@ def test_a_split_document_lacks_only_its_delimiters(tmp_path):
 def test_cut_documents_that_share_a_line_are_never_mixed_up(tmp_path, out):
     source = write(tmp_path / "in.txt", b"short@@" + b"long " * 50)
     build(source, out, separator="@@", **PACKINGS["best-fit"])
-    for number in 0, 1:
-        with pytest.raises(TextprepError, match=r"Several documents start at record 1 of in\.txt"):
-            open_dataset(out).documents[number]
+    lengths = {record: len(ids) for ids, _, record, _ in open_dataset(out).documents}
+    assert lengths == {1: 2, 2: 52}
 
 
 def test_few_shards_stay_open(tmp_path, monkeypatch):

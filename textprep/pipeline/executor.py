@@ -82,22 +82,3 @@ class Executor:
         if self.ray:
             return self.ray.map(function, context, items, seconds)
         return ((index, function(context, item)) for index, item in enumerate(items))
-
-    def run(
-        self,
-        title: str,
-        function: Callable[[Context, Item], Result],
-        context: Context,
-        items: Sequence[Item],
-        sizes: Sequence[int],
-        bytes_per_second: float,
-        progress: Progress,
-    ) -> Iterator[tuple[int, Result]]:
-        """A whole stage: choose where it runs, map it, and show its progress."""
-        if items:
-            seconds = [size / bytes_per_second for size in sizes]
-            self.prepare(seconds, progress)
-            progress.start(title, sum(sizes))
-            for index, result in self.map(function, context, items, seconds):
-                progress.advance(sizes[index])
-                yield index, result

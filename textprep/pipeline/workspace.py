@@ -90,7 +90,14 @@ class Workspace:
         sizes: Sequence[int],
         rate: float,
     ) -> Iterator[tuple[int, Result]]:
-        return self.executor.run(title, function, context, items, sizes, rate, self.progress)
+        """A whole stage: choose where it runs, map it, and show its progress."""
+        if items:
+            seconds = [size / rate for size in sizes]
+            self.executor.prepare(seconds, self.progress)
+            self.progress.start(title, sum(sizes))
+            for index, result in self.executor.map(function, context, items, seconds):
+                self.progress.advance(sizes[index])
+                yield index, result
 
     def mark_unfinished(self) -> None:
         if not storage.status(f"{self.output}/{UNFINISHED}"):

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array
-from textprep.errors import DataError
 from textprep.hashing import number_of
 from textprep.shards.reader_files import ShardFiles, locate
 from textprep.shards.reader_sampler import View
@@ -82,18 +81,9 @@ class Documents(View[Document]):
         """The ids of each piece, or nothing for a document that was not cut."""
         cut, (key,) = self._cut_pieces, _keys(entry)
         start, end = cut.key.searchsorted([key, key + 1])
-        offsets, counts = np.unique(cut.offset[start:end], return_counts=True)
-        for offset in offsets:
-            places = start + np.flatnonzero(cut.offset[start:end] == offset)
-            ids, *others = (self._ids(int(cut.shard[at]), int(cut.piece[at])) for at in places)
-            # Every epoch cuts a document alike, so copies that differ are different documents.
-            if len(places) != counts[0] or not all(np.array_equal(ids, own) for own in others):
-                raise DataError(
-                    f"Several documents start at record {entry['record'][0]} of "
-                    f"{entry['file'][0]}, so their pieces cannot be told apart. Read the rows "
-                    "instead, or build with --pack concat or --pack none."
-                )
-            yield ids
+        # Every epoch cuts a document alike, so any copy of a piece will do.
+        for at in start + np.unique(cut.offset[start:end], return_index=True)[1]:
+            yield self._ids(int(cut.shard[at]), int(cut.piece[at]))
 
     @cached_property
     def _cut_pieces(self) -> CutPieces:

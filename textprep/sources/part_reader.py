@@ -109,7 +109,9 @@ class PartReader:
             return f"{storage.shown(self.path)}, row {self.rows_before + record}"
         with self.open() as file:
             record += sum(chunk.count(b"\n") for chunk in storage.chunks(file, 0, self.start))
-        by_line = self.layout.format != "json" or is_line_based(self.head)
+        by_line = {"json": is_line_based(self.head), "text": not self.settings.separator}.get(
+            self.layout.format, True
+        )
         return f"{storage.shown(self.path)}, {'line' if by_line else 'record'} {record}"
 
     def check_unchanged(self) -> None:

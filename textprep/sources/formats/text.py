@@ -66,28 +66,27 @@ def _separated(scan: Scan) -> Texts:
     separator, limit = str(scan.settings.separator).encode(), scan.settings.max_record_size
     if b"\r\n" in scan.head and b"\r" not in separator:
         separator = separator.replace(b"\n", b"\r\n")
-    held, line = bytearray(), 1
+    held, number = bytearray(), 1  # not a line, on which several documents may start
     for chunk in chunks_of(scan.stream):
         start, search_from = 0, max(len(held) - len(separator) + 1, 0)
         held += chunk
         while (end := held.find(separator, max(start, search_from))) >= 0:
-            yield _between(bytes(held[start:end]), line, limit)
-            line += held.count(b"\n", start, end + len(separator))
-            start = end + len(separator)
+            yield number, _between(bytes(held[start:end]), limit)
+            start, number = end + len(separator), number + 1
         del held[:start]
         if len(held) > limit + len(separator):
-            raise BadFile(*too_large(limit), line)
+            raise BadFile(*too_large(limit), number)
     if held.strip():
-        yield _between(bytes(held), line, limit)
+        yield number, _between(bytes(held), limit)
 
 
-def _between(text: bytes, line: int, limit: int) -> tuple[int, bytes | None]:
+def _between(text: bytes, limit: int) -> bytes | None:
     """The line breaks that set a separator on its own line belong to neither document."""
     if len(text) > limit:
-        return line, None
+        return None
     if text.startswith((b"\n", b"\r\n")):
-        text, line = text[text.index(b"\n") + 1 :], line + 1
-    return line, b"" if text.isspace() else _chomp(text)
+        text = text[text.index(b"\n") + 1 :]
+    return b"" if text.isspace() else _chomp(text)
 
 
 def _chomp(text: bytes) -> bytes:
