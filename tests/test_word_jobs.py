@@ -7,15 +7,9 @@ import textprep
 from textprep import WordTokenizer
 from textprep.errors import DataError, UsageError
 from textprep.pipeline import piece_counts
-from textprep.tokenization import loading
 
 DOCUMENTS = [text for seed in range(5) for text in texts(40, seed=seed)]  # those of `corpus`
 UNPACKED = {"pack": "none", "eos": False}
-
-
-@pytest.fixture(autouse=True)
-def _registered(monkeypatch):
-    monkeypatch.setitem(loading.KINDS, "word", "word.WordVocabulary")
 
 
 def train(inputs, output, **settings):

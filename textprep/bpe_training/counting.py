@@ -31,7 +31,7 @@ class Counts(NamedTuple):
 
     def partitions(self, count: int) -> list["Counts"]:
         """By a hash of the bytes, each in the order that it had here."""
-        tags = _tags(_padded(self.pieces.values), self.pieces.offsets)
+        tags = Tagged.of(self.pieces).tags
         numbers = (((tags * MIXER) >> 56 & 0xFF) % count).astype(np.uint8)
         (values, offsets), counts, firsts = self.take(np.argsort(numbers, kind="stable"))
         edges = offsets_of(np.bincount(numbers, minlength=count))
@@ -43,6 +43,17 @@ class Counts(NamedTuple):
             )
             for a, b in pairwise(edges)
         ]
+
+
+class Tagged(NamedTuple):
+    text: Array  # with room to read a word past its end
+    offsets: Array
+    tags: Array
+
+    @classmethod
+    def of(cls, pieces: Ragged) -> "Tagged":
+        text = np.concatenate([pieces.values, np.zeros(WORD, np.uint8)])
+        return cls(text, pieces.offsets, _tags(text, pieces.offsets))
 
 
 class _Table(NamedTuple):
@@ -67,15 +78,17 @@ class PieceCounter:
 
     def add(self, pieces: Ragged, counts: Array = NONE, firsts: Array = NONE) -> None:
         """In corpus order. Without `counts` and `firsts`, each piece is one occurrence."""
-        text = _padded(pieces.values)
-        tags, done = _tags(text, pieces.offsets), 0
+        self.add_tagged(Tagged.of(pieces), counts, firsts)
+
+    def add_tagged(self, pieces: Tagged, counts: Array = NONE, firsts: Array = NONE) -> None:
+        (text, offsets, tags), done = pieces, 0
         self._table = self._table._replace(
             text=with_room(self._table.text, self.text_bytes + len(text))
         )
         counts, firsts = _readonly(counts), _readonly(firsts)
         while True:
             done, self.size = _add(
-                self._table, self.size, text, pieces.offsets, tags, counts, firsts, done
+                self._table, self.size, text, offsets, tags, counts, firsts, done
             )
             if done == len(tags):
                 return
@@ -94,10 +107,6 @@ class PieceCounter:
             *(with_room(c, capacity + 1) for c in columns),
         )
         _move_slots(old, self._table.slots)
-
-
-def _padded(text: Array) -> Array:
-    return np.concatenate([text, np.zeros(WORD, np.uint8)])
 
 
 def _readonly(array: Array) -> Array:

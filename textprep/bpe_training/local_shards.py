@@ -1,6 +1,7 @@
-"""Merge shards in this process."""
+"""Merge shards in this process. Kernels release the interpreter's lock, so each gets a core."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from textprep.arrays import Array
 from textprep.bpe_training.counting import Counts
@@ -11,13 +12,15 @@ class LocalShards:
     def __init__(self, loaders: Sequence[Callable[[], list[Counts]]]) -> None:
         self.loaders = loaders
         self.shards: list[MergeShard] = []
+        self.map = ThreadPoolExecutor().map if len(loaders) > 1 else map
 
     def start(self, vocabulary: int, least_count: int) -> list[Report]:
         self.shards.clear()
         least = least_count if len(self.loaders) == 1 else None
-        self.shards += (MergeShard(load(), vocabulary, least) for load in self.loaders)
-        return [shard.start() for shard in self.shards]
+        self.shards += self.map(lambda load: MergeShard(load(), vocabulary, least), self.loaders)
+        return list(self.map(MergeShard.start, self.shards))
 
     def merge(self, verdicts: list[Array], total_pairs: int, batch: Array) -> list[Report]:
-        pairs = zip(self.shards, verdicts, strict=True)
-        return [shard.merge(own, total_pairs, batch) for shard, own in pairs]
+        return list(
+            self.map(lambda s, own: s.merge(own, total_pairs, batch), self.shards, verdicts)
+        )

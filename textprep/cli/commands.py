@@ -123,8 +123,17 @@ def main() -> None:
     keep_freed_memory()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    status = 0
     try:
         app(prog_name="textprep")
     except TextprepError as error:
         say(f"error: {error}", error=True)
-        sys.exit(error.exit_status)
+        status = error.exit_status
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        status = stop.code
+    # All is closed by now, and unloading Ray's and Numba's modules would take half a second.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

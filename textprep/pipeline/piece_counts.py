@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Ragged, offsets_of
-from textprep.bpe_training.counting import Counts, PieceCounter
+from textprep.bpe_training.counting import Counts, PieceCounter, Tagged
 from textprep.bpe_training.pieces import SCANNERS, pieces_of, unicode_version
 from textprep.config.sections import Reading
 from textprep.pipeline.blocks import (
@@ -45,12 +45,12 @@ class Counting(UnitWork):
         with ThreadPoolExecutor(1) as adder:
             adding = adder.submit(lambda: None)
             for batch in batches(reader):
-                pieces = self.pieces_of(batch.texts)
+                pieces = Tagged.of(self.pieces_of(batch.texts))
                 adding.result()
                 if counter.size > MOST_PIECES or counter.text_bytes > MOST_TEXT_BYTES:
                     blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
                     counter = PieceCounter()
-                adding = adder.submit(counter.add, pieces)
+                adding = adder.submit(counter.add_tagged, pieces)
             adding.result()
         if counter.size:
             blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
