@@ -38,7 +38,8 @@ def connected(address: str | None, workers: int | None, shared: Shared) -> Itera
         tokens = [] if is_private else stack.enter_context(checked_nodes(shared))
         stack.enter_context(warnings.catch_warnings())
         stack.enter_context(_quiet_data())
-        yield RayExecutor(workers, tokens, stack)
+        # A private Ray has only as many cores as workers.
+        yield RayExecutor(None if is_private else workers, tokens, stack)
 
 
 @contextmanager

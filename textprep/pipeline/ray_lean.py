@@ -90,7 +90,9 @@ def lean_data() -> Iterator[None]:
     from ray.data._internal.execution.interfaces import ExecutionResources
     from ray.data._internal.stats import _StatsManager
 
-    resources = ExecutionResources.from_resource_dict(ray.cluster_resources())
+    # Told of twice the cores, Ray Data queues each worker's next task before it is needed.
+    real = ray.cluster_resources()
+    resources = ExecutionResources.from_resource_dict(real | {"CPU": 2 * real["CPU"]})
 
     class FixedSize:
         __init__ = try_trigger_scaling = on_executor_shutdown = _nothing
