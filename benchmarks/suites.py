@@ -177,7 +177,7 @@ def running(bench: Bench) -> Lines:
     yield "floor", f"{seconds['floor']:.1f} s"
     yield (
         "two workers",
-        f"{two:.1f} s, less {seconds['1 MB 2']:.1f} s already: {two / seconds['floor']:.2f} floors",
+        f"{two:.1f} s, {two / seconds['floor']:.2f} times the floor",
     )
     yield "one worker", f"{one:.1f} s; two have {one / two:.2f} times its rate"
 

@@ -171,6 +171,10 @@ def test_the_reference_takes_long_documents_in_pieces_or_refuses(tmp_path, out):
     assert documents(out) == [reference()(long)]
     with pytest.raises(TextprepError, match=r"b.jsonl, line 2: .*--max-uncut-size"):
         build(write(tmp_path / "b.jsonl", ["fine", "x" * 30_000]), out, **settings)
+    settings |= {"on_error": "skip", "max_rejected": 1, "allow_shrink": True}
+    for limit, written in [("20kB", 1), ("40kB", 2)]:
+        summary = build(tmp_path / "b.jsonl", out, **settings | {"max_uncut_size": limit})
+        assert summary.ledger.documents.written == written
 
 
 @pytest.mark.parametrize("repeated", ["^", " "])

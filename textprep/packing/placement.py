@@ -98,6 +98,11 @@ def fill(ids: Array, pieces: Pieces, slots: int, pad_id: int | None) -> Array:
         rows = ids[shift[0] : shift[0] + slots]
         if len(rows) == slots and (rows[filled:] == pad_id).all():
             return rows
-    rows = np.full(slots, pad_id, ids.dtype)
+    rows = np.empty(slots, ids.dtype)
+    ends = np.append(0, pieces.position + pieces.length)
+    gaps = np.append(pieces.position, slots) - ends
+    ends, gaps = ends[gaps > 0], gaps[gaps > 0]
+    padding = np.full(gaps.max(initial=0), pad_id or 0, ids.dtype)
+    copy_runs(padding, np.zeros_like(gaps), gaps, rows, ends)
     copy_runs(ids, pieces.start, pieces.length, rows, pieces.position)
     return rows

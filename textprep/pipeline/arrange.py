@@ -63,7 +63,9 @@ def arrange(
             key_limit = key_limits.get(split, 1 << 64)
             own = _reordered(space, routing, split, members, key_limit, rule.shard_size, ledger)
         else:
-            own = [Group(split, run[0].name, run) for run in in_runs(members, 2 * rule.shard_size)]
+            own = [
+                Group(split, run[0].name, run) for run in in_runs(members, 3 * rule.shard_size // 2)
+            ]
         groups += _joined(space, routing, own, rule.least_tokens) if rule.least_tokens else own
     return Arrangement(groups, routing.rule, ledger, amounts)
 

@@ -24,7 +24,7 @@ class Memo:
             self.stored |= read_sealed(path, dict[str, msgspec.Raw]) or {}
         self.used: set[str] = set()
         self.unsaved: dict[str, msgspec.Raw] = {}
-        self.flushed_at = 0.0
+        self.started, self.flushed_at = time.monotonic(), 0.0
 
     def get(self, key: str | None, kind: type[T]) -> T | None:
         if key is None or key not in self.stored:
@@ -40,7 +40,9 @@ class Memo:
         if key is not None:
             self.stored[key] = self.unsaved[key] = msgspec.Raw(msgspec.json.encode(value))
             self.used.add(key)
-            if time.monotonic() - self.flushed_at > FLUSH_SECONDS:
+            # Ever more rarely, so that a long job's journal is a thousand files and not a million.
+            now = time.monotonic()
+            if now - self.flushed_at > max(FLUSH_SECONDS, (now - self.started) / 100):
                 self.flush()
 
     def flush(self) -> None:

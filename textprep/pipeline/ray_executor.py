@@ -18,7 +18,7 @@ from textprep.pipeline.cluster_check import Shared, checked_nodes, not_shared, u
 from textprep.pipeline.heap import keep_freed_memory
 
 # A reply costs Ray 10 to 25 ms, so smaller items share one.
-REPLY_SECONDS = 0.25
+REPLY_SECONDS, REPLIES_PER_SECOND = 0.25, 40
 # Ray Data hands out tasks ten times a second, and a worker idles until then. So a task is long,
 # and replies as it goes. Tasks shrink toward the end, so that the workers finish together.
 LONGEST_TASK_SECONDS = 20.0
@@ -148,7 +148,7 @@ def _tasks(seconds: Sequence[float], workers: int) -> Iterator[list[list[int]]]:
     task: list[list[int]] = []
     task_seconds = batch_seconds = 0.0
     for index in sorted(range(len(seconds)), key=lambda index: -seconds[index]):
-        if not task or batch_seconds >= REPLY_SECONDS:
+        if not task or batch_seconds >= max(REPLY_SECONDS, workers / REPLIES_PER_SECOND):
             task.append([])
             batch_seconds = 0.0
         task[-1].append(index)

@@ -11,7 +11,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from textprep.cleaning import CLEANERS
-from textprep.config.sections import Parsing, Reading, Tolerance
+from textprep.config.sections import Parsing, Reading
 from textprep.hashing import key_of
 from textprep.pipeline.blocks import Block, damaged_files
 from textprep.pipeline.executor import Executor
@@ -43,7 +43,7 @@ class Segment(Product, kw_only=True):
     key: str
     hashes: list[str]  # of each part's bytes
     tally: Tally
-    tolerance: tuple[str, int, int]
+    limits: list[int]  # under which it was made
     rejections: str | None  # a file in the cache
 
 
@@ -65,6 +65,8 @@ class UnitWork(ABC):
 
     def __init__(self, reading: Reading, cache: str, recheck: bool, *identity: object) -> None:
         self.reading, self.cache, self.recheck = reading, cache, recheck
+        # No part of the key, so that raising one after a failure keeps the finished work.
+        self.limits = [reading.max_record_size, reading.max_nesting]
         parsing = reading.section(Parsing).model_dump()
         cleaners = [CLEANERS[name] for name in reading.clean]
         self.key = key_of(READING_VERSION, parsing, cleaners, *identity)
@@ -77,8 +79,9 @@ class UnitWork(ABC):
         """A rough rate on one core, to choose the executor and size the tasks."""
 
     def accepts(self, segment: Segment) -> bool:
-        now, then = _tolerance(self.reading), segment.tolerance
-        return now == then if segment.rejections else now[1] >= then[1] and now[2] >= then[2]
+        if segment.rejections:
+            return self.reading.on_error == "skip" and self.limits == segment.limits
+        return all(now >= then for now, then in zip(self.limits, segment.limits, strict=True))
 
     def receipt_path(self, reader: UnitReader) -> str:
         return f"{self.cache}/{receipt_name(key_of(self.key, reader.key))}"
@@ -92,10 +95,6 @@ class UnitWork(ABC):
 
 def receipt_name(key: str) -> str:
     return f"{SEGMENTS}/{stem_for(key)}.json"
-
-
-def _tolerance(settings: Tolerance) -> tuple[str, int, int]:
-    return settings.on_error, settings.max_record_size, settings.max_nesting
 
 
 def process_unit(work: UnitWork, job: UnitJob) -> Outcome:
@@ -113,7 +112,7 @@ def process_unit(work: UnitWork, job: UnitJob) -> Outcome:
         key=key,
         hashes=[part.content_hash for part in reader.parts],
         tally=reader.tally,
-        tolerance=_tolerance(work.reading),
+        limits=work.limits,
         rejections=rejections,
     )
     write_sealed(work.receipt_path(reader), segment)

@@ -58,6 +58,7 @@ class Tokenize(UnitWork):
         identity = "tokenize", VERSION, tokenizer.fingerprint, settings.special_tokens, release
         super().__init__(reading, cache, recheck, *identity)
         self.tokenizer, self.settings = tokenizer, settings
+        self.limits.append(settings.max_uncut_size)
         self.dtype = narrowest_dtype(tokenizer.vocab_size - 1)
 
     def accepts(self, segment: Segment) -> bool:
