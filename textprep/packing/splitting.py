@@ -53,12 +53,7 @@ def _is_cut(ids: Array, at: int, start: int, end: int, delimiter: Array, is_brea
 def _nearest_cut(ids: Array, start: int, end: int, delimiter: Array, is_break: Array) -> int:
     """Searching outward costs no more than the stretch that the cut then sets apart."""
     middle = start + (end - start) // 2
-    clear = 0  # most ids start no delimiter, so pass over them in a tight loop
-    if len(delimiter):
-        left, right, first = ids[start:middle][::-1], ids[middle:end], delimiter[0]
-        while clear < len(left) and left[clear] != first and right[clear] != first:
-            clear += 1
-    for distance in range(clear, end - middle + 1):
+    for distance in range(end - middle + 1):
         if _is_cut(ids, middle - distance, start, end, delimiter, is_break):
             return middle - distance
         if _is_cut(ids, middle + distance, start, end, delimiter, is_break):
