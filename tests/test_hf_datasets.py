@@ -53,7 +53,9 @@ def test_a_hub_dataset_by_config_split_and_revision(tmp_path, out):
         assert documents(out) == expected(texts(5, 0) + texts(5, 1))
         assert documents(out, "test") == expected(texts(5, 2))
         assert manifest(out)["settings"]["revision"] == sha(b"v1")
-        assert run("--dataset-config", "plain", "--executor", "ray").returncode == 0
+        assert (
+            run("--dataset-config", "plain", "--executor", "ray", "--allow-shrink").returncode == 0
+        )
         assert documents(out) == expected(["new", *texts(5, 1)])
         assert [path.name for path in out.glob("t*")].count("test") == 0
         result = run("--dataset-config", "nope")

@@ -153,11 +153,11 @@ def test_no_secret_of_a_url_reaches_a_file_or_a_message(corpus, out):
     write(corpus / "bad.jsonl", b"{")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://me:hunter2@127.0.0.1:{server.server_port}/{{}}?signature=hunter3"
+        url = f"http://me:s3cr3t-password@127.0.0.1:{server.server_port}/{{}}?signature=s3cr3t-signature"
         assert build(url.format("0.jsonl"), out).ledger.documents.written == 40
         for name in ("bad.jsonl", "missing.jsonl"):
             with pytest.raises(TextprepError, match=name) as failure:
                 build(url.format(name), out)
-            assert "hunter" not in str(failure.value)
+            assert "s3cr3t" not in str(failure.value)
         server.shutdown()
-    assert not any(b"hunter" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+    assert not any(b"s3cr3t" in path.read_bytes() for path in out.rglob("*") if path.is_file())

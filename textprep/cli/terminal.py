@@ -51,6 +51,8 @@ class _Lines(Progress):
         rate = self.done / max(time.monotonic() - self.started, 1e-6)
         left = round(max(self.total - self.done, 0) / max(rate, 1e-6))
         speed = f"{rate / 1e6:,.1f} MB" if self.unit == "B" else self.amount(rate)
+        if 100 * self.done < self.total and time.monotonic() - self.started < 60:
+            return "starting"  # loading and compiling would pass for the rate
         return f"{speed}/s, {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
 
     def show(self, line: str) -> None:

@@ -36,8 +36,8 @@ def _engine(load: Callable[[], Any]) -> Engine:
         raise NoFastEngine(f"gigatoken refuses it ({reason})") from None
 
     def encode(texts: list[bytes]) -> Ragged:
-        if not texts:
-            return Ragged.of_arrays([])
+        if len(texts) < 2:  # a batch costs 0.2 ms to wrap, ten times a short text's encoding
+            return Ragged.of_arrays([tokenizer.encode(text) for text in texts])
         layout = tokenizer.encode_batch(texts, parallel=False).layout
         return Ragged(np.asarray(layout.content.data), np.asarray(layout.offsets.data, np.int64))
 
