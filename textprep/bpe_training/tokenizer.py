@@ -9,8 +9,8 @@ from typing import Any, Self
 from textprep import storage
 from textprep.config.loading import load_settings
 from textprep.config.sections import BpeTraining
-from textprep.errors import DataError
 from textprep.tokenization import bpe_files
+from textprep.tokenization.base import utf8
 from textprep.tokenization.bpe_model import BpeModel
 
 AllowedSpecial = str | Iterable[str] | None
@@ -73,12 +73,13 @@ class BPETokenizer:
     def encode(self, text: str, allowed_special: AllowedSpecial = None) -> list[int]:
         """Special tokens are ordinary text unless `allowed_special` names them, or is "all"."""
         model = self._model
-        allowed = sorted(model.allowed(allowed_special), key=len, reverse=True)
-        parts = re.split(f"({'|'.join(map(re.escape, allowed))})", text) if allowed else [text]
-        stretches = model.encode([_utf8(stretch) for stretch in parts[::2]])
+        allowed = sorted(map(utf8, model.allowed(allowed_special)), key=len, reverse=True)
+        data = utf8(text)
+        parts = re.split(b"(%s)" % b"|".join(map(re.escape, allowed)), data) if allowed else [data]
+        stretches = model.encode(parts[::2])
         ids = stretches[0]
         for special, stretch in zip(parts[1::2], stretches[1:], strict=True):
-            ids += [model.special_tokens.index(special), *stretch]
+            ids += [model.special_tokens.index(special.decode()), *stretch]
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -120,20 +121,10 @@ class BPETokenizer:
         return self.special_tokens.get(self._model.roles.get("unk", ""))
 
 
-def _utf8(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        raise DataError(
-            f"The text has a lone surrogate, {text[error.start]!a}, which UTF-8 cannot hold. "
-            "Replace it first."
-        ) from None
-
-
 def _batches(documents: Iterable[str]) -> Iterable[list[bytes]]:
     batch, size = [], 0
     for document in documents:
-        batch.append(_utf8(document))
+        batch.append(utf8(document))
         size += len(batch[-1]) + 1
         if size >= BATCH_BYTES:
             yield batch

@@ -313,7 +313,7 @@ class BpeTraining(Section):
     allowed_special: Names = setting((), "Repeatable, or all: cut these out of the text uncounted.")
     pattern: str = setting("gpt2", "What cuts text into pieces: gpt2, cl100k or an expression.")
     min_frequency: Whole = setting(1, "Merge no rarer pair.", gt=0)
-    max_token_bytes: Whole | None = setting(None, "Make no longer token.", gt=0)
+    max_token_bytes: Whole | None = setting(None, "The most bytes in a token.", gt=0)
     tie_break: Literal["first", "hf"] = setting(
         "first", "Of equal pairs, the first in the corpus, or BpeTrainer's choice."
     )

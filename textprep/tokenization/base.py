@@ -22,6 +22,16 @@ class CannotEncode(Exception):
         self.document, self.cause, self.fix = document, cause, fix
 
 
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"Character {error.start} of the text is the lone surrogate {text[error.start]!a}. "
+            "Replace it: UTF-8 cannot hold one."
+        ) from None
+
+
 class Tokenizer(ABC):
     kind: ClassVar[str]
     reference_name: ClassVar[str]  # the library that defines the right ids

@@ -8,6 +8,7 @@ from urllib.request import urlopen
 from textprep import storage
 from textprep.cleaning import squeeze
 from textprep.errors import DataError, StorageError, UsageError
+from textprep.tokenization.base import utf8
 
 
 def read_file(path: str | os.PathLike[str]) -> str:
@@ -37,16 +38,6 @@ def _decoded(data: bytes, place: str) -> str:
     except UnicodeDecodeError as error:
         raise DataError(
             f"{place} is not valid UTF-8 at byte {error.start}. Convert it to UTF-8."
-        ) from None
-
-
-def utf8(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        raise DataError(
-            f"Character {error.start} of the text is the lone surrogate {text[error.start]!a}. "
-            "Replace it: UTF-8 cannot hold one."
         ) from None
 
 

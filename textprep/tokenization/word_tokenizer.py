@@ -12,6 +12,7 @@ from textprep import storage
 from textprep.arrays import Array
 from textprep.errors import TextprepError, UsageError, missing_extra
 from textprep.tokenization import word_corpus, word_file
+from textprep.tokenization.base import utf8
 from textprep.tokenization.word import WordVocabulary
 from textprep.tokenization.word_engine import UnknownWord, arrow_strings
 from textprep.tokenization.word_splitting import runs_of, split_words
@@ -116,7 +117,7 @@ class WordTokenizer:
 
     def _array_of(self, text: str) -> Array:
         try:
-            ids = self._vocabulary.reference(False)([word_corpus.utf8(text)])
+            ids = self._vocabulary.reference(False)([utf8(text)])
         except UnknownWord as error:
             raise UnknownToken(error.token) from None
         return ids.values.astype(np.int64)
