@@ -1,12 +1,14 @@
 """What the fuzzer calls, and the valid inputs that it starts from."""
 
+from unittest.mock import patch
+
 from support import build, texts, write
 from test_reading import DAMAGED, ORDINARY, read
 
 import textprep
 from textprep.config.loading import load_job
 from textprep.config.sections import BuildJob
-from textprep.sources.formats import arrow, delimited, json_stream, parquet, text  # noqa: F401
+from textprep.sources.formats import arrow, columns, delimited, json_stream, parquet, text  # noqa: F401
 from textprep.tokenization import bpe_files, rank_file
 from textprep.tokenization.sentinel_dictionary import parse_dictionary
 
@@ -22,14 +24,17 @@ OPTIONS += [
 def readers(data, folder):
     if len(data) >= 2:
         file = write(folder / NAMES[data[0] % len(NAMES)], data[2:])
-        read(file, max_record_size=100_000, **OPTIONS[data[1] % len(OPTIONS)])
+        # With a tiny limit, every Parquet page and Arrow batch is looked into.
+        limit, unseen = (100_000, columns.UNPACKED_UNSEEN) if data[1] < 128 else (30, 0)
+        with patch.object(columns, "UNPACKED_UNSEEN", unseen):
+            read(file, max_record_size=limit, **OPTIONS[data[1] % len(OPTIONS)])
 
 
 def reader_seeds(folder):
     for name, data in (ORDINARY | {name: data for name, (data, _) in DAMAGED.items()}).items():
         kind = next((n for n, own in enumerate(NAMES) if own[1:] in name), 0)
         if len(data) < 4000:
-            yield bytes([kind, 0]) + data
+            yield from (bytes([kind, options]) + data for options in (0, 140))
 
 
 def small_bpe(folder):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import build, cli, shards, snapshot, write
+from support import build, cli, manifest, shards, snapshot, texts, write
 
 
 def test_flags_job_file_and_python_give_the_same_dataset(corpus, tmp_path):
@@ -97,3 +97,23 @@ def test_heavy_libraries_are_imported_only_when_needed(building, unwanted, corpu
     result = cli(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported and not imported & unwanted
+
+
+@pytest.mark.parametrize("locale", [{}, {"LC_ALL": "C", "PYTHONUTF8": "0"}])
+def test_any_bytes_may_name_a_place_but_no_setting(locale, tmp_path):
+    environment = os.environ | locale
+    folder = tmp_path / os.fsdecode(b"caf\xe9 \xe6\x97\xa5")
+    corpus, out = write(folder / "日本.jsonl", texts(5)), folder / "out"
+    for command in (
+        ["train-bpe", corpus, "-o", folder / "bpe", "--vocab-size", 270],
+        ["build", corpus, "-o", out, "--tokenizer", folder / "bpe", "--cache-dir", folder / "c"],
+        ["inspect", out, "--files"],
+        ["export", out, "-o", folder / "exported"],
+        ["verify", out],
+        ["gc", out],
+    ):
+        done = cli(*command, "--json", env=environment)
+        assert done.returncode == 0 and json.loads(done.stdout), done.stderr
+    assert manifest(out)["inputs"][0]["path"] == "日本.jsonl"
+    done = cli("build", corpus, "-o", out, "--separator", os.fsdecode(b"\xff"), env=environment)
+    assert done.returncode == 2 and "--separator cannot be" in done.stderr

@@ -8,11 +8,23 @@ import os
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from textprep.config.quantities import Count, Share, Size, TokenId, Whole, count_of
 
 SectionType = TypeVar("SectionType", bound="Section")
+
+PLACES = ("inputs", "output", "cache_dir", "tokenizer")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def flag(name: str) -> str:
@@ -67,6 +79,15 @@ def setting(default: Any, description: str, **limits: Any) -> Any:
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     title: ClassVar[str] = ""  # heads the section's flags in --help
+
+    @field_validator("*")
+    @classmethod
+    def _is_unicode(cls, value: object, info: ValidationInfo) -> object:
+        """Bytes that the locale cannot decode may name a file, and nothing else."""
+        if info.field_name not in PLACES and isinstance(value, str | tuple):
+            if any(isinstance(part, str) and SURROGATE.search(part) for part in value):
+                raise ValueError("it is not valid text in this locale; try PYTHONUTF8=1")
+        return value
 
     def section(self, kind: type[SectionType]) -> SectionType:
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})

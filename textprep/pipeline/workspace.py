@@ -1,6 +1,7 @@
 """An output folder while a job holds it: its lock, its memo, its cache and its executor."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -76,7 +77,7 @@ class Workspace:
         self.executor = Executor(job.section(Running), [f"{self.output}/{STATE}", self.cache])
         self.memo = Memo(f"{self.output}/{STATE}/memo")
         # In the cache, which every worker sees. Only this output's runs use it.
-        self.scratch = f"{SCRATCH}/{key_of(self.output)}"
+        self.scratch = f"{SCRATCH}/{key_of(os.fsencode(self.output))}"
         self.lock = Lock(self.output, "")
         self.warnings: list[str] = []
         self.written: dict[str, int] = {}  # shards written in this run, by their task's key

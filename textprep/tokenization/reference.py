@@ -1,4 +1,4 @@
-"""The reference encoder in bounded memory: it needs 200 bytes for each that it sees at once."""
+"""The reference encoder in bounded memory: it needs 330 bytes for each that it sees at once."""
 
 import re
 from abc import ABC, abstractmethod
@@ -54,7 +54,7 @@ def _groups(
                 raise CannotEncode(
                     index,
                     f"{format_size(end - start)} of it has no place to cut without changing ids",
-                    "Raise --max-uncut-size; the reference needs up to 200 times that in memory.",
+                    "Raise --max-uncut-size; the reference needs up to 330 times that in memory.",
                 )
             owners.append(index)
             pieces.append(text[start:end])

@@ -5,6 +5,7 @@ import io
 import pyarrow as pa
 
 from textprep.sources.formats import Records, Scan
+from textprep.sources.formats.arrow_buffers import batches_of
 from textprep.sources.formats.columns import damage_reported, records_of
 from textprep.sources.problems import BadFile
 
@@ -13,7 +14,10 @@ END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 def records(scan: Scan) -> Records:
     with damage_reported("Arrow"):
-        if scan.head.startswith(b"ARROW1"):
+        is_stream = not scan.head.startswith(b"ARROW1")
+        for batch in batches_of(scan.stream, is_stream):
+            batch.check(scan.settings.max_record_size)
+        if not is_stream:
             reader = pa.ipc.open_file(scan.stream)
             batches = map(reader.get_batch, range(reader.num_record_batches))
             yield from records_of(batches, reader.schema, scan)

@@ -1,16 +1,40 @@
 """Arrow batches as records: what Parquet and Arrow files share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from textprep.config.quantities import format_size
 from textprep.sources.formats import Records, Scan
-from textprep.sources.problems import BadFile
+from textprep.sources.problems import BadFile, too_large
 
-ROWS_AT_ONCE = 1024
+ROWS_AT_ONCE, BYTES_AT_ONCE = 1024, 32 << 20
 AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
+WRAPPERS = (pa.DictionaryScalar, pa.RunEndEncodedScalar, pa.ExtensionScalar)
+# Arrow holds up to four copies of what it unpacks. Up to here, that stays within 2 GB.
+UNPACKED_UNSEEN = 400_000_000
+OVERSIZED = object()
+
+
+class Packed(NamedTuple):
+    """What Arrow unpacks in one piece: a Parquet page, or a batch of an Arrow file."""
+
+    size: int
+    values: int
+    largest_value: Callable[[], int]
+
+    def check(self, limit: int) -> None:
+        if self.size <= max(limit, UNPACKED_UNSEEN):
+            return
+        if self.size > self.values * limit or self.largest_value() > limit:
+            raise BadFile(
+                f"a record is larger than {format_size(limit)}, or cannot be told from one, "
+                f"among {self.values:,} that unpack to {format_size(self.size)}",
+                "Raise --max-record-size, or write the file in smaller batches.",
+            )
 
 
 @contextmanager
@@ -48,13 +72,14 @@ def records_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan: Scan)
     # The other columns are not read. They appear empty, so that an error can list them.
     others = {name: None for name in _leaf_names(schema) if name not in paths}
     others = {} if len(paths) == len(scan.fields) else others
-    number = 0
-    for whole in batches:
-        for start in range(0, whole.num_rows, ROWS_AT_ONCE):
-            batch = whole.slice(start, ROWS_AT_ONCE)
-            columns = [_values(batch, path) for path in paths.values()]
-            for row in zip(*columns, strict=True) if columns else [()] * batch.num_rows:
-                number += 1
+    number, limit = 0, scan.settings.max_record_size
+    for batch in batches:
+        columns = [_values(batch, path, limit) for path in paths.values()]
+        for row in zip(*columns, strict=True) if columns else repeat((), batch.num_rows):
+            number += 1
+            if OVERSIZED in row:
+                yield number, too_large(limit)
+            else:
                 yield number, dict(zip(paths, row, strict=True), **others)
 
 
@@ -66,17 +91,34 @@ def _leaf_names(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
             yield prefix + field.name
 
 
-def _values(batch: pa.RecordBatch, path: list[str]) -> list[Any]:
-    column = batch.column(path[0])
-    # Text is wanted as bytes, and is checked record by record.
-    column = column.view(AS_BYTES[column.type]) if column.type in tuple(AS_BYTES) else column
+def _values(batch: pa.RecordBatch, path: list[str], limit: int) -> Iterator[Any]:
+    column = _as_bytes(batch.column(path[0]))
     column.validate(full=True)  # Arrow trusts a file's offsets, and would read out of bounds
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]
-    if isinstance(column.type, pa.BaseExtensionType):
-        column = column.storage
+    column = _as_bytes(column.storage if isinstance(column.type, pa.BaseExtensionType) else column)
+    # In the other types, many rows may share one large value.
+    is_plain = column.type in tuple(AS_BYTES.values()) or pa.types.is_primitive(column.type)
     try:
-        values: list[Any] = column.to_pylist()
+        for start in range(0, len(column), ROWS_AT_ONCE):
+            some = column.slice(start, ROWS_AT_ONCE)
+            if is_plain and some.nbytes <= min(BYTES_AT_ONCE, limit):
+                yield from some.to_pylist()
+            else:
+                yield from (_value(scalar, limit) for scalar in some)
     except (ValueError, OverflowError, LookupError) as error:  # such as a date beyond Python's
         raise BadFile(f"the column {path[0]!r} cannot be read ({error})") from None
-    return values
+
+
+def _as_bytes(column: pa.Array) -> pa.Array:
+    """Text is wanted as bytes, and is checked record by record."""
+    return column.view(AS_BYTES[column.type]) if column.type in tuple(AS_BYTES) else column
+
+
+def _value(scalar: pa.Scalar, limit: int) -> Any:
+    while isinstance(scalar, WRAPPERS) and scalar.is_valid:
+        scalar = scalar.value
+    if isinstance(scalar, pa.BinaryScalar) and scalar.is_valid:
+        data = scalar.as_buffer()
+        return OVERSIZED if data.size > limit else data.to_pybytes()
+    return scalar.as_py()

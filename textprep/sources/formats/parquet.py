@@ -1,26 +1,62 @@
 """Parquet. A part owns the row groups that start in its share of the file."""
 
+import io
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textprep.sources.formats import Records, Scan
 from textprep.sources.formats.columns import column_paths, damage_reported, records_of
-from textprep.sources.problems import BadFile, too_large
+from textprep.sources.formats.parquet_pages import chunk_start, pages_of
+from textprep.sources.problems import BadFile
 
-BATCH_BYTES = 4 << 20
-# A dictionary page can make a small row group decode to a large one, so its size is no safe guide.
-MOST_BATCH_ROWS = 256
+BATCH_BYTES, MOST_BATCH_ROWS = 4 << 20, 256
+WORST_BATCH_BYTES = 512 << 20  # if every row were as large as the largest page
 
 
-def _open(file: BinaryIO) -> pq.ParquetFile:
+def _open(file: Any, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
     return pq.ParquetFile(
-        file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        file,
+        metadata=metadata,
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
     )
+
+
+class _Blank(io.RawIOBase):
+    """A file that is large enough for any footer, and never gives a byte."""
+
+    was_read = False
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self.tell()
+
+    def tell(self) -> int:
+        return 1 << 62
+
+    def readinto(self, buffer: Any) -> int:
+        self.was_read = True
+        return 0
+
+
+def _chunks(metadata: pq.FileMetaData, index: int) -> list[Any]:
+    """Asked for damaged column metadata, pyarrow aborts the process. Starting to read raises."""
+    blank = _Blank()
+    try:
+        next(_open(blank, metadata).iter_batches(1, [index], use_threads=False), None)
+    except (pa.ArrowException, OSError):
+        if not blank.was_read:
+            raise
+    group = metadata.row_group(index)
+    return [group.column(number) for number in range(group.num_columns)]
 
 
 class Place(NamedTuple):
@@ -41,13 +77,10 @@ def locate(file: BinaryIO, start: int, end: int, size: int) -> Place:
         layout = [reader.schema_arrow.to_string(show_schema_metadata=False)]
     try:
         with damage_reported("Parquet"):
-            # Asked for damaged column metadata, pyarrow aborts the process. Reading only raises.
-            for index in own:
-                next(reader.iter_batches(1, [index], use_threads=False), None)
+            columns = [chunk for index in own for chunk in _chunks(reader.metadata, index)]
     except BadFile:
         return Place(own, before, 0, size, repr(own))
-    columns = [groups[i].column(n) for i in own for n in range(groups[i].num_columns)]
-    starts = [column.dictionary_page_offset or column.data_page_offset for column in columns]
+    starts = list(map(chunk_start, columns))
     ends = [at + column.total_compressed_size for at, column in zip(starts, columns, strict=True)]
     layout += [(column.num_values, column.compression) for column in columns]
     return Place(own, before, max(min(starts, default=0), 0), max(ends, default=0), repr(layout))
@@ -64,11 +97,15 @@ def records(scan: Scan) -> Records:
 def _batches(reader: pq.ParquetFile, own: range, scan: Scan) -> Iterator[pa.RecordBatch]:
     columns = list(column_paths(reader.schema_arrow, scan.fields))
     for index in own:
-        group = reader.metadata.row_group(index)
+        group, largest_page = reader.metadata.row_group(index), 1
+        for number, chunk in enumerate(_chunks(reader.metadata, index)):
+            column = reader.schema.column(number)
+            if any(f"{column.path}.".startswith(f"{name}.") for name in columns):
+                for page in pages_of(scan.stream, chunk, column):
+                    page.check(scan.settings.max_record_size)
+                    largest_page = max(largest_page, page.size)
         row_size = max(group.total_byte_size, 0) // max(group.num_rows, 1) + 1
-        if row_size > scan.settings.max_record_size + 4096:  # page headers count toward the size
-            raise BadFile(*too_large(scan.settings.max_record_size))
-        rows = min(BATCH_BYTES // row_size + 1, MOST_BATCH_ROWS)
+        rows = min(BATCH_BYTES // row_size, WORST_BATCH_BYTES // largest_page, MOST_BATCH_ROWS) or 1
         left = group.num_rows
         for batch in reader.iter_batches(rows, [index], columns, use_threads=False):
             left -= batch.num_rows
