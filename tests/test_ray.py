@@ -2,9 +2,14 @@ import json
 import os
 import re
 import shutil
+from itertools import chain
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import build, cli, jsonl, snapshot, texts, write
+
+from textprep.pipeline.ray_executor import LONGEST_TASK_SECONDS, _tasks
 
 pytestmark = pytest.mark.ray
 SETTINGS = {"pack": "best-fit", "seq_len": 128, "shard_size": "200kB"}
@@ -67,3 +72,11 @@ def test_a_failure_on_a_worker_is_one_message(tmp_path, out, ray_address):
     assert result.returncode == 1
     assert "a.jsonl, line 4: not valid JSON" in result.stderr.splitlines()[-1]
     assert len(result.stderr.splitlines()) == 3
+
+
+@given(st.lists(st.floats(0, 60), max_size=200), st.integers(1, 40))
+def test_tasks_hold_every_item_once_and_stay_short(seconds, workers):
+    tasks = [list(chain.from_iterable(task)) for task in _tasks(seconds, workers)]
+    assert sorted(chain.from_iterable(tasks)) == list(range(len(seconds)))
+    for task in tasks:
+        assert task and sum(seconds[index] for index in task[:-1]) <= LONGEST_TASK_SECONDS + 1e-6

@@ -78,10 +78,7 @@ class PieceCounter:
 
     def add(self, pieces: Ragged, counts: Array = NONE, firsts: Array = NONE) -> None:
         """In corpus order. Without `counts` and `firsts`, each piece is one occurrence."""
-        self.add_tagged(Tagged.of(pieces), counts, firsts)
-
-    def add_tagged(self, pieces: Tagged, counts: Array = NONE, firsts: Array = NONE) -> None:
-        (text, offsets, tags), done = pieces, 0
+        (text, offsets, tags), done = Tagged.of(pieces), 0
         self._table = self._table._replace(
             text=with_room(self._table.text, self.text_bytes + len(text))
         )

@@ -17,7 +17,7 @@ from textprep.config.loading import load_job
 from textprep.config.quantities import format_size
 from textprep.config.sections import BuildJob, Job, TrainBpeJob
 from textprep.errors import TextprepError
-from textprep.pipeline.heap import keep_freed_memory
+from textprep.pipeline.heap import tune_heap
 
 
 @app.command()
@@ -120,7 +120,7 @@ def main() -> None:
     collector.set_threshold(
         100_000
     )  # at the default, collecting takes a fifth of the time to start
-    keep_freed_memory()
+    tune_heap()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     status = 0

@@ -3,7 +3,9 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from textprep.config.sections import Running
@@ -18,6 +20,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 RAY_START_SECONDS = 5.0
+MOST_THREADS = 4  # more would only wait for the interpreter's lock
 
 
 def usable_cores() -> int:
@@ -42,6 +45,11 @@ class Executor:
     @property
     def name(self) -> str:
         return "ray" if self.ray else "inline"
+
+    @property
+    def threads(self) -> int:
+        """For work in this process."""
+        return min(self.settings.workers or usable_cores(), MOST_THREADS)
 
     def would_use_ray(self, seconds: Sequence[float]) -> bool:
         """`seconds` has a rough time for each item of the work at hand."""
@@ -77,8 +85,16 @@ class Executor:
         context: Context,
         items: Sequence[Item],
         seconds: Sequence[float],
+        in_kernels: bool = False,
     ) -> Iterator[tuple[int, Result]]:
-        """Each item's index and result, as they finish. Both are types that msgspec can carry."""
+        """Each item's index and result, in any order. Both are types that msgspec can carry.
+
+        Work that is mostly `in_kernels` releases the interpreter's lock, so threads help it.
+        """
         if self.ray:
             return self.ray.map(function, context, items, seconds)
-        return ((index, function(context, item)) for index, item in enumerate(items))
+        if not in_kernels or self.threads == 1:
+            return enumerate(map(partial(function, context), items))
+        pool = ThreadPoolExecutor(self.threads)
+        self._stack.callback(pool.shutdown, cancel_futures=True)
+        return enumerate(pool.map(partial(function, context), items))

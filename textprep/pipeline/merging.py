@@ -15,13 +15,14 @@ from textprep.bpe_training.shard import BYTES_PER_CELL, MergeShard, Report
 from textprep.errors import TextprepError
 from textprep.pipeline.blocks import Block, Damaged
 from textprep.pipeline.executor import usable_cores
+from textprep.pipeline.heap import release_heap
 from textprep.pipeline.piece_counts import PARTITIONS, read_counts
 from textprep.pipeline.workspace import Workspace
 
 LEAST_SHARD_MEMORY = 1_500_000_000
 MOST_SHARD_MEMORY = BYTES_PER_CELL << 30  # places are 32-bit
 MOST_RESTARTS = 5
-MOST_THREADS, LEAST_THREAD_CELLS = 4, 8 << 20  # the coordinator's work grows with the shards
+LEAST_THREAD_CELLS = 8 << 20  # the coordinator's work grows with the shards
 
 
 class MergeJob(Struct):
@@ -44,6 +45,7 @@ def default_shards(space: Workspace, blocks: list[Block]) -> int:
 
 
 def _load(cache: str, blocks: list[Block]) -> list[Counts]:
+    release_heap()
     try:
         return [read_counts(cache, block) for block in blocks]
     except Damaged as damage:
@@ -59,9 +61,8 @@ def merge(space: Workspace, job: MergeJob, shard_count: int) -> Learned:
     if shard_count > 1 and space.executor.settings.executor != "inline":
         space.executor.start_ray(space.progress)
     if shard_count == 1 and not space.executor.ray:  # one process, but all the cores that help
-        cores = space.executor.settings.workers or usable_cores()
         cells = sum(block.tokens for block in job.blocks)
-        shard_count = min(cores, MOST_THREADS, cells // LEAST_THREAD_CELLS + 1)
+        shard_count = min(space.executor.threads, cells // LEAST_THREAD_CELLS + 1)
     space.progress.start("Merging", job.rule.merges, "merges")
     loaders = [partial(_load, space.cache, job.blocks[n::shard_count]) for n in range(shard_count)]
     if not space.executor.ray:

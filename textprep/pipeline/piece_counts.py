@@ -1,14 +1,13 @@
 """Counts pieces unit by unit, then adds the counts up by hash partition."""
 
 from abc import abstractmethod
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Ragged, offsets_of
-from textprep.bpe_training.counting import Counts, PieceCounter, Tagged
+from textprep.bpe_training.counting import Counts, PieceCounter
 from textprep.bpe_training.pieces import SCANNERS, pieces_of, unicode_version
 from textprep.config.sections import Reading
 from textprep.pipeline.blocks import (
@@ -35,23 +34,18 @@ class Counting(UnitWork):
     """Work whose blocks `reduce_counts` adds up."""
 
     title = "Counting"
+    in_kernels = True
 
     @abstractmethod
     def pieces_of(self, texts: list[bytes]) -> Ragged: ...
 
     def make(self, reader: UnitReader) -> Product:
         blocks, counter = [], PieceCounter()
-        # Kernels release the interpreter's lock, so one batch is added while the next is cut.
-        with ThreadPoolExecutor(1) as adder:
-            adding = adder.submit(lambda: None)
-            for batch in batches(reader):
-                pieces = Tagged.of(self.pieces_of(batch.texts))
-                adding.result()
-                if counter.size > MOST_PIECES or counter.text_bytes > MOST_TEXT_BYTES:
-                    blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
-                    counter = PieceCounter()
-                adding = adder.submit(counter.add_tagged, pieces)
-            adding.result()
+        for batch in batches(reader):
+            if counter.size > MOST_PIECES or counter.text_bytes > MOST_TEXT_BYTES:
+                blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
+                counter = PieceCounter()
+            counter.add(self.pieces_of(batch.texts))
         if counter.size:
             blocks += _write(self.cache, SEGMENTS, counter.result().partitions(PARTITIONS))
         return Product(blocks)
@@ -118,7 +112,11 @@ def reduce_counts(space: Workspace, stage: ReadingStage) -> tuple[list[Block], i
     items = [sections[partition::PARTITIONS] for partition in range(PARTITIONS)]
     sizes = [sum(block.end - block.start for block, _ in item) for item in items]
     folders = space.cache, space.scratch
-    results = dict(space.run("Adding up", reduce_partition, folders, items, sizes, REDUCE_RATE))
+    results = dict(
+        space.run(
+            "Adding up", reduce_partition, folders, items, sizes, REDUCE_RATE, in_kernels=True
+        )
+    )
     partitions = [results[partition] for partition in range(PARTITIONS)]
     if damaged := [file for partition in partitions for file in partition.damaged]:
         raise Damaged(*damaged)

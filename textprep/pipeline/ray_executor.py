@@ -15,13 +15,15 @@ from textprep import errors
 from textprep.errors import TextprepError
 from textprep.pipeline import ray_start
 from textprep.pipeline.cluster_check import Shared, checked_nodes, not_shared, unseen
-from textprep.pipeline.heap import keep_freed_memory
+from textprep.pipeline.heap import tune_heap
 
 # A reply costs Ray 10 to 25 ms, so smaller items share one.
 REPLY_SECONDS, REPLIES_PER_SECOND = 0.25, 40
 # Ray Data hands out tasks ten times a second, and a worker idles until then. So a task is long,
 # and replies as it goes. Tasks shrink toward the end, so that the workers finish together.
 LONGEST_TASK_SECONDS = 20.0
+ROUND_SHARE = 0.75  # of the work that is left
+MOST_UNBUDGETED_TASKS = 2000
 # For lost workers. Ray's default has no end, and a record that kills its worker does so every time.
 MOST_RETRIES = 5
 
@@ -73,6 +75,15 @@ class RayExecutor:
 
         return self.workers or max(int(ray.cluster_resources().get("CPU", 1)), 1)
 
+    def _concurrency(self) -> dict[str, Any]:
+        """Under Ray Data's cap, a worker idles between tasks. A node's cores cap without that."""
+        import ray.data
+
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        if len(nodes) == 1 and nodes[0]["Resources"].get("CPU", 0) == self.workers:
+            return {"label_selector": {"ray.io/node-id": nodes[0]["NodeID"]}}
+        return {"compute": ray.data.TaskPoolStrategy(size=self.workers)}
+
     def map(
         self,
         function: Callable[[Any, Any], Any],
@@ -98,12 +109,16 @@ class RayExecutor:
             {"task": msgspec.msgpack.encode([[(i, items[i]) for i in batch] for batch in task])}
             for task in _tasks(seconds, self.parallelism)
         ]
+        # Ray Data keeps a stage on one core for the second that it takes to be granted a budget.
+        # Without one it submits all tasks at once, which suits all but the longest stages.
+        context_of_data = ray.data.DataContext.get_current()
+        context_of_data.op_resource_reservation_enabled = len(tasks) > MOST_UNBUDGETED_TASKS
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
             _named(partial(_run_task, function, context, self.tokens), function.__name__),
             batch_size=None,
             batch_format="pyarrow",
-            compute=ray.data.TaskPoolStrategy(size=self.workers),
             max_retries=MOST_RETRIES,
+            **self._concurrency(),
         )
         result_type = typing.get_type_hints(function)["return"]
         waiting = set(range(len(items)))
@@ -142,23 +157,25 @@ def _replies(dataset: Any) -> Iterator[_Reply]:
 
 
 def _tasks(seconds: Sequence[float], workers: int) -> Iterator[list[list[int]]]:
-    """Items, the longest first, in batches that share a reply, in tasks."""
-    left = sum(seconds)
-    shortest = min(REPLY_SECONDS, left / workers)
-    task: list[list[int]] = []
-    task_seconds = batch_seconds = 0.0
-    for index in sorted(range(len(seconds)), key=lambda index: -seconds[index]):
-        if not task or batch_seconds >= max(REPLY_SECONDS, workers / REPLIES_PER_SECOND):
-            task.append([])
-            batch_seconds = 0.0
-        task[-1].append(index)
-        task_seconds += seconds[index]
-        batch_seconds += seconds[index]
-        if task_seconds >= min(LONGEST_TASK_SECONDS, max(left / (2 * workers), shortest)):
-            yield task
-            task, left, task_seconds = [], left - task_seconds, 0.0
-    if task:
-        yield task
+    """Items, the longest first, in batches that share a reply, in rounds of a task a worker."""
+    waiting = sorted(range(len(seconds)), key=lambda index: seconds[index])
+    left, reply_seconds = sum(seconds), max(REPLY_SECONDS, workers / REPLIES_PER_SECOND)
+    while waiting:
+        even = left / workers
+        goal = min(max(ROUND_SHARE * even, min(REPLY_SECONDS, even)), LONGEST_TASK_SECONDS)
+        for _ in range(workers):
+            task: list[list[int]] = []
+            task_seconds = batch_seconds = 0.0
+            while waiting and (not task or task_seconds + seconds[waiting[-1]] / 2 <= goal):
+                if not task or batch_seconds >= reply_seconds:
+                    task.append([])
+                    batch_seconds = 0.0
+                task[-1].append(index := waiting.pop())
+                task_seconds += seconds[index]
+                batch_seconds += seconds[index]
+            left -= task_seconds
+            if task:
+                yield task
 
 
 def _run_task(
@@ -167,7 +184,7 @@ def _run_task(
     import pyarrow as pa
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a task has one core
-    keep_freed_memory()
+    tune_heap()
     item_type = list(typing.get_type_hints(function).values())[1]
     for task in rows["task"].to_pylist():
         for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):

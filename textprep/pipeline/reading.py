@@ -62,6 +62,7 @@ class UnitWork(ABC):
     """What is done with a unit's records. It travels to the workers."""
 
     title: ClassVar[str]
+    in_kernels: ClassVar[bool] = False  # see `Executor.map`
 
     def __init__(self, reading: Reading, cache: str, recheck: bool, *identity: object) -> None:
         self.reading, self.cache, self.recheck = reading, cache, recheck
@@ -185,7 +186,8 @@ class ReadingStage:
         executor.shared_files.append(jobs[0].unit.parts[0].file.path)
         executor.prepare(seconds, progress)
         progress.start(self.work.title, sum(job.unit.size for job in jobs))
-        for done, outcome in executor.map(process_unit, self.work, jobs, seconds):
+        outcomes = executor.map(process_unit, self.work, jobs, seconds, self.work.in_kernels)
+        for done, outcome in outcomes:
             self.segments[indices[done]] = outcome.segment
             if not outcome.reused:
                 self.made.add(indices[done])

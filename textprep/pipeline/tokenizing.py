@@ -19,7 +19,7 @@ from textprep.tokenization.base import CannotEncode, Tokenizer
 from textprep.tokenization.encoder import FAST, Encoded, Encoder
 from textprep.tokenization.spot_check import SpotCheck
 
-VERSION = 1  # raise it when the same documents would give other blocks
+VERSION = 2  # raise it when the same documents would give other blocks
 # Bounds a task's memory, and lets several tasks write the shards of one huge file.
 BLOCK_BYTES = 48 << 20
 TABLE_BYTES_PER_DOCUMENT = 64

@@ -90,13 +90,14 @@ class Workspace:
         items: Sequence[Item],
         sizes: Sequence[int],
         rate: float,
+        in_kernels: bool = False,
     ) -> Iterator[tuple[int, Result]]:
         """A whole stage: choose where it runs, map it, and show its progress."""
         if items:
             seconds = [size / rate for size in sizes]
             self.executor.prepare(seconds, self.progress)
             self.progress.start(title, sum(sizes))
-            for index, result in self.executor.map(function, context, items, seconds):
+            for index, result in self.executor.map(function, context, items, seconds, in_kernels):
                 self.progress.advance(sizes[index])
                 yield index, result
 

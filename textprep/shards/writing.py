@@ -1,6 +1,7 @@
 """Puts a shard and its index in the dataset folder, under a name that their content decides."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pyarrow as pa
@@ -25,10 +26,13 @@ def write_shard(
     parts.append(("index", ".parquet", [encode_index(index)]))
     files = []
     with ExitStack() as stack:
+        # Hashing goes on while this thread waits for the disk.
+        hasher = stack.enter_context(ThreadPoolExecutor(1))
+        hashing = hasher.map(sha256, [buffers for _, _, buffers in parts])
         staged = [
             stack.enter_context(storage.staged(f"{folder}/{at}", data)) for at, _, data in parts
         ]
-        hashes = [sha256(buffers) for _, _, buffers in parts]
+        hashes = list(hashing)
         stem = stem_for(split, identity, hashes)
         for (place, suffix, buffers), digest, publish in zip(parts, hashes, staged, strict=True):
             publish(stem + suffix)

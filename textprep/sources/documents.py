@@ -9,8 +9,8 @@ from textprep.cleaning import clean
 from textprep.sources.problems import BadRecord, too_large, undecodable
 from textprep.sources.unit_reader import UnitReader
 
-# Small enough for a batch and its ids to stay in the processor's cache.
-BATCH_BYTES = 2 << 20
+# Each batch costs half a millisecond, and one twice as large costs more in page faults.
+BATCH_BYTES = 8 << 20
 BYTES_PER_DOCUMENT = 64
 SURROGATE = re.compile("[\ud800-\udfff]")
 ABSENT = object()

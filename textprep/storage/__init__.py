@@ -104,7 +104,7 @@ def write(path: str, buffers: Iterable[Buffer], *, durable: bool = True) -> None
 
 @contextmanager
 def staged(folder: str, buffers: Iterable[Buffer]) -> Iterator[Callable[[str], None]]:
-    """Start a durable write, and name the file later: the disk works in the meantime."""
+    """Write a file durably, and name it later."""
     with reporting("write to", folder), _backend(folder).staged(folder, buffers, True) as publish:
         yield publish
 

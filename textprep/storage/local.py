@@ -6,7 +6,6 @@ import os
 import re
 import secrets
 import stat
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,10 +13,10 @@ from functools import partial
 from typing import BinaryIO
 
 from textprep.hashing import Buffer
+from textprep.storage.direct import write_directly
 from textprep.storage.entry import Entry
 
 TEMPORARY_NAME = re.compile(r"\.textprep-[0-9a-f]{16}\.tmp")
-WRITE_BYTES = 16 << 20
 
 # A second write within one tick of the file system's clock leaves the times unchanged.
 FINE_TICK_NS = 20_000_000
@@ -78,7 +77,7 @@ class LocalDisk:
         try:
             with open(temporary, "xb") as file:
                 if durable:
-                    _write_through(file, buffers)
+                    write_directly(file, buffers)
                 else:
                     file.writelines(buffers)
                 file.flush()
@@ -98,16 +97,6 @@ class LocalDisk:
 
 def _open(path: str) -> BinaryIO:
     return open(path, "rb")
-
-
-def _write_through(file: BinaryIO, buffers: Iterable[Buffer]) -> None:
-    for buffer in (memoryview(buffer) for buffer in buffers):
-        for start in range(0, len(buffer), WRITE_BYTES):
-            size = file.write(buffer[start : start + WRITE_BYTES])
-            if size == WRITE_BYTES and sys.platform == "linux":
-                # This sets the disk writing now, so that fsync has less to wait for, and frees
-                # the pages that are already written for the next ones.
-                os.posix_fadvise(file.fileno(), 0, file.tell(), os.POSIX_FADV_DONTNEED)
 
 
 def _make_folder(folder: str) -> None:
