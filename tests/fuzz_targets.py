@@ -6,11 +6,11 @@ from support import build, texts, write
 from test_reading import DAMAGED, ORDINARY, read
 
 import textprep
+from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
-from textprep.config.sections import BuildJob
 from textprep.sources.formats import arrow, columns, delimited, json_stream, parquet, text  # noqa: F401
 from textprep.tokenization import bpe_files, rank_file
-from textprep.tokenization.sentinel_dictionary import parse_dictionary
+from textprep.tokenization.sentinel.dictionary import parse_dictionary
 
 NAMES = ["a.jsonl", "a.csv", "a.tsv", "a.txt", "a.parquet", "a.arrow", "a.jsonl.gz", "a"]
 OPTIONS = [{}, {"text_mode": "line"}, {"text_mode": "paragraph"}, {"separator": "|"}]

@@ -22,7 +22,7 @@ from textprep.bpe_training.coordinator import MergeRule, learn
 from textprep.bpe_training.counting import PieceCounter
 from textprep.bpe_training.local_shards import LocalShards
 from textprep.bpe_training.pieces import pieces_of
-from textprep.pipeline import piece_counts
+from textprep.pipeline.training import piece_counts
 from textprep.tokenization import bpe_files
 from textprep.tokenization.bpe_model import EXPRESSIONS, BpeModel
 

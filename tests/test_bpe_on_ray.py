@@ -5,8 +5,8 @@ import pytest
 from support import snapshot, texts, write
 
 import textprep
-from textprep.pipeline import merging
 from textprep.pipeline.progress import Progress
+from textprep.pipeline.training import merging
 
 pytestmark = pytest.mark.ray
 

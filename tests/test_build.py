@@ -215,7 +215,7 @@ def test_someone_elses_folder_is_refused_and_untouched(name, corpus, out):
 
 
 def test_an_unbalanced_ledger_stops_the_commit(corpus, out, monkeypatch):
-    from textprep.pipeline import writing
+    from textprep.pipeline.dataset import writing
 
     honest = writing._shard_edges
     monkeypatch.setattr(writing, "_shard_edges", lambda *arguments: honest(*arguments)[:-1])

@@ -4,7 +4,8 @@ import json
 import shutil
 
 import pytest
-from support import ROOT, build, manifest, texts, write
+from public_names import facts
+from support import ROOT, build, documents, manifest, texts, tokenizer_named, write
 
 import textprep
 from textprep.evaluation import load_samples
@@ -43,6 +44,28 @@ def test_the_tokenizers_load_and_train_again_to_the_same(stored):
     assert textprep.BPETokenizer.load("bpe").encode(text) == ids and max(ids) >= 262
     words = textprep.WordTokenizer.load("words")
     assert words.decode(words.encode(text)) == text
+
+
+def test_a_sentinel_tokenizer_loads_and_builds(stored):
+    ranks = tokenizer_named("cl100k_base").files["tokenizer.tiktoken"]
+    write(stored / "sentinel/cl100k_base.tiktoken", ranks)  # OpenAI's, so not kept here
+    expected = [ord("a") - ord("!") + 4, 305, 2]
+    assert textprep.SentinelTokenizer.from_pretrained("sentinel").encode("a<sen001>") == expected
+    corpus = write(stored / "one.jsonl", ["a<sen001>"])
+    build(corpus, "built", tokenizer="sentinel", special_tokens="parse")
+    assert documents(stored / "built") == [expected]
+
+
+def test_a_sampler_resumes(stored):
+    saved = json.loads((stored / "sampler.json").read_text())
+    sampler = textprep.open_dataset("npy").sampler(seed=1, epochs=2)
+    sampler.load_state_dict(saved["state"])
+    assert list(sampler) == saved["rest"]
+
+
+def test_every_public_name_argument_flag_and_default_is_still_there(stored):
+    promised = (stored / "public_names.txt").read_text().splitlines()
+    assert len(promised) > 500 and set(promised) - set(facts()) == set()
 
 
 def test_evaluation_samples_open(stored):

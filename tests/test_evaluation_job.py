@@ -15,7 +15,7 @@ from textprep.evaluation import (
     MultipleChoiceDataset,
     load_samples,
 )
-from textprep.pipeline.eval_samples import eval_samples
+from textprep.pipeline.jobs import run as run_job
 from textprep.pipeline.progress import Progress
 
 COMMON = {"mask_token": 60000, "gmask_token": 60001, "sop_token": 60002, "max_seq_length": 48}
@@ -30,13 +30,13 @@ MIXED = SINGLE | {"choices": [[3, 5], [4]]}
 
 @pytest.fixture(autouse=True)
 def _keep_own_encoder(monkeypatch):
-    monkeypatch.setattr("textprep.pipeline.eval_samples.forget_encoder", lambda: None)
+    monkeypatch.setattr("textprep.pipeline.samples.job.forget_encoder", lambda: None)
 
 
 def run(kind, inputs, output, **settings):
     settings = {"executor": "inline", **COMMON, **KINDS[kind][1], **settings}
     job = load_job(EvalSamplesJob, inputs, settings | {"kind": kind, "output": output})
-    return eval_samples(job, Progress())
+    return run_job(job, Progress())
 
 
 def put(path, items):

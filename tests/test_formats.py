@@ -25,7 +25,7 @@ from support import (
 )
 
 from textprep.errors import DataError, UsageError
-from textprep.pipeline import routing
+from textprep.pipeline.dataset import routing
 from textprep.shards.export import export
 from textprep.shards.formats import FORMATS, Rows, llmc, megatron, nanotron
 from textprep.shards.manifest import Layout
@@ -182,8 +182,10 @@ def test_small_llmc_groups_are_not_all_joined_into_one_task(tmp_path, out, monke
         sizes.append(len(share.members))
         return routing.count_selected(routing_, share)
 
-    monkeypatch.setattr("textprep.pipeline.arrange.count_selected", counted)
-    monkeypatch.setattr("textprep.pipeline.arrange.in_runs", lambda own, _: [[m] for m in own])
+    monkeypatch.setattr("textprep.pipeline.dataset.arrange.count_selected", counted)
+    monkeypatch.setattr(
+        "textprep.pipeline.dataset.arrange.in_runs", lambda own, _: [[m] for m in own]
+    )
     for number in range(40):
         write(tmp_path / f"in/{number:02}.jsonl", texts(3, seed=number, words=30))
     build(tmp_path / "in", out, format="llmc", shard_size=16_000)

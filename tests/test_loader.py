@@ -14,9 +14,9 @@ import support
 from support import EOS, ROOT, build, reference, shards, texts, write
 
 from textprep import TextprepError, open_dataset
-from textprep.shards import reader_files
 from textprep.shards.formats import FORMATS, parquet
-from textprep.shards.reader_order import shuffled
+from textprep.shards.reader import files as reader_files
+from textprep.shards.reader.order import shuffled
 
 TEXTS = [*texts(60), *texts(1, seed=5, words=4000), *texts(20, seed=2, words=3)]
 CHOPPED = {"seq_len": 32, "overflow": "chop"}
@@ -231,10 +231,10 @@ def test_a_short_or_missing_file_is_named(name, tmp_path):
         path = out / file["path"]
         whole = path.read_bytes()
         path.write_bytes(whole[:-2])
-        with pytest.raises(TextprepError, match=f"{path.name} is damaged: it has .* bytes"):
+        with pytest.raises(TextprepError, match=f"{path.name} is damaged: .* bytes where"):
             open_dataset(out).with_boundaries()[0]
         path.unlink()
-        with pytest.raises(TextprepError, match=f"{path.name} is gone"):
+        with pytest.raises(TextprepError, match=f"{path.name} is missing.*keep-versions"):
             open_dataset(out).with_boundaries()[0]
         path.write_bytes(whole)
 

@@ -126,7 +126,7 @@ def test_best_fit_equals_the_plain_algorithm(case):
 )
 def test_every_token_lands_once_however_rows_are_sharded(documents, pack, seq_len, compiled):
     ids = Ragged.of_lists(documents)
-    placement = place(ids, PackingRule(pack, seq_len, "chop", None, (), 0))
+    placement = place(ids, PackingRule(pack, seq_len, "chop", None, ()))
     rebuilt = [{} for _ in documents]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gather, "FEW_RUNS", 0 if compiled else 1000)

@@ -6,7 +6,7 @@ from test_cleaning import plain_wikitext
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline import arrange, exchange
+from textprep.pipeline.dataset import arrange, exchange
 
 VECTORS = vectors("presets")
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import build, cli, jsonl, snapshot, texts, write
 
-from textprep.pipeline.ray_executor import LONGEST_TASK_SECONDS, _tasks
+from textprep.pipeline.on_ray.executor import LONGEST_TASK_SECONDS, _tasks
 
 pytestmark = pytest.mark.ray
 SETTINGS = {"pack": "best-fit", "seq_len": 128, "shard_size": "200kB"}

@@ -20,8 +20,9 @@ from support import build, jsonl, manifest, pieces, texts, write
 
 import textprep
 from textprep import TextprepError
+from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
-from textprep.config.sections import BuildJob, Reading
+from textprep.config.sections import Reading
 from textprep.pipeline import plan
 from textprep.sources import streams
 from textprep.sources.documents import batches

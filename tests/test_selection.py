@@ -7,7 +7,7 @@ from support import EOS, build, documents, manifest, pieces, reference, snapshot
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline import arrange, dedup, exchange
+from textprep.pipeline.dataset import arrange, dedup, exchange
 
 pytestmark = pytest.mark.usefixtures("small_units")
 

@@ -6,7 +6,7 @@ from support import build, cli, documents, rows, snapshot, texts, write
 import textprep
 from textprep import WordTokenizer
 from textprep.errors import DataError, UsageError
-from textprep.pipeline import piece_counts
+from textprep.pipeline.training import piece_counts
 
 DOCUMENTS = [text for seed in range(5) for text in texts(40, seed=seed)]  # those of `corpus`
 UNPACKED = {"pack": "none", "eos": False}

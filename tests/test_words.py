@@ -13,10 +13,10 @@ from support import vectors, write
 
 from textprep import TextprepError, WordTokenizer
 from textprep.errors import DataError, UsageError
-from textprep.tokenization import word_engine, word_file
 from textprep.tokenization.base import CannotEncode
-from textprep.tokenization.word_engine import WordEngine
-from textprep.tokenization.word_splitting import runs_of
+from textprep.tokenization.word import file as word_file
+from textprep.tokenization.word.engine import WordEngine
+from textprep.tokenization.word.splitting import runs_of
 
 VECTORS = vectors("word")
 TEXTS = st.text(
@@ -106,15 +106,13 @@ def test_the_engine_agrees_with_plain_python(known, others, has_empty, rng):
     assert found == [[ids[token] for token in tokens] for tokens in split]
 
 
-def test_skipping_many_documents_splits_the_batch_twice(monkeypatch):
-    calls = []
-    monkeypatch.setattr(word_engine, "runs_of", lambda texts: calls.append(1) or runs_of(texts))
-    engine, texts = WordEngine({"a": 0}), [b"a" * (1 + n % 2 * n) for n in range(100)]
-    for _ in range(50):
-        with pytest.raises(CannotEncode) as caught:
-            engine(texts)
-        del texts[caught.value.document]
-    assert (engine(texts).values.tolist(), len(calls)) == ([0] * 50, 2)
+def test_a_refusal_names_every_bad_document_of_its_batch():
+    with pytest.raises(CannotEncode) as caught:
+        WordEngine({"a": 0})([b"a" * (1 + n % 2 * n) for n in range(100)])
+    refused = [caught.value, *caught.value.later]
+    assert [(bad.document, len(bad.token)) for bad in refused] == [
+        (n, n + 1) for n in range(1, 100, 2)
+    ]
 
 
 def test_unknown_tokens_and_ids_are_named():

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from textprep.bpe_training.tokenizer import BPETokenizer
     from textprep.errors import TextprepError
     from textprep.presets import load_preset, masked_decode
-    from textprep.shards.reader import open_dataset
-    from textprep.tokenization.sentinel_pretrained import SentinelTokenizer
-    from textprep.tokenization.word_tokenizer import WordTokenizer
+    from textprep.shards.reader.dataset import open_dataset
+    from textprep.tokenization.sentinel.pretrained import SentinelTokenizer
+    from textprep.tokenization.word.tokenizer import WordTokenizer
 
 __all__ = [
     "BPETokenizer",
@@ -33,14 +33,14 @@ __all__ = [
 # Imported on first use, so that a worker or a trainer loads only what it needs.
 _HOMES = {
     "BPETokenizer": "bpe_training.tokenizer",
-    "SentinelTokenizer": "tokenization.sentinel_pretrained",
+    "SentinelTokenizer": "tokenization.sentinel.pretrained",
     "TextprepError": "errors",
-    "WordTokenizer": "tokenization.word_tokenizer",
+    "WordTokenizer": "tokenization.word.tokenizer",
     "build": "api",
     "eval_samples": "api",
     "load_preset": "presets",
     "masked_decode": "presets",
-    "open_dataset": "shards.reader",
+    "open_dataset": "shards.reader.dataset",
     "train_bpe": "api",
     "train_words": "api",
     "verify": "api",

@@ -2,35 +2,34 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
+from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.loading import load_job
-from textprep.config.sections import BuildJob, Job, TrainBpeJob
+from textprep.pipeline.jobs import run
 from textprep.pipeline.progress import Progress
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
 
-    from textprep.pipeline.eval_samples import SamplesSummary
-    from textprep.pipeline.summary import BuildSummary, TrainSummary
+    from textprep.pipeline.summary import BuildSummary, SamplesSummary, TrainSummary
 
 Path: TypeAlias = str | os.PathLike[str]
 Inputs: TypeAlias = "Path | Sequence[Path] | Dataset | DatasetDict | None"
 
 
-def _progress(shown: bool) -> AbstractContextManager[Progress]:
-    if not shown:
-        return nullcontext(Progress())
+def _run(
+    kind: type[Job], inputs: Inputs, output: Path | None, progress: bool, settings: dict[str, Any]
+) -> Any:
+    job = load_job(kind, inputs, settings if output is None else settings | {"output": output})
+    if not progress:
+        return run(job, Progress())
     from textprep.cli.terminal import shown_progress
 
-    return shown_progress()
-
-
-def _with_output(output: Path | None, settings: dict[str, Any]) -> dict[str, Any]:
-    return settings if output is None else settings | {"output": output}
+    with shown_progress() as shown:
+        return run(job, shown)
 
 
 def build(
@@ -40,11 +39,8 @@ def build(
 
     >>> build("corpus/", "out/", tokenizer="gpt2", pack="best-fit", seq_len=2048)
     """
-    job = load_job(BuildJob, inputs, _with_output(output, settings))
-    from textprep.pipeline.build import build
-
-    with _progress(progress) as shown:
-        return build(job, shown)
+    summary: BuildSummary = _run(BuildJob, inputs, output, progress, settings)
+    return summary
 
 
 def train_bpe(
@@ -54,22 +50,16 @@ def train_bpe(
 
     >>> train_bpe("corpus/", "tokenizer/", vocab_size=32_000)
     """
-    job = load_job(TrainBpeJob, inputs, _with_output(output, settings))
-    from textprep.pipeline.train_bpe import train_bpe
-
-    with _progress(progress) as shown:
-        return train_bpe(job, shown)
+    summary: TrainSummary = _run(TrainBpeJob, inputs, output, progress, settings)
+    return summary
 
 
 def train_words(
     inputs: Inputs = None, output: Path | None = None, *, progress: bool = False, **settings: Any
 ) -> "TrainSummary":
     """Build a word tokenizer into the folder `output`. `WordTokenizer.load` opens it."""
-    job = load_job(Job, inputs, _with_output(output, settings))
-    from textprep.pipeline.train_words import train_words
-
-    with _progress(progress) as shown:
-        return train_words(job, shown)
+    summary: TrainSummary = _run(TrainWordsJob, inputs, output, progress, settings)
+    return summary
 
 
 def eval_samples(
@@ -81,11 +71,10 @@ def eval_samples(
     **settings: Any,
 ) -> "SamplesSummary":
     """Write "generation", "multiple-choice" or "language-model" samples as Parquet shards."""
-    job = load_job(EvalSamplesJob, inputs, _with_output(output, settings | {"kind": kind}))
-    from textprep.pipeline.eval_samples import eval_samples
-
-    with _progress(progress) as shown:
-        return eval_samples(job, shown)
+    summary: SamplesSummary = _run(
+        EvalSamplesJob, inputs, output, progress, settings | {"kind": kind}
+    )
+    return summary
 
 
 def verify(dataset: Path) -> None:

@@ -13,7 +13,6 @@ from textprep.errors import NothingToWrite, UsageError, missing_extra
 from textprep.hashing import key_of
 from textprep.shards.manifest import load_manifest
 from textprep.tokenization import masked_decoding
-from textprep.tokenization.added_tokens import with_added_tokens
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import load_tokenizer
 
@@ -56,7 +55,7 @@ def load_preset(
         settings["tokenizer"] = TOKENIZERS.get(os.fspath(tokenizer), os.fspath(tokenizer))
     default_root = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "textprep")
     root = storage.absolute(cache_dir or default_root)
-    output = f"{root}/{name}-{key_of(settings, repr(files))[:16]}"
+    output = f"{root}/{name}-{key_of(settings, _identity(files))[:16]}"
     features = {"input_ids": datasets.List(datasets.Value("int64"))}
     features |= {"length": datasets.Value("int64")} if mode == "split" else {}
     dataset = datasets.Dataset.from_dict(dict.fromkeys(features, ()), datasets.Features(features))
@@ -79,9 +78,16 @@ def load_preset(
     return dataset.with_format("torch") if torch else dataset
 
 
+def _identity(files: object) -> object:
+    """One relative path may mean several corpora."""
+    if isinstance(files, str | os.PathLike):
+        return os.fsencode(storage.absolute(files))
+    return list(map(_identity, files)) if isinstance(files, list | tuple) else repr(files)
+
+
 @cache
 def _with_pad_and_mask(name: str) -> Tokenizer:
-    return with_added_tokens(load_tokenizer(TOKENIZERS.get(name, name)), ["[PAD]", "[MASK]"])
+    return load_tokenizer(TOKENIZERS.get(name, name)).with_special_tokens(["[PAD]", "[MASK]"])
 
 
 def masked_decode(

@@ -31,7 +31,7 @@ class Counts(NamedTuple):
 
     def partitions(self, count: int) -> list["Counts"]:
         """By a hash of the bytes, each in the order that it had here."""
-        tags = Tagged.of(self.pieces).tags
+        tags = _tags(_padded(self.pieces), self.pieces.offsets)
         numbers = (((tags * MIXER) >> 56 & 0xFF) % count).astype(np.uint8)
         (values, offsets), counts, firsts = self.take(np.argsort(numbers, kind="stable"))
         edges = offsets_of(np.bincount(numbers, minlength=count))
@@ -45,15 +45,9 @@ class Counts(NamedTuple):
         ]
 
 
-class Tagged(NamedTuple):
-    text: Array  # with room to read a word past its end
-    offsets: Array
-    tags: Array
-
-    @classmethod
-    def of(cls, pieces: Ragged) -> "Tagged":
-        text = np.concatenate([pieces.values, np.zeros(WORD, np.uint8)])
-        return cls(text, pieces.offsets, _tags(text, pieces.offsets))
+def _padded(pieces: Ragged) -> Array:
+    """With room to read a word past its end."""
+    return np.concatenate([pieces.values, np.zeros(WORD, np.uint8)])
 
 
 class _Table(NamedTuple):
@@ -78,7 +72,8 @@ class PieceCounter:
 
     def add(self, pieces: Ragged, counts: Array = NONE, firsts: Array = NONE) -> None:
         """In corpus order. Without `counts` and `firsts`, each piece is one occurrence."""
-        (text, offsets, tags), done = Tagged.of(pieces), 0
+        text, offsets, done = _padded(pieces), pieces.offsets, 0
+        tags = _tags(text, offsets)
         self._table = self._table._replace(
             text=with_room(self._table.text, self.text_bytes + len(text))
         )

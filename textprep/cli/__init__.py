@@ -1,5 +1,5 @@
 """Flags in, progress and tables out."""
 
-from textprep.cli.commands import main
+from textprep.cli.main import main
 
 __all__ = ["main"]

@@ -1,18 +1,10 @@
 """The Typer app, and what its commands share."""
 
 import json
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 import typer
-
-from textprep.cli.terminal import say, say_table
-
-if TYPE_CHECKING:
-    from textprep.pipeline.summary import Summary
-
-SummaryType = TypeVar("SummaryType", bound="Summary")
 
 app = typer.Typer(
     help="Turn text into language-model training data: exact, reproducible, incremental, fast.",
@@ -36,14 +28,3 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 def print_json(value: object) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=2))
-
-
-def report(
-    summary: SummaryType, as_json: bool, rows: Callable[[SummaryType], Sequence[tuple[str, str]]]
-) -> None:
-    for warning in summary.warnings:
-        say(f"warning: {warning}", error=True)
-    if as_json:
-        print_json(summary)
-    else:
-        say_table(rows(summary))

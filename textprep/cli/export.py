@@ -7,7 +7,7 @@ import typer
 
 from textprep import storage
 from textprep.cli.app import Dataset, Json, app, print_json
-from textprep.cli.terminal import say, shown_progress
+from textprep.cli.terminal import say, say_warnings, shown_progress
 from textprep.errors import UsageError
 
 
@@ -43,8 +43,7 @@ def export(
             partial(progress.start, "Exporting"),
             progress.advance,
         )
-    for warning in result.warnings:
-        say(f"warning: {warning}", error=True)
+    say_warnings(result.warnings)
     if as_json:
         print_json(result)
         return

@@ -8,7 +8,7 @@ from textprep import storage
 from textprep.cli.app import Dataset, Json, app, print_json
 from textprep.cli.terminal import say, say_table
 from textprep.config.quantities import format_size
-from textprep.errors import DataError, UsageError
+from textprep.errors import UsageError
 
 if TYPE_CHECKING:
     from textprep.shards.manifest import Manifest
@@ -54,7 +54,7 @@ def inspect(
 
 
 def _show_files(folder: str, manifest: "Manifest", split: str, as_json: bool) -> None:
-    from textprep.shards.reader import shards_of
+    from textprep.shards.reader.dataset import shards_of
 
     paths = [f"{folder}/{shard.path}" for shard in shards_of(folder, manifest, split)]
     if as_json:
@@ -120,20 +120,15 @@ def _summary_rows(manifest: "Manifest") -> list[tuple[str, str]]:
 
 
 def _traced_row(folder: str, manifest: "Manifest", split: str, row: int) -> dict[str, Any]:
-    from textprep.shards import reader
     from textprep.shards.folder import tokenizer_files
-    from textprep.tokenization.loading import KINDS, restore
+    from textprep.shards.reader.dataset import Dataset as Reader
+    from textprep.tokenization.loading import restore
 
-    dataset, record = reader.Dataset(folder, manifest, split), manifest.tokenizer
+    dataset, record = Reader(folder, manifest, split), manifest.tokenizer
     if not 0 <= row < len(dataset):
         raise UsageError(
             f"There is no --row {row}: split {split} of {storage.shown(folder)} has "
             f"{len(dataset):,} row(s), counted from 0."
-        )
-    if record.kind not in KINDS:
-        raise DataError(
-            f"{storage.shown(folder)} has a tokenizer of the unknown kind {record.kind!r}. "
-            "Upgrade textprep."
         )
     ids, pieces = dataset[row].tolist(), dataset.pieces(row)
     tokenizer = restore(record.kind, tokenizer_files(folder, record))

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 import typer
 from pydantic.fields import FieldInfo
 
+from textprep.config.base import Section, flag
 from textprep.config.quantities import format_size
-from textprep.config.sections import Section, flag
 
 Command = Callable[..., None]
 SHORT_FLAGS = {"output": "-o"}

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from textprep.config.quantities import format_size
-from textprep.pipeline.summary import BuildSummary, Summary, TrainSummary
+from textprep.pipeline.summary import BuildSummary, SamplesSummary, Summary, TrainSummary
 from textprep.shards.ledger import Ledger
 
 Rows = list[tuple[str, str]]
@@ -107,3 +107,22 @@ def train_rows(summary: TrainSummary) -> Rows:
             ),
         ]
     return rows + run_rows(summary)
+
+
+def samples_rows(summary: SamplesSummary) -> Rows:
+    verb = "to read" if summary.dry_run else "read"
+    rows = [("Units", f"{summary.units_tokenized:,} {verb}, {summary.units_reused:,} reused")]
+    if summary.ledger:
+        note = ", every choice one token" if summary.is_single_token else ""
+        rows += [
+            *ledger_rows(summary.ledger),
+            ("Samples", f"{summary.samples:,} {summary.kind}{note}"),
+            ("Shards", f"{summary.shards_written:,} written, {summary.shards_reused:,} reused"),
+        ]
+    return input_rows(summary) + rows + run_rows(summary)
+
+
+def rows_of(summary: BuildSummary | TrainSummary | SamplesSummary) -> Rows:
+    if isinstance(summary, BuildSummary):
+        return build_rows(summary)
+    return train_rows(summary) if isinstance(summary, TrainSummary) else samples_rows(summary)

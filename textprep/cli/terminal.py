@@ -24,6 +24,11 @@ def say(text: str, *, error: bool = False) -> None:
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
+def say_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}", error=True)
+
+
 def say_table(rows: Sequence[tuple[str, str]]) -> None:
     width = max(len(label) for label, _ in rows)
     for label, value in rows:

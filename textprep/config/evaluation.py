@@ -5,8 +5,10 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import BeforeValidator, model_validator
 
+from textprep.config.base import Section, setting
+from textprep.config.jobs import JobWithoutIds
 from textprep.config.quantities import Size, Whole
-from textprep.config.sections import Job, Reading, Section, Tokenizing, Versioning, setting
+from textprep.config.sections import Reading, Tokenizing, Versioning
 
 Kind: TypeAlias = Literal["generation", "multiple-choice", "language-model"]
 
@@ -70,13 +72,13 @@ class SampleSettings(Reading, SampleTokens, Sampling):
     """What a dataset and a job share."""
 
 
-class EvalSamplesJob(Job, SampleSettings, Versioning):
+class EvalSamplesJob(JobWithoutIds, SampleSettings, Versioning):
     title = "Shards"
     shard_size: Size = setting(128_000_000, "A target before compression, such as 256MB.", ge=1000)
 
     @model_validator(mode="after")
     def _settings_are_used(self) -> Self:
-        for name in ("id_field", *IGNORED[self.kind]):
+        for name in IGNORED[self.kind]:
             self.refuse(name, f"on {self.kind} samples", "Leave it out.")
         if self.dataset_object is not None and self.kind != "language-model":
             raise ValueError(f"{self.kind} samples need files. Save the dataset, and name them.")

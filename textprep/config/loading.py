@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from textprep import storage
+from textprep.config.base import Section, flag
 from textprep.config.presets import mode_settings, preset_file
-from textprep.config.sections import Section, flag
 from textprep.errors import UsageError, suggest
 
 JobType = TypeVar("JobType", bound=Section)

@@ -4,45 +4,18 @@ Each part of the program receives only its own section.
 """
 
 import codecs
-import os
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationInfo,
-    field_validator,
     model_validator,
 )
 
+from textprep.config.base import Names, Path, Paths, Section, Typed, setting
 from textprep.config.quantities import Count, Share, Size, TokenId, Whole, count_of
-
-SectionType = TypeVar("SectionType", bound="Section")
-
-PLACES = ("inputs", "output", "cache_dir", "tokenizer")
-SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _as_text(value: object) -> object:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _not_empty(value: str) -> str:
-    if not value:
-        raise ValueError("it is empty")
-    return value
-
-
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | os.PathLike) else value
 
 
 def _comma_list(value: object) -> object:
@@ -51,54 +24,12 @@ def _comma_list(value: object) -> object:
     )
 
 
-def _unescaped(value: object) -> object:
-    """Shells make a tab or a newline hard to type."""
-    if not isinstance(value, str):
-        return value
-    return value.replace("\\t", "\t").replace("\\n", "\n")
-
-
 def _known_encoding(name: str) -> str:
     try:
         "".encode(name)
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError("Python knows no such text encoding; try latin-1 or cp1252") from None
-
-
-Path = Annotated[str, BeforeValidator(_as_text), AfterValidator(_not_empty)]
-Paths = Annotated[tuple[Path, ...], BeforeValidator(_as_list)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-Typed = Annotated[str, BeforeValidator(_unescaped), AfterValidator(_not_empty)]
-
-
-def setting(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default=default, description=description, **limits)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-    title: ClassVar[str] = ""  # heads the section's flags in --help
-
-    @field_validator("*")
-    @classmethod
-    def _is_unicode(cls, value: object, info: ValidationInfo) -> object:
-        """Bytes that the locale cannot decode may name a file, and nothing else."""
-        if info.field_name not in PLACES and isinstance(value, str | tuple):
-            if any(isinstance(part, str) and SURROGATE.search(part) for part in value):
-                raise ValueError("it is not valid text in this locale; try PYTHONUTF8=1")
-        return value
-
-    def section(self, kind: type[SectionType]) -> SectionType:
-        return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
-
-    def differs_from_default(self, name: str) -> bool:
-        return bool(getattr(self, name) != type(self).model_fields[name].default)
-
-    def refuse(self, name: str, clashing: str, fix: str) -> None:
-        """A setting that would be ignored is a mistake worth stopping for."""
-        if self.differs_from_default(name):
-            raise ValueError(f"{flag(name)} has no effect {clashing}. {fix}")
 
 
 class Tolerance(Section):
@@ -272,54 +203,10 @@ class Corpus(Reading):
         return self
 
 
-class Job(Corpus, Running):
-    """What every command that reads a corpus has."""
-
-    title = "Job"
-    output: Path = setting(..., "The folder to write.")
-    limit: Count | None = setting(None, "Only the first N documents, for a trial.")
-
-
 class Versioning(Section):
     title = "Shards"
     keep_versions: Whole = setting(1, "Keep this many versions readable.", gt=0)
     allow_shrink: bool = setting(False, "Go on though missing inputs cost over half the tokens.")
-
-
-class Source(Corpus):
-    """One part of a mix. A reading setting that it leaves out is the job's."""
-
-    name: str = setting(..., "Letters, digits, - and _.", pattern=r"^[\w-]+$")
-    weight: float | None = setting(None, "Its part of token_budget.", gt=0, allow_inf_nan=False)
-    epochs: float | None = setting(None, "How often it is read.", gt=0, le=100)
-
-    @model_validator(mode="after")
-    def _has_one_amount(self) -> Self:
-        if (self.weight is None) == (self.epochs is None):
-            raise ValueError(f"The source {self.name!r} needs either a weight or epochs.")
-        return self
-
-
-class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versioning):
-    title = "Selection"
-    sources: tuple[Source, ...] = ()
-
-    def of_source(self, source: Source) -> Self:
-        own = source.model_fields_set & Corpus.model_fields.keys()
-        return self.model_copy(update={name: getattr(source, name) for name in own})
-
-    @model_validator(mode="after")
-    def _the_mix_is_whole(self) -> Self:
-        if len({source.name for source in self.sources}) < len(self.sources):
-            raise ValueError("Two sources have one name. Rename one.")
-        if any(source.weight for source in self.sources) != bool(self.token_budget):
-            raise ValueError("token_budget and sources with a weight go together. Add the other.")
-        if self.sources:
-            for name in ("inputs", "dataset", "dataset_object", "holdout"):
-                self.refuse(name, "beside sources", "Give each source its own inputs.")
-        elif not self.shuffle:
-            self.refuse("seed", "without --shuffle", "Add that, or leave it out.")
-        return self
 
 
 class BpeTraining(Section):
@@ -348,17 +235,4 @@ class BpeTraining(Section):
             or any(len(t) < 2 or t == "all" for t in tokens)
         ):
             raise ValueError("--special-token needs distinct strings of two or more characters.")
-        return self
-
-
-class TrainBpeJob(Job, BpeTraining):
-    title = "Running"
-    merge_shards: Whole | None = setting(
-        None, "Actors that share the distinct pieces. Else as few as fit in memory.", gt=0, le=64
-    )
-
-    @model_validator(mode="after")
-    def _there_is_room_for_the_bytes(self) -> Self:
-        if self.vocab_size < 1:
-            raise ValueError(f"--vocab-size cannot be {self.vocab_size}. Try 32000.")
         return self

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 from textprep.config.evaluation import SampleTokens
 from textprep.errors import TextprepError, UsageError
-from textprep.tokenization.added_tokens import with_added_tokens
 from textprep.tokenization.base import CannotEncode, Tokenizer
 from textprep.tokenization.loading import load_tokenizer
 from textprep.tokenization.reference import bounded_reference
@@ -27,7 +26,8 @@ def encoding_of(tokenizer: Any, settings: SampleTokens) -> Encoding:
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = load_tokenizer(os.fspath(tokenizer), settings.tokenizer_pattern)
     if isinstance(tokenizer, Tokenizer):
-        tokenizer = with_added_tokens(tokenizer, settings.add_token)
+        if settings.add_token:
+            tokenizer = tokenizer.with_special_tokens(settings.add_token)
         engine = bounded_reference(tokenizer, parse, settings.max_uncut_size)
         return Encoding(
             lambda texts: engine([text.encode() for text in texts]).to_arrays(), tokenizer.token_id

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from textprep.config.base import flag
 from textprep.config.evaluation import Kind, SampleSettings, Sampling
-from textprep.config.sections import flag
 from textprep.errors import UsageError
 from textprep.evaluation.encoding import TokenId
 

@@ -10,7 +10,7 @@ from textprep import storage
 from textprep.errors import DataError, UsageError, suggest
 from textprep.evaluation.base import Document, SampleDataset
 from textprep.evaluation.layout import Row
-from textprep.hashing import sha256
+from textprep.shards.checked import opened
 from textprep.shards.index import decode_index
 from textprep.shards.manifest import File, Samples, Shard, load_manifest
 from textprep.shards.samples import ROWS_PER_GROUP
@@ -48,10 +48,8 @@ class _Stored(SampleDataset):
         return self.__dict__ | {"_open": {}, "_last_group": None}
 
     def _checked(self, file: File) -> memoryview:
-        data = storage.view(path := f"{self._folder}/{file.path}")
-        if sha256([data]) != file.sha256:
-            raise DataError(f"{storage.shown(path)} is damaged. Run textprep verify.")
-        return data
+        with opened(self._folder, file, hashed=True) as data:
+            return data
 
     def _documents(self) -> list[Document]:
         documents: list[Document] = []

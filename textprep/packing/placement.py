@@ -17,7 +17,6 @@ class PackingRule(Struct, frozen=True):
     overflow: str | None
     delimiter: tuple[int, ...] | None
     cut_after: tuple[int, ...]
-    pad_id: int | None
 
 
 class Pieces(NamedTuple):

@@ -9,11 +9,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from textprep.config.sections import Running
-from textprep.pipeline.cluster_check import Shared
+from textprep.pipeline.on_ray.cluster_check import Shared
 from textprep.pipeline.progress import Progress
 
 if TYPE_CHECKING:
-    from textprep.pipeline.ray_executor import RayExecutor
+    from textprep.pipeline.on_ray.executor import RayExecutor
 
 Context = TypeVar("Context")
 Item = TypeVar("Item")
@@ -68,7 +68,7 @@ class Executor:
     def start_ray(self, progress: Progress) -> "RayExecutor":
         if not self.ray:
             progress.start("Starting Ray", 0)
-            from textprep.pipeline.ray_executor import connected
+            from textprep.pipeline.on_ray.executor import connected
 
             self.ray = self._stack.enter_context(
                 connected(

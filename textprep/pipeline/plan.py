@@ -4,7 +4,8 @@ from itertools import groupby
 
 from textprep import storage
 from textprep.cleaning import CLEANERS
-from textprep.config.sections import Job, Parsing
+from textprep.config.jobs import Job
+from textprep.config.sections import Parsing
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer, checksum
 from textprep.pipeline.reading import SEGMENTS

@@ -6,7 +6,7 @@ from typing import Self
 from msgspec import Struct, field
 
 from textprep import storage
-from textprep.config.sections import Job
+from textprep.config.jobs import Job
 from textprep.shards.ledger import Ledger
 from textprep.shards.manifest import Input, SourceRecord
 from textprep.sources.listing import Listing
@@ -88,3 +88,13 @@ class TrainSummary(Summary, kw_only=True):
     merge_shards: int = 0
     merge_rounds: int = 0
     merge_seconds: float = 0.0
+
+
+class SamplesSummary(Summary, kw_only=True):
+    kind: str = ""
+    samples: int = 0
+    is_single_token: bool | None = None  # for multiple choice
+    units_tokenized: int = 0
+    shards_written: int = 0
+    shards_reused: int = 0
+    splits: dict[str, SplitSummary] = {}

@@ -1,7 +1,6 @@
 """The work of `build` on one unit: documents in, blocks of ids out."""
 
 import threading
-from importlib.metadata import version
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +22,7 @@ VERSION = 2  # raise it when the same documents would give other blocks
 # Bounds a task's memory, and lets several tasks write the shards of one huge file.
 BLOCK_BYTES = 48 << 20
 TABLE_BYTES_PER_DOCUMENT = 64
-FAST_RATE, REFERENCE_RATE = 70e6, 2e6
+FAST_RATE = 70e6
 
 _cached = threading.local()
 
@@ -53,8 +52,7 @@ class Tokenize(UnitWork):
         tokenizer: Tokenizer,
         settings: Tokenizing,
     ) -> None:
-        # A new release of the reference may know a newer Unicode, and so give other ids.
-        release = version(tokenizer.reference_name).split(".")[:2]
+        release = tokenizer.reference_release
         identity = "tokenize", VERSION, tokenizer.fingerprint, settings.special_tokens, release
         super().__init__(reading, cache, recheck, *identity)
         self.tokenizer, self.settings = tokenizer, settings
@@ -69,7 +67,9 @@ class Tokenize(UnitWork):
     def bytes_per_second(self, runs_here: bool) -> float:
         # Only an encoder knows its engine. Making one is free if this process will use it.
         fast = encoder_for(self.tokenizer, self.settings).fast if runs_here else True
-        return FAST_RATE if fast and self.settings.engine == "auto" else REFERENCE_RATE
+        return (
+            FAST_RATE if fast and self.settings.engine == "auto" else self.tokenizer.reference_rate
+        )
 
     def make(self, reader: UnitReader) -> Product:
         encoder = encoder_for(self.tokenizer, self.settings)
@@ -97,14 +97,12 @@ def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> Encoded:
     while True:
         try:
             return encoder.encode(batch.texts)
-        except CannotEncode as error:
-            index = error.document
-            reader.reject(
-                batch.parts[index], batch.records[index], BadRecord(error.cause, error.fix)
-            )
-            reader.tally.text_bytes -= len(batch.texts[index])
-            for column in (batch.texts, batch.parts, batch.records, batch.rows, batch.ids):
-                del column[index : index + 1]
+        except CannotEncode as first:
+            for error in (refused := [first, *first.later]):
+                index, problem = error.document, BadRecord(error.cause, error.fix)
+                reader.reject(batch.parts[index], batch.records[index], problem)
+                reader.tally.text_bytes -= len(batch.texts[index])
+            batch.remove({error.document for error in refused})
 
 
 class _BlockBuilder:

@@ -8,14 +8,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 from textprep import storage
-from textprep.config.sections import Job, Running
+from textprep.config.jobs import Job
+from textprep.config.sections import Running
 from textprep.errors import StorageError, TextprepError, UsageError
 from textprep.hashing import key_of
 from textprep.pipeline.blocks import Damaged
-from textprep.pipeline.cluster_check import refuse_job_folder
 from textprep.pipeline.executor import Executor
 from textprep.pipeline.memo import Memo
-from textprep.pipeline.progress import Progress, Timed
+from textprep.pipeline.on_ray.cluster_check import refuse_job_folder
+from textprep.pipeline.progress import Timed
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.summary import Summary
 from textprep.shards.card import SIGNATURE
@@ -71,9 +72,9 @@ def check_ownership(output: str, holds: str) -> None:
 
 
 class Workspace:
-    def __init__(self, job: Job, progress: Progress) -> None:
+    def __init__(self, job: Job, progress: Timed) -> None:
         self.output, self.cache = storage.absolute(job.output), cache_folder(job)
-        self.progress, self.recheck = Timed(progress), job.recheck
+        self.progress, self.recheck = progress, job.recheck
         self.executor = Executor(job.section(Running), [f"{self.output}/{STATE}", self.cache])
         self.memo = Memo(f"{self.output}/{STATE}/memo")
         # In the cache, which every worker sees. Only this output's runs use it.
@@ -122,6 +123,8 @@ class Workspace:
         """Time, host and engine belong here, never in the manifest."""
         self.progress.lap("")
         summary.stage_seconds = self.progress.seconds
+        summary.seconds = round(sum(summary.stage_seconds.values()), 2)
+        summary.executor = self.executor.name
         self.memo.compact()
         for entry in storage.children(f"{self.cache}/{self.scratch}"):
             if is_own(entry.path):
@@ -139,7 +142,7 @@ class Workspace:
 
 
 @contextmanager
-def workspace(job: Job, holds: str, progress: Progress) -> Iterator[Workspace]:
+def workspace(job: Job, holds: str, progress: Timed) -> Iterator[Workspace]:
     """For a dry run nothing is locked or written."""
     output = storage.absolute(job.output)
     refuse_job_folder(output)

@@ -2,21 +2,21 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from msgspec import Struct
 
 from textprep import storage
 from textprep.arrays import Array, bytes_of
 from textprep.errors import DataError, UsageError, suggest
-from textprep.hashing import Buffer, sha256
+from textprep.hashing import Buffer
+from textprep.shards.checked import opened
 from textprep.shards.formats import BadShard, shard_format
 from textprep.shards.formats.megatron import index_parts
 from textprep.shards.index import decode_index
-from textprep.shards.manifest import File, Manifest, Shard, load_manifest
+from textprep.shards.manifest import Manifest, Shard, load_manifest
 
 EXPORT_FORMATS = ("bin", "megatron")
 
@@ -140,7 +140,7 @@ class _Source(NamedTuple):
         layout = self.manifest.layout
         for shard in self.shards:
             starts, lengths, _ = self._pieces(shard)
-            with self._reading(shard) as data:
+            with opened(self.folder, shard, hashed=True) as data:
                 ids = shard_format(layout.format).ids(data, layout)
                 own = _without_padding(ids, starts, lengths)
             yield bytes_of(own.astype(dtype, copy=False))
@@ -161,27 +161,12 @@ class _Source(NamedTuple):
 
     def _pieces(self, shard: Shard) -> list[Array]:
         names = ["start", "length", "first"]
-        with self._reading(shard.index) as data:
+        with opened(self.folder, shard.index, hashed=True) as data:
             index = decode_index(data, names)
             columns = [index[name].to_numpy() for name in names]
             if not index.num_rows or columns[1].sum() != shard.tokens:
                 raise BadShard("it does not add up to the manifest's tokens")
         return columns
-
-    @contextmanager
-    def _reading(self, file: File) -> Iterator[memoryview]:
-        path = f"{self.folder}/{file.path}"
-        try:
-            data = storage.view(path)
-            if sha256([data]) != file.sha256:
-                raise BadShard("its SHA-256 is not the manifest's")
-            yield data
-        except (BadShard, pa.ArrowException, KeyError, storage.MissingFile) as error:
-            cause = "missing" if isinstance(error, storage.MissingFile) else error
-            raise DataError(
-                f"{storage.shown(path)}: {cause}. Nothing was exported. "
-                "Mend the dataset with the same build command and --recheck."
-            ) from None
 
 
 def _without_padding(ids: Array, starts: Array, lengths: Array) -> Array:

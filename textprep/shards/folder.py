@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from textprep import storage
 from textprep.errors import DataError
 from textprep.hashing import key_of, sha256
+from textprep.shards.formats import FORMATS, shard_format
 from textprep.shards.manifest import File, Manifest, TokenizerRecord, load_manifest
 
 CARD = "README.md"
@@ -15,10 +16,8 @@ VERSIONS = "versions"
 PREVIOUS = f"{STATE}/previous.json"  # the manifest before this one, for reports
 UNFINISHED = f"{STATE}/unfinished"  # present from a build's start until its leftovers are gone
 
-OWN_NAME = re.compile(
-    r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})"
-    r"\.(?:npy|parquet|bin|idx|ds|ds\.index|ds\.metadata|jsonl|json|ids|tokenizer)"
-)
+OWN_NAME = re.compile(r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})(\..+)")
+OWN_SUFFIXES = (".parquet", ".jsonl", ".json", ".ids", ".tokenizer")  # besides those of shards
 
 
 def stem_for(*identity: object) -> str:
@@ -29,9 +28,10 @@ def stem_for(*identity: object) -> str:
 
 def is_own(path: str) -> bool:
     name = path.rpartition("/")[2]
-    match = OWN_NAME.fullmatch(name)
-    return (
-        key_of(match[1])[:8] == match[2] if match else bool(storage.TEMPORARY_NAME.fullmatch(name))
+    if not (match := OWN_NAME.fullmatch(name)):
+        return bool(storage.TEMPORARY_NAME.fullmatch(name))
+    return key_of(match[1])[:8] == match[2] and (
+        match[3] in OWN_SUFFIXES or any(match[3] in shard_format(own).suffixes for own in FORMATS)
     )
 
 

@@ -10,6 +10,7 @@ from textprep import storage
 from textprep.errors import DataError
 from textprep.hashing import sha256
 from textprep.shards import folder as names
+from textprep.shards.checked import DamagedFile, opened
 from textprep.shards.formats import FORMATS, BadShard, Rows, shard_format
 from textprep.shards.index import SCHEMA, decode_index
 from textprep.shards.manifest import MANIFEST, File, Manifest, Samples, Shard, Split, load_manifest
@@ -80,14 +81,10 @@ def _read_checked(folder: str, files: list[File]) -> tuple[list[memoryview], lis
     contents, problems = [], []
     for file in files:
         try:
-            contents.append(data := storage.view(f"{folder}/{file.path}"))
-        except storage.MissingFile:
-            problems.append(f"{file.path}: missing")
-            continue
-        if len(data) != file.bytes:
-            problems.append(f"{file.path}: {len(data):,} bytes where {file.bytes:,} were written")
-        elif sha256([data]) != file.sha256:
-            problems.append(f"{file.path}: its SHA-256 is not the manifest's")
+            with opened(folder, file, hashed=True) as data:
+                contents.append(data)
+        except DamagedFile as damage:
+            problems.append(f"{file.path}: {damage.cause}")
     return contents, problems
 
 

@@ -3,14 +3,13 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from textprep import storage
 from textprep.config.sections import Corpus
 from textprep.errors import DataError, UsageError
-from textprep.hashing import Buffer
-from textprep.sources import hf_datasets
 from textprep.sources.listing import Listing, list_inputs
+from textprep.sources.providers import Keep, provided
 from textprep.sources.units import InputFile
 
 SPLIT_WORDS = {
@@ -21,21 +20,9 @@ SPLIT_WORDS = {
 FOLDER_NAME = re.compile(r"(?!(index|tokenizer|versions|rejected)$)\w[\w-]{0,99}", re.ASCII)
 
 
-def find_corpus(settings: Corpus, exclude: Sequence[str], keep: Callable[[Buffer], str]) -> Listing:
-    """`keep` stores bytes where workers can read them, and returns the path."""
-    if settings.dataset_object is not None:
-        fields = list(filter(None, (settings.text_field, settings.id_field)))
-        named = hf_datasets.in_memory(settings.dataset_object, fields, keep)
-        return _listing(named, settings.split, {})
-    found = hf_datasets.on_the_hub(settings) if settings.dataset else None
-    if len(settings.inputs) == 1:
-        found = hf_datasets.saved_to_disk(storage.absolute(settings.inputs[0]))
-    if found:
-        named = {
-            split: [(path.removeprefix(found.root + "/"), path) for path in paths]
-            for split, paths in found.splits.items()
-        }
-        return _listing(named, settings.split, found.origin)
+def find_corpus(settings: Corpus, exclude: Sequence[str], keep: Keep) -> Listing:
+    if found := provided(settings, keep):
+        return _listing(found.splits, settings.split, found.origin)
     listing = list_inputs(settings.inputs, exclude)
     if not settings.split:
         return listing

@@ -25,6 +25,10 @@ class Batch:
     rows: list[int] = field(default_factory=list)  # records of the unit before it
     ids: list[str | None] = field(default_factory=list)  # empty without an id field
 
+    def remove(self, indices: set[int]) -> None:
+        for column in vars(self).values():
+            column[:] = [value for index, value in enumerate(column) if index not in indices]
+
 
 def batches(reader: UnitReader) -> Iterator[Batch]:
     for batch in _raw_batches(reader):

@@ -2,12 +2,13 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
+from importlib.metadata import version
 from typing import Any, ClassVar, TypeAlias
 
 from textprep.arrays import Ragged
-from textprep.errors import DataError
+from textprep.errors import DataError, UsageError
 from textprep.hashing import sha256
 
 Engine: TypeAlias = Callable[[list[bytes]], Ragged]
@@ -18,6 +19,8 @@ class NoFastEngine(Exception):
 
 
 class CannotEncode(Exception):
+    later: Sequence["CannotEncode"] = ()  # of the same batch, where the engine knows them
+
     def __init__(self, document: int, cause: str, fix: str) -> None:
         self.document, self.cause, self.fix = document, cause, fix
 
@@ -35,6 +38,7 @@ def utf8(text: str) -> bytes:
 class Tokenizer(ABC):
     kind: ClassVar[str]
     reference_name: ClassVar[str]  # the library that defines the right ids
+    reference_rate: ClassVar[float] = 2e6  # bytes a second, roughly
     defining_files: ClassVar[tuple[str, ...]]  # the other files change no id
 
     safe_cut: re.Pattern[bytes] | None = None
@@ -48,6 +52,16 @@ class Tokenizer(ABC):
     @abstractmethod
     def from_folder(cls, folder: str) -> "Tokenizer":
         """Load and check what a user saved."""
+
+    @classmethod
+    def is_in(cls, folder: str, names: Set[str]) -> bool:
+        """`names` are the folder's files."""
+        return names >= set(cls.defining_files)
+
+    @property
+    def reference_release(self) -> object:
+        """A new release of the reference may know a newer Unicode, and so give other ids."""
+        return version(self.reference_name).split(".")[:2]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -85,6 +99,9 @@ class Tokenizer(ABC):
     def fast_engine(self, parse_special: bool) -> Engine:
         """A new, unguarded fast encoder."""
         raise NoFastEngine("this kind of tokenizer has no other engine")
+
+    def with_special_tokens(self, added: Iterable[str]) -> "Tokenizer":
+        raise UsageError(f"--add-token needs a Hugging Face tokenizer, not a {self.kind} one.")
 
     def with_merges(self, pairs: list[bytes]) -> "Tokenizer":
         """The same rules for cutting text, over a vocabulary of all bytes and these byte pairs."""

@@ -2,25 +2,29 @@
 
 import os
 from collections.abc import Mapping
-from importlib import import_module
+from pkgutil import resolve_name
 
 from textprep import storage
-from textprep.errors import UsageError
-from textprep.tokenization import huggingface_files, rank_file, sentinel
+from textprep.config.sections import Tokenizing
+from textprep.errors import DataError, UsageError
+from textprep.tokenization import huggingface_files, rank_file
 from textprep.tokenization.base import Tokenizer
 
-# In the order in which a folder is tried. Each is known by its `defining_files`.
+# In the order in which a folder is tried.
 KINDS = {
-    "sentinel": "sentinel.SentinelVocabulary",
-    "word": "word.WordVocabulary",
-    "huggingface": "huggingface.HuggingFaceTokenizer",
-    "tiktoken": "rank_file.TiktokenTokenizer",
+    "sentinel": "textprep.tokenization.sentinel.vocabulary:SentinelVocabulary",
+    "word": "textprep.tokenization.word.vocabulary:WordVocabulary",
+    "huggingface": "textprep.tokenization.huggingface:HuggingFaceTokenizer",
+    "tiktoken": "textprep.tokenization.rank_file:TiktokenTokenizer",
 }
 
 
 def class_of(kind: str) -> type[Tokenizer]:
-    module, name = KINDS[kind].split(".")
-    found: type[Tokenizer] = getattr(import_module(f"{__package__}.{module}"), name)
+    if kind not in KINDS:
+        raise DataError(
+            f"The dataset's tokenizer is of the unknown kind {kind!r}. Upgrade textprep."
+        )
+    found: type[Tokenizer] = resolve_name(KINDS[kind])
     return found
 
 
@@ -61,8 +65,11 @@ def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
         return huggingface_files.from_folder(*path.rsplit("/", 1))
     present = {child.name for child in storage.children(path)}
     for kind in map(class_of, KINDS):
-        if present.issuperset(kind.defining_files):
+        if kind.is_in(path, present):
             return kind.from_folder(path)
-    if sentinel.lacks_only_ranks(path, present):
-        return sentinel.SentinelVocabulary.from_folder(path)
     return huggingface_files.from_folder(path)
+
+
+def tokenizer_of(settings: Tokenizing) -> Tokenizer:
+    loaded = load_tokenizer(settings.tokenizer, settings.tokenizer_pattern)
+    return loaded.with_special_tokens(settings.add_token) if settings.add_token else loaded

@@ -12,14 +12,14 @@ from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer
 from textprep.shards.manifest import Layout
 
-FORMATS = (
+FORMATS = [
     "npy",
     "parquet",
     "megatron",
     "nanotron",
     "llmc",
     "bin",
-)
+]
 FLAT: dict[str, object] = {"pack": "none"}  # for trainers that cut their own windows
 
 

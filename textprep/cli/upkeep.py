@@ -1,0 +1,50 @@
+"""`textprep verify` and `textprep gc`."""
+
+from typing import Annotated
+
+import typer
+
+from textprep import storage
+from textprep.cli.app import Dataset, Json, app, print_json
+from textprep.cli.terminal import say, say_warnings, shown_progress
+from textprep.config.quantities import format_size
+
+
+@app.command()
+def verify(dataset: Dataset, as_json: Json = False) -> None:
+    """Check a dataset's hashes, shapes, ids, index, ledger and files."""
+    from textprep.shards.verify import verify
+
+    with shown_progress() as progress:
+        folder = storage.absolute(dataset)
+        verdict = verify(folder, lambda total: progress.start("Verifying", total), progress.advance)
+    say_warnings(verdict.notes)
+    if as_json:
+        print_json({"ok": not verdict.problems, "problems": verdict.problems})
+    verdict.raise_if_damaged(folder)
+    if not as_json:
+        shards = list(verdict.manifest.shards)
+        tokens = verdict.manifest.ledger.tokens.written
+        say(f"{storage.shown(folder)} is whole: {len(shards):,} shard(s), {tokens:,} tokens.")
+
+
+@app.command()
+def gc(
+    dataset: Dataset,
+    keep_current: Annotated[
+        bool, typer.Option("--keep-current", help="Keep what the next refresh can reuse.")
+    ] = False,
+    cache_dir: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Free this cache too, whoever shares it.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Free the cache and what crashes left. Every kept version stays whole."""
+    from textprep.pipeline.gc import gc
+
+    freed = gc(storage.absolute(dataset), cache_dir and storage.absolute(cache_dir), keep_current)
+    say_warnings(freed.warnings)
+    if as_json:
+        print_json(freed)
+    else:
+        say(f"Freed {format_size(freed.bytes)} in {freed.files:,} file(s).")

@@ -1,0 +1,80 @@
+"""What every section of settings is made of."""
+
+import os
+import re
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+)
+
+SectionType = TypeVar("SectionType", bound="Section")
+
+PLACES = ("inputs", "output", "cache_dir", "tokenizer")
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _not_empty(value: str) -> str:
+    if not value:
+        raise ValueError("it is empty")
+    return value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _unescaped(value: object) -> object:
+    """Shells make a tab or a newline hard to type."""
+    if not isinstance(value, str):
+        return value
+    return value.replace("\\t", "\t").replace("\\n", "\n")
+
+
+Path = Annotated[str, BeforeValidator(_as_text), AfterValidator(_not_empty)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(_as_list)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Typed = Annotated[str, BeforeValidator(_unescaped), AfterValidator(_not_empty)]
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default=default, description=description, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    title: ClassVar[str] = ""  # heads the section's flags in --help
+
+    @field_validator("*")
+    @classmethod
+    def _is_unicode(cls, value: object, info: ValidationInfo) -> object:
+        """Bytes that the locale cannot decode may name a file, and nothing else."""
+        if info.field_name not in PLACES and isinstance(value, str | tuple):
+            if any(isinstance(part, str) and SURROGATE.search(part) for part in value):
+                raise ValueError("it is not valid text in this locale; try PYTHONUTF8=1")
+        return value
+
+    def section(self, kind: type[SectionType]) -> SectionType:
+        return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
+
+    def differs_from_default(self, name: str) -> bool:
+        return bool(getattr(self, name) != type(self).model_fields[name].default)
+
+    def refuse(self, name: str, clashing: str, fix: str) -> None:
+        """A setting that would be ignored is a mistake worth stopping for."""
+        if self.differs_from_default(name):
+            raise ValueError(f"{flag(name)} has no effect {clashing}. {fix}")

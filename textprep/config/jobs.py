@@ -1,0 +1,91 @@
+"""Each command's settings: its sections, and what must hold between them."""
+
+from typing import Self
+
+from pydantic import (
+    model_validator,
+)
+
+from textprep.config.base import Path, setting
+from textprep.config.quantities import Count, Whole
+from textprep.config.sections import (
+    BpeTraining,
+    Corpus,
+    Framing,
+    Packing,
+    Running,
+    Selecting,
+    Sharding,
+    Tokenizing,
+    Versioning,
+)
+
+
+class Job(Corpus, Running):
+    """What every command that reads a corpus has."""
+
+    title = "Job"
+    output: Path = setting(..., "The folder to write.")
+    limit: Count | None = setting(None, "Only the first N documents, for a trial.")
+
+
+class Source(Corpus):
+    """One part of a mix. A reading setting that it leaves out is the job's."""
+
+    name: str = setting(..., "Letters, digits, - and _.", pattern=r"^[\w-]+$")
+    weight: float | None = setting(None, "Its part of token_budget.", gt=0, allow_inf_nan=False)
+    epochs: float | None = setting(None, "How often it is read.", gt=0, le=100)
+
+    @model_validator(mode="after")
+    def _has_one_amount(self) -> Self:
+        if (self.weight is None) == (self.epochs is None):
+            raise ValueError(f"The source {self.name!r} needs either a weight or epochs.")
+        return self
+
+
+class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versioning):
+    title = "Selection"
+    sources: tuple[Source, ...] = ()
+
+    def of_source(self, source: Source) -> Self:
+        own = source.model_fields_set & Corpus.model_fields.keys()
+        return self.model_copy(update={name: getattr(source, name) for name in own})
+
+    @model_validator(mode="after")
+    def _the_mix_is_whole(self) -> Self:
+        if len({source.name for source in self.sources}) < len(self.sources):
+            raise ValueError("Two sources have one name. Rename one.")
+        if any(source.weight for source in self.sources) != bool(self.token_budget):
+            raise ValueError("token_budget and sources with a weight go together. Add the other.")
+        if self.sources:
+            for name in ("inputs", "dataset", "dataset_object", "holdout"):
+                self.refuse(name, "beside sources", "Give each source its own inputs.")
+        elif not self.shuffle:
+            self.refuse("seed", "without --shuffle", "Add that, or leave it out.")
+        return self
+
+
+class JobWithoutIds(Job):
+    id_field: str | None = None  # with no description, it is no flag
+
+    @model_validator(mode="after")
+    def _no_id_is_asked_for(self) -> Self:
+        self.refuse("id_field", "outside a build", "Leave it out.")
+        return self
+
+
+class TrainBpeJob(JobWithoutIds, BpeTraining):
+    title = "Running"
+    merge_shards: Whole | None = setting(
+        None, "Actors that share the distinct pieces. Else as few as fit in memory.", gt=0, le=64
+    )
+
+    @model_validator(mode="after")
+    def _the_size_is_positive(self) -> Self:
+        if self.vocab_size < 1:
+            raise ValueError(f"--vocab-size cannot be {self.vocab_size}. Try 32000.")
+        return self
+
+
+class TrainWordsJob(JobWithoutIds):
+    pass

@@ -1,0 +1,1 @@
+"""The stages that only `build` has: arranging documents and writing shards."""

@@ -1,0 +1,1 @@
+"""Starting or joining Ray, and mapping tasks over it."""

@@ -1,0 +1,95 @@
+"""Each task lays out one block's items and writes their shards."""
+
+import pyarrow as pa
+from msgspec import Struct
+
+from textprep.arrays import Array
+from textprep.evaluation.items import Found
+from textprep.evaluation.layout import Row, row_of, sample_count
+from textprep.evaluation.rule import SampleRule
+from textprep.hashing import key_of
+from textprep.pipeline.blocks import Block, Damaged
+from textprep.pipeline.publishing import Written, receipt
+from textprep.pipeline.samples.reading import read_items
+from textprep.shards.ledger import Ledger
+from textprep.shards.manifest import Shard
+from textprep.shards.samples import COLUMNS, INDEX, encode_samples
+from textprep.shards.writing import write_shard
+
+VERSION = 1  # raise it when the same items would give other shards
+BYTES_PER_TOKEN = 8  # its id, and its position or target
+
+
+class SampleWork(Struct, frozen=True):
+    output: str
+    cache: str
+    rule: SampleRule
+    shard_size: int
+
+
+class Portion(Struct):
+    split: str
+    name: tuple[str, int]  # the unit, and the block's number in it
+    block: Block
+    origins: list[tuple[str, int]]  # each part's file, and the lines of it that come before
+
+    def key(self, work: SampleWork) -> str:
+        content = self.split, self.name, self.block.content, self.origins
+        return key_of(VERSION, pa.__version__, work.rule, work.shard_size, content)
+
+
+def write_samples(work: SampleWork, portion: Portion) -> Written:
+    writer = _Writer(work, portion)
+    try:
+        for found in read_items(work.cache, portion.block):
+            writer.add(found)
+    except Damaged as damage:
+        return Written(damaged=damage.files)
+    writer.flush()
+    return receipt(work.output, writer.shards, writer.ledger)
+
+
+def _ids_in(value: Array | list[list[int]]) -> int:
+    return sum(map(len, value)) if isinstance(value, list) else len(value)
+
+
+class _Writer:
+    def __init__(self, work: SampleWork, portion: Portion) -> None:
+        self.work, self.portion, self.columns = work, portion, COLUMNS[work.rule.kind]
+        self.ledger, self.shards = Ledger(), list[Shard]()
+        self.rows, self.index, self.tokens = list[Row](), list[Row](), 0
+
+    def add(self, found: Found) -> None:
+        rule = self.work.rule
+        if not (count := sample_count(found.item, rule)):
+            self._start_entry(found, 0)  # an empty document still counts as a word
+        for number in range(count):
+            if self.tokens * BYTES_PER_TOKEN >= self.work.shard_size:
+                self.flush()
+            if not number or not self.index:
+                self._start_entry(found, number)
+            self.rows.append(row := row_of(found.item, number, rule, self.ledger))
+            tokens = sum(_ids_in(row[name]) for name in self.columns.counted)
+            self.index[-1]["samples"] += 1
+            self.index[-1]["length"] += tokens
+            self.tokens += tokens
+
+    def _start_entry(self, found: Found, offset: int) -> None:
+        file, lines_before = self.portion.origins[found.part]
+        place = {"start": len(self.rows), "samples": 0, "length": 0, "offset": offset}
+        origin = {"file": file, "record": lines_before + found.record, "words": found.item.words}
+        self.index.append({**place, "first": not offset, **origin})
+
+    def flush(self) -> None:
+        shard = write_shard(
+            self.work.output,
+            self.portion.split,
+            (self.portion.name, len(self.shards)),
+            {".parquet": [encode_samples(pa.Table.from_pylist(self.rows, self.columns.schema))]},
+            pa.Table.from_pylist(self.index, INDEX),
+            rows=len(self.rows),
+        )
+        self.shards.append(shard)
+        self.ledger.documents.written += shard.documents
+        self.ledger.tokens.written += shard.tokens
+        self.rows, self.index, self.tokens = [], [], 0

@@ -1,0 +1,1 @@
+"""The jobs that make a tokenizer: `train-bpe` and `train-words`."""

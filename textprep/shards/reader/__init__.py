@@ -1,0 +1,1 @@
+"""`open_dataset`: rows, documents, windows and their order."""
