@@ -45,8 +45,9 @@ class Bench:
     def train(self, *flags: object) -> Callable[[Path], Run]:
         return lambda out: timed([*TEXTPREP, "train-bpe", self.corpus, "--json", *flags, "-o", out])
 
-    def floor(self, out: Path) -> Run:
-        return timed([sys.executable, HERE / "floor.py", self.corpus, out, self.definition])
+    def floor(self, out: Path, *prefix: str) -> Run:
+        command = [sys.executable, HERE / "floor.py", self.corpus, out, self.definition]
+        return timed([*prefix, *command])
 
     def compare(
         self, cases: dict[str, Callable[[Path], Run]], once: bool = False

@@ -168,14 +168,15 @@ def many_files(bench: Bench) -> Lines:
 def running(bench: Bench) -> Lines:
     """On a Ray that is up, less a 1 MB build there."""
     with running_ray() as address:
-        cases = {"floor": bench.floor}
+        cases = {"floor": bench.floor, "floor 1": lambda out: bench.floor(out, "taskset", "1")}
         for workers in (2, 1):
             flags = "--address", address, "--workers", workers
             cases[f"all {workers}"] = bench.build(*flags)
             cases[f"1 MB {workers}"] = bench.build(*flags, corpus=bench.megabyte)
         seconds = {name: run.seconds for name, run in bench.compare(cases).items()}
     two, one = (seconds[f"all {n}"] - seconds[f"1 MB {n}"] for n in (2, 1))
-    yield "floor", f"{seconds['floor']:.1f} s"
+    scaling = seconds["floor 1"] / seconds["floor"]
+    yield "floor", f"{seconds['floor']:.1f} s, {scaling:.2f} times its rate on one core"
     yield (
         "two workers",
         f"{two:.1f} s, {two / seconds['floor']:.2f} times the floor",

@@ -8,6 +8,7 @@ of `places`, in which they later die. So a pair's count only falls, and its firs
 The shard follows only the pairs that the coordinator has numbered.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +20,12 @@ from textprep.errors import UsageError
 from textprep.jit import inlined, kernel, prefetch, signed
 
 BETWEEN = -1
-TOKEN, WEIGHT = range(2)  # of a cell; WEIGHT indexes the distinct counts
+TOKEN, WEIGHT = range(2)  # of a cell; WEIGHT indexes a small table of counts
 KEY, COUNT, FIRST, START, END, TOUCHED = range(6)  # of a pair
 NOWHERE = 1 << 62
 LOOK_AHEAD = 12
 STRIDE_BITS = 5
+SMALL_COUNTS = 1 << 12
 BYTES_PER_CELL = 28  # measured at the peak, with all that goes with a cell
 
 
@@ -50,9 +52,7 @@ class MergeShard:
         self.least_count = least_count
         firsts = np.concatenate([part.firsts for part in parts])
         lengths = np.concatenate([part.pieces.lengths for part in parts])
-        weights, weight_of = np.unique(
-            np.concatenate([p.counts for p in parts]), return_inverse=True
-        )
+        weights, weight_of = _weights(np.concatenate([part.counts for part in parts]))
         order = np.argsort(firsts)
         starts = offsets_of(lengths[order] + 1) + 1
         if starts[-1] >= 1 << 31:
@@ -79,7 +79,9 @@ class MergeShard:
         self._next_id, self._pairs, self._places = 256, 0, 0
 
     def start(self) -> Report:
-        return self._report(np.empty((0, 3), np.int64), _all_pairs(self._state.cells), 1 << 16, 0)
+        found = _tally_bytes(self._state)
+        self._file = partial(_file_bytes, found=found)
+        return self._report(np.empty((0, 3), np.int64), found, 0)
 
     def merge(self, verdicts: Array, total_pairs: int, batch: Array) -> Report:
         """`verdicts` numbers the last report's new pairs, -1 for "forget it".
@@ -89,12 +91,13 @@ class MergeShard:
         self._follow(verdicts, total_pairs)
         changed, born, merged = _merge(self._state, batch, self._next_id)
         self._next_id += len(batch)
-        return self._report(changed, born, 2 * len(batch) * self._next_id, merged)
+        found, kinds = _tally(self._state, born, min(2 * len(batch) * self._next_id, len(born)))
+        self._file = partial(_file_born, born=born, kinds=kinds)
+        return self._report(changed, found, merged)
 
-    def _report(self, changed: Array, born: Array, most_pairs: int, merged: int) -> Report:
-        found, kinds = _tally(self._state, born, min(most_pairs, len(born)))
+    def _report(self, changed: Array, found: Array, merged: int) -> Report:
         told = np.flatnonzero(found[:, COUNT] >= (self.least_count or 0))
-        self._pending = born, kinds, found, told
+        self._pending = found, told
         new = found[told, : FIRST + 1]
         if self.least_count is None:
             for rows in (changed, new):
@@ -102,7 +105,7 @@ class MergeShard:
         return Report(changed, np.ascontiguousarray(new), merged)
 
     def _follow(self, verdicts: Array, total_pairs: int) -> None:
-        born, kinds, found, told = self._pending
+        found, told = self._pending
         number_of = np.full(len(found), -1, np.int64)
         number_of[told] = verdicts
         state, places = self._state, self._places + int(found[number_of >= 0, END].sum())
@@ -114,9 +117,17 @@ class MergeShard:
             numbers=numbers,
             places=with_room(state.places, places),
         )
-        _file_places(self._state, born, kinds, found, number_of, self._places)
+        self._file(self._state, _make_room(self._state, found, number_of, self._places))
         self._pairs, self._places = total_pairs, places
-        del self._pending
+        del self._pending, self._file
+
+
+def _weights(counts: Array) -> tuple[Array, Array]:
+    """A table, and each count's index in it. Nearly all counts are small, and their own index."""
+    is_large = counts >= SMALL_COUNTS
+    large, numbers = np.unique(counts[is_large], return_inverse=True)
+    counts[is_large] = SMALL_COUNTS + numbers
+    return np.append(np.arange(SMALL_COUNTS), large), counts
 
 
 @kernel
@@ -128,12 +139,18 @@ def _lay_out(text: Array, offsets: Array, places: Array, weight_of: Array, cells
 
 
 @kernel
-def _all_pairs(cells: Array) -> Array:
-    places, count = np.empty(len(cells), np.int32), 0
-    for place in range(len(cells) - 1):
-        places[count] = place
-        count += (cells[place, TOKEN] | cells[place + 1, TOKEN]) >= 0
-    return places[:count]
+def _tally_bytes(state: _State) -> Array:
+    """As `_tally`, for all places at the start, when a pair is its own slot."""
+    cells, weights = state.cells, state.weights
+    found = np.zeros((1 << 16, END + 1), np.int64)
+    for place in range(len(cells) - 2, -1, -1):
+        left, right = cells[place, TOKEN], cells[place + 1, TOKEN]
+        if left | right >= 0:
+            kind = left << 8 | right
+            found[kind, KEY], found[kind, FIRST] = key_of(left, right), place
+            found[kind, COUNT] += weights[cells[place, WEIGHT]]
+            found[kind, END] += 1
+    return found[found[:, END] > 0]
 
 
 @kernel
@@ -169,10 +186,9 @@ def _tally(state: _State, born: Array, most_pairs: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _file_places(
-    state: _State, born: Array, kinds: Array, found: Array, number_of: Array, free: int
-) -> None:
-    pairs, numbers, places = state.pairs, state.numbers, state.places
+def _make_room(state: _State, found: Array, number_of: Array, free: int) -> Array:
+    """Enters the pairs that got a number. Returns where each pair's places start, else -1."""
+    pairs, numbers = state.pairs, state.numbers
     cursors = np.full(len(found), -1, np.int64)
     for kind in range(len(found)):
         number = number_of[kind]
@@ -183,11 +199,30 @@ def _file_places(
             pairs[number, END] = free = free + found[kind, END]
             slot = slot_of(numbers, found[kind, KEY])
             numbers[slot, 0], numbers[slot, 1] = found[kind, KEY], number
+    return cursors
+
+
+@kernel
+def _file_born(state: _State, cursors: Array, born: Array, kinds: Array) -> None:
+    places = state.places
     for index in range(len(born)):
         cursor = cursors[kinds[index]]
         if cursor >= 0:
             places[cursor] = born[index]
             cursors[kinds[index]] += 1
+
+
+@kernel
+def _file_bytes(state: _State, starts: Array, found: Array) -> None:
+    cells, places, cursors = state.cells, state.places, np.full(1 << 16, -1, np.int32)
+    for kind in range(len(found)):
+        left, right = halves(found[kind, KEY])
+        cursors[left << 8 | right] = starts[kind]
+    for place in range(len(cells) - 1):
+        kind = cells[place, TOKEN] << 8 | cells[place + 1, TOKEN]
+        if kind >= 0 and cursors[kind] >= 0:
+            places[cursors[kind]] = place
+            cursors[kind] += 1
 
 
 @inlined
@@ -278,6 +313,11 @@ def _born(state: _State, made: Array, first_id: int) -> Array:
 @kernel
 def _to_corpus_order(rows: Array, piece_at: Array, starts: Array, firsts: Array) -> None:
     for row in range(len(rows)):
+        far = rows[min(row + 2 * LOOK_AHEAD, len(rows) - 1), FIRST] >> STRIDE_BITS
+        near = rows[min(row + LOOK_AHEAD, len(rows) - 1), FIRST] >> STRIDE_BITS
+        prefetch(piece_at, 8 * far)
+        for array in (starts, firsts):
+            prefetch(array, 8 * piece_at[min(near, len(piece_at) - 1)])
         place = rows[row, FIRST]
         if place != NOWHERE:
             piece = piece_at[place >> STRIDE_BITS]

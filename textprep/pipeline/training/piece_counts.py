@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.arrays import Ragged, offsets_of
+from textprep.arrays import Array, Ragged, offsets_of
 from textprep.bpe_training.counting import Counts, PieceCounter
 from textprep.bpe_training.pieces import SCANNERS, pieces_of, unicode_version
 from textprep.config.sections import Reading
@@ -66,17 +66,24 @@ class CountPieces(Counting):
         return pieces_of(texts, self.pattern, self.cut_out)
 
 
+def _column(values: Array) -> pa.Array:
+    """`pa.array` would first import pandas, for a quarter of a second."""
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values)])
+
+
 def _write(cache: str, folder: str, parts: list[Counts]) -> list[Block]:
-    contents = [
-        ([pieces.values], pa.table({"length": pieces.lengths, "count": counts, "first": firsts}))
-        for pieces, counts, firsts in parts
-    ]
+    contents = []
+    for pieces, counts, firsts in parts:
+        columns = list(map(_column, (pieces.lengths, counts, firsts)))
+        contents.append(
+            ([pieces.values], pa.Table.from_arrays(columns, ["length", "count", "first"]))
+        )
     return write_blocks(cache, folder, contents, "uint8")
 
 
 def read_counts(cache: str, block: Block) -> Counts:
     lengths, counts, firsts = (
-        column.chunk(0).to_numpy() if len(column) else np.empty(0, np.int64)
+        np.from_dlpack(column.chunk(0)) if len(column) else np.empty(0, np.int64)
         for column in read_table(cache, block).columns
     )
     return Counts(Ragged(read_ids(cache, block), offsets_of(lengths)), counts, firsts)

@@ -1,7 +1,5 @@
 """A dataset on the Hugging Face Hub, as the data files of one commit."""
 
-from unittest.mock import patch
-
 from textprep.config.sections import Corpus
 from textprep.errors import UsageError
 from textprep.sources.providers import DataFiles, Keep
@@ -11,6 +9,8 @@ from textprep.storage.paths import without_secrets
 def find(settings: Corpus, keep: Keep) -> DataFiles | None:
     if not (name := settings.dataset):
         return None
+    from unittest.mock import patch
+
     import datasets
     from huggingface_hub import HfApi
 
