@@ -2,6 +2,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 from itertools import chain
 
 import pytest
@@ -72,6 +74,39 @@ def test_a_failure_on_a_worker_is_one_message(tmp_path, out, ray_address):
     assert result.returncode == 1
     assert "a.jsonl, line 4: not valid JSON" in result.stderr.splitlines()[-1]
     assert len(result.stderr.splitlines()) == 3
+
+
+WATCHED_TASKS = """
+import json, os, sys, time
+from textprep.config.sections import Running
+from textprep.pipeline.executor import Executor
+from textprep.pipeline.progress import Progress
+
+def watched(context: None, item: int) -> tuple[float, float, int]:
+    started = time.time()
+    time.sleep(0.3)
+    return started, time.time(), os.nice(0)
+
+with Executor(Running(**json.loads(sys.argv[1]))) as executor:
+    executor.start_ray(Progress())
+    print(json.dumps([result for _, result in executor.map(watched, None, range(8), [1.0] * 8)]))
+"""
+
+
+def watched_tasks(**settings):
+    command = [sys.executable, "-c", WATCHED_TASKS, json.dumps(settings)]
+    return json.loads(subprocess.check_output(command, timeout=240))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_no_more_tasks_run_at_once_than_asked_for(workers, ray_address):
+    spans = watched_tasks(address=ray_address, workers=workers)
+    assert len(spans) == 8
+    assert max(sum(a <= start < b for a, b, _ in spans) for start, _, _ in spans) <= workers
+
+
+def test_a_private_rays_workers_keep_the_commands_priority():
+    assert {niceness for _, _, niceness in watched_tasks(workers=1)} == {os.nice(0)}
 
 
 @given(st.lists(st.floats(0, 60), max_size=200), st.integers(1, 40))

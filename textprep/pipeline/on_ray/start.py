@@ -29,6 +29,7 @@ PRIVATE_ENVIRONMENT = {
     "RAY_raylet_client_connect_timeout_milliseconds": "20",
     "RAY_raylet_client_num_connect_attempts": "1000",
     "RAY_preload_python_modules": "textprep.pipeline.on_ray.preload",
+    "RAY_worker_niceness": "0",  # at the default, any other busy program all but stops the job
     "OPENBLAS_NUM_THREADS": "1",
 }
 OBJECT_STORE_BYTES = 512 << 20  # only descriptors pass through it
