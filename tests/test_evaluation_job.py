@@ -2,6 +2,7 @@ import json
 import pickle
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from support import build, cli, manifest, shards, snapshot, texts, write
 
@@ -176,3 +177,16 @@ def test_ray_writes_the_same_bytes(on_ray, small_units, questions, tmp_path):
         run(kind, questions, tmp_path / "inline")
         assert run(kind, questions, tmp_path / "ray", executor="ray").executor == "ray"
         assert snapshot(tmp_path / "ray") == snapshot(tmp_path / "inline")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_id_field_reaches_the_index(kind, tmp_path, out):
+    record = SINGLE | {"targets": [5], "text": "some words"}
+    file = put(tmp_path / "a.jsonl", [record | {"meta": {"id": id_}} for id_ in ("q1", 2, None)])
+    run(kind, file, out)
+    run(kind, file, out, id_field="meta.id")
+    textprep.verify(out)
+    (index,) = (out / "index").iterdir()
+    assert pq.read_table(index)["id"].to_pylist() == ["q1", "2", None]
+    with pytest.raises(textprep.TextprepError, match=r"line 1: no field 'name'.*--id-field"):
+        run(kind, file, out, id_field="name")

@@ -87,7 +87,11 @@ def watched(context: None, item: int) -> tuple[float, float, int]:
     time.sleep(0.3)
     return started, time.time(), os.nice(0)
 
-with Executor(Running(**json.loads(sys.argv[1]))) as executor:
+settings = json.loads(sys.argv[1])
+if settings.pop("as_a_long_stage", False):
+    from textprep.pipeline.on_ray import executor
+    executor.MOST_UNBUDGETED_TASKS = 0
+with Executor(Running(**settings)) as executor:
     executor.start_ray(Progress())
     print(json.dumps([result for _, result in executor.map(watched, None, range(8), [1.0] * 8)]))
 """
@@ -98,9 +102,9 @@ def watched_tasks(**settings):
     return json.loads(subprocess.check_output(command, timeout=240))
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_no_more_tasks_run_at_once_than_asked_for(workers, ray_address):
-    spans = watched_tasks(address=ray_address, workers=workers)
+@pytest.mark.parametrize(("workers", "long"), [(1, False), (2, False), (2, True)])
+def test_no_more_tasks_run_at_once_than_asked_for(workers, long, ray_address):
+    spans = watched_tasks(address=ray_address, workers=workers, as_a_long_stage=long)
     assert len(spans) == 8
     assert max(sum(a <= start < b for a, b, _ in spans) for start, _, _ in spans) <= workers
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import BeforeValidator, model_validator
 
 from textprep.config.base import Section, setting
-from textprep.config.jobs import JobWithoutIds
+from textprep.config.jobs import Job
 from textprep.config.quantities import Size, Whole
 from textprep.config.sections import Reading, Tokenizing, Versioning
 
@@ -72,7 +72,7 @@ class SampleSettings(Reading, SampleTokens, Sampling):
     """What a dataset and a job share."""
 
 
-class EvalSamplesJob(JobWithoutIds, SampleSettings, Versioning):
+class EvalSamplesJob(Job, SampleSettings, Versioning):
     title = "Shards"
     shard_size: Size = setting(128_000_000, "A target before compression, such as 256MB.", ge=1000)
 

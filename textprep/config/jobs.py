@@ -65,16 +65,7 @@ class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versionin
         return self
 
 
-class JobWithoutIds(Job):
-    id_field: str | None = None  # with no description, it is no flag
-
-    @model_validator(mode="after")
-    def _no_id_is_asked_for(self) -> Self:
-        self.refuse("id_field", "outside a build", "Leave it out.")
-        return self
-
-
-class TrainBpeJob(JobWithoutIds, BpeTraining):
+class TrainBpeJob(Job, BpeTraining):
     title = "Running"
     merge_shards: Whole | None = setting(
         None, "Actors that share the distinct pieces. Else as few as fit in memory.", gt=0, le=64
@@ -87,5 +78,5 @@ class TrainBpeJob(JobWithoutIds, BpeTraining):
         return self
 
 
-class TrainWordsJob(JobWithoutIds):
+class TrainWordsJob(Job):
     pass

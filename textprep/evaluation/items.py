@@ -14,7 +14,7 @@ from textprep.config.sections import Reading
 from textprep.evaluation.encoding import Encode
 from textprep.evaluation.layout import BadField, Item, check
 from textprep.evaluation.rule import ID_LIMIT, SampleRule
-from textprep.sources.documents import SURROGATE
+from textprep.sources.documents import SURROGATE, identifier_of
 from textprep.sources.formats import format_by_name
 from textprep.sources.problems import BadRecord
 from textprep.sources.unit_reader import UnitReader
@@ -33,6 +33,7 @@ class Found(NamedTuple):
     part: int
     record: int
     is_sure: bool  # it makes a sample whatever `is_single_token` turns out to be
+    id: str | None  # the value of --id-field
 
 
 def reading_of(settings: SampleSettings, files: Iterable[InputFile]) -> Reading:
@@ -45,9 +46,15 @@ def reading_of(settings: SampleSettings, files: Iterable[InputFile]) -> Reading:
 
 
 def items_of(reader: UnitReader, rule: SampleRule, encode: Encode) -> Iterator[Found]:
-    for part, number, values in reader.records(
-        FIELDS.get(rule.kind, (reader.settings.text_field,))
-    ):
+    fields, id_field = (
+        FIELDS.get(rule.kind, (reader.settings.text_field,)),
+        reader.settings.id_field,
+    )
+    for part, number, values in reader.records((*fields, id_field) if id_field else fields):
+        identifier = identifier_of(values, id_field) if id_field else None
+        if isinstance(identifier, BadRecord):
+            reader.reject(part, number, identifier)
+            continue
         record = _Record(values, reader, encode)
         try:
             item = record.question(rule) if rule.kind in FIELDS else record.document()
@@ -57,7 +64,7 @@ def items_of(reader: UnitReader, rule: SampleRule, encode: Encode) -> Iterator[F
             reader.reject(part, number, BadRecord(cause, bad.fix))
         else:
             reader.tally.text_bytes += record.text_bytes
-            yield Found(item, part, number, is_sure)
+            yield Found(item, part, number, is_sure, identifier)
 
 
 class _Record:

@@ -60,6 +60,7 @@ INDEX = pa.schema(
         ("words", pa.int64()),  # of a whole language-model document
     ]
 )
+INDEX_WITH_IDS = INDEX.append(pa.field("id", pa.large_string()))
 
 
 def encode_samples(table: pa.Table) -> Buffer:
@@ -80,7 +81,7 @@ def check_samples(samples: Samples, shard: Shard, contents: list[memoryview]) ->
     tokens = sum(_checked_tokens(samples, group) for group in groups)
     if tokens != shard.tokens:
         raise BadShard(f"it has {tokens:,} tokens where the manifest has {shard.tokens:,}")
-    if not index.schema.equals(INDEX):
+    if not any(map(index.schema.equals, (INDEX, INDEX_WITH_IDS))):
         raise BadShard("its index has other columns")
     starts, counts, lengths, firsts = (
         index[name].to_numpy() for name in ("start", "samples", "length", "first")

@@ -41,7 +41,7 @@ def _raw_batches(reader: UnitReader) -> Iterator[Batch]:
     text_field, id_field = reader.settings.text_field, reader.settings.id_field
     batch, size = Batch(), 0
     for part, number, record in reader.records(tuple(filter(None, (text_field, id_field)))):
-        identifier = _identifier(record, id_field) if id_field else None
+        identifier = identifier_of(record, id_field) if id_field else None
         try:
             text = record[text_field].encode()
         except (KeyError, AttributeError, UnicodeEncodeError):
@@ -115,7 +115,7 @@ def _unusual_text(record: dict[str, Any], reader: UnitReader, part: int) -> byte
     return BadRecord(f"field {name!r} is {kind}, not text", "Name the text with --text-field.")
 
 
-def _identifier(record: dict[str, Any], name: str) -> str | BadRecord | None:
+def identifier_of(record: dict[str, Any], name: str) -> str | BadRecord | None:
     value = _look_up(record, name)
     if value is ABSENT:
         return missing_field(record, name, "Name another with --id-field.")

@@ -21,7 +21,7 @@ from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.encoder import FAST
 from textprep.tokenization.spot_check import SpotCheck
 
-VERSION = 1  # raise it when the same records would give other items
+VERSION = 2  # raise it when the same records would give other items
 DTYPE = "int32"
 BYTES_PER_ITEM = 1000  # of Python objects
 RECORD_RATE = 4e6  # records are checked one at a time, whatever the engine
@@ -33,6 +33,7 @@ TABLE = pa.schema(
         "part": pa.int32(),
         "record": pa.int64(),
         "is_sure": pa.bool_(),
+        "id": pa.large_string(),
         "is_single_token": pa.bool_(),
     }
 )
@@ -88,8 +89,8 @@ def _id_lists(item: Item) -> list[Array]:
 def _write(cache: str, held: list[Found]) -> list[Block]:
     all_lengths = [list(map(len, _id_lists(found.item))) for found in held]
     rows = [
-        (lengths, item.label, item.words, part, record, sure, item.is_single_token)
-        for (item, part, record, sure), lengths in zip(held, all_lengths, strict=True)
+        (lengths, item.label, item.words, part, record, sure, id_, item.is_single_token)
+        for (item, part, record, sure, id_), lengths in zip(held, all_lengths, strict=True)
     ]
     table = pa.table(list(map(list, zip(*rows, strict=True))), schema=TABLE)
     ids = np.concatenate([ids for found in held for ids in _id_lists(found.item)]).astype(DTYPE)
@@ -102,4 +103,4 @@ def read_items(cache: str, block: Block) -> Iterator[Found]:
         offsets = start + offsets_of(row["lengths"])
         (context, *answers), start = Ragged(ids, offsets).to_arrays(), offsets[-1]
         item = Item(context, answers, row["label"], row["words"])
-        yield Found(item, row["part"], row["record"], row["is_sure"])
+        yield Found(item, row["part"], row["record"], row["is_sure"], row["id"])

@@ -13,7 +13,7 @@ from textprep.pipeline.publishing import Written, receipt
 from textprep.pipeline.samples.reading import read_items
 from textprep.shards.ledger import Ledger
 from textprep.shards.manifest import Shard
-from textprep.shards.samples import COLUMNS, INDEX, encode_samples
+from textprep.shards.samples import COLUMNS, INDEX, INDEX_WITH_IDS, encode_samples
 from textprep.shards.writing import write_shard
 
 VERSION = 1  # raise it when the same items would give other shards
@@ -25,6 +25,7 @@ class SampleWork(Struct, frozen=True):
     cache: str
     rule: SampleRule
     shard_size: int
+    has_ids: bool
 
 
 class Portion(Struct):
@@ -35,7 +36,7 @@ class Portion(Struct):
 
     def key(self, work: SampleWork) -> str:
         content = self.split, self.name, self.block.content, self.origins
-        return key_of(VERSION, pa.__version__, work.rule, work.shard_size, content)
+        return key_of(VERSION, pa.__version__, work.rule, work.shard_size, work.has_ids, content)
 
 
 def write_samples(work: SampleWork, portion: Portion) -> Written:
@@ -78,7 +79,7 @@ class _Writer:
         file, lines_before = self.portion.origins[found.part]
         place = {"start": len(self.rows), "samples": 0, "length": 0, "offset": offset}
         origin = {"file": file, "record": lines_before + found.record, "words": found.item.words}
-        self.index.append({**place, "first": not offset, **origin})
+        self.index.append({**place, "first": not offset, "id": found.id, **origin})
 
     def flush(self) -> None:
         shard = write_shard(
@@ -86,7 +87,7 @@ class _Writer:
             self.portion.split,
             (self.portion.name, len(self.shards)),
             {".parquet": [encode_samples(pa.Table.from_pylist(self.rows, self.columns.schema))]},
-            pa.Table.from_pylist(self.index, INDEX),
+            pa.Table.from_pylist(self.index, INDEX_WITH_IDS if self.work.has_ids else INDEX),
             rows=len(self.rows),
         )
         self.shards.append(shard)
