@@ -1,5 +1,6 @@
 """What the suites share: a corpus, a scratch folder and the commands."""
 
+import json
 import os
 import secrets
 import socket
@@ -9,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -61,6 +63,15 @@ class Bench:
         short = b"".join(line for line in lines if len(line) < 50_000)
         path.write_bytes(short[: short.rindex(b"\n", 0, 1_000_000) + 1])
         return path
+
+    def tiny_files(self, *counts: int) -> Iterator[tuple[int, Path]]:
+        """One folder, grown to each count of files of one short document."""
+        corpus = self.scratch / "tiny"
+        for made, count in pairwise((0, *counts)):
+            for number in range(made, count):
+                (folder := corpus / str(number // 1000)).mkdir(parents=True, exist_ok=True)
+                (folder / f"{number}.jsonl").write_text(json.dumps({"text": f"file {number}"}))
+            yield count, corpus
 
     def linked(self, name: str, files: list[Path]) -> Path:
         """Hard links, which count as separate files."""

@@ -90,9 +90,6 @@ def extremes(bench: Bench) -> Lines:
                 _apart(_write_document, path := bench.scratch / "a.jsonl", filling, own)
                 costs.append(f"{own / MB:g} MB: {_cost(path, '--engine', engine)}")
             yield f"{label}, {engine}", "; ".join(costs)
-    for count in (100_000, 200_000):
-        for number in range(count - 100_000, count):
-            (folder := bench.scratch / "tiny" / str(number // 1000)).mkdir(0o755, True, True)
-            (folder / f"{number}.jsonl").write_text(json.dumps({"text": f"file {number}"}))
+    for count, corpus in bench.tiny_files(100_000, 200_000):
         for engine in ("auto", "reference"):
-            yield f"{count:,} files, {engine}", _cost(bench.scratch / "tiny", "--engine", engine)
+            yield f"{count:,} files, {engine}", _cost(corpus, "--engine", engine)

@@ -151,13 +151,8 @@ def refresh(bench: Bench) -> Lines:
 
 
 def many_files(bench: Bench) -> Lines:
-    """Files of one short document each."""
-    corpus, made = bench.scratch / "many", 0
-    for count in (25_000, 50_000, 100_000, 200_000):
-        for number in range(made, count):
-            (folder := corpus / str(number // 1000)).mkdir(parents=True, exist_ok=True)
-            (folder / f"{number}.jsonl").write_text(json.dumps({"text": f"file {number}"}))
-        made, build, out = count, bench.build(corpus=corpus), bench.scratch / f"out-{count}"
+    for count, corpus in bench.tiny_files(25_000, 50_000, 100_000, 200_000):
+        build, out = bench.build(corpus=corpus), bench.scratch / f"out-{count}"
         first, again = build(out), build(out)
         yield (
             f"{count:,} files",

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from public_names import facts
 from support import ROOT, build, documents, manifest, texts, tokenizer_named, write
@@ -44,6 +45,8 @@ def test_the_tokenizers_load_and_train_again_to_the_same(stored):
     assert textprep.BPETokenizer.load("bpe").encode(text) == ids and max(ids) >= 262
     words = textprep.WordTokenizer.load("words")
     assert words.decode(words.encode(text)) == text
+    assert textprep.train_words("corpus", "words").changes.unchanged == 2
+    assert textprep.WordTokenizer.load("words").vocabulary == words.vocabulary
 
 
 def test_a_sentinel_tokenizer_loads_and_builds(stored):
@@ -68,9 +71,15 @@ def test_every_public_name_argument_flag_and_default_is_still_there(stored):
     assert len(promised) > 500 and set(promised) - set(facts()) == set()
 
 
-def test_evaluation_samples_open(stored):
+def test_evaluation_samples_open_and_refresh(stored):
     textprep.verify("samples")
-    assert load_samples("samples")[0]["label"] == 1
+    before = load_samples("samples")[0]
+    assert before["label"] == 1
+    tokens = {"tokenizer": "bpe", "mask_token": 3, "sop_token": 5}
+    summary = textprep.eval_samples("multiple-choice", "questions.jsonl", "samples", **tokens)
+    assert summary.changes.unchanged == 1
+    textprep.verify("samples")
+    np.testing.assert_equal(load_samples("samples")[0], before)
 
 
 def test_a_newer_format_is_refused_and_left_alone(stored):

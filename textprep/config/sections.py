@@ -61,6 +61,11 @@ class Parsing(Section):
     csv_quotes: bool = setting(True, "Whether double quotes enclose CSV and TSV cells.")
     clean: Names = setting((), "wikitext or squeeze. Repeatable, applied in order.")
 
+    def wanted_fields(self, *others: str) -> tuple[str, ...]:
+        """The text's, or `others` in its place; then the id's."""
+        fields = others or (self.text_field,)
+        return (*fields, self.id_field) if self.id_field else fields
+
     @model_validator(mode="after")
     def _text_cuts_agree(self) -> Self:
         if self.text_mode != "file":

@@ -9,12 +9,13 @@ import numpy as np
 
 from textprep.arrays import Array
 from textprep.cleaning import clean
+from textprep.config.base import SURROGATE
 from textprep.config.evaluation import SampleSettings
 from textprep.config.sections import Reading
 from textprep.evaluation.encoding import Encode
 from textprep.evaluation.layout import BadField, Item, check
 from textprep.evaluation.rule import ID_LIMIT, SampleRule
-from textprep.sources.documents import SURROGATE, identifier_of
+from textprep.sources.documents import identifier_of
 from textprep.sources.formats import format_by_name
 from textprep.sources.problems import BadRecord
 from textprep.sources.unit_reader import UnitReader
@@ -46,11 +47,9 @@ def reading_of(settings: SampleSettings, files: Iterable[InputFile]) -> Reading:
 
 
 def items_of(reader: UnitReader, rule: SampleRule, encode: Encode) -> Iterator[Found]:
-    fields, id_field = (
-        FIELDS.get(rule.kind, (reader.settings.text_field,)),
-        reader.settings.id_field,
-    )
-    for part, number, values in reader.records((*fields, id_field) if id_field else fields):
+    id_field = reader.settings.id_field
+    fields = reader.settings.wanted_fields(*FIELDS.get(rule.kind, ()))
+    for part, number, values in reader.records(fields):
         identifier = identifier_of(values, id_field) if id_field else None
         if isinstance(identifier, BadRecord):
             reader.reject(part, number, identifier)

@@ -18,22 +18,26 @@ class DamagedFile(DataError):
     cause = ""
 
 
+def damaged(folder: str, file: File, cause: str) -> DamagedFile:
+    return _failure(folder, file, cause, f"is damaged: {cause}. Mend")
+
+
+def _failure(folder: str, file: File, cause: str, opening: str) -> DamagedFile:
+    path = storage.shown(f"{folder}/{file.path}")
+    failure = DamagedFile(f"{path} {opening} it with the same build command and --recheck.")
+    failure.cause = cause
+    return failure
+
+
 @contextmanager
 def blaming(folder: str, file: File) -> Iterator[None]:
     try:
         yield
     except storage.MissingFile:
-        cause, what = "missing", "is missing"
         fix = "If the dataset was refreshed, open it again (see --keep-versions). If not, mend"
+        raise _failure(folder, file, "missing", f"is missing. {fix}") from None
     except (BadShard, pa.ArrowException, OSError, KeyError) as error:
-        cause = str(error).strip().rstrip(".")
-        what, fix = f"is damaged: {cause}", "Mend"
-    else:
-        return
-    path = storage.shown(f"{folder}/{file.path}")
-    damage = DamagedFile(f"{path} {what}. {fix} it with the same build command and --recheck.")
-    damage.cause = cause
-    raise damage
+        raise damaged(folder, file, str(error).strip().rstrip(".")) from None
 
 
 @contextmanager

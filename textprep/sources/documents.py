@@ -1,18 +1,17 @@
 """Records to cleaned documents, in batches of bounded size."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from textprep.cleaning import clean
+from textprep.config.base import SURROGATE
 from textprep.sources.problems import BadRecord, too_large, undecodable
 from textprep.sources.unit_reader import UnitReader
 
 # Each batch costs half a millisecond, and one twice as large costs more in page faults.
 BATCH_BYTES = 8 << 20
 BYTES_PER_DOCUMENT = 64
-SURROGATE = re.compile("[\ud800-\udfff]")
 ABSENT = object()
 KINDS = {dict: "an object", list: "a list", int: "a number", float: "a number", bool: "a boolean"}
 
@@ -40,7 +39,7 @@ def batches(reader: UnitReader) -> Iterator[Batch]:
 def _raw_batches(reader: UnitReader) -> Iterator[Batch]:
     text_field, id_field = reader.settings.text_field, reader.settings.id_field
     batch, size = Batch(), 0
-    for part, number, record in reader.records(tuple(filter(None, (text_field, id_field)))):
+    for part, number, record in reader.records(reader.settings.wanted_fields()):
         identifier = identifier_of(record, id_field) if id_field else None
         try:
             text = record[text_field].encode()

@@ -109,10 +109,8 @@ def _dataset(
     for stage in stages.values():
         ledger.add(accounting.reading_ledger(stage))
         rejections += accounting.rejection_lines(stage)
-    portions, work = (
-        _portions(stages),
-        SampleWork(space.output, space.cache, rule, job.shard_size, bool(job.id_field)),
-    )
+    portions = _portions(stages)
+    work = SampleWork(space.output, space.cache, rule, job.shard_size, bool(job.id_field))
     ledger.tokens.encoded = sum(portion.block.tokens for portion in portions)
     if not (ledger.tokens.encoded if job.kind == "language-model" else portions):
         raise NothingToWrite(f"The input holds nothing that makes a {job.kind} sample. Check it.")

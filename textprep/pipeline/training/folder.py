@@ -44,6 +44,7 @@ def save_tokenizer(
     job: Job,
     space: Workspace,
     stage: ReadingStage,
+    previous: TokenizerManifest,
     files: dict[str, bytes],
     settings: dict[str, Any],
     rejections: list[bytes],
@@ -61,7 +62,7 @@ def save_tokenizer(
         ledger=ledger,
         inputs=accounting.inputs_of(stage),
     )
-    superseded = {file.path for file in previous_manifest(space).files} - files.keys()
+    superseded = {file.path for file in previous.files} - files.keys()
     space.lock.confirm()
     storage.write_together(space.output, files | {MANIFEST: to_json(manifest)})
     for entry in storage.children(space.output):

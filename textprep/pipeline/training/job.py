@@ -27,15 +27,15 @@ def train(
     with workspace(job, "tokenizer", progress) as space:
         stage = ReadingStage(counting, plan_units(listing.files, job), job.limit, space.memo)
         summary = TrainSummary.of(job, listing, space.warnings)
-        before = previous_manifest(space).inputs
+        previous = previous_manifest(space)
         if job.dry_run:
-            summary.units_counted = forecast([stage], before, space.executor, summary)
+            summary.units_counted = forecast([stage], previous.inputs, space.executor, summary)
             return summary
         stage.run(space.executor, space.progress)
-        summary.changes = Changes.between(before, accounting.inputs_of(stage))
+        summary.changes = Changes.between(previous.inputs, accounting.inputs_of(stage))
         rejections = space.repairing(lambda: accounting.rejection_lines(stage), stage)
         files = learn(space, stage, summary)
-        save_tokenizer(job, space, stage, files, settings, rejections, summary)
+        save_tokenizer(job, space, stage, previous, files, settings, rejections, summary)
         summary.units_counted = len(stage.made)
         summary.units_reused = len(stage.segments) - len(stage.made)
         space.record(summary)

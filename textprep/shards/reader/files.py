@@ -115,8 +115,8 @@ class ShardFiles:
             or (lengths.sum(), is_first.sum()) != (record.tokens, record.documents)
             or (not self.layout.seq_len and len(starts) != record.rows)
         ):
-            with checked.blaming(self.folder, record.index):
-                raise BadShard("its pieces disagree with the manifest")
+            cause = "its pieces disagree with the manifest"
+            raise checked.damaged(self.folder, record.index, cause)
         return Extents(starts, ends, offsets_of(lengths), np.flatnonzero(is_first))
 
     def _open(self, shard: int) -> Array | RowGroups:

@@ -32,12 +32,8 @@ def pages_of(file: BinaryIO, chunk: Any, column: Any) -> Iterator[Packed]:
         try:
             file.seek(position)
             header = _struct(file)
-            details = header.get(DATA) or header.get(DATA_V2) or header.get(DICTIONARY) or {}
-            size, stored, values = (
-                header[UNPACKED_SIZE],
-                header[STORED_SIZE],
-                details.get(VALUES, 0),
-            )
+            size, stored = header[UNPACKED_SIZE], header[STORED_SIZE]
+            values = _details(header).get(VALUES, 0)
             if min(size, stored, values) < 0:
                 raise ValueError
         except (LookupError, ValueError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -45,6 +41,10 @@ def pages_of(file: BinaryIO, chunk: Any, column: Any) -> Iterator[Packed]:
         body = file.tell()
         position, left = body + stored, left - (0 if DICTIONARY in header else values)
         yield Packed(size, values, partial(_largest_value, file, body, header, chunk, column))
+
+
+def _details(header: Header) -> Header:
+    return header.get(DATA) or header.get(DATA_V2) or header.get(DICTIONARY) or {}
 
 
 def chunk_start(chunk: Any) -> int:
@@ -93,13 +93,12 @@ def _largest_value(file: BinaryIO, body: int, header: Header, chunk: Any, column
     if not is_strings or size + header[STORED_SIZE] > MOST_BYTES_LOOKED_AT:
         return size
     try:
-        codec, levels, position = chunk.compression, 0, 0
-        if details := header.get(DATA_V2):
-            levels = sum(details[field] for field in V2_LEVEL_SIZES)
+        details, codec, levels, position = _details(header), chunk.compression, 0, 0
+        encoding = PLAIN if DICTIONARY in header else details.get(ENCODING, PLAIN)
+        if DATA_V2 in header:
+            encoding, levels = details[V2_ENCODING], sum(details[n] for n in V2_LEVEL_SIZES)
             codec = codec if details.get(V2_IS_COMPRESSED, True) else "UNCOMPRESSED"
-        if (
-            details[V2_ENCODING] if details else header.get(DATA, {}).get(ENCODING, PLAIN)
-        ) != PLAIN:
+        if encoding != PLAIN:
             return size
         file.seek(body + levels)
         data = file.read(header[STORED_SIZE] - levels)
@@ -108,7 +107,7 @@ def _largest_value(file: BinaryIO, body: int, header: Header, chunk: Any, column
         if DATA in header and column.max_definition_level:
             position = LENGTH.size + LENGTH.unpack_from(data)[0]
         largest = 0
-        for _ in range((details or header.get(DATA) or header[DICTIONARY])[VALUES]):
+        for _ in range(details[VALUES]):
             if position < len(data):  # nulls are counted, but not stored
                 (length,) = LENGTH.unpack_from(data, position)
                 largest, position = max(largest, length), position + LENGTH.size + length

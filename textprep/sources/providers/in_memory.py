@@ -17,7 +17,7 @@ def find(settings: Corpus, keep: Keep) -> DataFiles | None:
         return None
     import datasets
 
-    fields, splits = list(filter(None, (settings.text_field, settings.id_field))), {}
+    fields, splits = settings.wanted_fields(), {}
     for split, dataset in value.items() if isinstance(value, dict) else [("", value)]:
         if not isinstance(dataset, datasets.Dataset):
             raise UsageError("A streaming dataset has no files to share out. Use --dataset NAME.")
