@@ -76,8 +76,9 @@ def batches_of(file: BinaryIO, is_stream: bool) -> Iterator[Packed]:
                 batch = batch.child(DICTIONARY_DATA)
             if batch and kind in (DICTIONARY_BATCH, RECORD_BATCH):
                 buffers, rows = list(_buffers(file, batch, body)), batch.number(ROWS, "q")
+                counts = {count for count, _ in batch.structs(ARRAYS, "QQ")}
                 total = sum(buffer.size for buffer in buffers)
-                yield Packed(total, rows, partial(_largest_value, file, batch, buffers))
+                yield Packed(total, rows, partial(_largest_value, file, buffers, counts, rows))
 
 
 def _message_at(file: BinaryIO, position: int) -> tuple[_Table | None, int]:
@@ -114,7 +115,7 @@ def _listed(file: BinaryIO) -> Iterator[tuple[_Table, int]]:
 def _buffers(file: BinaryIO, batch: _Table, body: int) -> Iterator[_Buffer]:
     compression, end = batch.child(COMPRESSION), file.seek(0, io.SEEK_END)
     for offset, stored in batch.structs(BUFFERS, "QQ"):
-        if body + offset + stored > end:
+        if body + offset + stored > end or (compression and 0 < stored < 8):
             raise ValueError
         if not (compression and stored):
             yield _Buffer(body + offset, stored, stored, None)
@@ -125,16 +126,15 @@ def _buffers(file: BinaryIO, batch: _Table, body: int) -> Iterator[_Buffer]:
         yield _Buffer(body + offset + 8, stored - 8, size if codec else stored - 8, codec)
 
 
-def _largest_value(file: BinaryIO, batch: _Table, buffers: list[_Buffer]) -> int:
+def _largest_value(file: BinaryIO, buffers: list[_Buffer], counts: set[int], rows: int) -> int:
     """Strings' bytes follow their offsets. Any other buffer, but of numbers, is one value."""
-    counts = {count for count, _ in batch.structs(ARRAYS, "QQ")}
     largest = 0
     for before, buffer in zip([None, *buffers], buffers, strict=False):
         if buffer.size <= largest:
             continue
         own = before and _longest_string(file, before, buffer.size)
         if not own and any(0 <= buffer.size - n * w <= PADDING for n in counts for w in WIDTHS):
-            own = buffer.size // max(batch.number(ROWS, "q"), 1) + 1
+            own = buffer.size // max(rows, 1) + 1
         largest = max(largest, own or buffer.size)
     return largest
 
