@@ -38,7 +38,7 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True)
 def _keep_encoder(monkeypatch):
     """Loading an encoder anew for each of hundreds of builds would double the run's time."""
-    monkeypatch.setattr("textprep.pipeline.dataset.job.forget_encoder", lambda: None)
+    monkeypatch.setattr("textprep.pipeline.building.job.forget_encoder", lambda: None)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["textprep"]):
-    from fuzz_targets import TARGETS
+    from support.fuzz_targets import TARGETS
 
     from textprep import TextprepError
 

@@ -5,8 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
-from public_names import facts
 from support import ROOT, build, documents, manifest, texts, tokenizer_named, write
+from support.public_names import facts
 
 import textprep
 from textprep.evaluation import load_samples

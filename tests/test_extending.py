@@ -12,7 +12,7 @@ import textprep
 from textprep import cleaning, storage
 from textprep.arrays import Ragged
 from textprep.config.jobs import BuildJob
-from textprep.shards import formats as shard_formats
+from textprep.dataset import formats as shard_formats
 from textprep.sources import formats as input_formats
 from textprep.sources import providers
 from textprep.tokenization import loading

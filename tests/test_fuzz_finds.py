@@ -1,6 +1,6 @@
 import pytest
-from fuzz_targets import TARGETS
 from support import ROOT
+from support.fuzz_targets import TARGETS
 
 from textprep import TextprepError
 

@@ -2,11 +2,11 @@ import json
 
 import pytest
 from support import NEOX, build, cli, data_file, manifest, pieces, reference, vectors, write
-from test_cleaning import plain_wikitext
+from support.plain_cleaning import plain_wikitext
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline.dataset import arrange, exchange
+from textprep.pipeline.building import arrange, exchange
 
 VECTORS = vectors("presets")
 

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from textprep.api import build, eval_samples, train_bpe, train_words, verify
     from textprep.bpe_training.tokenizer import BPETokenizer
     from textprep.errors import TextprepError
+    from textprep.loader.dataset import open_dataset
     from textprep.presets import load_preset, masked_decode
-    from textprep.shards.reader.dataset import open_dataset
     from textprep.tokenization.sentinel.pretrained import SentinelTokenizer
     from textprep.tokenization.word.tokenizer import WordTokenizer
 
@@ -40,7 +40,7 @@ _HOMES = {
     "eval_samples": "api",
     "load_preset": "presets",
     "masked_decode": "presets",
-    "open_dataset": "shards.reader.dataset",
+    "open_dataset": "loader.dataset",
     "train_bpe": "api",
     "train_words": "api",
     "verify": "api",

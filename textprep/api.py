@@ -8,8 +8,8 @@ from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.loading import load_job
+from textprep.execution.progress import Progress
 from textprep.pipeline.jobs import run
-from textprep.pipeline.progress import Progress
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -79,7 +79,7 @@ def eval_samples(
 
 def verify(dataset: Path) -> None:
     """Raise `TextprepError`, naming all that is wrong, unless the dataset is whole."""
-    from textprep.shards.verify import verify
+    from textprep.dataset.verify import verify
 
     folder = storage.absolute(dataset)
     verify(folder).raise_if_damaged(folder)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from textprep import storage
 from textprep.api import Inputs, Path, build
 from textprep.config.presets import mode_settings, preset_file
+from textprep.dataset.manifest import load_manifest
 from textprep.errors import NothingToWrite, UsageError, missing_extra
 from textprep.hashing import key_of
-from textprep.shards.manifest import load_manifest
 from textprep.tokenization import masked_decoding
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import load_tokenizer

@@ -8,9 +8,9 @@ from pathlib import Path
 import fsspec
 import pytest
 import yaml
-from cluster.nodes import BRIDGE, bridge, running_cluster
-from s3_server import SECRET, s3_server
 from support import ROOT, cli, snapshot, texts, write
+from support.nodes import BRIDGE, bridge, running_cluster
+from support.s3_server import SECRET, s3_server
 
 RUNTIME_ENV = ["--runtime-env", "cluster/runtime-env.yaml"]
 

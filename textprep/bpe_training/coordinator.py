@@ -1,4 +1,4 @@
-"""Adds up the shards' reports and picks the merges, several a round.
+"""Adds up the mergers' reports and picks the merges, several a round.
 
 A pair's rank only ever falls, so the heap may be lazy: an entry is checked when it reaches the top.
 
@@ -15,8 +15,8 @@ import numpy as np
 from msgspec import Struct
 
 from textprep.arrays import Array, with_room
+from textprep.bpe_training.merger import COUNT, FIRST, NOWHERE, Report
 from textprep.bpe_training.pair_table import EMPTY, halves, key_of, new_table, slot_of
-from textprep.bpe_training.shard import COUNT, FIRST, NOWHERE, Report
 from textprep.config.sections import BpeTraining
 from textprep.jit import inlined, kernel
 from textprep.tokenization.byte_level import spell
@@ -44,7 +44,7 @@ class Learned(Struct):
     rounds: int
 
 
-class Shards(Protocol):
+class Mergers(Protocol):
     def start(self, vocabulary: int, least_count: int) -> Sequence[Report]:
         """From the beginning."""
 
@@ -53,7 +53,7 @@ class Shards(Protocol):
 
 class _Board(NamedTuple):
     keys: Array  # by pair's number
-    shares: Array  # by pair's number and shard: (count, first)
+    shares: Array  # by pair's number and merger: (count, first)
     heap: Array  # rows of (-count, tie, pair's number)
     lengths: Array  # by id
     tie_order: Array  # by id; empty where the first place decides
@@ -61,18 +61,18 @@ class _Board(NamedTuple):
 
 
 def learn(
-    shards: Shards, rule: MergeRule, corpus_bytes: int, advance: Callable[[int], None]
+    mergers: Mergers, rule: MergeRule, corpus_bytes: int, advance: Callable[[int], None]
 ) -> Learned:
     wanted, shown = min(rule.merges, corpus_bytes), 0
     bar = max(corpus_bytes // (BYTES_PER_MERGE_AND_COUNT * max(wanted, 1)), rule.min_frequency)
     while True:
         coordinator, learned = _Coordinator(rule, wanted, bar), Learned([], corpus_bytes, 0)
-        reports = shards.start(256 + wanted, bar)
+        reports = mergers.start(256 + wanted, bar)
         while len(learned.merges) < wanted:
             verdicts = coordinator.absorb(reports)
             if not len(batch := coordinator.pick(wanted - len(learned.merges))):
                 break
-            reports = shards.merge(verdicts, coordinator.pairs, batch)
+            reports = mergers.merge(verdicts, coordinator.pairs, batch)
             learned.merges += map(tuple, batch[:, 1:].tolist())
             learned.tokens -= sum(report.merged for report in reports)
             learned.rounds += 1
@@ -103,8 +103,8 @@ class _Coordinator:
         shares = shares if len(shares) else shares.reshape(0, len(reports), 2)
         room = self.pairs + len(new)
         self.board = _Board(*(with_room(array, room) for array in (keys, shares, heap)), *rest)
-        for shard, report in enumerate(reports):
-            self.board.shares[report.changed[:, 0], shard] = report.changed[:, 1:]
+        for merger, report in enumerate(reports):
+            self.board.shares[report.changed[:, 0], merger] = report.changed[:, 1:]
         owners = np.repeat(np.arange(len(reports)), sizes)
         verdicts, self.pairs, self.heap_size = _admit(
             self.board, new, owners, self.bar, self.longest, self.pairs, self.heap_size
@@ -120,10 +120,10 @@ class _Coordinator:
 @inlined
 def _rank(board: _Board, number: int) -> tuple[int, int]:
     count, tie = 0, NOWHERE
-    for shard in range(board.shares.shape[1]):
-        if board.shares[number, shard, 0]:
-            count += board.shares[number, shard, 0]
-            tie = min(tie, board.shares[number, shard, 1])
+    for merger in range(board.shares.shape[1]):
+        if board.shares[number, merger, 0]:
+            count += board.shares[number, merger, 0]
+            tie = min(tie, board.shares[number, merger, 1])
     if len(board.tie_order):
         left, right = halves(board.keys[number])
         tie = key_of(board.tie_order[left], board.tie_order[right])

@@ -43,7 +43,7 @@ class BPETokenizer:
         """Start afresh on one document or many, in this process. For files, use `train_bpe`."""
         from textprep.bpe_training.coordinator import learn, merge_rule
         from textprep.bpe_training.counting import PieceCounter
-        from textprep.bpe_training.local_shards import LocalShards
+        from textprep.bpe_training.local_mergers import LocalMergers
         from textprep.bpe_training.pieces import pieces_of
 
         settings = self._settings
@@ -66,7 +66,7 @@ class BPETokenizer:
             done += merges
 
         size = int(counts.counts @ counts.pieces.lengths)
-        learned = learn(LocalShards([lambda: [counts]]), rule, size, advance)
+        learned = learn(LocalMergers([lambda: [counts]]), rule, size, advance)
         self._settings, self._model = settings, model.with_learned(learned.merges)
         return self
 

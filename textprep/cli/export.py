@@ -31,7 +31,7 @@ def export(
     """Join each split into one raw file or one Megatron pair, without padding."""
     if not output:
         raise UsageError("--output is empty. Name a folder.")
-    from textprep.shards.export import export
+    from textprep.dataset.export import export
 
     with shown_progress() as progress:
         result = export(

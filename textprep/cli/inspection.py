@@ -11,7 +11,7 @@ from textprep.config.quantities import format_size
 from textprep.errors import UsageError
 
 if TYPE_CHECKING:
-    from textprep.shards.manifest import Manifest
+    from textprep.dataset.manifest import Manifest
 
 
 @app.command()
@@ -37,7 +37,7 @@ def inspect(
         raise UsageError("--row and --files cannot be combined. Give one of them.")
     if split is not None and not files and row is None:
         raise UsageError("--split is for --row and --files. Add one, or leave it out.")
-    from textprep.shards.folder import load_version
+    from textprep.dataset.folder import load_version
 
     folder = storage.absolute(dataset)
     manifest = load_version(folder, version)
@@ -54,7 +54,7 @@ def inspect(
 
 
 def _show_files(folder: str, manifest: "Manifest", split: str, as_json: bool) -> None:
-    from textprep.shards.reader.dataset import shards_of
+    from textprep.loader.dataset import shards_of
 
     paths = [f"{folder}/{shard.path}" for shard in shards_of(folder, manifest, split)]
     if as_json:
@@ -120,8 +120,8 @@ def _summary_rows(manifest: "Manifest") -> list[tuple[str, str]]:
 
 
 def _traced_row(folder: str, manifest: "Manifest", split: str, row: int) -> dict[str, Any]:
-    from textprep.shards.folder import tokenizer_files
-    from textprep.shards.reader.dataset import Dataset as Reader
+    from textprep.dataset.folder import tokenizer_files
+    from textprep.loader.dataset import Dataset as Reader
     from textprep.tokenization.loading import restore
 
     dataset, record = Reader(folder, manifest, split), manifest.tokenizer

@@ -9,7 +9,7 @@ from importlib import import_module
 from textprep.cli.app import app
 from textprep.cli.terminal import say
 from textprep.errors import TextprepError
-from textprep.pipeline.heap import tune_heap
+from textprep.execution.heap import tune_heap
 
 # Each adds its commands, in the order of --help.
 for _module in ("jobs", "inspection", "reporting", "export", "upkeep"):

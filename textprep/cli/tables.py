@@ -3,8 +3,8 @@
 from collections import Counter
 
 from textprep.config.quantities import format_size
+from textprep.dataset.ledger import Ledger
 from textprep.pipeline.summary import BuildSummary, SamplesSummary, Summary, TrainSummary
-from textprep.shards.ledger import Ledger
 
 Rows = list[tuple[str, str]]
 

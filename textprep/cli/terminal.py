@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from textprep.config.quantities import format_size
-from textprep.pipeline.progress import Progress
+from textprep.execution.progress import Progress
 
 # C0 and C1 controls, surrogates, and the marks that reorder or break lines.
 UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

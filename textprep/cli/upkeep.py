@@ -13,7 +13,7 @@ from textprep.config.quantities import format_size
 @app.command()
 def verify(dataset: Dataset, as_json: Json = False) -> None:
     """Check a dataset's hashes, shapes, ids, index, ledger and files."""
-    from textprep.shards.verify import verify
+    from textprep.dataset.verify import verify
 
     with shown_progress() as progress:
         folder = storage.absolute(dataset)

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from textprep import storage
 from textprep.config.evaluation import SampleSettings
 from textprep.config.loading import load_settings
+from textprep.dataset.ledger import Ledger
 from textprep.errors import DataError
 from textprep.evaluation.base import Document, SampleDataset
 from textprep.evaluation.encoding import Encode, encoding_of
 from textprep.evaluation.items import Found, items_of, reading_of
 from textprep.evaluation.layout import Row, row_of, sample_count
 from textprep.evaluation.rule import sample_rule
-from textprep.shards.ledger import Ledger
 from textprep.sources.listing import list_inputs
 from textprep.sources.unit_reader import UnitReader
 from textprep.sources.units import InputFile, Part, Unit

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
+from textprep.dataset.ledger import Ledger
 from textprep.evaluation.rule import SampleRule
-from textprep.shards.ledger import Ledger
 
 Row: TypeAlias = dict[str, Any]
 

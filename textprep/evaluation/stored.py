@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textprep import storage
+from textprep.dataset.checked import opened
+from textprep.dataset.index import decode_index
+from textprep.dataset.manifest import File, Samples, Shard, load_manifest
+from textprep.dataset.samples import ROWS_PER_GROUP
 from textprep.errors import DataError, UsageError, suggest
 from textprep.evaluation.base import Document, SampleDataset
 from textprep.evaluation.layout import Row
-from textprep.shards.checked import opened
-from textprep.shards.index import decode_index
-from textprep.shards.manifest import File, Samples, Shard, load_manifest
-from textprep.shards.samples import ROWS_PER_GROUP
 
 MOST_OPEN_SHARDS = 16
 

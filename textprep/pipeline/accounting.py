@@ -5,11 +5,11 @@ from itertools import groupby
 
 import orjson
 
+from textprep.cache.blocks import Damaged
+from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import Input
 from textprep.errors import DataError
-from textprep.pipeline.blocks import Damaged
 from textprep.pipeline.reading import ReadingStage, read_rejections
-from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import Input
 from textprep.sources.units import InputFile
 
 

@@ -4,12 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from textprep import storage
-from textprep.errors import DataError, TextprepError
-from textprep.hashing import sha256
-from textprep.pipeline.workspace import Workspace
-from textprep.shards import folder as names
-from textprep.shards.card import dataset_card
-from textprep.shards.manifest import (
+from textprep.dataset import folder as names
+from textprep.dataset.card import dataset_card
+from textprep.dataset.manifest import (
     MANIFEST,
     File,
     Manifest,
@@ -19,6 +16,9 @@ from textprep.shards.manifest import (
     parse_manifest,
     to_json,
 )
+from textprep.errors import DataError, TextprepError
+from textprep.hashing import sha256
+from textprep.pipeline.workspace import Workspace
 from textprep.tokenization.base import Tokenizer
 
 

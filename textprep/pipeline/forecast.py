@@ -1,11 +1,11 @@
 """`--dry-run`: what a run would find and reuse. It hashes what a run would, and writes nothing."""
 
 from textprep import storage
+from textprep.dataset.manifest import Input
+from textprep.execution.executor import Executor
 from textprep.pipeline.accounting import as_inputs
-from textprep.pipeline.executor import Executor
 from textprep.pipeline.reading import SEGMENTS, ReadingStage, UnitJob
 from textprep.pipeline.summary import Changes, Summary
-from textprep.shards.manifest import Input
 from textprep.sources.unit_reader import UnitReader
 from textprep.sources.units import InputFile
 

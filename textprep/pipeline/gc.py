@@ -6,14 +6,14 @@ from contextlib import suppress
 import msgspec
 
 from textprep import storage
+from textprep.cache.memo import Memo
+from textprep.dataset.folder import STATE, is_own, listing, tokenizer_files
+from textprep.dataset.manifest import MANIFEST, load_manifest
 from textprep.errors import UsageError
 from textprep.pipeline.commit import tidy
-from textprep.pipeline.memo import Memo
 from textprep.pipeline.reading import SEGMENTS, Segment, receipt_name
 from textprep.pipeline.workspace import SCRATCH, owner_of
-from textprep.shards.folder import STATE, is_own, listing, tokenizer_files
-from textprep.shards.manifest import MANIFEST, load_manifest
-from textprep.storage.lock import lock_for
+from textprep.storage.locking import lock_for
 
 
 class Freed(msgspec.Struct):

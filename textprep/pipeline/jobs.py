@@ -5,11 +5,11 @@ from typing import Any
 
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
-from textprep.pipeline.progress import Progress, Timed
+from textprep.execution.progress import Progress, Timed
 
 # Each is a module with `run(job, progress)`, which returns a summary.
 RUNNERS: dict[type[Job], str] = {
-    BuildJob: "dataset.job",
+    BuildJob: "building.job",
     TrainBpeJob: "training.bpe",
     TrainWordsJob: "training.words",
     EvalSamplesJob: "samples.job",

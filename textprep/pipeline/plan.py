@@ -6,12 +6,12 @@ from textprep import storage
 from textprep.cleaning import CLEANERS
 from textprep.config.jobs import Job
 from textprep.config.sections import Parsing
+from textprep.dataset.folder import stem_for
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer, checksum
 from textprep.pipeline.reading import SEGMENTS
 from textprep.pipeline.runs import cut_runs
 from textprep.pipeline.workspace import cache_folder
-from textprep.shards.folder import stem_for
 from textprep.sources.corpus import find_corpus
 from textprep.sources.detection import may_be_cuttable
 from textprep.sources.formats import FORMATS

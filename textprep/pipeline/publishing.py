@@ -6,13 +6,13 @@ from typing import TypeVar
 from msgspec import Struct, field
 
 from textprep import storage
+from textprep.cache.blocks import Damaged
+from textprep.dataset.folder import listing
+from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import File, Shard
 from textprep.errors import StorageError
 from textprep.hashing import sha256
-from textprep.pipeline.blocks import Damaged
 from textprep.pipeline.workspace import Workspace
-from textprep.shards.folder import listing
-from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import File, Shard
 
 Context = TypeVar("Context")
 Item = TypeVar("Item")

@@ -10,15 +10,15 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from textprep.cache.blocks import Block, damaged_files
+from textprep.cache.memo import Memo
+from textprep.cache.sealed import read_sealed, write_sealed
 from textprep.cleaning import CLEANERS
 from textprep.config.sections import Parsing, Reading
+from textprep.dataset.folder import stem_for
+from textprep.execution.executor import Executor
+from textprep.execution.progress import Progress
 from textprep.hashing import key_of
-from textprep.pipeline.blocks import Block, damaged_files
-from textprep.pipeline.executor import Executor
-from textprep.pipeline.memo import Memo
-from textprep.pipeline.progress import Progress
-from textprep.pipeline.sealed import read_sealed, write_sealed
-from textprep.shards.folder import stem_for
 from textprep.sources.compression import SUFFIXES
 from textprep.sources.unit_reader import Rejection, Tally, UnitReader
 from textprep.sources.units import Unit

@@ -7,8 +7,8 @@ from msgspec import Struct, field
 
 from textprep import storage
 from textprep.config.jobs import Job
-from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import Input, SourceRecord
+from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import Input, SourceRecord
 from textprep.sources.listing import Listing
 
 

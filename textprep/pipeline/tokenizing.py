@@ -7,9 +7,9 @@ import pyarrow as pa
 import xxhash
 
 from textprep.arrays import Array, narrowest_dtype
+from textprep.cache.blocks import Block, write_blocks
 from textprep.config.sections import Reading, Tokenizing
 from textprep.errors import TextprepError
-from textprep.pipeline.blocks import Block, write_blocks
 from textprep.pipeline.reading import SEGMENTS, Product, Segment, UnitWork
 from textprep.sources.documents import Batch, batches
 from textprep.sources.problems import BadRecord

@@ -8,21 +8,22 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 from textprep import storage
+from textprep.cache.blocks import Damaged
+from textprep.cache.memo import Memo
 from textprep.config.jobs import Job
 from textprep.config.sections import Running
+from textprep.dataset.card import SIGNATURE
+from textprep.dataset.folder import CARD, STATE, UNFINISHED, is_own, stem_for
+from textprep.dataset.manifest import MANIFEST, to_json
 from textprep.errors import StorageError, TextprepError, UsageError
+from textprep.execution.executor import Executor
+from textprep.execution.on_ray.cluster_check import refuse_job_folder
+from textprep.execution.progress import Timed
 from textprep.hashing import key_of
-from textprep.pipeline.blocks import Damaged
-from textprep.pipeline.executor import Executor
-from textprep.pipeline.memo import Memo
-from textprep.pipeline.on_ray.cluster_check import refuse_job_folder
-from textprep.pipeline.progress import Timed
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.summary import Summary
-from textprep.shards.card import SIGNATURE
-from textprep.shards.folder import CARD, STATE, UNFINISHED, is_own, stem_for
-from textprep.shards.manifest import MANIFEST, to_json
-from textprep.storage.lock import Lock, lock_for
+from textprep.storage.lock import Lock
+from textprep.storage.locking import lock_for
 
 Context = TypeVar("Context")
 Item = TypeVar("Item")

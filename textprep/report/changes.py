@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from textprep import storage
-from textprep.shards import folder as names
-from textprep.shards.manifest import Manifest, load_manifest
+from textprep.dataset import folder as names
+from textprep.dataset.manifest import Manifest, load_manifest
 
 
 class Changes(NamedTuple):

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from textprep.arrays import Array
+from textprep.dataset.manifest import SourceRecord
 from textprep.report.survey import FILL_BINS, LENGTH_LIMITS
 from textprep.report.visible import visible
-from textprep.shards.manifest import SourceRecord
 
 COLORS = ("#3566b8", "#e39a3b", "#3a9d86", "#9268bd", "#cf5f6a", "#69b3d9", "#8f9a45", "#8b6b55")
 GREY, INK = "#c3cad5", "#566070"

@@ -5,6 +5,7 @@ from markupsafe import Markup
 
 from textprep import storage
 from textprep.config.quantities import format_size
+from textprep.dataset.manifest import MANIFEST, load_manifest
 from textprep.errors import UsageError
 from textprep.report import charts
 from textprep.report.changes import changes_between, previous_manifest
@@ -12,7 +13,6 @@ from textprep.report.destination import OPENING
 from textprep.report.sample_rows import sample_rows
 from textprep.report.survey import survey
 from textprep.report.visible import visible
-from textprep.shards.manifest import MANIFEST, load_manifest
 
 
 def render(folder: str) -> str:

@@ -6,10 +6,10 @@ from typing import TypeVar
 import pyarrow as pa
 
 from textprep.arrays import Array
-from textprep.shards.checked import opened
-from textprep.shards.formats import shard_format
-from textprep.shards.index import decode_index
-from textprep.shards.manifest import Layout, Shard
+from textprep.dataset.checked import opened
+from textprep.dataset.formats import shard_format
+from textprep.dataset.index import decode_index
+from textprep.dataset.manifest import Layout, Shard
 
 Item = TypeVar("Item")
 

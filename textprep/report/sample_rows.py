@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textprep.arrays import Array
+from textprep.dataset.folder import tokenizer_files
+from textprep.dataset.manifest import Layout, Manifest, Shard
 from textprep.report.reading import evenly_spaced, read_ids, read_index
-from textprep.shards.folder import tokenizer_files
-from textprep.shards.manifest import Layout, Manifest, Shard
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import restore
 
@@ -26,7 +26,7 @@ class Span(NamedTuple):
     special: bool
 
 
-class Piece(NamedTuple):
+class ShownPiece(NamedTuple):
     file: str
     record: int
     first: bool
@@ -40,7 +40,7 @@ class Piece(NamedTuple):
 class Row(NamedTuple):
     split: str
     number: int  # in its split, from 0
-    pieces: list[Piece]
+    pieces: list[ShownPiece]
     pieces_left_out: int
     tokens: int
     padding: int
@@ -77,12 +77,12 @@ class _RowReader:
         pieces = [self._piece(entry, start, end) for entry in entries]
         return Row(split, number, pieces, len(own) - len(pieces), tokens, end - start - tokens)
 
-    def _piece(self, entry: dict[str, Any], row_start: int, row_end: int) -> Piece:
+    def _piece(self, entry: dict[str, Any], row_start: int, row_end: int) -> ShownPiece:
         skipped = max(row_start - entry["start"], 0)  # with concat, a piece runs over rows
         ids = self.ids[entry["start"] + skipped : min(entry["start"] + entry["length"], row_end)]
         left_out = max(len(ids) - HEAD_TOKENS - TAIL_TOKENS, 0)
         head, tail = (ids[:HEAD_TOKENS], ids[-TAIL_TOKENS:]) if left_out else (ids, ids[:0])
-        return Piece(
+        return ShownPiece(
             entry["file"],
             entry["record"],
             first=entry["first"] and not skipped,

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array, offsets_of
+from textprep.dataset.manifest import Manifest
 from textprep.report.reading import evenly_spaced, read_index
-from textprep.shards.manifest import Manifest
 
 MOST_SHARDS = 200
 LENGTH_LIMITS = 2 ** np.arange(63)  # the longest document of each bin

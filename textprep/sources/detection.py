@@ -28,7 +28,7 @@ NOT_CORPUS = [
 PLAIN_TEXT_NAMES = re.compile(r"\.(txt|text|raw|tokens)(\.\w+)?$", re.IGNORECASE)
 
 
-class Layout(NamedTuple):
+class FileKind(NamedTuple):
     format: str
     compressions: tuple[str, ...]  # outermost first
     encoding: str
@@ -50,8 +50,10 @@ def unpacked(file: BinaryIO, compressions: tuple[str, ...]) -> BinaryIO:
     return file
 
 
-def detect(name: str, open_file: Callable[[], BinaryIO], settings: Parsing) -> tuple[Layout, bytes]:
-    """The layout, and the first bytes as the format will see them."""
+def detect(
+    name: str, open_file: Callable[[], BinaryIO], settings: Parsing
+) -> tuple[FileKind, bytes]:
+    """The kind of file, and the first bytes as the format will see them."""
     compressions: tuple[str, ...] = ()
     while True:
         with open_file() as file:
@@ -62,7 +64,7 @@ def detect(name: str, open_file: Callable[[], BinaryIO], settings: Parsing) -> t
             raise BadFile("it is compressed over and over", UNPACK)
     for kind, entry in FORMATS.items():
         if entry.magic and head.startswith(entry.magic):
-            return Layout(
+            return FileKind(
                 kind, compressions, "utf-8", False, kind == "parquet" and not compressions
             ), head
     for magic, what, fix in NOT_CORPUS:
@@ -88,7 +90,7 @@ def detect(name: str, open_file: Callable[[], BinaryIO], settings: Parsing) -> t
         is_line_based(head) if kind == "json" else kind == "text" and settings.text_mode == "line"
     )
     is_cuttable = by_line and not compressions and encoding == "utf-8" and not cr_newlines
-    return Layout(kind, compressions, encoding, cr_newlines, is_cuttable), head
+    return FileKind(kind, compressions, encoding, cr_newlines, is_cuttable), head
 
 
 def _format_of(name: str, head: bytes, settings: Parsing) -> str:

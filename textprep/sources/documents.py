@@ -97,7 +97,7 @@ def _unusual_text(record: dict[str, Any], reader: UnitReader, part: int) -> byte
             if not value.isascii():
                 value.decode()
         except UnicodeDecodeError as error:
-            return undecodable(value, error, reader.parts[part].layout.encoding)
+            return undecodable(value, error, reader.parts[part].kind.encoding)
         return value if len(value) <= limit else too_large(limit)
     if isinstance(value, str):
         try:

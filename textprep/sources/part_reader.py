@@ -31,8 +31,8 @@ class PartReader:
         self.damage: BadFile | None = None
         with reporting("read", self.path):
             try:
-                self.layout, self.head = detect(part.file.name, self.open, settings)
-                meaning: object = (self.layout, self._narrow())
+                self.kind, self.head = detect(part.file.name, self.open, settings)
+                meaning: object = (self.kind, self._narrow())
             except BadFile as damage:
                 self.damage, meaning = damage, damage.cause
                 self.start, self.end = part.start, part.end
@@ -46,16 +46,16 @@ class PartReader:
         part, size = self.part, self.part.file.size
         if part.is_whole:
             return ""
-        if not self.layout.is_cuttable:  # the name promised more: the first part reads it all
+        if not self.kind.is_cuttable:  # the name promised more: the first part reads it all
             self.end = size if part.start == 0 else 0
             return ""
         with self.open() as file:
-            if self.layout.format == "parquet":
+            if self.kind.format == "parquet":
                 from textprep.sources.formats.parquet import locate
 
                 place = locate(file, part.start, part.end, size)
-                self.row_groups, self.rows_before, self.start, self.end, layout = place
-                return layout
+                self.row_groups, self.rows_before, self.start, self.end, structure = place
+                return structure
             self.start = streams.next_line_start(file, part.start, size)
             self.end = streams.next_line_start(file, part.end, size)
         return ""
@@ -67,10 +67,10 @@ class PartReader:
             return
         with reporting("read", self.path), ExitStack() as stack:
             file = stack.enter_context(self.open())
-            is_binary = FORMATS[self.layout.format].magic
+            is_binary = FORMATS[self.kind.format].magic
             stream = self._seekable(file, stack) if is_binary else self._as_text(file)
-            kind, _, encoding, *_ = self.layout
-            scan = Scan(stream, kind, self.head, fields, self.settings, encoding, self.row_groups)
+            format, encoding = self.kind.format, self.kind.encoding
+            scan = Scan(stream, format, self.head, fields, self.settings, encoding, self.row_groups)
             try:
                 yield from formats.records(scan)
             except MemoryError:  # never skipped: on a larger machine the file might be read
@@ -82,19 +82,19 @@ class PartReader:
                 self.count = scan.count
 
     def _seekable(self, file: BinaryIO, stack: ExitStack) -> BinaryIO:
-        if not self.layout.compressions:
+        if not self.kind.compressions:
             return file
         copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(unpacked(file, self.layout.compressions), copy)
+        shutil.copyfileobj(unpacked(file, self.kind.compressions), copy)
         copy.seek(0)
         return copy
 
     def _as_text(self, file: BinaryIO) -> BinaryIO:
-        layout = self.layout
-        stream = unpacked(streams.bounded(file, self.start, self.end), layout.compressions)
-        if layout.encoding != "utf-8" or layout.cr_newlines:
-            chunks: Iterator[bytes] = streams.as_utf8(streams.chunks_of(stream), layout.encoding)
-            if layout.cr_newlines:
+        kind = self.kind
+        stream = unpacked(streams.bounded(file, self.start, self.end), kind.compressions)
+        if kind.encoding != "utf-8" or kind.cr_newlines:
+            chunks: Iterator[bytes] = streams.as_utf8(streams.chunks_of(stream), kind.encoding)
+            if kind.cr_newlines:
                 chunks = streams.with_lf_newlines(chunks)
             stream = streams.stream_of(chunks)
         if self.start == 0 and cast(BufferedReader, stream).peek(3).startswith(codecs.BOM_UTF8):
@@ -105,12 +105,12 @@ class PartReader:
         """Such as "data/a.jsonl, line 7"."""
         if record is None:
             return storage.shown(self.path)
-        if FORMATS[self.layout.format].magic:
+        if FORMATS[self.kind.format].magic:
             return f"{storage.shown(self.path)}, row {self.rows_before + record}"
         with self.open() as file:
             record += sum(chunk.count(b"\n") for chunk in storage.chunks(file, 0, self.start))
         by_line = {"json": is_line_based(self.head), "text": not self.settings.separator}.get(
-            self.layout.format, True
+            self.kind.format, True
         )
         return f"{storage.shown(self.path)}, {'line' if by_line else 'record'} {record}"
 

@@ -74,11 +74,3 @@ class FileLock(Lock):
             raise TextprepError(
                 f"{storage.shown(self.path)} was removed during the run. Run the command again."
             )
-
-
-def lock_for(folder: str, path: str) -> Lock:
-    if path.startswith(("s3://", "s3a://")):
-        from textprep.storage.lease import Lease
-
-        return Lease(folder, path)
-    return FileLock(folder, path) if storage.is_local(path) else Lock(folder, path)

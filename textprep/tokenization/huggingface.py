@@ -10,18 +10,16 @@ import orjson
 import tokenizers
 
 from textprep.arrays import Ragged
-from textprep.tokenization import gigatoken_engine, patterns
+from textprep.tokenization import gigatoken_engine, huggingface_files, patterns
 from textprep.tokenization.base import Engine, Tokenizer
 from textprep.tokenization.byte_level import spell, unspell
+from textprep.tokenization.huggingface_files import ADDED_TOKEN_FLAGS, CONFIG, DEFINITION, ROLES
 
-DEFINITION, CONFIG = "tokenizer.json", "tokenizer_config.json"
-ROLES = ("eos", "bos", "pad", "unk", "mask", "sep", "cls")
 # These act on one character, or one with its marks, at a time.
 LOCAL_NORMALIZERS = {
     *("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer", "Precompiled")
 }
 CUT_AT_SPACES = {"Whitespace", "WhitespaceSplit", "BertPreTokenizer"}
-ADDED_TOKEN_FLAGS = ("lstrip", "rstrip", "single_word")
 
 
 class HuggingFaceTokenizer(Tokenizer):
@@ -50,10 +48,12 @@ class HuggingFaceTokenizer(Tokenizer):
         return tokenizer
 
     @classmethod
-    def from_folder(cls, folder: str) -> Tokenizer:
-        from textprep.tokenization.huggingface_files import from_folder
+    def from_folder(cls, folder: str, definition: str = DEFINITION) -> "HuggingFaceTokenizer":
+        return cls.of(*huggingface_files.from_folder(folder, definition))
 
-        return from_folder(folder)
+    @classmethod
+    def from_hub(cls, name: str) -> "HuggingFaceTokenizer":
+        return cls.of(*huggingface_files.from_hub(name))
 
     def with_special_tokens(self, added: Iterable[str]) -> "HuggingFaceTokenizer":
         backend = self._load()

@@ -3,24 +3,26 @@
 import json
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tokenizers
 
 from textprep import storage
 from textprep.errors import DataError, UsageError
-from textprep.tokenization.huggingface import (
-    ADDED_TOKEN_FLAGS,
-    CONFIG,
-    DEFINITION,
-    ROLES,
-    HuggingFaceTokenizer,
-)
+
+DEFINITION, CONFIG = "tokenizer.json", "tokenizer_config.json"
+ROLES = ("eos", "bos", "pad", "unk", "mask", "sep", "cls")
+ADDED_TOKEN_FLAGS = ("lstrip", "rstrip", "single_word")
 
 Fetch = Callable[[str], bytes | None]
 
 
-def from_folder(folder: str, definition: str = DEFINITION) -> HuggingFaceTokenizer:
+class Loaded(NamedTuple):
+    backend: tokenizers.Tokenizer
+    roles: dict[str, str]  # such as "eos", to the token's text
+
+
+def from_folder(folder: str, definition: str = DEFINITION) -> Loaded:
     def fetch(name: str) -> bytes | None:
         return storage.read_if_present(f"{folder}/{definition if name == DEFINITION else name}")
 
@@ -32,7 +34,7 @@ def from_folder(folder: str, definition: str = DEFINITION) -> HuggingFaceTokeniz
     return _convert(folder, None)
 
 
-def from_hub(name: str) -> HuggingFaceTokenizer:
+def from_hub(name: str) -> Loaded:
     """`name` may end in @REVISION. A copy in the Hub's cache is used without asking again."""
     repository, _, revision = name.partition("@")
 
@@ -76,7 +78,7 @@ def _unknown(name: str, error: Exception) -> UsageError:
     )
 
 
-def _settle(place: str, fetch: Fetch) -> HuggingFaceTokenizer:
+def _settle(place: str, fetch: Fetch) -> Loaded:
     try:
         backend = tokenizers.Tokenizer.from_buffer(fetch(DEFINITION) or b"")
         config = json.loads(fetch(CONFIG) or "{}")
@@ -92,7 +94,7 @@ def _settle(place: str, fetch: Fetch) -> HuggingFaceTokenizer:
             f"{place} is not a valid tokenizer ({str(error)[:200]}). Fetch or save it again."
         ) from None
     known = {role: text for role, text in roles.items() if backend.token_to_id(text) is not None}
-    return HuggingFaceTokenizer.of(backend, known)
+    return Loaded(backend, known)
 
 
 def _roles(config: dict[str, Any]) -> dict[str, str]:
@@ -129,7 +131,7 @@ def _add_configured_tokens(backend: tokenizers.Tokenizer, config: dict[str, Any]
                 )
 
 
-def _convert(name: str, revision: str | None) -> HuggingFaceTokenizer:
+def _convert(name: str, revision: str | None) -> Loaded:
     """Without a tokenizer.json, transformers builds one from the older files."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     from transformers import AutoTokenizer
@@ -143,4 +145,4 @@ def _convert(name: str, revision: str | None) -> HuggingFaceTokenizer:
             raise ValueError("it has no vocabulary file")
     except Exception as error:
         raise _unknown(name, error) from None
-    return HuggingFaceTokenizer.of(backend, _roles(loaded.special_tokens_map))
+    return Loaded(backend, _roles(loaded.special_tokens_map))

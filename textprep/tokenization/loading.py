@@ -7,8 +7,9 @@ from pkgutil import resolve_name
 from textprep import storage
 from textprep.config.sections import Tokenizing
 from textprep.errors import DataError, UsageError
-from textprep.tokenization import huggingface_files, rank_file
+from textprep.tokenization import rank_file
 from textprep.tokenization.base import Tokenizer
+from textprep.tokenization.huggingface import HuggingFaceTokenizer
 
 # In the order in which a folder is tried.
 KINDS = {
@@ -58,16 +59,16 @@ def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
     if is_name(typed):
         if typed in rank_file.NAMES:
             return rank_file.TiktokenTokenizer.from_name(typed)
-        return huggingface_files.from_hub(typed)
+        return HuggingFaceTokenizer.from_hub(typed)
     if entry is None:
         raise UsageError(f"There is no tokenizer at {storage.shown(path)}. Check --tokenizer.")
     if entry.kind != "folder":
-        return huggingface_files.from_folder(*path.rsplit("/", 1))
+        return HuggingFaceTokenizer.from_folder(*path.rsplit("/", 1))
     present = {child.name for child in storage.children(path)}
     for kind in map(class_of, KINDS):
         if kind.is_in(path, present):
             return kind.from_folder(path)
-    return huggingface_files.from_folder(path)
+    return HuggingFaceTokenizer.from_folder(path)
 
 
 def tokenizer_of(settings: Tokenizing) -> Tokenizer:

@@ -4,17 +4,19 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from textprep.cache.blocks import read_table
 from textprep.config.evaluation import EvalSamplesJob, Sampling
 from textprep.config.sections import Parsing
+from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import Layout, Manifest, Samples, Shard, Split
 from textprep.errors import NothingToWrite
 from textprep.evaluation.items import reading_of
 from textprep.evaluation.rule import SampleRule, sample_rule
+from textprep.execution.progress import Timed
 from textprep.pipeline import accounting
-from textprep.pipeline.blocks import read_table
 from textprep.pipeline.commit import commit, previous_manifest, tokenizer_record, write_rejections
 from textprep.pipeline.forecast import forecast
 from textprep.pipeline.plan import list_corpus, plan_units
-from textprep.pipeline.progress import Timed
 from textprep.pipeline.publishing import publish
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.samples.reading import ReadItems
@@ -22,8 +24,6 @@ from textprep.pipeline.samples.writing import Portion, SampleWork, write_samples
 from textprep.pipeline.summary import Changes, SamplesSummary, SplitSummary
 from textprep.pipeline.tokenizing import forget_encoder
 from textprep.pipeline.workspace import Workspace, workspace
-from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import Layout, Manifest, Samples, Shard, Split
 from textprep.sources.listing import Listing
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import is_name, tokenizer_of

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array, Ragged, offsets_of
+from textprep.cache.blocks import Block, read_ids, read_table, write_blocks
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.sections import Reading, Tokenizing
 from textprep.errors import TextprepError
@@ -13,7 +14,6 @@ from textprep.evaluation.items import Found, items_of
 from textprep.evaluation.layout import Item
 from textprep.evaluation.rule import SampleRule
 from textprep.hashing import key_of
-from textprep.pipeline.blocks import Block, read_ids, read_table, write_blocks
 from textprep.pipeline.reading import SEGMENTS, Product
 from textprep.pipeline.tokenizing import BLOCK_BYTES, Tokenize, encoder_for
 from textprep.sources.unit_reader import UnitReader

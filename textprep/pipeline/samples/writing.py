@@ -4,17 +4,17 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array
+from textprep.cache.blocks import Block, Damaged
+from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import Shard
+from textprep.dataset.samples import COLUMNS, INDEX, INDEX_WITH_IDS, encode_samples
+from textprep.dataset.writing import write_shard
 from textprep.evaluation.items import Found
 from textprep.evaluation.layout import Row, row_of, sample_count
 from textprep.evaluation.rule import SampleRule
 from textprep.hashing import key_of
-from textprep.pipeline.blocks import Block, Damaged
 from textprep.pipeline.publishing import Written, receipt
 from textprep.pipeline.samples.reading import read_items
-from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import Shard
-from textprep.shards.samples import COLUMNS, INDEX, INDEX_WITH_IDS, encode_samples
-from textprep.shards.writing import write_shard
 
 VERSION = 1  # raise it when the same items would give other shards
 BYTES_PER_TOKEN = 8  # its id, and its position or target

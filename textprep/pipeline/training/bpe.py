@@ -7,7 +7,7 @@ from textprep.bpe_training.coordinator import merge_rule
 from textprep.config.jobs import TrainBpeJob
 from textprep.config.sections import BpeTraining, Reading
 from textprep.errors import DataError
-from textprep.pipeline.progress import Timed
+from textprep.execution.progress import Timed
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.summary import TrainSummary
 from textprep.pipeline.training.job import train

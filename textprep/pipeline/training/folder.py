@@ -8,14 +8,14 @@ import msgspec
 from textprep import storage
 from textprep.config.jobs import Job
 from textprep.config.sections import Parsing
+from textprep.dataset.folder import is_own
+from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import FORMAT_VERSION, MANIFEST, File, Input, NewerFormat, to_json
 from textprep.hashing import sha256
 from textprep.pipeline import accounting
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.summary import TrainSummary
 from textprep.pipeline.workspace import Workspace
-from textprep.shards.folder import is_own
-from textprep.shards.ledger import Ledger
-from textprep.shards.manifest import FORMAT_VERSION, MANIFEST, File, Input, NewerFormat, to_json
 
 REJECTED = "rejected.jsonl"
 

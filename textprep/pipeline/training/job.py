@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from textprep.config.jobs import Job
+from textprep.execution.progress import Timed
 from textprep.pipeline import accounting
 from textprep.pipeline.forecast import forecast
 from textprep.pipeline.plan import list_corpus, plan_units
-from textprep.pipeline.progress import Timed
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.summary import Changes, TrainSummary
 from textprep.pipeline.training.folder import previous_manifest, save_tokenizer

@@ -10,12 +10,12 @@ from msgspec import Struct
 from textprep.arrays import Array
 from textprep.bpe_training.coordinator import Learned, MergeRule, learn
 from textprep.bpe_training.counting import Counts
-from textprep.bpe_training.local_shards import LocalShards
-from textprep.bpe_training.shard import BYTES_PER_CELL, MergeShard, Report
+from textprep.bpe_training.local_mergers import LocalMergers
+from textprep.bpe_training.merger import BYTES_PER_CELL, Merger, Report
+from textprep.cache.blocks import Block, Damaged
 from textprep.errors import TextprepError
-from textprep.pipeline.blocks import Block, Damaged
-from textprep.pipeline.executor import usable_cores
-from textprep.pipeline.heap import release_heap
+from textprep.execution.executor import usable_cores
+from textprep.execution.heap import release_heap
 from textprep.pipeline.training.piece_counts import PARTITIONS, read_counts
 from textprep.pipeline.workspace import Workspace
 
@@ -53,7 +53,7 @@ def _load(cache: str, blocks: list[Block]) -> list[Counts]:
 
 
 def merge_alone(cache: str, job: MergeJob) -> Learned:
-    shards = LocalShards([partial(_load, cache, job.blocks)])
+    shards = LocalMergers([partial(_load, cache, job.blocks)])
     return learn(shards, job.rule, job.corpus_bytes, lambda _: None)
 
 
@@ -66,7 +66,7 @@ def merge(space: Workspace, job: MergeJob, shard_count: int) -> Learned:
     space.progress.start("Merging", job.rule.merges, "merges")
     loaders = [partial(_load, space.cache, job.blocks[n::shard_count]) for n in range(shard_count)]
     if not space.executor.ray:
-        return learn(LocalShards(loaders), job.rule, job.corpus_bytes, space.progress.advance)
+        return learn(LocalMergers(loaders), job.rule, job.corpus_bytes, space.progress.advance)
     if shard_count == 1:
         [(_, learned)] = space.executor.map(merge_alone, space.cache, [job], [1.0])
         space.progress.advance(len(learned.merges))
@@ -77,7 +77,7 @@ def merge(space: Workspace, job: MergeJob, shard_count: int) -> Learned:
 class MergeActor:
     def start(self, load: Callable[[], list[Counts]], vocabulary: int) -> Report:
         self.__dict__.clear()
-        self.shard = MergeShard(load(), vocabulary, None)
+        self.shard = Merger(load(), vocabulary, None)
         return self.shard.start()
 
     def merge(self, verdicts: Array, total_pairs: int, batch: Array) -> Report:

@@ -9,8 +9,7 @@ from msgspec import Struct
 from textprep.arrays import Array, Ragged, offsets_of
 from textprep.bpe_training.counting import Counts, PieceCounter
 from textprep.bpe_training.pieces import SCANNERS, pieces_of, unicode_version
-from textprep.config.sections import Reading
-from textprep.pipeline.blocks import (
+from textprep.cache.blocks import (
     Block,
     Damaged,
     damaged_files,
@@ -18,6 +17,7 @@ from textprep.pipeline.blocks import (
     read_table,
     write_blocks,
 )
+from textprep.config.sections import Reading
 from textprep.pipeline.reading import SEGMENTS, Product, ReadingStage, UnitWork
 from textprep.pipeline.workspace import Workspace
 from textprep.sources.documents import batches

@@ -9,7 +9,7 @@ from textprep.arrays import Ragged, offsets_of
 from textprep.config.jobs import TrainWordsJob
 from textprep.config.sections import Reading
 from textprep.errors import DataError
-from textprep.pipeline.progress import Timed
+from textprep.execution.progress import Timed
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.summary import TrainSummary
 from textprep.pipeline.training.job import train

@@ -5,8 +5,8 @@ import io
 import pyarrow as pa
 
 from textprep.sources.formats import Records, Scan
-from textprep.sources.formats.arrow_buffers import batches_of
 from textprep.sources.formats.columns import damage_reported, records_of
+from textprep.sources.formats.headers.arrow import batches_of
 from textprep.sources.problems import BadFile
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from textprep.sources.formats import Records, Scan
-from textprep.sources.formats.json_records import NESTING_STEP, parse, too_deep
+from textprep.sources.formats.json_parsing import NESTING_STEP, parse, too_deep
 from textprep.sources.problems import BadFile, too_large
 from textprep.sources.streams import chunks_of
 

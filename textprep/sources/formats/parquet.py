@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from textprep.sources.formats import Records, Scan
 from textprep.sources.formats.columns import column_paths, damage_reported, records_of
-from textprep.sources.formats.parquet_pages import chunk_start, pages_of
+from textprep.sources.formats.headers.parquet import chunk_start, pages_of
 from textprep.sources.problems import BadFile
 
 BATCH_BYTES, MOST_BATCH_ROWS = 4 << 20, 256
@@ -64,7 +64,7 @@ class Place(NamedTuple):
     rows_before: int
     start: int  # of their bytes
     end: int
-    layout: str  # what else decides their content
+    structure: str  # what else decides their content
 
 
 def locate(file: BinaryIO, start: int, end: int, size: int) -> Place:
@@ -74,7 +74,7 @@ def locate(file: BinaryIO, start: int, end: int, size: int) -> Place:
         offsets = list(accumulate((max(group.total_byte_size, 1) for group in groups), initial=0))
         first, last = (bisect_left(offsets, -(-at * offsets[-1] // size)) for at in (start, end))
         own, before = range(first, last), sum(group.num_rows for group in groups[:first])
-        layout = [reader.schema_arrow.to_string(show_schema_metadata=False)]
+        structure = [reader.schema_arrow.to_string(show_schema_metadata=False)]
     try:
         with damage_reported("Parquet"):
             columns = [chunk for index in own for chunk in _chunks(reader.metadata, index)]
@@ -82,8 +82,8 @@ def locate(file: BinaryIO, start: int, end: int, size: int) -> Place:
         return Place(own, before, 0, size, repr(own))
     starts = list(map(chunk_start, columns))
     ends = [at + column.total_compressed_size for at, column in zip(starts, columns, strict=True)]
-    layout += [(column.num_values, column.compression) for column in columns]
-    return Place(own, before, max(min(starts, default=0), 0), max(ends, default=0), repr(layout))
+    structure += [(column.num_values, column.compression) for column in columns]
+    return Place(own, before, max(min(starts, default=0), 0), max(ends, default=0), repr(structure))
 
 
 def records(scan: Scan) -> Records:

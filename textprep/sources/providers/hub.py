@@ -2,6 +2,7 @@
 
 from textprep.config.sections import Corpus
 from textprep.errors import UsageError
+from textprep.patching import replaced
 from textprep.sources.providers import DataFiles, Keep
 from textprep.storage.paths import without_secrets
 
@@ -9,17 +10,13 @@ from textprep.storage.paths import without_secrets
 def find(settings: Corpus, keep: Keep) -> DataFiles | None:
     if not (name := settings.dataset):
         return None
-    from unittest.mock import patch
-
     import datasets
     from huggingface_hub import HfApi
 
     try:
         commit = str(HfApi().dataset_info(name, revision=settings.revision).sha)
         # Neither the viewer's metadata nor a download count is wanted for a list of files.
-        with patch.multiple(
-            datasets.config, USE_PARQUET_EXPORT=False, HF_UPDATE_DOWNLOAD_COUNTS=False
-        ):
+        with replaced(datasets.config, USE_PARQUET_EXPORT=False, HF_UPDATE_DOWNLOAD_COUNTS=False):
             builder = datasets.load_dataset_builder(name, settings.dataset_config, revision=commit)
     except Exception as error:
         reason = " ".join(without_secrets(str(error)).split())[:300]

@@ -1,0 +1,121 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from itertools import chain
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import build, cli, jsonl, snapshot, texts, write
+
+from textprep.execution.on_ray.executor import LONGEST_TASK_SECONDS, _tasks
+
+pytestmark = pytest.mark.ray
+SETTINGS = {"pack": "best-fit", "seq_len": 128, "shard_size": "200kB"}
+FLAGS = [
+    part for name, value in SETTINGS.items() for part in (f"--{name.replace('_', '-')}", value)
+]
+
+
+@pytest.fixture(scope="module")
+def case(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ray")
+    for number in range(5):
+        write(folder / f"corpus/{number}.jsonl", texts(600, seed=number))
+    assert build(folder / "corpus", folder / "inline", **SETTINGS).units_tokenized == 5
+    return folder / "corpus", snapshot(folder / "inline")
+
+
+def test_one_worker_gives_the_inline_bytes_without_noise(case, out):
+    result = cli("build", case[0], "-o", out, *FLAGS, "--executor", "ray", "--workers", 1, "--json")
+    assert json.loads(result.stdout)["executor"] == "ray"
+    assert snapshot(out) == case[1]
+    assert {line.partition(":")[0] for line in result.stderr.splitlines()} == {
+        "Starting Ray",
+        "Tokenizing",
+        "Writing",
+    }
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_two_workers_give_the_inline_bytes_on_loopback_alone(case, out, tmp_path):
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    home, trace = tmp_path / "home", tmp_path / "trace"
+    home.mkdir()
+    # Without the protections that the test run itself has.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "AWS_"))}
+    environment |= {"HOME": str(home), "HF_HUB_CACHE": HF_HUB_CACHE}
+    calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
+    strace = ["strace", "-f", "--seccomp-bpf", "-s", "0", "-e", calls, "-o", trace]
+    flags = [*FLAGS, "--executor", "ray", "--workers", 2]
+    result = cli("build", case[0], "-o", out, *flags, prefix=strace, env=environment)
+    assert result.returncode == 0, result.stderr
+    assert snapshot(out) == case[1]
+    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert "htons(53)" not in trace.read_text()
+    assert list(home.iterdir()) == []
+
+
+def test_ray_address_joins_a_running_ray(case, out, ray_address):
+    environment = os.environ | {"RAY_ADDRESS": ray_address}
+    result = cli("build", case[0], "-o", out, *FLAGS, "--json", env=environment)
+    assert json.loads(result.stdout)["executor"] == "ray", result.stderr
+    assert snapshot(out) == case[1]
+
+
+def test_a_failure_on_a_worker_is_one_message(tmp_path, out, ray_address):
+    file = write(tmp_path / "a.jsonl", jsonl(texts(3)) + b"[broken\n")
+    result = cli("build", file, "-o", out, "--address", ray_address)
+    assert result.returncode == 1
+    assert "a.jsonl, line 4: not valid JSON" in result.stderr.splitlines()[-1]
+    assert len(result.stderr.splitlines()) == 3
+
+
+WATCHED_TASKS = """
+import json, os, sys, time
+from textprep.config.sections import Running
+from textprep.execution.executor import Executor
+from textprep.execution.progress import Progress
+
+def watched(context: None, item: int) -> tuple[float, float, int]:
+    started = time.time()
+    time.sleep(0.3)
+    return started, time.time(), os.nice(0)
+
+settings = json.loads(sys.argv[1])
+if settings.pop("as_a_long_stage", False):
+    from textprep.execution.on_ray import executor
+    executor.MOST_UNBUDGETED_TASKS = 0
+with Executor(Running(**settings)) as executor:
+    executor.start_ray(Progress())
+    print(json.dumps([result for _, result in executor.map(watched, None, range(8), [1.0] * 8)]))
+"""
+
+
+def watched_tasks(**settings):
+    command = [sys.executable, "-c", WATCHED_TASKS, json.dumps(settings)]
+    return json.loads(subprocess.check_output(command, timeout=240))
+
+
+@pytest.mark.parametrize(("workers", "long"), [(1, False), (2, False), (2, True)])
+def test_no_more_tasks_run_at_once_than_asked_for(workers, long, ray_address):
+    spans = watched_tasks(address=ray_address, workers=workers, as_a_long_stage=long)
+    assert len(spans) == 8
+    assert max(sum(a <= start < b for a, b, _ in spans) for start, _, _ in spans) <= workers
+
+
+def test_a_private_rays_workers_keep_the_commands_priority():
+    assert {niceness for _, _, niceness in watched_tasks(workers=1)} == {os.nice(0)}
+
+
+@given(st.lists(st.floats(0, 60), max_size=200), st.integers(1, 40))
+def test_tasks_hold_every_item_once_and_stay_short(seconds, workers):
+    tasks = [list(chain.from_iterable(task)) for task in _tasks(seconds, workers)]
+    assert sorted(chain.from_iterable(tasks)) == list(range(len(seconds)))
+    for task in tasks:
+        assert task and sum(seconds[index] for index in task[:-1]) <= LONGEST_TASK_SECONDS + 1e-6

@@ -1,0 +1,233 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from support import (
+    build,
+    cli,
+    documents,
+    manifest,
+    settle,
+    shards,
+    small_tokenizer,
+    snapshot,
+    texts,
+    write,
+)
+
+import textprep
+from textprep import TextprepError
+from textprep.dataset.folder import load_version, tokenizer_files
+from textprep.pipeline import plan
+from textprep.pipeline.gc import gc
+from textprep.sources import part_reader
+from textprep.storage.locking import lock_for
+
+pytestmark = pytest.mark.usefixtures("small_units")
+NAMES = st.sampled_from([f"{folder}{n}.jsonl" for folder in ("", "sub/") for n in range(4)])
+
+
+class Refreshes(RuleBasedStateMachine):
+    @initialize()
+    def start(self):
+        self.root = Path(tempfile.mkdtemp())
+        self.corpus, self.out = self.root / "corpus", self.root / "out"
+        self.settings = {"tokenizer": small_tokenizer(self.root / "bpe"), "shard_size": "6kB"}
+        write(self.corpus / "always.jsonl", texts(3, seed=99, words=99))
+
+    @rule(name=NAMES, seed=st.integers(0, 5), count=st.sampled_from([0, 2, 10, 60]))
+    def add_or_edit(self, name, seed, count):
+        write(self.corpus / name, texts(count, seed))
+
+    @rule(name=NAMES)
+    def remove(self, name):
+        (self.corpus / name).unlink(missing_ok=True)
+
+    @rule(old=NAMES, new=NAMES)
+    def rename(self, old, new):
+        if (self.corpus / old).exists():
+            (self.corpus / new).parent.mkdir(exist_ok=True)
+            (self.corpus / old).replace(self.corpus / new)
+
+    @rule(pack=st.sampled_from(["concat", "best-fit"]), format=st.sampled_from(["npy", "parquet"]))
+    def change_settings(self, pack, format):
+        self.settings |= {"pack": pack, "format": format}
+
+    @rule(keep_current=st.booleans())
+    def collect(self, keep_current):
+        if self.out.exists():
+            gc(str(self.out), None, keep_current)
+
+    @rule(settled=st.booleans())
+    def refresh(self, settled):
+        if settled:
+            settle()
+        build(self.corpus, self.out, allow_shrink=True, **self.settings)
+        build(self.corpus, self.root / "fresh", **self.settings)
+        assert snapshot(self.out) == snapshot(self.root / "fresh")
+        shutil.rmtree(self.root / "fresh")
+
+    def teardown(self):
+        if hasattr(self, "root"):
+            self.refresh(settled=False)
+            shutil.rmtree(self.root)
+
+
+@pytest.mark.parametrize("small_file", [0, 3000])
+def test_a_refresh_is_a_fresh_build(small_file, monkeypatch):
+    from hypothesis.stateful import run_state_machine_as_test
+
+    monkeypatch.setattr(plan, "SMALL_FILE_BYTES", small_file)
+    monkeypatch.setattr(plan, "PART_BYTES", 8000)
+    run_state_machine_as_test(Refreshes, settings=settings(max_examples=10, stateful_step_count=20))
+
+
+def test_only_what_changed_is_redone_and_the_summary_says_what(corpus, out):
+    build(corpus, out, shard_size="5kB")
+    before = {shard["path"]: (out / shard["path"]).stat().st_mtime_ns for shard in shards(out)}
+    write(corpus / "1.jsonl", texts(40, seed=11))
+    write(corpus / "9.jsonl", texts(40, seed=9))
+    (corpus / "4.jsonl").rename(corpus / "5.jsonl")
+    os.utime(corpus / "0.jsonl")
+    for dry_run in (True, False):
+        summary = build(corpus, out, shard_size="5kB", dry_run=dry_run)
+        changes = summary.changes
+        assert (changes.added, changes.changed) == (["5.jsonl", "9.jsonl"], ["1.jsonl"])
+        assert (changes.removed, changes.unchanged) == (["4.jsonl"], 3)
+        assert (summary.units_tokenized, summary.units_reused) == (2, 4)
+    kept = [
+        path
+        for path, at in before.items()
+        if (out / path).exists() and (out / path).stat().st_mtime_ns == at
+    ]
+    assert len(kept) == summary.shards_reused >= 3
+    assert build(corpus, out, pack="best-fit", seq_len=77, format="parquet").units_tokenized == 0
+
+
+def test_unchanged_files_are_not_read_but_a_hidden_edit_is_seen(corpus, out, monkeypatch):
+    settle()
+    build(corpus, out)
+    opened, honest = [], part_reader.detect
+    monkeypatch.setattr(
+        part_reader, "detect", lambda name, *a: opened.append(name) or honest(name, *a)
+    )
+    assert build(corpus, out).shards_written == 0 and opened == []
+    file, status = corpus / "2.jsonl", (corpus / "2.jsonl").stat()
+    write(file, file.read_bytes().replace(b"Document", b"Monument"))
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert build(corpus, out).changes.changed == opened == ["2.jsonl"]
+
+
+def test_a_tokenizer_or_cleaner_is_noticed_by_content(corpus, out, tmp_path):
+    build(corpus, out, tokenizer=small_tokenizer(tmp_path / "a"))
+    assert build(corpus, out, tokenizer=small_tokenizer(tmp_path / "b")).units_tokenized == 0
+    assert build(corpus, out, tokenizer=small_tokenizer(tmp_path / "b", 301)).units_tokenized == 5
+    assert build(corpus, out, tokenizer=tmp_path / "b", clean="squeeze").units_tokenized == 5
+
+
+def test_outputs_share_a_cache(corpus, tmp_path):
+    build(corpus, tmp_path / "a", cache_dir=tmp_path / "cache")
+    assert build(corpus, tmp_path / "b", cache_dir=tmp_path / "cache").units_tokenized == 0
+
+
+def test_a_file_that_changes_while_it_is_read_is_an_error(corpus, out, monkeypatch):
+    honest = part_reader.formats.records
+
+    def append_meanwhile(scan):
+        with (corpus / "0.jsonl").open("ab") as file:
+            file.write(b'{"text": "late"}\n')
+        return honest(scan)
+
+    monkeypatch.setattr(part_reader.formats, "records", append_meanwhile)
+    with pytest.raises(TextprepError, match=r"0\.jsonl changed while it was being read"):
+        build(corpus, out)
+
+
+def test_missing_inputs_leave_the_dataset_alone(corpus, out):
+    build(corpus, out)
+    before = snapshot(out)
+    for number in range(4):
+        (corpus / f"{number}.jsonl").unlink()
+    with pytest.raises(TextprepError, match=r"4 input file.*--allow-shrink"):
+        build(corpus, out)
+    (corpus / "4.jsonl").rename(out.with_name("4.jsonl"))
+    with pytest.raises(TextprepError, match="No input matches"):
+        build(corpus, out, allow_shrink=True)
+    assert snapshot(out) == before
+    assert build(out.with_name("4.jsonl"), out, allow_shrink=True).ledger.documents.read == 40
+
+
+def test_kept_versions_stay_readable_with_their_tokenizer(corpus, out, tmp_path):
+    history = []
+    for size in (300, 301, 302):
+        for _ in range(2):  # an unchanged night makes no version
+            build(corpus, out, tokenizer=small_tokenizer(tmp_path / "bpe", size), keep_versions=2)
+        history.append((manifest(out), snapshot(out)))
+    gc(str(out), None, False)
+    textprep.verify(out)
+    older = load_version(str(out), 1)
+    assert all((out / f.path).read_bytes() == history[1][1][f.path] for f in older.data_files)
+    files = tokenizer_files(str(out), older.tokenizer)
+    assert files["tokenizer.json"] == history[1][1]["tokenizer/tokenizer.json"]
+    assert not (out / history[0][0]["splits"]["train"]["shards"][0]["path"]).exists()
+    for folder in (out, tmp_path / "fresh"):
+        build(corpus, folder, tokenizer=tmp_path / "bpe")
+    assert snapshot(out) == snapshot(tmp_path / "fresh")
+
+
+def test_neither_refresh_nor_gc_touches_other_files(corpus, out):
+    settle()
+    build(corpus, out)
+    names = [
+        "notes.txt",
+        f"train/{'0' * 32}.npy",
+        "tokenizer/mine.json",
+        ".textprep/segments/x.ids",
+    ]
+    for name in names:
+        write(out / name, b"mine")
+    write(corpus / "0.jsonl", ["new"])
+    settle()
+    assert len(build(corpus, out).warnings) == 3
+    assert gc(str(out), None, keep_current=True).files == 2
+    assert build(corpus, out, seq_len=99).units_tokenized == 0
+    assert cli("gc", out).returncode == 0
+    assert [path.name for path in (out / ".textprep/segments").iterdir()] == ["x.ids"]
+    assert [(out / name).read_bytes() for name in names] == [b"mine"] * 4
+    assert build(corpus, out, seq_len=99).units_tokenized == 0
+    with pytest.raises(TextprepError, match="no output of textprep"):
+        gc(str(corpus), None, False)
+
+
+@pytest.mark.parametrize("pattern", ["segments/*.ids", "segments/*.json", "memo/*", "**/*"])
+def test_damaged_working_state_costs_only_time(pattern, corpus, out):
+    build(corpus, out, pack="none")
+    right = documents(out)
+    for path in filter(Path.is_file, (out / ".textprep").glob(pattern)):
+        if path.name != "owner":
+            write(path, path.read_bytes().replace(b"1", b"2"))
+    build(corpus, out)
+    assert documents(out) == right
+
+
+def test_a_changed_shard_is_rebuilt_and_recheck_trusts_no_status(corpus, out, monkeypatch):
+    build(corpus, out)
+    before, shard = snapshot(out), out / shards(out)[0]["path"]
+    write(shard, shard.read_bytes()[::-1])
+    assert build(corpus, out).shards_written == 1 and snapshot(out) == before
+    statuses, honest = {str(shard): shard.stat()}, os.stat  # as when bits rot
+    write(shard, shard.read_bytes()[::-1])
+    monkeypatch.setattr(os, "stat", lambda path, **k: statuses.get(path) or honest(path, **k))
+    assert build(corpus, out).shards_written == 0
+    assert build(corpus, out, recheck=True).shards_written == 1 and snapshot(out) == before
+
+
+def test_a_second_writer_is_refused(corpus, out):
+    with lock_for(str(out), f"{out}/.textprep/lock"):
+        result = cli("build", corpus, "-o", out)
+    assert result.returncode == 1 and "Another textprep is writing" in result.stderr

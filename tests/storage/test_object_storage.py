@@ -1,0 +1,163 @@
+import gzip
+import os
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+import fsspec
+import pytest
+from support import build, cli, jsonl, snapshot, texts, write
+from support.input_files import parquet
+from support.s3_server import SECRET, s3_server
+
+import textprep
+from textprep import TextprepError
+from textprep.pipeline.gc import gc
+from textprep.storage import lease, remote
+from textprep.storage.locking import lock_for
+
+NUMBERS = count()
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's weed on the PATH")
+    with (
+        s3_server(tmp_path_factory.mktemp("s3")) as environment,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        fs = fsspec.filesystem("s3")
+        fs.mkdir("bucket")
+        yield fs
+        fs.clear_instance_cache()
+
+
+@pytest.fixture
+def root(s3):
+    return f"s3://bucket/{next(NUMBERS)}"
+
+
+def downloaded(url):
+    fs, path = fsspec.core.url_to_fs(url)
+    fs.invalidate_cache()
+    names = (name[len(path) + 1 :] for name in fs.find(path))
+    return {
+        name: fs.cat_file(f"{path}/{name}") for name in names if not name.startswith(".textprep")
+    }
+
+
+def test_s3_to_s3_gives_the_local_bytes_and_refreshes(
+    s3, root, corpus, out, small_units, monkeypatch
+):
+    monkeypatch.setattr(remote, "REQUEST_BYTES", 10_000)
+    write(corpus / "deep er/large.jsonl", texts(200, seed=7))
+    write(corpus / "a.parquet", parquet(texts(200, seed=8), row_group_size=20))
+    write(corpus / "b.jsonl.gz", gzip.compress(jsonl(texts(50, seed=9))))
+    s3.put(f"{corpus}/", f"{root}/in/", recursive=True)
+    build(f"{root}/in", f"{root}/out", shard_size="20kB")
+    s3.pipe(f"{root}/in/3.jsonl", write(corpus / "3.jsonl", ["edited"]).read_bytes())
+
+    read, honest = [], remote.RemoteStore.read
+    monkeypatch.setattr(remote.RemoteStore, "read", lambda *a: read.append(a[1]) or honest(*a))
+    summary = build(f"{root}/in/**", f"{root}/out", shard_size="20kB")
+    assert [path for path in read if "/in/" in path] == [f"{root}/in/3.jsonl"]
+    assert (summary.changes.changed, summary.warnings) == (["3.jsonl"], [])
+    build(corpus, out, shard_size="20kB")
+    assert gc(f"{root}/out", None, False).files > 0
+    assert downloaded(f"{root}/out") == snapshot(out)
+    textprep.verify(f"{root}/out")
+
+
+def test_a_listing_of_several_pages_is_whole(s3, root, out):
+    s3.pipe({f"{root}/{number:04d}.txt": b"x" for number in range(1050)})
+    assert build(root, out, dry_run=True).input_files == 1050
+
+
+def test_a_second_writer_is_refused_and_a_dead_one_is_not_in_the_way(s3, root, corpus, monkeypatch):
+    with (
+        lock_for(root, f"{root}/.textprep/lock"),
+        pytest.raises(TextprepError, match="Another textprep"),
+    ):
+        build(corpus, root)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 1)
+    s3.pipe(f"{root}/.textprep/lock", b"someone who died")
+    build(corpus, root)
+    textprep.verify(root)
+
+
+@pytest.mark.parametrize("taken", ["manifest.json", ".textprep/lock"])
+def test_a_writer_that_was_overtaken_commits_nothing(taken, s3, root):
+    with lock_for(root, f"{root}/.textprep/lock") as lock:
+        lock.read(f"{root}/manifest.json")
+        s3.pipe(f"{root}/{taken}", b"theirs")
+        with pytest.raises(TextprepError, match="taken over"):
+            lock.replace(f"{root}/manifest.json", b"ours")
+    assert s3.cat_file(f"{root}/{taken}") == b"theirs"
+
+
+def test_failures_that_pass_are_retried_even_after_they_took_effect(
+    s3, root, corpus, out, monkeypatch
+):
+    s3.put(f"{corpus}/", f"{root}/in/", recursive=True)
+    calls, honest = count(), remote.retried
+
+    def flaky(request):
+        def attempt():
+            result = request()
+            if next(calls) % 2 == 0:
+                raise ConnectionResetError
+            return result
+
+        return honest(attempt)
+
+    monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0, 0, 0))
+    for module in (remote, lease):
+        monkeypatch.setattr(module, "retried", flaky)
+    build(f"{root}/in", f"{root}/out")
+    build(corpus, out)
+    assert downloaded(f"{root}/out") == snapshot(out)
+
+
+def test_only_failures_that_may_pass_are_retried(monkeypatch):
+    waits = []
+    monkeypatch.setattr(remote.time, "sleep", waits.append)
+    for error, retries in [(PermissionError, 0), (FileNotFoundError, 0), (TimeoutError, 6)]:
+        with pytest.raises(error):
+            remote.retried(lambda error=error: (_ for _ in ()).throw(error()))
+        assert len(waits) == retries
+    assert waits[0] < waits[-1]
+
+
+def test_wrong_credentials_are_one_message_without_the_secret(root, corpus):
+    result = cli(
+        "build", corpus, "-o", root, env=os.environ | {"AWS_SECRET_ACCESS_KEY": SECRET + "x"}
+    )
+    assert result.returncode == 1 and "credentials" in result.stderr
+    assert SECRET not in result.stderr and "Traceback" not in result.stderr
+
+
+def test_storage_without_locks_works_with_a_warning(corpus, out):
+    assert "neither locks nor" in build(corpus, "memory://somewhere/out").warnings[0]
+    assert build(corpus, "memory://somewhere/out").shards_written == 0
+    build(corpus, out)
+    assert downloaded("memory://somewhere/out") == snapshot(out)
+
+
+def test_no_secret_of_a_url_reaches_a_file_or_a_message(corpus, out):
+    handler = partial(SimpleHTTPRequestHandler, directory=corpus)
+    write(corpus / "bad.jsonl", b"{")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:s3cr3t-password@127.0.0.1:{server.server_port}/{{}}?signature=s3cr3t-signature"
+        assert build(url.format("0.jsonl"), out).ledger.documents.written == 40
+        for name in ("bad.jsonl", "missing.jsonl"):
+            with pytest.raises(TextprepError, match=name) as failure:
+                build(url.format(name), out)
+            assert "s3cr3t" not in str(failure.value)
+        server.shutdown()
+    assert not any(b"s3cr3t" in path.read_bytes() for path in out.rglob("*") if path.is_file())

@@ -1,0 +1,172 @@
+"""Input files in every format, ordinary and damaged, and a reader of their texts."""
+
+import bz2
+import codecs
+import csv
+import gzip
+import io
+import json
+import lzma
+import tarfile
+import zipfile
+
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import zstandard
+
+from textprep.config.sections import Reading
+from textprep.pipeline import plan
+from textprep.sources.documents import batches
+from textprep.sources.listing import list_inputs
+from textprep.sources.unit_reader import UnitReader
+
+DOCS = ['say "hi", then\nstop; ok', "2024-01-02", "0012", "naïve\u2028日本\x85🙂\t|", "null", "1e5"]
+RECORDS = [{"id": number, "text": text} for number, text in enumerate(DOCS)]
+LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS).encode()
+COMPRESSORS = {
+    "gz": gzip.compress,
+    "zst": zstandard.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+}
+
+
+def read(inputs, **options):
+    settings, found = Reading(**options), []
+    for unit in plan.plan_units(list_inputs([str(inputs)]).files, settings):
+        found += UnitReader(unit, settings).consume(
+            lambda r: [t for b in batches(r) for t in b.texts]
+        )
+    return [text.decode() for text in found]
+
+
+def table(rows, above="", **dialect):
+    sink = io.StringIO(above)
+    sink.seek(0, io.SEEK_END)
+    csv.writer(sink, **dialect).writerows(rows)
+    return sink.getvalue().encode()
+
+
+def columns(writer, column=None, **options):
+    sink = io.BytesIO()
+    writer(
+        pa.table({"id": range(len(DOCS)), "text": DOCS if column is None else column}),
+        sink,
+        **options,
+    )
+    return sink.getvalue()
+
+
+def arrow_stream(data, sink):
+    with pa.ipc.new_stream(sink, data.schema) as writer:
+        writer.write_table(data, max_chunksize=2)
+
+
+def long_window(data):
+    parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=31)
+    compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    return compressor.compress(data) + compressor.flush()
+
+
+def archive(kind):
+    sink = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(sink, "w") as file:
+            file.writestr("a.jsonl", LINES)
+    else:
+        with tarfile.open(fileobj=sink, mode="w:gz") as file:
+            file.addfile(tarfile.TarInfo("a.jsonl"))
+    return sink.getvalue()
+
+
+ROWS = [("id", "text"), *enumerate(DOCS)]
+ORDINARY = {
+    "A.NDJSON": LINES,
+    "lines.json": LINES,
+    "part-00000": LINES,
+    "crlf.jsonl": LINES.replace(b"\n", b"\r\n"),
+    "cr.jsonl": LINES.replace(b"\n", b"\r"),
+    "blank.jsonl": b"\n \n" + LINES.replace(b"\n", b"\n\n").rstrip(),
+    "joined-marks.jsonl": b"".join(codecs.BOM_UTF8 + line for line in LINES.splitlines(True)),
+    **{
+        f"{e}.jsonl": LINES.decode().encode(e)
+        for e in ("utf-16", "utf-16-be", "utf-16-le", "utf-32")
+    },
+    "array.json": json.dumps(RECORDS).encode(),
+    "indented.json": codecs.BOM_UTF8 + json.dumps(RECORDS, indent=2).encode(),
+    "objects.json": "\n".join(json.dumps(record, indent=1) for record in RECORDS).encode(),
+    "shapes.jsonl": "\n".join(
+        json.dumps({"meta": odd, "text": text})
+        for odd, text in zip([float("nan"), 2**99, "\ud800", [{}], None, -1e999], DOCS, strict=True)
+    ).encode(),
+    **{
+        f"two.jsonl.{name}": pack(LINES[:50]) + pack(LINES[50:])
+        for name, pack in COMPRESSORS.items()
+    },
+    **{f"really-{name}.jsonl": pack(LINES) for name, pack in COMPRESSORS.items()},
+    "unpacked-on-the-way.jsonl.gz": LINES,
+    "twice.jsonl.gz": gzip.compress(gzip.compress(LINES)),
+    "long.jsonl.zst": b"\x50\x2a\x4d\x18\x01\0\0\0x" + long_window(LINES),
+    "a.csv": table(ROWS),
+    "a.tsv": table(ROWS, delimiter="\t", lineterminator="\n"),
+    "semicolons.csv": codecs.BOM_UTF8 + table(ROWS, "Export, May\n;\n\n", delimiter=";"),
+    "excel.csv": table([*ROWS, ("", "")], "sep=|\r\n", delimiter="|").decode().encode("utf-16"),
+    "one-column.csv": table([row[1:] for row in ROWS], quoting=csv.QUOTE_ALL),
+    "upper-case.csv": table([("ID", "TEXT"), *ROWS[1:]]),
+    "cr.csv": table(ROWS, lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "spaced.csv": table(ROWS, quoting=csv.QUOTE_ALL).replace(b'","', b'", "'),
+    "joined.csv": table(ROWS[:3] + ROWS[:1] + ROWS[3:]),
+    "a.parquet.gz": gzip.compress(columns(pq.write_table)),
+    "snappy.parquet.gz": columns(pq.write_table),
+    "dictionary.parquet": columns(pq.write_table, pa.array(DOCS).dictionary_encode()),
+    "binary.parquet": columns(pq.write_table, [text.encode() for text in DOCS]),
+    "large.feather": columns(pa.feather.write_feather, pa.array(DOCS, pa.large_string())),
+    "view.arrow": columns(arrow_stream, pa.array(DOCS, pa.string_view())),
+}
+
+
+def flipped(data):
+    return data[: len(data) // 2] + bytes([data[len(data) // 2] ^ 1]) + data[len(data) // 2 + 1 :]
+
+
+PAGE = b"<!DOCTYPE html><title>404</title>"
+DAMAGED = {
+    **{f"cut.jsonl.{n}": (pack(LINES)[:-5], "cut short") for n, pack in COMPRESSORS.items()},
+    **{
+        f"tail.jsonl.{n}": (pack(LINES) + b"?" + pack(LINES), "corrupt")
+        for n, pack in COMPRESSORS.items()
+    },
+    "flipped.txt.gz": (flipped(gzip.compress(LINES[1:], 0)), "corrupt"),
+    "empty.jsonl.gz": (b"", "compressed, but it is not"),
+    "plain.txt.gz": (b"Not Found", "compressed, but it is not"),
+    **{f"page.{n}": (PAGE, "web page") for n in ("jsonl", "jsonl.gz", "csv", "txt", "parquet")},
+    "pointer.parquet": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    "a.jsonl.crdownload": (LINES, "unfinished download"),
+    "a.zip": (archive("zip"), "zip archive"),
+    "a.tar.gz": (archive("tar"), "tar archive"),
+    "picture.png": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
+    "zeros.txt": (b"half of it " * 9000 + bytes(100), "NUL"),
+    "records.txt": (LINES, "--input-format json"),
+    "cut.arrow": (columns(arrow_stream)[:-8], "cut short"),
+    "cut.feather": (columns(pa.feather.write_feather)[:-3], "cut short"),
+    "cut.json": (json.dumps(RECORDS).encode()[:-1], "record 7: .*cut short"),
+    "cut-inside.json": (json.dumps(RECORDS).encode()[:-9], "record 6: .*ends inside"),
+    "strings.json": (b'["a", "b"]', "where a JSON object should start"),
+    "two-arrays.json": (b'[{"text": "a"}]\n[{"text": "b"}]', "record 2: found"),
+    "number.jsonl": (b'{"text": 12}', "line 1: field 'text' is a number"),
+    "numbers.parquet": (columns(pq.write_table, range(6)), "row 1: field 'text' is a number"),
+    "bytes.parquet": (columns(pq.write_table, [b"\xff"] * 6), "row 1: not valid UTF-8"),
+    "unquoted.csv": (b"id,text\n1,a\n2,b, c\n", "line 3: the row has 3 cells"),
+    "open-quote.csv": (b'id,text\n1,a\n2,"b\n3,c\n', "line 3: broken quoting"),
+    "headless.csv": (b"id,body\n1,text\n2,b\n", "no column 'text'; the header has 'id', 'body'"),
+    "twice.csv": (b"text,text\na,b\n", "two columns"),
+    "deep.jsonl": (b'{"text": "a", "x": ' + b"[" * 300 + b"]" * 300 + b"}", "--max-nesting"),
+    "deeper.json": (b'[{"x": ' + b"[" * 5_000_000, "--max-nesting"),
+}
+
+
+def parquet(corpus, **options):
+    sink = io.BytesIO()
+    pq.write_table(pa.table({"n": range(len(corpus)), "text": corpus}), sink, **options)
+    return sink.getvalue()

@@ -1,0 +1,1 @@
+"""Finished work, kept so that a rerun need not repeat it."""

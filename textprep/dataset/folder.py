@@ -1,0 +1,83 @@
+"""The names in a dataset folder, and how textprep knows its own files from anyone else's."""
+
+import re
+from collections.abc import Iterable
+
+from textprep import storage
+from textprep.dataset.formats import FORMATS, shard_format
+from textprep.dataset.manifest import File, Manifest, TokenizerRecord, load_manifest
+from textprep.errors import DataError
+from textprep.hashing import key_of, sha256
+
+CARD = "README.md"
+STATE = ".textprep"
+TOKENIZER = "tokenizer"
+VERSIONS = "versions"
+PREVIOUS = f"{STATE}/previous.json"  # the manifest before this one, for reports
+UNFINISHED = f"{STATE}/unfinished"  # present from a build's start until its leftovers are gone
+
+OWN_NAME = re.compile(r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})(\..+)")
+OWN_SUFFIXES = (".parquet", ".jsonl", ".json", ".ids", ".tokenizer")  # besides those of shards
+
+
+def stem_for(*identity: object) -> str:
+    """A hash that ends in its own check digits, so that no other program's file looks like ours."""
+    digits = key_of(*identity)[:24]
+    return digits + key_of(digits)[:8]
+
+
+def is_own(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    if not (match := OWN_NAME.fullmatch(name)):
+        return bool(storage.TEMPORARY_NAME.fullmatch(name))
+    return key_of(match[1])[:8] == match[2] and (
+        match[3] in OWN_SUFFIXES or any(match[3] in shard_format(own).suffixes for own in FORMATS)
+    )
+
+
+def is_hidden(path: str) -> bool:
+    return any(name.startswith(".") for name in path.split("/"))
+
+
+def listing(folder: str) -> dict[str, storage.Entry]:
+    """Every file but the working state."""
+    return storage.files_under(folder, skip=lambda entry: entry.path == f"{folder}/{STATE}")
+
+
+def older_versions(paths: Iterable[str]) -> list[str]:
+    """The manifests that `--keep-versions` holds, newest first."""
+    own = (path for path in paths if path.startswith(f"{VERSIONS}/") and is_own(path))
+    return sorted((path for path in own if path.endswith(".json")), reverse=True)
+
+
+def load_version(folder: str, version: int) -> Manifest:
+    """0 is the current one, 1 the one before it."""
+    if version == 0:
+        return load_manifest(folder)
+    kept = older_versions(f"{VERSIONS}/{e.name}" for e in storage.children(f"{folder}/{VERSIONS}"))
+    if not 0 < version <= len(kept):
+        raise DataError(
+            f"{storage.shown(folder)} keeps {len(kept)} older version(s), so there is no version "
+            f"{version}. Build with --keep-versions to keep more."
+        )
+    return load_manifest(folder, kept[version - 1])
+
+
+def spare_path(file: File) -> str:
+    """Where a tokenizer file is kept for an older manifest once a newer one has its name."""
+    return f"{VERSIONS}/{stem_for(file.sha256)}.tokenizer"
+
+
+def tokenizer_files(folder: str, record: TokenizerRecord) -> dict[str, bytes]:
+    files = {}
+    for file in record.files:
+        for path in (file.path, spare_path(file)):
+            data = storage.read_if_present(f"{folder}/{path}")
+            if data is not None and sha256([data]) == file.sha256:
+                files[file.path.removeprefix(f"{TOKENIZER}/")] = data
+                break
+        else:
+            raise DataError(
+                f"{storage.shown(folder)}/{file.path} is missing or changed. Build again."
+            )
+    return files

@@ -1,0 +1,20 @@
+"""Raw ids from byte 0, for nanoGPT and OLMo-core."""
+
+from textprep.arrays import Array, bytes_of
+from textprep.dataset.formats import FLAT, Rows, ShardFormat, raw_ids
+from textprep.dataset.manifest import Layout
+from textprep.hashing import Buffer
+
+
+class Bin(ShardFormat):
+    suffixes: tuple[str, ...] = (".bin",)
+    defaults = FLAT
+
+    def encode(self, rows: Rows, layout: Layout) -> dict[str, list[Buffer]]:
+        return {self.suffixes[0]: [bytes_of(rows.ids)]}
+
+    def ids(self, data: memoryview, layout: Layout) -> Array:
+        return raw_ids(data, layout)
+
+
+FORMAT = Bin()

@@ -1,0 +1,170 @@
+"""`manifest.json`: the truth about a dataset. It holds nothing that a fresh build would not."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from textprep import storage
+from textprep.config.evaluation import Kind
+from textprep.dataset.ledger import Ledger
+from textprep.errors import DataError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+Count = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+# A manifest may come from anywhere, so it can name nothing outside its folder.
+Name = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,200}\Z")]
+RelativePath = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,200}(/\w[\w.-]{0,200}){0,3}\Z")]
+
+
+class File(Struct):
+    path: RelativePath
+    sha256: str
+    bytes: Count
+
+
+class Shard(File):
+    rows: Count
+    tokens: Count  # padding apart
+    documents: Count  # those that start here
+    index: File
+    companions: list[File] = []
+
+    @property
+    def files(self) -> list[File]:
+        return [File(self.path, self.sha256, self.bytes), *self.companions, self.index]
+
+
+class Split(Struct):
+    rows: Count
+    tokens: Count
+    documents: Count
+    shards: list[Shard]
+
+    @classmethod
+    def of(cls, shards: list[Shard]) -> "Split":
+        rows, tokens, documents = (
+            sum(getattr(shard, name) for shard in shards)
+            for name in ("rows", "tokens", "documents")
+        )
+        return cls(rows, tokens, documents, shards)
+
+
+class Layout(Struct, frozen=True, omit_defaults=True):
+    """All that is needed to write or read a shard."""
+
+    format: str
+    dtype: Literal["uint16", "uint32", "int32"]
+    seq_len: Annotated[int, Meta(gt=0, le=1 << 24)] | None  # None: one document a row
+    bos_id: Count | None
+    eos_id: Count | None
+    pad_id: Count | None
+    tokenizer_name: str | None = None  # for formats whose files hold it
+
+
+class Samples(Struct, frozen=True):
+    """What the rows of an evaluation dataset are."""
+
+    kind: Kind
+    max_seq_length: Count
+    blank_id: Count
+    sop_id: Count
+    is_single_token: bool | None  # for multiple choice
+
+
+class TokenizerRecord(Struct):
+    name: str | None  # None for one that was given by path
+    kind: str
+    fingerprint: Name
+    vocab_size: Count
+    files: list[File]
+
+
+class Input(Struct, omit_defaults=True):
+    path: str
+    bytes: Count
+    xxh128: list[str]  # one for each part that the file was read in
+
+
+class SourceRecord(Struct):
+    """One source of a mix. The paths of its files start with its name."""
+
+    name: str
+    settings: dict[str, Any]
+    documents_read: Count
+    text_bytes: Count
+    tokens_encoded: Count
+    tokens_wanted: Count  # for train, as is what follows
+    tokens_written: Count
+    epochs: float
+
+
+class Manifest(Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["tokens", "evaluation"] = "tokens"
+    layout: Layout
+    samples: Samples | UnsetType = UNSET
+    settings: dict[str, Any]
+    tokenizer: TokenizerRecord
+    ledger: Ledger
+    rejected: File | None = None
+    sources: list[SourceRecord] = []
+    splits: dict[Name, Split]
+    inputs: list[Input]
+
+    def __post_init__(self) -> None:
+        if (self.kind == "evaluation") != isinstance(self.samples, Samples):
+            raise ValueError("`samples` belongs to the kind evaluation, and to no other")
+
+    @property
+    def shards(self) -> Iterator[Shard]:
+        return (shard for split in self.splits.values() for shard in split.shards)
+
+    @property
+    def data_files(self) -> list[File]:
+        """The files that never change under their name."""
+        files = [file for shard in self.shards for file in shard.files]
+        return [*files, self.rejected] if self.rejected else files
+
+
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
+
+
+class _Versioned(Struct):
+    format_version: int
+    kind: str
+
+
+def parse_manifest(data: bytes, place: str) -> Manifest:
+    try:
+        head = msgspec.json.decode(data, type=_Versioned)
+        if head.format_version <= FORMAT_VERSION:
+            if head.format_version < 1:
+                raise ValueError(f"there is no format_version {head.format_version}")
+            return msgspec.json.decode(data, type=Manifest)
+    except (ValueError, RecursionError) as error:
+        raise DataError(
+            f"{place} is not a valid dataset manifest ({error}). Restore it, or build again."
+        ) from None
+    raise NewerFormat(
+        f"{place} has format_version {head.format_version}, and this textprep reads up to "
+        f"{FORMAT_VERSION}. Upgrade textprep."
+    )
+
+
+class NewerFormat(DataError):
+    pass
+
+
+def load_manifest(folder: str, name: str = MANIFEST) -> Manifest:
+    data = storage.read_if_present(f"{folder}/{name}")
+    if data is None:
+        raise DataError(
+            f"{storage.shown(folder)} has no {name}, so it is no finished dataset. "
+            "Check the path, or run textprep build."
+        )
+    return parse_manifest(data, storage.shown(f"{folder}/{name}"))

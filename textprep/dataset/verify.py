@@ -1,0 +1,164 @@
+"""Checks a dataset against its manifest, trusting nothing else."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from textprep import storage
+from textprep.dataset import folder as names
+from textprep.dataset.checked import DamagedFile, opened
+from textprep.dataset.formats import FORMATS, BadShard, Rows, shard_format
+from textprep.dataset.index import SCHEMA, decode_index
+from textprep.dataset.manifest import MANIFEST, File, Manifest, Samples, Shard, Split, load_manifest
+from textprep.dataset.samples import check_samples
+from textprep.errors import DataError
+from textprep.hashing import sha256
+
+
+class Verdict(NamedTuple):
+    manifest: Manifest
+    problems: list[str]
+    notes: list[str]
+
+    def raise_if_damaged(self, folder: str) -> None:
+        if self.problems:
+            more = [f"and {len(self.problems) - 50:,} more"] if self.problems[50:] else []
+            listed = "".join(f"\n  {problem}" for problem in self.problems[:50] + more)
+            raise DataError(
+                f"{storage.shown(folder)} is not whole:{listed}\n"
+                "Remove stray files, and mend the rest with the same build command and --recheck."
+            )
+
+
+def verify(
+    folder: str,
+    start: Callable[[int], None] = lambda _: None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Verdict:
+    manifest = load_manifest(folder)
+    start(sum(shard.bytes for shard in manifest.shards))
+    problems = [f"{MANIFEST}: {problem}" for problem in _ledger_problems(manifest)]
+    try:
+        names.tokenizer_files(folder, manifest.tokenizer)
+    except DataError as error:
+        problems.append(str(error).removesuffix(". Build again."))
+    if manifest.rejected:
+        problems += _read_checked(folder, [manifest.rejected])[1]
+    for shard in manifest.shards:
+        contents, damage = _read_checked(folder, shard.files)
+        problems += damage
+        try:
+            if not damage:
+                _check_shard(manifest, shard, contents)
+        except (BadShard, pa.ArrowException, OSError, KeyError) as error:
+            problems.append(f"{shard.path}: {error}")
+        advance(shard.bytes)
+    strays, notes = _stray_files(folder, manifest)
+    return Verdict(manifest, problems + strays, notes)
+
+
+def _ledger_problems(manifest: Manifest) -> Iterator[str]:
+    ledger, shards = manifest.ledger, list(manifest.shards)
+    yield from (f"the ledger does not balance: {problem}" for problem in ledger.imbalances())
+    for name, split in manifest.splits.items():
+        if split != Split.of(split.shards):
+            yield f"the totals of {name} are not those of its shards"
+    if len({shard.path for shard in shards}) < len(shards):
+        yield "a shard is listed twice"
+    total, seq_len = Split.of(shards), manifest.layout.seq_len
+    for what, claimed, held in (
+        ("tokens", ledger.tokens.written, total.tokens),
+        ("documents", ledger.documents.written, total.documents),
+        ("padding ids", ledger.padding, total.rows * seq_len - total.tokens if seq_len else 0),
+    ):
+        if claimed != held:
+            yield f"the ledger has {claimed:,} {what} written, and the shards {held:,}"
+
+
+def _read_checked(folder: str, files: list[File]) -> tuple[list[memoryview], list[str]]:
+    contents, problems = [], []
+    for file in files:
+        try:
+            with opened(folder, file, hashed=True) as data:
+                contents.append(data)
+        except DamagedFile as damage:
+            problems.append(f"{file.path}: {damage.cause}")
+    return contents, problems
+
+
+def _check_shard(manifest: Manifest, shard: Shard, contents: list[memoryview]) -> None:
+    if isinstance(manifest.samples, Samples):
+        check_samples(manifest.samples, shard, contents)
+        return
+    layout, index = manifest.layout, decode_index(contents[-1])
+    if not index.schema.equals(SCHEMA) or not index.num_rows:
+        raise BadShard("its index is empty or has other columns")
+    starts, lengths = index["start"].to_numpy(), index["length"].to_numpy()
+    if (lengths.sum(), index["first"].combine_chunks().true_count) != (
+        shard.tokens,
+        shard.documents,
+    ):
+        raise BadShard("its index does not add up to the manifest's tokens and documents")
+    if layout.format not in FORMATS:
+        raise BadShard(f"there is no format {layout.format!r}")
+    format = shard_format(layout.format)
+    if len(format.suffixes) != len(contents) - 1:
+        raise BadShard(f"it should have the files {', '.join(format.suffixes)}")
+    rows = Rows(format.ids(contents[0], layout), starts, lengths)
+    slots = shard.rows * layout.seq_len if layout.seq_len else shard.tokens
+    if len(rows.ids) != slots or (not layout.seq_len and shard.rows != len(starts)):
+        raise BadShard(f"its shape is not the manifest's: it has {len(rows.ids):,} ids")
+    _check_ids(manifest, rows)
+    format.check(dict(zip(format.suffixes, contents, strict=False)), rows, layout)
+
+
+def _check_ids(manifest: Manifest, rows: Rows) -> None:
+    ids, starts, lengths = rows
+    ends, next_starts = starts + lengths, np.append(starts[1:], len(ids))
+    if starts[0] != 0 or (lengths <= 0).any() or (ends > next_starts).any():
+        raise BadShard("its index has pieces that overlap or lie outside it")
+    seq_len, pad_id = manifest.layout.seq_len, manifest.layout.pad_id
+    if seq_len and manifest.settings.get("pack") != "concat":
+        if (starts // seq_len != (ends - 1) // seq_len).any():
+            raise BadShard("its index has a piece that crosses rows")
+    # Alternate stretches are pieces and the gaps after them.
+    edges = np.stack([starts, ends], axis=1).ravel()
+    edges = edges[:-1] if edges[-1] == len(ids) else edges
+    largest, least = np.maximum.reduceat(ids, edges), np.minimum.reduceat(ids, edges)
+    if largest[::2].max() >= manifest.tokenizer.vocab_size or least.min() < 0:
+        worst = largest[::2].max() if least.min() >= 0 else least.min()
+        raise BadShard(f"id {worst} is outside the vocabulary of {manifest.tokenizer.vocab_size}")
+    has_gap = (ends < next_starts)[: len(edges) // 2]
+    if (largest[1::2][has_gap] != pad_id).any() or (least[1::2][has_gap] != pad_id).any():
+        raise BadShard("it holds ids that are neither in its index nor padding")
+
+
+def _stray_files(folder: str, manifest: Manifest) -> tuple[list[str], list[str]]:
+    present = names.listing(folder)
+    versions = names.older_versions(present)
+    expected = {MANIFEST, names.CARD, *versions, *(file.path for file in manifest.tokenizer.files)}
+    problems = []
+    for kept in [manifest, *(load_manifest(folder, path) for path in versions)]:
+        expected |= {file.path for file in kept.data_files}
+        expected |= {names.spare_path(file) for file in kept.tokenizer.files}
+    strays = [path for path in present if path not in expected and not names.is_hidden(path)]
+    if storage.status(f"{folder}/{names.UNFINISHED}"):
+        # That build's files are no part of this version, and the next build removes them.
+        own = {path for path in strays if names.is_own(path) or path.startswith(names.TOKENIZER)}
+        note = f"A build is running or was interrupted; {len(own)} of its files were not checked."
+        return [f"{path}: a stray file" for path in strays if path not in own], [note]
+    card = storage.read_if_present(f"{folder}/{names.CARD}") or b""
+    listed = [
+        line[6:] for line in card.decode(errors="replace").split("\n") if line[:6] == "    - "
+    ]
+    if listed != [shard.path for shard in manifest.shards]:
+        problems.append(f"{names.CARD}: it does not list the manifest's shards")
+    problems += [
+        f"{file.path}: it is not the manifest's tokenizer"
+        for file in manifest.tokenizer.files
+        if names.spare_path(file) in present
+        and sha256([storage.read_if_present(f"{folder}/{file.path}") or b""]) != file.sha256
+    ]
+    return problems + [f"{path}: a stray file" for path in strays], []

@@ -1,0 +1,202 @@
+"""Maps a function over descriptors with Ray Data, whose order and blocks never reach the output."""
+
+import logging
+import os
+import typing
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from textprep import errors
+from textprep.errors import TextprepError
+from textprep.execution.heap import tune_heap
+from textprep.execution.on_ray.cluster_check import Shared, checked_nodes, not_shared, unseen
+from textprep.execution.on_ray.start import running
+
+# A reply costs Ray 10 to 25 ms, so smaller items share one.
+REPLY_SECONDS, REPLIES_PER_SECOND = 0.25, 40
+# Ray Data hands out tasks ten times a second, and a worker idles until then. So a task is long,
+# and replies as it goes. Tasks shrink toward the end, so that the workers finish together.
+LONGEST_TASK_SECONDS = 20.0
+ROUND_SHARE = 0.75  # of the work that is left
+MOST_UNBUDGETED_TASKS = 2000
+# For lost workers. Ray's default has no end, and a record that kills its worker does so every time.
+MOST_RETRIES = 5
+
+
+class _Reply(msgspec.Struct):
+    results: list[tuple[int, msgspec.Raw]]
+    error: tuple[str, str] | None = None
+
+
+@contextmanager
+def connected(address: str | None, workers: int | None, shared: Shared) -> Iterator["RayExecutor"]:
+    with ExitStack() as stack:
+        is_private = stack.enter_context(running(address, workers))
+        tokens = [] if is_private else stack.enter_context(checked_nodes(shared))
+        stack.enter_context(warnings.catch_warnings())
+        stack.enter_context(_quiet_data())
+        # A private Ray has only as many cores as workers.
+        yield RayExecutor(None if is_private else workers, tokens, stack)
+
+
+@contextmanager
+def _quiet_data() -> Iterator[None]:
+    from ray.data import DataContext
+
+    warnings.filterwarnings("ignore", message=".*ray_remote_args")
+    warnings.filterwarnings("ignore", module=r"ray\.")
+    logger, before = logging.getLogger("ray.data"), DataContext.get_current()
+    level, context = logger.level, before.copy()
+    context.enable_progress_bars = context.enable_rich_progress_bars = False
+    context.print_on_execution_start = context.enable_auto_log_stats = False
+    context.execution_options.preserve_order = False
+    context.target_max_block_size = 1  # every reply leaves its task at once
+    logger.setLevel(logging.CRITICAL)
+    DataContext._set_current(context)
+    try:
+        yield
+    finally:
+        DataContext._set_current(before)
+        logger.setLevel(level)
+
+
+class RayExecutor:
+    def __init__(self, workers: int | None, tokens: list[str], stack: ExitStack) -> None:
+        self.workers, self.tokens, self.stack = workers, tokens, stack
+
+    @property
+    def parallelism(self) -> int:
+        import ray
+
+        return self.workers or max(int(ray.cluster_resources().get("CPU", 1)), 1)
+
+    def _concurrency(self) -> dict[str, Any]:
+        """Under Ray Data's cap, a worker idles between tasks. A node's cores cap without that."""
+        import ray.data
+
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        if len(nodes) == 1 and nodes[0]["Resources"].get("CPU", 0) == self.workers:
+            return {"label_selector": {"ray.io/node-id": nodes[0]["NodeID"]}}
+        return {"compute": ray.data.TaskPoolStrategy(size=self.workers)}
+
+    def map(
+        self,
+        function: Callable[[Any, Any], Any],
+        context: object,
+        items: Sequence[object],
+        seconds: Sequence[float],
+    ) -> Iterator[tuple[int, Any]]:
+        # Closed at the latest with the connection, so that no task starts after a failure.
+        return self.stack.enter_context(closing(self._map(function, context, items, seconds)))
+
+    def _map(
+        self,
+        function: Callable[[Any, Any], Any],
+        context: object,
+        items: Sequence[object],
+        seconds: Sequence[float],
+    ) -> typing.Generator[tuple[int, Any], None, None]:
+        import ray.data
+
+        if not items:
+            return
+        tasks = [
+            {"task": msgspec.msgpack.encode([[(i, items[i]) for i in batch] for batch in task])}
+            for task in _tasks(seconds, self.parallelism)
+        ]
+        # Ray Data keeps a stage on one core for the second that it takes to be granted a budget.
+        # Without one it submits all tasks at once, which suits all but the longest stages.
+        context_of_data = ray.data.DataContext.get_current()
+        context_of_data.op_resource_reservation_enabled = len(tasks) > MOST_UNBUDGETED_TASKS
+        dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
+            _named(partial(_run_task, function, context, self.tokens), function.__name__),
+            batch_size=None,
+            batch_format="pyarrow",
+            max_retries=MOST_RETRIES,
+            **self._concurrency(),
+        )
+        result_type = typing.get_type_hints(function)["return"]
+        waiting = set(range(len(items)))
+        try:
+            for reply in _replies(dataset):
+                for index, result in reply.results:
+                    if index in waiting:  # a retried task may answer twice
+                        waiting.remove(index)
+                        yield index, msgspec.msgpack.decode(result, type=result_type)
+                if reply.error:
+                    raise getattr(errors, reply.error[0], TextprepError)(reply.error[1])
+            if waiting:
+                raise TextprepError(f"Ray lost {len(waiting)} results. Run the command again.")
+        except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
+            raise TextprepError(
+                f"A worker died {MOST_RETRIES + 1} times on one task ({type(error).__name__}), "
+                "perhaps for lack of memory. Run again with fewer --workers; finished work is kept."
+            ) from None
+        finally:
+            if executor := getattr(dataset, "_current_executor", None):
+                executor.shutdown(force=False)
+
+
+def _named(function: Any, name: str) -> Any:
+    function.__name__ = name  # shown in Ray's dashboard
+    return function
+
+
+def _replies(dataset: Any) -> Iterator[_Reply]:
+    import ray
+
+    for bundle in dataset.iter_internal_ref_bundles():
+        for block in ray.get(list(bundle.block_refs)):
+            for data in block["reply"].to_pylist() if len(block) else []:
+                yield msgspec.msgpack.decode(data, type=_Reply)
+
+
+def _tasks(seconds: Sequence[float], workers: int) -> Iterator[list[list[int]]]:
+    """Items, the longest first, in batches that share a reply, in rounds of a task a worker."""
+    waiting = sorted(range(len(seconds)), key=lambda index: seconds[index])
+    left, reply_seconds = sum(seconds), max(REPLY_SECONDS, workers / REPLIES_PER_SECOND)
+    while waiting:
+        even = left / workers
+        goal = min(max(ROUND_SHARE * even, min(REPLY_SECONDS, even)), LONGEST_TASK_SECONDS)
+        for _ in range(workers):
+            task: list[list[int]] = []
+            task_seconds = batch_seconds = 0.0
+            while waiting and (not task or task_seconds + seconds[waiting[-1]] / 2 <= goal):
+                if not task or batch_seconds >= reply_seconds:
+                    task.append([])
+                    batch_seconds = 0.0
+                task[-1].append(index := waiting.pop())
+                task_seconds += seconds[index]
+                batch_seconds += seconds[index]
+            left -= task_seconds
+            if task:
+                yield task
+
+
+def _run_task(
+    function: Callable[[Any, Any], Any], context: object, tokens: list[str], rows: Any
+) -> Iterator[Any]:
+    import pyarrow as pa
+
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a task has one core
+    tune_heap()
+    item_type = list(typing.get_type_hints(function).values())[1]
+    for task in rows["task"].to_pylist():
+        for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):
+            reply = _Reply([])
+            try:
+                if missing := unseen(tokens):
+                    raise not_shared(missing)
+                for index, raw in batch:
+                    result = function(context, msgspec.msgpack.decode(raw, type=item_type))
+                    reply.results.append((index, msgspec.Raw(msgspec.msgpack.encode(result))))
+            except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
+                reply.error = type(error).__name__, str(error)
+            yield pa.table({"reply": pa.array([msgspec.msgpack.encode(reply)], pa.large_binary())})
+            if reply.error:
+                return

@@ -1,0 +1,148 @@
+"""Joins a running Ray, or starts a private one that listens on loopback and dials nothing."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import psutil
+
+from textprep.errors import UsageError
+
+# Under `uv run`, Ray would otherwise build a new environment for every worker.
+ENVIRONMENT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+PRIVATE_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+    "RAY_AUTH_MODE": "token",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    # The node tries its own object store too early, and by default sleeps a second.
+    "RAY_raylet_client_connect_timeout_milliseconds": "20",
+    "RAY_raylet_client_num_connect_attempts": "1000",
+    "RAY_preload_python_modules": "textprep.execution.on_ray.preload",
+    "RAY_worker_niceness": "0",  # at the default, any other busy program all but stops the job
+    "OPENBLAS_NUM_THREADS": "1",
+}
+OBJECT_STORE_BYTES = 512 << 20  # only descriptors pass through it
+LONGEST_TEMPORARY_FOLDER = 25  # Ray's socket paths below it must fit in 104 bytes
+QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+
+
+@contextmanager
+def running(address: str | None, workers: int | None) -> Iterator[bool]:
+    """Yields whether the Ray is private."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield False  # the caller's own
+        return
+    is_private = address in (None, "local")
+    with ExitStack() as stack:
+        stack.enter_context(_environment(ENVIRONMENT))
+        with _signals_kept():
+            stack.enter_context(_private(workers) if is_private else _joined(address))
+        yield is_private
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set these for a while. What Ray sets meanwhile is undone too."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def _signals_kept() -> Iterator[None]:
+    handler, hook = signal.getsignal(signal.SIGTERM), sys.excepthook
+    try:
+        yield
+    finally:
+        sys.excepthook = hook
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _joined(address: str | None) -> Iterator[None]:
+    import ray
+
+    fix = "Give the head's HOST:PORT with --address, or unset RAY_ADDRESS to run here."
+    if "://" in str(address):
+        raise UsageError(f"{address} is for `ray job submit` or Ray Client, not Ray Data. {fix}")
+    host, _, port = str(address).rpartition(":")
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, **QUIET)
+    except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UsageError(f"Cannot join the Ray at {address} ({reason}). {fix}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private(workers: int | None) -> Iterator[None]:
+    with ExitStack() as stack:
+        # With a token in the environment, Ray writes none to the user's home.
+        token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        stack.enter_context(_environment(PRIVATE_ENVIRONMENT | token))
+        parent = tempfile.gettempdir()
+        folder = stack.enter_context(
+            tempfile.TemporaryDirectory(
+                prefix="ray-",
+                dir=parent if len(parent) <= LONGEST_TEMPORARY_FOLDER else "/tmp",
+                ignore_cleanup_errors=True,
+            )
+        )
+        import ray
+
+        from textprep.execution.on_ray import lean
+
+        stack.enter_context(lean.lean_node())
+        stack.callback(_stop, {process.pid for process in psutil.Process().children()})
+        ray.init(
+            "local",
+            num_cpus=workers,
+            num_gpus=0,
+            include_dashboard=False,
+            object_store_memory=OBJECT_STORE_BYTES,
+            _temp_dir=folder,
+            **QUIET,
+        )
+        stack.enter_context(lean.lean_data())
+        yield
+
+
+def _stop(children_before: set[int]) -> None:
+    """`ray.shutdown` returns while workers still run, and they may be writing."""
+    import ray
+
+    started = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.pid not in children_before and child.name() in ("raylet", "gcs_server"):
+                started += [child, *child.children(recursive=True)]
+    ray.shutdown()
+    for process in started:
+        with suppress(psutil.Error):
+            process.kill()
+    deadline = time.monotonic() + 5
+    for process in started:
+        with suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.005)

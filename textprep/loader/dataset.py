@@ -1,0 +1,134 @@
+"""Reads a built dataset for training. It needs neither Ray nor torch."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from textprep import storage
+from textprep.arrays import Array
+from textprep.dataset.folder import load_version
+from textprep.dataset.manifest import Manifest, Shard
+from textprep.errors import UsageError, suggest
+from textprep.loader.documents import Documents
+from textprep.loader.files import ShardFiles, locate, spans
+from textprep.loader.sampler import View, whole_number
+
+
+class Piece(NamedTuple):
+    """The part of one document that lies in one row, at `row[start:end]`."""
+
+    start: int
+    end: int
+    offset: int  # in its document, added tokens included
+    file: str
+    record: int
+    id: str | None
+
+
+class _Rows:
+    _noun = "row"
+
+    def __init__(self, files: ShardFiles) -> None:
+        self._files = files
+
+    def __len__(self) -> int:
+        return int(self._files.row_edges[-1])
+
+    def _identity(self) -> dict[str, Any]:
+        return {"dataset": self._files.fingerprint, "samples": "rows"}
+
+    def _span(self, row: int) -> tuple[int, int, int]:
+        shard, own = locate(self._files.row_edges, row)
+        if seq_len := self._files.layout.seq_len:
+            return shard, own * seq_len, (own + 1) * seq_len
+        extents = self._files.extents(shard)
+        return shard, int(extents.starts[own]), int(extents.ends[own])
+
+    def _boundaries(self, shard: int, start: int, end: int) -> list[tuple[int, int, int]]:
+        """The number of each piece in a row, and where in the row it starts and ends."""
+        starts, ends, _, _ = self._files.extents(shard)
+        pieces = range(ends.searchsorted(start, "right"), starts.searchsorted(end))
+        return [(n, max(int(starts[n]) - start, 0), min(int(ends[n]), end) - start) for n in pieces]
+
+
+class RowsWithBoundaries(_Rows, View[dict[str, Array]]):
+    def _read(self, number: int) -> dict[str, Array]:
+        span = self._span(number)
+        ids = self._files.slots(*span)
+        positions, documents = np.zeros_like(ids), np.full_like(ids, -1)
+        for document, (_, start, end) in enumerate(self._boundaries(*span)):
+            positions[start:end], documents[start:end] = np.arange(end - start), document
+        return {"input_ids": ids, "position_ids": positions, "document_ids": documents}
+
+
+class Windows(View[tuple[Array, Array]]):
+    _noun = "window"
+
+    def __init__(self, files: ShardFiles, length: int, stride: int) -> None:
+        self._files = files
+        self._length = whole_number("length", length, 1)
+        self._stride = whole_number("stride", stride, 1)
+
+    def __len__(self) -> int:
+        return max((int(self._files.token_edges[-1]) - self._length - 1) // self._stride + 1, 0)
+
+    def _identity(self) -> dict[str, Any]:
+        samples = f"windows of {self._length} at stride {self._stride}"
+        return {"dataset": self._files.fingerprint, "samples": samples}
+
+    def _read(self, number: int) -> tuple[Array, Array]:
+        start = number * self._stride
+        wanted = spans(self._files.token_edges, start, start + self._length + 1)
+        ids = np.concatenate([self._files.tokens(*span) for span in wanted])
+        return ids[:-1], ids[1:].copy()  # so that masking a target leaves the inputs alone
+
+
+class Dataset(_Rows, View[Array]):
+    """One split. `dataset[n]` is row `n`, as int64."""
+
+    def __init__(self, folder: str, manifest: Manifest, split: str) -> None:
+        if manifest.kind != "tokens":
+            raise UsageError(
+                f"{storage.shown(folder)} holds evaluation samples, not rows of tokens. "
+                "Read it with textprep.evaluation.load_samples."
+            )
+        super().__init__(ShardFiles(folder, manifest.layout, shards_of(folder, manifest, split)))
+        self.layout, self.vocab_size = manifest.layout, manifest.tokenizer.vocab_size
+        were_cut = bool(manifest.ledger.delimiter_cuts or manifest.ledger.hard_cuts)
+        self.documents = Documents(self._files, were_cut)
+
+    def _read(self, number: int) -> Array:
+        return self._files.slots(*self._span(number))
+
+    def pieces(self, row: int) -> list[Piece]:
+        """The documents in a row, and where they came from. The rest of the row is padding."""
+        shard, row_start, row_end = self._span(self._checked(row))
+        starts, origins, found = self._files.extents(shard).starts, self._files.origins(shard), []
+        for piece, start, end in self._boundaries(shard, row_start, row_end):
+            (origin,) = origins.slice(piece, 1).to_pylist()
+            origin["offset"] += row_start + start - int(starts[piece])
+            found.append(Piece(start, end, **origin))
+        return found
+
+    def with_boundaries(self) -> RowsWithBoundaries:
+        """The rows as `input_ids`, `position_ids` and `document_ids`, which are -1 at padding."""
+        return RowsWithBoundaries(self._files)
+
+    def windows(self, length: int, stride: int | None = None) -> Windows:
+        """`(inputs, targets)` over all tokens but padding. The stride defaults to the length."""
+        return Windows(self._files, length, length if stride is None else stride)
+
+
+def shards_of(folder: str, manifest: Manifest, split: str) -> list[Shard]:
+    if split not in manifest.splits:
+        raise UsageError(
+            f"{storage.shown(folder)} has no split {split!r}. {suggest(split, manifest.splits)}"
+        )
+    return manifest.splits[split].shards
+
+
+def open_dataset(path: str | os.PathLike[str], split: str = "train", version: int = 0) -> Dataset:
+    """Version 0 is the current one, and 1 the one before it."""
+    folder = storage.absolute(path)
+    return Dataset(folder, load_version(folder, whole_number("version", version, 0)), split)

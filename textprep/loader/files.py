@@ -1,0 +1,149 @@
+"""One split's shards and indexes, opened on demand and closed when others are needed."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from textprep import storage
+from textprep.arrays import Array, offsets_of
+from textprep.dataset import checked
+from textprep.dataset.formats import BadShard, shard_format
+from textprep.dataset.index import SCHEMA, decode_index
+from textprep.dataset.manifest import Layout, Shard
+from textprep.hashing import key_of
+
+MAPPED_SHARDS = 128  # each takes a file descriptor
+DOWNLOADED_SHARDS = 4  # each takes its size in memory
+INDEXES = 64
+ORIGINS = 4
+ROW_GROUPS = 16
+
+
+class Extents(NamedTuple):
+    """Where a shard's pieces lie. What none of them covers is padding."""
+
+    starts: Array
+    ends: Array
+    tokens_before: Array
+    firsts: Array  # the numbers of the pieces that start a document
+
+
+class RowGroups(NamedTuple):
+    file: pq.ParquetFile
+    edges: Array  # in the shard's rows laid end to end
+
+
+def locate(edges: Array, number: int) -> tuple[int, int]:
+    """The part that holds item `number`, and the item's number in that part."""
+    part = int(edges.searchsorted(number, "right")) - 1
+    return part, number - int(edges[part])
+
+
+def spans(edges: Array, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Each part that `[start, end)` touches, with the range in that part's own numbers."""
+    while start < end:
+        part, own_start = locate(edges, start)
+        length = min(end, int(edges[part + 1])) - start
+        yield part, own_start, own_start + length
+        start += length
+
+
+class ShardFiles:
+    def __init__(self, folder: str, layout: Layout, shards: list[Shard]) -> None:
+        self.folder, self.layout, self.shards = folder, layout, shards
+        self.format = shard_format(layout.format)
+        self.row_edges = offsets_of([shard.rows for shard in shards])
+        self.token_edges = offsets_of([shard.tokens for shard in shards])
+        self.document_edges = offsets_of([shard.documents for shard in shards])
+        most_open = MAPPED_SHARDS if storage.is_local(folder) else DOWNLOADED_SHARDS
+        self._opened = lru_cache(most_open)(self._open)
+        self._row_group = lru_cache(ROW_GROUPS)(self._read_row_group)
+        self.extents = lru_cache(INDEXES)(self._read_extents)
+        self.origins = lru_cache(ORIGINS)(self._read_origins)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShardFiles, (self.folder, self.layout, self.shards)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the content, so that a dataset may move."""
+        return key_of([(shard.sha256, shard.index.sha256) for shard in self.shards])
+
+    def slot_count(self, shard: int) -> int:
+        record, seq_len = self.shards[shard], self.layout.seq_len
+        return record.rows * seq_len if seq_len else record.tokens
+
+    def slots(self, shard: int, start: int, end: int) -> Array:
+        """A copy of these ids, padding included."""
+        opened = self._opened(shard)
+        if not isinstance(opened, RowGroups):
+            return opened[start:end].astype(np.int64)
+        parts = [self._row_group(shard, n)[a:b] for n, a, b in spans(opened.edges, start, end)]
+        return np.concatenate([np.empty(0, np.int64), *parts])
+
+    def tokens(self, shard: int, start: int, end: int) -> Array:
+        """Like `slots`, but padding is neither counted nor returned."""
+        if self.shards[shard].tokens == self.slot_count(shard):
+            return self.slots(shard, start, end)
+        starts, _, tokens_before, _ = self.extents(shard)
+        wanted = spans(tokens_before, start, end)
+        return np.concatenate(
+            [self.slots(shard, starts[n] + a, starts[n] + b) for n, a, b in wanted]
+        )
+
+    def index(self, shard: int, columns: list[str]) -> pa.Table:
+        with checked.opened(self.folder, self.shards[shard].index, hashed=False) as data:
+            table = decode_index(data, columns)
+            if not table.schema.equals(pa.schema(map(SCHEMA.field, columns))):
+                raise BadShard("it lacks the columns of an index")
+            return table
+
+    def _read_origins(self, shard: int) -> pa.Table:
+        return self.index(shard, ["offset", "file", "record", "id"])
+
+    def _read_extents(self, shard: int) -> Extents:
+        record, table = self.shards[shard], self.index(shard, ["start", "length", "first"])
+        starts, lengths, is_first = (column.to_numpy() for column in table.columns)
+        ends = starts + lengths
+        edges = np.r_[0, np.column_stack([starts, ends]).ravel(), self.slot_count(shard)]
+        if (
+            (np.diff(edges) < 0).any()
+            or (lengths.sum(), is_first.sum()) != (record.tokens, record.documents)
+            or (not self.layout.seq_len and len(starts) != record.rows)
+        ):
+            cause = "its pieces disagree with the manifest"
+            raise checked.damaged(self.folder, record.index, cause)
+        return Extents(starts, ends, offsets_of(lengths), np.flatnonzero(is_first))
+
+    def _open(self, shard: int) -> Array | RowGroups:
+        with checked.opened(self.folder, self.shards[shard], hashed=False) as data:
+            if self.layout.format == "parquet":
+                return self._open_parquet(shard, data)
+            ids = self.format.ids(data, self.layout)
+            if len(ids) != self.slot_count(shard):
+                raise BadShard("it has another number of ids than the manifest says")
+            return ids
+
+    def _open_parquet(self, shard: int, data: memoryview) -> RowGroups:
+        file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        rows = offsets_of([group.num_rows for group in groups])
+        if rows[-1] != self.shards[shard].rows:
+            raise BadShard("it has another number of rows than the manifest says")
+        if self.layout.seq_len:
+            return RowGroups(file, rows * self.layout.seq_len)
+        return RowGroups(file, self.extents(shard).tokens_before[rows])
+
+    def _read_row_group(self, shard: int, group: int) -> Array:
+        opened = self._opened(shard)
+        assert isinstance(opened, RowGroups)
+        with checked.blaming(self.folder, self.shards[shard]):
+            table = opened.file.read_row_group(group, ["input_ids"], use_threads=False)
+            ids: Array = table["input_ids"].combine_chunks().flatten().to_numpy()
+            if len(ids) != opened.edges[group + 1] - opened.edges[group]:
+                raise BadShard("its rows do not have the manifest's shape")
+            return ids

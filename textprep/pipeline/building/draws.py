@@ -1,0 +1,40 @@
+"""Seeded pseudo-random numbers that depend on a document and never on its neighbours."""
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.arrays import Array
+from textprep.hashing import number_of
+from textprep.pipeline.building.members import Origin
+
+OCTAVES, BINS_PER_OCTAVE = 40, 256
+BINS = OCTAVES * BINS_PER_OCTAVE
+
+
+def mixed(values: Array, salt: str = "") -> Array:
+    """SplitMix64's finalizer. NumPy's generators are not promised to stay as they are."""
+    values = values.astype(np.uint64) + np.uint64(number_of(salt))
+    values = (values ^ values >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ values >> 27) * np.uint64(0x94D049BB133111EB)
+    values ^= values >> 31
+    return np.asarray(values)
+
+
+def by_text(table: pa.Table, salt: str) -> Array:
+    return mixed(mixed(table["hash_high"].to_numpy(), salt) ^ table["hash_low"].to_numpy())
+
+
+def by_occurrence(table: pa.Table, origin: Origin, salt: str) -> Array:
+    """Equal texts in different places draw apart."""
+    parts = table["part"].to_numpy()
+    files = np.array(list(map(number_of, origin.files)), np.uint64)[parts]
+    records = table["record"].to_numpy() + np.array(origin.bases)[parts]
+    return mixed(by_text(table, salt) ^ mixed(files ^ mixed(records)))
+
+
+def bins_of(draws: Array) -> Array:
+    """Ascending with the draw, and ever finer toward zero, so that tiny samples are exact too."""
+    fraction, exponent = np.frexp((draws >> 11).astype(np.float64))  # below 2^53, so exact
+    step = ((2 * fraction - 1) * BINS_PER_OCTAVE).astype(np.int64)
+    bins: Array = np.maximum((exponent - 54 + OCTAVES) * BINS_PER_OCTAVE + step, 0)
+    return bins

@@ -1,0 +1,107 @@
+"""A job's settings with every default resolved against its tokenizer."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from textprep.config.jobs import BuildJob
+from textprep.config.sections import Framing
+from textprep.dataset.formats import shard_format
+from textprep.dataset.manifest import Layout
+from textprep.errors import UsageError
+from textprep.hashing import key_of
+from textprep.packing.placement import PackingRule
+from textprep.pipeline.building.selection import SelectionRule
+from textprep.tokenization.base import Tokenizer
+from textprep.tokenization.loading import is_name
+from textprep.tokenization.special_ids import paragraph_breaks, special_ids
+
+VERSION = 1  # raise it when the same blocks would give other shards
+
+
+class ShardRule(Struct, frozen=True):
+    """All that decides a group's shards, besides the group."""
+
+    layout: Layout
+    packing: PackingRule
+    selection: SelectionRule
+    shard_size: int
+    least_tokens: int  # in a shard, while the corpus allows
+    row_seed: int | None  # to shuffle rows with
+
+    @property
+    def key(self) -> str:
+        return key_of(self, VERSION, shard_format(self.layout.format).version, pa.__version__)
+
+
+def with_format_defaults(job: BuildJob) -> BuildJob:
+    """What the format's trainers expect, wherever the user has not chosen."""
+    chosen = job.model_fields_set
+    defaults = shard_format(job.format).defaults
+    job = job.model_copy(
+        update={n: v for n, v in defaults.items() if n not in job.model_fields_set}
+    )
+    if "pack" not in chosen and job.pack == "none" and job.differs_from_default("seq_len"):
+        raise UsageError(
+            f"--seq-len has no effect with --pack none (--format {job.format}). "
+            "Leave it out, or choose another --pack."
+        )
+    if job.bos_token and not job.bos:
+        raise UsageError("--bos-token has no effect without --bos. Add that, or leave it out.")
+    return job
+
+
+def _tokenizer_name(job: BuildJob, tokenizer: Tokenizer) -> str:
+    """Its published name if that loads the same tokenizer. Never a path, which others lack."""
+    if is_name(job.tokenizer) and not job.add_token:
+        return job.tokenizer
+    return f"tokenizer-{tokenizer.fingerprint[:12]}"
+
+
+def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
+    seq_len = None if job.pack == "none" else job.seq_len
+    format = shard_format(job.format)
+    ids = special_ids(
+        tokenizer,
+        job.section(Framing),
+        needs_padding=seq_len is not None,
+        separator_first=bool(format.defaults.get("bos")),
+    )
+    overflow = job.overflow if job.keeps_documents_in_a_row else None
+    delimiter, cut_after = job.delimiter, tuple[int, ...]()
+    if overflow == "split" and delimiter is None:
+        delimiter, cut_after = paragraph_breaks(tokenizer)
+    if delimiter and max(delimiter) >= tokenizer.vocab_size:
+        raise UsageError(f"--delimiter {max(delimiter)} is outside the tokenizer's vocabulary.")
+    most = job.seq_len - job.bos - job.eos if overflow == "drop" else None
+    if most is not None and most < max(job.min_tokens, 1):
+        raise UsageError(
+            f"--min-tokens {job.min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "
+            "no document. Lower the first or raise the second."
+        )
+    dtype: Any = format.dtype_for(max(tokenizer.vocab_size - 1, ids.pad or 0))
+    shard_tokens = job.shard_size // np.dtype(dtype).itemsize
+    # A shard may be half as large again as its target, and ends only where a document does.
+    if format.most_tokens and shard_tokens > format.most_tokens // 2:
+        raise UsageError(
+            f"A shard of --format {job.format} holds at most {format.most_tokens:,} tokens, and "
+            f"--shard-size {job.shard_size:,} could exceed that. Use 2GB or less."
+        )
+    name = _tokenizer_name(job, tokenizer) if format.names_tokenizer else None
+    return ShardRule(
+        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name),
+        PackingRule(job.pack, seq_len, overflow, delimiter, cut_after),
+        SelectionRule(
+            job.min_tokens,
+            most,
+            job.bos + job.eos,
+            job.validation,
+            job.validation_seed,
+            seed=job.seed,
+        ),
+        job.shard_size,
+        shard_tokens // 4 if format.needs_large_shards else 0,
+        job.seed if job.shuffle and job.keeps_documents_in_a_row else None,
+    )
