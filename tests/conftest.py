@@ -38,7 +38,7 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True)
 def _keep_encoder(monkeypatch):
     """Loading an encoder anew for each of hundreds of builds would double the run's time."""
-    monkeypatch.setattr("textprep.pipeline.building.job.forget_encoder", lambda: None)
+    monkeypatch.setattr(tokenizing.Tokenize, "close", lambda _: None)
 
 
 @pytest.fixture
@@ -50,9 +50,9 @@ def fresh_encoder():
 
 @pytest.fixture
 def small_units(monkeypatch):
-    """Every file is its own unit, and one above 30 kB is cut in parts."""
+    """Every file is its own unit, and one above 30 kB is cut in several."""
     monkeypatch.setattr(plan, "SMALL_FILE_BYTES", 0)
-    monkeypatch.setattr(plan, "PART_BYTES", 20_000)
+    monkeypatch.setattr(plan, "UNIT_BYTES", 20_000)
 
 
 @pytest.fixture

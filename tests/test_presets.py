@@ -6,7 +6,8 @@ from support.plain_cleaning import plain_wikitext
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline.building import arrange, exchange
+from textprep.execution import exchange
+from textprep.selection import grouping
 
 VECTORS = vectors("presets")
 
@@ -35,7 +36,7 @@ def test_case_vectors(case, tmp_path):
 @pytest.mark.vectors
 @pytest.mark.parametrize("entry", VECTORS["holdout"], ids=lambda entry: entry["n"])
 def test_holdout_vectors(entry, tmp_path, out, small_units, monkeypatch):
-    monkeypatch.setattr(arrange, "LEAST_BUCKET_BYTES", 1)
+    monkeypatch.setattr(grouping, "LEAST_BUCKET_BYTES", 1)
     monkeypatch.setattr(exchange, "FAN_OUT", 2)
     dropped = set(range(3, entry["n"], 7))  # they still have their place in the permutation
     lines = [json.dumps({"text": "" if n in dropped else "x", "n": n}) for n in range(entry["n"])]

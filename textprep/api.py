@@ -9,7 +9,7 @@ from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.loading import load_job
 from textprep.execution.progress import Progress
-from textprep.pipeline.jobs import run
+from textprep.pipeline.runner import run
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict

@@ -26,6 +26,14 @@ def bytes_of(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
+def arrow_column(values: Array) -> Any:
+    """Like `pyarrow.array`, which would first import pandas, for a quarter of a second."""
+    import pyarrow as pa
+
+    buffers = [None, pa.py_buffer(bytes_of(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
 class Ragged(NamedTuple):
     """Sequence `i` is `values[offsets[i]:offsets[i + 1]]`."""
 

@@ -30,7 +30,7 @@ def test_any_workers_and_shards_give_the_same_files(workers, shards, case, out, 
 def test_killed_workers_and_a_killed_actor_change_nothing(case, out, on_ray, monkeypatch):
     import ray
 
-    killed, honest = [], merging._ActorShards.merge
+    killed, honest = [], merging._RemoteMergers.merge
 
     def kill_workers(self, amount):
         if not killed:
@@ -39,13 +39,14 @@ def test_killed_workers_and_a_killed_actor_change_nothing(case, out, on_ray, mon
     def merge(self, verdicts, total_pairs, batch):
         if "actor" not in killed and batch[:, 1:].max() > 300:
             os.kill(
-                ray.get(self.actors[1].__ray_call__.remote(lambda _: os.getpid())), signal.SIGKILL
+                ray.get(self.actors.handles[1].__ray_call__.remote(lambda _: os.getpid())),
+                signal.SIGKILL,
             )
             killed.append("actor")
         return honest(self, verdicts, total_pairs, batch)
 
     monkeypatch.setattr(Progress, "advance", kill_workers)
-    monkeypatch.setattr(merging._ActorShards, "merge", merge)
+    monkeypatch.setattr(merging._RemoteMergers, "merge", merge)
     textprep.train_bpe(case[0], out, vocab_size=700, merge_shards=2)
     assert len(killed) > 1 and killed[-1] == "actor"
     assert snapshot(out) == case[1]

@@ -29,7 +29,7 @@ from textprep.dataset.formats import FORMATS, Rows, llmc, megatron, nanotron
 from textprep.dataset.manifest import Layout
 from textprep.dataset.verify import verify
 from textprep.errors import DataError, UsageError
-from textprep.pipeline.building import routing
+from textprep.selection import grouping
 
 pytestmark = pytest.mark.filterwarnings("ignore:::megatron", "ignore:::torch")
 
@@ -176,20 +176,10 @@ def test_no_llmc_shard_is_small(tmp_path, out, settings):
 
 @pytest.mark.usefixtures("small_units")
 def test_small_llmc_groups_are_not_all_joined_into_one_task(tmp_path, out, monkeypatch):
-    sizes = []
-
-    def counted(routing_, share):
-        sizes.append(len(share.members))
-        return routing.count_selected(routing_, share)
-
-    monkeypatch.setattr("textprep.pipeline.building.arrange.count_selected", counted)
-    monkeypatch.setattr(
-        "textprep.pipeline.building.arrange.in_runs", lambda own, _: [[m] for m in own]
-    )
+    monkeypatch.setattr(grouping, "_runs", lambda job, blocks, _: [[block] for block in blocks])
     for number in range(40):
         write(tmp_path / f"in/{number:02}.jsonl", texts(3, seed=number, words=30))
     build(tmp_path / "in", out, format="llmc", shard_size=16_000)
-    assert sizes == [1] * 40
     tokens = [shard["tokens"] for shard in shards(out)]
     assert 2000 <= min(tokens) <= max(tokens) < 5000
 

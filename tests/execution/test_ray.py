@@ -91,8 +91,8 @@ settings = json.loads(sys.argv[1])
 if settings.pop("as_a_long_stage", False):
     from textprep.execution.on_ray import executor
     executor.MOST_UNBUDGETED_TASKS = 0
-with Executor(Running(**settings)) as executor:
-    executor.start_ray(Progress())
+with Executor(Running(**settings), Progress()) as executor:
+    executor.start_ray()
     print(json.dumps([result for _, result in executor.map(watched, None, range(8), [1.0] * 8)]))
 """
 

@@ -28,7 +28,7 @@ from support.input_files import parquet
 import textprep
 from textprep import TextprepError
 from textprep.pipeline import tokenizing
-from textprep.pipeline.runs import cut_runs
+from textprep.runs import cut_runs
 from textprep.sources import documents as documents_module
 
 CORPUS = [text for seed in range(5) for text in texts(40, seed)]
@@ -59,7 +59,7 @@ def test_concat_is_the_documents_end_to_end(corpus, out):
     ids=lambda packing: "-".join(packing.values()),
 )
 def test_every_packing_accounts_for_every_token(packing, format, corpus, out, small_units):
-    settings = {"seq_len": 64, "shard_size": "10kB", "min_tokens": 12, "format": format}
+    settings = {"seq_len": 64, "shard_size": "2kB", "min_tokens": 12, "format": format}
     ledger = build(corpus, out, **packing, **settings).ledger
     textprep.verify(out)
     right = expected()

@@ -14,7 +14,7 @@ from support import build, cli, small_tokenizer, snapshot, texts, write
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline.gc import gc
+from textprep.cache.gc import gc
 from textprep.storage.local import LocalDisk
 
 READS = [(LocalDisk, name) for name in ("status", "children", "read", "view", "opener")]

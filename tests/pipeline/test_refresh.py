@@ -22,10 +22,11 @@ from support import (
 
 import textprep
 from textprep import TextprepError
-from textprep.dataset.folder import load_version, tokenizer_files
+from textprep.cache.gc import gc
+from textprep.dataset.folder import tokenizer_files
+from textprep.dataset.versions import load_version
 from textprep.pipeline import plan
-from textprep.pipeline.gc import gc
-from textprep.sources import part_reader
+from textprep.sources import range_reader as range_reader
 from textprep.storage.locking import lock_for
 
 pytestmark = pytest.mark.usefixtures("small_units")
@@ -83,7 +84,7 @@ def test_a_refresh_is_a_fresh_build(small_file, monkeypatch):
     from hypothesis.stateful import run_state_machine_as_test
 
     monkeypatch.setattr(plan, "SMALL_FILE_BYTES", small_file)
-    monkeypatch.setattr(plan, "PART_BYTES", 8000)
+    monkeypatch.setattr(plan, "UNIT_BYTES", 8000)
     run_state_machine_as_test(Refreshes, settings=settings(max_examples=10, stateful_step_count=20))
 
 
@@ -112,9 +113,9 @@ def test_only_what_changed_is_redone_and_the_summary_says_what(corpus, out):
 def test_unchanged_files_are_not_read_but_a_hidden_edit_is_seen(corpus, out, monkeypatch):
     settle()
     build(corpus, out)
-    opened, honest = [], part_reader.detect
+    opened, honest = [], range_reader.detect
     monkeypatch.setattr(
-        part_reader, "detect", lambda name, *a: opened.append(name) or honest(name, *a)
+        range_reader, "detect", lambda name, *a: opened.append(name) or honest(name, *a)
     )
     assert build(corpus, out).shards_written == 0 and opened == []
     file, status = corpus / "2.jsonl", (corpus / "2.jsonl").stat()
@@ -136,14 +137,14 @@ def test_outputs_share_a_cache(corpus, tmp_path):
 
 
 def test_a_file_that_changes_while_it_is_read_is_an_error(corpus, out, monkeypatch):
-    honest = part_reader.formats.records
+    honest = range_reader.formats.records
 
     def append_meanwhile(scan):
         with (corpus / "0.jsonl").open("ab") as file:
             file.write(b'{"text": "late"}\n')
         return honest(scan)
 
-    monkeypatch.setattr(part_reader.formats, "records", append_meanwhile)
+    monkeypatch.setattr(range_reader.formats, "records", append_meanwhile)
     with pytest.raises(TextprepError, match=r"0\.jsonl changed while it was being read"):
         build(corpus, out)
 

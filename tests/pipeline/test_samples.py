@@ -17,7 +17,7 @@ from textprep.evaluation import (
     load_samples,
 )
 from textprep.execution.progress import Progress
-from textprep.pipeline.jobs import run as run_job
+from textprep.pipeline.runner import run as run_job
 
 COMMON = {"mask_token": 60000, "gmask_token": 60001, "sop_token": 60002, "max_seq_length": 48}
 KINDS = {
@@ -27,11 +27,6 @@ KINDS = {
 }
 SINGLE = {"inputs": [1, 2], "choices": [[3], [4]], "label": 0}
 MIXED = SINGLE | {"choices": [[3, 5], [4]]}
-
-
-@pytest.fixture(autouse=True)
-def _keep_own_encoder(monkeypatch):
-    monkeypatch.setattr("textprep.pipeline.samples.job.forget_encoder", lambda: None)
 
 
 def run(kind, inputs, output, **settings):

@@ -7,14 +7,15 @@ from support import EOS, build, documents, manifest, pieces, reference, snapshot
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline.building import arrange, dedup, exchange
+from textprep.execution import exchange
+from textprep.selection import dedup, grouping
 
 pytestmark = pytest.mark.usefixtures("small_units")
 
 
 @pytest.fixture
 def many_levels(monkeypatch):
-    monkeypatch.setattr(arrange, "LEAST_BUCKET_BYTES", 1)
+    monkeypatch.setattr(grouping, "LEAST_BUCKET_BYTES", 1)
     monkeypatch.setattr(exchange, "FAN_OUT", 3)
     monkeypatch.setattr(exchange, "TASK_BYTES", 9000)
     monkeypatch.setattr(dedup, "BUCKET_DOCUMENTS", 30)
@@ -84,7 +85,7 @@ def test_reads_do_not_number_units_times_shards(numbered, out, many_levels, monk
     monkeypatch.setattr(
         storage, "view", lambda path, *span: reads.append(path) or honest(path, *span)
     )
-    monkeypatch.setattr("textprep.pipeline.plan.PART_BYTES", 500)
+    monkeypatch.setattr("textprep.pipeline.plan.UNIT_BYTES", 500)
     summary = build(numbered, out, shuffle=True, shard_size=1000)
     assert min(summary.units_tokenized, summary.shards_written) > 40
     assert len(reads) < summary.units_tokenized * summary.shards_written / 5

@@ -18,11 +18,11 @@ from textprep.pipeline import plan
 from textprep.sources import streams
 
 
-@pytest.mark.parametrize("part_bytes", [1 << 20, 37])
+@pytest.mark.parametrize("unit_bytes", [1 << 20, 37])
 @pytest.mark.parametrize("name", ORDINARY)
-def test_an_ordinary_file_gives_the_same_documents(name, part_bytes, tmp_path, monkeypatch):
+def test_an_ordinary_file_gives_the_same_documents(name, unit_bytes, tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "SMALL_FILE_BYTES", 0)
-    monkeypatch.setattr(plan, "PART_BYTES", part_bytes)
+    monkeypatch.setattr(plan, "UNIT_BYTES", unit_bytes)
     assert read(write(tmp_path / name, ORDINARY[name])) == DOCS
 
 

@@ -14,7 +14,7 @@ from support.s3_server import SECRET, s3_server
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline.gc import gc
+from textprep.cache.gc import gc
 from textprep.storage import lease, remote
 from textprep.storage.locking import lock_for
 

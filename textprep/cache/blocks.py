@@ -1,6 +1,12 @@
-"""A block: some documents' flat ids, then an Arrow table with a row for each document."""
+"""The cache's files, and the descriptors that stand for their content.
 
-from collections.abc import Sequence
+A block is a table with a row for each document, and token columns such as "ids". A token column
+holds the values of all documents end to end; the table's `length` says how many each one has.
+The table and each column carry their own checksum, so a task reads only those that it needs.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,100 +14,140 @@ from msgspec import Struct
 
 from textprep import storage
 from textprep.arrays import Array, bytes_of
+from textprep.cache.folder import Cache
+from textprep.cache.sizes import Size, string_bytes_by_row
 from textprep.dataset.folder import stem_for
 from textprep.hashing import Buffer, checksum
 
+IDS = "ids"  # the token column that every block of documents has
+ALIGNMENT = 8  # so that a column can be viewed where it lies
+
+
+class Stored(Struct, frozen=True, array_like=True):
+    """Some bytes of a cache file."""
+
+    file: str  # below the cache's root
+    start: int
+    bytes: int
+    checksum: str
+
+
+class StoredTable(Stored, frozen=True, array_like=True):
+    rows: int
+    string_bytes: int
+
+
+class StoredColumn(Stored, frozen=True, array_like=True):
+    dtype: str
+
 
 class Block(Struct, frozen=True, array_like=True):
-    file: str  # in the cache folder
-    start: int
-    dtype: str
-    documents: int
-    tokens: int
-    table_bytes: int
-    ids_checksum: str
-    table_checksum: str
+    table: StoredTable
+    columns: dict[str, StoredColumn]
 
     @property
-    def ids_bytes(self) -> int:
-        return self.tokens * np.dtype(self.dtype).itemsize
+    def size(self) -> Size:
+        token_bytes = sum(column.bytes for column in self.columns.values())
+        tokens = token_bytes // self.bytes_per_token if self.columns else 0
+        return Size(self.table.rows, tokens, token_bytes, self.table.string_bytes)
 
     @property
-    def table_start(self) -> int:
-        return self.start + _aligned(self.ids_bytes)
+    def bytes_per_token(self) -> int:
+        return sum(np.dtype(column.dtype).itemsize for column in self.columns.values())
 
     @property
-    def end(self) -> int:
-        return self.table_start + _aligned(self.table_bytes)
+    def bytes(self) -> int:
+        return self.table.bytes + self.size.token_bytes
 
     @property
-    def content(self) -> tuple[str, str]:
-        return self.ids_checksum, self.table_checksum
+    def identity(self) -> list[str]:
+        """Equal for equal content, wherever it lies."""
+        return [stored.checksum for stored in (self.table, *self.columns.values())]
 
 
-class Damaged(Exception):
-    """A cache file is missing or changed, and must be made again."""
+class BlockData(NamedTuple):
+    """A block that is yet to be written."""
 
-    def __init__(self, *files: str) -> None:
-        self.files = list(files)
-
-
-def _aligned(size: int) -> int:
-    return -(-size // 8) * 8
+    table: pa.Table
+    columns: Mapping[str, Sequence[Array]]  # each as one or more arrays, laid end to end
 
 
-def write_blocks(
-    cache: str, folder: str, contents: Sequence[tuple[Sequence[Array], pa.Table]], dtype: str
-) -> list[Block]:
-    """Several blocks in one file. Each block's ids come as a list of arrays of `dtype`."""
-    if not contents:
+class CacheMiss(Exception):
+    """These cache files are missing or changed, and must be made again."""
+
+    def __init__(self, cache: Cache, files: set[str]) -> None:
+        super().__init__(cache, files)
+        self.cache, self.files = cache, files
+
+
+def write_blocks(cache: Cache, folder: str, blocks: Sequence[BlockData]) -> list[Block]:
+    """Write the blocks to one file, whose name follows from their content."""
+    if not blocks:
         return []
+    # In the file, each block's table is followed by its token columns.
+    contents: list[list[Buffer]] = []
+    for block in blocks:
+        contents.append([_encoded(block.table)])
+        contents += [list(map(bytes_of, arrays)) for arrays in block.columns.values()]
+    checksums = list(map(checksum, contents))
+    file = f"{folder}/{stem_for(checksums)}.ids"
+    places = iter(_write_aligned(cache, file, contents, checksums))
+
+    written = []
+    for table, columns in blocks:
+        string_bytes = int(string_bytes_by_row(table).sum())
+        stored_table = StoredTable(*next(places), len(table), string_bytes)
+        stored_columns = {
+            name: StoredColumn(*next(places), arrays[0].dtype.name)
+            for name, arrays in columns.items()
+        }
+        written.append(Block(stored_table, stored_columns))
+    return written
+
+
+def write_tables(cache: Cache, folder: str, tables: Sequence[pa.Table]) -> list[StoredTable]:
+    blocks = write_blocks(cache, folder, [BlockData(table, {}) for table in tables])
+    return [block.table for block in blocks]
+
+
+def _encoded(table: pa.Table) -> Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    return memoryview(sink.getvalue()).cast("B")
+
+
+def _write_aligned(
+    cache: Cache, file: str, contents: list[list[Buffer]], checksums: list[str]
+) -> list[tuple[str, int, int, str]]:
+    """Returns the fields of a `Stored` for each of the contents."""
     buffers: list[Buffer] = []
-    fields = []
-    start = 0
-    for arrays, table in contents:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table.combine_chunks())
-        parts = list(map(bytes_of, arrays)), [memoryview(sink.getvalue()).cast("B")]
-        sizes = [sum(map(len, part)) for part in parts]
-        tokens = sum(map(len, arrays))
-        fields.append((start, dtype, len(table), tokens, sizes[1], *map(checksum, parts)))
-        for part, size in zip(parts, sizes, strict=True):
-            buffers += [*part, bytes(_aligned(size) - size)]
-            start += _aligned(size)
-    file = f"{folder}/{stem_for(fields)}.ids"
-    storage.write(f"{cache}/{file}", buffers, durable=False)
-    return [Block(file, *values) for values in fields]  # type: ignore[arg-type]
+    places, start = [], 0
+    for content, digest in zip(contents, checksums, strict=True):
+        size = sum(map(len, content))
+        padding = -size % ALIGNMENT
+        buffers += [*content, bytes(padding)]
+        places.append((file, start, size, digest))
+        start += size + padding
+    # No `fsync`: the checksums show whatever a crash has lost.
+    storage.write(cache.path(file), buffers, durable=False)
+    return places
 
 
-def _checked(cache: str, block: Block, start: int, size: int, expected: str) -> memoryview:
+def read_bytes(cache: Cache, stored: Stored) -> memoryview:
     try:
-        data = storage.view(f"{cache}/{block.file}", start, start + size)
+        data = storage.view(cache.path(stored.file), stored.start, stored.start + stored.bytes)
     except storage.MissingFile:
-        raise Damaged(block.file) from None
-    if checksum([data]) != expected:
-        raise Damaged(block.file)
+        raise CacheMiss(cache, {stored.file}) from None
+    if checksum([data]) != stored.checksum:
+        raise CacheMiss(cache, {stored.file})
     return data
 
 
-def read_ids(cache: str, block: Block) -> Array:
-    data = _checked(cache, block, block.start, block.ids_bytes, block.ids_checksum)
-    return np.frombuffer(data, block.dtype)
+def read_column(cache: Cache, column: StoredColumn) -> Array:
+    return np.frombuffer(read_bytes(cache, column), column.dtype)
 
 
-def read_table(cache: str, block: Block) -> pa.Table:
-    data = _checked(cache, block, block.table_start, block.table_bytes, block.table_checksum)
+def read_table(cache: Cache, table: StoredTable) -> pa.Table:
     # A copy, so that no table keeps a file mapped.
-    return pa.ipc.open_stream(bytes(data)).read_all()
-
-
-def damaged_files(cache: str, blocks: Sequence[Block]) -> list[str]:
-    files = []
-    for block in blocks:
-        try:
-            read_ids(cache, block)
-            read_table(cache, block)
-        except Damaged:
-            files.append(block.file)
-    return files
+    return pa.ipc.open_stream(bytes(read_bytes(cache, table))).read_all()

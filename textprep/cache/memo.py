@@ -1,16 +1,19 @@
 """Receipts of finished tasks, so that the driver need not ask again. Losing it only costs time."""
 
+import re
 import time
 from typing import TypeVar
 
 import msgspec
 
 from textprep import storage
+from textprep.cache.folder import KEPT
 from textprep.cache.sealed import read_sealed, write_sealed
 from textprep.dataset.folder import is_own, stem_for
 
 T = TypeVar("T")
 FLUSH_SECONDS = 1.0
+CACHE_FILE = re.compile(rf"{KEPT}/[0-9a-f]{{32}}\.\w+")
 
 
 class Memo:
@@ -45,6 +48,21 @@ class Memo:
             if now - self.flushed_at > max(FLUSH_SECONDS, (now - self.started) / 100):
                 self.flush()
 
+    def keep(self, prefix: str) -> None:
+        """Count the entries whose keys start so as used, for a stage that this run skips."""
+        self.used |= {key for key in self.stored if key.startswith(prefix)}
+
+    def cache_files(self) -> set[str]:
+        """The files that any entry names."""
+        return {file for raw in self.stored.values() for file in _files_named(raw)}
+
+    def forget(self, files: set[str]) -> None:
+        """Remove the entries that name any of these cache files."""
+        for key, raw in list(self.stored.items()):
+            if files.intersection(_files_named(raw)):
+                del self.stored[key]
+                self.used.discard(key)
+
     def flush(self) -> None:
         if self.unsaved:
             self._append(self.unsaved)
@@ -64,3 +82,7 @@ class Memo:
         path = f"{self.folder}/{number:08d}-{stem_for(number)}.json"
         write_sealed(path, entries)
         self.paths.append(path)
+
+
+def _files_named(entry: msgspec.Raw) -> list[str]:
+    return CACHE_FILE.findall(bytes(entry).decode())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib import import_module
 
-# Name to version. A version is part of every segment's key: raise it when the output changes.
+# Name to version. A version is part of every unit's key: raise it when the output changes.
 CLEANERS = {"wikitext": 1, "squeeze": 1}
 
 

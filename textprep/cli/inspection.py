@@ -37,7 +37,7 @@ def inspect(
         raise UsageError("--row and --files cannot be combined. Give one of them.")
     if split is not None and not files and row is None:
         raise UsageError("--split is for --row and --files. Add one, or leave it out.")
-    from textprep.dataset.folder import load_version
+    from textprep.dataset.versions import load_version
 
     folder = storage.absolute(dataset)
     manifest = load_version(folder, version)

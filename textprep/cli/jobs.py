@@ -10,15 +10,16 @@ from textprep.cli.terminal import say_table, say_warnings, shown_progress
 from textprep.config.evaluation import EvalSamplesJob, Kind
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.loading import load_job
-from textprep.pipeline.jobs import run
 
 
 def _run(kind: type[Job], inputs: Inputs, as_json: bool, flags: dict[str, Any]) -> None:
+    # Imported only now, so that `--help` stays quick.
+    from textprep.cli.tables import rows_of
+    from textprep.pipeline.runner import run
+
     job = load_job(kind, inputs, given(flags))
     with shown_progress() as progress:
         summary = run(job, progress)
-    from textprep.cli.tables import rows_of
-
     say_warnings(summary.warnings)
     if as_json:
         print_json(summary)

@@ -40,7 +40,7 @@ def gc(
     as_json: Json = False,
 ) -> None:
     """Free the cache and what crashes left. Every kept version stays whole."""
-    from textprep.pipeline.gc import gc
+    from textprep.cache.gc import gc
 
     freed = gc(storage.absolute(dataset), cache_dir and storage.absolute(cache_dir), keep_current)
     say_warnings(freed.warnings)

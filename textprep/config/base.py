@@ -71,6 +71,13 @@ class Section(BaseModel):
     def section(self, kind: type[SectionType]) -> SectionType:
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
 
+    def as_recorded(self, *kinds: type["Section"]) -> dict[str, Any]:
+        """These sections' settings, as a manifest holds them."""
+        recorded: dict[str, Any] = {}
+        for kind in kinds:
+            recorded |= self.section(kind).model_dump(mode="json")
+        return recorded
+
     def differs_from_default(self, name: str) -> bool:
         return bool(getattr(self, name) != type(self).model_fields[name].default)
 

@@ -47,6 +47,13 @@ class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versionin
     title = "Selection"
     sources: tuple[Source, ...] = ()
 
+    @property
+    def most_tokens(self) -> int | None:
+        """With `--overflow drop`, how many tokens of its own a document may have."""
+        if self.keeps_documents_in_a_row and self.overflow == "drop":
+            return self.seq_len - self.bos - self.eos
+        return None
+
     def of_source(self, source: Source) -> Self:
         own = source.model_fields_set & Corpus.model_fields.keys()
         return self.model_copy(update={name: getattr(source, name) for name in own})

@@ -1,11 +1,10 @@
 """The names in a dataset folder, and how textprep knows its own files from anyone else's."""
 
 import re
-from collections.abc import Iterable
 
 from textprep import storage
 from textprep.dataset.formats import FORMATS, shard_format
-from textprep.dataset.manifest import File, Manifest, TokenizerRecord, load_manifest
+from textprep.dataset.manifest import File, TokenizerRecord
 from textprep.errors import DataError
 from textprep.hashing import key_of, sha256
 
@@ -44,23 +43,9 @@ def listing(folder: str) -> dict[str, storage.Entry]:
     return storage.files_under(folder, skip=lambda entry: entry.path == f"{folder}/{STATE}")
 
 
-def older_versions(paths: Iterable[str]) -> list[str]:
-    """The manifests that `--keep-versions` holds, newest first."""
-    own = (path for path in paths if path.startswith(f"{VERSIONS}/") and is_own(path))
-    return sorted((path for path in own if path.endswith(".json")), reverse=True)
-
-
-def load_version(folder: str, version: int) -> Manifest:
-    """0 is the current one, 1 the one before it."""
-    if version == 0:
-        return load_manifest(folder)
-    kept = older_versions(f"{VERSIONS}/{e.name}" for e in storage.children(f"{folder}/{VERSIONS}"))
-    if not 0 < version <= len(kept):
-        raise DataError(
-            f"{storage.shown(folder)} keeps {len(kept)} older version(s), so there is no version "
-            f"{version}. Build with --keep-versions to keep more."
-        )
-    return load_manifest(folder, kept[version - 1])
+def mark_unfinished(folder: str) -> None:
+    if not storage.status(f"{folder}/{UNFINISHED}"):
+        storage.write(f"{folder}/{UNFINISHED}", [b"A build has not ended here.\n"])
 
 
 def spare_path(file: File) -> str:

@@ -86,7 +86,7 @@ class TokenizerRecord(Struct):
 class Input(Struct, omit_defaults=True):
     path: str
     bytes: Count
-    xxh128: list[str]  # one for each part that the file was read in
+    xxh128: list[str]  # one for each range that the file was read in
 
 
 class SourceRecord(Struct):

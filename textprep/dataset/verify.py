@@ -13,6 +13,7 @@ from textprep.dataset.formats import FORMATS, BadShard, Rows, shard_format
 from textprep.dataset.index import SCHEMA, decode_index
 from textprep.dataset.manifest import MANIFEST, File, Manifest, Samples, Shard, Split, load_manifest
 from textprep.dataset.samples import check_samples
+from textprep.dataset.versions import older_versions
 from textprep.errors import DataError
 from textprep.hashing import sha256
 
@@ -137,7 +138,7 @@ def _check_ids(manifest: Manifest, rows: Rows) -> None:
 
 def _stray_files(folder: str, manifest: Manifest) -> tuple[list[str], list[str]]:
     present = names.listing(folder)
-    versions = names.older_versions(present)
+    versions = older_versions(present)
     expected = {MANIFEST, names.CARD, *versions, *(file.path for file in manifest.tokenizer.files)}
     problems = []
     for kept in [manifest, *(load_manifest(folder, path) for path in versions)]:

@@ -18,7 +18,7 @@ from textprep.evaluation.layout import Row, row_of, sample_count
 from textprep.evaluation.rule import sample_rule
 from textprep.sources.listing import list_inputs
 from textprep.sources.unit_reader import UnitReader
-from textprep.sources.units import InputFile, Part, Unit
+from textprep.sources.units import FileRange, InputFile, Unit
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -56,10 +56,10 @@ class _FromFiles(SampleDataset):
         found: list[tuple[str, Found]] = []
         self.rejected: list[str] = []
         for file in files:
-            reader = UnitReader(Unit([Part(file, 0, file.size)]), reading_of(settings, [file]))
+            reader = UnitReader(Unit([FileRange(file, 0, file.size)]), reading_of(settings, [file]))
             items = reader.consume(lambda reader: list(items_of(reader, self._rule, encode)))
             found += [(file.name, own) for own in items]
-            place = reader.parts[0].place
+            place = reader.files[0].place
             self.rejected += [f"{place(bad.record)}: {bad.reason}" for bad in reader.rejections]
         if len(self.rejected) > settings.max_rejected * (len(self.rejected) + len(found)):
             raise DataError(

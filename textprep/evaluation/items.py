@@ -31,7 +31,7 @@ FIELDS = {
 
 class Found(NamedTuple):
     item: Item
-    part: int
+    file: int  # its number in the unit
     record: int
     is_sure: bool  # it makes a sample whatever `is_single_token` turns out to be
     id: str | None  # the value of --id-field
@@ -49,10 +49,10 @@ def reading_of(settings: SampleSettings, files: Iterable[InputFile]) -> Reading:
 def items_of(reader: UnitReader, rule: SampleRule, encode: Encode) -> Iterator[Found]:
     id_field = reader.settings.id_field
     fields = reader.settings.wanted_fields(*FIELDS.get(rule.kind, ()))
-    for part, number, values in reader.records(fields):
+    for file, number, values in reader.records(fields):
         identifier = identifier_of(values, id_field) if id_field else None
         if isinstance(identifier, BadRecord):
-            reader.reject(part, number, identifier)
+            reader.reject(file, number, identifier)
             continue
         record = _Record(values, reader, encode)
         try:
@@ -60,10 +60,10 @@ def items_of(reader: UnitReader, rule: SampleRule, encode: Encode) -> Iterator[F
             is_sure = check(item, rule)
         except BadField as bad:
             cause = f"field {record.source_of(bad.field)!r} {bad.cause}"
-            reader.reject(part, number, BadRecord(cause, bad.fix))
+            reader.reject(file, number, BadRecord(cause, bad.fix))
         else:
             reader.tally.text_bytes += record.text_bytes
-            yield Found(item, part, number, is_sure, identifier)
+            yield Found(item, file, number, is_sure, identifier)
 
 
 class _Record:

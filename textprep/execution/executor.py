@@ -5,19 +5,19 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Self
+
+import psutil
 
 from textprep.config.sections import Running
 from textprep.execution.on_ray.cluster_check import Shared
 from textprep.execution.progress import Progress
+from textprep.execution.tasks import Context, Item, Result, attempt, successes
 
 if TYPE_CHECKING:
     from textprep.execution.on_ray.executor import RayExecutor
-
-Context = TypeVar("Context")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 RAY_START_SECONDS = 5.0
 MOST_THREADS = 4  # more would only wait for the interpreter's lock
@@ -27,9 +27,25 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+@dataclass(frozen=True)
+class Stage(Generic[Context, Item, Result]):
+    """One function, called with the same context for each of many items.
+
+    The item and the result travel through msgspec, which takes their types from the function's
+    annotations. A task may run twice, so doing so must be harmless.
+    """
+
+    title: str  # for the progress bar
+    task: Callable[[Context, Item], Result]
+    bytes_per_second: float = 400e6  # a rough rate on one core
+    in_kernels: bool = False  # kernels release the interpreter's lock, so threads help
+
+
 class Executor:
-    def __init__(self, settings: Running, shared_folders: Sequence[str] = ()) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: Running, progress: Progress, shared_folders: Sequence[str] = ()
+    ) -> None:
+        self.settings, self.progress = settings, progress
         # Every worker must see these as the driver does.
         self.shared_folders, self.shared_files = shared_folders, list[str]()
         self.address = settings.address or os.environ.get("RAY_ADDRESS") or None
@@ -51,6 +67,12 @@ class Executor:
         """For work in this process."""
         return min(self.settings.workers or usable_cores(), MOST_THREADS)
 
+    @property
+    def memory_per_core(self) -> float:
+        if self.ray:
+            return self.ray.memory_per_core
+        return psutil.virtual_memory().total / usable_cores()
+
     def would_use_ray(self, seconds: Sequence[float]) -> bool:
         """`seconds` has a rough time for each item of the work at hand."""
         if self.ray or not seconds or self.settings.executor == "inline":
@@ -61,40 +83,61 @@ class Executor:
         workers = self.settings.workers or usable_cores()
         return sum(seconds) - max(sum(seconds) / workers, *seconds) > RAY_START_SECONDS
 
-    def prepare(self, seconds: Sequence[float], progress: Progress) -> None:
-        if self.would_use_ray(seconds):
-            self.start_ray(progress)
-
-    def start_ray(self, progress: Progress) -> "RayExecutor":
+    def start_ray(self) -> "RayExecutor":
         if not self.ray:
-            progress.start("Starting Ray", 0)
+            self.progress.start("Starting Ray", 0)
             from textprep.execution.on_ray.executor import connected
 
+            shared = Shared(self.shared_folders, self.shared_files)
             self.ray = self._stack.enter_context(
-                connected(
-                    self.address,
-                    self.settings.workers,
-                    Shared(self.shared_folders, self.shared_files),
-                )
+                connected(self.address, self.settings.workers, shared)
             )
         return self.ray
 
+    def run(
+        self,
+        stage: Stage[Context, Item, Result],
+        context: Context,
+        items: Sequence[Item],
+        sizes: Sequence[int],
+    ) -> list[Result]:
+        """A result for each item, in their order. `sizes` has the bytes that each item reads."""
+        results = dict(self.stream(stage, context, items, sizes))
+        return [results[index] for index in range(len(items))]
+
+    def stream(
+        self,
+        stage: Stage[Context, Item, Result],
+        context: Context,
+        items: Sequence[Item],
+        sizes: Sequence[int],
+        seconds: Sequence[float] | None = None,
+    ) -> Iterator[tuple[int, Result]]:
+        """Each item's index and result as it comes. `seconds` replaces the stage's own guess."""
+        if not items:
+            return
+        seconds = seconds or [size / stage.bytes_per_second for size in sizes]
+        if self.would_use_ray(seconds):
+            self.start_ray()
+        self.progress.start(stage.title, sum(sizes))
+        for index, result in self.map(stage.task, context, items, seconds, stage.in_kernels):
+            self.progress.advance(sizes[index])
+            yield index, result
+
     def map(
         self,
-        function: Callable[[Context, Item], Result],
+        task: Callable[[Context, Item], Result],
         context: Context,
         items: Sequence[Item],
         seconds: Sequence[float],
         in_kernels: bool = False,
     ) -> Iterator[tuple[int, Result]]:
-        """Each item's index and result, in any order. Both are types that msgspec can carry.
-
-        Work that is mostly `in_kernels` releases the interpreter's lock, so threads help it.
-        """
+        """Like `stream`, but it neither starts Ray nor shows progress."""
         if self.ray:
-            return self.ray.map(function, context, items, seconds)
+            return successes(self.ray.map(task, context, items, seconds))
+        attempt_one = partial(attempt, task, context)
         if not in_kernels or self.threads == 1:
-            return enumerate(map(partial(function, context), items))
+            return successes(enumerate(map(attempt_one, items)))
         pool = ThreadPoolExecutor(self.threads)
         self._stack.callback(pool.shutdown, cancel_futures=True)
-        return enumerate(pool.map(partial(function, context), items))
+        return successes(enumerate(pool.map(attempt_one, items)))

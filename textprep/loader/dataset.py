@@ -7,8 +7,8 @@ import numpy as np
 
 from textprep import storage
 from textprep.arrays import Array
-from textprep.dataset.folder import load_version
 from textprep.dataset.manifest import Manifest, Shard
+from textprep.dataset.versions import load_version
 from textprep.errors import UsageError, suggest
 from textprep.loader.documents import Documents
 from textprep.loader.files import ShardFiles, locate, spans

@@ -1,6 +1,7 @@
 """Best-fit decreasing: each piece, longest first, goes to the fullest row that still has room.
 
 Rows with equal room form a stack. A binary tree over the amounts of room says which have a row.
+A row that takes a piece is off its stack until all copies of that piece have been placed.
 """
 
 import numpy as np
@@ -9,13 +10,31 @@ from textprep.arrays import Array
 from textprep.jit import kernel
 
 
-def best_fit(lengths: Array, seq_len: int) -> tuple[Array, int]:
-    """Each piece's position in the flat rows, and the number of rows."""
+def best_fit(lengths: Array, seq_len: int, originals: Array | None = None) -> tuple[Array, int]:
+    """Each piece's position in the flat rows, and the number of rows.
+
+    Pieces with the same number in `originals` are copies of one another, and never share a row.
+    """
+    everyone = np.arange(len(lengths))
+    positions, rows = _packed(lengths, np.argsort(-lengths, kind="stable"), everyone, seq_len)
+    if originals is not None and _share_a_row(originals, positions // seq_len):
+        # Copies are equally long, so in this order they come one after another.
+        return _packed(lengths, np.lexsort((originals, -lengths)), originals, seq_len)
+    return positions, rows
+
+
+def _share_a_row(originals: Array, rows: Array) -> bool:
+    pairs = np.sort(rows * len(originals) + originals)
+    return bool((pairs[1:] == pairs[:-1]).any())
+
+
+def _packed(lengths: Array, order: Array, originals: Array, seq_len: int) -> tuple[Array, int]:
     leaves = 1 << seq_len.bit_length()
     positions = np.empty(len(lengths), np.int64)
     rows = _place(
         np.ascontiguousarray(lengths),
-        np.argsort(-lengths, kind="stable"),
+        order,
+        originals,
         seq_len,
         np.zeros(2 * leaves, np.bool_),
         np.full(leaves, -1, np.int64),
@@ -53,14 +72,15 @@ def _mark(occupied: Array, room: int, has_row: bool) -> None:
 def _place(
     lengths: Array,
     order: Array,
+    originals: Array,
     seq_len: int,
     occupied: Array,
-    top: Array,
-    below: Array,
-    out: Array,
+    top: Array,  # by room: the row on top of that stack
+    below: Array,  # by row: the next one in its stack
+    positions: Array,
 ) -> int:
-    rows = 0
-    for piece in order:
+    rows = first_copy = 0
+    for turn, piece in enumerate(order):
         room = _least_room(occupied, lengths[piece])
         if room < 0:
             row, room, rows = rows, seq_len, rows + 1
@@ -68,8 +88,15 @@ def _place(
             row = top[room]
             top[room] = below[row]
             _mark(occupied, room, top[room] >= 0)
-        out[piece] = (row + 1) * seq_len - room
-        room -= lengths[piece]
-        below[row], top[room] = top[room], row
-        _mark(occupied, room, room > 0)
+        positions[piece] = (row + 1) * seq_len - room
+
+        if turn + 1 < len(order) and originals[order[turn + 1]] == originals[piece]:
+            continue
+        for held in range(first_copy, turn + 1):
+            copy = order[held]
+            row = positions[copy] // seq_len
+            room = (row + 1) * seq_len - positions[copy] - lengths[copy]
+            below[row], top[room] = top[room], row
+            _mark(occupied, room, room > 0)
+        first_copy = turn + 1
     return rows

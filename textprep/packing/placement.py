@@ -50,7 +50,8 @@ class Placement(NamedTuple):
     discarded: int = 0  # ids of delimiters
 
 
-def place(documents: Ragged, rule: PackingRule) -> Placement:
+def place(documents: Ragged, rule: PackingRule, originals: Array | None = None) -> Placement:
+    """`originals` names, for each document, the first that it is a copy of: itself, if none."""
     starts, lengths = documents.offsets[:-1], documents.lengths
     if rule.pack in ("concat", "none"):
         row = rule.seq_len or 1
@@ -75,7 +76,10 @@ def place(documents: Ragged, rule: PackingRule) -> Placement:
     else:
         from textprep.packing.best_fit import best_fit
 
-        position, rows = best_fit(length, rule.seq_len)
+        if originals is not None:
+            # Copies are cut alike, so a piece's original has its number in the original document.
+            originals = np.searchsorted(document, originals[document]) + number
+        position, rows = best_fit(length, rule.seq_len, originals)
     order = np.argsort(position)
     pieces = Pieces(*(column[order] for column in (document, number, start, length, position)))
     discarded = delimiter_cuts * len(rule.delimiter or ())

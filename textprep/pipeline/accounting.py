@@ -2,79 +2,97 @@
 
 from collections.abc import Iterable
 from itertools import groupby
+from typing import NamedTuple
 
 import orjson
 
-from textprep.cache.blocks import Damaged
+from textprep.cache.blocks import read_table
+from textprep.cache.folder import Cache
+from textprep.cache.repair import reporting_all_misses
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Input
 from textprep.errors import DataError
-from textprep.pipeline.reading import ReadingStage, read_rejections
-from textprep.sources.units import InputFile
+from textprep.pipeline.reading import FileSet, ReadingStage
+from textprep.sources.units import Unit
 
 
-def inputs_of(stage: ReadingStage) -> list[Input]:
-    return as_inputs(
-        (part.file, digest)
-        for unit, segment in stage
-        for part, digest in zip(unit.parts, segment.hashes, strict=True)
+class Account(NamedTuple):
+    inputs: list[Input]
+    ledger: Ledger
+    rejections: list[bytes]  # JSON Lines, with a line for each rejected record or file
+
+
+def account_of(reading: ReadingStage) -> Account:
+    """Fails if too much of a file set was rejected."""
+    rejections = []
+    with reporting_all_misses([unit.receipt.rejections for unit in reading.units]):
+        for file_set in reading.file_sets:
+            if lines := _rejection_lines(reading.space.cache, file_set):
+                _check_rejected_share(file_set, lines[0])
+                rejections += lines
+    return Account(inputs_of(reading), _ledger_of(reading), rejections)
+
+
+def inputs_of(reading: ReadingStage) -> list[Input]:
+    return as_inputs((read.unit, read.receipt.hashes) for read in reading.units)
+
+
+def as_inputs(hashed_units: Iterable[tuple[Unit, list[str]]]) -> list[Input]:
+    """Each unit comes with a hash for each of its ranges."""
+    hashed_files = (
+        (file_range.file, digest)
+        for unit, hashes in hashed_units
+        for file_range, digest in zip(unit.ranges, hashes, strict=True)
     )
-
-
-def as_inputs(hashed: Iterable[tuple[InputFile, str]]) -> list[Input]:
     return [
-        Input(file.name, file.size, [digest for _, digest in parts])
-        for file, parts in groupby(hashed, key=lambda pair: pair[0])
+        Input(file.name, file.size, [digest for _, digest in pairs])
+        for file, pairs in groupby(hashed_files, key=lambda pair: pair[0])
     ]
 
 
-def reading_ledger(stage: ReadingStage) -> Ledger:
+def _ledger_of(reading: ReadingStage) -> Ledger:
     ledger, rejected_files = Ledger(), set()
-    for unit, segment in stage:
-        tally = segment.tally
+    for read in reading.units:
+        tally = read.receipt.tally
         ledger.documents.read += tally.records
         ledger.drop("empty", tally.empty)
         ledger.drop("rejected", tally.rejected_records)
         ledger.text_bytes += tally.text_bytes
         ledger.replaced_surrogates += tally.surrogates
-        rejected_files |= {unit.parts[index].file.name for index in tally.rejected_parts}
+        rejected_files |= {read.unit.ranges[file].file for file in tally.rejected_files}
     ledger.rejected_files = len(rejected_files)
     return ledger
 
 
-def rejection_lines(stage: ReadingStage) -> list[bytes]:
-    """One JSON line for each rejected record or file. Fails if there are too many."""
-    lines: list[bytes] = []
-    for unit, segment, bases in stage.origins():
-        rejections = read_rejections(stage.work.cache, segment)
-        if rejections is None:
-            raise Damaged(str(segment.rejections))
+def _rejection_lines(cache: Cache, file_set: FileSet) -> list[bytes]:
+    """The lines of each unit that has any."""
+    by_unit = []
+    for unit, receipt, lines_before, _ in file_set.placed_units():
+        if not receipt.rejections:
+            continue
         entries = (
             {
-                "file": unit.parts[rejection.part].file.name,
-                "record": rejection.record and bases[rejection.part] + rejection.record,
-                "reason": rejection.reason,
+                "file": unit.ranges[row["file"]].file.name,
+                "record": row["record"] and lines_before[row["file"]] + row["record"],
+                "reason": row["reason"],
             }
-            for rejection in rejections
+            for row in read_table(cache, receipt.rejections).to_pylist()
         )
-        if text := b"".join(orjson.dumps(e, option=orjson.OPT_APPEND_NEWLINE) for e in entries):
-            lines.append(text)
-    if lines:
-        _check_share(stage, lines[0])
-    return lines
+        by_unit.append(b"".join(orjson.dumps(entry) + b"\n" for entry in entries))
+    return by_unit
 
 
-def _check_share(stage: ReadingStage, first_lines: bytes) -> None:
-    def total(counts: Iterable[int]) -> int:
-        return max(sum(counts), 1)
-
-    # A rejected file's records are unknown, so it counts by its bytes.
-    lost_parts = (unit.parts[index] for unit, s in stage for index in s.tally.rejected_parts)
-    by_bytes = sum(part.end - part.start for part in lost_parts) / total(u.size for u, _ in stage)
-    by_records = sum(s.tally.rejected_records for _, s in stage) / total(
-        s.tally.records for _, s in stage
-    )
-    share, most = by_bytes + (1 - by_bytes) * by_records, stage.work.reading.max_rejected
+def _check_rejected_share(file_set: FileSet, first_lines: bytes) -> None:
+    all_bytes = lost_bytes = lost_records = 0
+    for read in file_set.units:
+        tally = read.receipt.tally
+        all_bytes += read.unit.size
+        # A rejected file's records are unknown, so it counts by its bytes.
+        lost_bytes += sum(read.unit.ranges[file].size for file in tally.rejected_files)
+        lost_records += tally.rejected_records
+    by_bytes = lost_bytes / max(all_bytes, 1)
+    share = by_bytes + (1 - by_bytes) * (lost_records / max(file_set.records, 1))
+    most = file_set.work.reading.max_rejected
     if share > most:
         first = orjson.loads(first_lines.partition(b"\n")[0])
         place = first["file"] + (f", record {first['record']}" if first["record"] else "")

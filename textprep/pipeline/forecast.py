@@ -1,42 +1,44 @@
 """`--dry-run`: what a run would find and reuse. It hashes what a run would, and writes nothing."""
 
+from typing import NamedTuple
+
 from textprep import storage
+from textprep.cache.folder import KEPT
 from textprep.dataset.manifest import Input
-from textprep.execution.executor import Executor
 from textprep.pipeline.accounting import as_inputs
-from textprep.pipeline.reading import SEGMENTS, ReadingStage, UnitJob
-from textprep.pipeline.summary import Changes, Summary
+from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.unit_work import UnitTask
 from textprep.sources.unit_reader import UnitReader
-from textprep.sources.units import InputFile
 
 
-def forecast(
-    stages: list[ReadingStage],
-    before: list[Input],
-    executor: Executor,
-    summary: Summary,
-) -> int:
-    """Fills in `summary`, and returns the number of units that would be worked on."""
-    hashed: list[tuple[InputFile, str]] = []
-    seconds = []
-    for stage in stages:
-        worth_hashing = before or storage.status(f"{stage.work.cache}/{SEGMENTS}")
-        pending, left = [], stage.limit
-        for unit in stage.units:
-            job = UnitJob(unit, left, redo=False)
-            segment = stage.remembered(job)
-            hashes = segment.hashes if segment else [""] * len(unit.parts)
-            if not segment and worth_hashing:
-                reader = UnitReader(unit, stage.work.reading, left)
-                segment, hashes = stage.work.cached(reader), [p.content_hash for p in reader.parts]
-            hashed += zip((part.file for part in unit.parts), hashes, strict=True)
-            if not segment:
-                pending.append(job)
-                continue
-            summary.units_reused += 1
-            if left and not (left := left - segment.tally.records):
-                break
-        seconds += stage.seconds_for(pending, executor) if pending else []
-    summary.changes = Changes.between(before, as_inputs(hashed))
-    summary.executor = "ray" if executor.would_use_ray(seconds) else "inline"
-    return len(seconds)
+class Forecast(NamedTuple):
+    inputs: list[Input]
+    units_to_make: int
+    units_reused: int
+    executor: str
+
+
+def forecast(reading: ReadingStage, inputs_before: list[Input]) -> Forecast:
+    # With no earlier version to compare and no cache to look in, hashes would tell nothing.
+    is_worth_hashing = inputs_before or storage.status(reading.space.cache.path(KEPT))
+    hashed, to_make = [], []
+    for index, file_set in enumerate(reading.file_sets):
+        left = reading.limit
+        for number, unit in enumerate(file_set.planned):
+            task = UnitTask(index, number, unit, left)
+            receipt = reading.remembered(task)
+            hashes = receipt.hashes if receipt else [""] * len(unit.ranges)
+            if not receipt and is_worth_hashing:
+                reader = UnitReader(unit, file_set.work.reading, left)
+                receipt = file_set.work.cached(reader)
+                hashes = [file.content_hash for file in reader.files]
+            hashed.append((unit, hashes))
+            if not receipt:
+                to_make.append(task)
+            elif left:
+                left -= receipt.tally.records
+                if not left:
+                    break
+    uses_ray = reading.space.executor.would_use_ray(reading.seconds_for(to_make))
+    reused = len(hashed) - len(to_make)
+    return Forecast(as_inputs(hashed), len(to_make), reused, "ray" if uses_ray else "inline")

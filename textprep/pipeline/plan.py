@@ -1,26 +1,25 @@
 """Files to units, from names and sizes alone. The number of workers plays no part."""
 
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from textprep import storage
+from textprep.cache.folder import KEPT, Cache
 from textprep.cleaning import CLEANERS
 from textprep.config.jobs import Job
 from textprep.config.sections import Parsing
 from textprep.dataset.folder import stem_for
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer, checksum
-from textprep.pipeline.reading import SEGMENTS
-from textprep.pipeline.runs import cut_runs
-from textprep.pipeline.workspace import cache_folder
+from textprep.runs import cut_runs
 from textprep.sources.corpus import find_corpus
 from textprep.sources.detection import may_be_cuttable
 from textprep.sources.formats import FORMATS
 from textprep.sources.listing import Listing
-from textprep.sources.units import InputFile, Part, Unit
+from textprep.sources.units import FileRange, InputFile, Unit
 
 # Half a second of work: Ray's cost per task is small beside it, and little is redone after a crash.
-# Parts start at multiples of it, so appending to a file changes only its last ones.
-PART_BYTES = 48 << 20
+# Units start at multiples of it, so appending to a file changes only its last ones.
+UNIT_BYTES = 48 << 20
 SMALL_FILE_BYTES = 256 << 10
 RUN_BYTES = 4 << 20
 LEAST_FILE_WEIGHT = 4 << 10  # opening a file costs as much as reading this
@@ -30,14 +29,14 @@ def list_corpus(job: Job) -> Listing:
     def keep(rows: Buffer) -> str:
         if job.dry_run:
             raise UsageError("A dry run needs files. Save the dataset first, and name its folder.")
-        path = f"{cache}/{SEGMENTS}/{stem_for(checksum([rows]))}.ids"
+        path = cache.path(f"{KEPT}/{stem_for(checksum([rows]))}.ids")
         if not storage.status(path):
             storage.write(path, [rows])
         return path
 
     _check_names(job)
-    cache = cache_folder(job)
-    return find_corpus(job, [storage.absolute(job.output), cache], keep)
+    cache = Cache.of(job)
+    return find_corpus(job, [storage.absolute(job.output), cache.root], keep)
 
 
 def _check_names(settings: Parsing) -> None:
@@ -50,20 +49,22 @@ def _check_names(settings: Parsing) -> None:
 
 def plan_units(files: list[InputFile], settings: Parsing) -> list[Unit]:
     units = []
-    for is_small, stretch in groupby(files, key=lambda file: file.size < SMALL_FILE_BYTES):
-        if is_small:
-            parts = [Part(file, 0, file.size) for file in stretch]
-            names = [part.file.name for part in parts]
-            weights = [max(part.end, LEAST_FILE_WEIGHT) for part in parts]
-            units += [
-                Unit(parts[run.start : run.stop]) for run in cut_runs(names, weights, RUN_BYTES)
-            ]
+    for are_small, neighbours in groupby(files, key=lambda file: file.size < SMALL_FILE_BYTES):
+        if are_small:
+            units += _units_of_small_files(list(neighbours))
         else:
-            units += [Unit([part]) for file in stretch for part in _parts(file, settings)]
+            units += [unit for file in neighbours for unit in _units_of_file(file, settings)]
     return units
 
 
-def _parts(file: InputFile, settings: Parsing) -> list[Part]:
-    count = max(round(file.size / PART_BYTES), 1) if may_be_cuttable(file.name, settings) else 1
-    edges = [*range(0, count * PART_BYTES, PART_BYTES), file.size]
-    return [Part(file, edges[index], edges[index + 1]) for index in range(count)]
+def _units_of_small_files(files: list[InputFile]) -> list[Unit]:
+    whole = [FileRange(file, 0, file.size) for file in files]
+    weights = [max(file.size, LEAST_FILE_WEIGHT) for file in files]
+    runs = cut_runs([file.name for file in files], weights, RUN_BYTES)
+    return [Unit(whole[run.start : run.stop]) for run in runs]
+
+
+def _units_of_file(file: InputFile, settings: Parsing) -> list[Unit]:
+    count = max(round(file.size / UNIT_BYTES), 1) if may_be_cuttable(file.name, settings) else 1
+    edges = [*range(0, count * UNIT_BYTES, UNIT_BYTES), file.size]
+    return [Unit([FileRange(file, start, end)]) for start, end in pairwise(edges)]

@@ -1,38 +1,37 @@
 """Runs the tasks that write shards, skipping those whose files are as they were left."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from textprep import storage
-from textprep.cache.blocks import Damaged
-from textprep.dataset.folder import listing
+from textprep.dataset.folder import listing, mark_unfinished
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import File, Shard
 from textprep.errors import StorageError
+from textprep.execution.executor import Stage
+from textprep.execution.tasks import Context, Item
+from textprep.execution.workspace import Workspace
 from textprep.hashing import sha256
-from textprep.pipeline.workspace import Workspace
 
-Context = TypeVar("Context")
-Item = TypeVar("Item")
 WRITE_RATE, HASH_RATE = 300e6, 1e9
 
 
 class Written(Struct):
-    shards: list[Shard] = []
-    stamps: list[str | None] = []  # of each shard's files in turn
-    ledger: Ledger = field(default_factory=Ledger)
-    tokens_by_source: dict[str, int] = {}
-    damaged: list[str] = []  # cache files that stood in the way
+    """What a task that writes shards returns."""
+
+    shards: list[Shard]
+    ledger: Ledger
+    stamps: list[str | None] = []  # the status of each of `files`, as the task left it
+    tokens_by_source: list[int] = []
 
     @property
     def files(self) -> list[File]:
         return [file for shard in self.shards for file in shard.files]
 
 
-def receipt(output: str, shards: list[Shard], ledger: Ledger) -> Written:
-    written = Written(shards, [], ledger)
+def confirmed(output: str, shards: list[Shard], ledger: Ledger) -> Written:
+    written = Written(shards, ledger)
     for file in written.files:
         entry = storage.status(f"{output}/{file.path}")
         if entry is None or entry.size != file.bytes:
@@ -48,47 +47,53 @@ def is_intact(output: str, written: Written) -> bool:
     return all(sha256([storage.view(f"{output}/{f.path}")]) == f.sha256 for f in written.files)
 
 
-def reusable(space: Workspace, keys: Sequence[str]) -> dict[int, Written]:
-    present = {path: (e.size, e.stamp) for path, e in listing(space.output).items()}
-    found = {}
-    for index, key in enumerate(keys):
-        if (written := space.memo.get(key, Written)) and all(
-            present.get(file.path) == (file.bytes, stamp)
-            for file, stamp in zip(written.files, written.stamps, strict=True)
-        ):
-            found[index] = written
-    # Those that this very run wrote need no second look.
-    doubted = [i for i in found if space.recheck and keys[i] not in space.written]
-    receipts = [found[index] for index in doubted]
-    sizes = [sum(file.bytes for file in written.files) for written in receipts]
-    for done, intact in space.run(
-        "Rechecking", is_intact, space.output, receipts, sizes, HASH_RATE
-    ):
-        if not intact:
-            del found[doubted[done]]
-    return found
+class Publisher:
+    """A task is known by a key, which covers all that decides its shards."""
 
+    def __init__(self, space: Workspace) -> None:
+        self.space = space
+        self._written_now: dict[str, Written] = {}
 
-def publish(
-    space: Workspace,
-    function: Callable[[Context, Item], Written],
-    context: Context,
-    items: Sequence[Item],
-    keys: Sequence[str],
-    sizes: Sequence[int],
-) -> list[Written]:
-    results = reusable(space, keys)
-    left = [index for index in range(len(items)) if index not in results]
-    if left:
-        space.mark_unfinished()
-    damaged = []
-    todo, weights = [items[index] for index in left], [sizes[index] for index in left]
-    for done, written in space.run("Writing", function, context, todo, weights, WRITE_RATE):
-        damaged += written.damaged
-        if not written.damaged:
-            results[left[done]] = written
-            space.written[keys[left[done]]] = len(written.shards)
-            space.memo.put(keys[left[done]], written)
-    if damaged:
-        raise Damaged(*damaged)
-    return [results[index] for index in range(len(items))]
+    @property
+    def shards_written(self) -> int:
+        return sum(len(written.shards) for written in self._written_now.values())
+
+    def reusable(self, keys: Iterable[str]) -> dict[str, Written]:
+        """The results of those tasks that need not run again."""
+        space = self.space
+        present = {path: (entry.size, entry.stamp) for path, entry in listing(space.output).items()}
+        found = {}
+        for key in keys:
+            if (written := space.memo.get(key, Written)) and all(
+                present.get(file.path) == (file.bytes, stamp)
+                for file, stamp in zip(written.files, written.stamps, strict=True)
+            ):
+                found[key] = written
+        if space.recheck:
+            for key in self._damaged(found):
+                del found[key]
+        return found
+
+    def _damaged(self, found: dict[str, Written]) -> list[str]:
+        doubted = [key for key in found if key not in self._written_now]
+        items = [found[key] for key in doubted]
+        sizes = [sum(file.bytes for file in written.files) for written in items]
+        stage = Stage("Rechecking", is_intact, HASH_RATE)
+        verdicts = self.space.executor.run(stage, self.space.output, items, sizes)
+        return [key for key, intact in zip(doubted, verdicts, strict=True) if not intact]
+
+    def write(
+        self,
+        task: Callable[[Context, Item], Written],
+        context: Context,
+        keys: Sequence[str],
+        items: Sequence[Item],
+        sizes: Sequence[int],
+    ) -> dict[str, Written]:
+        if items:
+            mark_unfinished(self.space.output)
+        stage = Stage("Writing", task, WRITE_RATE)
+        for index, written in self.space.executor.stream(stage, context, items, sizes):
+            self._written_now[keys[index]] = written
+            self.space.memo.put(keys[index], written)
+        return {key: self._written_now[key] for key in keys}

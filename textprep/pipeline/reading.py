@@ -1,219 +1,184 @@
 """The first stage of every job: a task for each unit, skipped where its result is known.
 
-A result's key is the unit's content and what is done with it, never a name. The memo maps a file's
-status to that result, which spares reading an unchanged file to learn that it is unchanged.
+The memo maps a file's status to its receipt, which spares reading an unchanged file only to learn
+that it is unchanged.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Set
-from typing import ClassVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from textprep.cache.blocks import Block, damaged_files
-from textprep.cache.memo import Memo
-from textprep.cache.sealed import read_sealed, write_sealed
-from textprep.cleaning import CLEANERS
-from textprep.config.sections import Parsing, Reading
-from textprep.dataset.folder import stem_for
-from textprep.execution.executor import Executor
-from textprep.execution.progress import Progress
+from textprep.cache.repair import Result, repairing, stored_in
+from textprep.execution.executor import Stage
+from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
+from textprep.pipeline.plan import plan_units
+from textprep.pipeline.unit_work import Receipt, UnitTask, UnitWork, process_unit
 from textprep.sources.compression import SUFFIXES
-from textprep.sources.unit_reader import Rejection, Tally, UnitReader
-from textprep.sources.units import Unit
+from textprep.sources.units import InputFile, Unit
 
-READING_VERSION = 1  # raise it when the same file would give other documents
-SEGMENTS = "segments"
 USUAL_COMPRESSION = 4
 SECONDS_PER_FILE = 0.0003
 
 
-class Product(Struct):
-    """What a kind of work makes of one unit."""
+@dataclass
+class ReadUnit:
+    task: UnitTask
+    receipt: Receipt
+    is_new: bool  # whether this run made it
 
-    blocks: list[Block]
-    engine: str = ""
-    engine_note: str = ""
-    reference_documents: int = 0
-    checked_bytes: int = 0
-
-
-class Segment(Product, kw_only=True):
-    key: str
-    hashes: list[str]  # of each part's bytes
-    tally: Tally
-    limits: list[int]  # under which it was made
-    rejections: str | None  # a file in the cache
+    @property
+    def unit(self) -> Unit:
+        return self.task.unit
 
 
-class UnitJob(Struct):
+class PlacedUnit(NamedTuple):
+    """A unit with what only the units before it can tell."""
+
     unit: Unit
-    limit: int | None
-    redo: bool
+    receipt: Receipt
+    lines_before: list[int]  # for each of its files, the lines or rows that earlier units read
+    first_row: int  # how many records of the file set come before it
 
 
-class Outcome(Struct):
-    segment: Segment
-    reused: bool
+class FileSet:
+    """The files of one split, or of one source of a mix, and what is done with their records."""
 
+    def __init__(self, name: str, files: list[InputFile], work: UnitWork) -> None:
+        self.name, self.work = name, work
+        self.planned = plan_units(files, work.reading)
+        self.read: dict[int, ReadUnit] = {}  # by number; `--limit` leaves the last ones out
 
-class UnitWork(ABC):
-    """What is done with a unit's records. It travels to the workers."""
+    @property
+    def units(self) -> list[ReadUnit]:
+        """Those that have been read, in corpus order."""
+        return [self.read[number] for number in sorted(self.read)]
 
-    title: ClassVar[str]
-    in_kernels: ClassVar[bool] = False  # see `Executor.map`
+    @property
+    def records(self) -> int:
+        return sum(unit.receipt.tally.records for unit in self.read.values())
 
-    def __init__(self, reading: Reading, cache: str, recheck: bool, *identity: object) -> None:
-        self.reading, self.cache, self.recheck = reading, cache, recheck
-        # No part of the key, so that raising one after a failure keeps the finished work.
-        self.limits = [reading.max_record_size, reading.max_nesting]
-        parsing = reading.section(Parsing).model_dump()
-        cleaners = [CLEANERS[name] for name in reading.clean]
-        self.key = key_of(READING_VERSION, parsing, cleaners, *identity)
+    @property
+    def tokens(self) -> int:
+        return sum(block.size.tokens for unit in self.units for block in unit.receipt.blocks)
 
-    @abstractmethod
-    def make(self, reader: UnitReader) -> Product: ...
-
-    @abstractmethod
-    def bytes_per_second(self, runs_here: bool) -> float:
-        """A rough rate on one core, to choose the executor and size the tasks."""
-
-    def accepts(self, segment: Segment) -> bool:
-        if segment.rejections:
-            return self.reading.on_error == "skip" and self.limits == segment.limits
-        return all(now >= then for now, then in zip(self.limits, segment.limits, strict=True))
-
-    def receipt_path(self, reader: UnitReader) -> str:
-        return f"{self.cache}/{receipt_name(key_of(self.key, reader.key))}"
-
-    def cached(self, reader: UnitReader) -> Segment | None:
-        segment = read_sealed(self.receipt_path(reader), Segment)
-        if segment is None or not self.accepts(segment):
-            return None
-        return None if self.recheck and damaged_files(self.cache, segment.blocks) else segment
-
-
-def receipt_name(key: str) -> str:
-    return f"{SEGMENTS}/{stem_for(key)}.json"
-
-
-def process_unit(work: UnitWork, job: UnitJob) -> Outcome:
-    reader = UnitReader(job.unit, work.reading, job.limit)
-    if not job.redo and (segment := work.cached(reader)):
-        reader.check_unchanged()
-        return Outcome(segment, reused=True)
-    product = reader.consume(work.make)
-    key, rejections = key_of(work.key, reader.key), None
-    if reader.rejections:
-        rejections = f"{SEGMENTS}/{stem_for(key, reader.rejections)}.jsonl"
-        write_sealed(f"{work.cache}/{rejections}", reader.rejections)
-    segment = Segment(
-        *(getattr(product, name) for name in Product.__struct_fields__),
-        key=key,
-        hashes=[part.content_hash for part in reader.parts],
-        tally=reader.tally,
-        limits=work.limits,
-        rejections=rejections,
-    )
-    write_sealed(work.receipt_path(reader), segment)
-    return Outcome(segment, reused=False)
+    def placed_units(self) -> Iterator[PlacedUnit]:
+        lines = rows = 0
+        for read in self.units:
+            # Only a unit that starts inside a file has lines before it: the last unit's.
+            lines_before = [lines if file_range.start else 0 for file_range in read.unit.ranges]
+            yield PlacedUnit(read.unit, read.receipt, lines_before, rows)
+            lines = lines_before[-1] + read.receipt.tally.lines[-1]
+            rows += read.receipt.tally.records
 
 
 class ReadingStage:
-    def __init__(self, work: UnitWork, units: list[Unit], limit: int | None, memo: Memo) -> None:
-        self.work, self.units, self.limit, self.memo = work, units, limit, memo
-        self.segments: dict[int, Segment] = {}
-        self.made: set[int] = set()
-        self._jobs: dict[int, UnitJob] = {}
+    """Reads all file sets at once. `limit` is the most records to read from each."""
 
-    def __iter__(self) -> Iterator[tuple[Unit, Segment]]:
-        """In corpus order. Units past the limit are left out."""
-        return ((self.units[index], self.segments[index]) for index in sorted(self.segments))
+    def __init__(self, space: Workspace, file_sets: list[FileSet], limit: int | None) -> None:
+        self.space, self.file_sets, self.limit = space, file_sets, limit
 
-    def run(self, executor: Executor, progress: Progress) -> None:
-        if self.limit is None:
-            self._complete(range(len(self.units)), None, executor, progress)
-            return
-        left = self.limit
-        for index in range(len(self.units)):  # one by one: each says how many are left for the next
-            if left:
-                self._complete(range(index, index + 1), left, executor, progress)
-                left -= self.segments[index].tally.records
+    def __enter__(self) -> Self:
+        return self
 
-    def repair(self, files: Set[str], executor: Executor, progress: Progress) -> None:
-        """Make again the segments that own these cache files."""
-        broken = [
-            index
-            for index, segment in self.segments.items()
-            if segment.rejections in files or any(block.file in files for block in segment.blocks)
-        ]
-        for index in broken:
-            self._jobs[index].redo = True
-        self._execute(broken, executor, progress)
+    def __exit__(self, *_: object) -> None:
+        for file_set in self.file_sets:
+            file_set.work.close()
 
-    def remembered(self, job: UnitJob) -> Segment | None:
-        segment = None if self.work.recheck else self.memo.get(self._memo_key(job), Segment)
-        return segment if segment and self.work.accepts(segment) else None
+    @property
+    def units(self) -> list[ReadUnit]:
+        return [unit for file_set in self.file_sets for unit in file_set.units]
 
-    def _memo_key(self, job: UnitJob) -> str | None:
-        trusted = all(part.file.stamp and part.file.settled for part in job.unit.parts)
-        return key_of(self.work.key, job.unit, job.limit) if trusted else None
+    @property
+    def tokens(self) -> int:
+        return sum(file_set.tokens for file_set in self.file_sets)
 
-    def _complete(
-        self, indices: range, limit: int | None, executor: Executor, progress: Progress
-    ) -> None:
-        for index in indices:
-            self._jobs[index] = UnitJob(self.units[index], limit, redo=False)
-            if segment := self.remembered(self._jobs[index]):
-                self.segments[index] = segment
+    def run(self) -> None:
+        while due := self._due():
+            unknown = []
+            for task in due:
+                if receipt := self.remembered(task):
+                    self._keep(task, receipt, is_new=False)
+                else:
+                    unknown.append(task)
+            self._execute(unknown)
+
+    def _due(self) -> list[UnitTask]:
+        """Under a limit units go one by one, since each says how many records are left."""
+        due = []
+        for index, file_set in enumerate(self.file_sets):
+            unread = range(len(file_set.read), len(file_set.planned))
+            left = self.limit and self.limit - file_set.records
+            if left is not None:
+                unread = unread[: 1 if left else 0]
+            due += [UnitTask(index, number, file_set.planned[number], left) for number in unread]
+        return due
+
+    def repairing(self, attempt: Callable[[], Result]) -> Result:
+        """Run a later stage, and make again whatever it finds lacking in the cache."""
+        return repairing(attempt, self._remake)
+
+    def _remake(self, files: set[str]) -> None:
+        # A later stage's files need no more than this: it makes them anew on its next attempt.
+        self.space.memo.forget(files)
         self._execute(
-            [index for index in indices if index not in self.segments], executor, progress
+            [
+                replace(unit.task, redo=True)
+                for unit in self.units
+                if any(stored.file in files for stored in stored_in(unit.receipt))
+            ]
         )
 
-    def seconds_for(self, jobs: list[UnitJob], executor: Executor) -> list[float]:
-        def at(rate: float) -> list[float]:
-            return [_text_bytes(j.unit) / rate + SECONDS_PER_FILE * len(j.unit.parts) for j in jobs]
+    def remembered(self, task: UnitTask) -> Receipt | None:
+        if self.space.recheck:
+            return None
+        receipt = self.space.memo.get(self._memo_key(task), Receipt)
+        return receipt if receipt and self._work(task).accepts(receipt) else None
 
-        runs_here = not executor.would_use_ray(at(self.work.bytes_per_second(runs_here=False)))
-        return at(self.work.bytes_per_second(runs_here))
+    def _memo_key(self, task: UnitTask) -> str | None:
+        """None where a file's status cannot be trusted."""
+        files = [file_range.file for file_range in task.unit.ranges]
+        is_trusted = all(file.stamp and file.settled for file in files)
+        return key_of(self._work(task).key, task.unit, task.limit) if is_trusted else None
 
-    def _execute(self, indices: list[int], executor: Executor, progress: Progress) -> None:
-        if not indices:
+    def _work(self, task: UnitTask) -> UnitWork:
+        return self.file_sets[task.file_set].work
+
+    def _keep(self, task: UnitTask, receipt: Receipt, is_new: bool) -> None:
+        self.file_sets[task.file_set].read[task.number] = ReadUnit(task, receipt, is_new)
+
+    def _execute(self, tasks: list[UnitTask]) -> None:
+        if not tasks:
             return
-        jobs = [self._jobs[index] for index in indices]
-        seconds = self.seconds_for(jobs, executor)
-        executor.shared_files.append(jobs[0].unit.parts[0].file.path)
-        executor.prepare(seconds, progress)
-        progress.start(self.work.title, sum(job.unit.size for job in jobs))
-        outcomes = executor.map(process_unit, self.work, jobs, seconds, self.work.in_kernels)
-        for done, outcome in outcomes:
-            self.segments[indices[done]] = outcome.segment
-            if not outcome.reused:
-                self.made.add(indices[done])
+        executor, works = self.space.executor, [file_set.work for file_set in self.file_sets]
+        # One file of each set, for a cluster's nodes to prove that they see it.
+        examples = {task.file_set: task.unit.ranges[0].file.path for task in tasks}
+        executor.shared_files += examples.values()
+        stage = Stage(works[0].title, process_unit, in_kernels=works[0].in_kernels)
+        sizes = [task.unit.size for task in tasks]
+        for index, outcome in executor.stream(stage, works, tasks, sizes, self.seconds_for(tasks)):
+            task, receipt = tasks[index], outcome.receipt
+            self._keep(task, receipt, outcome.is_new)
             # A file whose status cannot be trusted is noted too, for `gc --keep-current`.
-            self.memo.put(self._memo_key(jobs[done]) or outcome.segment.key, outcome.segment)
-            progress.advance(jobs[done].unit.size)
+            self.space.memo.put(self._memo_key(task) or receipt.file, receipt)
 
-    def origins(self) -> Iterator[tuple[Unit, Segment, list[int]]]:
-        """With, for each part, the lines or rows of its file that come before it."""
-        passed = 0
-        for unit, segment in self:
-            bases = [passed if part.start else 0 for part in unit.parts]
-            passed = bases[-1] + segment.tally.lines[-1]
-            yield unit, segment, bases
+    def seconds_for(self, tasks: list[UnitTask]) -> list[float]:
+        """A rough time for each task."""
+
+        def estimate(runs_here: bool) -> list[float]:
+            busy = {task.file_set for task in tasks}
+            rates = {n: self.file_sets[n].work.bytes_per_second(runs_here) for n in busy}
+            return [_seconds_for(task.unit, rates[task.file_set]) for task in tasks]
+
+        return estimate(runs_here=not self.space.executor.would_use_ray(estimate(runs_here=False)))
 
 
-def _text_bytes(unit: Unit) -> int:
-    packed = (*SUFFIXES, ".parquet")
-    return sum(
-        (part.end - part.start) * (USUAL_COMPRESSION if part.file.name.endswith(packed) else 1)
-        for part in unit.parts
+def _seconds_for(unit: Unit, bytes_per_second: float) -> float:
+    compressed = (*SUFFIXES, ".parquet")
+    text_bytes = sum(
+        file_range.size * (USUAL_COMPRESSION if file_range.file.name.endswith(compressed) else 1)
+        for file_range in unit.ranges
     )
-
-
-def read_rejections(cache: str, segment: Segment) -> list[Rejection] | None:
-    """None if the file is damaged."""
-    return (
-        read_sealed(f"{cache}/{segment.rejections}", list[Rejection]) if segment.rejections else []
-    )
+    return text_bytes / bytes_per_second + SECONDS_PER_FILE * len(unit.ranges)

@@ -56,7 +56,7 @@ class Summary(Struct, kw_only=True):
     units_reused: int = 0
 
     @classmethod
-    def of(cls, job: Job, listing: Listing, warnings: list[str]) -> Self:
+    def of(cls, job: Job, listing: Listing) -> Self:
         return cls(
             output=storage.shown(storage.absolute(job.output)),
             dry_run=job.dry_run,
@@ -64,20 +64,35 @@ class Summary(Struct, kw_only=True):
             input_files=len(listing.files),
             input_bytes=sum(file.size for file in listing.files),
             passed_over=listing.passed_over,
-            warnings=warnings,
         )
 
+    def count_units(self, made: int, reused: int) -> None:
+        """Each kind of job has its own word for the units that it made."""
+        raise NotImplementedError
 
-class BuildSummary(Summary, kw_only=True):
+
+class DatasetSummary(Summary, kw_only=True):
     units_tokenized: int = 0
     shards_written: int = 0
     shards_reused: int = 0
+    splits: dict[str, SplitSummary] = {}
+
+    def count_units(self, made: int, reused: int) -> None:
+        self.units_tokenized, self.units_reused = made, reused
+
+
+class BuildSummary(DatasetSummary, kw_only=True):
     engine: str | None = None
     engine_note: str | None = None  # why it is not the fast one
     reference_documents: int = 0  # encoded by the reference in this run
     checked_bytes: int = 0  # encoded by both in this run
-    splits: dict[str, SplitSummary] = {}
     sources: list[SourceRecord] = []
+
+
+class SamplesSummary(DatasetSummary, kw_only=True):
+    kind: str = ""
+    samples: int = 0
+    is_single_token: bool | None = None  # for multiple choice
 
 
 class TrainSummary(Summary, kw_only=True):
@@ -89,12 +104,5 @@ class TrainSummary(Summary, kw_only=True):
     merge_rounds: int = 0
     merge_seconds: float = 0.0
 
-
-class SamplesSummary(Summary, kw_only=True):
-    kind: str = ""
-    samples: int = 0
-    is_single_token: bool | None = None  # for multiple choice
-    units_tokenized: int = 0
-    shards_written: int = 0
-    shards_reused: int = 0
-    splits: dict[str, SplitSummary] = {}
+    def count_units(self, made: int, reused: int) -> None:
+        self.units_counted, self.units_reused = made, reused

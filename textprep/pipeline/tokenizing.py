@@ -7,10 +7,14 @@ import pyarrow as pa
 import xxhash
 
 from textprep.arrays import Array, narrowest_dtype
-from textprep.cache.blocks import Block, write_blocks
+from textprep.cache.blocks import IDS, Block, BlockData, write_blocks
+from textprep.cache.folder import KEPT, Cache
+from textprep.cache.sizes import string_bytes_by_row
 from textprep.config.sections import Reading, Tokenizing
 from textprep.errors import TextprepError
-from textprep.pipeline.reading import SEGMENTS, Product, Segment, UnitWork
+from textprep.execution.workspace import Workspace
+from textprep.pipeline.unit_work import Encoding, Made, Receipt, UnitWork
+from textprep.selection.corpus_blocks import TOKENIZED
 from textprep.sources.documents import Batch, batches
 from textprep.sources.problems import BadRecord
 from textprep.sources.unit_reader import UnitReader
@@ -18,9 +22,10 @@ from textprep.tokenization.base import CannotEncode, Tokenizer
 from textprep.tokenization.encoder import FAST, Encoded, Encoder
 from textprep.tokenization.spot_check import SpotCheck
 
-VERSION = 2  # raise it when the same documents would give other blocks
-# Bounds a task's memory, and lets several tasks write the shards of one huge file.
+VERSION = 3  # raise it when the same documents would give other blocks
+# These bound a task's memory, and let several tasks write the shards of one huge file.
 BLOCK_BYTES = 48 << 20
+BLOCK_STRING_BYTES = 64 << 20
 TABLE_BYTES_PER_DOCUMENT = 64
 FAST_RATE = 70e6
 
@@ -46,23 +51,25 @@ class Tokenize(UnitWork):
 
     def __init__(
         self,
+        space: Workspace,
         reading: Reading,
-        cache: str,
-        recheck: bool,
         tokenizer: Tokenizer,
         settings: Tokenizing,
+        *identity: object,
     ) -> None:
-        release = tokenizer.reference_release
-        identity = "tokenize", VERSION, tokenizer.fingerprint, settings.special_tokens, release
-        super().__init__(reading, cache, recheck, *identity)
+        ids_follow_from = (
+            tokenizer.fingerprint,
+            tokenizer.reference_release,
+            settings.special_tokens,
+        )
+        super().__init__(space, reading, "tokenize", VERSION, ids_follow_from, *identity)
         self.tokenizer, self.settings = tokenizer, settings
         self.limits.append(settings.max_uncut_size)
-        self.dtype = narrowest_dtype(tokenizer.vocab_size - 1)
 
-    def accepts(self, segment: Segment) -> bool:
+    def accepts(self, receipt: Receipt) -> bool:
         # Whoever asks for the reference has stopped trusting what the fast engine made.
-        distrusted = self.settings.engine == "reference" and segment.engine == FAST
-        return super().accepts(segment) and not distrusted
+        distrusted = self.settings.engine == "reference" and receipt.encoding.engine == FAST
+        return super().accepts(receipt) and not distrusted
 
     def bytes_per_second(self, runs_here: bool) -> float:
         # Only an encoder knows its engine. Making one is free if this process will use it.
@@ -71,69 +78,81 @@ class Tokenize(UnitWork):
             FAST_RATE if fast and self.settings.engine == "auto" else self.tokenizer.reference_rate
         )
 
-    def make(self, reader: UnitReader) -> Product:
+    def close(self) -> None:
+        forget_encoder()
+
+    def make(self, reader: UnitReader) -> Made:
         encoder = encoder_for(self.tokenizer, self.settings)
         check = SpotCheck(encoder, seed=reader.key)
-        product = Product([], encoder.name, "" if encoder.fast else encoder.why_not_fast)
-        block = _BlockBuilder(self.cache, self.dtype)
+        encoding = Encoding(encoder.name, "" if encoder.fast else encoder.why_not_fast)
+        writer = _BlockWriter(self.cache, narrowest_dtype(self.tokenizer.vocab_size - 1))
         for batch in batches(reader):
-            encoded = _encode(encoder, batch, reader)
+            batch, encoded = _encode(encoder, batch, reader)
             if (wrong := check.mismatch(batch.texts, encoded)) is not None:
+                file, record = batch.place(wrong)
                 raise TextprepError(
-                    f"{reader.parts[batch.parts[wrong]].place(batch.records[wrong])}: {FAST} and "
+                    f"{reader.files[file].place(record)}: {FAST} and "
                     f"{self.tokenizer.reference_name} give different ids, so nothing was "
                     "committed. Run again with --engine reference."
                 )
-            product.reference_documents += len(encoded.by_reference)
-            block.add(batch, encoded)
-            if block.size >= BLOCK_BYTES:
-                product.blocks += block.flush()
-        product.blocks += block.flush()
-        product.checked_bytes = check.checked_bytes
-        return product
+            encoding.reference_documents += len(encoded.by_reference)
+            encoding.documents_without_tokens += int(np.count_nonzero(encoded.ids.lengths == 0))
+            writer.add(_table_of(batch, encoded), encoded.ids.values)
+        writer.flush()
+        encoding.checked_bytes = check.checked_bytes
+        return Made(writer.blocks, encoding)
 
 
-def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> Encoded:
+def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> tuple[Batch, Encoded]:
+    """Also returns the batch, without the documents that the tokenizer refuses."""
     while True:
         try:
-            return encoder.encode(batch.texts)
+            return batch, encoder.encode(batch.texts)
         except CannotEncode as first:
-            for error in (refused := [first, *first.later]):
-                index, problem = error.document, BadRecord(error.cause, error.fix)
-                reader.reject(batch.parts[index], batch.records[index], problem)
-                reader.tally.text_bytes -= len(batch.texts[index])
-            batch.remove({error.document for error in refused})
+            refusals = [first, *first.later]
+            for refusal in refusals:
+                problem = BadRecord(refusal.cause, refusal.fix)
+                reader.reject(*batch.place(refusal.document), problem)
+                reader.tally.text_bytes -= len(batch.texts[refusal.document])
+            batch = batch.without({refusal.document for refusal in refusals})
 
 
-class _BlockBuilder:
-    def __init__(self, cache: str, dtype: str) -> None:
+def _table_of(batch: Batch, encoded: Encoded) -> pa.Table:
+    digests = b"".join(map(xxhash.xxh3_128_digest, batch.texts))
+    hashes = np.frombuffer(digests, "<u8").reshape(-1, 2)
+    columns = {
+        "length": encoded.ids.lengths,
+        "hash_high": hashes[:, 0],
+        "hash_low": hashes[:, 1],
+        "id": pa.nulls(len(batch.texts), pa.large_string()),  # unless the batch has its own
+    }
+    columns |= {name: batch.table[name] for name in batch.table.column_names}
+    return pa.table(columns, TOKENIZED)
+
+
+class _BlockWriter:
+    """Collects batches, and writes a block whenever it has enough."""
+
+    def __init__(self, cache: Cache, dtype: str) -> None:
         self.cache, self.dtype = cache, dtype
+        self.blocks: list[Block] = []
+        self._start_block()
+
+    def _start_block(self) -> None:
         self.ids: list[Array] = []
         self.tables: list[pa.Table] = []
-        self.size = 0
+        self.size = self.string_bytes = 0
 
-    def add(self, batch: Batch, encoded: Encoded) -> None:
-        digests = b"".join(map(xxhash.xxh3_128_digest, batch.texts))
-        hashes = np.frombuffer(digests, "<u8").reshape(-1, 2)
-        count = len(batch.texts)
-        columns = {
-            "length": encoded.ids.lengths,
-            "part": np.array(batch.parts, np.int32),
-            "record": np.array(batch.records, np.int64),
-            "row": np.array(batch.rows, np.int64),
-            "hash_high": hashes[:, 0],
-            "hash_low": hashes[:, 1],
-            "id": pa.array(batch.ids, pa.large_string())
-            if batch.ids
-            else pa.nulls(count, pa.large_string()),
-        }
-        self.tables.append(pa.table(columns))
-        self.ids.append(encoded.ids.values.astype(self.dtype, copy=False))
-        self.size += self.ids[-1].nbytes + TABLE_BYTES_PER_DOCUMENT * count
+    def add(self, table: pa.Table, ids: Array) -> None:
+        self.tables.append(table)
+        self.ids.append(ids.astype(self.dtype, copy=False))
+        self.size += self.ids[-1].nbytes + TABLE_BYTES_PER_DOCUMENT * len(table)
+        self.string_bytes += int(string_bytes_by_row(table).sum())
+        if self.size >= BLOCK_BYTES or self.string_bytes >= BLOCK_STRING_BYTES:
+            self.flush()
 
-    def flush(self) -> list[Block]:
-        ids, tables = self.ids, self.tables
-        self.ids, self.tables, self.size = [], [], 0
-        if not sum(map(len, tables)):
-            return []
-        return write_blocks(self.cache, SEGMENTS, [(ids, pa.concat_tables(tables))], self.dtype)
+    def flush(self) -> None:
+        if any(map(len, self.tables)):
+            block = BlockData(pa.concat_tables(self.tables), {IDS: self.ids})
+            self.blocks += write_blocks(self.cache, KEPT, [block])
+        self._start_block()

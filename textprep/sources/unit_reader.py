@@ -8,16 +8,16 @@ from msgspec import Struct
 from textprep.config.sections import Reading
 from textprep.errors import DataError
 from textprep.hashing import key_of
-from textprep.sources.part_reader import PartReader
 from textprep.sources.problems import BadFile, BadRecord
+from textprep.sources.range_reader import RangeReader
 from textprep.sources.units import Unit
 
 T = TypeVar("T")
 
 
 class Rejection(Struct, frozen=True, array_like=True):
-    part: int
-    record: int | None  # None for the whole part
+    file: int  # its number in the unit
+    record: int | None  # None for the whole file
     reason: str
 
 
@@ -26,11 +26,11 @@ class Tally(Struct):
 
     records: int = 0  # rejected ones included
     rejected_records: int = 0
-    rejected_parts: list[int] = []
+    rejected_files: list[int] = []  # their numbers in the unit
     empty: int = 0
     surrogates: int = 0
     text_bytes: int = 0
-    lines: list[int] = []  # lines or rows in each part
+    lines: list[int] = []  # lines or rows that each file gave the unit
 
 
 class _StartOver(Exception):
@@ -40,8 +40,8 @@ class _StartOver(Exception):
 class UnitReader:
     def __init__(self, unit: Unit, settings: Reading, limit: int | None = None) -> None:
         self.settings, self.limit = settings, limit
-        self.parts = [PartReader(part, settings) for part in unit.parts]
-        self.key = key_of([part.key for part in self.parts], limit)
+        self.files = [RangeReader(file_range, settings) for file_range in unit.ranges]
+        self.key = key_of([file.key for file in self.files], limit)
         self.tally = Tally()
         self.rejections: list[Rejection] = []
         self._damaged: dict[int, str] = {}
@@ -61,22 +61,22 @@ class UnitReader:
                 self.check_unchanged()  # the likelier cause of a broken last line
                 raise
             self.check_unchanged()
-            self.tally.lines = [part.count for part in self.parts]
+            self.tally.lines = [file.count for file in self.files]
             return result
 
     def check_unchanged(self) -> None:
-        for part in self.parts:
-            part.check_unchanged()
+        for file in self.files:
+            file.check_unchanged()
 
     def records(self, fields: tuple[str, ...]) -> Iterator[tuple[int, int, dict[str, Any]]]:
-        """Each record with its part's index and its number in the part."""
+        """Each record with its file's number in the unit, and its line or row in that range."""
         tally = self.tally
-        for index, part in enumerate(self.parts):
+        for index, file in enumerate(self.files):
             before = tally.records
             if before == self.limit:
                 return
             try:
-                for number, record in () if index in self._damaged else part.records(fields):
+                for number, record in () if index in self._damaged else file.records(fields):
                     tally.records += 1
                     if isinstance(record, BadRecord):
                         self.reject(index, number, record)
@@ -91,15 +91,15 @@ class UnitReader:
                 if tally.records > before:
                     raise _StartOver from None
             if index in self._damaged:
-                tally.rejected_parts.append(index)
+                tally.rejected_files.append(index)
                 self.rejections.append(Rejection(index, None, self._damaged[index]))
 
-    def reject(self, part: int, record: int, problem: BadRecord) -> None:
-        self._stop_unless_skipping(part, record, *problem)
+    def reject(self, file: int, record: int, problem: BadRecord) -> None:
+        self._stop_unless_skipping(file, record, *problem)
         self.tally.rejected_records += 1
-        self.rejections.append(Rejection(part, record, problem.cause))
+        self.rejections.append(Rejection(file, record, problem.cause))
 
-    def _stop_unless_skipping(self, part: int, record: int | None, cause: str, fix: str) -> None:
+    def _stop_unless_skipping(self, file: int, record: int | None, cause: str, fix: str) -> None:
         if self.settings.on_error == "fail":
-            place = self.parts[part].place(record)
+            place = self.files[file].place(record)
             raise DataError(f"{place}: {cause}. {fix} To go on without it: --on-error skip.")

@@ -17,7 +17,7 @@ class InputFile(Struct, frozen=True, array_like=True):
         return os.fsdecode(self.location)
 
 
-class Part(Struct, frozen=True, array_like=True):
+class FileRange(Struct, frozen=True, array_like=True):
     """The lines or row groups of a file that start in `[start, end)`."""
 
     file: InputFile
@@ -25,19 +25,27 @@ class Part(Struct, frozen=True, array_like=True):
     end: int
 
     @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    @property
     def is_whole(self) -> bool:
         return self.start == 0 and self.end == self.file.size
 
 
 class Unit(Struct, frozen=True, array_like=True):
-    """What one task reads: one part of a large file, one file, or a run of small files."""
+    """What one task reads: one range of a large file, one file, or a run of small files."""
 
-    parts: list[Part]
+    ranges: list[FileRange]  # no two of the same file
 
     @property
     def name(self) -> str:
-        return f"{self.parts[0].file.name}@{self.parts[0].start}"
+        return f"{self.ranges[0].file.name}@{self.ranges[0].start}"
+
+    @property
+    def file_names(self) -> list[str]:
+        return [file_range.file.name for file_range in self.ranges]
 
     @property
     def size(self) -> int:
-        return sum(part.end - part.start for part in self.parts)
+        return sum(file_range.size for file_range in self.ranges)

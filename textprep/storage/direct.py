@@ -1,7 +1,7 @@
 """Large writes that must reach the disk go straight there.
 
 Through the page cache they would cost a second of processor time a gigabyte, and push out the
-segments that are still to be read.
+cached blocks that are still to be read.
 """
 
 import errno

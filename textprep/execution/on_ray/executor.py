@@ -16,6 +16,7 @@ from textprep.errors import TextprepError
 from textprep.execution.heap import tune_heap
 from textprep.execution.on_ray.cluster_check import Shared, checked_nodes, not_shared, unseen
 from textprep.execution.on_ray.start import running
+from textprep.execution.tasks import Lacking, attempt
 
 # A reply costs Ray 10 to 25 ms, so smaller items share one.
 REPLY_SECONDS, REPLIES_PER_SECOND = 0.25, 40
@@ -30,6 +31,7 @@ MOST_RETRIES = 5
 
 class _Reply(msgspec.Struct):
     results: list[tuple[int, msgspec.Raw]]
+    lacking: list[tuple[int, Lacking]]
     error: tuple[str, str] | None = None
 
 
@@ -74,6 +76,13 @@ class RayExecutor:
         import ray
 
         return self.workers or max(int(ray.cluster_resources().get("CPU", 1)), 1)
+
+    @property
+    def memory_per_core(self) -> float:
+        import ray
+
+        resources = ray.cluster_resources()
+        return float(resources.get("memory", 0) / max(resources.get("CPU", 1), 1))
 
     def _concurrency(self) -> dict[str, Any]:
         """Under Ray Data's cap, a worker idles between tasks. A node's cores cap without that."""
@@ -124,10 +133,14 @@ class RayExecutor:
         waiting = set(range(len(items)))
         try:
             for reply in _replies(dataset):
-                for index, result in reply.results:
+                results = [
+                    (index, msgspec.msgpack.decode(raw, type=result_type))
+                    for index, raw in reply.results
+                ]
+                for index, outcome in [*results, *reply.lacking]:
                     if index in waiting:  # a retried task may answer twice
                         waiting.remove(index)
-                        yield index, msgspec.msgpack.decode(result, type=result_type)
+                        yield index, outcome
                 if reply.error:
                     raise getattr(errors, reply.error[0], TextprepError)(reply.error[1])
             if waiting:
@@ -188,13 +201,18 @@ def _run_task(
     item_type = list(typing.get_type_hints(function).values())[1]
     for task in rows["task"].to_pylist():
         for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):
-            reply = _Reply([])
+            reply = _Reply([], [])
             try:
                 if missing := unseen(tokens):
                     raise not_shared(missing)
                 for index, raw in batch:
-                    result = function(context, msgspec.msgpack.decode(raw, type=item_type))
-                    reply.results.append((index, msgspec.Raw(msgspec.msgpack.encode(result))))
+                    outcome = attempt(
+                        function, context, msgspec.msgpack.decode(raw, type=item_type)
+                    )
+                    if isinstance(outcome, Lacking):
+                        reply.lacking.append((index, outcome))
+                    else:
+                        reply.results.append((index, msgspec.Raw(msgspec.msgpack.encode(outcome))))
             except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
                 reply.error = type(error).__name__, str(error)
             yield pa.table({"reply": pa.array([msgspec.msgpack.encode(reply)], pa.large_binary())})

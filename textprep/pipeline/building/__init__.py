@@ -1,1 +1,1 @@
-"""The stages that only `build` has: arranging documents and writing shards."""
+"""`textprep build`: files go in, and shards of packed token rows come out. Start at `recipe`."""

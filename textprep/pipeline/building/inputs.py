@@ -1,23 +1,13 @@
 """What a build reads: each split of its input, or each source of its mix."""
 
-from typing import NamedTuple
-
 from msgspec.structs import replace
 
 from textprep.config.jobs import BuildJob
-from textprep.config.sections import Reading, Tokenizing
 from textprep.errors import UsageError
-from textprep.pipeline.plan import list_corpus, plan_units
+from textprep.pipeline.plan import list_corpus
 from textprep.pipeline.reading import ReadingStage
-from textprep.pipeline.tokenizing import Tokenize
-from textprep.pipeline.workspace import Workspace
+from textprep.selection.corpus_blocks import CorpusBlock, Origin
 from textprep.sources.listing import Listing
-from textprep.tokenization.base import Tokenizer
-
-
-class Feed(NamedTuple):
-    split: str
-    stage: ReadingStage
 
 
 def list_build_inputs(job: BuildJob) -> Listing:
@@ -33,18 +23,22 @@ def list_build_inputs(job: BuildJob) -> Listing:
     for source in job.sources:
         listing = list_corpus(job.of_source(source))
         mix.splits[source.name] = [
-            replace(f, name=f"{source.name}/{f.name}") for f in listing.files
+            replace(file, name=f"{source.name}/{file.name}") for file in listing.files
         ]
         mix.passed_over.update(listing.passed_over)
         mix.origin.update({f"{source.name}.{key}": value for key, value in listing.origin.items()})
     return mix
 
 
-def feeds_of(job: BuildJob, listing: Listing, tokenizer: Tokenizer, space: Workspace) -> list[Feed]:
-    feeds, sources = [], {source.name: job.of_source(source) for source in job.sources}
-    for name, files in listing.splits.items():
-        reading = sources.get(name, job).section(Reading)
-        work = Tokenize(reading, space.cache, job.recheck, tokenizer, job.section(Tokenizing))
-        stage = ReadingStage(work, plan_units(files, reading), job.limit, space.memo)
-        feeds.append(Feed("train" if sources else name, stage))
-    return feeds
+def corpus_blocks(job: BuildJob, reading: ReadingStage) -> list[CorpusBlock]:
+    """Every tokenized block, in corpus order."""
+    blocks = []
+    for index, file_set in enumerate(reading.file_sets):
+        split, source = ("train", index) if job.sources else (file_set.name, 0)
+        for unit, receipt, lines_before, first_row in file_set.placed_units():
+            origin = Origin(source, unit.file_names, lines_before)
+            blocks += [
+                CorpusBlock(f"{unit.name}#{number}", split, block, origin, first_row)
+                for number, block in enumerate(receipt.blocks)
+            ]
+    return blocks

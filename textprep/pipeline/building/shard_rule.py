@@ -13,12 +13,11 @@ from textprep.dataset.manifest import Layout
 from textprep.errors import UsageError
 from textprep.hashing import key_of
 from textprep.packing.placement import PackingRule
-from textprep.pipeline.building.selection import SelectionRule
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import is_name
 from textprep.tokenization.special_ids import paragraph_breaks, special_ids
 
-VERSION = 1  # raise it when the same blocks would give other shards
+VERSION = 2  # raise it when the same blocks would give other shards
 
 
 class ShardRule(Struct, frozen=True):
@@ -26,10 +25,10 @@ class ShardRule(Struct, frozen=True):
 
     layout: Layout
     packing: PackingRule
-    selection: SelectionRule
     shard_size: int
     least_tokens: int  # in a shard, while the corpus allows
     row_seed: int | None  # to shuffle rows with
+    sources: int  # how many a mix has; else 0
 
     @property
     def key(self) -> str:
@@ -75,8 +74,7 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
         delimiter, cut_after = paragraph_breaks(tokenizer)
     if delimiter and max(delimiter) >= tokenizer.vocab_size:
         raise UsageError(f"--delimiter {max(delimiter)} is outside the tokenizer's vocabulary.")
-    most = job.seq_len - job.bos - job.eos if overflow == "drop" else None
-    if most is not None and most < max(job.min_tokens, 1):
+    if job.most_tokens is not None and job.most_tokens < max(job.min_tokens, 1):
         raise UsageError(
             f"--min-tokens {job.min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "
             "no document. Lower the first or raise the second."
@@ -93,15 +91,8 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
     return ShardRule(
         Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name),
         PackingRule(job.pack, seq_len, overflow, delimiter, cut_after),
-        SelectionRule(
-            job.min_tokens,
-            most,
-            job.bos + job.eos,
-            job.validation,
-            job.validation_seed,
-            seed=job.seed,
-        ),
-        job.shard_size,
-        shard_tokens // 4 if format.needs_large_shards else 0,
-        job.seed if job.shuffle and job.keeps_documents_in_a_row else None,
+        shard_size=job.shard_size,
+        least_tokens=shard_tokens // 4 if format.needs_large_shards else 0,
+        row_seed=job.seed if job.shuffle and job.keeps_documents_in_a_row else None,
+        sources=len(job.sources),
     )

@@ -1,1 +1,1 @@
-"""The stages of `eval-samples`."""
+"""`textprep eval-samples`: records go in, and shards of samples come out. Start at `recipe`."""

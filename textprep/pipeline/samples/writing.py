@@ -4,7 +4,8 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.cache.blocks import Block, Damaged
+from textprep.cache.blocks import Block
+from textprep.cache.folder import Cache
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Shard
 from textprep.dataset.samples import COLUMNS, INDEX, INDEX_WITH_IDS, encode_samples
@@ -13,7 +14,7 @@ from textprep.evaluation.items import Found
 from textprep.evaluation.layout import Row, row_of, sample_count
 from textprep.evaluation.rule import SampleRule
 from textprep.hashing import key_of
-from textprep.pipeline.publishing import Written, receipt
+from textprep.pipeline.publishing import Written, confirmed
 from textprep.pipeline.samples.reading import read_items
 
 VERSION = 1  # raise it when the same items would give other shards
@@ -22,32 +23,32 @@ BYTES_PER_TOKEN = 8  # its id, and its position or target
 
 class SampleWork(Struct, frozen=True):
     output: str
-    cache: str
+    cache: Cache
     rule: SampleRule
     shard_size: int
     has_ids: bool
 
 
-class Portion(Struct):
+class ItemBlock(Struct):
+    """A block of items, in its place in the input."""
+
     split: str
     name: tuple[str, int]  # the unit, and the block's number in it
     block: Block
-    origins: list[tuple[str, int]]  # each part's file, and the lines of it that come before
+    files: list[str]  # the names of the unit's files
+    lines_before: list[int]  # for each of them, the lines or rows that earlier units read
 
     def key(self, work: SampleWork) -> str:
-        content = self.split, self.name, self.block.content, self.origins
+        content = self.split, self.name, self.block.identity, self.files, self.lines_before
         return key_of(VERSION, pa.__version__, work.rule, work.shard_size, work.has_ids, content)
 
 
-def write_samples(work: SampleWork, portion: Portion) -> Written:
-    writer = _Writer(work, portion)
-    try:
-        for found in read_items(work.cache, portion.block):
-            writer.add(found)
-    except Damaged as damage:
-        return Written(damaged=damage.files)
+def write_samples(work: SampleWork, items: ItemBlock) -> Written:
+    writer = _Writer(work, items)
+    for found in read_items(work.cache, items.block):
+        writer.add(found)
     writer.flush()
-    return receipt(work.output, writer.shards, writer.ledger)
+    return confirmed(work.output, writer.shards, writer.ledger)
 
 
 def _ids_in(value: Array | list[list[int]]) -> int:
@@ -55,8 +56,8 @@ def _ids_in(value: Array | list[list[int]]) -> int:
 
 
 class _Writer:
-    def __init__(self, work: SampleWork, portion: Portion) -> None:
-        self.work, self.portion, self.columns = work, portion, COLUMNS[work.rule.kind]
+    def __init__(self, work: SampleWork, items: ItemBlock) -> None:
+        self.work, self.items, self.columns = work, items, COLUMNS[work.rule.kind]
         self.ledger, self.shards = Ledger(), list[Shard]()
         self.rows, self.index, self.tokens = list[Row](), list[Row](), 0
 
@@ -76,7 +77,7 @@ class _Writer:
             self.tokens += tokens
 
     def _start_entry(self, found: Found, offset: int) -> None:
-        file, lines_before = self.portion.origins[found.part]
+        file, lines_before = self.items.files[found.file], self.items.lines_before[found.file]
         place = {"start": len(self.rows), "samples": 0, "length": 0, "offset": offset}
         origin = {"file": file, "record": lines_before + found.record, "words": found.item.words}
         self.index.append({**place, "first": not offset, "id": found.id, **origin})
@@ -84,8 +85,8 @@ class _Writer:
     def flush(self) -> None:
         shard = write_shard(
             self.work.output,
-            self.portion.split,
-            (self.portion.name, len(self.shards)),
+            self.items.split,
+            (self.items.name, len(self.shards)),
             {".parquet": [encode_samples(pa.Table.from_pylist(self.rows, self.columns.schema))]},
             pa.Table.from_pylist(self.index, INDEX_WITH_IDS if self.work.has_ids else INDEX),
             rows=len(self.rows),

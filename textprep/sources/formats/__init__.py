@@ -31,7 +31,7 @@ _BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entr
 
 @dataclass
 class Scan:
-    """One pass of a format over one part of a file."""
+    """One pass of a format over one range of a file."""
 
     stream: BinaryIO  # decompressed; UTF-8 for a text format, seekable for a binary one
     format: str
@@ -40,7 +40,7 @@ class Scan:
     settings: Reading
     encoding: str
     row_groups: range | None = None
-    count: int = 0  # set by the format: the lines or rows passed, which later parts count on from
+    count: int = 0  # set by the format: the lines or rows passed, which later ranges count on from
 
 
 def format_by_name(name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Parquet. A part owns the row groups that start in its share of the file."""
+"""Parquet. A range of a file owns the row groups that start in it."""
 
 import io
 from bisect import bisect_left

@@ -1,18 +1,17 @@
 """`textprep gc`: frees the cache and what crashes left. It knows its own files by their names."""
 
 import time
-from contextlib import suppress
 
 import msgspec
 
 from textprep import storage
+from textprep.cache.folder import KEPT, SCRATCH
 from textprep.cache.memo import Memo
+from textprep.dataset.commit import tidy
 from textprep.dataset.folder import STATE, is_own, listing, tokenizer_files
 from textprep.dataset.manifest import MANIFEST, load_manifest
+from textprep.dataset.ownership import owner_of
 from textprep.errors import UsageError
-from textprep.pipeline.commit import tidy
-from textprep.pipeline.reading import SEGMENTS, Segment, receipt_name
-from textprep.pipeline.workspace import SCRATCH, owner_of
 from textprep.storage.locking import lock_for
 
 
@@ -37,10 +36,11 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
             unneeded = []
         else:
             unneeded = [entry.path for entry in listing(output).values()]
-        kept = _current(state) if keep_current else set()
+        # The memo holds just what the last run used.
+        kept = Memo(f"{state}/memo").cache_files() if keep_current else set()
         for root in dict.fromkeys([state, cache or state]):
             for name, entry in storage.files_under(root).items():
-                is_cache = name.startswith((f"{SEGMENTS}/", f"{SCRATCH}/")) and name not in kept
+                is_cache = name.startswith((f"{KEPT}/", f"{SCRATCH}/")) and name not in kept
                 if is_cache or storage.TEMPORARY_NAME.fullmatch(entry.name):
                     unneeded.append(entry.path)
         lock.confirm()
@@ -57,14 +57,3 @@ def _sizes(roots: list[str]) -> dict[str, int]:
     return {
         entry.path: entry.size for root in roots for entry in storage.files_under(root).values()
     }
-
-
-def _current(state: str) -> set[str]:
-    """The cache files of the units that the last run used."""
-    kept = set()
-    for raw in Memo(f"{state}/memo").stored.values():
-        with suppress(msgspec.ValidationError):
-            segment = msgspec.json.decode(raw, type=Segment)
-            kept |= {receipt_name(segment.key), str(segment.rejections)}
-            kept |= {block.file for block in segment.blocks}
-    return kept

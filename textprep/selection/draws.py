@@ -1,11 +1,10 @@
 """Seeded pseudo-random numbers that depend on a document and never on its neighbours."""
 
 import numpy as np
-import pyarrow as pa
 
 from textprep.arrays import Array
 from textprep.hashing import number_of
-from textprep.pipeline.building.members import Origin
+from textprep.selection.corpus_blocks import Documents
 
 OCTAVES, BINS_PER_OCTAVE = 40, 256
 BINS = OCTAVES * BINS_PER_OCTAVE
@@ -20,16 +19,16 @@ def mixed(values: Array, salt: str = "") -> Array:
     return np.asarray(values)
 
 
-def by_text(table: pa.Table, salt: str) -> Array:
-    return mixed(mixed(table["hash_high"].to_numpy(), salt) ^ table["hash_low"].to_numpy())
+def by_text(documents: Documents, salt: str) -> Array:
+    """Equal texts draw the same number, wherever they are."""
+    return mixed(mixed(documents.column("hash_high"), salt) ^ documents.column("hash_low"))
 
 
-def by_occurrence(table: pa.Table, origin: Origin, salt: str) -> Array:
-    """Equal texts in different places draw apart."""
-    parts = table["part"].to_numpy()
-    files = np.array(list(map(number_of, origin.files)), np.uint64)[parts]
-    records = table["record"].to_numpy() + np.array(origin.bases)[parts]
-    return mixed(by_text(table, salt) ^ mixed(files ^ mixed(records)))
+def by_occurrence(documents: Documents, salt: str) -> Array:
+    """Equal texts in different places draw different numbers."""
+    file_hashes = np.array(list(map(number_of, documents.block.origin.files)), np.uint64)
+    places = mixed(file_hashes[documents.column("file")] ^ mixed(documents.records))
+    return mixed(by_text(documents, salt) ^ places)
 
 
 def bins_of(draws: Array) -> Array:

@@ -5,20 +5,19 @@ from contextlib import suppress
 
 from textprep import storage
 from textprep.dataset import folder as names
+from textprep.dataset import versions
 from textprep.dataset.card import dataset_card
 from textprep.dataset.manifest import (
     MANIFEST,
     File,
     Manifest,
-    NewerFormat,
     TokenizerRecord,
     load_manifest,
-    parse_manifest,
     to_json,
 )
 from textprep.errors import DataError, TextprepError
 from textprep.hashing import sha256
-from textprep.pipeline.workspace import Workspace
+from textprep.storage.lock import Lock
 from textprep.tokenization.base import Tokenizer
 
 
@@ -30,65 +29,40 @@ def tokenizer_record(tokenizer: Tokenizer, name: str | None) -> TokenizerRecord:
     return TokenizerRecord(name, tokenizer.kind, tokenizer.fingerprint, tokenizer.vocab_size, files)
 
 
-def previous_manifest(space: Workspace) -> Manifest | None:
-    data = space.lock.read(f"{space.output}/{MANIFEST}")
-    try:
-        return parse_manifest(data, f"{storage.shown(space.output)}/{MANIFEST}") if data else None
-    except NewerFormat:
-        raise
-    except DataError:
-        space.warnings.append(f"The old {MANIFEST} was damaged, and is replaced.")
-        return None
-
-
-def write_rejections(space: Workspace, lines: list[bytes]) -> File | None:
-    if not lines:
-        return None
+def write_rejections(output: str, lines: list[bytes]) -> File:
     digest = sha256(lines)
     file = File(f"rejected/{names.stem_for(digest)}.jsonl", digest, sum(map(len, lines)))
-    space.mark_unfinished()
-    storage.write(f"{space.output}/{file.path}", lines)
-    space.warnings.append(f"Some input was rejected: see {storage.shown(space.output)}/{file.path}")
+    names.mark_unfinished(output)
+    storage.write(f"{output}/{file.path}", lines)
     return file
 
 
 def commit(
-    space: Workspace,
+    output: str,
+    lock: Lock,
     manifest: Manifest,
     previous: Manifest | None,
     tokenizer: Tokenizer,
     keep_versions: int,
-) -> None:
+) -> list[str]:
+    """Returns warnings."""
     if imbalances := manifest.ledger.imbalances():
         raise TextprepError(
             f"The ledger does not balance ({'; '.join(imbalances)}), so nothing was committed. "
             "This is a fault in textprep: please report it."
         )
-    output, data = space.output, to_json(manifest)
+    data = to_json(manifest)
     if data != storage.read_if_present(f"{output}/{MANIFEST}"):
-        space.lock.confirm()
-        space.mark_unfinished()
+        lock.confirm()
+        names.mark_unfinished(output)
         if previous:
             storage.write(f"{output}/{names.PREVIOUS}", [to_json(previous)])
         if previous and keep_versions > 1:
-            _archive(output, previous)
+            versions.archive(output, previous)
         _write_described_files(output, manifest, tokenizer.files)
-        space.lock.replace(f"{output}/{MANIFEST}", data)
-    space.lock.confirm()
-    space.warnings += tidy(output, manifest, keep_versions, tokenizer.files)
-
-
-def _archive(output: str, manifest: Manifest) -> None:
-    data = to_json(manifest)
-    kept = names.older_versions(names.listing(output))
-    if kept and _stem(data) in kept[0]:  # by a run that did not get to its commit
-        return
-    number = int(kept[0].rpartition("/")[2][:8]) + 1 if kept else 1
-    storage.write(f"{output}/{names.VERSIONS}/{number:08d}-{_stem(data)}.json", [data])
-
-
-def _stem(manifest_data: bytes) -> str:
-    return names.stem_for(sha256([manifest_data]))
+        lock.replace(f"{output}/{MANIFEST}", data)
+    lock.confirm()
+    return tidy(output, manifest, keep_versions, tokenizer.files)
 
 
 def _write_described_files(output: str, manifest: Manifest, tokenizer: Mapping[str, bytes]) -> None:
@@ -125,8 +99,8 @@ def tidy(
     present = names.listing(output)
     needed = {MANIFEST, names.CARD}
     needed |= {file.path for file in [*manifest.data_files, *manifest.tokenizer.files]}
-    stems = {_stem(to_json(manifest))}
-    for path in names.older_versions(present):
+    stems = {versions.stem_of(manifest)}
+    for path in versions.older_versions(present):
         stem = path.rpartition("-")[2].removesuffix(".json")
         if stem not in stems and (keep_versions is None or len(stems) < keep_versions):
             with suppress(DataError):  # a damaged one keeps nothing alive

@@ -1,4 +1,4 @@
-"""One part of one file: its content's hash and its records."""
+"""One range of one file: its content's hash and its records."""
 
 import codecs
 import shutil
@@ -17,53 +17,53 @@ from textprep.sources.detection import detect, unpacked
 from textprep.sources.formats import FORMATS, Records, Scan
 from textprep.sources.formats.json_records import is_line_based
 from textprep.sources.problems import BadFile
-from textprep.sources.units import Part
+from textprep.sources.units import FileRange
 from textprep.storage.paths import reporting
 
 
-class PartReader:
-    def __init__(self, part: Part, settings: Reading) -> None:
-        self.part, self.settings, self.path = part, settings, part.file.path
-        self.open = storage.opener(self.path, part.file.size)
-        self.start, self.end = 0, part.file.size
+class RangeReader:
+    def __init__(self, file_range: FileRange, settings: Reading) -> None:
+        self.range, self.settings, self.path = file_range, settings, file_range.file.path
+        self.open = storage.opener(self.path, file_range.file.size)
+        self.start, self.end = 0, file_range.file.size
         self.row_groups: range | None = None
         self.rows_before = self.count = 0
         self.damage: BadFile | None = None
         with reporting("read", self.path):
             try:
-                self.kind, self.head = detect(part.file.name, self.open, settings)
+                self.kind, self.head = detect(file_range.file.name, self.open, settings)
                 meaning: object = (self.kind, self._narrow())
             except BadFile as damage:
                 self.damage, meaning = damage, damage.cause
-                self.start, self.end = part.start, part.end
+                self.start, self.end = file_range.start, file_range.end
             with self.open() as file:
                 self.content_hash = checksum(storage.chunks(file, self.start, self.end))
         # The name matters only through what was detected from it.
-        self.key = key_of(self.content_hash, meaning, part.start == 0)
+        self.key = key_of(self.content_hash, meaning, file_range.start == 0)
 
     def _narrow(self) -> str:
         """Move the range onto record boundaries. Returns what else its reading depends on."""
-        part, size = self.part, self.part.file.size
-        if part.is_whole:
+        file_range, size = self.range, self.range.file.size
+        if file_range.is_whole:
             return ""
-        if not self.kind.is_cuttable:  # the name promised more: the first part reads it all
-            self.end = size if part.start == 0 else 0
+        if not self.kind.is_cuttable:  # the name promised more: the first range reads it all
+            self.end = size if file_range.start == 0 else 0
             return ""
         with self.open() as file:
             if self.kind.format == "parquet":
                 from textprep.sources.formats.parquet import locate
 
-                place = locate(file, part.start, part.end, size)
+                place = locate(file, file_range.start, file_range.end, size)
                 self.row_groups, self.rows_before, self.start, self.end, structure = place
                 return structure
-            self.start = streams.next_line_start(file, part.start, size)
-            self.end = streams.next_line_start(file, part.end, size)
+            self.start = streams.next_line_start(file, file_range.start, size)
+            self.end = streams.next_line_start(file, file_range.end, size)
         return ""
 
     def records(self, fields: tuple[str, ...]) -> Records:
         if self.damage:
             raise self.damage
-        if self.start == self.end and self.part.start and not self.row_groups:
+        if self.start == self.end and self.range.start and not self.row_groups:
             return
         with reporting("read", self.path), ExitStack() as stack:
             file = stack.enter_context(self.open())
@@ -115,7 +115,7 @@ class PartReader:
         return f"{storage.shown(self.path)}, {'line' if by_line else 'record'} {record}"
 
     def check_unchanged(self) -> None:
-        file, now = self.part.file, storage.status(self.path)
+        file, now = self.range.file, storage.status(self.path)
         changed = now is None or (now.size, now.stamp) != (file.size, file.stamp)
         if not changed and storage.is_local(self.path) and not file.settled:
             with self.open() as stream:

@@ -1,0 +1,51 @@
+"""What the stages of one run share: the locked output folder, the cache and the executor."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from textprep import storage
+from textprep.cache.folder import Cache
+from textprep.cache.memo import Memo
+from textprep.config.jobs import Job
+from textprep.config.sections import Running
+from textprep.dataset.folder import STATE
+from textprep.dataset.ownership import check_ownership, claim
+from textprep.errors import TextprepError
+from textprep.execution.executor import Executor
+from textprep.execution.on_ray.cluster_check import refuse_job_folder
+from textprep.execution.progress import Progress
+from textprep.storage.lock import Lock
+from textprep.storage.locking import lock_for
+
+
+class Workspace:
+    def __init__(self, job: Job, lock: Lock, progress: Progress) -> None:
+        self.output = storage.absolute(job.output)
+        self.lock = lock
+        self.cache = Cache.of(job)
+        self.recheck = job.recheck
+        state = f"{self.output}/{STATE}"
+        self.memo = Memo(f"{state}/memo")
+        self.executor = Executor(job.section(Running), progress, [state, self.cache.root])
+        self.warnings = [lock.warning] if lock.warning else []
+
+
+@contextmanager
+def workspace(job: Job, holds: str, progress: Progress) -> Iterator[Workspace]:
+    """`holds` is "dataset" or "tokenizer". For a dry run nothing is locked or written."""
+    output = storage.absolute(job.output)
+    refuse_job_folder(output)
+    check_ownership(output, holds)
+    if job.dry_run:
+        yield Workspace(job, Lock(output, ""), progress)
+        return
+    with lock_for(output, f"{output}/{STATE}/lock") as lock:
+        claim(output, holds)
+        space = Workspace(job, lock, progress)
+        with space.executor:
+            try:
+                yield space
+            except BaseException:
+                with suppress(TextprepError):  # so that the next run keeps what is finished
+                    space.memo.flush()
+                raise

@@ -1,0 +1,41 @@
+"""What the runner asks of a job. The methods stand in the order in which it calls them."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Generic, TypeVar
+
+from textprep.dataset.manifest import Input
+from textprep.execution.workspace import Workspace
+from textprep.pipeline.accounting import Account
+from textprep.pipeline.reading import FileSet, ReadingStage
+from textprep.pipeline.summary import Summary
+
+Made = TypeVar("Made")
+
+
+class Recipe(ABC, Generic[Made]):
+    """Its constructor takes the job, checks it and lists its files, before anything is written."""
+
+    holds: ClassVar[str]  # what its output folder is: "dataset" or "tokenizer"
+    summary: Summary
+
+    @abstractmethod
+    def open_output(self, space: Workspace) -> list[Input]:
+        """Look at what an earlier run left in the output folder. Returns that run's inputs."""
+
+    @abstractmethod
+    def file_sets(self, space: Workspace) -> list[FileSet]:
+        """The files to read, and what to do with their records."""
+
+    def read(self, space: Workspace, reading: ReadingStage) -> None:
+        reading.run()
+
+    def check_input(self, reading: ReadingStage) -> None:
+        """Raise if what was read must not replace the output."""
+
+    @abstractmethod
+    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Made:
+        """The job's own stages. After a `CacheMiss` has been repaired, this is called again."""
+
+    @abstractmethod
+    def commit(self, space: Workspace, reading: ReadingStage, made: Made) -> None:
+        """Make the result the output's current version, and describe it in `summary`."""

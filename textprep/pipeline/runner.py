@@ -1,0 +1,62 @@
+"""Runs any job: the steps that all of them share, in order."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from textprep.config.evaluation import EvalSamplesJob
+from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
+from textprep.execution.progress import Progress, Timed
+from textprep.execution.workspace import Workspace, workspace
+from textprep.pipeline.accounting import account_of, inputs_of
+from textprep.pipeline.forecast import forecast
+from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.recipe import Recipe
+from textprep.pipeline.run_records import record_run
+from textprep.pipeline.summary import Changes, Summary
+
+# By name, so that a job imports only its own stages.
+RECIPES: dict[type[Job], str] = {
+    BuildJob: "textprep.pipeline.building.recipe:Build",
+    EvalSamplesJob: "textprep.pipeline.samples.recipe:EvalSamples",
+    TrainBpeJob: "textprep.pipeline.training.bpe:TrainBpe",
+    TrainWordsJob: "textprep.pipeline.training.words:TrainWords",
+}
+
+
+def run(job: Job, progress: Progress) -> Any:
+    """Returns the job's own kind of `Summary`."""
+    timed = Timed(progress)
+    recipe: Recipe[Any] = resolve_name(RECIPES[type(job)])(job)
+    summary = recipe.summary
+    with workspace(job, recipe.holds, timed) as space:
+        summary.warnings = space.warnings
+        inputs_before = recipe.open_output(space)
+        with ReadingStage(space, recipe.file_sets(space), job.limit) as reading:
+            if job.dry_run:
+                expected = forecast(reading, inputs_before)
+                summary.changes = Changes.between(inputs_before, expected.inputs)
+                summary.count_units(expected.units_to_make, expected.units_reused)
+                summary.executor = expected.executor
+                return summary
+
+            recipe.read(space, reading)
+            summary.changes = Changes.between(inputs_before, inputs_of(reading))
+            recipe.check_input(reading)
+            made = reading.repairing(lambda: recipe.make(space, reading, account_of(reading)))
+
+        timed.lap("Committing")
+        recipe.commit(space, reading, made)
+        made_now = sum(unit.is_new for unit in reading.units)
+        summary.count_units(made_now, len(reading.units) - made_now)
+        _finish(space, summary, timed)
+    return summary
+
+
+def _finish(space: Workspace, summary: Summary, timed: Timed) -> None:
+    timed.lap("")
+    summary.stage_seconds = timed.seconds
+    summary.seconds = round(sum(timed.seconds.values()), 2)
+    summary.executor = space.executor.name
+    space.memo.compact()
+    space.cache.clear_scratch()
+    record_run(space.output, summary)

@@ -1,0 +1,96 @@
+"""What the jobs that train a tokenizer share: count, learn, and save with a manifest."""
+
+from abc import abstractmethod
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from textprep import storage
+from textprep.config.jobs import Job
+from textprep.config.sections import Parsing
+from textprep.dataset.folder import is_own
+from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import FORMAT_VERSION, MANIFEST, File, Input, NewerFormat, to_json
+from textprep.execution.workspace import Workspace
+from textprep.hashing import sha256
+from textprep.pipeline.accounting import Account
+from textprep.pipeline.plan import list_corpus
+from textprep.pipeline.reading import FileSet, ReadingStage
+from textprep.pipeline.recipe import Recipe
+from textprep.pipeline.summary import TrainSummary
+from textprep.pipeline.training.piece_counts import Counting
+
+REJECTED = "rejected.jsonl"
+
+
+class TokenizerManifest(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    kind: str = "tokenizer"
+    vocab_size: int = 0
+    settings: dict[str, Any] = {}
+    files: list[File] = []
+    ledger: Ledger | None = None
+    inputs: list[Input] = []
+
+
+class Trained(NamedTuple):
+    files: dict[str, bytes]
+    manifest: TokenizerManifest
+
+
+class TrainingRecipe(Recipe[Trained]):
+    holds = "tokenizer"
+    summary: TrainSummary
+
+    def __init__(self, job: Job, settings: dict[str, Any]) -> None:
+        """`settings` are the job's own, to be recorded with the tokenizer."""
+        parsing = job.as_recorded(Parsing)
+        self.settings = settings | {"limit": job.limit} | parsing
+        self.listing = list_corpus(job)
+        self.summary = TrainSummary.of(job, self.listing)
+
+    @abstractmethod
+    def counting(self, space: Workspace) -> Counting:
+        """What is counted in each unit."""
+
+    @abstractmethod
+    def learn(self, space: Workspace, reading: ReadingStage) -> dict[str, bytes]:
+        """From the counts to the tokenizer's files. It fills in the summary's figures."""
+
+    def open_output(self, space: Workspace) -> list[Input]:
+        self.previous = TokenizerManifest()
+        data = storage.read_if_present(f"{space.output}/{MANIFEST}") or b"{}"
+        with suppress(msgspec.DecodeError):  # a damaged one is replaced
+            self.previous = msgspec.json.decode(data, type=TokenizerManifest)
+        if self.previous.format_version > FORMAT_VERSION:
+            raise NewerFormat(f"{storage.shown(space.output)} is from a newer textprep. Upgrade.")
+        return self.previous.inputs
+
+    def file_sets(self, space: Workspace) -> list[FileSet]:
+        return [FileSet("train", self.listing.files, self.counting(space))]
+
+    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Trained:
+        files = self.learn(space, reading)
+        if account.rejections:
+            files[REJECTED] = b"".join(account.rejections)
+            space.warnings.append(f"Some input was rejected: see {self.summary.output}/{REJECTED}")
+        documents = account.ledger.documents
+        documents.written = documents.read - sum(documents.dropped.values())
+        manifest = TokenizerManifest(
+            vocab_size=self.summary.vocab_size,
+            settings=self.settings,
+            files=[File(name, sha256([data]), len(data)) for name, data in sorted(files.items())],
+            ledger=account.ledger,
+            inputs=account.inputs,
+        )
+        return Trained(files, manifest)
+
+    def commit(self, space: Workspace, reading: ReadingStage, made: Trained) -> None:
+        superseded = {file.path for file in self.previous.files} - made.files.keys()
+        space.lock.confirm()
+        storage.write_together(space.output, made.files | {MANIFEST: to_json(made.manifest)})
+        for entry in storage.children(space.output):
+            if entry.name in superseded or is_own(entry.name):
+                storage.delete(entry.path)
+        self.summary.ledger = made.manifest.ledger

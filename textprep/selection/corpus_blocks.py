@@ -1,0 +1,130 @@
+"""What the driver knows of a block of the corpus, and what a task sees when it opens one."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from textprep.arrays import Array, offsets_of
+from textprep.cache.blocks import Block, StoredTable, read_table
+from textprep.cache.folder import Cache
+from textprep.cache.gathering import Rows
+from textprep.cache.sizes import Size, string_bytes_by_row, total
+
+# A block's table, as tokenizing writes it. It holds no name, so a renamed file keeps its blocks.
+TOKENIZED = pa.schema(
+    {
+        "length": pa.int64(),  # in tokens
+        "file": pa.int32(),  # the file's number in its unit
+        "record": pa.int64(),  # the line or row, counted from where the unit starts in that file
+        "row": pa.int64(),  # how many records of the unit come before it
+        "id": pa.large_string(),  # the value of --id-field, or null
+        "hash_high": pa.uint64(),  # the two halves of the cleaned text's hash
+        "hash_low": pa.uint64(),
+    }
+)
+# The documents that stay, on their way to a shard. A shuffle adds the column `key`.
+SELECTED = pa.schema(
+    {
+        "length": pa.int64(),
+        "source": pa.int32(),  # its number in the mix
+        "file": pa.dictionary(pa.int32(), pa.string()),  # the file's name
+        "record": pa.int64(),  # the line or row in the whole file
+        "id": pa.large_string(),
+    }
+)
+
+
+class Origin(Struct, frozen=True, array_like=True):
+    """Where a block's unit lies in the corpus, which the block itself does not know."""
+
+    source: int
+    files: list[str]  # the names of the unit's files
+    lines_before: list[int]  # for each of them, the lines or rows that earlier units read
+
+
+class DropList(Struct, frozen=True, array_like=True):
+    """The documents of one block that go for one reason. No document is in two lists."""
+
+    reason: str
+    documents: StoredTable  # its column `document` has their numbers in the block
+    size: Size
+
+
+class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
+    """A block in its place in the corpus, with all that has been found out about it so far."""
+
+    name: str  # its unit's name and its number there
+    split: str
+    block: Block
+    origin: Origin
+    first_row: int  # how many records of its split come before its unit
+    measures: dict[str, StoredTable] = {}  # facts about its documents, for filters to judge
+    drop_lists: tuple[DropList, ...] = ()
+    epoch: int = 0  # above 0 where a mix reads the block again
+
+    @property
+    def size(self) -> Size:
+        """Before anything was dropped."""
+        return self.block.size
+
+    @property
+    def kept(self) -> Size:
+        return self.size - total(dropped.size for dropped in self.drop_lists)
+
+    @property
+    def identity(self) -> object:
+        """All that decides the documents that stay, and nothing that another file could move."""
+        dropped = [dropped.documents.checksum for dropped in self.drop_lists]
+        return self.name, self.block.identity, self.origin, dropped, self.epoch
+
+
+class Documents:
+    """A corpus block, opened in a task. Each array has a value for every document, kept or not."""
+
+    def __init__(self, cache: Cache, block: CorpusBlock) -> None:
+        self.cache, self.block = cache, block
+        self.table = read_table(cache, block.block.table)
+        self.is_kept = np.ones(len(self.table), np.bool_)
+        for dropped in block.drop_lists:
+            self.is_kept[read_table(cache, dropped.documents)["document"].to_numpy()] = False
+
+    def column(self, name: str) -> Array:
+        values: Array = self.table[name].to_numpy()
+        return values
+
+    def measure(self, name: str) -> pa.Table | None:
+        stored = self.block.measures.get(name)
+        return stored and read_table(self.cache, stored)
+
+    @cached_property
+    def lengths(self) -> Array:
+        return self.column("length")
+
+    @cached_property
+    def records(self) -> Array:
+        """Each one's line or row in its whole file."""
+        lines_before = np.array(self.block.origin.lines_before)
+        records: Array = self.column("record") + lines_before[self.column("file")]
+        return records
+
+    def size_of(self, numbers: Array) -> Size:
+        tokens = int(self.lengths[numbers].sum())
+        string_bytes = int(string_bytes_by_row(self.table)[numbers].sum())
+        return Size(len(numbers), tokens, tokens * self.block.block.bytes_per_token, string_bytes)
+
+    def kept_rows(self) -> Rows:
+        """The documents that stay, with the columns of `SELECTED`."""
+        origin = self.block.origin
+        names = pa.array(origin.files, pa.string())
+        columns = {
+            "length": self.lengths,
+            "source": np.full(len(self.table), origin.source, np.int32),
+            "file": pa.DictionaryArray.from_arrays(self.column("file"), names),
+            "record": self.records,
+            "id": self.table["id"],
+        }
+        kept = np.flatnonzero(self.is_kept)
+        starts = offsets_of(self.lengths)[kept]
+        return Rows(pa.table(columns, SELECTED).take(kept), self.block.block.columns, starts)

@@ -1,0 +1,52 @@
+"""The filters that a build's settings ask for.
+
+To add one, write a `Filter` and name it in `filters_of`. The ledger, the shard sizes and the cache
+keys then follow from its drop lists.
+"""
+
+from typing import ClassVar
+
+from textprep.arrays import Array
+from textprep.config.jobs import BuildJob
+from textprep.selection.corpus_blocks import Documents
+from textprep.selection.dedup import Duplicate
+from textprep.selection.drop_lists import Filter
+
+
+class NoTokens(Filter, frozen=True):
+    """Some tokenizers encode some texts, such as a lone space, to nothing."""
+
+    reason: ClassVar[str] = "no_tokens"
+
+    def drops(self, documents: Documents) -> Array:
+        return documents.lengths < 1
+
+
+class TooShort(Filter, frozen=True):
+    reason: ClassVar[str] = "too_short"
+    least_tokens: int
+
+    def drops(self, documents: Documents) -> Array:
+        return documents.lengths < self.least_tokens
+
+
+class TooLong(Filter, frozen=True):
+    reason: ClassVar[str] = "too_long"
+    most_tokens: int
+
+    def drops(self, documents: Documents) -> Array:
+        return documents.lengths > self.most_tokens
+
+
+def filters_of(job: BuildJob, some_have_no_tokens: bool) -> list[Filter]:
+    """In the order in which they judge. A plain build has none, and so skips the stage."""
+    filters: list[Filter] = []
+    if job.dedup:
+        filters.append(Duplicate())
+    if some_have_no_tokens:
+        filters.append(NoTokens())
+    if job.min_tokens:
+        filters.append(TooShort(job.min_tokens))
+    if job.most_tokens is not None:
+        filters.append(TooLong(job.most_tokens))
+    return filters

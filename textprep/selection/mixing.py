@@ -1,0 +1,171 @@
+"""How much of each source goes in: whole epochs, and a sample for the rest.
+
+Every document falls in one of some thousands of bins by a seeded draw. Tasks count each bin's
+tokens, and the driver takes bins until a source's amount is met. It never sees a document.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from textprep.arrays import Array
+from textprep.cache.folder import Cache
+from textprep.config.jobs import BuildJob, Source
+from textprep.errors import UsageError
+from textprep.execution.exchange import in_tasks
+from textprep.execution.executor import Stage
+from textprep.execution.workspace import Workspace
+from textprep.selection import draws
+from textprep.selection.corpus_blocks import CorpusBlock, Documents
+from textprep.selection.drop_lists import Filter, filtered
+
+MOST_EPOCHS = 100
+SHARE_TOLERANCE = 0.005
+TOTAL_TOLERANCE = 0.02
+
+
+class Amount(Struct, frozen=True):
+    """A source's tokens for train, start and end tokens included."""
+
+    available: int
+    wanted: int
+
+    @property
+    def epochs(self) -> float:
+        return self.wanted / self.available
+
+
+class Portion(NamedTuple):
+    """How a source's amount is met."""
+
+    epochs: int  # whole ones
+    bins: Array  # True for each bin of the sample that follows them
+    tokens: int
+
+
+class NotSampled(Filter, frozen=True):
+    reason: ClassVar[str] = "not_sampled"
+    seed: int
+    bins: bytes  # a bit for each bin that is taken
+
+    def drops(self, documents: Documents) -> Array:
+        is_taken = np.unpackbits(np.frombuffer(self.bins, np.uint8)).astype(np.bool_)
+        return ~is_taken[_bins_of(documents, self.seed)]
+
+
+def _bins_of(documents: Documents, seed: int) -> Array:
+    return draws.bins_of(draws.by_occurrence(documents, f"sample {seed}"))
+
+
+def mixed(
+    space: Workspace, job: BuildJob, blocks: list[CorpusBlock]
+) -> tuple[list[CorpusBlock], list[Amount]]:
+    """The blocks source after source, each as often as it is read; and each source's amount."""
+    tokens_by_bin = _weigh(space, job, blocks)
+    available = tokens_by_bin.sum(axis=1).tolist()
+    wanted = _wanted_tokens(job.sources, job.token_budget, available)
+    portions = list(map(_portion, tokens_by_bin, wanted))
+    check_amounts(job.sources, wanted, [portion.tokens for portion in portions])
+
+    mix = []
+    for source, of_source in groupby(blocks, key=lambda block: block.origin.source):
+        mix += _epochs(space, list(of_source), portions[source], job.seed)
+    return mix, list(map(Amount, available, wanted))
+
+
+def _epochs(
+    space: Workspace, blocks: list[CorpusBlock], portion: Portion, seed: int
+) -> list[CorpusBlock]:
+    epochs = [blocks] * portion.epochs
+    # Even an empty sample is kept if it is all there is, so that the ledger counts what it drops.
+    if portion.bins.any() or not epochs:
+        sample = NotSampled(seed, np.packbits(portion.bins).tobytes())
+        epochs.append(filtered(space, "Sampling", blocks, [sample]))
+    return [
+        replace(block, epoch=epoch, name=f"{block.name}~{epoch}") if epoch else block
+        for epoch, of_epoch in enumerate(epochs)
+        for block in of_epoch
+    ]
+
+
+class Weighing(Struct, frozen=True):
+    cache: Cache
+    seed: int
+    added_tokens: int  # to each document
+
+
+def _weigh(space: Workspace, job: BuildJob, blocks: list[CorpusBlock]) -> Array:
+    """The tokens that stay, by source and bin."""
+    tasks = in_tasks(blocks, lambda block: block.size)
+    sizes = [sum(block.block.table.bytes for block in task) for task in tasks]
+    context = Weighing(space.cache, job.seed, job.bos + job.eos)
+    tokens = np.zeros((len(job.sources), draws.BINS), np.int64)
+    for _, counted in space.executor.stream(Stage("Weighing", count_bins), context, tasks, sizes):
+        for source, of_source in counted.items():
+            tokens[source] += of_source
+    return tokens
+
+
+def count_bins(work: Weighing, blocks: list[CorpusBlock]) -> dict[int, list[int]]:
+    by_source: dict[int, Array] = {}
+    for block in blocks:
+        documents = Documents(work.cache, block)
+        tokens = by_source.setdefault(block.origin.source, np.zeros(draws.BINS, np.int64))
+        bins = _bins_of(documents, work.seed)[documents.is_kept]
+        np.add.at(tokens, bins, documents.lengths[documents.is_kept] + work.added_tokens)
+    return {source: tokens.tolist() for source, tokens in by_source.items()}
+
+
+def _wanted_tokens(
+    sources: Sequence[Source], budget: int | None, available: list[int]
+) -> list[int]:
+    fixed = [round((s.epochs or 0) * tokens) for s, tokens in zip(sources, available, strict=True)]
+    left, weights = (budget or 0) - sum(fixed), sum(source.weight or 0 for source in sources)
+    if weights and left <= 0:
+        raise UsageError(
+            f"The sources with epochs take {sum(fixed):,} tokens, all of token_budget. "
+            "Raise the budget, or lower the epochs."
+        )
+    wanted = [
+        round(left * s.weight / weights) if s.weight else n
+        for s, n in zip(sources, fixed, strict=True)
+    ]
+    for source, tokens, has in zip(sources, wanted, available, strict=True):
+        if not has or tokens > MOST_EPOCHS * has:
+            raise UsageError(
+                f"The source {source.name!r} has {has:,} tokens to train on, too few for "
+                f"{tokens:,} in {MOST_EPOCHS} epochs. Check its inputs, or ask for less of it."
+            )
+    return wanted
+
+
+def _portion(tokens_by_bin: Array, wanted: int) -> Portion:
+    epochs, missing = divmod(wanted, int(tokens_by_bin.sum()))
+    is_taken = np.zeros(len(tokens_by_bin), np.bool_)
+    for index in np.flatnonzero(tokens_by_bin).tolist():
+        if tokens_by_bin[index] <= missing:  # a bin with a huge document is stepped over
+            is_taken[index] = True
+            missing -= int(tokens_by_bin[index])
+    # The smallest bin that is left goes in too, if the total then comes closer.
+    left = np.flatnonzero(~is_taken & (tokens_by_bin > 0))
+    smallest = left[tokens_by_bin[left].argmin()]
+    if tokens_by_bin[smallest] < 2 * missing:
+        is_taken[smallest] = True
+        missing -= int(tokens_by_bin[smallest])
+    return Portion(epochs, is_taken, wanted - missing)
+
+
+def check_amounts(sources: Sequence[Source], wanted: Sequence[int], got: Sequence[int]) -> None:
+    fix = "Whole documents cannot come closer: ask for more tokens, or use shorter documents."
+    if abs(sum(got) - sum(wanted)) > TOTAL_TOLERANCE * sum(wanted) or not sum(got):
+        raise UsageError(f"The mix would have {sum(got):,} tokens, not {sum(wanted):,}. {fix}")
+    for source, asked, has in zip(sources, wanted, got, strict=True):
+        if abs(has / sum(got) - asked / sum(wanted)) > SHARE_TOLERANCE:
+            raise UsageError(
+                f"The source {source.name!r} would have {has / sum(got):.1%} of the tokens, not "
+                f"{asked / sum(wanted):.1%}. {fix}"
+            )
