@@ -9,6 +9,8 @@ import numpy as np
 from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory, running_ray
 from limits import extremes, refusals
 from measure import Failed, Run, timed
+from tables import tables
+from versions import release, tunings
 
 from textprep.tokenization.loading import load_tokenizer
 
@@ -270,11 +272,14 @@ SUITES = {
     for suite in (
         peers,
         running,
+        release,
+        tunings,
         options,
         start,
         refresh,
         tenfold,
         many_files,
+        tables,
         refusals,
         extremes,
         inputs,

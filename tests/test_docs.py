@@ -1,4 +1,4 @@
-"""Runs every `python` and `sh` block of a page under docs/, in order, in one scratch folder.
+"""Runs the `python` and `sh` blocks of each page, the README too, in order in a scratch folder.
 
 The folder starts with `corpus/`, five JSON Lines files, with `jobs/`, and with
 `cl100k_base.tiktoken`. A block that needs more than this machine is marked `bash` or `py` instead.
@@ -15,7 +15,7 @@ import pytest
 from support import ROOT, tokenizer_named, write
 
 BLOCK = re.compile(r"^```(python|sh|toml title=\S+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = sorted(ROOT.glob("docs/*.md"))
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,15 @@ def test_examples_run(page, corpus, tmp_path, monkeypatch):
             write(tmp_path / language.partition("=")[2], code.encode())
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.stem)
+def test_the_readmes_demo_runs(tmp_path):
+    assert "\nmake demo " in (ROOT / "README.md").read_text()
+    # With this environment in place of the one that `setup` would make.
+    command = ["make", "-f", ROOT / "Makefile", "--old-file=setup", "demo", f"VENV={sys.prefix}"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0 and "out/demo is whole" in result.stdout, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

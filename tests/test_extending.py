@@ -1,4 +1,4 @@
-"""A format, a source or a tokenizer is one module and one line that registers it."""
+"""A format, a source, a tokenizer or a filter is its own code, and one line that names it."""
 
 import sys
 from types import SimpleNamespace
@@ -6,13 +6,15 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
-from support import build, documents, jsonl, reference, shards, write
+from support import build, documents, jsonl, pieces, reference, shards, write
 
 import textprep
 from textprep import cleaning, storage
 from textprep.arrays import Ragged
 from textprep.config.jobs import BuildJob
 from textprep.dataset import formats as shard_formats
+from textprep.pipeline.building import recipe
+from textprep.selection.drop_lists import Filter
 from textprep.sources import formats as input_formats
 from textprep.sources import providers
 from textprep.tokenization import loading
@@ -101,6 +103,22 @@ def test_a_tokenizer(monkeypatch, tmp_path, out):
     build(write(tmp_path / "a.jsonl", ["hé"]), out, tokenizer=folder)
     textprep.verify(out)
     assert documents(out) == [[*"hé".encode(), 256]]
+
+
+class EvenRecord(Filter, frozen=True):
+    reason: ClassVar[str] = "even"
+
+    def drops(self, documents):
+        return documents.records % 2 == 0
+
+
+def test_a_filter(monkeypatch, corpus, out):
+    build(corpus, out, shuffle=True)
+    monkeypatch.setattr(recipe, "filters_of", lambda *_: [EvenRecord()])
+    summary = build(corpus, out, shuffle=True)
+    assert (summary.units_tokenized, summary.ledger.documents.dropped) == (0, {"even": 100})
+    assert {piece["record"] % 2 for piece in pieces(out)} == {1}
+    textprep.verify(out)
 
 
 @pytest.mark.parametrize(

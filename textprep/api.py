@@ -1,40 +1,82 @@
 """The jobs as Python functions. Their keywords are the commands' flags, with underscores."""
 
-import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
+from textprep.config.keywords import (
+    BuildKeywords,
+    EvalSamplesKeywords,
+    JobKeywords,
+    Path,
+    TrainBpeKeywords,
+)
 from textprep.config.loading import load_job
+from textprep.config.python_wording import naming_keywords, with_keywords
 from textprep.execution.progress import Progress
 from textprep.pipeline.runner import run
+from textprep.pipeline.summary import BuildSummary, SamplesSummary, TrainSummary
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
 
-    from textprep.pipeline.summary import BuildSummary, SamplesSummary, TrainSummary
-
-Path: TypeAlias = str | os.PathLike[str]
 Inputs: TypeAlias = "Path | Sequence[Path] | Dataset | DatasetDict | None"
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _showing_settings(kind: type[Job]) -> Callable[[Function], Function]:
+    """For `help()` and notebooks, which do not look inside `Unpack`: list every keyword."""
+
+    def with_signature(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *parameters, settings = signature.parameters.values()
+        [keywords] = typing.get_args(settings.annotation)
+        for name, annotation in keywords.__annotations__.items():
+            default = kind.model_fields[name].default if name in kind.model_fields else None
+            parameters.append(
+                inspect.Parameter(
+                    name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+                )
+            )
+        # `**settings` stays, so that a wrapper which binds its arguments lets us refuse a typo.
+        vars(function)["__signature__"] = signature.replace(parameters=[*parameters, settings])
+        return function
+
+    return with_signature
+
+
+@naming_keywords()
 def _run(
-    kind: type[Job], inputs: Inputs, output: Path | None, progress: bool, settings: dict[str, Any]
+    kind: type[Job],
+    inputs: Inputs,
+    output: Path | None,
+    progress: bool,
+    settings: Mapping[str, object],
 ) -> Any:
-    job = load_job(kind, inputs, settings if output is None else settings | {"output": output})
-    if not progress:
-        return run(job, Progress())
-    from textprep.cli.terminal import shown_progress
+    job = load_job(kind, inputs, settings if output is None else {**settings, "output": output})
+    if progress:
+        from textprep.cli.terminal import shown_progress
 
-    with shown_progress() as shown:
-        return run(job, shown)
+        with shown_progress() as shown:
+            summary = run(job, shown)
+    else:
+        summary = run(job, Progress())
+    summary.warnings = list(map(with_keywords, summary.warnings))
+    return summary
 
 
+@_showing_settings(BuildJob)
 def build(
-    inputs: Inputs = None, output: Path | None = None, *, progress: bool = False, **settings: Any
-) -> "BuildSummary":
+    inputs: Inputs = None,
+    output: Path | None = None,
+    *,
+    progress: bool = False,
+    **settings: Unpack[BuildKeywords],
+) -> BuildSummary:
     """Build or refresh a dataset. `inputs` is files, folders, globs or URLs, or a job file.
 
     >>> build("corpus/", "out/", tokenizer="gpt2", pack="best-fit", seq_len=2048)
@@ -43,9 +85,14 @@ def build(
     return summary
 
 
+@_showing_settings(TrainBpeJob)
 def train_bpe(
-    inputs: Inputs = None, output: Path | None = None, *, progress: bool = False, **settings: Any
-) -> "TrainSummary":
+    inputs: Inputs = None,
+    output: Path | None = None,
+    *,
+    progress: bool = False,
+    **settings: Unpack[TrainBpeKeywords],
+) -> TrainSummary:
     """Train a byte-level BPE tokenizer into the folder `output`. `BPETokenizer.load` opens it.
 
     >>> train_bpe("corpus/", "tokenizer/", vocab_size=32_000)
@@ -54,29 +101,36 @@ def train_bpe(
     return summary
 
 
+@_showing_settings(TrainWordsJob)
 def train_words(
-    inputs: Inputs = None, output: Path | None = None, *, progress: bool = False, **settings: Any
-) -> "TrainSummary":
+    inputs: Inputs = None,
+    output: Path | None = None,
+    *,
+    progress: bool = False,
+    **settings: Unpack[JobKeywords],
+) -> TrainSummary:
     """Build a word tokenizer into the folder `output`. `WordTokenizer.load` opens it."""
     summary: TrainSummary = _run(TrainWordsJob, inputs, output, progress, settings)
     return summary
 
 
+@_showing_settings(EvalSamplesJob)
 def eval_samples(
     kind: str,
     inputs: Inputs = None,
     output: Path | None = None,
     *,
     progress: bool = False,
-    **settings: Any,
-) -> "SamplesSummary":
+    **settings: Unpack[EvalSamplesKeywords],
+) -> SamplesSummary:
     """Write "generation", "multiple-choice" or "language-model" samples as Parquet shards."""
     summary: SamplesSummary = _run(
-        EvalSamplesJob, inputs, output, progress, settings | {"kind": kind}
+        EvalSamplesJob, inputs, output, progress, {**settings, "kind": kind}
     )
     return summary
 
 
+@naming_keywords()
 def verify(dataset: Path) -> None:
     """Raise `TextprepError`, naming all that is wrong, unless the dataset is whole."""
     from textprep.dataset.verify import verify

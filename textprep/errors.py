@@ -8,6 +8,7 @@ class TextprepError(Exception):
     """Bad data or a failed check."""
 
     exit_status = 1
+    with_flags = ""  # the message for the command line, once it has been reworded for Python
 
 
 class UsageError(TextprepError, ValueError):

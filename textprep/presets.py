@@ -7,8 +7,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from textprep import storage
-from textprep.api import Inputs, Path, build
+from textprep.api import Inputs, build
+from textprep.config.keywords import Path
 from textprep.config.presets import mode_settings, preset_file
+from textprep.config.python_wording import naming_keywords
 from textprep.dataset.manifest import load_manifest
 from textprep.errors import NothingToWrite, UsageError, missing_extra
 from textprep.hashing import key_of
@@ -23,6 +25,7 @@ TOKENIZERS = {"gpt2": "openai-community/gpt2", "gpt-neo": "EleutherAI/gpt-neox-2
 SPLITS = {"wikitext2": ("train", "validation", "test"), "openwebtext": ("train", "validation")}
 
 
+@naming_keywords(seq_len="max_length")
 def load_preset(
     name: str,
     split: str = "train",
@@ -90,6 +93,7 @@ def _with_pad_and_mask(name: str) -> Tokenizer:
     return load_tokenizer(TOKENIZERS.get(name, name)).with_special_tokens(["[PAD]", "[MASK]"])
 
 
+@naming_keywords()
 def masked_decode(
     rows: Iterable[Iterable[int]],
     tokenizer: Path = "gpt2",

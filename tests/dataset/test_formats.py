@@ -222,7 +222,7 @@ def test_every_pack_holds_the_rows_of_npy(corpus, out, tmp_path, format, pack):
 
 @pytest.mark.parametrize("format", TRAINER_FORMATS)
 def test_a_row_length_needs_rows(corpus, out, format):
-    with pytest.raises(UsageError, match="choose another --pack"):
+    with pytest.raises(UsageError, match="choose another pack"):
         build(corpus, out, format=format, seq_len=64)
 
 

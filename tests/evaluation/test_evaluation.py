@@ -159,7 +159,7 @@ def test_a_named_tokenizer_finds_the_blank(tmp_path):
         assert found == [*ids("It is"), 50257, *ids("."), 50258]
     found = prompt(tmp_path, "[MASK]", "gpt2", **added, special_tokens="text")
     assert found == [*ids("[MASK]"), 50257, 50258]
-    with pytest.raises(UsageError, match="--mask-token"):
+    with pytest.raises(UsageError, match="mask_token"):
         prompt(tmp_path, "a", "gpt2")
 
 
@@ -192,7 +192,7 @@ def test_a_transformers_tokenizer_adds_nothing(tmp_path):
     file = write(tmp_path / "tokenizer.json", tokenizer_named(BERT).files["tokenizer.json"])
     bert = transformers.PreTrainedTokenizerFast(tokenizer_file=str(file), unk_token="[UNK]")
     assert prompt(tmp_path, "a mill", bert, sop_token=1) == [*reference(BERT)("a mill"), 103, 1]
-    with pytest.raises(UsageError, match="--sop-token"):
+    with pytest.raises(UsageError, match="sop_token"):
         prompt(tmp_path, "a mill", bert, sop_token="<none>")
 
 

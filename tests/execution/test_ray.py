@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import build, cli, jsonl, snapshot, texts, write
+from support.stock_ray import stock_ray
 
 from textprep.execution.on_ray.executor import LONGEST_TASK_SECONDS, _tasks
 
@@ -80,6 +81,7 @@ WATCHED_TASKS = """
 import json, os, sys, time
 from textprep.config.sections import Running
 from textprep.execution.executor import Executor
+from textprep.execution.on_ray import executor as on_ray
 from textprep.execution.progress import Progress
 
 def watched(context: None, item: int) -> tuple[float, float, int]:
@@ -87,30 +89,39 @@ def watched(context: None, item: int) -> tuple[float, float, int]:
     time.sleep(0.3)
     return started, time.time(), os.nice(0)
 
-settings = json.loads(sys.argv[1])
-if settings.pop("as_a_long_stage", False):
-    from textprep.execution.on_ray import executor
-    executor.MOST_UNBUDGETED_TASKS = 0
-with Executor(Running(**settings), Progress()) as executor:
-    executor.start_ray()
-    print(json.dumps([result for _, result in executor.map(watched, None, range(8), [1.0] * 8)]))
+def run(**settings):
+    with Executor(Running(**settings), Progress()) as executor:
+        executor.start_ray()
+        return [result for _, result in executor.map(watched, None, range(12), [30.0] * 12)]
+
+def most_at_once(spans):
+    return max(sum(a <= start < b for a, b, _ in spans) for start, _, _ in spans)
+"""
+CAPPED = """
+import ray
+
+ray.init(sys.argv[1], logging_level="ERROR", log_to_driver=False)
+# Workers start slowly. Once four run at once, only the cap can hold a stage back.
+assert any(most_at_once(run()) == 4 for _ in range(20))
+found = [most_at_once(run(workers=workers)) for workers in (1, 2, 3)]
+on_ray.MOST_UNBUDGETED_TASKS = 0  # as in a very long stage
+print(json.dumps([*found, most_at_once(run(workers=2))]))
 """
 
 
-def watched_tasks(**settings):
-    command = [sys.executable, "-c", WATCHED_TASKS, json.dumps(settings)]
+def watched_tasks(program, *arguments):
+    command = [sys.executable, "-c", WATCHED_TASKS + program, *arguments]
     return json.loads(subprocess.check_output(command, timeout=240))
 
 
-@pytest.mark.parametrize(("workers", "long"), [(1, False), (2, False), (2, True)])
-def test_no_more_tasks_run_at_once_than_asked_for(workers, long, ray_address):
-    spans = watched_tasks(address=ray_address, workers=workers, as_a_long_stage=long)
-    assert len(spans) == 8
-    assert max(sum(a <= start < b for a, b, _ in spans) for start, _, _ in spans) <= workers
+def test_no_more_tasks_run_at_once_than_asked_for():
+    with stock_ray(cpus=4) as ray:
+        assert watched_tasks(CAPPED, ray.address) == [1, 2, 3, 2]
 
 
 def test_a_private_rays_workers_keep_the_commands_priority():
-    assert {niceness for _, _, niceness in watched_tasks(workers=1)} == {os.nice(0)}
+    spans = watched_tasks("print(json.dumps(run(workers=1)))")
+    assert {niceness for _, _, niceness in spans} == {os.nice(0)}
 
 
 @given(st.lists(st.floats(0, 60), max_size=200), st.integers(1, 40))

@@ -118,6 +118,35 @@ def test_best_fit_equals_the_plain_algorithm(case):
     assert sorted(slots.reshape(count, seq_len).sum(axis=1)) == sorted(used)
 
 
+@given(st.lists(st.integers(1, 12), min_size=1), st.lists(st.integers(0, 30), max_size=60))
+def test_best_fit_with_copies_equals_the_plain_algorithm(sizes, drawn):
+    """A piece goes to the fullest row that has room, and no copy of it."""
+    seq_len, pieces = 12, [number % len(sizes) for number in drawn]
+    originals = np.array([pieces.index(piece) for piece in pieces], np.int64)
+    lengths = np.array([sizes[piece] for piece in pieces], np.int64)
+    plain_rows = []
+    for original in sorted(originals, key=lambda original: (-lengths[original], original)):
+        room = seq_len - lengths[original]
+        fitting = [r for r in plain_rows if lengths[r].sum() <= room and original not in r]
+        if not fitting:
+            plain_rows.append(row := [])
+        else:
+            row = max(fitting, key=lambda row: lengths[row].sum())
+        row.append(original)
+
+    positions, count = best_fit(lengths, seq_len, originals)
+    row_of = positions // seq_len
+    assert len(set(zip(row_of, originals, strict=True))) == len(pieces)
+    slots = [slot for at, n in zip(positions, lengths, strict=True) for slot in range(at, at + n)]
+    assert len(set(slots)) == len(slots)
+    unconstrained = best_fit(lengths, seq_len)[0]
+    if len(set(zip(unconstrained // seq_len, originals, strict=True))) == len(pieces):
+        assert positions.tolist() == unconstrained.tolist()
+    else:
+        used = np.bincount(row_of, lengths, count)
+        assert sorted(used) == sorted(lengths[row].sum() for row in plain_rows)
+
+
 @given(
     st.lists(st.lists(st.integers(1, 4), min_size=1, max_size=30), min_size=1, max_size=12),
     st.sampled_from(["concat", "best-fit", "pad"]),

@@ -183,7 +183,7 @@ def test_a_lone_surrogate_is_replaced_and_counted(tmp_path, out):
         (
             "a.jsonl",
             b'{"body": "x", "id": 1}\n',
-            "line 1: no field 'text'.*'body', 'id'.*--text-field",
+            "line 1: no field 'text'.*'body', 'id'.*text_field",
         ),
         ("a.jsonl.gz", gzip.compress(jsonl(CORPUS))[:-30], "a.jsonl.gz: .*cut short"),
         ("a.jsonl.zst", zstandard.compress(jsonl(CORPUS))[:-1], "a.jsonl.zst: .*cut short"),

@@ -39,7 +39,7 @@ class Refreshes(RuleBasedStateMachine):
         self.root = Path(tempfile.mkdtemp())
         self.corpus, self.out = self.root / "corpus", self.root / "out"
         self.settings = {"tokenizer": small_tokenizer(self.root / "bpe"), "shard_size": "6kB"}
-        write(self.corpus / "always.jsonl", texts(3, seed=99, words=99))
+        write(self.corpus / "always.jsonl", texts(9, seed=99, words=300))
 
     @rule(name=NAMES, seed=st.integers(0, 5), count=st.sampled_from([0, 2, 10, 60]))
     def add_or_edit(self, name, seed, count):
@@ -58,6 +58,15 @@ class Refreshes(RuleBasedStateMachine):
     @rule(pack=st.sampled_from(["concat", "best-fit"]), format=st.sampled_from(["npy", "parquet"]))
     def change_settings(self, pack, format):
         self.settings |= {"pack": pack, "format": format}
+
+    @rule(
+        dedup=st.booleans(),
+        shuffle=st.booleans(),
+        validation=st.sampled_from([0, 0.1]),
+        min_tokens=st.sampled_from([0, 30, 300]),
+    )
+    def change_selection(self, **selection):
+        self.settings |= selection
 
     @rule(keep_current=st.booleans())
     def collect(self, keep_current):
@@ -154,7 +163,7 @@ def test_missing_inputs_leave_the_dataset_alone(corpus, out):
     before = snapshot(out)
     for number in range(4):
         (corpus / f"{number}.jsonl").unlink()
-    with pytest.raises(TextprepError, match=r"4 input file.*--allow-shrink"):
+    with pytest.raises(TextprepError, match=r"4 input file.*allow_shrink=True"):
         build(corpus, out)
     (corpus / "4.jsonl").rename(out.with_name("4.jsonl"))
     with pytest.raises(TextprepError, match="No input matches"):
@@ -201,6 +210,9 @@ def test_neither_refresh_nor_gc_touches_other_files(corpus, out):
     assert [path.name for path in (out / ".textprep/segments").iterdir()] == ["x.ids"]
     assert [(out / name).read_bytes() for name in names] == [b"mine"] * 4
     assert build(corpus, out, seq_len=99).units_tokenized == 0
+    right = documents(out)
+    assert build(corpus, out, seq_len=98).units_tokenized == 5  # new shards need the freed blocks
+    assert documents(out) == right
     with pytest.raises(TextprepError, match="no output of textprep"):
         gc(str(corpus), None, False)
 

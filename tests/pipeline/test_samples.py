@@ -147,6 +147,21 @@ def test_damage_is_caught_and_mended(tmp_path, out):
     assert shard.read_bytes() == whole
 
 
+@pytest.mark.parametrize("other_tokenizer", [False, True])
+def test_missing_inputs_leave_the_samples_alone(other_tokenizer, tmp_path, out):
+    for number in range(5):
+        put(tmp_path / f"in/{number}.jsonl", [MIXED] * 30)
+    run("multiple-choice", tmp_path / "in", out)
+    before = snapshot(out)
+    for number in range(4):
+        (tmp_path / f"in/{number}.jsonl").unlink()
+    settings = {"add_token": "<new>"} if other_tokenizer else {}
+    with pytest.raises(DataError, match=r"4 input file.*lose 80%.*--allow-shrink"):
+        run("multiple-choice", tmp_path / "in", out, **settings)
+    assert snapshot(out) == before
+    assert run("multiple-choice", tmp_path / "in", out, allow_shrink=True, **settings).samples == 30
+
+
 def test_refusals(corpus, tmp_path, out):
     with pytest.raises(UsageError, match="--generation-length has no effect"):
         run("generation", corpus, out, generation_length=3)

@@ -82,9 +82,9 @@ def test_build_gives_the_ids_of_the_class(corpus, words, out):
 @pytest.mark.parametrize("pack", ["concat", "best-fit"])
 def test_errors_lead_to_packed_rows(pack, corpus, words, out):
     settings, size = {"tokenizer": str(words), "pack": pack, "seq_len": 64}, len(vocabulary(words))
-    with pytest.raises(UsageError, match="--no-eos"):
+    with pytest.raises(UsageError, match="eos=False"):
         build(corpus, out, **settings)
-    with pytest.raises(UsageError, match="--pad-id"):
+    with pytest.raises(UsageError, match="pad_id"):
         build(corpus, out, eos=False, **settings)
     build(corpus, out, eos=False, pad_id=size, **settings)
     expected = [id_ for text in DOCUMENTS for id_ in WordTokenizer.load(words).encode(text)]

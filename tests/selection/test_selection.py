@@ -1,9 +1,12 @@
+import re
 from collections import Counter
 from itertools import pairwise
 
 import numpy as np
 import pytest
-from support import EOS, build, documents, manifest, pieces, reference, snapshot, texts, write
+from hypothesis import given
+from hypothesis import strategies as st
+from support import BERT, EOS, build, documents, manifest, pieces, reference, snapshot, texts, write
 
 import textprep
 from textprep import TextprepError
@@ -46,6 +49,32 @@ def test_dedup_keeps_the_first_of_each_cleaned_text(levels, tmp_path, out, reque
     assert [(piece["file"], piece["record"]) for piece in pieces(out)] == sorted(firsts.values())
     assert ledger.documents.dropped == {"duplicate": len(corpus) - len(firsts)}
     textprep.verify(out)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), max_size=40))
+def test_repeats_are_those_of_the_plain_search(hashes):
+    high, low = np.array(hashes, np.uint64).reshape(-1, 2).T
+    expected = [pair in hashes[:index] for index, pair in enumerate(hashes)]
+    assert dedup.repeats_earlier(high, low).tolist() == expected
+
+
+def test_a_blocks_own_copies_stay_out_of_the_exchange(tmp_path, out, monkeypatch):
+    exchanged, honest = [], dedup.find_copies
+
+    def counted(cache, bucket):
+        exchanged.extend(block.table.rows for block in bucket)
+        return honest(cache, bucket)
+
+    monkeypatch.setattr(dedup, "find_copies", counted)
+    summary = build(write(tmp_path / "a.jsonl", ["same"] * 10_000), out, dedup=True)
+    assert sum(exchanged) == summary.units_tokenized + summary.units_reused > 1
+    assert [piece["record"] for piece in pieces(out)] == [1]
+
+
+def test_a_text_without_tokens_is_dropped_and_counted(tmp_path, out):
+    file = write(tmp_path / "a.jsonl", ["one", " ", " ", "two"])
+    ledger = build(file, out, tokenizer=BERT, eos_token="[SEP]", dedup=True).ledger
+    assert ledger.documents.dropped == {"duplicate": 1, "no_tokens": 1}
 
 
 def test_validation_depends_on_the_text_and_its_own_seed_alone(numbered, out):
@@ -139,6 +168,23 @@ def test_weights_share_a_budget_and_repetition_is_stated(tmp_path, out):
     held = Counter(map(tuple, documents(out, "validation")))
     assert set(held.values()) == {1} and not held.keys() & set(map(tuple, documents(out)))
     textprep.verify(out)
+
+
+def test_all_sources_are_tokenized_in_one_stage(tmp_path, out, capsys):
+    build(None, out, sources=mix(tmp_path, web={"epochs": 1}, books={"epochs": 1}), progress=True)
+    total = sum(file.stat().st_size for file in (tmp_path / "web.jsonl", tmp_path / "books.txt"))
+    starts = re.findall(r"Tokenizing: ([\d.]+) kB", capsys.readouterr().err)
+    assert starts == [f"{total / 1000:.1f}"]
+
+
+def test_a_source_inherits_how_its_lines_are_cut(tmp_path, out):
+    file = write(tmp_path / "a.txt", b"one|two\nthree\n")
+    source = {"name": "a", "inputs": file, "epochs": 1}
+    build(None, out, sources=[source | {"keep_newlines": True}], text_mode="line", eos=False)
+    assert documents(out) == list(map(reference(), ["one|two\n", "three\n"]))
+    summary = build(None, out, sources=[source | {"text_mode": "line"}], separator="|", eos=False)
+    assert documents(out) == list(map(reference(), ["one", "two\nthree"]))
+    assert "'a' is cut at the job's separator" in summary.warnings[0]
 
 
 def test_epochs_from_a_job_file(tmp_path, out):

@@ -161,9 +161,9 @@ def test_skipping_lists_every_rejection_and_keeps_nothing_of_a_bad_archive(
     assert "cut short" in listed[0]["reason"] and "not valid JSON" in listed[1]["reason"]
     assert (ledger.documents.written, ledger.documents.dropped) == (501, {"rejected": 1})
     assert ledger.rejected_files == 1
-    with pytest.raises(TextprepError, match=r"above the limit of 0\.1%.*--max-rejected"):
+    with pytest.raises(TextprepError, match=r"above the limit of 0\.1%.*max_rejected"):
         build(corpus, out, on_error="skip", max_rejected="0.1%")
-    with pytest.raises(TextprepError, match="--on-error skip"):
+    with pytest.raises(TextprepError, match="on_error='skip'"):
         build(corpus, out)
     summary = textprep.train_bpe(corpus, out.with_name("bpe"), vocab_size=270, on_error="skip")
     assert summary.ledger.documents.written == 501

@@ -169,7 +169,7 @@ def test_the_reference_takes_long_documents_in_pieces_or_refuses(tmp_path, out):
     settings = {"engine": "reference", "max_uncut_size": "20kB", "eos": False}
     build(write(tmp_path / "a.jsonl", [long]), out, **settings)
     assert documents(out) == [reference()(long)]
-    with pytest.raises(TextprepError, match=r"b.jsonl, line 2: .*--max-uncut-size"):
+    with pytest.raises(TextprepError, match=r"b.jsonl, line 2: .*max_uncut_size"):
         build(write(tmp_path / "b.jsonl", ["fine", "x" * 30_000]), out, **settings)
     settings |= {"on_error": "skip", "max_rejected": 1, "allow_shrink": True}
     for limit, written in [("20kB", 1), ("40kB", 2)]:
@@ -201,7 +201,7 @@ def test_a_wrong_fast_engine_fails_the_run(fault, words, tmp_path, out, monkeypa
     monkeypatch.setattr(HuggingFaceTokenizer, "fast_engine", faulty)
     corpus = texts(20, words=words)
     file = write(tmp_path / "a.jsonl", corpus)
-    with pytest.raises(TextprepError, match=r"a.jsonl, line \d+: .*--engine reference"):
+    with pytest.raises(TextprepError, match=r"a.jsonl, line \d+: .*engine='reference'"):
         build(file, out)
     assert not (out / "manifest.json").exists()
     build(file, out, engine="reference")
@@ -261,7 +261,7 @@ def test_start_and_end_tokens_come_exactly_as_asked(tmp_path, out):
 
 
 def test_a_tokenizer_without_an_end_token_asks_for_one(corpus, out):
-    with pytest.raises(TextprepError, match=r"--eos-token.*\[SEP\]"):
+    with pytest.raises(TextprepError, match=r"eos_token.*\[SEP\]"):
         build(corpus, out, tokenizer=BERT)
     build(corpus, out, tokenizer=BERT, eos_token="[SEP]")
     assert {ids[-1] for ids in documents(out)} == {102}

@@ -4,10 +4,12 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Self, Unpack
 
 from textprep import storage
+from textprep.config.keywords import BpeKeywords
 from textprep.config.loading import load_settings
+from textprep.config.python_wording import naming_keywords
 from textprep.config.sections import BpeTraining
 from textprep.tokenization import bpe_files
 from textprep.tokenization.base import utf8
@@ -28,10 +30,12 @@ class BPETokenizer:
     `max_token_bytes` and `tie_break`.
     """
 
-    def __init__(self, vocab_size: int = 32_000, **settings: Any) -> None:
+    @naming_keywords()
+    def __init__(self, vocab_size: int = 32_000, **settings: Unpack[BpeKeywords]) -> None:
         self._settings = load_settings(BpeTraining, {"vocab_size": vocab_size, **settings})
         self._model = BpeModel.for_training(self._settings)
 
+    @naming_keywords()
     def train(
         self,
         corpus: str | Iterable[str],
@@ -87,10 +91,12 @@ class BPETokenizer:
         parts = (tokens[id_] if 0 <= id_ < len(tokens) else b"<|unk|>" for id_ in map(int, ids))
         return b"".join(parts).decode(errors="replace")
 
+    @naming_keywords()
     def save(self, directory: str | os.PathLike[str], name: str = "tokenizer") -> None:
         storage.write_together(storage.absolute(directory), bpe_files.files_of(self._model, name))
 
     @classmethod
+    @naming_keywords()
     def load(cls, directory: str | os.PathLike[str], name: str = "tokenizer") -> Self:
         model = bpe_files.load(storage.absolute(directory), name)
         tokenizer = cls(model.target, special_token=model.special_tokens, pattern=model.pattern)

@@ -12,7 +12,7 @@ from textprep.arrays import Array
 # About what a document adds to a shard's index. Shard boundaries depend on this number.
 INDEX_BYTES_PER_DOCUMENT = 16
 # At a task's peak, a document has a row in several tables and some twenty arrays, and its strings
-# exist in several copies. The `memory` suite in benchmarks/ measures the result.
+# exist in several copies. The `tables` suite in benchmarks/ measures the result.
 MEMORY_PER_DOCUMENT = 200
 STRING_COPIES = 4
 # What a task may spend on them, beside its tokens, within the 1.2 GB of a worker.

@@ -1,4 +1,7 @@
-"""Text to text. A cleaner is a module with `clean(texts: list[bytes]) -> list[bytes]` on UTF-8."""
+"""UTF-8 texts go in, and as many cleaned texts come out.
+
+A cleaner is a module with `clean(texts: list[bytes]) -> list[bytes]`, and one line here.
+"""
 
 from collections.abc import Sequence
 from importlib import import_module

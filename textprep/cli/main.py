@@ -30,7 +30,7 @@ def main() -> None:
     try:
         app(prog_name="textprep")
     except TextprepError as error:
-        say(f"error: {error}", error=True)
+        say(f"error: {error.with_flags or error}", error=True)
         status = error.exit_status
     except SystemExit as stop:
         if not isinstance(stop.code, int):

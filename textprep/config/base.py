@@ -83,5 +83,11 @@ class Section(BaseModel):
 
     def refuse(self, name: str, clashing: str, fix: str) -> None:
         """A setting that would be ignored is a mistake worth stopping for."""
-        if self.differs_from_default(name):
-            raise ValueError(f"{flag(name)} has no effect {clashing}. {fix}")
+        for complaint in self.complaint(name, clashing, fix).values():
+            raise ValueError(complaint)
+
+    def complaint(self, name: str, clashing: str, fix: str) -> dict[str, str]:
+        """What `refuse` would say, by the setting's name. Empty if it has its default."""
+        if not self.differs_from_default(name):
+            return {}
+        return {name: f"{flag(name)} has no effect {clashing}. {fix}"}

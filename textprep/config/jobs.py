@@ -2,9 +2,7 @@
 
 from typing import Self
 
-from pydantic import (
-    model_validator,
-)
+from pydantic import model_validator
 
 from textprep.config.base import Path, setting
 from textprep.config.quantities import Count, Whole
@@ -36,10 +34,13 @@ class Source(Corpus):
     weight: float | None = setting(None, "Its part of token_budget.", gt=0, allow_inf_nan=False)
     epochs: float | None = setting(None, "How often it is read.", gt=0, le=100)
 
+    def reading_mistakes(self) -> list[str]:
+        return []  # the job looks for them, once this source has inherited its settings
+
     @model_validator(mode="after")
     def _has_one_amount(self) -> Self:
         if (self.weight is None) == (self.epochs is None):
-            raise ValueError(f"The source {self.name!r} needs either a weight or epochs.")
+            raise ValueError("It needs either a weight or epochs.")
         return self
 
 
@@ -55,8 +56,26 @@ class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versionin
         return None
 
     def of_source(self, source: Source) -> Self:
-        own = source.model_fields_set & Corpus.model_fields.keys()
-        return self.model_copy(update={name: getattr(source, name) for name in own})
+        """The job as this source sees it."""
+        overridden = source.model_fields_set & Corpus.model_fields.keys()
+        return self.model_copy(update={name: getattr(source, name) for name in overridden})
+
+    def reading_mistakes(self) -> list[str]:
+        """A source's setting must take effect there, and the job's in at least one source."""
+        mistakes, unused = [], self.without_effect()
+        for source in self.sources:
+            after_inheriting = self.of_source(source).without_effect()
+            mistakes += [
+                f"In the source {source.name!r}: {after_inheriting[name]}"
+                for name in source.without_effect()
+                if name in after_inheriting
+            ]
+            unused = {
+                name: complaint
+                for name, complaint in unused.items()
+                if name in after_inheriting or name in source.model_fields_set
+            }
+        return [*mistakes, *unused.values()]
 
     @model_validator(mode="after")
     def _the_mix_is_whole(self) -> Self:

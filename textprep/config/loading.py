@@ -5,7 +5,7 @@ import difflib
 import os
 import tomllib
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from textprep import storage
 from textprep.config.base import Section, flag
+from textprep.config.jobs import Source
 from textprep.config.presets import mode_settings, preset_file
 from textprep.errors import UsageError, suggest
 
@@ -58,11 +59,14 @@ def load_settings(
     values: Mapping[str, Any] = {},
     job_file: str | None = None,
 ) -> JobType:
+    given = {**values, **overrides}
     try:
-        return kind.model_validate({**values, **overrides})
+        return kind.model_validate(given)
     except ValidationError as error:
         problems = [
-            _explain(kind, problem, job_file if _comes_from(problem, values, overrides) else None)
+            _explain(
+                kind, given, problem, job_file if _comes_from(problem, values, overrides) else None
+            )
             for problem in error.errors()
         ]
         raise UsageError("\n".join(dict.fromkeys(problems))) from None
@@ -106,25 +110,53 @@ def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _explain(kind: type[Section], problem: ErrorDetails, job_file: str | None) -> str:
+def _explain(
+    kind: type[Section], given: Mapping[str, Any], problem: ErrorDetails, job_file: str | None
+) -> str:
     place = f"{storage.shown(job_file)}: " if job_file else ""
+    model, path = kind, problem["loc"]
+    if is_in_source := path[:1] == ("sources",) and len(path) > 1:
+        place += f"In the source {_source_name(given['sources'], int(path[1]))}: "
+        model, path = Source, path[2:]
     cause = problem["msg"].removeprefix("Value error, ")
-    names = [part for part in problem["loc"] if isinstance(part, str)]
-    if not names or (isinstance(problem["input"], dict) and problem["type"] == "value_error"):
+    names, value = [part for part in path if isinstance(part, str)], problem["input"]
+    if not names:
         return place + cause
-    name, value = names[-1], problem["input"]
-    for outer in names[:-1]:
-        kind = typing.get_args(kind.model_fields[outer].annotation)[0]
-    label = ".".join(names) if job_file or len(names) > 1 else flag(name)
+    name = names[0]
+    label = name if job_file or is_in_source else flag(name)
     if problem["type"] == "extra_forbidden":
-        if isinstance(value, dict) and value.keys() & kind.model_fields.keys():
-            return f"{place}[{name}] is not a table of a job file. Put its keys at the top level."
-        close = difflib.get_close_matches(name.lower(), kind.model_fields, n=1, cutoff=0.5)
-        hint = f"Did you mean {close[0]!r}?" if close else "--help lists the settings."
-        return f"{place}Unknown setting {name!r}. {hint}"
+        return place + (
+            _misplaced(kind, name, is_in_source, job_file) or _unknown(model, name, value)
+        )
     if problem["type"] == "missing":
-        return f"{place}{label} is required: {kind.model_fields[name].description}"
+        return f"{place}{label} is required: {model.model_fields[name].description}"
     if problem["type"] == "literal_error":
-        choices = typing.get_args(kind.model_fields[name].annotation)
+        choices = typing.get_args(model.model_fields[name].annotation)
         return f"{place}{label} cannot be {value!r}. {suggest(str(value), choices)}"
     return f"{place}{label} cannot be {value!r}: {cause[0].lower()}{cause[1:]}."
+
+
+def _source_name(sources: Any, index: int) -> str:
+    match sources[index] if isinstance(sources, Sequence) else None:
+        case {"name": str(name)}:
+            return repr(name)
+    return f"number {index + 1}"
+
+
+def _misplaced(kind: type[Section], name: str, is_in_source: bool, job_file: str | None) -> str:
+    """For a setting that exists, but at the other level of a mix."""
+    if is_in_source and name in kind.model_fields:
+        # In TOML, every key below a table's heading belongs to that table.
+        level = "to the top of the file, above the sources" if job_file else "out of the sources"
+        return f"{name!r} is a setting of the whole job. Move it {level}."
+    if not is_in_source and "sources" in kind.model_fields and name in Source.model_fields:
+        return f"{name!r} is a setting of a source. Move it into one of the sources."
+    return ""
+
+
+def _unknown(model: type[Section], name: str, value: object) -> str:
+    if isinstance(value, dict) and value.keys() & model.model_fields.keys():
+        return f"[{name}] is not a table of a job file. Put its keys at the top level."
+    close = difflib.get_close_matches(name.lower(), model.model_fields, n=1, cutoff=0.5)
+    hint = f"Did you mean {close[0]!r}?" if close else "--help lists the settings."
+    return f"Unknown setting {name!r}. {hint}"

@@ -66,12 +66,25 @@ class Parsing(Section):
         fields = others or (self.text_field,)
         return (*fields, self.id_field) if self.id_field else fields
 
-    @model_validator(mode="after")
-    def _text_cuts_agree(self) -> Self:
+    def without_effect(self) -> dict[str, str]:
+        """A complaint about each reading setting that the others make pointless, by its name."""
+        found: dict[str, str] = {}
         if self.text_mode != "file":
-            self.refuse("separator", f"with --text-mode {self.text_mode}", "Choose one of them.")
+            clashing = f"with --text-mode {self.text_mode}"
+            found |= self.complaint("separator", clashing, "Choose one of them.")
         if self.text_mode != "line":
-            self.refuse("keep_newlines", "without --text-mode line", "Add that, or leave it out.")
+            clashing = "without --text-mode line"
+            found |= self.complaint("keep_newlines", clashing, "Add that, or leave it out.")
+        return found
+
+    def reading_mistakes(self) -> list[str]:
+        """A mix overrides this, since its sources inherit settings."""
+        return list(self.without_effect().values())
+
+    @model_validator(mode="after")
+    def _reading_settings_are_used(self) -> Self:
+        if mistakes := self.reading_mistakes():
+            raise ValueError(mistakes[0])
         return self
 
 
@@ -202,10 +215,14 @@ class Corpus(Reading):
     def _there_is_one_input(self) -> Self:
         if self.inputs or self.dataset_object is not None:
             self.refuse("dataset", "beside other input", "Give one of them.")
+        return self
+
+    def without_effect(self) -> dict[str, str]:
+        found = super().without_effect()
         if not self.dataset:
             for name in ("dataset_config", "revision"):
-                self.refuse(name, "without --dataset", "Add that, or leave it out.")
-        return self
+                found |= self.complaint(name, "without --dataset", "Add that, or leave it out.")
+        return found
 
 
 class Versioning(Section):

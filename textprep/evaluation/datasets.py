@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Unpack
 
 from msgspec.structs import replace
 
 from textprep import storage
 from textprep.config.evaluation import SampleSettings
+from textprep.config.keywords import Path, SamplingKeywords
 from textprep.config.loading import load_settings
+from textprep.config.python_wording import naming_keywords
 from textprep.dataset.ledger import Ledger
 from textprep.errors import DataError
 from textprep.evaluation.base import Document, SampleDataset
@@ -20,15 +22,19 @@ from textprep.sources.listing import list_inputs
 from textprep.sources.unit_reader import UnitReader
 from textprep.sources.units import FileRange, InputFile, Unit
 
-Path: TypeAlias = str | os.PathLike[str]
-
 
 class _FromFiles(SampleDataset):
+    @naming_keywords()
     def __init__(
-        self, files: Path | Sequence[Path], tokenizer: Any, *, torch: bool = False, **settings: Any
+        self,
+        files: Path | Sequence[Path],
+        tokenizer: Any,
+        *,
+        torch: bool = False,
+        **settings: Unpack[SamplingKeywords],
     ) -> None:
         """`settings` are the flags of `textprep eval-samples`, with underscores."""
-        checked = load_settings(SampleSettings, settings | {"kind": self.kind})
+        checked = load_settings(SampleSettings, {**settings, "kind": self.kind})
         encode, token_id = encoding_of(tokenizer, checked)
         self._rule = sample_rule(checked, token_id)
         paths = [files] if isinstance(files, str | os.PathLike) else files

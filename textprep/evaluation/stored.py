@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textprep import storage
+from textprep.config.python_wording import naming_keywords
 from textprep.dataset.checked import opened
 from textprep.dataset.index import decode_index
 from textprep.dataset.manifest import File, Samples, Shard, load_manifest
@@ -18,6 +19,7 @@ from textprep.evaluation.layout import Row
 MOST_OPEN_SHARDS = 16
 
 
+@naming_keywords()
 def load_samples(
     dataset: str | os.PathLike[str], split: str | None = None, *, torch: bool = False
 ) -> SampleDataset:
@@ -47,6 +49,7 @@ class _Stored(SampleDataset):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_open": {}, "_last_group": None}
 
+    @naming_keywords()
     def _checked(self, file: File) -> memoryview:
         with opened(self._folder, file, hashed=True) as data:
             return data

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Generic, Self
 import psutil
 
 from textprep.config.sections import Running
+from textprep.execution import warm
 from textprep.execution.on_ray.cluster_check import Shared
 from textprep.execution.progress import Progress
 from textprep.execution.tasks import Context, Item, Result, attempt, successes
@@ -56,6 +57,7 @@ class Executor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        warm.forget()
         self._stack.close()
 
     @property

@@ -8,6 +8,7 @@ from msgspec import Struct
 from textprep.cache.blocks import CacheMiss
 from textprep.cache.folder import Cache
 from textprep.cache.repair import reporting_all_misses
+from textprep.execution import warm
 
 Context = TypeVar("Context")
 Item = TypeVar("Item")
@@ -24,6 +25,7 @@ class Lacking(Struct):
 def attempt(
     task: Callable[[Context, Item], Result], context: Context, item: Item
 ) -> Result | Lacking:
+    warm.forget(unless_for=task)
     try:
         with reporting_all_misses(item):
             return task(context, item)

@@ -37,7 +37,9 @@ def workspace(job: Job, holds: str, progress: Progress) -> Iterator[Workspace]:
     refuse_job_folder(output)
     check_ownership(output, holds)
     if job.dry_run:
-        yield Workspace(job, Lock(output, ""), progress)
+        space = Workspace(job, Lock(output, ""), progress)
+        with space.executor:
+            yield space
         return
     with lock_for(output, f"{output}/{STATE}/lock") as lock:
         claim(output, holds)

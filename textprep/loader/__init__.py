@@ -1,1 +1,5 @@
-"""`open_dataset`: rows, documents, windows and their order."""
+"""Feeds a trainer. A dataset's folder goes in, and rows, windows or documents come out.
+
+`dataset.open_dataset` gives them by number. `sampler` says which numbers each rank reads next, and
+can resume. `files` maps or fetches the shards behind them.
+"""

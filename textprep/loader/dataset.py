@@ -7,6 +7,7 @@ import numpy as np
 
 from textprep import storage
 from textprep.arrays import Array
+from textprep.config.python_wording import naming_keywords
 from textprep.dataset.manifest import Manifest, Shard
 from textprep.dataset.versions import load_version
 from textprep.errors import UsageError, suggest
@@ -128,6 +129,7 @@ def shards_of(folder: str, manifest: Manifest, split: str) -> list[Shard]:
     return manifest.splits[split].shards
 
 
+@naming_keywords()
 def open_dataset(path: str | os.PathLike[str], split: str = "train", version: int = 0) -> Dataset:
     """Version 0 is the current one, and 1 the one before it."""
     folder = storage.absolute(path)

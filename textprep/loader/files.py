@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from textprep import storage
 from textprep.arrays import Array, offsets_of
+from textprep.config.python_wording import naming_keywords
 from textprep.dataset import checked
 from textprep.dataset.formats import BadShard, shard_format
 from textprep.dataset.index import SCHEMA, decode_index
@@ -95,6 +96,7 @@ class ShardFiles:
             [self.slots(shard, starts[n] + a, starts[n] + b) for n, a, b in wanted]
         )
 
+    @naming_keywords()
     def index(self, shard: int, columns: list[str]) -> pa.Table:
         with checked.opened(self.folder, self.shards[shard].index, hashed=False) as data:
             table = decode_index(data, columns)
@@ -105,6 +107,7 @@ class ShardFiles:
     def _read_origins(self, shard: int) -> pa.Table:
         return self.index(shard, ["offset", "file", "record", "id"])
 
+    @naming_keywords()
     def _read_extents(self, shard: int) -> Extents:
         record, table = self.shards[shard], self.index(shard, ["start", "length", "first"])
         starts, lengths, is_first = (column.to_numpy() for column in table.columns)
@@ -119,6 +122,7 @@ class ShardFiles:
             raise checked.damaged(self.folder, record.index, cause)
         return Extents(starts, ends, offsets_of(lengths), np.flatnonzero(is_first))
 
+    @naming_keywords()
     def _open(self, shard: int) -> Array | RowGroups:
         with checked.opened(self.folder, self.shards[shard], hashed=False) as data:
             if self.layout.format == "parquet":
@@ -138,6 +142,7 @@ class ShardFiles:
             return RowGroups(file, rows * self.layout.seq_len)
         return RowGroups(file, self.extents(shard).tokens_before[rows])
 
+    @naming_keywords()
     def _read_row_group(self, shard: int, group: int) -> Array:
         opened = self._opened(shard)
         assert isinstance(opened, RowGroups)

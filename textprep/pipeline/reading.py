@@ -6,7 +6,7 @@ that it is unchanged.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -79,13 +79,6 @@ class ReadingStage:
 
     def __init__(self, space: Workspace, file_sets: list[FileSet], limit: int | None) -> None:
         self.space, self.file_sets, self.limit = space, file_sets, limit
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for file_set in self.file_sets:
-            file_set.work.close()
 
     @property
     def units(self) -> list[ReadUnit]:

@@ -31,18 +31,18 @@ def run(job: Job, progress: Progress) -> Any:
     with workspace(job, recipe.holds, timed) as space:
         summary.warnings = space.warnings
         inputs_before = recipe.open_output(space)
-        with ReadingStage(space, recipe.file_sets(space), job.limit) as reading:
-            if job.dry_run:
-                expected = forecast(reading, inputs_before)
-                summary.changes = Changes.between(inputs_before, expected.inputs)
-                summary.count_units(expected.units_to_make, expected.units_reused)
-                summary.executor = expected.executor
-                return summary
+        reading = ReadingStage(space, recipe.file_sets(space), job.limit)
+        if job.dry_run:
+            expected = forecast(reading, inputs_before)
+            summary.changes = Changes.between(inputs_before, expected.inputs)
+            summary.count_units(expected.units_to_make, expected.units_reused)
+            summary.executor = expected.executor
+            return summary
 
-            recipe.read(space, reading)
-            summary.changes = Changes.between(inputs_before, inputs_of(reading))
-            recipe.check_input(reading)
-            made = reading.repairing(lambda: recipe.make(space, reading, account_of(reading)))
+        recipe.read(space, reading)
+        summary.changes = Changes.between(inputs_before, inputs_of(reading))
+        recipe.check_input(reading)
+        made = reading.repairing(lambda: recipe.make(space, reading, account_of(reading)))
 
         timed.lap("Committing")
         recipe.commit(space, reading, made)

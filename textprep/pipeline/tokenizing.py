@@ -1,7 +1,5 @@
 """The work of `build` on one unit: documents in, blocks of ids out."""
 
-import threading
-
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -12,8 +10,9 @@ from textprep.cache.folder import KEPT, Cache
 from textprep.cache.sizes import string_bytes_by_row
 from textprep.config.sections import Reading, Tokenizing
 from textprep.errors import TextprepError
+from textprep.execution import warm
 from textprep.execution.workspace import Workspace
-from textprep.pipeline.unit_work import Encoding, Made, Receipt, UnitWork
+from textprep.pipeline.unit_work import Encoding, Made, Receipt, UnitWork, process_unit
 from textprep.selection.corpus_blocks import TOKENIZED
 from textprep.sources.documents import Batch, batches
 from textprep.sources.problems import BadRecord
@@ -29,21 +28,11 @@ BLOCK_STRING_BYTES = 64 << 20
 TABLE_BYTES_PER_DOCUMENT = 64
 FAST_RATE = 70e6
 
-_cached = threading.local()
-
 
 def encoder_for(tokenizer: Tokenizer, settings: Tokenizing) -> Encoder:
     """A worker keeps its encoder between tasks: a warm one is twice as fast."""
     key = tokenizer.fingerprint, settings.special_tokens, settings.engine, settings.max_uncut_size
-    if getattr(_cached, "key", None) != key:
-        forget_encoder()
-        _cached.encoder, _cached.key = Encoder(tokenizer, settings), key
-    encoder: Encoder = _cached.encoder
-    return encoder
-
-
-def forget_encoder() -> None:
-    _cached.__dict__.clear()
+    return warm.kept_for(process_unit, key, lambda: Encoder(tokenizer, settings))
 
 
 class Tokenize(UnitWork):
@@ -77,9 +66,6 @@ class Tokenize(UnitWork):
         return (
             FAST_RATE if fast and self.settings.engine == "auto" else self.tokenizer.reference_rate
         )
-
-    def close(self) -> None:
-        forget_encoder()
 
     def make(self, reader: UnitReader) -> Made:
         encoder = encoder_for(self.tokenizer, self.settings)

@@ -77,9 +77,6 @@ class UnitWork(ABC):
     def bytes_per_second(self, runs_here: bool) -> float:
         """A rough rate on one core, to choose the executor and size the tasks."""
 
-    def close(self) -> None:  # noqa: B027
-        """Free what its tasks have kept in this process."""
-
     def accepts(self, receipt: Receipt) -> bool:
         """Whether this run would have read the unit as the one that made the receipt did."""
         if receipt.rejections:

@@ -1,4 +1,8 @@
-"""Every read and write of corpus, cache and dataset, on a disk or behind an fsspec URL."""
+"""Every read and write of corpus, cache and dataset, on a disk or behind an fsspec URL.
+
+Paths go in, with bytes to write. Bytes and listings come out, or a `StorageError` that names the
+path. A write replaces its file in one step.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress

@@ -1,1 +1,6 @@
-"""Text to ids and back: one interface over every kind of tokenizer."""
+"""Text to ids. A tokenizer's name or files go in, then UTF-8 texts, and their ids come out.
+
+`loading` makes a `base.Tokenizer` of the right kind. `encoder` runs it on the fast engine wherever
+that gives the ids of the reference, which is the tokenizer's own library, and `spot_check` compares
+the two on a sample.
+"""

@@ -55,7 +55,9 @@ def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
     if entry and entry.kind == "file" and not path.lower().endswith(".json"):
         return rank_file.TiktokenTokenizer.from_file(path, pattern)
     if pattern:
-        raise UsageError(f"--tokenizer-pattern is for rank files, and --tokenizer {typed} is none.")
+        raise UsageError(
+            f"--tokenizer-pattern is for rank files, and --tokenizer {typed!r} is none."
+        )
     if is_name(typed):
         if typed in rank_file.NAMES:
             return rank_file.TiktokenTokenizer.from_name(typed)

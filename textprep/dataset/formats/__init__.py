@@ -1,4 +1,7 @@
-"""Shard formats. Each is a module with a `ShardFormat` called FORMAT, and one line here."""
+"""Shard formats. Each is a module with a `ShardFormat` called FORMAT, and one line here.
+
+A shard's rows go in and the bytes of its files come out, and the other way round.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -41,6 +41,12 @@ def mix_warnings(job: BuildJob, amounts: list[Amount]) -> list[str]:
         for source, amount in zip(job.sources, amounts, strict=True)
         if source.weight and amount.epochs > 1
     ]
+    warnings += [
+        f"The source {source.name!r} is cut at the job's --separator, and not by its own "
+        "--text-mode. Move the separator into the sources that need it."
+        for source in job.sources
+        if source.text_mode != "file" and job.of_source(source).separator
+    ]
     if len(job.sources) > 1 and not job.shuffle:
         warnings.append("Without --shuffle, the sources follow one another.")
     return warnings

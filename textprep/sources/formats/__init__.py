@@ -1,4 +1,7 @@
-"""Input formats. Each is a module with `records(scan: Scan) -> Records`, and one line here."""
+"""Input formats. Each is a module with `records(scan: Scan) -> Records`, and one line here.
+
+A decompressed stream goes in, and numbered records come out.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Corpora that list their own files. Each is a module with `find`, and one line here.
 
-`find(settings, keep)` returns None for a corpus that is not its own. Workers read the files, so a
-provider of rows that lie in no file writes them through `keep`.
+A corpus's settings go in, and its files by split come out, or None for a corpus of another kind.
+Workers read the files, so a provider of rows that lie in no file writes them through `keep`.
 """
 
 from collections.abc import Callable

@@ -21,7 +21,7 @@ class UnknownWord(CannotEncode):
         super().__init__(
             document,
             f"the token {shown} is not in the vocabulary",
-            "Run `textprep train-words` on this text too, with the same --clean.",
+            "Run `textprep train-words` on this text too, with the same cleaners.",
         )
         self.token = token
 

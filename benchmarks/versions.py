@@ -1,0 +1,60 @@
+"""Today's textprep against other copies of it: the release, and itself without a tuning."""
+
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from bench import HERE, TEXTPREP, Bench, Lines, memory
+from measure import Run, timed
+
+RELEASE = "5ae15ae"
+# What is added to a module's end to switch its tuning off.
+SWITCHED_OFF = {
+    "execution/heap.py": "tune_heap = release_heap = lambda: None",
+    "storage/direct.py": "write_directly = lambda file, buffers: file.writelines(buffers)",
+}
+COMMANDS = {
+    "build": ["build", "--executor", "ray"],
+    "build --dedup --shuffle": ["build", "--executor", "ray", "--dedup", "--shuffle"],
+    "train-bpe": ["train-bpe", "--executor", "ray"],
+}
+
+
+def _copy_of_today(folder: Path) -> Path:
+    shutil.copytree(HERE.parent / "textprep", folder / "textprep")
+    return folder
+
+
+def _case(source: Path, command: list[str], corpus: Path) -> Callable[[Path], Run]:
+    environment = ["env", f"--chdir={source}", f"PYTHONPATH={source}"]
+    return lambda out: timed([*environment, *TEXTPREP, *command, corpus, "--json", "-o", out])
+
+
+def _against_the_first(bench: Bench, sources: dict[str, Path], commands: list[str]) -> Lines:
+    for label in commands:
+        command = COMMANDS[label]
+        warm_up = {name: _case(path, command, bench.megabyte) for name, path in sources.items()}
+        bench.compare(warm_up, once=True)  # compiles each copy's modules and kernels
+        runs = bench.compare({name: _case(p, command, bench.corpus) for name, p in sources.items()})
+        first = next(iter(runs.values()))
+        for name, run in runs.items():
+            ratio = run.seconds / first.seconds
+            yield f"{label}, {name}", f"{run.seconds:.1f} s, {ratio:.2f} times, {memory(run)}"
+
+
+def release(bench: Bench) -> Lines:
+    (released := bench.scratch / "release").mkdir()
+    archive = subprocess.check_output(["git", "archive", RELEASE, "textprep"], cwd=HERE.parent)
+    subprocess.run(["tar", "x", "-C", released], input=archive, check=True)
+    sources = {RELEASE: released, "today": _copy_of_today(bench.scratch / "today")}
+    yield from _against_the_first(bench, sources, list(COMMANDS))
+
+
+def tunings(bench: Bench) -> Lines:
+    sources = {"as it is": _copy_of_today(bench.scratch / "today")}
+    for number, (module, line) in enumerate(SWITCHED_OFF.items()):
+        sources[f"without {module}"] = copy = _copy_of_today(bench.scratch / str(number))
+        with (copy / "textprep" / module).open("a") as file:
+            file.write(f"\n{line}\n")
+    yield from _against_the_first(bench, sources, ["build"])

@@ -1,0 +1,126 @@
+"""The settings as keyword arguments, spelled out so that editors and type checkers see them.
+
+Each class mirrors a section of `sections`, which has the defaults, limits and descriptions. A test
+holds the names and types here to those models.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Literal, Required, TypeAlias, TypedDict
+
+Path: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Sequence[str]  # one, or several
+Size: TypeAlias = int | str  # bytes, or such as "256MB"
+Count: TypeAlias = int | str  # or such as "2.5B"
+Share: TypeAlias = float | str  # from 0 to 1, or such as "2%"
+
+
+class ReadingKeywords(TypedDict, total=False):
+    text_field: str
+    id_field: str | None
+    input_format: str | None
+    text_mode: Literal["file", "line", "paragraph"]
+    separator: str | None
+    keep_newlines: bool
+    encoding: str
+    csv_separator: str | None
+    csv_quotes: bool
+    clean: Names
+    on_error: Literal["fail", "skip"]
+    max_rejected: Share
+    max_record_size: Size
+    max_nesting: int
+
+
+class CorpusKeywords(ReadingKeywords, total=False):
+    dataset: str | None
+    dataset_config: str | None
+    revision: str | None
+    split: Names
+
+
+class SourceKeywords(CorpusKeywords, total=False):
+    name: Required[str]
+    inputs: Path | Sequence[Path]
+    weight: float | None
+    epochs: float | None
+
+
+class JobKeywords(CorpusKeywords, total=False):
+    limit: Count | None
+    executor: Literal["auto", "ray", "inline"]
+    workers: int | None
+    address: str | None
+    cache_dir: Path | None
+    recheck: bool
+    dry_run: bool
+
+
+class EncodingKeywords(TypedDict, total=False):
+    tokenizer_pattern: str | None
+    add_token: Names
+    special_tokens: Literal["text", "parse"]
+    engine: Literal["auto", "reference"]
+    max_uncut_size: Size
+
+
+class DatasetKeywords(JobKeywords, EncodingKeywords, total=False):
+    tokenizer: Path
+    shard_size: Size
+    keep_versions: int
+    allow_shrink: bool
+
+
+class BuildKeywords(DatasetKeywords, total=False):
+    preset: str | None
+    mode: str | None
+    eos: bool
+    bos: bool
+    eos_token: str | None
+    bos_token: str | None
+    pad_token: str | None
+    pad_id: int | None
+    dedup: bool
+    shuffle: bool
+    seed: int
+    validation: Share
+    validation_seed: int
+    holdout: Share
+    sources: Sequence[SourceKeywords]
+    token_budget: Count | None
+    pack: Literal["concat", "best-fit", "pad", "none"]
+    seq_len: int
+    overflow: Literal["split", "chop", "drop"]
+    delimiter: Sequence[int] | str | None
+    min_tokens: int
+    format: str
+
+
+class SamplingKeywords(ReadingKeywords, EncodingKeywords, total=False):
+    max_seq_length: int
+    max_gen_length: int
+    generation_length: int
+    use_task_mask: bool
+    use_multitask_encoding: bool
+    unidirectional: bool
+    mask_token: str | int
+    gmask_token: str | int
+    sop_token: str | int
+
+
+class EvalSamplesKeywords(DatasetKeywords, SamplingKeywords, total=False):
+    pass
+
+
+class BpeKeywords(TypedDict, total=False):
+    special_token: Names
+    allowed_special: Names
+    pattern: str
+    min_frequency: int
+    max_token_bytes: int | None
+    tie_break: Literal["first", "hf"]
+
+
+class TrainBpeKeywords(JobKeywords, BpeKeywords, total=False):
+    vocab_size: Count
+    merge_shards: int | None

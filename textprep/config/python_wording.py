@@ -1,0 +1,60 @@
+"""Messages are written with flags. On their way out to Python, the flags become keywords."""
+
+import re
+import typing
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from textprep.config.evaluation import EvalSamplesJob
+from textprep.config.jobs import BuildJob, TrainBpeJob
+from textprep.errors import TextprepError
+
+FIELDS = BuildJob.model_fields | EvalSamplesJob.model_fields | TrainBpeJob.model_fields
+OTHER_FLAGS = {"help": "help()", "preset": "preset", "mode": "mode"}
+# Values that messages give to settings which take any name.
+EXAMPLES = {
+    "allowed_special": ("all",),
+    "encoding": ("cp1252",),
+    "format": ("npy", "parquet", "megatron", "nanotron", "llmc", "bin"),
+    "input_format": ("json", "text"),
+    "split": ("train",),
+}
+# What stands in quotes is the user's own text or a whole command, and stays as it is.
+QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`)"""
+FLAG = r"(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?![\w/-]|\.\w)"
+NEXT_WORD = r"(?: (?P<word>(?:\w|(?<=\w)-|(?<=\d),(?=\d))+))?"
+QUOTED_OR_FLAG = re.compile(f"{QUOTED}|{FLAG}{NEXT_WORD}")
+
+
+def with_keywords(message: str, renamed: Mapping[str, str] = {}) -> str:
+    """`Use --pack pad, or --no-eos.` becomes `Use pack='pad', or eos=False.`"""
+
+    def reworded(match: re.Match[str]) -> str:
+        name, word = (match["flag"] or "").replace("-", "_"), match["word"]
+        rest = f" {word}" if word else ""
+        if name in OTHER_FLAGS:
+            return OTHER_FLAGS[name] + rest
+        if (switch := name.removeprefix("no_")) in FIELDS and FIELDS[switch].annotation is bool:
+            return f"{switch}={switch == name}{rest}"
+        if name not in FIELDS:
+            return match[0]
+        keyword = renamed.get(name, name)
+        if word and word.replace(",", "").isdigit():
+            return f"{keyword}={word.replace(',', '_')}"
+        if word and word in EXAMPLES.get(name, typing.get_args(FIELDS[name].annotation)):
+            return f"{keyword}={word!r}"
+        return keyword + rest
+
+    return QUOTED_OR_FLAG.sub(reworded, message)
+
+
+@contextmanager
+def naming_keywords(**renamed: str) -> Iterator[None]:
+    """Decorates what users call. `renamed` has the settings that it takes under another name."""
+    try:
+        yield
+    except TextprepError as error:
+        error.with_flags = error.with_flags or str(error)
+        if (message := with_keywords(error.with_flags, renamed)) != str(error):
+            error.args = (message,)
+        raise
