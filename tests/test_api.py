@@ -87,6 +87,7 @@ def test_help_shows_each_keyword_with_its_default():
     [
         ("Use --pack best-fit or --pack pad.", "Use pack='best-fit' or pack='pad'."),
         ("--pack cannot be 'x'", "pack cannot be 'x'"),
+        ("--eos cannot be 'maybe'", "eos cannot be 'maybe'"),
         ("see --csv-separator, --no-csv-quotes.", "see csv_separator, csv_quotes=False."),
         ("--shard-size 3,000 could (--format llmc).", "shard_size=3_000 could (format='llmc')."),
         ("Without --shuffle, it's --seed 3, too", "Without shuffle=True, it's seed=3, too"),
@@ -127,6 +128,7 @@ def test_errors_and_warnings_name_keywords_in_python_and_flags_in_a_command(corp
     preset = {"files": corpus, "cache_dir": tmp_path / "cache", "max_length": -1}
     assert raised(textprep.load_preset, "wikitext2", **preset).startswith("max_length cannot be -1")
 
+    assert build(corpus, tmp_path / "slow", engine="reference").engine_note == "engine='reference'"
     sources = [{"name": name, "inputs": corpus, "epochs": 1} for name in "ab"]
     [warning] = build(None, out, sources=sources).warnings
     assert warning.startswith("Without shuffle=True,")

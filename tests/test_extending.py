@@ -121,6 +121,17 @@ def test_a_filter(monkeypatch, corpus, out):
     textprep.verify(out)
 
 
+class EvenRecordOfTrain(EvenRecord, frozen=True):
+    def drops(self, documents):
+        return super().drops(documents) & (documents.block.split == "train")
+
+
+def test_a_filters_verdict_is_remembered_for_one_split_only(monkeypatch, corpus, out):
+    monkeypatch.setattr(recipe, "filters_of", lambda *_: [EvenRecordOfTrain()])
+    for split, written in (("train", 100), ("test", 200)):
+        assert build(corpus, out, split=split).ledger.documents.written == written
+
+
 @pytest.mark.parametrize(
     ("setting", "names"),
     [

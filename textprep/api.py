@@ -82,6 +82,7 @@ def build(
     >>> build("corpus/", "out/", tokenizer="gpt2", pack="best-fit", seq_len=2048)
     """
     summary: BuildSummary = _run(BuildJob, inputs, output, progress, settings)
+    summary.engine_note = summary.engine_note and with_keywords(summary.engine_note)
     return summary
 
 

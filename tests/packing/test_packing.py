@@ -7,7 +7,7 @@ from support import build, pieces, rows, shards, tokenizer_named, vector_entries
 from textprep import TextprepError
 from textprep.arrays import Ragged, offsets_of
 from textprep.packing import gather
-from textprep.packing.best_fit import best_fit
+from textprep.packing.best_fit import best_fit, originals_of
 from textprep.packing.placement import PackingRule, Pieces, fill, place
 from textprep.packing.splitting import split_documents
 from textprep.tokenization.masked_decoding import masked_decode
@@ -116,6 +116,13 @@ def test_best_fit_equals_the_plain_algorithm(case):
         slots[position : position + length] += 1
     assert slots.max(initial=0) <= 1
     assert sorted(slots.reshape(count, seq_len).sum(axis=1)) == sorted(used)
+
+
+@given(st.lists(st.lists(st.sampled_from([0, 1, 2, 65535]), min_size=1, max_size=3)))
+def test_originals_are_the_first_equal_pieces(lists):
+    ids = Ragged.of_lists(lists)
+    found = originals_of(ids.values, ids.offsets[:-1], ids.lengths)
+    assert found.tolist() == list(map(lists.index, lists))
 
 
 @given(st.lists(st.integers(1, 12), min_size=1), st.lists(st.integers(0, 30), max_size=60))

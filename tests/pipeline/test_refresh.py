@@ -172,6 +172,23 @@ def test_missing_inputs_leave_the_dataset_alone(corpus, out):
     assert build(out.with_name("4.jsonl"), out, allow_shrink=True).ledger.documents.read == 40
 
 
+def test_a_trial_does_not_replace_a_dataset(corpus, out):
+    build(corpus, out)
+    before = snapshot(out)
+    with pytest.raises(TextprepError, match=r"With this limit the dataset would lose 9\d%"):
+        build(corpus, out, limit=10)
+    assert snapshot(out) == before
+
+
+def test_shards_that_differ_for_a_reason_get_no_upgrade_warning(tmp_path, out):
+    write(tmp_path / "in/train.jsonl", [*texts(30), "long " * 2000])
+    write(tmp_path / "in/test.jsonl", texts(5, seed=1))
+    skipping = {"on_error": "skip", "max_record_size": 9000}
+    for changed in ({}, {"split": ["all"]}, {"split": ["all"], **skipping}):
+        summary = build(tmp_path / "in", out, **changed)
+        assert summary.shards_written and not any("sampler" in w for w in summary.warnings)
+
+
 def test_kept_versions_stay_readable_with_their_tokenizer(corpus, out, tmp_path):
     history = []
     for size in (300, 301, 302):

@@ -162,6 +162,12 @@ def test_missing_inputs_leave_the_samples_alone(other_tokenizer, tmp_path, out):
     assert run("multiple-choice", tmp_path / "in", out, allow_shrink=True, **settings).samples == 30
 
 
+def test_a_trial_over_older_samples_warns(small_units, questions, out):
+    run("generation", questions, out)
+    summary = run("generation", questions, out, limit=2)
+    assert summary.samples == 2 and "With this --limit the dataset has lost" in summary.warnings[0]
+
+
 def test_refusals(corpus, tmp_path, out):
     with pytest.raises(UsageError, match="--generation-length has no effect"):
         run("generation", corpus, out, generation_length=3)

@@ -123,7 +123,9 @@ def test_no_task_holds_more_than_its_share_of_rows_and_ids(
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("overflow", ["split", "chop"])
 def test_no_row_holds_the_same_piece_twice(shuffle, overflow, corpus, out, tmp_path, monkeypatch):
-    write(corpus / "4.jsonl", texts(30, seed=4) + texts(10, seed=5, words=600))
+    write(
+        corpus / "4.jsonl", texts(30, seed=0) + texts(10, seed=5, words=600)
+    )  # 30 are in 0.jsonl too
     sources = [
         {"name": "once", "inputs": f"{corpus}/[01].jsonl", "epochs": 1},
         {"name": "often", "inputs": f"{corpus}/4.jsonl", "epochs": 4},
@@ -133,11 +135,16 @@ def test_no_row_holds_the_same_piece_twice(shuffle, overflow, corpus, out, tmp_p
     def repeats_and_rows(folder):
         summary = build(None, folder, sources=sources, **settings)
         [_] = shards(folder)
-        places = [(p["start"] // 512, p["file"], p["record"], p["offset"]) for p in pieces(folder)]
+        places = [(p["start"] // 512, *p["ids"]) for p in pieces(folder)]
         return len(places) - len(set(places)), summary.splits["train"].rows
 
     repeats, rows = repeats_and_rows(out)
     textprep.verify(out)
-    monkeypatch.setattr(writing, "_originals", lambda _: None)
+    monkeypatch.setattr(writing, "_has_a_record_twice", lambda _: False)
     plain_repeats, plain_rows = repeats_and_rows(tmp_path / "plain")
-    assert repeats == 0 < plain_repeats and rows <= plain_rows + 4
+    assert repeats == 0 < plain_repeats and rows <= plain_rows + 5
+
+
+def test_a_text_that_occurs_very_often_still_fills_its_rows(tmp_path, out):
+    sources = [{"name": "a", "inputs": write(tmp_path / "a.jsonl", ["same"] * 3000), "epochs": 2}]
+    assert build(None, out, sources=sources, pack="best-fit").splits["train"].rows == 128

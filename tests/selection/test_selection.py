@@ -184,7 +184,13 @@ def test_a_source_inherits_how_its_lines_are_cut(tmp_path, out):
     assert documents(out) == list(map(reference(), ["one|two\n", "three\n"]))
     summary = build(None, out, sources=[source | {"text_mode": "line"}], separator="|", eos=False)
     assert documents(out) == list(map(reference(), ["one", "two\nthree"]))
-    assert "'a' is cut at the job's separator" in summary.warnings[0]
+    assert "'a' has a separator, so its text_mode has no effect" in summary.warnings[0]
+
+
+def test_an_error_in_listing_a_source_names_it(corpus, out):
+    sources = [{"name": "gone", "inputs": corpus / "gone", "epochs": 1}]
+    with pytest.raises(TextprepError, match=r"^In the source 'gone': No input matches"):
+        build(None, out, sources=sources)
 
 
 def test_epochs_from_a_job_file(tmp_path, out):

@@ -13,7 +13,7 @@ from textprep.cache.folder import Cache
 from textprep.packing.gather import copy_runs
 
 
-class Rows(NamedTuple):
+class Chosen(NamedTuple):
     """Some rows of one block, or of a table that has no tokens."""
 
     table: pa.Table
@@ -29,9 +29,9 @@ def token_counts(table: pa.Table) -> Array:
     return counts
 
 
-def all_rows(cache: Cache, block: Block) -> Rows:
+def all_rows(cache: Cache, block: Block) -> Chosen:
     table = read_table(cache, block.table)
-    return Rows(table, block.columns, offsets_of(token_counts(table))[:-1])
+    return Chosen(table, block.columns, offsets_of(token_counts(table))[:-1])
 
 
 class Spacing(NamedTuple):
@@ -64,7 +64,7 @@ class Gathered(NamedTuple):
 class Gatherer:
     """Joins the rows' tables first, so that the caller can work out an order from `table`."""
 
-    def __init__(self, cache: Cache, chosen: Iterable[Rows]) -> None:
+    def __init__(self, cache: Cache, chosen: Iterable[Chosen]) -> None:
         self.cache = cache
         self._stored: list[tuple[Mapping[str, StoredColumn], Array]] = []
         tables = []

@@ -83,8 +83,8 @@ class Section(BaseModel):
 
     def refuse(self, name: str, clashing: str, fix: str) -> None:
         """A setting that would be ignored is a mistake worth stopping for."""
-        for complaint in self.complaint(name, clashing, fix).values():
-            raise ValueError(complaint)
+        if complaint := self.complaint(name, clashing, fix):
+            raise ValueError(complaint[name])
 
     def complaint(self, name: str, clashing: str, fix: str) -> dict[str, str]:
         """What `refuse` would say, by the setting's name. Empty if it has its default."""

@@ -65,16 +65,10 @@ class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versionin
         mistakes, unused = [], self.without_effect()
         for source in self.sources:
             after_inheriting = self.of_source(source).without_effect()
-            mistakes += [
-                f"In the source {source.name!r}: {after_inheriting[name]}"
-                for name in source.without_effect()
-                if name in after_inheriting
-            ]
-            unused = {
-                name: complaint
-                for name, complaint in unused.items()
-                if name in after_inheriting or name in source.model_fields_set
-            }
+            for name in sorted(source.without_effect().keys() & after_inheriting.keys()):
+                mistakes.append(f"In the source {source.name!r}: {after_inheriting[name]}")
+            for name in unused.keys() - after_inheriting.keys() - source.model_fields_set:
+                del unused[name]  # this source inherits it, and uses it
         return [*mistakes, *unused.values()]
 
     @model_validator(mode="after")

@@ -10,7 +10,7 @@ from textprep.config.jobs import BuildJob, TrainBpeJob
 from textprep.errors import TextprepError
 
 FIELDS = BuildJob.model_fields | EvalSamplesJob.model_fields | TrainBpeJob.model_fields
-OTHER_FLAGS = {"help": "help()", "preset": "preset", "mode": "mode"}
+OTHER_FLAGS = {"help": "The function's help()", "preset": "preset", "mode": "mode"}
 # Values that messages give to settings which take any name.
 EXAMPLES = {
     "allowed_special": ("all",),
@@ -35,7 +35,8 @@ def with_keywords(message: str, renamed: Mapping[str, str] = {}) -> str:
         if name in OTHER_FLAGS:
             return OTHER_FLAGS[name] + rest
         if (switch := name.removeprefix("no_")) in FIELDS and FIELDS[switch].annotation is bool:
-            return f"{switch}={switch == name}{rest}"
+            # "--eos cannot be 'maybe'" is about the setting, and not about one of its values.
+            return name + rest if word == "cannot" else f"{switch}={switch == name}{rest}"
         if name not in FIELDS:
             return match[0]
         keyword = renamed.get(name, name)

@@ -15,7 +15,7 @@ from textprep.config.sections import Reading
 from textprep.evaluation.encoding import Encode
 from textprep.evaluation.layout import BadField, Item, check
 from textprep.evaluation.rule import ID_LIMIT, SampleRule
-from textprep.sources.documents import identifier_of
+from textprep.sources.documents import field_as_text
 from textprep.sources.formats import format_by_name
 from textprep.sources.problems import BadRecord
 from textprep.sources.unit_reader import UnitReader
@@ -50,7 +50,7 @@ def items_of(reader: UnitReader, rule: SampleRule, encode: Encode) -> Iterator[F
     id_field = reader.settings.id_field
     fields = reader.settings.wanted_fields(*FIELDS.get(rule.kind, ()))
     for file, number, values in reader.records(fields):
-        identifier = identifier_of(values, id_field) if id_field else None
+        identifier = field_as_text(values, reader.settings, "id_field") if id_field else None
         if isinstance(identifier, BadRecord):
             reader.reject(file, number, identifier)
             continue

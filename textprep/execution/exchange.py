@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from textprep.cache.blocks import Block, write_blocks
 from textprep.cache.folder import Cache
-from textprep.cache.gathering import Gatherer, Rows, all_rows
+from textprep.cache.gathering import Chosen, Gatherer, all_rows
 from textprep.cache.sizes import TASK_MEMORY, Size
 from textprep.execution.executor import Stage
 from textprep.execution.tasks import Context, Item
@@ -107,7 +107,7 @@ def in_tasks(inputs: Iterable[Input], size_of: Callable[[Input], Size]) -> list[
     return tasks
 
 
-def scatter(cache: Cache, chosen: Iterable[Rows], edges: list[int]) -> dict[int, Block]:
+def scatter(cache: Cache, chosen: Iterable[Chosen], edges: list[int]) -> dict[int, Block]:
     """Write a block for each range of keys that has rows. Returns them by the range's number."""
     gatherer = Gatherer(cache, chosen)
     keys = gatherer.table["key"].to_numpy()

@@ -9,11 +9,34 @@ import numpy as np
 from textprep.arrays import Array
 from textprep.jit import kernel
 
+# More than a mix has epochs. With no limit, a text that occurs a million times would open a million
+# rows that nothing else fills.
+MOST_KEPT_APART = 128
+HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+
+def originals_of(ids: Array, starts: Array, lengths: Array) -> Array:
+    """For each piece, the first one with the same ids, going by a 64-bit hash."""
+    hashes = _hashes(ids, np.ascontiguousarray(starts), np.ascontiguousarray(lengths))
+    _, firsts, numbers = np.unique(hashes, return_index=True, return_inverse=True)
+    return firsts[numbers]
+
+
+@kernel
+def _hashes(ids: Array, starts: Array, lengths: Array) -> Array:
+    hashes = np.empty(len(starts), np.uint64)
+    for piece in range(len(starts)):
+        value = np.uint64(lengths[piece]) * HASH_FACTOR
+        for token in ids[starts[piece] : starts[piece] + lengths[piece]]:
+            value = (value ^ (value >> np.uint64(32)) ^ np.uint64(token)) * HASH_FACTOR
+        hashes[piece] = value
+    return hashes
+
 
 def best_fit(lengths: Array, seq_len: int, originals: Array | None = None) -> tuple[Array, int]:
     """Each piece's position in the flat rows, and the number of rows.
 
-    Pieces with the same number in `originals` are copies of one another, and never share a row.
+    Pieces with the same number in `originals` are copies, which go to different rows.
     """
     everyone = np.arange(len(lengths))
     positions, rows = _packed(lengths, np.argsort(-lengths, kind="stable"), everyone, seq_len)
@@ -90,7 +113,8 @@ def _place(
             _mark(occupied, room, top[room] >= 0)
         positions[piece] = (row + 1) * seq_len - room
 
-        if turn + 1 < len(order) and originals[order[turn + 1]] == originals[piece]:
+        is_copy_next = turn + 1 < len(order) and originals[order[turn + 1]] == originals[piece]
+        if is_copy_next and turn + 1 - first_copy < MOST_KEPT_APART:
             continue
         for held in range(first_copy, turn + 1):
             copy = order[held]

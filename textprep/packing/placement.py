@@ -50,8 +50,8 @@ class Placement(NamedTuple):
     discarded: int = 0  # ids of delimiters
 
 
-def place(documents: Ragged, rule: PackingRule, originals: Array | None = None) -> Placement:
-    """`originals` names, for each document, the first that it is a copy of: itself, if none."""
+def place(documents: Ragged, rule: PackingRule, has_copies: bool = False) -> Placement:
+    """If the documents include copies, `best-fit` keeps equal pieces out of one row."""
     starts, lengths = documents.offsets[:-1], documents.lengths
     if rule.pack in ("concat", "none"):
         row = rule.seq_len or 1
@@ -74,11 +74,9 @@ def place(documents: Ragged, rule: PackingRule, originals: Array | None = None) 
     if rule.pack == "pad":
         position, rows = np.arange(len(length)) * rule.seq_len, len(length)
     else:
-        from textprep.packing.best_fit import best_fit
+        from textprep.packing.best_fit import best_fit, originals_of
 
-        if originals is not None:
-            # Copies are cut alike, so a piece's original has its number in the original document.
-            originals = np.searchsorted(document, originals[document]) + number
+        originals = originals_of(documents.values, start, length) if has_copies else None
         position, rows = best_fit(length, rule.seq_len, originals)
     order = np.argsort(position)
     pieces = Pieces(*(column[order] for column in (document, number, start, length, position)))

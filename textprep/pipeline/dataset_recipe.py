@@ -40,7 +40,7 @@ class Contents(NamedTuple):
 
     layout: Layout
     settings: dict[str, Any]  # those that shape the output
-    ledger: Ledger  # from the blocks on; the runner has counted the reading
+    ledger: Ledger  # what became of the documents and tokens that were read
     shards: dict[str, list[Shard]]  # by split
     sources: tuple[SourceRecord, ...] = ()
     samples: Samples | UnsetType = UNSET
@@ -48,6 +48,7 @@ class Contents(NamedTuple):
 
 class DatasetRecipe(Recipe[Manifest]):
     holds = "dataset"
+    refuses_trial_over_dataset = True  # whether `--limit` may not cut down what is there
     job: BuildJob | EvalSamplesJob
     listing: Listing
     tokenizer: Tokenizer
@@ -70,7 +71,7 @@ class DatasetRecipe(Recipe[Manifest]):
         return self.previous.inputs if self.previous else []
 
     def check_input(self, reading: ReadingStage) -> None:
-        """Refuse to lose over half of the dataset to missing files."""
+        """Refuse to lose over half of the dataset to files that are missing, or not read."""
         removed = self.summary.changes.removed
         if not self.previous or not removed or self.job.allow_shrink:
             return
@@ -80,12 +81,22 @@ class DatasetRecipe(Recipe[Manifest]):
         if is_other_tokenizer and self.previous.ledger.text_bytes:
             now = sum(unit.receipt.tally.text_bytes for unit in reading.units)
             then = self.previous.ledger.text_bytes
-        if 2 * now < then:
+        if 2 * now >= then:
+            return
+        loss = f"{1 - now / then:.0%} of its tokens"
+        listed = {file.name for file in self.listing.files}
+        if missing := [name for name in removed if name not in listed]:
             raise DataError(
-                f"{len(removed):,} input file(s) are missing, such as {removed[0]}. The dataset "
-                f"would lose {1 - now / then:.0%} of its tokens, so it was left as it is. Check "
-                "that the input is all there, or pass --allow-shrink."
+                f"{len(missing):,} input file(s) are missing, such as {missing[0]}. The dataset "
+                f"would lose {loss}, so it was left as it is. Check that the input is all there, "
+                "or pass --allow-shrink."
             )
+        if self.refuses_trial_over_dataset:
+            raise DataError(
+                f"With this --limit the dataset would lose {loss}, so it was left as it is. "
+                "Choose another --output for a trial, or pass --allow-shrink."
+            )
+        self.summary.warnings.append(f"With this --limit the dataset has lost {loss}.")
 
     def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Manifest:
         job, ledger = self.job, account.ledger
@@ -140,6 +151,7 @@ def _only_the_shards_differ(old: Manifest, new: Manifest) -> bool:
     def request(manifest: Manifest) -> bytes:
         sources = [(source.name, source.settings) for source in manifest.sources]
         asked = manifest.settings, sources, manifest.layout, manifest.samples or None
-        return to_json([asked, manifest.tokenizer.fingerprint, manifest.inputs])
+        read = manifest.inputs, list(manifest.splits), manifest.rejected
+        return to_json([asked, read, manifest.tokenizer.fingerprint])
 
     return shards(old) != shards(new) and request(old) == request(new)

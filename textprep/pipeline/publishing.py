@@ -1,6 +1,6 @@
 """Runs the tasks that write shards, skipping those whose files are as they were left."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
@@ -82,18 +82,22 @@ class Publisher:
         verdicts = self.space.executor.run(stage, self.space.output, items, sizes)
         return [key for key, intact in zip(doubted, verdicts, strict=True) if not intact]
 
-    def write(
+    def publish(
         self,
         task: Callable[[Context, Item], Written],
         context: Context,
-        keys: Sequence[str],
-        items: Sequence[Item],
-        sizes: Sequence[int],
+        items: dict[str, Item],
+        size_of: Callable[[Item], int],
+        prepare: Callable[[list[Item]], list[Item]] = list,
     ) -> dict[str, Written]:
-        if items:
+        """A result for each key. The items that are due go through `prepare`, and then the task."""
+        results = self.reusable(items)
+        keys = [key for key in items if key not in results]
+        if keys:
             mark_unfinished(self.space.output)
-        stage = Stage("Writing", task, WRITE_RATE)
-        for index, written in self.space.executor.stream(stage, context, items, sizes):
-            self._written_now[keys[index]] = written
+        due = prepare([items[key] for key in keys])
+        stage, sizes = Stage("Writing", task, WRITE_RATE), list(map(size_of, due))
+        for index, written in self.space.executor.stream(stage, context, due, sizes):
+            results[keys[index]] = self._written_now[keys[index]] = written
             self.space.memo.put(keys[index], written)
-        return {key: self._written_now[key] for key in keys}
+        return results

@@ -24,7 +24,7 @@ SECONDS_PER_FILE = 0.0003
 
 
 @dataclass
-class ReadUnit:
+class FinishedUnit:
     task: UnitTask
     receipt: Receipt
     is_new: bool  # whether this run made it
@@ -40,7 +40,7 @@ class PlacedUnit(NamedTuple):
     unit: Unit
     receipt: Receipt
     lines_before: list[int]  # for each of its files, the lines or rows that earlier units read
-    first_row: int  # how many records of the file set come before it
+    records_before: int  # how many records of the file set come before it
 
 
 class FileSet:
@@ -49,29 +49,29 @@ class FileSet:
     def __init__(self, name: str, files: list[InputFile], work: UnitWork) -> None:
         self.name, self.work = name, work
         self.planned = plan_units(files, work.reading)
-        self.read: dict[int, ReadUnit] = {}  # by number; `--limit` leaves the last ones out
+        self.finished: dict[int, FinishedUnit] = {}  # by number; `--limit` leaves the last ones out
 
     @property
-    def units(self) -> list[ReadUnit]:
+    def units(self) -> list[FinishedUnit]:
         """Those that have been read, in corpus order."""
-        return [self.read[number] for number in sorted(self.read)]
+        return [self.finished[number] for number in sorted(self.finished)]
 
     @property
     def records(self) -> int:
-        return sum(unit.receipt.tally.records for unit in self.read.values())
+        return sum(unit.receipt.tally.records for unit in self.finished.values())
 
     @property
     def tokens(self) -> int:
         return sum(block.size.tokens for unit in self.units for block in unit.receipt.blocks)
 
     def placed_units(self) -> Iterator[PlacedUnit]:
-        lines = rows = 0
+        lines = records = 0
         for read in self.units:
             # Only a unit that starts inside a file has lines before it: the last unit's.
             lines_before = [lines if file_range.start else 0 for file_range in read.unit.ranges]
-            yield PlacedUnit(read.unit, read.receipt, lines_before, rows)
+            yield PlacedUnit(read.unit, read.receipt, lines_before, records)
             lines = lines_before[-1] + read.receipt.tally.lines[-1]
-            rows += read.receipt.tally.records
+            records += read.receipt.tally.records
 
 
 class ReadingStage:
@@ -81,7 +81,7 @@ class ReadingStage:
         self.space, self.file_sets, self.limit = space, file_sets, limit
 
     @property
-    def units(self) -> list[ReadUnit]:
+    def units(self) -> list[FinishedUnit]:
         return [unit for file_set in self.file_sets for unit in file_set.units]
 
     @property
@@ -102,11 +102,11 @@ class ReadingStage:
         """Under a limit units go one by one, since each says how many records are left."""
         due = []
         for index, file_set in enumerate(self.file_sets):
-            unread = range(len(file_set.read), len(file_set.planned))
-            left = self.limit and self.limit - file_set.records
-            if left is not None:
-                unread = unread[: 1 if left else 0]
-            due += [UnitTask(index, number, file_set.planned[number], left) for number in unread]
+            unread = range(len(file_set.finished), len(file_set.planned))
+            if self.limit is None:
+                due += [UnitTask(index, n, file_set.planned[n], limit=None) for n in unread]
+            elif unread and (left := self.limit - file_set.records):
+                due.append(UnitTask(index, unread[0], file_set.planned[unread[0]], left))
         return due
 
     def repairing(self, attempt: Callable[[], Result]) -> Result:
@@ -140,7 +140,7 @@ class ReadingStage:
         return self.file_sets[task.file_set].work
 
     def _keep(self, task: UnitTask, receipt: Receipt, is_new: bool) -> None:
-        self.file_sets[task.file_set].read[task.number] = ReadUnit(task, receipt, is_new)
+        self.file_sets[task.file_set].finished[task.number] = FinishedUnit(task, receipt, is_new)
 
     def _execute(self, tasks: list[UnitTask]) -> None:
         if not tasks:

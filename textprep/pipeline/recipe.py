@@ -9,10 +9,10 @@ from textprep.pipeline.accounting import Account
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.summary import Summary
 
-Made = TypeVar("Made")
+Output = TypeVar("Output")
 
 
-class Recipe(ABC, Generic[Made]):
+class Recipe(ABC, Generic[Output]):
     """Its constructor takes the job, checks it and lists its files, before anything is written."""
 
     holds: ClassVar[str]  # what its output folder is: "dataset" or "tokenizer"
@@ -33,9 +33,9 @@ class Recipe(ABC, Generic[Made]):
         """Raise if what was read must not replace the output."""
 
     @abstractmethod
-    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Made:
+    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Output:
         """The job's own stages. After a `CacheMiss` has been repaired, this is called again."""
 
     @abstractmethod
-    def commit(self, space: Workspace, reading: ReadingStage, made: Made) -> None:
+    def commit(self, space: Workspace, reading: ReadingStage, made: Output) -> None:
         """Make the result the output's current version, and describe it in `summary`."""

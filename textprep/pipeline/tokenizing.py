@@ -12,7 +12,7 @@ from textprep.config.sections import Reading, Tokenizing
 from textprep.errors import TextprepError
 from textprep.execution import warm
 from textprep.execution.workspace import Workspace
-from textprep.pipeline.unit_work import Encoding, Made, Receipt, UnitWork, process_unit
+from textprep.pipeline.unit_work import EncodingNotes, Made, Receipt, UnitWork, process_unit
 from textprep.selection.corpus_blocks import TOKENIZED
 from textprep.sources.documents import Batch, batches
 from textprep.sources.problems import BadRecord
@@ -70,7 +70,7 @@ class Tokenize(UnitWork):
     def make(self, reader: UnitReader) -> Made:
         encoder = encoder_for(self.tokenizer, self.settings)
         check = SpotCheck(encoder, seed=reader.key)
-        encoding = Encoding(encoder.name, "" if encoder.fast else encoder.why_not_fast)
+        encoding = EncodingNotes(encoder.name, "" if encoder.fast else encoder.why_not_fast)
         writer = _BlockWriter(self.cache, narrowest_dtype(self.tokenizer.vocab_size - 1))
         for batch in batches(reader):
             batch, encoded = _encode(encoder, batch, reader)

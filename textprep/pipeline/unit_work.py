@@ -26,7 +26,7 @@ VERSION = 2  # raise it when the same file would give other documents, or receip
 REJECTIONS = pa.schema({"file": pa.int32(), "record": pa.int64(), "reason": pa.large_string()})
 
 
-class Encoding(Struct):
+class EncodingNotes(Struct):
     """How a unit was tokenized, if it was."""
 
     engine: str = ""
@@ -38,7 +38,7 @@ class Encoding(Struct):
 
 class Made(NamedTuple):
     blocks: list[Block]
-    encoding: Encoding = Encoding()
+    encoding: EncodingNotes = EncodingNotes()
 
 
 class Receipt(Struct, kw_only=True):
@@ -46,7 +46,7 @@ class Receipt(Struct, kw_only=True):
 
     file: str  # the cache file that holds this receipt
     blocks: list[Block]
-    encoding: Encoding
+    encoding: EncodingNotes
     tally: Tally
     rejections: StoredTable | None
     hashes: list[str]  # of the bytes of each of the unit's ranges

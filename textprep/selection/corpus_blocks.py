@@ -9,7 +9,7 @@ from msgspec import Struct
 from textprep.arrays import Array, offsets_of
 from textprep.cache.blocks import Block, StoredTable, read_table
 from textprep.cache.folder import Cache
-from textprep.cache.gathering import Rows
+from textprep.cache.gathering import Chosen
 from textprep.cache.sizes import Size, string_bytes_by_row, total
 
 # A block's table, as tokenizing writes it. It holds no name, so a renamed file keeps its blocks.
@@ -18,7 +18,7 @@ TOKENIZED = pa.schema(
         "length": pa.int64(),  # in tokens
         "file": pa.int32(),  # the file's number in its unit
         "record": pa.int64(),  # the line or row, counted from where the unit starts in that file
-        "row": pa.int64(),  # how many records of the unit come before it
+        "ordinal": pa.int64(),  # how many records of the unit come before it
         "id": pa.large_string(),  # the value of --id-field, or null
         "hash_high": pa.uint64(),  # the two halves of the cleaned text's hash
         "hash_low": pa.uint64(),
@@ -59,7 +59,9 @@ class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
     split: str
     block: Block
     origin: Origin
-    first_row: int  # how many records of its split come before its unit
+    records_before: (
+        int  # how many records of its split come before its unit; in no key, so not for filters
+    )
     measures: dict[str, StoredTable] = {}  # facts about its documents, for filters to judge
     drop_lists: tuple[DropList, ...] = ()
     epoch: int = 0  # above 0 where a mix reads the block again
@@ -79,8 +81,14 @@ class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
         dropped = [dropped.documents.checksum for dropped in self.drop_lists]
         return self.name, self.block.identity, self.origin, dropped, self.epoch
 
+    @property
+    def seen_by_filters(self) -> object:
+        """All that a filter may look at."""
+        measures = {name: table.checksum for name, table in self.measures.items()}
+        return self.identity, self.split, measures
 
-class Documents:
+
+class BlockDocuments:
     """A corpus block, opened in a task. Each array has a value for every document, kept or not."""
 
     def __init__(self, cache: Cache, block: CorpusBlock) -> None:
@@ -114,7 +122,7 @@ class Documents:
         string_bytes = int(string_bytes_by_row(self.table)[numbers].sum())
         return Size(len(numbers), tokens, tokens * self.block.block.bytes_per_token, string_bytes)
 
-    def kept_rows(self) -> Rows:
+    def kept_rows(self) -> Chosen:
         """The documents that stay, with the columns of `SELECTED`."""
         origin = self.block.origin
         names = pa.array(origin.files, pa.string())
@@ -127,4 +135,4 @@ class Documents:
         }
         kept = np.flatnonzero(self.is_kept)
         starts = offsets_of(self.lengths)[kept]
-        return Rows(pa.table(columns, SELECTED).take(kept), self.block.block.columns, starts)
+        return Chosen(pa.table(columns, SELECTED).take(kept), self.block.block.columns, starts)

@@ -23,13 +23,13 @@ from textprep.cache.blocks import (
     write_tables,
 )
 from textprep.cache.folder import Cache
-from textprep.cache.gathering import Rows
+from textprep.cache.gathering import Chosen
 from textprep.cache.sizes import Size
 from textprep.execution.exchange import Scatter, even_edges, exchange, scatter, scatter_blocks
 from textprep.execution.executor import Stage
 from textprep.execution.tasks import Result
 from textprep.execution.workspace import Workspace
-from textprep.selection.corpus_blocks import CorpusBlock, Documents
+from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter
 
 TITLE = "Deduplicating"
@@ -42,7 +42,7 @@ class Duplicate(Filter, frozen=True):
 
     reason: ClassVar[str] = "duplicate"
 
-    def drops(self, documents: Documents) -> Array:
+    def drops(self, documents: BlockDocuments) -> Array:
         is_copy = repeats_earlier(documents.column("hash_high"), documents.column("hash_low"))
         if seen := documents.measure(MEASURE):
             is_copy[seen["document"].to_numpy()] = True
@@ -114,7 +114,7 @@ def scatter_hashes(cache: Cache, task: Scatter[NumberedTable]) -> dict[int, Bloc
     return scatter(cache, (_distinct_hashes(cache, one) for one in task.inputs), task.edges)
 
 
-def _distinct_hashes(cache: Cache, numbered: NumberedTable) -> Rows:
+def _distinct_hashes(cache: Cache, numbered: NumberedTable) -> Chosen:
     table = read_table(cache, numbered.table)
     high, low = table["hash_high"].to_numpy(), table["hash_low"].to_numpy()
     firsts = np.flatnonzero(~repeats_earlier(high, low))
@@ -124,7 +124,7 @@ def _distinct_hashes(cache: Cache, numbered: NumberedTable) -> Rows:
         "block": np.full(len(firsts), numbered.number, np.uint64),
         "document": firsts.astype(np.int32),
     }
-    return Rows(pa.table(columns))
+    return Chosen(pa.table(columns))
 
 
 def _joined(cache: Cache, bucket: list[Block]) -> pa.Table:

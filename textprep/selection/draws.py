@@ -4,13 +4,13 @@ import numpy as np
 
 from textprep.arrays import Array
 from textprep.hashing import number_of
-from textprep.selection.corpus_blocks import Documents
+from textprep.selection.corpus_blocks import BlockDocuments
 
 OCTAVES, BINS_PER_OCTAVE = 40, 256
 BINS = OCTAVES * BINS_PER_OCTAVE
 
 
-def mixed(values: Array, salt: str = "") -> Array:
+def scrambled(values: Array, salt: str = "") -> Array:
     """SplitMix64's finalizer. NumPy's generators are not promised to stay as they are."""
     values = values.astype(np.uint64) + np.uint64(number_of(salt))
     values = (values ^ values >> 30) * np.uint64(0xBF58476D1CE4E5B9)
@@ -19,16 +19,16 @@ def mixed(values: Array, salt: str = "") -> Array:
     return np.asarray(values)
 
 
-def by_text(documents: Documents, salt: str) -> Array:
+def by_text(documents: BlockDocuments, salt: str) -> Array:
     """Equal texts draw the same number, wherever they are."""
-    return mixed(mixed(documents.column("hash_high"), salt) ^ documents.column("hash_low"))
+    return scrambled(scrambled(documents.column("hash_high"), salt) ^ documents.column("hash_low"))
 
 
-def by_occurrence(documents: Documents, salt: str) -> Array:
+def by_occurrence(documents: BlockDocuments, salt: str) -> Array:
     """Equal texts in different places draw different numbers."""
     file_hashes = np.array(list(map(number_of, documents.block.origin.files)), np.uint64)
-    places = mixed(file_hashes[documents.column("file")] ^ mixed(documents.records))
-    return mixed(by_text(documents, salt) ^ places)
+    places = scrambled(file_hashes[documents.column("file")] ^ scrambled(documents.records))
+    return scrambled(by_text(documents, salt) ^ places)
 
 
 def bins_of(draws: Array) -> Array:

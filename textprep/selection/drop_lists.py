@@ -14,9 +14,9 @@ from textprep.cache.folder import KEPT, Cache
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
-from textprep.selection.corpus_blocks import CorpusBlock, Documents, DropList
+from textprep.selection import VERSION
+from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock, DropList
 
-VERSION = 1  # raise it when the same blocks and settings would give other drop lists or groups
 MEMO_PREFIX = "drop lists "
 
 
@@ -25,7 +25,7 @@ class Filter(Struct, frozen=True, tag=True):
 
     reason: ClassVar[str]  # as the ledger names it
 
-    def drops(self, documents: Documents) -> Array:
+    def drops(self, documents: BlockDocuments) -> Array:
         """True for each document that goes."""
         raise NotImplementedError
 
@@ -41,7 +41,7 @@ def filtered(
     """The blocks with their new drop lists. Only those that the memo does not know are read."""
     if not filters:
         return blocks
-    keys = [_memo_key(block, filters) for block in blocks]
+    keys = [MEMO_PREFIX + key_of(VERSION, filters, block.seen_by_filters) for block in blocks]
     found = [None if space.recheck else space.memo.get(key, list[DropList]) for key in keys]
     unknown = [index for index, drop_lists in enumerate(found) if drop_lists is None]
     items = [blocks[index] for index in unknown]
@@ -56,14 +56,9 @@ def filtered(
     ]
 
 
-def _memo_key(block: CorpusBlock, filters: Sequence[Filter]) -> str:
-    measures = {name: table.checksum for name, table in block.measures.items()}
-    return MEMO_PREFIX + key_of(VERSION, filters, block.identity, measures)
-
-
 def apply_filters(work: Filtering, block: CorpusBlock) -> list[DropList]:
     """A document is listed under the first filter that drops it."""
-    documents = Documents(work.cache, block)
+    documents = BlockDocuments(work.cache, block)
     verdicts = []
     for rule in work.filters:
         numbers = np.flatnonzero(rule.drops(documents) & documents.is_kept).astype(np.int32)

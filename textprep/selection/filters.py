@@ -1,14 +1,15 @@
 """The filters that a build's settings ask for.
 
-To add one, write a `Filter` and name it in `filters_of`. The ledger, the shard sizes and the cache
-keys then follow from its drop lists.
+To add one, write a `Filter` and name it in `filters_of`. The ledger and the shard sizes then follow
+from its drop lists. Its fields are its cache key, so they must hold all that its verdict depends
+on, besides the block: thresholds, and the hash of any model or file that it measures with.
 """
 
 from typing import ClassVar
 
 from textprep.arrays import Array
 from textprep.config.jobs import BuildJob
-from textprep.selection.corpus_blocks import Documents
+from textprep.selection.corpus_blocks import BlockDocuments
 from textprep.selection.dedup import Duplicate
 from textprep.selection.drop_lists import Filter
 
@@ -18,7 +19,7 @@ class NoTokens(Filter, frozen=True):
 
     reason: ClassVar[str] = "no_tokens"
 
-    def drops(self, documents: Documents) -> Array:
+    def drops(self, documents: BlockDocuments) -> Array:
         return documents.lengths < 1
 
 
@@ -26,7 +27,7 @@ class TooShort(Filter, frozen=True):
     reason: ClassVar[str] = "too_short"
     least_tokens: int
 
-    def drops(self, documents: Documents) -> Array:
+    def drops(self, documents: BlockDocuments) -> Array:
         return documents.lengths < self.least_tokens
 
 
@@ -34,7 +35,7 @@ class TooLong(Filter, frozen=True):
     reason: ClassVar[str] = "too_long"
     most_tokens: int
 
-    def drops(self, documents: Documents) -> Array:
+    def drops(self, documents: BlockDocuments) -> Array:
         return documents.lengths > self.most_tokens
 
 

@@ -30,7 +30,7 @@ from textprep.selection.moving import (
     copy_kept,
     in_buckets,
 )
-from textprep.selection.validation import held_out_rows
+from textprep.selection.validation import held_out_records
 
 THIN = 0.25  # blocks that keep less than this share are sized by what stays
 LEAST_FILL = 2 / 3  # of a shard, below which thin blocks change the number of buckets
@@ -58,7 +58,11 @@ class Group(Struct, array_like=True):
 
 
 def groups_of(
-    space: Workspace, job: BuildJob, blocks: list[CorpusBlock], train_rows: int, least_tokens: int
+    space: Workspace,
+    job: BuildJob,
+    blocks: list[CorpusBlock],
+    train_records: int,
+    least_tokens: int,
 ) -> list[Group]:
     """`least_tokens` is for formats whose trainers fail on a small shard."""
     groups = []
@@ -66,7 +70,7 @@ def groups_of(
         of_split = list(neighbours)
         # A drawn split has no blocks of its own, so only what stays can size it.
         is_drawn = split == "validation" and job.draws_validation
-        if order := _order_of(job, split, train_rows):
+        if order := _order_of(job, split, train_records):
             count = _bucket_count(job, of_split, order, is_drawn)
             found = [
                 Group(split, str(number), list(bucket), is_keyed=True)
@@ -79,12 +83,12 @@ def groups_of(
     return groups
 
 
-def _order_of(job: BuildJob, split: str, train_rows: int) -> Order | None:
+def _order_of(job: BuildJob, split: str, train_records: int) -> Order | None:
     """None for corpus order."""
     if job.holdout and split == "validation":
-        return HoldoutOrder(0, held_out_rows(job, train_rows))
+        return HoldoutOrder(0, held_out_records(job, train_records))
     if job.holdout and split == "train":
-        return HoldoutOrder(held_out_rows(job, train_rows), train_rows)
+        return HoldoutOrder(held_out_records(job, train_records), train_records)
     return RandomOrder(job.seed) if job.shuffle else None
 
 
@@ -130,11 +134,13 @@ def _bucket_count(job: BuildJob, blocks: list[CorpusBlock], order: Order, is_dra
     crowding = order.key_limit / (order.key_limit - order.first_key)
     bucket_bytes = max(job.shard_size, LEAST_BUCKET_BYTES)
 
+    # Count by the blocks as they were tokenized, unless that would leave the shards too small.
     count = round(sum(block.size.shard_bytes for block in blocks) / bucket_bytes)
-    expected = sum((b.kept if _is_thin([b]) else b.size).shard_bytes for b in blocks)
-    if is_drawn or crowding * expected < LEAST_FILL * count * job.shard_size:
+    discounted = total(block.kept if _is_thin([block]) else block.size for block in blocks)
+    if is_drawn or crowding * discounted.shard_bytes < LEAST_FILL * count * job.shard_size:
         count = round(crowding * kept.shard_bytes / bucket_bytes)
-    return max(count, math.ceil(crowding * _memory_for(job, kept) / _most_memory(job)))
+    fewest_that_fit = math.ceil(crowding * _memory_for(job, kept) / _most_memory(job))
+    return max(count, fewest_that_fit)
 
 
 def _memory_for(job: BuildJob, size: Size) -> int:

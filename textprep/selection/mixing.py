@@ -20,7 +20,7 @@ from textprep.execution.exchange import in_tasks
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.selection import draws
-from textprep.selection.corpus_blocks import CorpusBlock, Documents
+from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter, filtered
 
 MOST_EPOCHS = 100
@@ -52,12 +52,12 @@ class NotSampled(Filter, frozen=True):
     seed: int
     bins: bytes  # a bit for each bin that is taken
 
-    def drops(self, documents: Documents) -> Array:
+    def drops(self, documents: BlockDocuments) -> Array:
         is_taken = np.unpackbits(np.frombuffer(self.bins, np.uint8)).astype(np.bool_)
         return ~is_taken[_bins_of(documents, self.seed)]
 
 
-def _bins_of(documents: Documents, seed: int) -> Array:
+def _bins_of(documents: BlockDocuments, seed: int) -> Array:
     return draws.bins_of(draws.by_occurrence(documents, f"sample {seed}"))
 
 
@@ -113,7 +113,7 @@ def _weigh(space: Workspace, job: BuildJob, blocks: list[CorpusBlock]) -> Array:
 def count_bins(work: Weighing, blocks: list[CorpusBlock]) -> dict[int, list[int]]:
     by_source: dict[int, Array] = {}
     for block in blocks:
-        documents = Documents(work.cache, block)
+        documents = BlockDocuments(work.cache, block)
         tokens = by_source.setdefault(block.origin.source, np.zeros(draws.BINS, np.int64))
         bins = _bins_of(documents, work.seed)[documents.is_kept]
         np.add.at(tokens, bins, documents.lengths[documents.is_kept] + work.added_tokens)

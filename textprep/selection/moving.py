@@ -8,13 +8,13 @@ from msgspec import Struct
 from textprep.arrays import Array
 from textprep.cache.blocks import Block, write_blocks
 from textprep.cache.folder import Cache
-from textprep.cache.gathering import Gatherer, Rows, all_rows
+from textprep.cache.gathering import Chosen, Gatherer, all_rows
 from textprep.cache.sizes import Size
 from textprep.execution.exchange import Scatter, even_edges, exchange, scatter
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.selection import draws
-from textprep.selection.corpus_blocks import CorpusBlock, Documents
+from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.validation import ranks_of
 
 
@@ -34,10 +34,10 @@ class MovedBlock(Struct, frozen=True, array_like=True, tag=True):
         return self.block.identity
 
 
-def kept_rows(cache: Cache, block: CorpusBlock | MovedBlock) -> Rows:
+def kept_rows(cache: Cache, block: CorpusBlock | MovedBlock) -> Chosen:
     if isinstance(block, MovedBlock):
         return all_rows(cache, block.block)
-    return Documents(cache, block).kept_rows()
+    return BlockDocuments(cache, block).kept_rows()
 
 
 class RandomOrder(Struct, frozen=True):
@@ -47,7 +47,7 @@ class RandomOrder(Struct, frozen=True):
     first_key: int = 0
     key_limit: int = 1 << 64
 
-    def keys(self, documents: Documents) -> Array:
+    def keys(self, documents: BlockDocuments) -> Array:
         return draws.by_occurrence(documents, f"order {self.seed} {documents.block.epoch}")
 
 
@@ -57,7 +57,7 @@ class HoldoutOrder(Struct, frozen=True):
     first_key: int
     key_limit: int
 
-    def keys(self, documents: Documents) -> Array:
+    def keys(self, documents: BlockDocuments) -> Array:
         return ranks_of(documents).astype(np.uint64)
 
 
@@ -85,8 +85,8 @@ def in_buckets(
 
 
 def scatter_documents(work: Reordering, task: Scatter[CorpusBlock]) -> dict[int, Block]:
-    def with_keys(block: CorpusBlock) -> Rows:
-        documents = Documents(work.cache, block)
+    def with_keys(block: CorpusBlock) -> Chosen:
+        documents = BlockDocuments(work.cache, block)
         rows, keys = documents.kept_rows(), work.order.keys(documents)[documents.is_kept]
         return rows._replace(table=rows.table.append_column("key", [keys]))
 

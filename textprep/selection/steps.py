@@ -1,4 +1,4 @@
-"""Selection, from top to bottom: measure, filter, split and mix."""
+"""Selection, from top to bottom: find copies, filter, split and mix."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,7 +24,7 @@ def select(
     job: BuildJob,
     blocks: list[CorpusBlock],
     filters: Sequence[Filter],
-    train_rows: int,
+    train_records: int,
 ) -> Selected:
     if job.dedup:
         blocks = with_copies_measured(space, blocks)
@@ -34,7 +34,7 @@ def select(
     others = [block for block in blocks if block.split != "train"]
     validation: list[CorpusBlock] = []
     if job.draws_validation:
-        train, validation = train_and_validation(space, job, train, train_rows)
+        train, validation = train_and_validation(space, job, train, train_records)
     amounts: list[Amount] = []
     if job.sources:
         train, amounts = mixed(space, job, train)

@@ -15,7 +15,7 @@ from textprep.cache.blocks import write_tables
 from textprep.config.sections import Selecting
 from textprep.execution.workspace import Workspace
 from textprep.selection import draws
-from textprep.selection.corpus_blocks import CorpusBlock, Documents
+from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter, filtered
 
 OTHER_SPLIT = "other split"  # such a document is not lost, so the ledger leaves this reason out
@@ -28,61 +28,61 @@ class HeldOutByText(Filter, frozen=True):
     share: float
     seed: int
 
-    def drops(self, documents: Documents) -> Array:
+    def drops(self, documents: BlockDocuments) -> Array:
         drawn = draws.by_text(documents, f"validation {self.seed}")
         return drawn < np.uint64(int(self.share * 2**64))
 
 
 class HeldOutByRank(Filter, frozen=True):
     reason: ClassVar[str] = OTHER_SPLIT
-    rows: int
+    records: int
 
-    def drops(self, documents: Documents) -> Array:
-        return ranks_of(documents) < self.rows
+    def drops(self, documents: BlockDocuments) -> Array:
+        return ranks_of(documents) < self.records
 
 
 class NotHeldOut(Filter, frozen=True):
     reason: ClassVar[str] = OTHER_SPLIT
     held_out: Filter
 
-    def drops(self, documents: Documents) -> Array:
+    def drops(self, documents: BlockDocuments) -> Array:
         return ~self.held_out.drops(documents)
 
 
-def held_out_rows(settings: Selecting, train_rows: int) -> int:
-    return math.ceil(settings.holdout * train_rows)
+def held_out_records(settings: Selecting, train_records: int) -> int:
+    return math.ceil(settings.holdout * train_records)
 
 
 def train_and_validation(
-    space: Workspace, settings: Selecting, blocks: list[CorpusBlock], train_rows: int
+    space: Workspace, settings: Selecting, blocks: list[CorpusBlock], train_records: int
 ) -> tuple[list[CorpusBlock], list[CorpusBlock]]:
-    """`train_rows` is the number of records that the blocks were read from."""
+    """`train_records` is the number of records that the blocks were read from."""
     held_out: Filter = HeldOutByText(settings.validation, settings.validation_seed)
     if settings.holdout:
-        blocks = _with_ranks(space, blocks, train_rows)
-        held_out = HeldOutByRank(held_out_rows(settings, train_rows))
+        blocks = _with_ranks(space, blocks, train_records)
+        held_out = HeldOutByRank(held_out_records(settings, train_records))
     train = filtered(space, "Splitting", blocks, [held_out])
     drawn = filtered(space, "Splitting", blocks, [NotHeldOut(held_out)])
     return train, [replace(block, split="validation") for block in drawn if block.kept.documents]
 
 
-def _with_ranks(space: Workspace, blocks: list[CorpusBlock], rows: int) -> list[CorpusBlock]:
+def _with_ranks(space: Workspace, blocks: list[CorpusBlock], records: int) -> list[CorpusBlock]:
     """The one place where the driver holds something for each document: NumPy's order is global."""
-    ranks = np.empty(rows, np.int64)
-    ranks[np.random.default_rng(HOLDOUT_SEED).permutation(rows)] = np.arange(rows)
-    first_rows = sorted({block.first_row for block in blocks})
-    tables = [pa.table({"rank": of_unit}) for of_unit in np.split(ranks, first_rows)[1:]]
+    ranks = np.empty(records, np.int64)
+    ranks[np.random.default_rng(HOLDOUT_SEED).permutation(records)] = np.arange(records)
+    unit_starts = sorted({block.records_before for block in blocks})
+    tables = [pa.table({"rank": of_unit}) for of_unit in np.split(ranks, unit_starts)[1:]]
     stored = write_tables(space.cache, space.cache.scratch, tables)
-    by_first_row = dict(zip(first_rows, stored, strict=True))
+    by_unit_start = dict(zip(unit_starts, stored, strict=True))
     return [
-        replace(block, measures=block.measures | {RANKS: by_first_row[block.first_row]})
+        replace(block, measures=block.measures | {RANKS: by_unit_start[block.records_before]})
         for block in blocks
     ]
 
 
-def ranks_of(documents: Documents) -> Array:
+def ranks_of(documents: BlockDocuments) -> Array:
     """Each document's place in the holdout's permutation of all records."""
     of_unit = documents.measure(RANKS)
     assert of_unit is not None
-    ranks: Array = of_unit["rank"].to_numpy()[documents.column("row")]
+    ranks: Array = of_unit["rank"].to_numpy()[documents.column("ordinal")]
     return ranks

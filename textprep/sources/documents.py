@@ -1,5 +1,6 @@
 """Records to cleaned documents, in batches of bounded size."""
 
+from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from textprep.arrays import arrow_column
 from textprep.cleaning import clean
-from textprep.config.base import SURROGATE
+from textprep.config.base import SURROGATE, flag
 from textprep.config.sections import Parsing
 from textprep.sources.problems import BadRecord, too_large, undecodable
 from textprep.sources.unit_reader import UnitReader
@@ -17,6 +18,8 @@ from textprep.sources.unit_reader import UnitReader
 BATCH_BYTES = 8 << 20
 BYTES_PER_DOCUMENT = 64
 BATCH_FIELD_BYTES = 32 << 20
+# The text fields that a batch may carry: each column's name, and the setting that names its field.
+FIELDS = {"id": "id_field"}
 ABSENT = object()
 KINDS = {dict: "an object", list: "a list", int: "a number", float: "a number", bool: "a boolean"}
 
@@ -25,11 +28,11 @@ class Batch(NamedTuple):
     """Documents as columns, with a row for each.
 
     The texts stand apart as plain bytes, which is how every cleaner and encoder takes them. The
-    table has the fields that were asked for (`id`), and says where each document came from:
+    table has the fields that were asked for (see `FIELDS`), and says where each document came from:
 
     - `file`: its file's number in the unit
     - `record`: its line or row, counted from where the unit starts in that file
-    - `row`: how many records of the unit come before it
+    - `ordinal`: how many records of the unit come before it
     """
 
     texts: list[bytes]  # valid UTF-8
@@ -45,56 +48,64 @@ class Batch(NamedTuple):
 
 
 def batches(reader: UnitReader) -> Iterator[Batch]:
-    documents = _documents(reader)
-    while batch := _next_batch(documents, reader.settings):
+    settings = reader.settings
+    asked = {column: setting for column, setting in FIELDS.items() if getattr(settings, setting)}
+    records = reader.records(settings.wanted_fields())
+    while batch := _next_batch(records, reader, asked):
         reader.tally.text_bytes += sum(map(len, batch.texts))
         yield batch
 
 
-# A text, and its file, record, row and id. A plain tuple, since there may be millions a second.
-_Document = tuple[bytes, int, int, int, str | None]
-
-
-def _next_batch(documents: Iterator[_Document], settings: Parsing) -> Batch | None:
-    taken, size, field_size = [], 0, 0
-    for document in documents:
-        taken.append(document)
-        size += len(document[0]) + BYTES_PER_DOCUMENT
-        if identifier := document[-1]:
-            field_size += len(identifier.encode())
-        if size >= BATCH_BYTES or field_size >= BATCH_FIELD_BYTES:
-            break
-    if not taken:
-        return None
-    texts, files, records, rows, ids = zip(*taken, strict=True)
-    columns = {
-        "file": arrow_column(np.array(files, np.int32)),
-        "record": arrow_column(np.array(records, np.int64)),
-        "row": arrow_column(np.array(rows, np.int64)),
-    }
-    if settings.id_field:
-        columns["id"] = pa.array(ids, pa.large_string())
-    table = pa.Table.from_arrays(list(columns.values()), list(columns))
-    return Batch(clean(list(texts), settings.clean), table)
-
-
-def _documents(reader: UnitReader) -> Iterator[_Document]:
-    """The records that have a text. The others are counted, or rejected."""
-    text_field, id_field = reader.settings.text_field, reader.settings.id_field
-    for file, number, record in reader.records(reader.settings.wanted_fields()):
-        identifier = identifier_of(record, id_field) if id_field else None
+def _next_batch(
+    records: Iterator[tuple[int, int, dict[str, Any]]], reader: UnitReader, asked: dict[str, str]
+) -> Batch | None:
+    """Takes records until the batch is full. Those without a text are counted, or rejected."""
+    settings, tally, text_field = reader.settings, reader.tally, reader.settings.text_field
+    texts: list[bytes] = []
+    files, numbers, ordinals = array("i"), array("q"), array("q")
+    fields: dict[str, list[str | None]] = {column: [] for column in asked}
+    size = field_size = 0
+    for file, number, record in records:
         try:
             text = record[text_field].encode()
         except (KeyError, AttributeError, UnicodeEncodeError):
             text = _unusual_text(record, reader, file)
+        values = _field_values(record, settings, asked) if asked else None
         if isinstance(text, BadRecord):
             reader.reject(file, number, text)
-        elif isinstance(identifier, BadRecord):
-            reader.reject(file, number, identifier)
+        elif isinstance(values, BadRecord):
+            reader.reject(file, number, values)
         elif not text:
-            reader.tally.empty += 1
+            tally.empty += 1
         else:
-            yield text, file, number, reader.tally.records - 1, identifier
+            texts.append(text)
+            files.append(file)
+            numbers.append(number)
+            ordinals.append(tally.records - 1)
+            size += len(text) + BYTES_PER_DOCUMENT
+            for column, value in values.items() if values else ():
+                fields[column].append(value)
+                field_size += len((value or "").encode())
+            if size >= BATCH_BYTES or field_size >= BATCH_FIELD_BYTES:
+                break
+    if not texts:
+        return None
+    places = {"file": files, "record": numbers, "ordinal": ordinals}
+    columns = [arrow_column(np.asarray(column)) for column in places.values()]
+    columns += [pa.array(column, pa.large_string()) for column in fields.values()]
+    return Batch(clean(texts, settings.clean), pa.Table.from_arrays(columns, [*places, *fields]))
+
+
+def _field_values(
+    record: dict[str, Any], settings: Parsing, asked: dict[str, str]
+) -> dict[str, str | None] | BadRecord:
+    values = {}
+    for column, setting in asked.items():
+        value = field_as_text(record, settings, setting)
+        if isinstance(value, BadRecord):
+            return value
+        values[column] = value
+    return values
 
 
 def _look_up(record: dict[str, Any], name: str) -> Any:
@@ -145,10 +156,14 @@ def _unusual_text(record: dict[str, Any], reader: UnitReader, file: int) -> byte
     return BadRecord(f"field {name!r} is {kind}, not text", "Name the text with --text-field.")
 
 
-def identifier_of(record: dict[str, Any], name: str) -> str | BadRecord | None:
+def field_as_text(
+    record: dict[str, Any], settings: Parsing, setting: str
+) -> str | BadRecord | None:
+    """The value of the field that a setting, such as "id_field", names."""
+    name = getattr(settings, setting)
     value = _look_up(record, name)
     if value is ABSENT:
-        return missing_field(record, name, "Name another with --id-field.")
+        return missing_field(record, name, f"Name another with {flag(setting)}.")
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return None if value is None else SURROGATE.sub("\ufffd", str(value))

@@ -118,7 +118,7 @@ class TiktokenTokenizer(Tokenizer):
             if not (pattern or known[0]):
                 raise UsageError(
                     f"{place} is none of OpenAI's rank files, or only part of one, so its pattern "
-                    "is unknown. Name it with --tokenizer-pattern gpt2|cl100k|o200k|EXPRESSION."
+                    "is unknown. Set --tokenizer-pattern to gpt2, cl100k, o200k or an expression."
                 )
             expression = patterns.BY_NAME.get(pattern, pattern) if pattern else known[0]
             tiktoken.Encoding(

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from textprep.config.jobs import BuildJob
-from textprep.errors import UsageError
+from textprep.errors import TextprepError, UsageError
 from textprep.pipeline.plan import list_corpus
 from textprep.pipeline.reading import ReadingStage
 from textprep.selection.corpus_blocks import CorpusBlock, Origin
@@ -21,7 +21,11 @@ def list_build_inputs(job: BuildJob) -> Listing:
         return listing
     mix = Listing({}, {}, {})
     for source in job.sources:
-        listing = list_corpus(job.of_source(source))
+        try:
+            listing = list_corpus(job.of_source(source))
+        except TextprepError as error:
+            error.args = (f"In the source {source.name!r}: {error}",)
+            raise
         mix.splits[source.name] = [
             replace(file, name=f"{source.name}/{file.name}") for file in listing.files
         ]
@@ -35,10 +39,10 @@ def corpus_blocks(job: BuildJob, reading: ReadingStage) -> list[CorpusBlock]:
     blocks = []
     for index, file_set in enumerate(reading.file_sets):
         split, source = ("train", index) if job.sources else (file_set.name, 0)
-        for unit, receipt, lines_before, first_row in file_set.placed_units():
+        for unit, receipt, lines_before, records_before in file_set.placed_units():
             origin = Origin(source, unit.file_names, lines_before)
             blocks += [
-                CorpusBlock(f"{unit.name}#{number}", split, block, origin, first_row)
+                CorpusBlock(f"{unit.name}#{number}", split, block, origin, records_before)
                 for number, block in enumerate(receipt.blocks)
             ]
     return blocks

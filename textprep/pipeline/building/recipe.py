@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from textprep import selection
 from textprep.config.jobs import BuildJob
 from textprep.config.sections import Packing, Parsing, Reading, Selecting, Sharding, Tokenizing
 from textprep.dataset.ledger import Ledger
@@ -21,7 +22,8 @@ from textprep.pipeline.publishing import Written
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.summary import BuildSummary
 from textprep.pipeline.tokenizing import Tokenize
-from textprep.selection import drop_lists
+from textprep.selection.corpus_blocks import CorpusBlock
+from textprep.selection.drop_lists import MEMO_PREFIX, Filter
 from textprep.selection.filters import filters_of
 from textprep.selection.grouping import compacted, groups_of
 from textprep.selection.mixing import Amount
@@ -29,7 +31,7 @@ from textprep.selection.steps import select
 from textprep.tokenization.loading import tokenizer_of
 
 
-class Plan(Struct):
+class Arrangement(Struct):
     """What selection and grouping came to. Remembered, it spares an unchanged corpus both."""
 
     splits: dict[str, str]  # by each group's key, in reading order
@@ -53,65 +55,75 @@ class Build(DatasetRecipe):
         of_source = {source.name: job.of_source(source) for source in job.sources}
         file_sets = []
         for name, files in self.listing.splits.items():
-            reading = of_source.get(name, job).section(Reading)
-            work = Tokenize(space, reading, self.tokenizer, job.section(Tokenizing))
+            settings = of_source.get(name, job).section(Reading)
+            work = Tokenize(space, settings, self.tokenizer, job.section(Tokenizing))
             file_sets.append(FileSet(name, files, work))
         return file_sets
 
     def write_shards(self, space: Workspace, reading: ReadingStage, account: Account) -> Contents:
-        plan, written = self._select_and_write(space, reading)
+        arrangement, written = self._select_and_write(space, reading)
         ledger = Ledger()
-        ledger.add(plan.ledger)
+        ledger.add(arrangement.ledger)
         shards = {split: list[Shard]() for split in self._split_names()}
-        for key, split in plan.splits.items():
+        for key, split in arrangement.splits.items():
             ledger.add(written[key].ledger)
             shards[split] += written[key].shards
         if not ledger.documents.written:
             ledger.add(account.ledger)
             raise _nothing_left(ledger)
 
-        train = [written[key] for key, split in plan.splits.items() if split == "train"]
-        sources = source_records(self.job, reading, plan.amounts, train)
+        train = [written[key] for key, split in arrangement.splits.items() if split == "train"]
+        sources = source_records(self.job, reading, arrangement.amounts, train)
         space.warnings += [f"The {split} split is empty." for split in shards if not shards[split]]
-        space.warnings += mix_warnings(self.job, plan.amounts)
+        space.warnings += mix_warnings(self.job, arrangement.amounts)
         return Contents(self.rule.layout, self._recorded_settings(), ledger, shards, sources)
 
     def _select_and_write(
         self, space: Workspace, reading: ReadingStage
-    ) -> tuple[Plan, dict[str, Written]]:
-        job, publisher, rule_key = self.job, self.publisher, self.rule.key
+    ) -> tuple[Arrangement, dict[str, Written]]:
+        job = self.job
         blocks = corpus_blocks(job, reading)
-        some_have_no_tokens = any(
-            u.receipt.encoding.documents_without_tokens for u in reading.units
+        notes = [unit.receipt.encoding for unit in reading.units]
+        filters = filters_of(job, any(of_unit.documents_without_tokens for of_unit in notes))
+        train_records = sum(files.records for files in reading.file_sets if files.name == "train")
+
+        key = self._arrangement_key(blocks, filters, train_records)
+        if not space.recheck and (arrangement := space.memo.get(key, Arrangement)):
+            written = self.publisher.reusable(arrangement.splits)
+            if len(written) == len(arrangement.splits):
+                space.memo.keep(MEMO_PREFIX)  # the drop lists, for the next run that needs them
+                return arrangement, written
+
+        selected = select(space, job, blocks, filters, train_records)
+        groups = groups_of(space, job, selected.blocks, train_records, self.rule.least_tokens)
+        rule_key = self.rule.key
+        by_key = {key_of(group.identity, rule_key): group for group in groups}
+        written = self.publisher.publish(
+            write_group,
+            Writing(space.output, space.cache, self.rule),
+            by_key,
+            size_of=lambda group: group.size.token_bytes,
+            prepare=lambda due: compacted(space, due, job.shard_size),
         )
-        filters = filters_of(job, some_have_no_tokens)
-        train_rows = sum(files.records for files in reading.file_sets if files.name == "train")
 
-        corpus = [(block.split, block.first_row, block.identity) for block in blocks], train_rows
-        mix = [(source.weight, source.epochs) for source in job.sources]
-        selecting = drop_lists.VERSION, filters, job.section(Selecting).model_dump(), mix
-        plan_key = key_of(corpus, selecting, rule_key)
-        if not space.recheck and (plan := space.memo.get(plan_key, Plan)):
-            written = publisher.reusable(plan.splits)
-            if len(written) == len(plan.splits):
-                space.memo.keep(drop_lists.MEMO_PREFIX)
-                return plan, written
+        splits = {group_key: group.split for group_key, group in by_key.items()}
+        arrangement = Arrangement(splits, selected.ledger, selected.amounts)
+        space.memo.put(key, arrangement)
+        return arrangement, written
 
-        selected = select(space, job, blocks, filters, train_rows)
-        all_groups = groups_of(space, job, selected.blocks, train_rows, self.rule.least_tokens)
-        groups = {key_of(group.identity, rule_key): group for group in all_groups}
-
-        written = publisher.reusable(groups)
-        keys = [key for key in groups if key not in written]
-        due = compacted(space, [groups[key] for key in keys], job.shard_size)
-        sizes = [group.size.token_bytes for group in due]
-        work = Writing(space.output, space.cache, self.rule)
-        written |= publisher.write(write_group, work, keys, due, sizes)
-
-        splits = {key: group.split for key, group in groups.items()}
-        plan = Plan(splits, selected.ledger, selected.amounts)
-        space.memo.put(plan_key, plan)
-        return plan, written
+    def _arrangement_key(
+        self, blocks: list[CorpusBlock], filters: list[Filter], train_records: int
+    ) -> str:
+        """All that decides which groups there are, and their shards."""
+        return key_of(
+            selection.VERSION,
+            [(block.seen_by_filters, block.records_before) for block in blocks],
+            train_records,
+            filters,
+            self.job.as_recorded(Selecting),
+            [(source.weight, source.epochs) for source in self.job.sources],
+            self.rule.key,
+        )
 
     def _split_names(self) -> list[str]:
         read = ["train"] if self.job.sources else list(self.listing.splits)

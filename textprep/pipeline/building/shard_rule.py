@@ -73,7 +73,9 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
     if overflow == "split" and delimiter is None:
         delimiter, cut_after = paragraph_breaks(tokenizer)
     if delimiter and max(delimiter) >= tokenizer.vocab_size:
-        raise UsageError(f"--delimiter {max(delimiter)} is outside the tokenizer's vocabulary.")
+        raise UsageError(
+            f"--delimiter has the id {max(delimiter)}, which is outside the tokenizer's vocabulary."
+        )
     if job.most_tokens is not None and job.most_tokens < max(job.min_tokens, 1):
         raise UsageError(
             f"--min-tokens {job.min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "

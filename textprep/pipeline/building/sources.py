@@ -42,10 +42,10 @@ def mix_warnings(job: BuildJob, amounts: list[Amount]) -> list[str]:
         if source.weight and amount.epochs > 1
     ]
     warnings += [
-        f"The source {source.name!r} is cut at the job's --separator, and not by its own "
-        "--text-mode. Move the separator into the sources that need it."
+        f"The source {source.name!r} has a --separator, so its --text-mode has no effect. "
+        "Set each of the two only in the sources that need it."
         for source in job.sources
-        if source.text_mode != "file" and job.of_source(source).separator
+        if "separator" in job.of_source(source).without_effect()
     ]
     if len(job.sources) > 1 and not job.shuffle:
         warnings.append("Without --shuffle, the sources follow one another.")

@@ -82,23 +82,21 @@ def _framed_documents(work: Writing, group: Group, ledger: Ledger) -> Gathered:
 
 def _placed(documents: Gathered, rule: ShardRule, group_name: str) -> Placement:
     # Only a mix repeats documents, and only best-fit is free to keep the copies apart.
-    may_have_copies = rule.sources and rule.packing.pack == "best-fit"
-    originals = _originals(documents.table) if may_have_copies else None
-    placement = place(Ragged(documents.columns[IDS], documents.offsets), rule.packing, originals)
+    may_repeat = rule.sources > 0 and rule.packing.pack == "best-fit"
+    has_copies = may_repeat and _has_a_record_twice(documents.table)
+    placement = place(Ragged(documents.columns[IDS], documents.offsets), rule.packing, has_copies)
     if rule.row_seed is not None and rule.layout.seq_len:
         rows = np.arange(placement.slots // rule.layout.seq_len)
-        order = np.argsort(draws.mixed(rows, f"rows {rule.row_seed} {group_name}"))
+        order = np.argsort(draws.scrambled(rows, f"rows {rule.row_seed} {group_name}"))
         placement = with_rows_moved(placement, order, rule.layout.seq_len)
     return placement
 
 
-def _originals(table: pa.Table) -> Array:
-    """For each document, the first one that comes from the same record of the same file."""
+def _has_a_record_twice(table: pa.Table) -> bool:
     files = table["file"].combine_chunks().indices.to_numpy().astype(np.int64)
     records = table["record"].to_numpy()
-    places = files * (records.max(initial=0) + 1) + records
-    _, firsts, numbers = np.unique(places, return_index=True, return_inverse=True)
-    return firsts[numbers]
+    places = np.sort(files * (records.max(initial=0) + 1) + records)
+    return bool((places[1:] == places[:-1]).any())
 
 
 def _tokens_by_source(documents: Gathered, pieces: Pieces, sources: int) -> list[int]:

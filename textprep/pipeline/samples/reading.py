@@ -18,7 +18,7 @@ from textprep.evaluation.rule import SampleRule
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.tokenizing import BLOCK_BYTES, Tokenize, encoder_for
-from textprep.pipeline.unit_work import Encoding, Made
+from textprep.pipeline.unit_work import EncodingNotes, Made
 from textprep.sources.unit_reader import UnitReader
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.encoder import FAST
@@ -81,7 +81,7 @@ class ReadItems(Tokenize):
                 blocks += _write(self.cache, held)
                 held, size = [], 0
         blocks += _write(self.cache, held) if held else []
-        return Made(blocks, Encoding(encoder.name))
+        return Made(blocks, EncodingNotes(encoder.name))
 
 
 def _id_lists(item: Item) -> list[Array]:
@@ -116,12 +116,12 @@ def read_items(cache: Cache, block: Block) -> Iterator[Found]:
         start = offsets[-1]
 
 
-class Survey(NamedTuple):
+class ChoiceSurvey(NamedTuple):
     is_single_token: bool  # whether every choice is one token
     is_sure: bool  # whether every item makes a sample either way
 
 
-def survey(reading: ReadingStage) -> Survey:
+def survey(reading: ReadingStage) -> ChoiceSurvey:
     tables = [block.table for unit in reading.units for block in unit.receipt.blocks]
     is_single_token = is_sure = True
     with reporting_all_misses(tables):
@@ -129,4 +129,4 @@ def survey(reading: ReadingStage) -> Survey:
             table = read_table(reading.space.cache, stored)
             is_single_token &= bool(table["is_single_token"].to_numpy().all())
             is_sure &= bool(table["is_sure"].to_numpy().all())
-    return Survey(is_single_token, is_sure)
+    return ChoiceSurvey(is_single_token, is_sure)

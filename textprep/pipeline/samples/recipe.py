@@ -25,6 +25,7 @@ LAYOUT = Layout("parquet", "int32", seq_len=None, bos_id=None, eos_id=None, pad_
 class EvalSamples(DatasetRecipe):
     job: EvalSamplesJob
     summary: SamplesSummary
+    refuses_trial_over_dataset = False  # programs rely on its going through, so it only warns
 
     def __init__(self, job: EvalSamplesJob) -> None:
         self.job = job
@@ -35,8 +36,8 @@ class EvalSamples(DatasetRecipe):
         self.summary.kind = job.kind
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
-        reading = reading_of(self.job, self.listing.files)
-        work = ReadItems(space, reading, self.tokenizer, self.job.section(Tokenizing), self.rule)
+        settings = reading_of(self.job, self.listing.files)
+        work = ReadItems(space, settings, self.tokenizer, self.job.section(Tokenizing), self.rule)
         return [FileSet(split, files, work) for split, files in self.listing.splits.items()]
 
     def read(self, space: Workspace, reading: ReadingStage) -> None:
@@ -58,11 +59,7 @@ class EvalSamples(DatasetRecipe):
                 f"The input holds nothing that makes a {job.kind} sample. Check it."
             )
 
-        written = self.publisher.reusable(blocks)
-        keys = [key for key in blocks if key not in written]
-        due = [blocks[key] for key in keys]
-        sizes = [items.block.bytes for items in due]
-        written |= self.publisher.write(write_samples, work, keys, due, sizes)
+        written = self.publisher.publish(write_samples, work, blocks, lambda one: one.block.bytes)
 
         ledger, shards = Ledger(), {split: list[Shard]() for split in self.listing.splits}
         for key, block in blocks.items():

@@ -20,7 +20,9 @@ def find(settings: Corpus, keep: Keep) -> DataFiles | None:
     fields, splits = settings.wanted_fields(), {}
     for split, dataset in value.items() if isinstance(value, dict) else [("", value)]:
         if not isinstance(dataset, datasets.Dataset):
-            raise UsageError("A streaming dataset has no files to share out. Use --dataset NAME.")
+            raise UsageError(
+                "A streaming dataset has no files to share out. Name it with --dataset."
+            )
         if dataset.format["type"] == "custom":
             raise UsageError(
                 "The dataset has a transform, which workers cannot run. Use its `map`."
