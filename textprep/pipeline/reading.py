@@ -50,15 +50,17 @@ class FileSet:
         self.name, self.work = name, work
         self.planned = plan_units(files, work.reading)
         self.finished: dict[int, FinishedUnit] = {}  # by number; `--limit` leaves the last ones out
+        self.records = 0  # in those units
+
+    def add(self, unit: FinishedUnit) -> None:
+        if unit.task.number not in self.finished:  # else it was made again, with the same records
+            self.records += unit.receipt.tally.records
+        self.finished[unit.task.number] = unit
 
     @property
     def units(self) -> list[FinishedUnit]:
         """Those that have been read, in corpus order."""
         return [self.finished[number] for number in sorted(self.finished)]
-
-    @property
-    def records(self) -> int:
-        return sum(unit.receipt.tally.records for unit in self.finished.values())
 
     @property
     def tokens(self) -> int:
@@ -140,7 +142,7 @@ class ReadingStage:
         return self.file_sets[task.file_set].work
 
     def _keep(self, task: UnitTask, receipt: Receipt, is_new: bool) -> None:
-        self.file_sets[task.file_set].finished[task.number] = FinishedUnit(task, receipt, is_new)
+        self.file_sets[task.file_set].add(FinishedUnit(task, receipt, is_new))
 
     def _execute(self, tasks: list[UnitTask]) -> None:
         if not tasks:
