@@ -1,4 +1,7 @@
-"""For processes that are textprep's own: its command, and its Ray workers."""
+"""For processes that are textprep's own: its command, and its Ray workers.
+
+The `tunings` suite in benchmarks/ measures what this gains.
+"""
 
 import ctypes
 import mmap

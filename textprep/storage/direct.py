@@ -1,7 +1,7 @@
 """Large writes that must reach the disk go straight there.
 
 Through the page cache they would cost a second of processor time a gigabyte, and push out the
-cached blocks that are still to be read.
+cached blocks that are still to be read. The `tunings` suite in benchmarks/ measures the gain.
 """
 
 import errno
