@@ -7,7 +7,7 @@ import msgspec
 from textprep import storage
 from textprep.cache.folder import KEPT, SCRATCH
 from textprep.cache.memo import Memo
-from textprep.dataset.commit import tidy
+from textprep.dataset.commit import stray_warnings, tidy
 from textprep.dataset.folder import STATE, is_own, listing, tokenizer_files
 from textprep.dataset.manifest import MANIFEST, load_manifest
 from textprep.dataset.ownership import owner_of
@@ -32,7 +32,8 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
         before = _sizes(roots)
         if owner == "dataset" and storage.status(f"{output}/{MANIFEST}"):
             manifest = load_manifest(output)
-            warnings = tidy(output, manifest, None, tokenizer_files(output, manifest.tokenizer))
+            tidy(output, manifest, None, tokenizer_files(output, manifest.tokenizer))
+            warnings = stray_warnings(output, manifest)
             unneeded = []
         else:
             unneeded = [entry.path for entry in listing(output).values()]

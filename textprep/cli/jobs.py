@@ -20,11 +20,11 @@ def _run(kind: type[Job], inputs: Inputs, as_json: bool, flags: dict[str, Any]) 
     job = load_job(kind, inputs, given(flags))
     with shown_progress() as progress:
         summary = run(job, progress)
-    say_warnings(summary.warnings)
     if as_json:
         print_json(summary)
     else:
         say_table(rows_of(summary))
+    say_warnings(summary.warnings)
 
 
 @app.command()

@@ -25,6 +25,8 @@ def say(text: str, *, error: bool = False) -> None:
 
 
 def say_warnings(warnings: Sequence[str]) -> None:
+    """Call it last, where the warnings are seen."""
+    sys.stdout.flush()  # else a log of both streams would have the summary after them
     for warning in warnings:
         say(f"warning: {warning}", error=True)
 

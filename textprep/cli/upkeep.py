@@ -43,8 +43,8 @@ def gc(
     from textprep.cache.gc import gc
 
     freed = gc(storage.absolute(dataset), cache_dir and storage.absolute(cache_dir), keep_current)
-    say_warnings(freed.warnings)
     if as_json:
         print_json(freed)
     else:
         say(f"Freed {format_size(freed.bytes)} in {freed.files:,} file(s).")
+    say_warnings(freed.warnings)

@@ -54,6 +54,7 @@ class JobKeywords(CorpusKeywords, total=False):
     cache_dir: Path | None
     recheck: bool
     dry_run: bool
+    strict: bool
 
 
 class EncodingKeywords(TypedDict, total=False):

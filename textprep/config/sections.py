@@ -194,6 +194,7 @@ class Running(Section):
     cache_dir: Path | None = setting(None, "For finished work; may be shared. Else OUT/.textprep.")
     recheck: bool = setting(False, "Trust no file's status: hash everything again.")
     dry_run: bool = setting(False, "Say what would be done, and write nothing.")
+    strict: bool = setting(False, "Fail at any warning, before the output is replaced.")
 
     @model_validator(mode="after")
     def _ray_is_used(self) -> Self:

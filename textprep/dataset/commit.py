@@ -1,6 +1,6 @@
 """Makes a new version current in one step, and only then removes what it supersedes."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 
 from textprep import storage
@@ -44,8 +44,7 @@ def commit(
     previous: Manifest | None,
     tokenizer: Tokenizer,
     keep_versions: int,
-) -> list[str]:
-    """Returns warnings."""
+) -> None:
     if imbalances := manifest.ledger.imbalances():
         raise TextprepError(
             f"The ledger does not balance ({'; '.join(imbalances)}), so nothing was committed. "
@@ -62,7 +61,7 @@ def commit(
         _write_described_files(output, manifest, tokenizer.files)
         lock.replace(f"{output}/{MANIFEST}", data)
     lock.confirm()
-    return tidy(output, manifest, keep_versions, tokenizer.files)
+    tidy(output, manifest, keep_versions, tokenizer.files)
 
 
 def _write_described_files(output: str, manifest: Manifest, tokenizer: Mapping[str, bytes]) -> None:
@@ -93,8 +92,8 @@ def _spare_of(data: bytes) -> str:
 
 def tidy(
     output: str, manifest: Manifest, keep_versions: int | None, tokenizer: Mapping[str, bytes]
-) -> list[str]:
-    """Make the folder agree with `manifest`, touching only our own files. Returns warnings."""
+) -> None:
+    """Make the folder agree with `manifest`, touching only our own files."""
     _write_described_files(output, manifest, tokenizer)
     present = names.listing(output)
     needed = {MANIFEST, names.CARD}
@@ -110,12 +109,7 @@ def tidy(
                 changed = (f for f in older.tokenizer.files if f not in manifest.tokenizer.files)
                 needed |= set(map(names.spare_path, changed))
     unneeded = [path for path in present if path not in needed]
-    old_tokenizer = [
-        path
-        for path in unneeded
-        if path.startswith(f"{names.TOKENIZER}/")
-        and _spare_of(storage.read_if_present(f"{output}/{path}") or b"") in present
-    ]
+    old_tokenizer = [path for path in unneeded if _is_old_tokenizer_file(output, path, present)]
     # Manifests go before their shards, and a tokenizer file before the spare that vouches for it.
     own = sorted(filter(names.is_own, unneeded), key=lambda path: not path.endswith(".json"))
     for path in dict.fromkeys(old_tokenizer + own):
@@ -123,9 +117,28 @@ def tidy(
     for folder in {names.VERSIONS} | {path.rpartition("/")[0] for path in own} - {""}:
         storage.prune(f"{output}/{folder}")
     storage.delete(f"{output}/{names.UNFINISHED}")
-    foreign = sorted(set(unneeded).difference(own, old_tokenizer))
+
+
+def _is_old_tokenizer_file(output: str, path: str, present: Container[str]) -> bool:
+    """Such a file has no name of our making, so its spare copy is what vouches for it."""
+    if not path.startswith(f"{names.TOKENIZER}/"):
+        return False
+    return _spare_of(storage.read_if_present(f"{output}/{path}") or b"") in present
+
+
+def stray_warnings(output: str, *manifests: Manifest | None) -> list[str]:
+    """About the first files in the folder that are not ours, by name or by these manifests."""
+    known = {MANIFEST, names.CARD}
+    for manifest in filter(None, manifests):
+        known |= {file.path for file in [*manifest.data_files, *manifest.tokenizer.files]}
+    present = names.listing(output)
+    strays = [
+        path
+        for path in sorted(present.keys() - known)
+        if not (names.is_own(path) or names.is_hidden(path))
+        and not _is_old_tokenizer_file(output, path, present)
+    ]
     return [
         f"{storage.shown(output)}/{storage.shown(path)} is not textprep's. It was left alone."
-        for path in foreign
-        if not names.is_hidden(path)
-    ][:10]
+        for path in strays[:10]
+    ]

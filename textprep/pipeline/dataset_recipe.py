@@ -8,7 +8,7 @@ from msgspec import UNSET, UnsetType
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob
-from textprep.dataset.commit import commit, tokenizer_record, write_rejections
+from textprep.dataset.commit import commit, stray_warnings, tokenizer_record, write_rejections
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import (
     MANIFEST,
@@ -106,9 +106,6 @@ class DatasetRecipe(Recipe[Manifest]):
         rejected = None
         if account.rejections:
             rejected = write_rejections(space.output, account.rejections)
-            space.warnings.append(
-                f"Some input was rejected: see {self.summary.output}/{rejected.path}"
-            )
         shared_settings = {"special_tokens": job.special_tokens, "limit": job.limit}
         tokenizer_name = job.tokenizer if is_name(job.tokenizer) else None
         return Manifest(
@@ -124,16 +121,21 @@ class DatasetRecipe(Recipe[Manifest]):
             inputs=account.inputs,
         )
 
-    def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
+    def review(self, space: Workspace, made: Manifest) -> None:
+        if made.rejected:
+            place = f"{self.summary.output}/{made.rejected.path}"
+            space.warnings.append(f"Some input was rejected: see {place}")
         if self.previous and _only_the_shards_differ(self.previous, made):
             space.warnings.append(
                 "The inputs and settings are as before, but the shards have changed: this "
                 "textprep corrects how the old ones were sized or packed, or pyarrow was "
                 "upgraded. A sampler state saved on the old shards does not fit the new ones."
             )
-        space.warnings += commit(
-            space.output, space.lock, made, self.previous, self.tokenizer, self.job.keep_versions
-        )
+        space.warnings += stray_warnings(space.output, made, self.previous)
+
+    def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
+        keep_versions = self.job.keep_versions
+        commit(space.output, space.lock, made, self.previous, self.tokenizer, keep_versions)
         summary = self.summary
         summary.ledger = made.ledger
         summary.shards_written = self.publisher.shards_written

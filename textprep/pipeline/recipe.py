@@ -36,6 +36,9 @@ class Recipe(ABC, Generic[Output]):
     def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Output:
         """The job's own stages. After a `CacheMiss` has been repaired, this is called again."""
 
+    def review(self, space: Workspace, made: Output) -> None:
+        """Add the warnings that need the result. No later step warns, so `--strict` sees all."""
+
     @abstractmethod
     def commit(self, space: Workspace, reading: ReadingStage, made: Output) -> None:
         """Make the result the output's current version, and describe it in `summary`."""

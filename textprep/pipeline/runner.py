@@ -5,6 +5,7 @@ from typing import Any
 
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
+from textprep.errors import DataError
 from textprep.execution.progress import Progress, Timed
 from textprep.execution.workspace import Workspace, workspace
 from textprep.pipeline.accounting import account_of, inputs_of
@@ -32,6 +33,7 @@ def run(job: Job, progress: Progress) -> Any:
         summary.warnings = space.warnings
         inputs_before = recipe.open_output(space)
         reading = ReadingStage(space, recipe.file_sets(space), job.limit)
+        _stop_if_strict(job, space)  # the sooner, the less work is in vain
         if job.dry_run:
             expected = forecast(reading, inputs_before)
             summary.changes = Changes.between(inputs_before, expected.inputs)
@@ -42,7 +44,10 @@ def run(job: Job, progress: Progress) -> Any:
         recipe.read(space, reading)
         summary.changes = Changes.between(inputs_before, inputs_of(reading))
         recipe.check_input(reading)
+        _stop_if_strict(job, space)
         made = reading.repairing(lambda: recipe.make(space, reading, account_of(reading)))
+        recipe.review(space, made)
+        _stop_if_strict(job, space)
 
         timed.lap("Committing")
         recipe.commit(space, reading, made)
@@ -50,6 +55,15 @@ def run(job: Job, progress: Progress) -> Any:
         summary.count_units(made_now, len(reading.units) - made_now)
         _finish(space, summary, timed)
     return summary
+
+
+def _stop_if_strict(job: Job, space: Workspace) -> None:
+    if job.strict and space.warnings:
+        listed = "".join(f"\n- {warning}" for warning in space.warnings)
+        raise DataError(
+            "Nothing was committed, since --strict allows no warning. Mend these, or leave it out:"
+            + listed
+        )
 
 
 def _finish(space: Workspace, summary: Summary, timed: Timed) -> None:

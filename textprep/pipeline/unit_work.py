@@ -34,6 +34,7 @@ class EncodingNotes(Struct):
     reference_documents: int = 0
     checked_bytes: int = 0
     documents_without_tokens: int = 0
+    unknown_tokens: int = 0  # ids that stand for text which the vocabulary lacks
 
 
 class Made(NamedTuple):

@@ -74,7 +74,6 @@ class TrainingRecipe(Recipe[Trained]):
         files = self.learn(space, reading)
         if account.rejections:
             files[REJECTED] = b"".join(account.rejections)
-            space.warnings.append(f"Some input was rejected: see {self.summary.output}/{REJECTED}")
         documents = account.ledger.documents
         documents.written = documents.read - sum(documents.dropped.values())
         manifest = TokenizerManifest(
@@ -85,6 +84,10 @@ class TrainingRecipe(Recipe[Trained]):
             inputs=account.inputs,
         )
         return Trained(files, manifest)
+
+    def review(self, space: Workspace, made: Trained) -> None:
+        if REJECTED in made.files:
+            space.warnings.append(f"Some input was rejected: see {self.summary.output}/{REJECTED}")
 
     def commit(self, space: Workspace, reading: ReadingStage, made: Trained) -> None:
         superseded = {file.path for file in self.previous.files} - made.files.keys()
