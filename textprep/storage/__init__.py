@@ -12,12 +12,20 @@ from textprep.errors import StorageError
 from textprep.hashing import Buffer
 from textprep.storage.entry import Entry
 from textprep.storage.local import TEMPORARY_NAME, LocalDisk
-from textprep.storage.paths import MissingFile, absolute, is_local, reporting, shown
+from textprep.storage.paths import MissingFile, absolute, is_local, never_changes, reporting, shown
 
 if TYPE_CHECKING:
     from textprep.storage.remote import RemoteStore
 
-__all__ = ["TEMPORARY_NAME", "Entry", "MissingFile", "absolute", "is_local", "shown"]
+__all__ = [
+    "TEMPORARY_NAME",
+    "Entry",
+    "MissingFile",
+    "absolute",
+    "is_local",
+    "never_changes",
+    "shown",
+]
 
 CHUNK_BYTES = 1 << 20
 

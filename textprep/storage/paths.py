@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from textprep.errors import StorageError, TextprepError
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+HUB_COMMIT = re.compile(r"hf://((datasets|models|spaces)/)?[^/@]+/[^/@]+@[0-9a-f]{40}(/|$)")
 FIXES = {
     errno.ENOSPC: "Free some space and run the command again: finished work is kept.",
     errno.EDQUOT: "Free some space and run the command again: finished work is kept.",
@@ -22,6 +23,11 @@ class MissingFile(StorageError):
 
 def is_local(path: str) -> bool:
     return not URL.match(path)
+
+
+def never_changes(path: str) -> bool:
+    """Whether the path lies in a commit on the Hugging Face Hub, so that a second look is idle."""
+    return bool(HUB_COMMIT.match(path))
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
