@@ -115,6 +115,8 @@ class RangeReader:
         return f"{storage.shown(self.path)}, {'line' if by_line else 'record'} {record}"
 
     def check_unchanged(self) -> None:
+        if storage.never_changes(self.path):
+            return
         file, now = self.range.file, storage.status(self.path)
         changed = now is None or (now.size, now.stamp) != (file.size, file.stamp)
         if not changed and storage.is_local(self.path) and not file.settled:
