@@ -119,8 +119,18 @@ def test_no_more_tasks_run_at_once_than_asked_for():
         assert watched_tasks(CAPPED, ray.address) == [1, 2, 3, 2]
 
 
-def test_a_private_rays_workers_keep_the_commands_priority():
-    spans = watched_tasks("print(json.dumps(run(workers=1)))")
+ON_ONE_CORE = """
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+with Executor(Running(), Progress()) as executor:
+    workers = executor.start_ray().parallelism
+    spans = [result for _, result in executor.map(watched, None, range(2), [30.0] * 2)]
+print(json.dumps([workers, spans]))
+"""
+
+
+def test_a_private_ray_keeps_to_the_commands_cores_and_priority():
+    workers, spans = watched_tasks(ON_ONE_CORE)
+    assert workers == 1
     assert {niceness for _, _, niceness in spans} == {os.nice(0)}
 
 

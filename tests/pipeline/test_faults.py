@@ -11,10 +11,12 @@ from itertools import count
 import psutil
 import pytest
 from support import build, cli, small_tokenizer, snapshot, texts, write
+from support.ended_runs import JOBS, interrupted, later_run
 
 import textprep
 from textprep import TextprepError
 from textprep.cache.gc import gc
+from textprep.dataset.permit import Permit
 from textprep.storage.local import LocalDisk
 
 READS = [(LocalDisk, name) for name in ("status", "children", "read", "view", "opener")]
@@ -87,6 +89,72 @@ def test_data_reaches_the_disk_before_the_manifest_that_names_it(corpus, out, mo
         named = events.index(str(path))
         assert path.stat().st_ino in events[:named] and named <= committed
         assert path.parent.stat().st_ino in events[named : committed if named < committed else None]
+
+
+def stalled(patch, owner, name, meanwhile):
+    """The next call of this function stands still until `meanwhile` has run."""
+    honest = getattr(owner, name)
+
+    def stalling(*arguments, **keywords):
+        patch.undo()
+        meanwhile()
+        return honest(*arguments, **keywords)
+
+    patch.setattr(owner, name, stalling)
+
+
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    "step", [(LocalDisk, "staged"), (Permit, "check"), (os, "fsync"), (os, "replace")]
+)
+def test_a_task_that_wakes_after_a_later_run_publishes_nothing(job, step, corpus, out):
+    task, committed = interrupted(job, corpus, out), {}
+
+    def meanwhile():
+        later_run(job, corpus, out)
+        committed.update(snapshot(out))
+
+    with pytest.MonkeyPatch.context() as patch:
+        stalled(patch, *step, meanwhile)
+        with pytest.raises(TextprepError, match="may no longer write"):
+            task()
+    assert snapshot(out) == committed != {}
+    assert list(out.glob(".textprep/staging/*")) == []
+
+
+@pytest.mark.parametrize("ended_by", ["gc", "its own failure", "a run that writes nothing"])
+def test_whatever_ends_a_run_ends_its_tasks(ended_by, corpus, out):
+    later_run("build", corpus, out)
+    committed = snapshot(out)
+    task = interrupted("build", corpus, out, is_killed=ended_by != "its own failure")
+    if ended_by == "gc":
+        gc(str(out), None, keep_current=True)
+    elif ended_by == "a run that writes nothing":
+        assert later_run("build", corpus, out).shards_written == 0
+    with pytest.raises(TextprepError, match="may no longer write"):
+        task()
+    assert snapshot(out) == committed
+
+
+def test_a_task_of_an_ended_run_publishes_nothing_on_storage_without_locks(corpus):
+    url = "memory://ended/out"
+    task = interrupted("build", corpus, url)
+    later_run("build", corpus, url)
+    with pytest.raises(TextprepError, match="may no longer write"):
+        task()
+    textprep.verify(url)
+
+
+def test_shards_reach_a_folder_that_is_on_another_disk(corpus, out, tmp_path, monkeypatch):
+    def within_a_folder(source, target, honest=os.replace):
+        if os.path.dirname(source) != os.path.dirname(target):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        honest(source, target)
+
+    build(corpus, tmp_path / "clean")
+    monkeypatch.setattr(os, "replace", within_a_folder)
+    build(corpus, out)
+    assert snapshot(out) == snapshot(tmp_path / "clean")
 
 
 @pytest.fixture(scope="module")

@@ -2,20 +2,29 @@ import gzip
 import os
 import shutil
 import threading
+from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 import fsspec
 import pytest
+from botocore.exceptions import ClientError
+from fsspec.asyn import sync_wrapper
+from s3fs.errors import translate_boto_error
 from support import build, cli, jsonl, snapshot, texts, write
+from support.ended_runs import JOBS, interrupted, later_run
 from support.input_files import parquet
 from support.s3_server import SECRET, s3_server
 
 import textprep
 from textprep import TextprepError
 from textprep.cache.gc import gc
-from textprep.storage import lease, remote
+from textprep.dataset.folder import stem_for
+from textprep.dataset.permit import Permits
+from textprep.storage import lease, remote, uploads
+from textprep.storage import s3 as s3_requests
+from textprep.storage.lock import Lock
 from textprep.storage.locking import lock_for
 
 NUMBERS = count()
@@ -116,11 +125,111 @@ def test_failures_that_pass_are_retried_even_after_they_took_effect(
         return honest(attempt)
 
     monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0, 0, 0))
-    for module in (remote, lease):
+    for module in (remote, lease, s3_requests, uploads):
         monkeypatch.setattr(module, "retried", flaky)
     build(f"{root}/in", f"{root}/out")
     build(corpus, out)
     assert downloaded(f"{root}/out") == snapshot(out)
+
+
+def refuse(s3, patch, status, code, is_refused):
+    """The server gives this answer to each request for which `is_refused(method, arguments)`."""
+    honest = type(s3)._call_s3
+
+    async def call(self, method, *positional, **arguments):
+        if is_refused(method, arguments):
+            answer = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+            raise translate_boto_error(ClientError(answer, method))
+        return await honest(self, method, *positional, **arguments)
+
+    patch.setattr(type(s3), "_call_s3", call)
+    patch.setattr(type(s3), "call_s3", sync_wrapper(call))
+    patch.setattr(remote, "RETRY_WAITS", (0, 0, 0))
+
+
+@pytest.mark.parametrize("code", ["ConditionalRequestConflict", "OperationAborted", "Conflict"])
+def test_a_conflict_is_retried_and_is_no_other_writer(code, s3, root, monkeypatch):
+    tries = Counter()
+
+    def twice_each(method, arguments):
+        if method == "put_object":
+            tries[write := (arguments["Key"], arguments["Body"])] += 1
+            return tries[write] <= 2 or arguments["Body"] == b"never"
+        return False
+
+    refuse(s3, monkeypatch, 409, code, twice_each)
+    with lock_for(root, f"{root}/.textprep/lock") as lock:
+        lock.read(f"{root}/manifest.json")
+        with pytest.raises(TextprepError, match="another request is in the way"):
+            lock.replace(f"{root}/manifest.json", b"never")
+        lock.replace(f"{root}/manifest.json", b"ours")
+    assert lock.warning is None and s3.cat_file(f"{root}/manifest.json") == b"ours"
+
+
+def unfinished_uploads(s3, url):
+    prefix = url.removeprefix("s3://bucket/") + "/"
+    listing = s3.call_s3("list_multipart_uploads", Bucket="bucket", Prefix=prefix)
+    return [upload["Key"].removeprefix(prefix) for upload in listing.get("Uploads", [])]
+
+
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("step", ["create_multipart", "upload_part", "complete_multipart"])
+def test_a_task_that_wakes_after_a_later_run_publishes_nothing(job, step, s3, root, corpus):
+    task, committed, stall = interrupted(job, corpus, root), {}, threading.Lock()
+
+    def stalling(honest):
+        def request(self, method, *positional, **arguments):
+            if method.startswith(step):
+                with stall:  # the task's other threads stand still too
+                    if not committed:
+                        patch.undo()
+                        later_run(job, corpus, root)
+                        committed.update(downloaded(root))
+            return honest(self, method, *positional, **arguments)
+
+        return request
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("call", "if_allowed"):
+            patch.setattr(uploads.S3, name, stalling(getattr(uploads.S3, name)))
+        with pytest.raises(TextprepError, match="may no longer write"):
+            task()
+    assert downloaded(root) == committed != {}
+    assert unfinished_uploads(s3, root) == []
+
+
+def test_a_shard_of_several_parts_is_whole(s3, root, monkeypatch):
+    monkeypatch.setattr(uploads, "PART_BYTES", 5 << 20)  # the least that S3 takes
+    buffers = [os.urandom(size) for size in (128, 11 << 20)]
+    uploads.upload_together({f"{root}/shard": buffers}, lambda: None)
+    assert s3.cat_file(f"{root}/shard") == b"".join(buffers)
+
+
+def test_a_run_aborts_no_upload_but_those_of_its_own_shards(s3, root, corpus):
+    own = stem_for("anything") + ".npy"
+    others = [f".textprep/segments/{own}", f"nested/train/{own}", "train/mine.npy"]
+    for name in [f"train/{own}", *others]:
+        key = f"{root.removeprefix('s3://bucket/')}/{name}"
+        s3.call_s3("create_multipart_upload", Bucket="bucket", Key=key)
+    with Permits(root, Lock(root, "")):
+        assert sorted(unfinished_uploads(s3, root)) == others
+
+
+@pytest.mark.parametrize(("status", "code"), [(403, "AccessDenied"), (501, "NotImplemented")])
+def test_a_server_that_allows_no_multipart_request_still_serves(
+    status, code, s3, root, corpus, out, monkeypatch
+):
+    refused = set()
+
+    def is_multipart(method, _):
+        refused.update([method] * ("multipart" in method))
+        return "multipart" in method
+
+    refuse(s3, monkeypatch, status, code, is_multipart)
+    build(corpus, root)
+    build(corpus, out)
+    assert refused == {"create_multipart_upload", "list_multipart_uploads"}
+    assert downloaded(root) == snapshot(out)
 
 
 def test_only_failures_that_may_pass_are_retried(monkeypatch):

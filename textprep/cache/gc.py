@@ -11,6 +11,7 @@ from textprep.dataset.commit import stray_warnings, tidy
 from textprep.dataset.folder import STATE, is_own, listing, tokenizer_files
 from textprep.dataset.manifest import MANIFEST, load_manifest
 from textprep.dataset.ownership import owner_of
+from textprep.dataset.permit import revoke
 from textprep.errors import UsageError
 from textprep.storage.locking import lock_for
 
@@ -30,6 +31,7 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
     roots = [output, *([cache] if cache else [])]
     with lock_for(output, f"{state}/lock") as lock:
         before = _sizes(roots)
+        revoke(output)
         if owner == "dataset" and storage.status(f"{output}/{MANIFEST}"):
             manifest = load_manifest(output)
             tidy(output, manifest, None, tokenizer_files(output, manifest.tokenizer))

@@ -51,6 +51,9 @@ class _Lines(Progress):
             self.shown_at = time.monotonic()
             self.show(f"{self.title}: {self.done / max(self.total, 1):.0%}, {self.pace()}")
 
+    def notice(self, text: str) -> None:
+        say(text, error=True)  # a bar moves down to make room
+
     def amount(self, count: float) -> str:
         return format_size(count) if self.unit == "B" else f"{count:,.0f} {self.unit}"
 

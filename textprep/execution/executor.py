@@ -13,19 +13,15 @@ import psutil
 
 from textprep.config.sections import Running
 from textprep.execution import warm
-from textprep.execution.on_ray.cluster_check import Shared
+from textprep.execution.cores import usable_cores
 from textprep.execution.progress import Progress
-from textprep.execution.tasks import Context, Item, Result, attempt, successes
+from textprep.execution.tasks import Context, Item, Needs, Result, attempt, successes
 
 if TYPE_CHECKING:
     from textprep.execution.on_ray.executor import RayExecutor
 
 RAY_START_SECONDS = 5.0
 MOST_THREADS = 4  # more would only wait for the interpreter's lock
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -44,11 +40,15 @@ class Stage(Generic[Context, Item, Result]):
 
 class Executor:
     def __init__(
-        self, settings: Running, progress: Progress, shared_folders: Sequence[str] = ()
+        self,
+        settings: Running,
+        progress: Progress,
+        shared_folders: Sequence[str] = (),
+        libraries: Sequence[str] = (),
     ) -> None:
         self.settings, self.progress = settings, progress
-        # Every worker must see these as the driver does.
-        self.shared_folders, self.shared_files = shared_folders, list[str]()
+        self.shared_files: list[str] = []  # add to it before a stage that reads the input
+        self.needs = Needs(shared_folders, self.shared_files, libraries)
         self.address = settings.address or os.environ.get("RAY_ADDRESS") or None
         self.ray: RayExecutor | None = None
         self._stack = ExitStack()
@@ -90,9 +90,8 @@ class Executor:
             self.progress.start("Starting Ray", 0)
             from textprep.execution.on_ray.executor import connected
 
-            shared = Shared(self.shared_folders, self.shared_files)
             self.ray = self._stack.enter_context(
-                connected(self.address, self.settings.workers, shared)
+                connected(self.address, self.settings.workers, self.needs, self.progress)
             )
         return self.ray
 
@@ -122,7 +121,9 @@ class Executor:
         if self.would_use_ray(seconds):
             self.start_ray()
         self.progress.start(stage.title, sum(sizes))
-        for index, result in self.map(stage.task, context, items, seconds, stage.in_kernels):
+        results = self.map(stage.task, context, items, seconds, stage.in_kernels)
+        self.shared_files.clear()  # once they have been read, they are free to change
+        for index, result in results:
             self.progress.advance(sizes[index])
             yield index, result
 

@@ -1,5 +1,6 @@
-"""What a job tells while it runs. The base class tells nobody."""
+"""What a job tells while it runs. The base class keeps quiet, but for notices."""
 
+import logging
 import time
 
 
@@ -9,6 +10,10 @@ class Progress:
 
     def advance(self, amount: int) -> None:
         pass
+
+    def notice(self, text: str) -> None:
+        """Why nothing moves. It may come from any thread."""
+        logging.getLogger("textprep").warning(text)
 
 
 class Timed(Progress):
@@ -24,6 +29,9 @@ class Timed(Progress):
 
     def advance(self, amount: int) -> None:
         self.shown.advance(amount)
+
+    def notice(self, text: str) -> None:
+        self.shown.notice(text)
 
     def lap(self, title: str) -> None:
         now = time.monotonic()

@@ -1,7 +1,7 @@
 """One call of a stage's function, which is the same in this process and on a worker."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -13,6 +13,14 @@ from textprep.execution import warm
 Context = TypeVar("Context")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class Needs(NamedTuple):
+    """What a worker must have as the driver does, beyond what every job needs."""
+
+    folders: Sequence[str]  # that it writes to
+    files: Sequence[str]  # some of those that the next stage reads
+    libraries: Sequence[str]
 
 
 class Lacking(Struct):

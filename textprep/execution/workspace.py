@@ -6,13 +6,14 @@ from contextlib import contextmanager, suppress
 from textprep import storage
 from textprep.cache.folder import Cache
 from textprep.cache.memo import Memo
-from textprep.config.jobs import Job
+from textprep.config.jobs import Job, TrainBpeJob
 from textprep.config.sections import Running
 from textprep.dataset.folder import STATE
 from textprep.dataset.ownership import check_ownership, claim
+from textprep.dataset.permit import Permits
 from textprep.errors import TextprepError
 from textprep.execution.executor import Executor
-from textprep.execution.on_ray.cluster_check import refuse_job_folder
+from textprep.execution.on_ray.sharing import refuse_job_folder
 from textprep.execution.progress import Progress
 from textprep.storage.lock import Lock
 from textprep.storage.locking import lock_for
@@ -21,12 +22,14 @@ from textprep.storage.locking import lock_for
 class Workspace:
     def __init__(self, job: Job, lock: Lock, progress: Progress) -> None:
         self.output = storage.absolute(job.output)
-        self.lock = lock
+        self.lock, self.permits = lock, Permits(self.output, lock)
         self.cache = Cache.of(job)
         self.recheck = job.recheck
         state = f"{self.output}/{STATE}"
         self.memo = Memo(f"{state}/memo")
-        self.executor = Executor(job.section(Running), progress, [state, self.cache.root])
+        libraries = ["regex"] if isinstance(job, TrainBpeJob) else []  # it cuts the pieces
+        folders = [state, self.cache.root]
+        self.executor = Executor(job.section(Running), progress, folders, libraries)
         self.warnings = [lock.warning] if lock.warning else []
 
 
@@ -44,7 +47,7 @@ def workspace(job: Job, holds: str, progress: Progress) -> Iterator[Workspace]:
     with lock_for(output, f"{output}/{STATE}/lock") as lock:
         claim(output, holds)
         space = Workspace(job, lock, progress)
-        with space.executor:
+        with space.permits, space.executor:
             try:
                 yield space
             except BaseException:

@@ -8,6 +8,7 @@ from textprep import storage
 from textprep.dataset.folder import listing, mark_unfinished
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import File, Shard
+from textprep.dataset.permit import Permit
 from textprep.errors import StorageError
 from textprep.execution.executor import Stage
 from textprep.execution.tasks import Context, Item
@@ -84,7 +85,7 @@ class Publisher:
 
     def publish(
         self,
-        task: Callable[[Context, Item], Written],
+        task: Callable[[tuple[Context, Permit], Item], Written],
         context: Context,
         items: dict[str, Item],
         size_of: Callable[[Item], int],
@@ -93,11 +94,13 @@ class Publisher:
         """A result for each key. The items that are due go through `prepare`, and then the task."""
         results = self.reusable(items)
         keys = [key for key in items if key not in results]
-        if keys:
-            mark_unfinished(self.space.output)
+        if not keys:
+            return results
+        mark_unfinished(self.space.output)
         due = prepare([items[key] for key in keys])
         stage, sizes = Stage("Writing", task, WRITE_RATE), list(map(size_of, due))
-        for index, written in self.space.executor.stream(stage, context, due, sizes):
+        permitted = context, self.space.permits.issue()
+        for index, written in self.space.executor.stream(stage, permitted, due, sizes):
             results[keys[index]] = self._written_now[keys[index]] = written
             self.space.memo.put(keys[index], written)
         return results

@@ -5,6 +5,7 @@ clock says that it has not for a while. A holder that was only slow then finds i
 refused, and its manifest too, since that replaces only the very version that it started from.
 """
 
+import errno
 import secrets
 import threading
 import time
@@ -16,11 +17,12 @@ from textprep import storage
 from textprep.errors import StorageError, TextprepError
 from textprep.storage.lock import Lock, busy
 from textprep.storage.paths import reporting
-from textprep.storage.remote import RemoteStore, retried
+from textprep.storage.remote import retried
+from textprep.storage.s3 import S3, refusal
 
 RENEW_SECONDS = 1.0
 LEASE_SECONDS = 15.0
-CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+UNMET_CONDITIONS = ("PreconditionFailed", "NoSuchKey")
 
 
 class _NoConditions(Exception):
@@ -29,7 +31,7 @@ class _NoConditions(Exception):
 
 class Lease(Lock):
     def __enter__(self) -> Self:
-        self.store, self.holder = RemoteStore(self.path), secrets.token_hex(16)
+        self.s3, self.holder = S3(self.path), secrets.token_hex(16)
         self.versions: dict[str, str | None] = {}  # the ETag that each path had when last seen
         self.renewals, self.is_lost = 0, False
         self.renewing, self.ended = threading.Lock(), threading.Event()
@@ -114,13 +116,9 @@ class Lease(Lock):
             self.versions[path] = written
         return bool(written)
 
-    def _call(self, method: str, path: str, **arguments: object) -> Any:
-        bucket, _, key = self.store.key(path).partition("/")
-        return self.store.fs.call_s3(method, Bucket=bucket, Key=key, **arguments)
-
     def _head(self, path: str) -> Any:
         with suppress(storage.MissingFile), reporting("look at", path):
-            return retried(lambda: self._call("head_object", path))
+            return retried(lambda: self.s3.call("head_object", path))
         return None
 
     def _put(self, path: str, data: bytes, **condition: str) -> str | None:
@@ -128,18 +126,21 @@ class Lease(Lock):
 
         def attempt() -> str | None:
             try:
-                return str(self._call("put_object", path, Body=data, **condition)["ETag"])
+                return str(self.s3.call("put_object", path, Body=data, **condition)["ETag"])
             except OSError as error:
-                code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+                status, code = refusal(error)
                 if code == "NoSuchBucket":
                     raise StorageError(
                         f"{storage.shown(path)}: no such bucket. Create it."
                     ) from None
-                if code in CONFLICTS:
+                if code in UNMET_CONDITIONS:
                     return None
                 if code == "NotImplemented":
                     return ""
-                raise
+                if status != 409:
+                    raise
+            # It met another request in flight, which says nothing about who holds the lease.
+            raise OSError(errno.EBUSY, "S3 keeps answering that another request is in the way")
 
         with reporting("write", path):
             version = retried(attempt)

@@ -65,12 +65,16 @@ class LocalDisk:
         self, folder: str, buffers: Iterable[Buffer], durable: bool
     ) -> Iterator[Callable[[str], None]]:
         def publish(name: str) -> None:
+            """`name` may also be a whole path, on the same disk."""
+            path = os.path.join(folder, name)
             if durable:
                 os.fsync(file.fileno())
             file.close()
-            os.replace(temporary, os.path.join(folder, name))
+            if os.path.dirname(path) != folder and os.path.exists(temporary):
+                _make_folder(os.path.dirname(path))
+            os.replace(temporary, path)
             if durable:
-                _sync_folder(folder)
+                _sync_folder(os.path.dirname(path))
 
         _make_folder(folder)
         temporary = os.path.join(folder, f".textprep-{secrets.token_hex(8)}.tmp")

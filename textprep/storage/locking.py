@@ -4,9 +4,13 @@ from textprep import storage
 from textprep.storage.lock import FileLock, Lock
 
 
+def is_on_s3(path: str) -> bool:
+    return path.startswith(("s3://", "s3a://"))
+
+
 def lock_for(folder: str, path: str) -> Lock:
     """A lock on `folder`, which is kept in the file `path`."""
-    if path.startswith(("s3://", "s3a://")):
+    if is_on_s3(path):
         from textprep.storage.lease import Lease  # it loads fsspec, which a disk does not need
 
         return Lease(folder, path)

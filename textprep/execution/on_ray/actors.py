@@ -3,12 +3,19 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
-from textprep.cache.blocks import CacheMiss
-from textprep.errors import TextprepError
+from textprep.execution.on_ray.executor import CURRENT
+from textprep.execution.on_ray.failures import explained
+from textprep.execution.on_ray.proof import Parcel
 
 
 class ActorLost(Exception):
     """An actor has died, and its state with it."""
+
+
+def _made(parcel: Parcel) -> object:
+    kind, view = parcel.open()
+    view.check()
+    return kind()
 
 
 class Actors:
@@ -17,11 +24,26 @@ class Actors:
     def __init__(self, kind: type, count: int) -> None:
         import ray
 
+        # Defined here, it travels whole. So a node that lacks textprep says so, and does not die.
+        class Host:
+            def make(self, maker: Any, parcel: Any) -> None:
+                self.instance = maker(parcel)
+
+            def call(self, method: str, *arguments: object) -> Any:
+                return getattr(self.instance, method)(*arguments)
+
+        executor = CURRENT.get()
+        self.parcel = executor.parcel((kind, executor.view()))
         # No CPU is reserved: one core must be enough for any number of them.
-        remote: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(kind)
+        remote: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(Host)
         self.handles = [remote.remote() for _ in range(count)]
 
     def __enter__(self) -> Self:
+        try:
+            _results([handle.make.remote(_made, self.parcel) for handle in self.handles])
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -32,15 +54,16 @@ class Actors:
 
     def call(self, method: str, arguments: Iterable[tuple[object, ...]]) -> list[Any]:
         """Call the method of every actor at once, each with its own arguments."""
-        import ray
-        from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError
-
         pairs = zip(self.handles, arguments, strict=True)
+        return _results([handle.call.remote(method, *given) for handle, given in pairs])
+
+
+def _results(calls: list[Any]) -> list[Any]:
+    import ray
+    from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayActorError
+
+    with explained():
         try:
-            return list(
-                ray.get([getattr(handle, method).remote(*given) for handle, given in pairs])
-            )
-        except (TextprepError, CacheMiss) as error:
-            raise getattr(error, "cause", error) from None  # ours, without Ray's wrapping
-        except (RayActorError, ObjectLostError, OutOfMemoryError):
+            return list(ray.get(calls))
+        except (RayActorError, NodeDiedError, ObjectLostError, OutOfMemoryError):
             raise ActorLost from None

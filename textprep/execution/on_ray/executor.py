@@ -2,10 +2,12 @@
 
 import logging
 import os
+import threading
 import typing
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -14,9 +16,14 @@ import msgspec
 from textprep import errors
 from textprep.errors import TextprepError
 from textprep.execution.heap import tune_heap
-from textprep.execution.on_ray.cluster_check import Shared, checked_nodes, not_shared, unseen
+from textprep.execution.on_ray.cluster_check import ask_every_node
+from textprep.execution.on_ray.failures import MOST_RETRIES, explained
+from textprep.execution.on_ray.proof import Parcel, parcel_of
+from textprep.execution.on_ray.sharing import View, marked, view_of
 from textprep.execution.on_ray.start import running
-from textprep.execution.tasks import Lacking, attempt
+from textprep.execution.on_ray.waiting import all_cpus_are_taken, telling_of_waits
+from textprep.execution.progress import Progress
+from textprep.execution.tasks import Lacking, Needs, attempt
 
 # A reply costs Ray 10 to 25 ms, so smaller items share one.
 REPLY_SECONDS, REPLIES_PER_SECOND = 0.25, 40
@@ -25,8 +32,11 @@ REPLY_SECONDS, REPLIES_PER_SECOND = 0.25, 40
 LONGEST_TASK_SECONDS = 20.0
 ROUND_SHARE = 0.75  # of the work that is left
 MOST_UNBUDGETED_TASKS = 2000
-# For lost workers. Ray's default has no end, and a record that kills its worker does so every time.
-MOST_RETRIES = 5
+
+CURRENT: ContextVar["RayExecutor"] = ContextVar("executor")  # for actors
+
+
+Outcomes = Generator[tuple[int, Any], None, None]
 
 
 class _Reply(msgspec.Struct):
@@ -34,16 +44,27 @@ class _Reply(msgspec.Struct):
     lacking: list[tuple[int, Lacking]]
     error: tuple[str, str] | None = None
 
+    def add(self, index: int, outcome: object) -> None:
+        if isinstance(outcome, Lacking):
+            self.lacking.append((index, outcome))
+        else:
+            self.results.append((index, msgspec.Raw(msgspec.msgpack.encode(outcome))))
+
 
 @contextmanager
-def connected(address: str | None, workers: int | None, shared: Shared) -> Iterator["RayExecutor"]:
+def connected(
+    address: str | None, workers: int | None, needs: Needs, progress: Progress
+) -> Iterator["RayExecutor"]:
     with ExitStack() as stack:
         is_private = stack.enter_context(running(address, workers))
-        tokens = [] if is_private else stack.enter_context(checked_nodes(shared))
         stack.enter_context(warnings.catch_warnings())
         stack.enter_context(_quiet_data())
         # A private Ray has only as many cores as workers.
-        yield RayExecutor(None if is_private else workers, tokens, stack)
+        executor = RayExecutor(None if is_private else workers, needs, progress, stack)
+        if not is_private:
+            executor.meet_cluster()
+        stack.callback(CURRENT.reset, CURRENT.set(executor))
+        yield executor
 
 
 @contextmanager
@@ -68,8 +89,28 @@ def _quiet_data() -> Iterator[None]:
 
 
 class RayExecutor:
-    def __init__(self, workers: int | None, tokens: list[str], stack: ExitStack) -> None:
-        self.workers, self.tokens, self.stack = workers, tokens, stack
+    def __init__(
+        self, workers: int | None, needs: Needs, progress: Progress, stack: ExitStack
+    ) -> None:
+        self.workers, self.needs, self.progress, self.stack = workers, needs, progress, stack
+        self.is_joined = False
+        self.markers: list[str] = []
+        self.has_had_cpus = threading.Event()
+
+    def meet_cluster(self) -> None:
+        """For a Ray that is not our own: its nodes may differ from this one, or be busy."""
+        self.is_joined = True
+        self.markers = self.stack.enter_context(marked(self.needs.folders))
+        with explained():
+            ask_every_node(self.parcel(self.view()))
+            if not all_cpus_are_taken():
+                self.has_had_cpus.set()
+
+    def view(self) -> View:
+        return view_of(self.markers, self.needs.files if self.is_joined else [])
+
+    def parcel(self, work: object) -> Parcel:
+        return parcel_of(work, self.needs.libraries)
 
     @property
     def parallelism(self) -> int:
@@ -100,16 +141,23 @@ class RayExecutor:
         items: Sequence[object],
         seconds: Sequence[float],
     ) -> Iterator[tuple[int, Any]]:
+        parcel = self.parcel((function, context, self.view()))
+        outcomes = self._watched(self._map(function, parcel, items, seconds))
         # Closed at the latest with the connection, so that no task starts after a failure.
-        return self.stack.enter_context(closing(self._map(function, context, items, seconds)))
+        return self.stack.enter_context(closing(outcomes))
+
+    def _watched(self, outcomes: Outcomes) -> Outcomes:
+        watch = telling_of_waits(self.progress, self.has_had_cpus)
+        with explained(), watch if self.is_joined else nullcontext():
+            yield from outcomes
 
     def _map(
         self,
         function: Callable[[Any, Any], Any],
-        context: object,
+        parcel: Parcel,
         items: Sequence[object],
         seconds: Sequence[float],
-    ) -> typing.Generator[tuple[int, Any], None, None]:
+    ) -> Outcomes:
         import ray.data
 
         if not items:
@@ -123,7 +171,7 @@ class RayExecutor:
         context_of_data = ray.data.DataContext.get_current()
         context_of_data.op_resource_reservation_enabled = len(tasks) > MOST_UNBUDGETED_TASKS
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-            _named(partial(_run_task, function, context, self.tokens), function.__name__),
+            _named(partial(_run_task, parcel), function.__name__),
             batch_size=None,
             batch_format="pyarrow",
             max_retries=MOST_RETRIES,
@@ -133,6 +181,7 @@ class RayExecutor:
         waiting = set(range(len(items)))
         try:
             for reply in _replies(dataset):
+                self.has_had_cpus.set()
                 results = [
                     (index, msgspec.msgpack.decode(raw, type=result_type))
                     for index, raw in reply.results
@@ -145,11 +194,6 @@ class RayExecutor:
                     raise getattr(errors, reply.error[0], TextprepError)(reply.error[1])
             if waiting:
                 raise TextprepError(f"Ray lost {len(waiting)} results. Run the command again.")
-        except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
-            raise TextprepError(
-                f"A worker died {MOST_RETRIES + 1} times on one task ({type(error).__name__}), "
-                "perhaps for lack of memory. Run again with fewer --workers; finished work is kept."
-            ) from None
         finally:
             if executor := getattr(dataset, "_current_executor", None):
                 executor.shutdown(force=False)
@@ -191,30 +235,28 @@ def _tasks(seconds: Sequence[float], workers: int) -> Iterator[list[list[int]]]:
                 yield task
 
 
-def _run_task(
-    function: Callable[[Any, Any], Any], context: object, tokens: list[str], rows: Any
-) -> Iterator[Any]:
+def _run_task(parcel: Parcel, rows: Any) -> Iterator[Any]:
     import pyarrow as pa
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a task has one core
     tune_heap()
-    item_type = list(typing.get_type_hints(function).values())[1]
-    for task in rows["task"].to_pylist():
-        for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):
-            reply = _Reply([], [])
-            try:
-                if missing := unseen(tokens):
-                    raise not_shared(missing)
+    for reply in _work_through(parcel, rows["task"].to_pylist()):
+        yield pa.table({"reply": pa.array([msgspec.msgpack.encode(reply)], pa.large_binary())})
+
+
+def _work_through(parcel: Parcel, tasks: list[bytes]) -> Iterator[_Reply]:
+    reply = _Reply([], [])
+    try:
+        function, context, view = parcel.open()
+        item_type = list(typing.get_type_hints(function).values())[1]
+        for task in tasks:
+            for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):
+                view.check()
                 for index, raw in batch:
-                    outcome = attempt(
-                        function, context, msgspec.msgpack.decode(raw, type=item_type)
-                    )
-                    if isinstance(outcome, Lacking):
-                        reply.lacking.append((index, outcome))
-                    else:
-                        reply.results.append((index, msgspec.Raw(msgspec.msgpack.encode(outcome))))
-            except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
-                reply.error = type(error).__name__, str(error)
-            yield pa.table({"reply": pa.array([msgspec.msgpack.encode(reply)], pa.large_binary())})
-            if reply.error:
-                return
+                    item = msgspec.msgpack.decode(raw, type=item_type)
+                    reply.add(index, attempt(function, context, item))
+                yield reply
+                reply = _Reply([], [])
+    except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
+        reply.error = type(error).__name__, str(error)
+        yield reply

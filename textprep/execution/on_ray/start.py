@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from textprep.errors import UsageError
+from textprep.execution.cores import usable_cores
 
 # Under `uv run`, Ray would otherwise build a new environment for every worker.
 ENVIRONMENT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -117,7 +118,7 @@ def _private(workers: int | None) -> Iterator[None]:
         stack.callback(_stop, {process.pid for process in psutil.Process().children()})
         ray.init(
             "local",
-            num_cpus=workers,
+            num_cpus=workers or usable_cores(),  # Ray's own count ignores affinity and Slurm
             num_gpus=0,
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,

@@ -14,6 +14,7 @@ from textprep.dataset.formats import Rows, shard_format
 from textprep.dataset.index import SCHEMA
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Shard
+from textprep.dataset.permit import Permit
 from textprep.dataset.writing import write_shard
 from textprep.packing.placement import Pieces, Placement, fill, place, with_rows_moved
 from textprep.pipeline.building.shard_rule import ShardRule
@@ -29,7 +30,8 @@ class Writing(Struct, frozen=True):
     rule: ShardRule
 
 
-def write_group(work: Writing, group: Group) -> Written:
+def write_group(permitted: tuple[Writing, Permit], group: Group) -> Written:
+    work, permit = permitted
     layout, ledger = work.rule.layout, Ledger()
     documents = _framed_documents(work, group, ledger)
     placement = _placed(documents, work.rule, group.name)
@@ -40,7 +42,7 @@ def write_group(work: Writing, group: Group) -> Written:
         pieces = placement.pieces.between(first_slot, last_slot)
         ids = fill(documents.columns[IDS], pieces, last_slot - first_slot, layout.pad_id)
         shard = write_shard(
-            work.output,
+            permit,
             group.split,
             (group.name, len(shards)),
             shard_format(layout.format).encode(Rows(ids, pieces.position, pieces.length), layout),

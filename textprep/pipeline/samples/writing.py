@@ -8,6 +8,7 @@ from textprep.cache.blocks import Block
 from textprep.cache.folder import Cache
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Shard
+from textprep.dataset.permit import Permit
 from textprep.dataset.samples import COLUMNS, INDEX, INDEX_WITH_IDS, encode_samples
 from textprep.dataset.writing import write_shard
 from textprep.evaluation.items import Found
@@ -43,8 +44,9 @@ class ItemBlock(Struct):
         return key_of(VERSION, pa.__version__, work.rule, work.shard_size, work.has_ids, content)
 
 
-def write_samples(work: SampleWork, items: ItemBlock) -> Written:
-    writer = _Writer(work, items)
+def write_samples(permitted: tuple[SampleWork, Permit], items: ItemBlock) -> Written:
+    work, permit = permitted
+    writer = _Writer(work, permit, items)
     for found in read_items(work.cache, items.block):
         writer.add(found)
     writer.flush()
@@ -56,7 +58,8 @@ def _ids_in(value: Array | list[list[int]]) -> int:
 
 
 class _Writer:
-    def __init__(self, work: SampleWork, items: ItemBlock) -> None:
+    def __init__(self, work: SampleWork, permit: Permit, items: ItemBlock) -> None:
+        self.permit = permit
         self.work, self.items, self.columns = work, items, COLUMNS[work.rule.kind]
         self.ledger, self.shards = Ledger(), list[Shard]()
         self.rows, self.index, self.tokens = list[Row](), list[Row](), 0
@@ -84,7 +87,7 @@ class _Writer:
 
     def flush(self) -> None:
         shard = write_shard(
-            self.work.output,
+            self.permit,
             self.items.split,
             (self.items.name, len(self.shards)),
             {".parquet": [encode_samples(pa.Table.from_pylist(self.rows, self.columns.schema))]},
