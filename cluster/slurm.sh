@@ -13,11 +13,13 @@ RAY_AUTH_TOKEN=$(python -c "import secrets; print(secrets.token_hex(32))")
 export RAY_AUTH_TOKEN RAY_ADDRESS="$SLURMD_NODENAME:6379"
 
 # Slurm runs this script on the first node, and ends Ray everywhere when the script ends.
-ray start --head --port=6379 --include-dashboard=false
+# Left to itself, Ray would count the machine's cores and not the job's.
+ray start --head --port=6379 --include-dashboard=false --num-cpus="$SLURM_CPUS_ON_NODE"
 if ((SLURM_JOB_NUM_NODES > 1)); then
     others=$((SLURM_JOB_NUM_NODES - 1))
     srun --nodes="$others" --ntasks="$others" --cpus-per-task="$SLURM_CPUS_ON_NODE" \
-        --exclude="$SLURMD_NODENAME" ray start --address="$RAY_ADDRESS" --block &
+        --exclude="$SLURMD_NODENAME" \
+        ray start --address="$RAY_ADDRESS" --num-cpus="$SLURM_CPUS_ON_NODE" --block &
 fi
 
 # Tasks are sized for the cores at hand, so give the nodes five minutes to join.

@@ -1,10 +1,12 @@
 """The files in cluster/ that need a cloud, Kubernetes, Slurm or Docker are checked, not run."""
 
+import json
 import re
 import shlex
 import shutil
 import subprocess
 import tomllib
+from importlib import resources
 
 import pytest
 import yaml
@@ -51,6 +53,27 @@ def test_the_launcher_file_fits_rays_schema():
     config = prepare_config(loaded("launcher-aws.yaml"))
     validate_config(config)
     assert f":{RAY_VERSION}-" in config["docker"]["image"]
+
+
+def test_the_heads_policy_allows_what_rays_autoscaler_does():
+    source = (resources.files("ray") / "autoscaler/_private/aws/node_provider.py").read_text()
+    calls = set(re.findall(r"\bec2(?:_fail_fast)?\.(?:meta\.client\.)?([a-z_]+)", source))
+    # These serve stopped nodes, CloudWatch and `ray up` itself.
+    calls -= {"start_instances", "stop_instances", "describe_images", "describe_instance_types"}
+    other_names = {"instances": "DescribeInstances", "create_instances": "RunInstances"}
+    needed = {"ec2:" + other_names.get(call, call.title().replace("_", "")) for call in calls}
+    statements = json.loads((FOLDER / "launcher-aws-head-policy.json").read_text())["Statement"]
+    allowed = {action: one["Resource"] for one in statements for action in one["Action"]}
+    assert needed == {action for action in allowed if action.startswith("ec2:")}
+
+    config = loaded("launcher-aws.yaml")
+    assert config["provider"]["cache_stopped_nodes"] is False
+    profiles = {
+        name: node["node_config"]["IamInstanceProfile"]["Name"]
+        for name, node in config["available_node_types"].items()
+    }
+    assert profiles["head"] != profiles["worker"]
+    assert allowed["iam:PassRole"].endswith(f":role/{profiles['worker']}")
 
 
 def test_the_rayjob_gives_every_node_the_image_and_the_credentials():
