@@ -8,11 +8,32 @@ from pathlib import Path
 import fsspec
 import pytest
 import yaml
-from support import ROOT, cli, snapshot, texts, write
-from support.nodes import BRIDGE, bridge, running_cluster
+from support import ROOT, build, cli, snapshot, texts, write
+from support.nodes import ADDRESSES, BRIDGE, bridge, running_cluster
 from support.s3_server import SECRET, s3_server
 
-RUNTIME_ENV = ["--runtime-env", "cluster/runtime-env.yaml"]
+import textprep
+
+RUNTIME_ENV = ["--working-dir", ".", "--runtime-env", "cluster/runtime-env.yaml"]
+WAITING = "Waiting for CPUs: the Ray cluster has none."
+# Holds a task at the last moment before its first shard appears, and tells when it has gone on.
+STALLING = """
+import os, pathlib, time
+
+def replace(source, target, honest=os.replace):
+    if "/train/" not in str(target):
+        return honest(source, target)
+    signals = pathlib.Path(target).parents[2]
+    (signals / "held").touch()
+    while not (signals / "go on").exists():
+        time.sleep(0.05)
+    try:
+        honest(source, target)
+    finally:
+        (signals / "gone on").touch()
+
+os.replace = replace
+"""
 
 
 @pytest.fixture(scope="module")
@@ -54,13 +75,36 @@ def s3(credentials):
 
 
 @pytest.fixture(scope="module")
-def cluster(credentials):
+def head_alone(credentials):
     # Short, for Ray's socket paths.
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as root,
         running_cluster(Path(root), credentials) as cluster,
     ):
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def other_install(tmp_path_factory):
+    """The first worker has this. A job that uploads its own source never meets it."""
+    folder = tmp_path_factory.mktemp("other")
+    shutil.copytree(ROOT / "textprep", folder / "textprep")
+    with (folder / "textprep/pipeline/tokenizing.py").open("a") as file:
+        file.write("# Another commit.\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cluster(head_alone, other_install):
+    head_alone.add_worker("worker1", PYTHONPATH=str(other_install))
+    head_alone.add_worker("worker2")
+    return head_alone
+
+
+def wait_for(path, job=None):
+    while not path.exists():
+        assert not job or job.poll() is None, job.communicate()[0]
+        time.sleep(0.05)
 
 
 def finished(job, status):
@@ -77,6 +121,46 @@ def assert_same_as_inline(s3, url, checkout, tmp_path, *arguments):
     assert result.returncode == 0, result.stderr
     s3.get(f"{url}/", f"{tmp_path}/downloaded/", recursive=True)
     assert snapshot(tmp_path / "downloaded") == snapshot(tmp_path / "inline") != {}
+
+
+@pytest.fixture(scope="module")
+def late_jobs(head_alone, other_install, checkout, tmp_path_factory):
+    """First, since the first worker joins only once they all say that they wait for it."""
+    assert list(head_alone.nodes) == ["head"]
+    shared, private = tmp_path_factory.mktemp("late"), head_alone.root / "private/late"
+    arguments = checkout, "build", checkout / "sample", "-o"
+    jobs = {
+        "same source": head_alone.submit(*arguments, shared / "same"),
+        "other source": head_alone.submit(*arguments, shared / "other", options=()),
+        "private output": head_alone.submit(*arguments, private),
+    }
+    for job in jobs.values():
+        assert any(WAITING in line for line in job.stdout)
+    head_alone.add_worker("worker1", PYTHONPATH=str(other_install))
+    return jobs, shared
+
+
+def test_a_late_node_with_the_same_source_gives_the_inline_bytes(late_jobs, checkout, tmp_path):
+    jobs, shared = late_jobs
+    finished(jobs["same source"], 0)
+    build(checkout / "sample", tmp_path / "inline")
+    assert snapshot(shared / "same") == snapshot(tmp_path / "inline")
+
+
+def test_a_late_node_with_other_source_writes_nothing(late_jobs):
+    jobs, shared = late_jobs
+    log = finished(jobs["other source"], 1)
+    assert f"error: The node {ADDRESSES['worker1']} has another textprep" in log
+    assert "exit code 2" in log
+    assert snapshot(shared / "other") == {}
+    assert not (shared / "other/.textprep/segments").exists()
+
+
+def test_a_late_node_that_does_not_share_the_output_scatters_nothing(late_jobs, head_alone):
+    log = finished(late_jobs[0]["private output"], 1)
+    assert "private/late/.textprep as the driver does" in log
+    as_it_sees = Path(f"/proc/{head_alone.nodes['worker1'].process.pid}/root{head_alone.root}")
+    assert list((as_it_sees / "private").iterdir()) == []
 
 
 @pytest.fixture(scope="module")
@@ -125,12 +209,13 @@ def test_train_bpe_from_a_shared_disk(cluster, checkout, s3, tmp_path):
 
 
 def test_the_nightly_job_outlives_a_worker_node(cluster, checkout, s3, tmp_path):
-    """Last, since it leaves one worker."""
+    """Late, since it leaves one worker."""
     corpus, url = tmp_path / "corpus", "s3://my-bucket/dataset"
     for number in range(12):
         write(corpus / f"{number}.jsonl", texts(2000, seed=number))
     s3.put(f"{corpus}/", "my-bucket/corpus/", recursive=True)
-    arguments, victim = ("build", "jobs/nightly.toml", "--shard-size=1MB"), cluster.workers[1]
+    arguments = "build", "jobs/nightly.toml", "--shard-size=1MB"
+    victim = cluster.nodes["worker2"]
     job = cluster.submit(checkout, *arguments, options=[*RUNTIME_ENV, "--submission-id=nightly"])
     while not victim.freeze_a_task("ray::MapBatches"):
         assert job.poll() is None, job.communicate()[0]
@@ -151,3 +236,26 @@ def test_the_nightly_job_outlives_a_worker_node(cluster, checkout, s3, tmp_path)
     names = {path.name for path in uploaded.iterdir()}
     assert "textprep" in names
     assert not names & {"docs", "out"}
+
+
+def test_a_stalled_node_that_wakes_after_a_later_run_publishes_nothing(cluster, checkout, tmp_path):
+    """Last, since it leaves no worker."""
+    upload, out = shutil.copytree(checkout, tmp_path / "upload"), tmp_path / "dataset"
+    write(upload / "sitecustomize.py", STALLING.encode())
+    job = cluster.submit(upload, "build", checkout / "sample", "-o", out)
+    wait_for(tmp_path / "held", job)
+    head, *workers = (node for node in cluster.nodes.values() if node.process.poll() is None)
+    for node in workers:
+        node.stall()
+    for driver in head.running(f"-o {out}"):
+        driver.kill()
+    assert "Traceback" not in job.communicate()[0] and job.returncode == 1
+
+    build(checkout / "sample", out, seq_len=64)
+    committed = snapshot(out)
+    (tmp_path / "go on").touch()
+    for node in workers:
+        node.wake("ray::MapBatches")
+    wait_for(tmp_path / "gone on")
+    assert snapshot(out).keys() == committed.keys()
+    textprep.verify(out)

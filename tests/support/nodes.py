@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 from huggingface_hub.constants import HF_HUB_CACHE
 
+from support import ROOT
+
 BIN = Path(sys.executable).parent
 BRIDGE = "10.213.0.1"
 ADDRESSES = {"head": "10.213.0.2", "worker1": "10.213.0.3", "worker2": "10.213.0.4"}
@@ -95,6 +97,25 @@ class Node:
                     process.resume()
         return False
 
+    def stall(self):
+        """Every process stands still, as on a machine that is swapping or suspended."""
+        for process in self.process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+
+    def wake(self, title):
+        """Only the processes with this title, so that Ray cannot end them first."""
+        for process in self.running(title):
+            process.resume()
+
+    def running(self, title):
+        found = []
+        for process in self.process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if title in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
     def kill(self):
         """A namespace's first process takes all the others with it, and `unshare` waits for it."""
         if self.process.poll() is None:
@@ -104,11 +125,23 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, root, environment, workers):
-        self.root, self.environment, self.workers = root, environment, workers
+    def __init__(self, root, environment, stack):
+        self.root, self.environment, self.stack = root, environment, stack
+        self.nodes = {}
 
-    def submit(self, checkout, *arguments, options=()):
-        command = [BIN / "ray", "job", "submit", "--address", DASHBOARD, "--working-dir", "."]
+    def start(self, name, options, **variables):
+        """Unless it has been started."""
+        if name not in self.nodes:
+            node = self.nodes[name] = Node(name, self.root, self.environment | variables, options)
+            self.stack.callback(node.kill)
+            node.plug_in()
+            node.wait_for("Ray runtime started")
+
+    def add_worker(self, name, **variables):
+        self.start(name, [f"--address={ADDRESSES['head']}:6379", "--num-cpus=1"], **variables)
+
+    def submit(self, checkout, *arguments, options=("--working-dir", ".")):
+        command = [BIN / "ray", "job", "submit", "--address", DASHBOARD]
         command += [*options, "--", "python", "-m", "textprep", *arguments]
         return subprocess.Popen(
             command,
@@ -131,7 +164,7 @@ class Cluster:
 
 @contextmanager
 def running_cluster(root, credentials):
-    """The head runs the driver and no task. It alone has the Hub's cache."""
+    """Just the head, which runs the driver and no task. It alone has the Hub's cache."""
     for folder in ("ray", "private"):
         (root / folder).mkdir()
     hosts = {"localhost": "127.0.0.1"} | ADDRESSES
@@ -140,6 +173,7 @@ def running_cluster(root, credentials):
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "HOME": str(root),
         "HF_HUB_OFFLINE": "1",
+        "PYTHONPATH": str(ROOT),
         "PYTHONUNBUFFERED": "1",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
@@ -148,18 +182,7 @@ def running_cluster(root, credentials):
     }
     head = ["--head", "--num-cpus=0", f"--temp-dir={root}/ray"]
     head += [f"--dashboard-host={ADDRESSES['head']}"]
-    worker = [f"--address={ADDRESSES['head']}:6379", "--num-cpus=1"]
     with ExitStack() as stack:
-
-        def start(names, environment, options):
-            nodes = []
-            for name in names:
-                nodes.append(node := Node(name, root, environment, options))
-                stack.callback(node.kill)
-                node.plug_in()
-            for node in nodes:
-                node.wait_for("Ray runtime started")
-            return nodes
-
-        start(["head"], environment | {"HF_HUB_CACHE": HF_HUB_CACHE}, head)
-        yield Cluster(root, environment, start(["worker1", "worker2"], environment, worker))
+        cluster = Cluster(root, environment, stack)
+        cluster.start("head", head, HF_HUB_CACHE=HF_HUB_CACHE)
+        yield cluster
