@@ -26,6 +26,16 @@ def export(
         list[str] | None, typer.Option(metavar="NAME", help="Repeatable. Else every split.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
+    hashed_names: Annotated[
+        bool,
+        typer.Option(
+            "--hashed-names",
+            help="Name files by content, so no trainer's cache goes stale. See train.name.",
+        ),
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail at any warning, before anything is replaced.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Join each split into one raw file or one Megatron pair, without padding."""
@@ -42,11 +52,15 @@ def export(
             overwrite,
             partial(progress.start, "Exporting"),
             progress.advance,
+            hashed_names=hashed_names,
+            strict=strict,
         )
-    say_warnings(result.warnings)
     if as_json:
         print_json(result)
-        return
-    for written in result.splits.values():
-        files = " and ".join(map(storage.shown, written.files))
-        say(f"{files}: {written.tokens:,} {result.dtype} tokens.")
+    else:
+        for written in result.splits.values():
+            files = " and ".join(map(storage.shown, written.files))
+            say(f"{files}: {written.tokens:,} {result.dtype} tokens.")
+        if result.other_files:
+            say(f"Also written: {' and '.join(map(storage.shown, result.other_files))}.")
+    say_warnings(result.warnings)
