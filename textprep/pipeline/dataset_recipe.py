@@ -23,6 +23,7 @@ from textprep.dataset.manifest import (
     parse_manifest,
     to_json,
 )
+from textprep.dataset.trainer_limits import trainer_warnings
 from textprep.errors import DataError
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
@@ -131,6 +132,7 @@ class DatasetRecipe(Recipe[Manifest]):
                 "textprep corrects how the old ones were sized or packed, or pyarrow was "
                 "upgraded. A sampler state saved on the old shards does not fit the new ones."
             )
+        space.warnings += trainer_warnings(made, self.tokenizer, self.job.keep_versions)
         space.warnings += stray_warnings(space.output, made, self.previous)
 
     def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
