@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import build, cli, manifest, rows, shards, texts, write
+from support import ROOT, build, cli, manifest, rows, shards, texts, write
 
 import textprep
 
@@ -61,3 +61,23 @@ def test_evaluation_samples_have_a_summary_but_no_rows_of_tokens(tmp_path, out):
     assert inspected(out, "--files").strip().endswith(".parquet")
     with pytest.raises(textprep.TextprepError, match="load_samples"):
         textprep.open_dataset(out)
+
+
+@pytest.mark.parametrize("kind", ["bpe", "words"])
+def test_a_trained_tokenizer_has_a_summary_and_files(kind):
+    out = ROOT / "tests/compat/v1" / kind
+    assert f"{manifest(out)['vocab_size']:,} ids, from train-{kind}" in inspected(out)
+    assert json.loads(inspected(out, "--json"))["ledger"] == manifest(out)["ledger"]
+    paths = [str(out / file["path"]) for file in manifest(out)["files"]]
+    assert inspected(out, "--files").splitlines() == paths
+
+
+def test_what_needs_a_dataset_says_that_it_has_a_tokenizer(corpus, tmp_path, out):
+    textprep.train_words(corpus, out, executor="inline")
+    assert "has no rows" in cli("inspect", out, "--row", 0).stderr
+    for command in ("report", "export"):
+        assert "describes a tokenizer" in cli(command, out, "-o", tmp_path / "result").stderr
+    with pytest.raises(textprep.TextprepError, match="describes a tokenizer"):
+        textprep.open_dataset(out)
+    assert cli("gc", out).returncode == 0
+    textprep.verify(out)

@@ -1,11 +1,12 @@
 import hashlib
 import json
+import shutil
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import build, manifest, write
+from support import ROOT, build, cli, manifest, write
 
 import textprep
 
@@ -70,3 +71,24 @@ def test_verify_names_what_is_wrong(message, corpus, out):
     (out / "manifest.json").write_text(json.dumps(data))
     with pytest.raises(textprep.TextprepError, match=message):
         textprep.verify(out)
+
+
+def test_a_trained_tokenizer_is_held_to_its_manifest(out):
+    shutil.copytree(ROOT / "tests/compat/v1/bpe", out)
+    textprep.verify(out)
+    (out / "tokenizer.json").write_bytes((out / "tokenizer.json").read_bytes()[::-1])
+    (out / "tokenizer_merges.txt").unlink()
+    with pytest.raises(textprep.TextprepError, match=r"(?s)SHA-256.*txt: missing.*train-bpe"):
+        textprep.verify(out)
+    write(out / "manifest.json", json.dumps(manifest(out) | {"files": []}).encode())
+    with pytest.raises(textprep.TextprepError, match="not a valid tokenizer manifest"):
+        textprep.verify(out)
+
+
+def test_warnings_come_after_the_verdict(out):
+    shutil.copytree(ROOT / "tests/compat/v1/words", out)
+    write(out / "notes.txt", b"")
+    one_stream = ["sh", "-c", '"$@" 2>&1', "sh"]
+    verdict, warning = cli("verify", out, prefix=one_stream).stdout.splitlines()
+    assert "is whole: a tokenizer of" in verdict
+    assert warning.startswith("warning: ") and "notes.txt" in warning

@@ -32,15 +32,25 @@ def inspect(
     ] = 0,
     as_json: Json = False,
 ) -> None:
-    """Show what a dataset holds, trace a row to its text, or list the shards."""
+    """Show what a dataset or trained tokenizer holds, trace a row to its text, or list shards."""
     if files and row is not None:
         raise UsageError("--row and --files cannot be combined. Give one of them.")
     if split is not None and not files and row is None:
         raise UsageError("--split is for --row and --files. Add one, or leave it out.")
+    from textprep.dataset.manifest import HoldsTokenizer
     from textprep.dataset.versions import load_version
 
     folder = storage.absolute(dataset)
-    manifest = load_version(folder, version)
+    try:
+        manifest = load_version(folder, version)
+    except HoldsTokenizer:
+        if row is not None or split is not None:
+            raise UsageError(
+                f"{storage.shown(folder)} holds a tokenizer, which has no rows or splits. "
+                "Leave out --row and --split, or name a dataset."
+            ) from None
+        _show_tokenizer(folder, files, as_json)
+        return
     if split is None:
         split = "train" if "train" in manifest.splits else next(iter(manifest.splits), "train")
     if files:
@@ -51,6 +61,32 @@ def inspect(
         print_json(_summary(manifest))
     else:
         say_table(_summary_rows(manifest))
+
+
+def _show_tokenizer(folder: str, files: bool, as_json: bool) -> None:
+    from textprep.cli.tables import tokenizer_rows
+    from textprep.dataset.trained import load_tokenizer_manifest
+
+    manifest = load_tokenizer_manifest(folder)
+    paths = [f"{folder}/{file.path}" for file in manifest.files]
+    if files and as_json:
+        print_json({"files": paths})
+    elif files:
+        say("\n".join(paths))
+    elif as_json:
+        print_json(
+            {
+                "kind": manifest.kind,
+                "vocab_size": manifest.vocab_size,
+                "settings": manifest.settings,
+                "input_files": len(manifest.inputs),
+                "input_bytes": sum(file.bytes for file in manifest.inputs),
+                "ledger": manifest.ledger,
+                "files": manifest.files,
+            }
+        )
+    else:
+        say_table(tokenizer_rows(manifest))
 
 
 def _show_files(folder: str, manifest: "Manifest", split: str, as_json: bool) -> None:

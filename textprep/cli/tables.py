@@ -4,7 +4,14 @@ from collections import Counter
 
 from textprep.config.quantities import format_size
 from textprep.dataset.ledger import Ledger
-from textprep.pipeline.summary import BuildSummary, SamplesSummary, Summary, TrainSummary
+from textprep.dataset.trained import TokenizerManifest
+from textprep.pipeline.summary import (
+    BuildSummary,
+    DatasetSummary,
+    SamplesSummary,
+    Summary,
+    TrainSummary,
+)
 
 Rows = list[tuple[str, str]]
 
@@ -60,6 +67,15 @@ def ledger_rows(ledger: Ledger) -> Rows:
     return rows
 
 
+def _unknown_rows(summary: DatasetSummary) -> Rows:
+    if not summary.ledger or not summary.unknown_tokens:
+        return []
+    share = summary.unknown_tokens / summary.ledger.tokens.encoded
+    return [
+        ("Unknown", f"{counted(summary.unknown_tokens, 'token')}, {share:.2%} of those encoded")
+    ]
+
+
 def run_rows(summary: Summary) -> Rows:
     if summary.dry_run:
         return [("Dry run", f"nothing was written; the executor would be {summary.executor}")]
@@ -79,7 +95,7 @@ def build_rows(summary: BuildSummary) -> Rows:
                 f"; the reference checked {format_size(summary.checked_bytes)} "
                 f"and took {counted(summary.reference_documents, 'document')}"
             )
-        rows += [("Engine", engine), *ledger_rows(summary.ledger)]
+        rows += [("Engine", engine), *ledger_rows(summary.ledger), *_unknown_rows(summary)]
         rows.append(
             ("Shards", f"{summary.shards_written:,} written, {summary.shards_reused:,} reused")
         )
@@ -93,13 +109,28 @@ def build_rows(summary: BuildSummary) -> Rows:
     return rows + run_rows(summary)
 
 
+def _documents_used(ledger: Ledger) -> tuple[str, str]:
+    return "Documents", ledger_rows(ledger)[0][1].replace("written", "used")
+
+
+def tokenizer_rows(manifest: TokenizerManifest) -> Rows:
+    size = format_size(sum(file.bytes for file in manifest.inputs))
+    rows = [("Tokenizer", f"{counted(manifest.vocab_size, 'id')}, from {manifest.command}")]
+    if pattern := manifest.settings.get("pattern"):
+        rows.append(("Pattern", str(pattern)))
+    rows.append(("Input", f"{counted(len(manifest.inputs), 'file')}, {size}"))
+    if manifest.ledger:
+        rows.append(_documents_used(manifest.ledger))
+    return [*rows, ("Files", ", ".join(file.path for file in manifest.files))]
+
+
 def train_rows(summary: TrainSummary) -> Rows:
     rows = input_rows(summary)
     verb = "to count" if summary.dry_run else "counted"
     rows.append(("Units", f"{summary.units_counted:,} {verb}, {summary.units_reused:,} reused"))
     if summary.ledger:
         rows += [
-            ("Documents", ledger_rows(summary.ledger)[0][1].replace("written", "used")),
+            _documents_used(summary.ledger),
             ("Pieces", f"{summary.distinct_pieces:,} distinct"),
             (
                 "Vocabulary",
@@ -116,6 +147,7 @@ def samples_rows(summary: SamplesSummary) -> Rows:
         note = ", every choice one token" if summary.is_single_token else ""
         rows += [
             *ledger_rows(summary.ledger),
+            *_unknown_rows(summary),
             ("Samples", f"{summary.samples:,} {summary.kind}{note}"),
             ("Shards", f"{summary.shards_written:,} written, {summary.shards_reused:,} reused"),
         ]

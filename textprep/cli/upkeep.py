@@ -12,20 +12,25 @@ from textprep.config.quantities import format_size
 
 @app.command()
 def verify(dataset: Dataset, as_json: Json = False) -> None:
-    """Check a dataset's hashes, shapes, ids, index, ledger and files."""
+    """Check a dataset's hashes, shapes, ids, index, ledger and files, or a trained tokenizer's."""
+    from textprep.dataset.trained import TokenizerManifest
     from textprep.dataset.verify import verify
 
     with shown_progress() as progress:
         folder = storage.absolute(dataset)
         verdict = verify(folder, lambda total: progress.start("Verifying", total), progress.advance)
-    say_warnings(verdict.notes)
+    manifest = verdict.manifest
     if as_json:
         print_json({"ok": not verdict.problems, "problems": verdict.problems})
+    elif not verdict.problems:
+        if isinstance(manifest, TokenizerManifest):
+            held = f"a tokenizer of {manifest.vocab_size:,} ids"
+        else:
+            tokens = manifest.ledger.tokens.written
+            held = f"{len(list(manifest.shards)):,} shard(s), {tokens:,} tokens"
+        say(f"{storage.shown(folder)} is whole: {held}.")
+    say_warnings(verdict.notes)
     verdict.raise_if_damaged(folder)
-    if not as_json:
-        shards = list(verdict.manifest.shards)
-        tokens = verdict.manifest.ledger.tokens.written
-        say(f"{storage.shown(folder)} is whole: {len(shards):,} shard(s), {tokens:,} tokens.")
 
 
 @app.command()

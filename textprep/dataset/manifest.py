@@ -13,6 +13,7 @@ from textprep.errors import DataError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+TRAINED = "tokenizer"  # the `kind` of a trained tokenizer's manifest, which has other fields
 
 Count = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 # A manifest may come from anywhere, so it can name nothing outside its folder.
@@ -145,18 +146,28 @@ def parse_manifest(data: bytes, place: str) -> Manifest:
         if head.format_version <= FORMAT_VERSION:
             if head.format_version < 1:
                 raise ValueError(f"there is no format_version {head.format_version}")
-            return msgspec.json.decode(data, type=Manifest)
+            if head.kind != TRAINED:
+                return msgspec.json.decode(data, type=Manifest)
     except (ValueError, RecursionError) as error:
         raise DataError(
             f"{place} is not a valid dataset manifest ({error}). Restore it, or build again."
         ) from None
-    raise NewerFormat(
-        f"{place} has format_version {head.format_version}, and this textprep reads up to "
-        f"{FORMAT_VERSION}. Upgrade textprep."
+    if head.format_version > FORMAT_VERSION:
+        raise NewerFormat(
+            f"{place} has format_version {head.format_version}, and this textprep reads up to "
+            f"{FORMAT_VERSION}. Upgrade textprep."
+        )
+    raise HoldsTokenizer(
+        f"{place} describes a tokenizer from `textprep train-bpe` or `train-words`, not a dataset. "
+        "See it with `textprep inspect`, or give its folder to `textprep build --tokenizer`."
     )
 
 
 class NewerFormat(DataError):
+    pass
+
+
+class HoldsTokenizer(DataError):
     pass
 
 

@@ -1,4 +1,4 @@
-"""Checks a dataset against its manifest, trusting nothing else."""
+"""Checks a dataset, or a trained tokenizer, against its manifest, trusting nothing else."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,15 +11,25 @@ from textprep.dataset import folder as names
 from textprep.dataset.checked import DamagedFile, opened
 from textprep.dataset.formats import FORMATS, BadShard, Rows, shard_format
 from textprep.dataset.index import SCHEMA, decode_index
-from textprep.dataset.manifest import MANIFEST, File, Manifest, Samples, Shard, Split, load_manifest
+from textprep.dataset.manifest import (
+    MANIFEST,
+    File,
+    HoldsTokenizer,
+    Manifest,
+    Samples,
+    Shard,
+    Split,
+    load_manifest,
+)
 from textprep.dataset.samples import check_samples
+from textprep.dataset.trained import TokenizerManifest, load_tokenizer_manifest
 from textprep.dataset.versions import older_versions
 from textprep.errors import DataError
 from textprep.hashing import sha256
 
 
 class Verdict(NamedTuple):
-    manifest: Manifest
+    manifest: Manifest | TokenizerManifest
     problems: list[str]
     notes: list[str]
 
@@ -27,10 +37,10 @@ class Verdict(NamedTuple):
         if self.problems:
             more = [f"and {len(self.problems) - 50:,} more"] if self.problems[50:] else []
             listed = "".join(f"\n  {problem}" for problem in self.problems[:50] + more)
-            raise DataError(
-                f"{storage.shown(folder)} is not whole:{listed}\n"
-                "Remove stray files, and mend the rest with the same build command and --recheck."
-            )
+            fix = "Remove stray files, and mend the rest with the same build command and --recheck."
+            if isinstance(self.manifest, TokenizerManifest):
+                fix = f"Mend it with the same {self.manifest.command} command."
+            raise DataError(f"{storage.shown(folder)} is not whole:{listed}\n{fix}")
 
 
 def verify(
@@ -38,7 +48,10 @@ def verify(
     start: Callable[[int], None] = lambda _: None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Verdict:
-    manifest = load_manifest(folder)
+    try:
+        manifest = load_manifest(folder)
+    except HoldsTokenizer:
+        return _verify_tokenizer(folder)
     start(sum(shard.bytes for shard in manifest.shards))
     problems = [f"{MANIFEST}: {problem}" for problem in _ledger_problems(manifest)]
     try:
@@ -58,6 +71,19 @@ def verify(
         advance(shard.bytes)
     strays, notes = _stray_files(folder, manifest)
     return Verdict(manifest, problems + strays, notes)
+
+
+def _verify_tokenizer(folder: str) -> Verdict:
+    manifest = load_tokenizer_manifest(folder)
+    problems = _read_checked(folder, manifest.files)[1]
+    # Unlike a stray shard, such a file is read by no glob, and people keep notes here.
+    listed = {MANIFEST, *(file.path for file in manifest.files)}
+    notes = [
+        f"{storage.shown(folder)}/{storage.shown(path)} is not in the manifest, so went unchecked."
+        for path in sorted(names.listing(folder).keys() - listed)
+        if not names.is_hidden(path)
+    ]
+    return Verdict(manifest, problems, notes[:10])
 
 
 def _ledger_problems(manifest: Manifest) -> Iterator[str]:

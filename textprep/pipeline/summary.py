@@ -73,6 +73,7 @@ class Summary(Struct, kw_only=True):
 
 class DatasetSummary(Summary, kw_only=True):
     units_tokenized: int = 0
+    unknown_tokens: int = 0  # among all that were encoded, in this run or an earlier one
     shards_written: int = 0
     shards_reused: int = 0
     splits: dict[str, SplitSummary] = {}

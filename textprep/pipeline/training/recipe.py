@@ -10,8 +10,8 @@ from textprep import storage
 from textprep.config.jobs import Job
 from textprep.config.sections import Parsing
 from textprep.dataset.folder import is_own
-from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import FORMAT_VERSION, MANIFEST, File, Input, NewerFormat, to_json
+from textprep.dataset.trained import TokenizerManifest
 from textprep.execution.workspace import Workspace
 from textprep.hashing import sha256
 from textprep.pipeline.accounting import Account
@@ -22,16 +22,6 @@ from textprep.pipeline.summary import TrainSummary
 from textprep.pipeline.training.piece_counts import Counting
 
 REJECTED = "rejected.jsonl"
-
-
-class TokenizerManifest(msgspec.Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
-    kind: str = "tokenizer"
-    vocab_size: int = 0
-    settings: dict[str, Any] = {}
-    files: list[File] = []
-    ledger: Ledger | None = None
-    inputs: list[Input] = []
 
 
 class Trained(NamedTuple):
