@@ -3,7 +3,9 @@
 import os
 import sys
 
+from huggingface_hub import hf_hub_download
 from support import DATA, HUB_TOKENIZERS
+from support.tokenizer_files import HUB_FILES
 
 from textprep import TextprepError
 from textprep.tokenization.loading import load_tokenizer
@@ -12,5 +14,7 @@ if not os.environ.get("HF_HUB_OFFLINE"):
     for name in HUB_TOKENIZERS + ([] if DATA else ["cl100k_base"]):
         try:
             load_tokenizer(name)
-        except TextprepError as error:
+            for file in HUB_FILES.get(name, []):
+                hf_hub_download(name, file)
+        except (TextprepError, OSError) as error:
             print(f"{error}\nTests that need {name} will be skipped.", file=sys.stderr)

@@ -21,7 +21,7 @@ from textprep.tokenization.base import CannotEncode, Tokenizer
 from textprep.tokenization.encoder import FAST, Encoded, Encoder
 from textprep.tokenization.spot_check import SpotCheck
 
-VERSION = 3  # raise it when the same documents would give other blocks
+VERSION = 4  # raise it when the same documents would give other blocks or notes
 # These bound a task's memory, and let several tasks write the shards of one huge file.
 BLOCK_BYTES = 48 << 20
 BLOCK_STRING_BYTES = 64 << 20
@@ -83,6 +83,7 @@ class Tokenize(UnitWork):
                 )
             encoding.reference_documents += len(encoded.by_reference)
             encoding.documents_without_tokens += int(np.count_nonzero(encoded.ids.lengths == 0))
+            encoding.unknown_tokens += self.tokenizer.count_unknown(encoded.ids.values)
             writer.add(_table_of(batch, encoded), encoded.ids.values)
         writer.flush()
         encoding.checked_bytes = check.checked_bytes

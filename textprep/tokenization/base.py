@@ -7,7 +7,9 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any, ClassVar, TypeAlias
 
-from textprep.arrays import Ragged
+import numpy as np
+
+from textprep.arrays import Array, Ragged
 from textprep.errors import DataError, UsageError
 from textprep.hashing import sha256
 
@@ -44,6 +46,10 @@ class Tokenizer(ABC):
     safe_cut: re.Pattern[bytes] | None = None
     """Matches end where a text can be cut without changing an id."""
     normalizes = False
+
+    # What loading found out. These are in no file, so workers do not see them.
+    warnings: Sequence[str] = ()
+    end_candidates: Sequence[int] = ()  # what the model's configs list, if there is no "eos" role
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.files = dict(files)
@@ -85,6 +91,15 @@ class Tokenizer(ABC):
     def roles(self) -> dict[str, int]:
         """The ids that the tokenizer's own config gives to "eos", "bos" and "pad"."""
 
+    @property
+    def unknown_id(self) -> int | None:
+        """The id of text that the vocabulary lacks. None where any text can be spelled."""
+        return None
+
+    def count_unknown(self, ids: Array) -> int:
+        unknown = self.unknown_id
+        return 0 if unknown is None else int(np.count_nonzero(ids == unknown))
+
     @abstractmethod
     def token_id(self, token: str) -> int | None: ...
 
@@ -101,7 +116,7 @@ class Tokenizer(ABC):
         raise NoFastEngine("this kind of tokenizer has no other engine")
 
     def with_special_tokens(self, added: Iterable[str]) -> "Tokenizer":
-        raise UsageError(f"--add-token needs a Hugging Face tokenizer, not a {self.kind} one.")
+        raise UsageError(f"--add-token cannot extend a {self.kind} tokenizer. Leave it out.")
 
     def with_merges(self, pairs: list[bytes]) -> "Tokenizer":
         """The same rules for cutting text, over a vocabulary of all bytes and these byte pairs."""

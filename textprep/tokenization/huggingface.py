@@ -13,7 +13,9 @@ from textprep.arrays import Ragged
 from textprep.tokenization import gigatoken_engine, huggingface_files, patterns
 from textprep.tokenization.base import Engine, Tokenizer
 from textprep.tokenization.byte_level import spell, unspell
-from textprep.tokenization.huggingface_files import ADDED_TOKEN_FLAGS, CONFIG, DEFINITION, ROLES
+from textprep.tokenization.configs import ADDED_TOKEN_FLAGS, CONFIG, NEUTRAL_CLASS, ROLES, roles_in
+from textprep.tokenization.huggingface_files import DEFINITION
+from textprep.tokenization.places import Folder
 
 # These act on one character, or one with its marks, at a time.
 LOCAL_NORMALIZERS = {
@@ -28,16 +30,19 @@ class HuggingFaceTokenizer(Tokenizer):
     defining_files = (DEFINITION,)
 
     @classmethod
-    def of(cls, backend: tokenizers.Tokenizer, roles: Mapping[str, str]) -> "HuggingFaceTokenizer":
-        """`roles` maps such as "eos" to the token's text."""
+    def of(
+        cls,
+        backend: tokenizers.Tokenizer,
+        roles: Mapping[str, str],
+        other_settings: Mapping[str, Any] = {},
+    ) -> "HuggingFaceTokenizer":
+        """`roles` maps such as "eos" to the token's text. `other_settings` go into the config."""
         backend.no_truncation()
         backend.no_padding()
         if getattr(backend.model, "dropout", None):
             backend.model.dropout = None
-        # With a model's own class here, AutoTokenizer would swap in that class's pre-tokenizer.
-        config = {"tokenizer_class": "PreTrainedTokenizerFast"} | {
-            f"{role}_token": roles[role] for role in ROLES if role in roles
-        }
+        named = {f"{role}_token": roles[role] for role in ROLES if role in roles}
+        config = {**NEUTRAL_CLASS, **named, **other_settings}
         tokenizer = cls(
             {
                 DEFINITION: backend.to_str().encode(),
@@ -48,17 +53,13 @@ class HuggingFaceTokenizer(Tokenizer):
         return tokenizer
 
     @classmethod
-    def from_folder(cls, folder: str, definition: str = DEFINITION) -> "HuggingFaceTokenizer":
-        return cls.of(*huggingface_files.from_folder(folder, definition))
-
-    @classmethod
-    def from_hub(cls, name: str) -> "HuggingFaceTokenizer":
-        return cls.of(*huggingface_files.from_hub(name))
+    def from_folder(cls, folder: str) -> "HuggingFaceTokenizer":
+        return cls.of(*huggingface_files.from_definition(Folder(folder)))
 
     def with_special_tokens(self, added: Iterable[str]) -> "HuggingFaceTokenizer":
         backend = self._load()
         backend.add_special_tokens(list(added))
-        return self.of(backend, self._role_tokens)
+        return self.of(backend, self._role_tokens, json.loads(self.files[CONFIG]))
 
     def _load(self) -> tokenizers.Tokenizer:
         return tokenizers.Tokenizer.from_buffer(self.files[DEFINITION])
@@ -85,8 +86,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @cached_property
     def _role_tokens(self) -> dict[str, str]:
-        config = json.loads(self.files[CONFIG])
-        return {role: config[f"{role}_token"] for role in ROLES if f"{role}_token" in config}
+        return roles_in(json.loads(self.files[CONFIG]))
 
     @cached_property
     def _is_byte_level(self) -> bool:
@@ -104,6 +104,24 @@ class HuggingFaceTokenizer(Tokenizer):
     def roles(self) -> dict[str, int]:
         ids = {role: self.token_id(token) for role, token in self._role_tokens.items()}
         return {role: id_ for role, id_ in ids.items() if id_ is not None}
+
+    @cached_property
+    def unknown_id(self) -> int | None:
+        # The model's own, since a config may name one that it never gives, as GPT-2's does.
+        model = self._rules["model"]
+        token = model.get("unk_token")
+        unknown: int | None = self.token_id(token) if token else model.get("unk_id")
+        return None if unknown is None or self._spells_every_byte() else unknown
+
+    def _spells_every_byte(self) -> bool:
+        model = self._rules["model"]
+        if model.get("byte_fallback"):
+            tokens = [f"<0x{byte:02X}>" for byte in range(256)]
+        elif self._is_byte_level and model["type"] in ("BPE", "Unigram"):
+            tokens = [spell(bytes([byte])) for byte in range(256)]
+        else:
+            return False
+        return None not in map(self.token_id, tokens)
 
     def token_id(self, token: str) -> int | None:
         found: int | None = self._backend.token_to_id(token)

@@ -1,115 +1,60 @@
-"""Find a Hugging Face tokenizer in a folder or on the Hub, and settle it into two files."""
+"""Settles a Hugging Face tokenizer's many files into a definition and a small config."""
 
-import json
 import os
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tokenizers
 
-from textprep import storage
-from textprep.errors import DataError, UsageError
+from textprep.errors import DataError, TextprepError
+from textprep.tokenization import configs
+from textprep.tokenization.configs import ADDED_TOKEN_FLAGS, CONFIG, roles_in
+from textprep.tokenization.places import Place, cannot_load
+from textprep.tokenization.recognition import refuse_foreign
 
-DEFINITION, CONFIG = "tokenizer.json", "tokenizer_config.json"
-ROLES = ("eos", "bos", "pad", "unk", "mask", "sep", "cls")
-ADDED_TOKEN_FLAGS = ("lstrip", "rstrip", "single_word")
-
-Fetch = Callable[[str], bytes | None]
+DEFINITION = "tokenizer.json"
 
 
 class Loaded(NamedTuple):
     backend: tokenizers.Tokenizer
     roles: dict[str, str]  # such as "eos", to the token's text
+    chat: dict[str, Any]  # see `configs.chat_settings`
 
 
-def from_folder(folder: str, definition: str = DEFINITION) -> Loaded:
-    def fetch(name: str) -> bytes | None:
-        return storage.read_if_present(f"{folder}/{definition if name == DEFINITION else name}")
-
-    # A config beside a file of another name describes some other tokenizer.
-    if definition != DEFINITION:
-        return _settle(storage.shown(f"{folder}/{definition}"), {DEFINITION: fetch(DEFINITION)}.get)
-    if storage.status(f"{folder}/{DEFINITION}"):
-        return _settle(storage.shown(f"{folder}/{DEFINITION}"), fetch)
-    return _convert(folder, None)
-
-
-def from_hub(name: str) -> Loaded:
-    """`name` may end in @REVISION. A copy in the Hub's cache is used without asking again."""
-    repository, _, revision = name.partition("@")
-
-    def fetch(file: str) -> bytes | None:
-        if (cached := _cached(repository, revision or "main", file)) is not None:
-            return cached or None
-        from huggingface_hub import errors, hf_hub_download
-
-        try:
-            path = hf_hub_download(repository, file, revision=revision or None)
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except Exception as error:
-            if file != DEFINITION and isinstance(error, errors.LocalEntryNotFoundError):
-                return None  # offline, with a cache that never needed this file
-            raise _unknown(name, error) from None
-        return storage.read(path)
-
-    if fetch(DEFINITION) is None:
-        return _convert(repository, revision or None)
-    return _settle(name, fetch)
-
-
-def _cached(repository: str, revision: str, file: str) -> bytes | None:
-    """Empty for a file known not to exist. The library's own look-up takes 0.3 s to import."""
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    root = f"{HF_HUB_CACHE}/models--{repository.replace('/', '--')}"
-    commit = (storage.read_if_present(f"{root}/refs/{revision}") or b"").decode() or revision
-    if storage.status(f"{root}/.no_exist/{commit}/{file}"):
-        return b""
-    return storage.read_if_present(f"{root}/snapshots/{commit}/{file}")
-
-
-def _unknown(name: str, error: Exception) -> UsageError:
-    reason = str(error).strip().partition("\n")[0].partition(". ")[0][:160]
-    return UsageError(
-        f"Cannot load the tokenizer {storage.shown(name)!r} ({reason}). Give --tokenizer a "
-        "Hub name (log in for a gated one), a tokenizer.json or its folder, or a tiktoken name or "
-        "rank file."
-    )
-
-
-def _settle(place: str, fetch: Fetch) -> Loaded:
+def from_definition(place: Place, name: str = DEFINITION) -> Loaded:
+    data = place.read(name) or b""
+    refuse_foreign(f"{place.shown}/{name}", data)
     try:
-        backend = tokenizers.Tokenizer.from_buffer(fetch(DEFINITION) or b"")
-        config = json.loads(fetch(CONFIG) or "{}")
-        _add_configured_tokens(backend, config)
-        roles = _roles(config)
-        if not {"eos", "bos", "pad"} <= roles.keys():
-            roles = _roles(json.loads(fetch("special_tokens_map.json") or "{}")) | roles
-            roles = _roles_by_id(backend, json.loads(fetch("config.json") or "{}")) | roles
-    except (UsageError, KeyboardInterrupt, SystemExit, MemoryError):
+        backend = tokenizers.Tokenizer.from_buffer(data)
+        if name != DEFINITION:  # a config beside it describes some other tokenizer
+            return Loaded(backend, {}, {})
+        _add_configured_tokens(backend, place.settings(CONFIG))
+        roles = _roles(place, backend)
+    except (TextprepError, KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:  # tokenizers raises bare Exceptions, and panics
         raise DataError(
-            f"{place} is not a valid tokenizer ({str(error)[:200]}). Fetch or save it again."
+            f"{place.shown}/{name} is not a valid tokenizer ({str(error)[:200]}). "
+            "Fetch or save it again."
         ) from None
-    known = {role: text for role, text in roles.items() if backend.token_to_id(text) is not None}
-    return Loaded(backend, known)
+    return Loaded(backend, roles, _chat_settings(place, backend))
 
 
-def _roles(config: dict[str, Any]) -> dict[str, str]:
-    tokens = {role: config.get(f"{role}_token") for role in ROLES}
-    return {
-        role: token["content"] if isinstance(token, dict) else token
-        for role, token in tokens.items()
-        if token
-    }
+def _roles(place: Place, backend: tokenizers.Tokenizer) -> dict[str, str]:
+    roles = roles_in(place.settings(CONFIG))
+    if not {"eos", "bos", "pad"} <= roles.keys():
+        roles = roles_in(place.settings(configs.SPECIAL_TOKENS_MAP)) | roles
+        config = place.settings(configs.MODEL_CONFIG)
+        ids = {role: config.get(f"{role}_token_id") for role in ("eos", "bos", "pad")}
+        if "eos" not in roles and not isinstance(ids["eos"], int):
+            candidates = configs.end_candidates(place)
+            ids["eos"] = candidates[0] if len(candidates) == 1 else None
+        roles = _roles_by_id(backend, ids) | roles
+    return {role: text for role, text in roles.items() if backend.token_to_id(text) is not None}
 
 
-def _roles_by_id(backend: tokenizers.Tokenizer, model_config: dict[str, Any]) -> dict[str, str]:
-    """Older repositories name these tokens only in the model's config."""
+def _roles_by_id(backend: tokenizers.Tokenizer, ids: dict[str, Any]) -> dict[str, str]:
+    """Older repositories name these tokens only in the model's configs."""
     added = backend.get_added_tokens_decoder()
-    ids = {role: model_config.get(f"{role}_token_id") for role in ("eos", "bos", "pad")}
     return {
         role: added[id_].content
         for role, id_ in ids.items()
@@ -131,18 +76,28 @@ def _add_configured_tokens(backend: tokenizers.Tokenizer, config: dict[str, Any]
                 )
 
 
-def _convert(name: str, revision: str | None) -> Loaded:
+def _chat_settings(place: Place, backend: tokenizers.Tokenizer) -> dict[str, Any]:
+    added = {token.content for token in backend.get_added_tokens_decoder().values()}
+    return configs.chat_settings(place, added)
+
+
+def converted(place: Place, model_type: str | None = None) -> Loaded:
     """Without a tokenizer.json, transformers builds one from the older files."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     from transformers import AutoTokenizer
 
     try:
         loaded: Any = AutoTokenizer.from_pretrained(
-            name, revision=revision, trust_remote_code=False
+            place.location,
+            revision=place.revision,
+            tokenizer_type=model_type,
+            trust_remote_code=False,
         )
+        if not hasattr(loaded, "backend_tokenizer"):
+            raise ValueError(f"its class, {type(loaded).__name__}, has no tokenizer.json form")
         backend = tokenizers.Tokenizer.from_str(loaded.backend_tokenizer.to_str())
         if backend.get_vocab_size() <= len(backend.get_added_tokens_decoder()) + 1:
             raise ValueError("it has no vocabulary file")
     except Exception as error:
-        raise _unknown(name, error) from None
-    return Loaded(backend, _roles(loaded.special_tokens_map))
+        raise cannot_load(place, error) from None
+    return Loaded(backend, roles_in(loaded.special_tokens_map), _chat_settings(place, backend))

@@ -1,15 +1,27 @@
 """From what users type to a tokenizer. A new kind takes one module and one line in `KINDS`."""
 
+import json
 import os
 from collections.abc import Mapping
 from pkgutil import resolve_name
+from typing import Any
 
 from textprep import storage
 from textprep.config.sections import Tokenizing
 from textprep.errors import DataError, UsageError
-from textprep.tokenization import rank_file
+from textprep.tokenization import (
+    configs,
+    older_files,
+    rank_file,
+    recognition,
+    sentencepiece_files,
+    tekken,
+)
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.huggingface import HuggingFaceTokenizer
+from textprep.tokenization.huggingface_files import DEFINITION, converted, from_definition
+from textprep.tokenization.places import WHAT_TO_NAME, Folder, HubRepository, Place
+from textprep.tokenization.sentencepiece_model import SentencePieceTokenizer
 
 # In the order in which a folder is tried.
 KINDS = {
@@ -17,6 +29,14 @@ KINDS = {
     "word": "textprep.tokenization.word.vocabulary:WordVocabulary",
     "huggingface": "textprep.tokenization.huggingface:HuggingFaceTokenizer",
     "tiktoken": "textprep.tokenization.rank_file:TiktokenTokenizer",
+    "sentencepiece": "textprep.tokenization.sentencepiece_model:SentencePieceTokenizer",
+}
+# These two also come from the Hub, so `_from_place` loads them.
+PUBLISHED_KINDS = (HuggingFaceTokenizer, SentencePieceTokenizer)
+OTHER_PARTS = {
+    *("config.json", "generation_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("chat_template.jinja", "chat_template.json", "tiktoken_config.json", "manifest.json"),
+    *("tokenizer_vocab.json", "tokenizer_merges.txt", "words.json", "dict.txt"),
 }
 
 
@@ -40,39 +60,131 @@ def is_name(typed: str) -> bool:
     if typed.endswith((".json", ".tiktoken")) or os.path.isfile(typed):
         return False
     # A folder that happens to be called gpt2, such as an earlier output, hides nothing.
-    return not (os.path.isdir(typed) and any(map(_is_tokenizer_file, os.listdir(typed))))
+    return not (os.path.isdir(typed) and _holds_tokenizer(typed))
+
+
+def _holds_tokenizer(folder: str) -> bool:
+    return any(map(_is_tokenizer_file, os.listdir(folder))) or bool(
+        sentencepiece_files.models_in(Folder(storage.absolute(folder)))
+    )
 
 
 def _is_tokenizer_file(name: str) -> bool:
-    return name.startswith(("tokenizer.", "tokenizer_", "vocab.")) or any(
+    return name.startswith(("tokenizer.", "tokenizer_", "vocab.", "tekken")) or any(
         name in class_of(kind).defining_files for kind in KINDS
     )
 
 
 def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
+    if is_name(typed):
+        _refuse_pattern(typed, pattern)
+        if typed in rank_file.NAMES:
+            return rank_file.TiktokenTokenizer.from_name(typed)
+        return _from_place(HubRepository(typed))
     path = storage.absolute(typed)
-    entry = None if is_name(typed) else storage.status(path)
-    if entry and entry.kind == "file" and not path.lower().endswith(".json"):
-        return rank_file.TiktokenTokenizer.from_file(path, pattern)
+    if (entry := storage.status(path)) is None:
+        raise UsageError(f"There is no tokenizer at {storage.shown(path)}. Check --tokenizer.")
+    if entry.kind == "folder":
+        _refuse_pattern(typed, pattern)
+        return _from_folder(Folder(path))
+    folder, _, name = path.rpartition("/")
+    return _from_file(Folder(folder), name, pattern)
+
+
+def _refuse_pattern(typed: str, pattern: str | None) -> None:
     if pattern:
         raise UsageError(
             f"--tokenizer-pattern is for rank files, and --tokenizer {typed!r} is none."
         )
-    if is_name(typed):
-        if typed in rank_file.NAMES:
-            return rank_file.TiktokenTokenizer.from_name(typed)
-        return HuggingFaceTokenizer.from_hub(typed)
-    if entry is None:
-        raise UsageError(f"There is no tokenizer at {storage.shown(path)}. Check --tokenizer.")
-    if entry.kind != "folder":
-        return HuggingFaceTokenizer.from_folder(*path.rsplit("/", 1))
-    present = {child.name for child in storage.children(path)}
+
+
+def _from_folder(folder: Folder) -> Tokenizer:
     for kind in map(class_of, KINDS):
-        if kind.is_in(path, present):
-            return kind.from_folder(path)
-    return HuggingFaceTokenizer.from_folder(path)
+        if kind.is_in(folder.location, folder.names):
+            if kind in PUBLISHED_KINDS:
+                break
+            return kind.from_folder(folder.location)
+    return _from_place(folder)
+
+
+def _from_place(place: Place) -> Tokenizer:
+    tokenizer: Tokenizer
+    if place.read(DEFINITION) is not None:
+        tokenizer = HuggingFaceTokenizer.of(*from_definition(place))
+    elif sentencepiece_files.plain_model_in(place):
+        tokenizer = SentencePieceTokenizer(sentencepiece_files.settled(place))
+    else:
+        tokenizer = older_files.load(place)
+    if "eos" not in tokenizer.roles:
+        tokenizer.end_candidates = configs.end_candidates(place)
+    tokenizer.warnings = list(dict.fromkeys(place.warnings))
+    return tokenizer
+
+
+def _from_file(folder: Folder, name: str, pattern: str | None) -> Tokenizer:
+    shown = f"{folder.shown}/{name}"
+    if name == DEFINITION:
+        _refuse_pattern(shown, pattern)
+        return _from_place(folder)
+    head = folder.head(name)
+    recognition.refuse_foreign(shown, head)
+    if recognition.is_rank_file(head) or name.endswith(".tiktoken"):
+        return rank_file.TiktokenTokenizer.from_file(f"{folder.location}/{name}", pattern)
+    _refuse_pattern(shown, pattern)
+    if recognition.is_sentencepiece(head):
+        tokenizer = SentencePieceTokenizer(sentencepiece_files.alone(folder, name))
+        tokenizer.warnings = sentencepiece_files.doubts_about(folder, name)
+        return tokenizer
+    if head.lstrip().startswith(b"{") or name.lower().endswith(".json"):
+        keys = _keys_of(folder, name)
+        if not keys or isinstance(keys.get("model"), dict):
+            return HuggingFaceTokenizer.of(*from_definition(folder, name))
+        if isinstance(keys.get("config"), dict) and "vocab" in keys:
+            return tekken.parse(folder.read(name) or b"", shown)
+    return _from_part(folder, name)
+
+
+def _keys_of(folder: Folder, name: str) -> dict[str, Any]:
+    """Empty for a damaged file, about which `tokenizers` has more to say."""
+    try:
+        return dict(json.loads(folder.read(name) or b""))
+    except (ValueError, TypeError, RecursionError):
+        return {}
+
+
+def _from_part(folder: Folder, name: str) -> Tokenizer:
+    """For a file that is no tokenizer by itself."""
+    if name in (older_files.VOCABULARY, older_files.MERGES, older_files.WORD_PIECES):
+        tokenizer = _from_folder(folder)
+        older_files.check_is_part_of(tokenizer, folder, name)
+        return tokenizer
+    if name == configs.CONFIG:
+        return _from_folder(folder)
+    if name in OTHER_PARTS:
+        raise UsageError(
+            f"{folder.shown}/{name} is no tokenizer by itself. Give --tokenizer its folder."
+        )
+    if pair := older_files.pair_of(name):
+        return older_files.load_pair(folder, *pair)
+    if name.endswith(older_files.WORD_PIECES):
+        raise older_files.unknown_word_pieces(folder, name)
+    raise DataError(f"{folder.shown}/{name} is no kind of tokenizer that is known. {WHAT_TO_NAME}")
 
 
 def tokenizer_of(settings: Tokenizing) -> Tokenizer:
-    loaded = load_tokenizer(settings.tokenizer, settings.tokenizer_pattern)
-    return loaded.with_special_tokens(settings.add_token) if settings.add_token else loaded
+    return _extended(load_tokenizer(settings.tokenizer, settings.tokenizer_pattern), settings)
+
+
+def converted_tokenizer_of(settings: Tokenizing) -> Tokenizer:
+    """transformers' imitation of a SentencePiece folder, which datasets were once built with."""
+    typed = settings.tokenizer
+    place = HubRepository(typed) if is_name(typed) else Folder(storage.absolute(typed))
+    return _extended(HuggingFaceTokenizer.of(*converted(place)), settings)
+
+
+def _extended(loaded: Tokenizer, settings: Tokenizing) -> Tokenizer:
+    if not settings.add_token:
+        return loaded
+    extended = loaded.with_special_tokens(settings.add_token)
+    extended.warnings, extended.end_candidates = loaded.warnings, loaded.end_candidates
+    return extended

@@ -17,10 +17,11 @@ O200K = (
 )
 LLAMA3 = rf"{_SUFFIX}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
 QWEN2 = LLAMA3.replace("{1,3}", "")
+TEKKEN = O200K.replace(f"{_SUFFIX}?", "").replace("{1,3}", "")
 
 BY_NAME = {"gpt2": R50K, "cl100k": CL100K, "o200k": O200K}
 GIGATOKEN_SCHEMES = {GPT2: "gpt2", R50K: "gpt2", CL100K: "gpt4", O200K: "o200k", QWEN2: "qwen2"}
-CUTTABLE = {GPT2, R50K, CL100K, O200K, LLAMA3, QWEN2}
+CUTTABLE = {GPT2, R50K, CL100K, O200K, LLAMA3, QWEN2, TEKKEN}
 
 # None of those expressions looks behind, and a space can only start a piece that has other
 # characters. So a piece always ends between a visible ASCII character and a space...

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,17 @@ CL100K_SPECIAL = {
     "<|fim_suffix|>": 100260,
     "<|endofprompt|>": 100276,
 }
+LLAMA3_SHA256 = "82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55"
+# Of its 256 special ids, the first five here have one name in every release of the model.
+LLAMA3_SPECIAL = {
+    "<|begin_of_text|>": 128000,
+    "<|end_of_text|>": 128001,
+    "<|start_header_id|>": 128006,
+    "<|end_header_id|>": 128007,
+    "<|eot_id|>": 128009,
+    "<|reserved_id_128255|>": 128255,  # our name for the last, so that the vocabulary has its size
+}
+LLAMA3_ROLES = {"eos": "<|end_of_text|>", "bos": "<|begin_of_text|>"}
 # OpenAI's files, known by content.
 PUBLISHED = {
     "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930": (
@@ -78,13 +89,30 @@ class TiktokenTokenizer(Tokenizer):
         config = json.loads(files[CONFIG])
         self.pattern: str = config["pattern"]
         self._special: dict[str, int] = config["special_tokens"]
+        self._role_tokens: dict[str, str] = dict(config.get("roles", {}))
         if self.pattern in patterns.CUTTABLE and not re.search(r"\s", "".join(self._special)):
             self.safe_cut = patterns.BEFORE_SPACE_OR_LINE
 
     @classmethod
-    def of(cls, ranks: bytes, pattern: str, special: Mapping[str, int]) -> "TiktokenTokenizer":
-        config = json.dumps({"pattern": pattern, "special_tokens": dict(special)}, indent=2)
-        return cls({RANKS: ranks, CONFIG: config.encode() + b"\n"})
+    def of(
+        cls, ranks: bytes, pattern: str, special: Mapping[str, int], roles: Mapping[str, str] = {}
+    ) -> "TiktokenTokenizer":
+        """`roles` maps such as "eos" to a special token. Without it, that is <|endoftext|>."""
+        config = {"pattern": pattern, "special_tokens": dict(special)}
+        config |= {"roles": dict(roles)} if roles else {}
+        return cls({RANKS: ranks, CONFIG: json.dumps(config, indent=2).encode() + b"\n"})
+
+    @classmethod
+    def checked(
+        cls, ranks: bytes, pattern: str, special: dict[str, int], roles: Mapping[str, str]
+    ) -> "TiktokenTokenizer":
+        """Like `of`, but raises `ValueError` for a pattern or tokens that cannot be used."""
+        tiktoken.Encoding(
+            "check", pat_str=pattern, mergeable_ranks={b"a": 0}, special_tokens=special
+        )
+        if not set(roles.values()) <= special.keys():
+            raise ValueError("a role has no special token")
+        return cls.of(ranks, pattern, special, roles)
 
     @classmethod
     def from_name(cls, name: str) -> "TiktokenTokenizer":
@@ -109,26 +137,34 @@ class TiktokenTokenizer(Tokenizer):
             data = format_ranks(parse_ranks(data, place))
         folder, _, name = path.rpartition("/")
         config = storage.read_if_present(f"{folder}/{CONFIG}") if name == RANKS else None
+        digest, roles = sha256([data]), dict[str, str]()
         try:
             if config:
                 saved = cls({RANKS: data, CONFIG: config})
-                known = saved.pattern, saved.special_tokens
+                expression, special, roles = saved.pattern, saved.special_tokens, saved._role_tokens
+            elif digest == LLAMA3_SHA256 and not pattern:
+                expression, special, roles = patterns.LLAMA3, LLAMA3_SPECIAL, LLAMA3_ROLES
             else:
-                known = PUBLISHED.get(sha256([data]), ("", {}))
-            if not (pattern or known[0]):
+                expression, special = PUBLISHED.get(digest, ("", {}))
+            if pattern:
+                expression = patterns.BY_NAME.get(pattern, pattern)
+            if not expression:
                 raise UsageError(
-                    f"{place} is none of OpenAI's rank files, or only part of one, so its pattern "
-                    "is unknown. Set --tokenizer-pattern to gpt2, cl100k, o200k or an expression."
+                    f"{place} is a tiktoken rank file, which does not say how text is cut, and it "
+                    "is not all of OpenAI's or Llama 3's. Give --tokenizer the model's "
+                    "tokenizer.json, or set --tokenizer-pattern to gpt2, cl100k, o200k or an "
+                    "expression."
                 )
-            expression = patterns.BY_NAME.get(pattern, pattern) if pattern else known[0]
-            tiktoken.Encoding(
-                "check", pat_str=expression, mergeable_ranks={b"a": 0}, special_tokens=known[1]
-            )
+            return cls.checked(data, expression, special, roles)
         except UsageError:
             raise
         except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise DataError(f"{place}: bad pattern or {CONFIG} ({error}). Correct it.") from None
-        return cls.of(data, expression, known[1])
+
+    def with_special_tokens(self, added: Iterable[str]) -> Tokenizer:
+        new = [text for text in dict.fromkeys(added) if text and self.token_id(text) is None]
+        special = self._special | {text: id_ for id_, text in enumerate(new, self.vocab_size)}
+        return self.of(self.files[RANKS], self.pattern, special, self._role_tokens)
 
     @cached_property
     def _encoding(self) -> tiktoken.Encoding:
@@ -149,7 +185,8 @@ class TiktokenTokenizer(Tokenizer):
 
     @property
     def roles(self) -> dict[str, int]:
-        return {"eos": self._special[END]} if END in self._special else {}
+        tokens = self._role_tokens or {"eos": END}
+        return {role: self._special[text] for role, text in tokens.items() if text in self._special}
 
     def token_id(self, token: str) -> int | None:
         try:

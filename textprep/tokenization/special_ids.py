@@ -31,12 +31,15 @@ def special_ids(
     if separator_first and not settings.eos and settings.bos_token is None:
         if bos is None or settings.eos_token is not None:
             bos = eos
+    if eos is None and (settings.eos or (separator_first and settings.bos and bos is None)):
+        _ask_among_candidates(tokenizer)
     for role, wanted, found in (("bos", settings.bos, bos), ("eos", settings.eos, eos)):
         if wanted and found is None:
-            raise UsageError(
+            message = (
                 f"The tokenizer does not say which token is its {role}. Name one with "
                 f"--{role}-token, or pass --no-{role}. {_listed(tokenizer)}"
             )
+            raise UsageError(" ".join([message, *tokenizer.warnings]))  # they may say why
     pad = tokenizer.roles.get("pad", eos) if settings.pad_id is None else settings.pad_id
     if settings.pad_token is not None:
         pad = id_of(tokenizer, settings.pad_token, "--pad-token")
@@ -45,6 +48,16 @@ def special_ids(
     return SpecialIds(
         bos if settings.bos else None, eos if settings.eos else None, pad if needs_padding else None
     )
+
+
+def _ask_among_candidates(tokenizer: Tokenizer) -> None:
+    spelled = {id_: tokenizer.token_bytes(id_) for id_ in tokenizer.end_candidates}
+    listed = [f"{text.decode(errors='replace')!r} ({id_})" for id_, text in spelled.items() if text]
+    if listed:
+        raise UsageError(
+            "The tokenizer does not say which token ends a document. Its model's eos_token_id "
+            f"lists {', '.join(listed)}. Name one with --eos-token."
+        )
 
 
 def id_of(tokenizer: Tokenizer, token: str, flag: str) -> int:

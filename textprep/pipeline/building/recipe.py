@@ -8,7 +8,7 @@ from textprep import selection
 from textprep.config.jobs import BuildJob
 from textprep.config.sections import Packing, Parsing, Reading, Selecting, Sharding, Tokenizing
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import Manifest, Shard
+from textprep.dataset.manifest import Input, Manifest, Shard
 from textprep.errors import NothingToWrite
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
@@ -21,14 +21,15 @@ from textprep.pipeline.dataset_recipe import Contents, DatasetRecipe
 from textprep.pipeline.publishing import Written
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.summary import BuildSummary
+from textprep.pipeline.tokenizer_choice import tokenizer_for
 from textprep.pipeline.tokenizing import Tokenize
+from textprep.pipeline.unknown_tokens import report_unknown_tokens
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.drop_lists import MEMO_PREFIX, Filter
 from textprep.selection.filters import filters_of
 from textprep.selection.grouping import compacted, groups_of
 from textprep.selection.mixing import Amount
 from textprep.selection.steps import select
-from textprep.tokenization.loading import tokenizer_of
 
 
 class Arrangement(Struct):
@@ -46,9 +47,13 @@ class Build(DatasetRecipe):
     def __init__(self, job: BuildJob) -> None:
         self.job = with_format_defaults(job)
         self.listing = list_build_inputs(self.job)
-        self.tokenizer = tokenizer_of(self.job)
+        self.tokenizer = tokenizer_for(self.job)
         self.rule = shard_rule(self.job, self.tokenizer)
         self.summary = BuildSummary.of(self.job, self.listing)
+
+    def open_output(self, space: Workspace) -> list[Input]:
+        space.warnings += self.tokenizer.warnings
+        return super().open_output(space)
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
         job = self.job
@@ -59,6 +64,10 @@ class Build(DatasetRecipe):
             work = Tokenize(space, settings, self.tokenizer, job.section(Tokenizing))
             file_sets.append(FileSet(name, files, work))
         return file_sets
+
+    def read(self, space: Workspace, reading: ReadingStage) -> None:
+        super().read(space, reading)
+        report_unknown_tokens(reading, self.summary)
 
     def write_shards(self, space: Workspace, reading: ReadingStage, account: Account) -> Contents:
         arrangement, written = self._select_and_write(space, reading)

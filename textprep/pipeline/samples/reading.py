@@ -73,15 +73,18 @@ class ReadItems(Tokenize):
                 )
             return encoded.ids.to_arrays()
 
+        encoding = EncodingNotes(encoder.name)
         blocks, held, size = [], [], 0
         for found in items_of(reader, self.rule, encode):
             held.append(found)
-            size += BYTES_PER_ITEM + sum(ids.nbytes for ids in _id_lists(found.item))
+            id_lists = _id_lists(found.item)
+            encoding.unknown_tokens += sum(map(self.tokenizer.count_unknown, id_lists))
+            size += BYTES_PER_ITEM + sum(ids.nbytes for ids in id_lists)
             if size >= BLOCK_BYTES:
                 blocks += _write(self.cache, held)
                 held, size = [], 0
         blocks += _write(self.cache, held) if held else []
-        return Made(blocks, EncodingNotes(encoder.name))
+        return Made(blocks, encoding)
 
 
 def _id_lists(item: Item) -> list[Array]:

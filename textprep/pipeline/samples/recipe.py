@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from textprep.config.evaluation import EvalSamplesJob, Sampling
 from textprep.config.sections import Parsing, Tokenizing
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import Layout, Manifest, Samples, Shard
+from textprep.dataset.manifest import Input, Layout, Manifest, Samples, Shard
 from textprep.errors import NothingToWrite
 from textprep.evaluation.items import reading_of
 from textprep.evaluation.rule import sample_rule
@@ -17,7 +17,8 @@ from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.samples.reading import ReadItems, survey
 from textprep.pipeline.samples.writing import ItemBlock, SampleWork, write_samples
 from textprep.pipeline.summary import SamplesSummary
-from textprep.tokenization.loading import tokenizer_of
+from textprep.pipeline.tokenizer_choice import tokenizer_for
+from textprep.pipeline.unknown_tokens import report_unknown_tokens
 
 LAYOUT = Layout("parquet", "int32", seq_len=None, bos_id=None, eos_id=None, pad_id=None)
 
@@ -30,10 +31,14 @@ class EvalSamples(DatasetRecipe):
     def __init__(self, job: EvalSamplesJob) -> None:
         self.job = job
         self.listing = list_corpus(job)
-        self.tokenizer = tokenizer_of(job)
+        self.tokenizer = tokenizer_for(job)
         self.rule = sample_rule(job, self.tokenizer.token_id)
         self.summary = SamplesSummary.of(job, self.listing)
         self.summary.kind = job.kind
+
+    def open_output(self, space: Workspace) -> list[Input]:
+        space.warnings += self.tokenizer.warnings
+        return super().open_output(space)
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
         settings = reading_of(self.job, self.listing.files)
@@ -42,8 +47,11 @@ class EvalSamples(DatasetRecipe):
 
     def read(self, space: Workspace, reading: ReadingStage) -> None:
         reading.run()
-        if self.job.kind != "multiple-choice":
-            return
+        if self.job.kind == "multiple-choice":
+            self._settle_choices(space, reading)
+        report_unknown_tokens(reading, self.summary)
+
+    def _settle_choices(self, space: Workspace, reading: ReadingStage) -> None:
         found = reading.repairing(lambda: survey(reading))
         self.rule = replace(self.rule, is_single_token=found.is_single_token)
         if not found.is_sure:  # only now is it known which records are bad

@@ -117,6 +117,10 @@ class SentinelVocabulary(Tokenizer):
     def roles(self) -> dict[str, int]:
         return {role: self.ids[self.settings.role_symbols[role]] for role in ("eos", "bos", "pad")}
 
+    @property
+    def unknown_id(self) -> int:
+        return UNKNOWN_ID
+
     def token_id(self, token: str) -> int | None:
         return self.ids.get(token)
 
