@@ -1,5 +1,3 @@
-import os
-
 import datasets
 import pytest
 from support import (
@@ -10,11 +8,12 @@ from support import (
     jsonl,
     manifest,
     reference,
+    small_tokenizer,
     texts,
     tokenizer_named,
     write,
 )
-from support.fake_hub import fake_hub, sha
+from support.fake_hub import TOKEN, fake_hub, sha
 
 from textprep import TextprepError
 
@@ -40,9 +39,8 @@ def test_a_hub_dataset_by_config_split_and_revision(tmp_path, out):
     old = {"README.md": CARD} | {name: jsonl(texts(5, seed)) for seed, name in enumerate(names)}
     for name, data in tokenizer_named("gpt2").files.items():
         write(tmp_path / "gpt2" / name, data)
-    with fake_hub("org/corpus", {"v1": old, "main": old | {names[0]: jsonl(["new"])}}) as endpoint:
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
-        environment |= {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path / "home")}
+    with fake_hub("org/corpus", {"v1": old, "main": old | {names[0]: jsonl(["new"])}}) as hub:
+        environment = hub.environment(tmp_path / "home")
 
         def run(*flags):
             common = ["--dataset", "org/corpus", "-o", out, "--tokenizer", tmp_path / "gpt2"]
@@ -60,6 +58,66 @@ def test_a_hub_dataset_by_config_split_and_revision(tmp_path, out):
         assert [path.name for path in out.glob("t*")].count("test") == 0
         result = run("--dataset-config", "nope")
         assert result.returncode == 2 and "plain" in result.stderr
+
+
+@pytest.fixture
+def build_from(tmp_path, out):
+    tokenizer = small_tokenizer(tmp_path / "tokenizer")
+
+    def run(hub, *flags, token=None):
+        hub.reset_counts()
+        common = ["--dataset", "org/corpus", "-o", out, "--tokenizer", tokenizer]
+        environment = hub.environment(tmp_path / "home", token)
+        return cli("build", *common, *flags, env=environment, cwd=tmp_path)
+
+    return run
+
+
+@pytest.mark.parametrize(("folders", "executor"), [(1, "inline"), (100, "ray")])
+def test_3000_files_take_under_50_api_calls(folders, executor, build_from, out):
+    names = (f"data/{n % folders // 10}/{n % folders}/{n}.jsonl" for n in range(3000))
+    with fake_hub("org/corpus", {"main": {name: jsonl([name]) for name in names}}) as hub:
+        result = build_from(hub, "--executor", executor)
+        assert result.returncode == 0, result.stderr
+        assert len(documents(out)) == 3000
+        assert hub.calls["api"] < 50 and hub.calls["resolvers"] < 3050
+        assert hub.calls["limited"]  # an anonymous user has 3,000 downloads in a window
+        assert executor == "ray" or "Rate limited" in result.stderr
+        assert build_from(hub).returncode == 0
+        assert hub.calls["api"] + hub.calls["resolvers"] < 50
+
+
+def test_a_429_or_503_for_any_of_the_libraries_requests_loses_nothing(build_from, tmp_path, out):
+    """`datasets` would go on without the settings in a file that it cannot fetch."""
+    settings = b"configs: [{config_name: default, data_files: wanted.jsonl}]"
+    files = {"wanted.jsonl": jsonl(texts(2)), "other.jsonl": jsonl(texts(5))}
+    failures = {
+        "/api/datasets/org/corpus": (429, {"Retry-After": 0}),
+        "/revision/": (429, {"Retry-After": 0}),
+        "README.md": (503, {}),
+        ".huggingface.yaml": (429, {"Retry-After": 0}),
+    }
+
+    def fail_once(request):
+        part = next((part for part in failures if part in request.path), None)
+        return part and (*failures.pop(part), b"")
+
+    (tmp_path / "org/corpus").mkdir(parents=True)  # not what --dataset means
+    with fake_hub("org/corpus", {"main": files | {".huggingface.yaml": settings}}) as hub:
+        hub.interfere = fail_once
+        result = build_from(hub)
+    assert result.returncode == 0, result.stderr
+    assert (result.stderr.count("Rate limited"), failures, len(documents(out))) == (3, {}, 2)
+
+
+def test_a_gated_dataset_takes_one_try_and_says_how_to_log_in(build_from, out):
+    files = {"README.md": b"Ask us.", "a.jsonl": jsonl(texts(2))}
+    with fake_hub("org/corpus", {"main": files}, "gated") as hub:
+        result = build_from(hub)
+        assert (result.returncode, hub.calls["denied"]) == (2, 1)
+        assert "is restricted" in result.stderr and "hf auth login" in result.stderr
+        assert build_from(hub, token=TOKEN).returncode == 0
+    assert len(documents(out)) == 2
 
 
 def test_a_saved_dataset_is_its_listed_files_alone(tmp_path, out):

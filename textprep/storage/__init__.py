@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from textprep.errors import StorageError
 from textprep.hashing import Buffer
+from textprep.storage.download import expect
 from textprep.storage.entry import Entry
 from textprep.storage.local import TEMPORARY_NAME, LocalDisk
 from textprep.storage.paths import MissingFile, absolute, is_local, never_changes, reporting, shown
@@ -28,11 +29,20 @@ __all__ = [
 ]
 
 CHUNK_BYTES = 1 << 20
+BUCKET_URLS = ("s3://", "s3a://", "gs://", "gcs://")
 
 
 def _backend(path: str) -> "LocalDisk | RemoteStore":
     if is_local(path):
         return LocalDisk()
+    if path.startswith(BUCKET_URLS):
+        from textprep.storage.buckets import BucketStore
+
+        return BucketStore(path)
+    if path.startswith("hf://") and not path.startswith("hf://buckets/"):
+        from textprep.storage.hub import HubStore
+
+        return HubStore(path)
     from textprep.storage.remote import RemoteStore
 
     return RemoteStore(path)
@@ -41,6 +51,16 @@ def _backend(path: str) -> "LocalDisk | RemoteStore":
 def status(path: str) -> Entry | None:
     with reporting("look at", path):
         return _backend(path).status(path)
+
+
+def is_also_folder(file: str) -> bool:
+    """In a bucket, `a` and `a/x` may both exist. `status` then tells of the file alone."""
+    if not file.startswith(BUCKET_URLS):
+        return False
+    from textprep.storage.buckets import BucketStore
+
+    with reporting("list", file):
+        return BucketStore(file).is_folder(file)
 
 
 def children(folder: str) -> list[Entry]:
@@ -98,6 +118,7 @@ def view(path: str, start: int = 0, end: int | None = None) -> memoryview:
 
 
 def chunks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
+    expect(file, start, end)
     file.seek(start)
     while start < end and (chunk := file.read(min(CHUNK_BYTES, end - start))):
         start += len(chunk)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from textprep.errors import StorageError, TextprepError
+from textprep.storage.failures import cause_of, needs_login
+from textprep.storage.rate_limit import StillLimited
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 HUB_COMMIT = re.compile(r"hf://((datasets|models|spaces)/)?[^/@]+/[^/@]+@[0-9a-f]{40}(/|$)")
@@ -14,6 +16,28 @@ FIXES = {
     errno.ENOSPC: "Free some space and run the command again: finished work is kept.",
     errno.EDQUOT: "Free some space and run the command again: finished work is kept.",
     errno.EROFS: "Choose a writable place.",
+}
+HUB_LOGIN = (
+    "If the dataset is private or gated, log in with `hf auth login` or HF_TOKEN, on every node, "
+    "and ask for access on its page."
+)
+S3_LOGIN = (
+    "Log in, on every node, with credentials that have access: `aws sso login`, "
+    "or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+)
+GCS_LOGIN = (
+    "Log in, on every node, with credentials that have access: "
+    "`gcloud auth application-default login`, or GOOGLE_APPLICATION_CREDENTIALS."
+)
+WEB_LOGIN = (
+    "Log in through the URL: sign it afresh, or put USER:PASSWORD@ before its host. "
+    "Name a file on the Hugging Face Hub by its hf:// URL."
+)
+LOGINS = {
+    "hf": HUB_LOGIN,
+    **dict.fromkeys(["s3", "s3a"], S3_LOGIN),
+    **dict.fromkeys(["gs", "gcs"], GCS_LOGIN),
+    **dict.fromkeys(["http", "https"], WEB_LOGIN),
 }
 
 
@@ -63,12 +87,20 @@ def reporting(action: str, path: str) -> Iterator[None]:
     except Exception as error:
         if is_local(path) and not isinstance(error, OSError):
             raise
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
-            fix = "Check your permissions and credentials."
-        else:
-            fix = FIXES.get(
-                getattr(error, "errno", None) or 0, "Check the storage and run the command again."
-            )
-        message = f"Cannot {action} {shown(path)}: {without_secrets(cause).rstrip('.')}. {fix}"
+        cause = without_secrets(cause_of(error))
+        message = f"Cannot {action} {shown(path)}: {cause}. {_fix(error, path)}"
         raise StorageError(message) from None
+
+
+def _fix(error: Exception, path: str) -> str:
+    protocol = "" if is_local(path) else path.partition("://")[0]
+    if needs_login(error):
+        return LOGINS.get(protocol, "Check your permissions and credentials.")
+    if isinstance(error, StillLimited):
+        return (
+            "Run the command again later, logged in or with fewer --workers: finished work is kept."
+        )
+    if type(error).__name__ == "RevisionNotFoundError":
+        return "Check the branch, tag or commit."
+    number = getattr(error, "errno", None) or 0
+    return FIXES.get(number, "Check the storage and run the command again.")

@@ -1,20 +1,20 @@
 """Objects behind any fsspec URL. Every request is retried on its own, so no read starts over."""
 
-import errno
-import io
 import random
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, BinaryIO, TypeVar
 
 import fsspec
 
-from textprep.errors import TextprepError, UsageError, missing_extra
+from textprep.errors import UsageError, missing_extra
 from textprep.hashing import Buffer
+from textprep.storage.download import Download
 from textprep.storage.entry import Entry
-from textprep.storage.paths import reporting
+from textprep.storage.failures import answer_in, is_transient
+from textprep.storage.rate_limit import Patience
 
 T = TypeVar("T")
 
@@ -23,38 +23,21 @@ REQUEST_BYTES = 8 << 20
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 # Times alone are left out: at one-second resolution they hide an edit.
 VERSION_FIELDS = ("ETag", "etag", "generation", "md5Hash", "blob_id", "VersionId")
-FINAL_ERRORS = (
-    FileNotFoundError,
-    FileExistsError,
-    PermissionError,
-    IsADirectoryError,
-    NotADirectoryError,
-    NotImplementedError,
-    ValueError,
-    TypeError,
-)
-
-
-def is_transient(error: Exception) -> bool:
-    status = getattr(error, "status", None)
-    if isinstance(status, int) and 400 <= status < 500:
-        return status in (408, 429)
-    return not (
-        isinstance(error, (*FINAL_ERRORS, TextprepError))
-        or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EINVAL)
-        or "Credentials" in type(error).__name__
-    )
 
 
 def retried(request: Callable[[], T]) -> T:
-    for wait in RETRY_WAITS:
+    """Waits for a rate limit have a bound of their own, and use up no retry."""
+    waits, patience = iter(RETRY_WAITS), Patience()
+    while True:
         try:
             return request()
         except Exception as error:
-            if not is_transient(error):
+            if (answer := answer_in(error)).status == 429:
+                patience.wait(answer.headers)
+            elif is_transient(error) and (wait := next(waits, None)) is not None:
+                time.sleep(wait * random.uniform(0.5, 1.5))
+            else:
                 raise
-        time.sleep(wait * random.uniform(0.5, 1.5))
-    return request()
 
 
 class RemoteStore:
@@ -75,29 +58,41 @@ class RemoteStore:
     def status(self, path: str) -> Entry | None:
         self.fs.invalidate_cache()
         try:
-            return _entry(path, retried(lambda: self.fs.info(self.key(path))))
+            return entry_of(path, retried(lambda: self._info(path)))
         except FileNotFoundError:
             return None
+
+    def _info(self, path: str) -> Any:
+        try:
+            return self.fs.info(self.key(path))
+        except FileNotFoundError as error:
+            # For HTTP, fsspec reports every failure so: also a 401, a 429 or a lost connection.
+            cause = error.__cause__
+            if self.protocol in ("http", "https") and isinstance(cause, Exception):
+                if answer_in(cause).status not in (404, 410):
+                    raise cause from None
+            raise
 
     def children(self, folder: str) -> list[Entry]:
         self.fs.invalidate_cache()
         key = self.key(folder).rstrip("/")
         listing = retried(lambda: self.fs.ls(key, detail=True))
         return [
-            _entry(f"{folder}/{info['name'].rstrip('/').rpartition('/')[2]}", info)
+            entry_of(f"{folder}/{info['name'].rstrip('/').rpartition('/')[2]}", info)
             for info in listing
             if info["name"].strip("/") != key.strip("/")  # the folder's own placeholder
         ]
 
     def opener(self, path: str, size: int) -> Callable[[], BinaryIO]:
-        download = _Download(self, path, size)
-        return lambda: io.BufferedReader(_DownloadReader(download))
+        return Download(path, size, partial(self.read, path), REQUEST_BYTES).open
 
     def read(self, path: str, start: int, end: int | None) -> bytes:
         if start == end:
             return b""
-        span = {} if (start, end) == (0, None) else {"start": start, "end": end}
-        return bytes(retried(lambda: self.fs.cat_file(self.key(path), **span)))
+        options: dict[str, Any] = {} if (start, end) == (0, None) else {"start": start, "end": end}
+        if self.protocol == "hf":  # the Hub's buckets, which would read ahead
+            options["cache_type"] = "none"
+        return bytes(retried(lambda: self.fs.cat_file(self.key(path), **options)))
 
     def view(self, path: str, start: int, end: int | None) -> memoryview:
         return memoryview(self.read(path, start, end))
@@ -126,7 +121,7 @@ class RemoteStore:
         """An object store has no empty folders to remove."""
 
 
-def _entry(path: str, info: dict[str, Any]) -> Entry:
+def entry_of(path: str, info: dict[str, Any]) -> Entry:
     if info["type"] == "directory":
         return Entry(path, "folder")
     if info.get("size") is None:
@@ -135,58 +130,3 @@ def _entry(path: str, info: dict[str, Any]) -> Entry:
     version = next((str(info[field]) for field in VERSION_FIELDS if info.get(field)), None)
     stamp = version and f"{size}:{version.strip(chr(34))}"
     return Entry(path, "file", size, stamp)
-
-
-class _Download:
-    """The ranges fetched so far. A unit is read twice, to hash and to parse, and fetched once."""
-
-    def __init__(self, store: RemoteStore, path: str, size: int) -> None:
-        self.store, self.path, self.size = store, path, size
-        self.spool = tempfile.SpooledTemporaryFile(max_size=REQUEST_BYTES)  # noqa: SIM115
-        self.spooled_at: dict[int, int] = {}
-
-    def __del__(self) -> None:
-        self.spool.close()
-
-    def read(self, position: int, most: int) -> bytes:
-        if position >= self.size:
-            return b""
-        start = position - position % REQUEST_BYTES
-        end = min(start + REQUEST_BYTES, self.size)
-        if start not in self.spooled_at:
-            self._fetch(start, end)
-        self.spool.seek(self.spooled_at[start] + position - start)
-        return self.spool.read(min(most, end - position))
-
-    def _fetch(self, start: int, end: int) -> None:
-        data = self.store.read(self.path, start, end)
-        if len(data) == self.size:  # a server that ignores ranges sends everything
-            start = 0
-        elif len(data) != end - start:
-            raise OSError(f"got {len(data)} of {end - start} bytes; did the file just change?")
-        spool_end = self.spool.seek(0, io.SEEK_END)
-        self.spool.write(data)
-        for offset in range(0, len(data), REQUEST_BYTES):
-            self.spooled_at[start + offset] = spool_end + offset
-
-
-class _DownloadReader(io.RawIOBase):
-    def __init__(self, download: _Download) -> None:
-        self.download, self.position = download, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.download.size)[whence]
-        return self.position
-
-    def readinto(self, buffer: Any) -> int:
-        with reporting("read", self.download.path):
-            data = self.download.read(self.position, len(buffer))
-        buffer[: len(data)] = data
-        self.position += len(data)
-        return len(data)
