@@ -11,6 +11,7 @@ from support import documents, jsonl, small_tokenizer, write
 from support.fake_hub import TOKEN, fake_hub, sha
 
 from textprep import TextprepError, storage
+from textprep.errors import StorageError
 from textprep.storage import hub as hub_store
 from textprep.storage import rate_limit
 
@@ -150,3 +151,17 @@ def test_no_access_takes_one_try_and_says_how_to_log_in(
         build(f"{AT_COMMIT}/a.jsonl", out)
     assert (hub.calls.total() - hub.calls["denied"], waits) == (1, [])
     assert "s3cr3t" not in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "fix"),
+    [
+        ("hf://datasets/org", "Write it as hf://datasets/OWNER/NAME"),
+        ("hf://datasets/org/.hoodie", "Write it as hf://datasets/OWNER/NAME"),
+        (f"{AT_BRANCH}@nope/a.txt", "Check the branch, tag or commit"),
+    ],
+)
+def test_a_wrong_url_is_a_storage_error_with_its_fix(path, fix, hub_with):
+    hub_with({"a.txt": b"x"})
+    with pytest.raises(StorageError, match=fix):
+        storage.status(path)

@@ -21,7 +21,7 @@ from huggingface_hub import (
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from textprep.errors import UsageError
+from textprep.errors import StorageError
 from textprep.storage.entry import Entry
 from textprep.storage.hub_tree import Node, Tree
 from textprep.storage.paths import never_changes, shown
@@ -95,7 +95,7 @@ def _parsed(path: str) -> Any:
     try:
         return parse_hf_uri(path)
     except ValueError:
-        raise UsageError(
+        raise StorageError(
             f"{shown(path)} is not a place on the Hub. "
             "Write it as hf://datasets/OWNER/NAME[@REVISION]/PATH."
         ) from None
