@@ -254,6 +254,13 @@ def test_a_repository_with_only_a_model_is_asked_for_once(spiece, hub):
     assert hub.requests == 2
 
 
+def test_a_folder_that_passes_for_a_hub_name_is_pointed_out(hub, tmp_path, monkeypatch):
+    write(tmp_path / "org/model/m.gguf", b"GGUF")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(TextprepError, match=r"write \./org/model"):
+        load_tokenizer("org/model")
+
+
 def test_a_template_comes_from_the_cached_commit(hub, tmp_path):
     hub.commits[hub.main] = {"tokenizer.json": small_definition(), "chat_template.jinja": b"old"}
     huggingface_hub.hf_hub_download("org/model", "tokenizer.json", None)

@@ -184,6 +184,7 @@ def test_a_class_that_numbers_the_pieces_anew_is_obeyed(tmp_path):
         ({"dict.txt": b"the 9\n"}, "has a dict.txt.*the file a.model itself"),
         ({"b.model": llama}, r"several SentencePiece models \(a.model, b.model\)"),
         ({"a.model": lambda: llama()[:999]}, "a.model is a SentencePiece model that is cut short"),
+        ({"a.model": lambda: llama().replace(b"<turn>", b"<tur\xff>")}, "cut short or damaged"),
         ({"tokenizer_config.json": {"added_tokens_decoder": {"x": 1}}}, "tokens .* are not valid"),
     ],
 )

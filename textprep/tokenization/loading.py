@@ -80,7 +80,7 @@ def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
         _refuse_pattern(typed, pattern)
         if typed in rank_file.NAMES:
             return rank_file.TiktokenTokenizer.from_name(typed)
-        return _from_place(HubRepository(typed))
+        return _from_hub(typed)
     path = storage.absolute(typed)
     if (entry := storage.status(path)) is None:
         raise UsageError(f"There is no tokenizer at {storage.shown(path)}. Check --tokenizer.")
@@ -96,6 +96,15 @@ def _refuse_pattern(typed: str, pattern: str | None) -> None:
         raise UsageError(
             f"--tokenizer-pattern is for rank files, and --tokenizer {typed!r} is none."
         )
+
+
+def _from_hub(name: str) -> Tokenizer:
+    try:
+        return _from_place(HubRepository(name))
+    except UsageError as error:
+        if not os.path.isdir(name):
+            raise
+        raise UsageError(f"{error} For the folder of this name, write ./{name}") from None
 
 
 def _from_folder(folder: Folder) -> Tokenizer:
@@ -176,7 +185,7 @@ def tokenizer_of(settings: Tokenizing) -> Tokenizer:
 
 
 def converted_tokenizer_of(settings: Tokenizing) -> Tokenizer:
-    """transformers' imitation of a SentencePiece folder, which datasets were once built with."""
+    """transformers' imitation of a SentencePiece folder, for a dataset that was built with it."""
     typed = settings.tokenizer
     place = HubRepository(typed) if is_name(typed) else Folder(storage.absolute(typed))
     return _extended(HuggingFaceTokenizer.of(*converted(place)), settings)

@@ -17,7 +17,8 @@ from textprep.tokenization.recognition import is_sentencepiece
 
 MODEL = "tokenizer.model"
 ADDED_TOKENS = "added_tokens.json"
-FAIRSEQ_MODEL, FAIRSEQ_DICTIONARY = "sentencepiece.bpe.model", "dict.txt"
+FAIRSEQ_MODEL = "sentencepiece.bpe.model"
+OTHER_NUMBERINGS = {"dict.txt", "vocab.json", "tekken.json"}
 MODEL_NAME = re.compile(r"[^/]*\.(?:model(?:\.v\w+)?|spm)")  # Mistral's end in such as .v3
 
 # These use a model's ids as they are. Others number them anew, as XLM-R does, or lower the case.
@@ -77,7 +78,7 @@ def other_use(place: Place) -> str | None:
         return f"its {CONFIG} names code of its own"
     if not named and model_type and not PLAIN_MODEL_TYPES.fullmatch(str(model_type)):
         return f"its {MODEL_CONFIG} is that of a {model_type} model"
-    if not named and (numberings := place.names & {FAIRSEQ_DICTIONARY, "vocab.json"}):
+    if not named and (numberings := place.names & OTHER_NUMBERINGS):
         return f"it has a {min(numberings)}"
     if config.get("do_lower_case"):
         return f"its {CONFIG} sets do_lower_case"
@@ -157,7 +158,9 @@ def id_of(text: str, processor: Any, added: Mapping[int, AddedToken]) -> int | N
 def _read(place: Place, name: str) -> tuple[bytes, Any]:
     model = place.read(name) or b""
     try:
-        return model, processor_of(model)
+        processor = processor_of(model)
+        processor.id_to_piece(list(range(len(processor))))  # raises for a piece that is not UTF-8
+        return model, processor
     except (RuntimeError, ValueError):
         raise DataError(
             f"{place.shown}/{name} is a SentencePiece model that is cut short or damaged. "
