@@ -16,23 +16,21 @@ import textprep
 
 RUNTIME_ENV = ["--working-dir", ".", "--runtime-env", "cluster/runtime-env.yaml"]
 WAITING = "Waiting for CPUs: the Ray cluster has none."
-# Holds a task at the last moment before its first shard appears, and tells when it has gone on.
+# Holds a task just before it writes its first shard, and tells when it is through with that file.
 STALLING = """
-import os, pathlib, time
+import pathlib, re, sys, time
 
-def replace(source, target, honest=os.replace):
-    if "/train/" not in str(target):
-        return honest(source, target)
-    signals = pathlib.Path(target).parents[2]
-    (signals / "held").touch()
+def watch(event, arguments):
+    if event not in ("open", "os.remove"):
+        return
+    if not (shard := re.fullmatch(r"(.*)/dataset/.*(train|staging)/.*tmp", str(arguments[0]))):
+        return
+    signals = pathlib.Path(shard[1])
+    (signals / ("held" if event == "open" else "gone on")).touch()
     while not (signals / "go on").exists():
         time.sleep(0.05)
-    try:
-        honest(source, target)
-    finally:
-        (signals / "gone on").touch()
 
-os.replace = replace
+sys.addaudithook(watch)
 """
 
 
