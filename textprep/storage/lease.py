@@ -15,10 +15,11 @@ from typing import Any, Self
 
 from textprep import storage
 from textprep.errors import StorageError, TextprepError
+from textprep.storage.failures import answer_in
 from textprep.storage.lock import Lock, busy
 from textprep.storage.paths import reporting
 from textprep.storage.remote import retried
-from textprep.storage.s3 import S3, refusal
+from textprep.storage.s3 import S3
 
 RENEW_SECONDS = 1.0
 LEASE_SECONDS = 15.0
@@ -128,7 +129,7 @@ class Lease(Lock):
             try:
                 return str(self.s3.call("put_object", path, Body=data, **condition)["ETag"])
             except OSError as error:
-                status, code = refusal(error)
+                status, _, code = answer_in(error)
                 if code == "NoSuchBucket":
                     raise StorageError(
                         f"{storage.shown(path)}: no such bucket. Create it."

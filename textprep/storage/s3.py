@@ -2,16 +2,10 @@
 
 from typing import Any
 
+from textprep.storage.failures import answer_in
 from textprep.storage.remote import RemoteStore, retried
 
 NOT_ALLOWED = (400, 403, 404, 405, 501)
-
-
-def refusal(error: OSError) -> tuple[int | None, str | None]:
-    """The HTTP status and the code that S3 answered with."""
-    response = getattr(error.__cause__, "response", None) or {}
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return status, response.get("Error", {}).get("Code")
 
 
 class S3:
@@ -35,7 +29,7 @@ class S3:
             try:
                 return self.store.fs.call_s3(method, **arguments)
             except OSError as error:
-                if refusal(error)[0] in NOT_ALLOWED:
+                if answer_in(error).status in NOT_ALLOWED:
                     return None
                 raise
 

@@ -14,7 +14,7 @@ def _prove(parcel: Parcel) -> None:
 
 
 def ask_every_node(parcel: Parcel) -> None:
-    """`parcel` holds the driver's `View`."""
+    """`parcel` holds the driver's `View`. Ray's own failures are the caller's to explain."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -27,7 +27,7 @@ def ask_every_node(parcel: Parcel) -> None:
         try:
             with unwrapped():
                 ray.get(call, timeout=NODE_SECONDS)
-        except ray.exceptions.RayError as error:
+        except (ray.exceptions.RayTaskError, ray.exceptions.GetTimeoutError) as error:
             raise UsageError(
                 f"The node {node['NodeManagerAddress']} cannot run textprep ({last_line(error)}). "
                 f"{SAME_TEXTPREP}"
