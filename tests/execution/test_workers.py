@@ -146,13 +146,12 @@ def test_a_worker_that_lacks_our_code_is_one_message(home, monkeypatch):
         on_a_worker(Cache.path)
 
 
-def test_a_task_that_kills_its_worker_is_one_message(monkeypatch):
-    def fatal(context: None, item: int) -> None:
-        os._exit(1)
+def test_a_fault_in_a_task_keeps_its_traceback():
+    def faulty(context: None, item: int) -> int:
+        return 1 // item
 
-    monkeypatch.setattr(ray_executor, "MOST_RETRIES", 0)
-    with pytest.raises(TextprepError, match=r"A worker died .* \(WorkerCrashedError\)"):
-        on_a_worker(fatal)
+    with pytest.raises(ZeroDivisionError, match="1 // item"):
+        on_a_worker(faulty)
 
 
 @pytest.mark.parametrize(
@@ -184,14 +183,6 @@ def test_rays_own_failures_are_one_message(name, arguments, message, monkeypatch
     assert "\n" not in str(failure.value)
 
 
-def test_a_fault_in_a_task_keeps_its_traceback():
-    def faulty(context: None, item: int) -> int:
-        return 1 // item
-
-    with pytest.raises(ZeroDivisionError, match="1 // item"):
-        on_a_worker(faulty)
-
-
 def test_python_hears_that_other_work_holds_the_cpus(corpus, out, monkeypatch):
     import ray
 
@@ -209,3 +200,14 @@ def test_python_hears_that_other_work_holds_the_cpus(corpus, out, monkeypatch):
         pass
     assert textprep.build(corpus, out).executor == "ray"
     assert heard[0].startswith("Waiting for CPUs: other work holds all")
+
+
+def test_a_task_that_kills_its_worker_is_one_message(monkeypatch):
+    """Last, so that no other test waits for a new worker."""
+
+    def fatal(context: None, item: int) -> None:
+        os._exit(1)
+
+    monkeypatch.setattr(ray_executor, "MOST_RETRIES", 0)
+    with pytest.raises(TextprepError, match=r"A worker died .* \(WorkerCrashedError\)"):
+        on_a_worker(fatal)
