@@ -149,8 +149,8 @@ class FakeHub:
         self.calls[bucket] += 1
         self.spent[bucket] += 1
         left = quota - self.spent[bucket]
-        if left < 0:  # the one liberty: a spent window has at most a second to go
-            self.window_end = min(self.window_end, now + 1)
+        if left < 0:  # the one liberty: a spent window has at most two seconds to go
+            self.window_end = min(self.window_end, now + 2)
         return left >= 0, {
             "RateLimit": f'"{bucket}";r={max(left, 0)};t={math.floor(self.window_end - now)}',
             "RateLimit-Policy": f'"fixed window";"{bucket}";q={quota};w={WINDOW_SECONDS}',

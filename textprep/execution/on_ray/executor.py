@@ -18,6 +18,7 @@ from textprep.errors import TextprepError
 from textprep.execution.heap import tune_heap
 from textprep.execution.on_ray.cluster_check import ask_every_node
 from textprep.execution.on_ray.failures import MOST_RETRIES, explained
+from textprep.execution.on_ray.notices import sending_notices, showing_notices
 from textprep.execution.on_ray.proof import Parcel, parcel_of
 from textprep.execution.on_ray.sharing import View, marked, view_of
 from textprep.execution.on_ray.start import running
@@ -148,7 +149,11 @@ class RayExecutor:
 
     def _watched(self, outcomes: Outcomes) -> Outcomes:
         watch = telling_of_waits(self.progress, self.has_had_cpus)
-        with explained(), watch if self.is_joined else nullcontext():
+        with (
+            explained(),
+            showing_notices(self.progress),
+            watch if self.is_joined else nullcontext(),
+        ):
             yield from outcomes
 
     def _map(
@@ -254,7 +259,8 @@ def _work_through(parcel: Parcel, tasks: list[bytes]) -> Iterator[_Reply]:
                 view.check()
                 for index, raw in batch:
                     item = msgspec.msgpack.decode(raw, type=item_type)
-                    reply.add(index, attempt(function, context, item))
+                    with sending_notices():
+                        reply.add(index, attempt(function, context, item))
                 yield reply
                 reply = _Reply([], [])
     except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
