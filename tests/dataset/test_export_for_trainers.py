@@ -22,6 +22,7 @@ from support import (
 
 from textprep import storage
 from textprep.dataset import export as exporting
+from textprep.dataset.verify import verify
 from textprep.errors import DataError, StorageError, UsageError
 
 pytestmark = pytest.mark.filterwarnings("ignore:::megatron", "ignore:::torch")
@@ -118,6 +119,14 @@ def test_only_megatrons_own_files_are_removed(corpus, out, target, export):
         write(target / path, b"x")
     assert export().warnings == []  # the old pair is gone, and its cache was still there
     assert set(snapshot(target)) == {"train.bin", "train.idx", *others}
+
+
+def test_megatrons_cache_inside_the_dataset_is_no_damage(corpus, out):
+    build(corpus, out, format="megatron")
+    [shard] = (out / "train").glob("*.bin")
+    cached = write(shard.with_suffix("") / CACHED, b"x")
+    assert verify(str(out)).problems == []
+    assert build(corpus, out, format="megatron").warnings == [] and cached.exists()
 
 
 def test_a_changed_index_warns_of_other_caches_and_strict_stops(corpus, out, target, export):

@@ -5,6 +5,7 @@ import re
 from textprep import storage
 from textprep.dataset.formats import FORMATS, shard_format
 from textprep.dataset.manifest import File, TokenizerRecord
+from textprep.dataset.megatron_cache import CACHED_FILE
 from textprep.errors import DataError
 from textprep.hashing import key_of, sha256
 
@@ -39,8 +40,13 @@ def is_hidden(path: str) -> bool:
 
 
 def listing(folder: str) -> dict[str, storage.Entry]:
-    """Every file but the working state."""
-    return storage.files_under(folder, skip=lambda entry: entry.path == f"{folder}/{STATE}")
+    """Every file but the working state, and what Megatron caches under a shard's name."""
+    found = storage.files_under(folder, skip=lambda entry: entry.path == f"{folder}/{STATE}")
+    return {
+        path: entry
+        for path, entry in found.items()
+        if not CACHED_FILE.fullmatch(path.split("/", 2)[-1])
+    }
 
 
 def mark_unfinished(folder: str) -> None:
