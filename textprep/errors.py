@@ -1,7 +1,7 @@
 """Failures that users are expected to meet. Each message has the cause, the place and the fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class TextprepError(Exception):
@@ -35,6 +35,11 @@ def suggest(typed: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(typed.lower(), choices, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(choices)}."
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Such as "a, b, c and 12 more"."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
 
 
 def missing_extra(extra: str, purpose: str) -> UsageError:

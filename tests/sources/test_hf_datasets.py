@@ -1,5 +1,6 @@
 import datasets
 import pytest
+import tokenizers
 from support import (
     EOS,
     build,
@@ -15,6 +16,7 @@ from support import (
 )
 from support.fake_hub import TOKEN, fake_hub, sha
 
+import textprep
 from textprep import TextprepError
 
 CARD = b"""---
@@ -82,7 +84,7 @@ def test_3000_files_take_under_50_api_calls(folders, executor, build_from, out):
         assert len(documents(out)) == 3000
         assert hub.calls["api"] < 50 and hub.calls["resolvers"] < 3050
         assert hub.calls["limited"]  # an anonymous user has 3,000 downloads in a window
-        assert executor == "ray" or "Rate limited" in result.stderr
+        assert "Rate limited" in result.stderr
         assert build_from(hub).returncode == 0
         assert hub.calls["api"] + hub.calls["resolvers"] < 50
 
@@ -152,3 +154,47 @@ def test_a_dataset_object_gives_the_rows_that_it_shows(change, tmp_path, out):
     build(dataset, out)
     assert documents(out) == expected(dataset["text"])
     assert build(dataset, out).units_tokenized == 0
+
+
+WRAPPED_CARD = b"""---
+configs:
+- config_name: wrapped
+  field: data
+  encoding: latin-1
+  data_files: [{split: train.clean, path: a.json}, {split: test.other, path: b.json}]
+---
+"""
+TABLE_CARD = b"""---
+configs:
+- config_name: table
+  sep: "|"
+  quoting: 3
+  comment: "#"
+  data_files: a.csv
+---
+"""
+
+
+def test_a_card_says_how_files_are_read_and_may_have_dotted_splits(build_from, out, tmp_path):
+    files = {
+        "README.md": WRAPPED_CARD,
+        "a.json": '{"data": [{"text": "café"}]}'.encode("latin-1"),
+        "b.json": b'{"data": [{"text": "held out"}]}',
+    }
+
+    def texts_in(split):
+        tokenizer = tokenizers.Tokenizer.from_file(str(out / "tokenizer/tokenizer.json"))
+        return [tokenizer.decode(ids[:-1]) for ids in documents(out, split)]
+
+    with fake_hub("org/corpus", {"main": files}) as hub:
+        result = build_from(hub, "--dataset-config", "wrapped", "--split", "all")
+        assert result.returncode == 0, result.stderr
+        assert (texts_in("train.clean"), texts_in("test.other")) == (["café"], ["held out"])
+        assert manifest(out)["settings"]["records_field"] == "data"
+        textprep.verify(out)
+    files = {"README.md": TABLE_CARD, "a.csv": b'id|text\n1|"a" b, c\n'}
+    with fake_hub("org/corpus", {"v2": files}) as hub:
+        result = build_from(hub, "--revision", "v2", "--allow-shrink")
+        assert result.returncode == 0, result.stderr
+        assert texts_in("train") == ['"a" b, c']
+        assert "sets comment, which textprep does not follow" in result.stderr

@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 
+import fsspec
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
@@ -111,6 +112,15 @@ def test_a_record_without_end_from_a_small_archive_is_refused(name, start, optio
     terabyte = zstandard.compress(start + b"a") + zstandard.compress(b"a" * 10**8) * 10**4
     with pytest.raises(TextprepError, match=r"larger than 5\.0 MB.*--max-record-size"):
         read(write(tmp_path / name, terabyte), max_record_size="5MB", **options)
+
+
+def test_a_damaged_file_behind_a_url_is_refused_or_skipped_like_any_other(tmp_path):
+    root = f"memory://{tmp_path.name}"
+    files = {"a.jsonl": jsonl(["a"]), "b.csv": DAMAGED["open-quote.csv"][0]}
+    fsspec.filesystem("memory").pipe({f"{root}/{name}": data for name, data in files.items()})
+    with pytest.raises(TextprepError, match=r"b\.csv, line 3: broken quoting"):
+        read(root)
+    assert read(root, on_error="skip") == ["a"]
 
 
 def test_limits_can_be_raised(tmp_path):

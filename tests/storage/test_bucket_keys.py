@@ -8,6 +8,7 @@ from support import EOS, build, documents, jsonl, reference
 from support.s3_server import flat_s3_server
 
 from textprep import TextprepError, storage
+from textprep.sources.listing import list_inputs
 from textprep.storage import rate_limit
 
 
@@ -61,6 +62,8 @@ def test_a_file_can_be_a_folder_too(bucket):
     assert [entry.path for entry in storage.children("s3://bucket/a")] == ["s3://bucket/a/x"]
     assert storage.is_also_folder("s3://bucket/a") and not storage.is_also_folder("s3://bucket/ab")
     assert storage.status("s3://bucket/empty").kind == "file"
+    assert [file.name for file in list_inputs(["s3://bucket/a/"]).files] == ["x"]
+    assert [file.name for file in list_inputs(["s3://bucket/a"]).files] == ["a"]
 
 
 def refusal(status, code):
@@ -73,6 +76,8 @@ def test_an_empty_file_needs_no_right_to_list(bucket):
 
     bucket({"empty": b""}, interfere=forbid_listing)
     assert storage.status("s3://bucket/empty").kind == "file"
+    assert [file.name for file in list_inputs(["s3://bucket/a/"]).files] == ["x"]
+    assert [file.name for file in list_inputs(["s3://bucket/a"]).files] == ["a"]
 
 
 @pytest.mark.parametrize(

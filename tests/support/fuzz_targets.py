@@ -1,13 +1,18 @@
 """What the fuzzer calls, and the valid inputs that it starts from."""
 
+import gzip
+import tarfile
 from unittest.mock import patch
 
 import textprep
 from support import build, texts, write
-from support.input_files import DAMAGED, ORDINARY, read
+from support.input_files import DAMAGED, ORDINARY, read, tar, wet
 from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
 from textprep.sources.formats import arrow, columns, delimited, json_stream, parquet, text  # noqa: F401
+from textprep.sources.formats import wet as wet_format  # noqa: F401
+from textprep.sources.layouts import delta
+from textprep.sources.listing import list_inputs
 from textprep.tokenization import bpe_files, rank_file
 from textprep.tokenization.sentinel.dictionary import parse_dictionary
 
@@ -34,6 +39,65 @@ def reader_seeds(folder):
         kind = next((n for n, own in enumerate(NAMES) if own[1:] in name), 0)
         if len(data) < 4000:
             yield from (bytes([kind, options]) + data for options in (0, 140))
+
+
+SHAPES = [
+    ("a.tar", {}),
+    ("a.tar", {"on_error": "skip", "id_field": "json.url", "text_mode": "line"}),
+    ("a.wet", {"on_error": "skip", "id_field": "url"}),
+    ("a.json", {"records_field": "a.b"}),
+    ("a.json", {}),
+    ("a.csv", {"csv_escapes": "quoted"}),
+    ("a.tsv", {"csv_escapes": "anywhere"}),
+]
+
+
+def shapes(data, folder):
+    if data:
+        name, options = SHAPES[data[0] % len(SHAPES)]
+        content = with_tar_checksums(data[1:]) if name == "a.tar" else data[1:]
+        read(write(folder / name, content), max_record_size=2000, **options)
+
+
+def with_tar_checksums(data):
+    """Else the fuzzer's changes to a header would all end at its checksum."""
+    data = bytearray(data)
+    for start in range(0, len(data) - 511, 512):
+        if data[start + 257 : start + 262] == b"ustar":
+            data[start + 148 : start + 156] = b" " * 8
+            data[start + 148 : start + 155] = b"%06o\0" % sum(data[start : start + 512])
+    return bytes(data)
+
+
+def shape_seeds(folder):
+    sample = {"1.txt": b"a", "1.json": b'{"url": "u"}', "é" * 99: gzip.compress(b"b")}
+    archives = [tar(sample), tar(sample, format=tarfile.GNU_FORMAT), tar({"a": tar(sample)[:3072]})]
+    for archive in archives:
+        yield from (
+            bytes([n]) + archive[: len(archive.rstrip(b"\0")) // 512 * 512 + 1024] for n in (0, 1)
+        )
+    yield b"\2" + wet(["a", "b"])
+    yield from (bytes([n]) + b'{"n": [1], "a": {"b": [{"text": "a"}, {}]}}' for n in (3, 4))
+    yield from (bytes([n]) + b'id,text\n0,"a \\"b\\"\n\\\\"\n1,c\\d\n' for n in (5, 6))
+
+
+STATE_FILES = [
+    ("_delta_log/00000000000000000000.json", b'{"add": {"path": "part-00000.jsonl"}}'),
+    ("_spark_metadata/0", b'v1\n{"path": "file:///a/p=1/part-00000.jsonl", "action": "add"}'),
+    ("_committed_1", b'{"added": [], "removed": ["a"]}'),
+    ("state.json", b'{"_data_files": [{"filename": "part-00000.jsonl"}]}'),
+    ("dataset_dict.json", b'{"splits": ["train"]}'),
+    ("metadata/v1.metadata.json", b'{"current-snapshot-id": 1, "snapshots": [{"snapshot-id": 1}]}'),
+]
+
+
+def layouts(data, folder):
+    if data:
+        folder /= str(number := data[0] % len(STATE_FILES))
+        write(folder / "part-00000.jsonl", ["a"])
+        write(folder / STATE_FILES[number][0], data[1:])
+        with patch.object(delta, "find_spec", lambda name: None):  # our own reader of its log
+            list_inputs([str(folder)])
 
 
 def small_bpe(folder):
@@ -65,6 +129,8 @@ def manifest_seeds(folder):
 
 TARGETS = {
     "readers": (readers, reader_seeds),
+    "shapes": (shapes, shape_seeds),
+    "layouts": (layouts, lambda _: [bytes([n]) + own[1] for n, own in enumerate(STATE_FILES)]),
     "merges": (merges, merge_seeds),
     "manifest": (manifest, manifest_seeds),
     "dictionary": (

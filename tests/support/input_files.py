@@ -9,11 +9,14 @@ import json
 import lzma
 import tarfile
 import zipfile
+import zlib
 
 import pyarrow as pa
 import pyarrow.feather
+import pyarrow.orc
 import pyarrow.parquet as pq
 import zstandard
+from warcio.warcwriter import WARCWriter
 
 from textprep.config.sections import Reading
 from textprep.pipeline import plan
@@ -69,17 +72,47 @@ def long_window(data):
     return compressor.compress(data) + compressor.flush()
 
 
-def archive(kind):
+def zipped():
     sink = io.BytesIO()
-    if kind == "zip":
-        with zipfile.ZipFile(sink, "w") as file:
-            file.writestr("a.jsonl", LINES)
-    else:
-        with tarfile.open(fileobj=sink, mode="w:gz") as file:
-            file.addfile(tarfile.TarInfo("a.jsonl"))
+    with zipfile.ZipFile(sink, "w") as file:
+        file.writestr("a.jsonl", LINES)
     return sink.getvalue()
 
 
+def tar(members, **options):
+    """`members` maps names to contents, or to the fields of a header."""
+    sink = io.BytesIO()
+    with tarfile.open(fileobj=sink, mode="w", **options) as file:
+        for name, content in members.items():
+            header = tarfile.TarInfo(name)
+            if isinstance(content, dict):
+                for field, value in content.items():
+                    setattr(header, field, value)
+                file.addfile(header)
+            else:
+                header.size = len(content)
+                file.addfile(header, io.BytesIO(content))
+    return sink.getvalue()
+
+
+def wet(documents, kind="conversion", content_type="text/plain", gzip=False):
+    """As Common Crawl writes them, if `gzip`: a gzip member for each record."""
+    sink = io.BytesIO()
+    writer = WARCWriter(sink, gzip=gzip)
+    writer.write_record(writer.create_warcinfo_record("a.warc.wet.gz", {"software": "tests"}))
+    for number, text in enumerate(documents):
+        record = writer.create_warc_record(
+            f"https://example.org/{number}",
+            kind,
+            io.BytesIO(text.encode()),
+            warc_content_type=content_type,
+            warc_headers_dict={"WARC-Date": f"2024-01-{number % 28 + 1:02}T00:00:00Z"},
+        )
+        writer.write_record(record)
+    return sink.getvalue()
+
+
+TEXT_MEMBERS = {f"{number}.txt": text.encode() for number, text in enumerate(DOCS)}
 ROWS = [("id", "text"), *enumerate(DOCS)]
 ORDINARY = {
     "A.NDJSON": LINES,
@@ -117,6 +150,14 @@ ORDINARY = {
     "cr.csv": table(ROWS, lineterminator="\r", quoting=csv.QUOTE_ALL),
     "spaced.csv": table(ROWS, quoting=csv.QUOTE_ALL).replace(b'","', b'", "'),
     "joined.csv": table(ROWS[:3] + ROWS[:1] + ROWS[3:]),
+    "a.warc.wet.gz": wet(DOCS, gzip=True),
+    "unpacked-wet": wet(DOCS),
+    "texts.tar": tar(TEXT_MEMBERS, format=tarfile.GNU_FORMAT),
+    "records.tgz": gzip.compress(tar({"./a/b.jsonl.zst": zstandard.compress(LINES)})),
+    "table.tar": tar({"a.csv": table(ROWS).decode().encode("utf-16")}),
+    "columns.tar.xz": lzma.compress(tar({"a.parquet": columns(pq.write_table)})),
+    "joined.tar": tar({"a.jsonl": LINES.split(b"\n", 1)[0]})
+    + tar({"b.jsonl": LINES.split(b"\n", 1)[1]}),
     "a.parquet.gz": gzip.compress(columns(pq.write_table)),
     "snappy.parquet.gz": columns(pq.write_table),
     "dictionary.parquet": columns(pq.write_table, pa.array(DOCS).dictionary_encode()),
@@ -143,8 +184,32 @@ DAMAGED = {
     **{f"page.{n}": (PAGE, "web page") for n in ("jsonl", "jsonl.gz", "csv", "txt", "parquet")},
     "pointer.parquet": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "a.jsonl.crdownload": (LINES, "unfinished download"),
-    "a.zip": (archive("zip"), "zip archive"),
-    "a.tar.gz": (archive("tar"), "tar archive"),
+    "a.zip": (zipped(), "zip archive"),
+    "cut.tar": (tar(TEXT_MEMBERS)[:2048], "cut short"),
+    "cut.tar.gz": (gzip.compress(tar(TEXT_MEMBERS))[:-4], "cut short"),
+    "bad-header.tar": (tar(TEXT_MEMBERS).replace(b"3.txt", b"4.txt"), "corrupt"),
+    "nested.tar": (tar({"a": tar({"b": tar({"c": tar(TEXT_MEMBERS)})})}), "over and over"),
+    "member.tar": (tar({"a/b.jsonl": LINES + b"{"}), "record 7: in 'a/b.jsonl:7', not valid JSON"),
+    "delta.tar": (tar({"t/a.jsonl": LINES, "t/_delta_log/0.json": b"{}"}), "holds a table"),
+    "cut.wet": (wet(DOCS)[:-9], "record 6: the WET file is cut short"),
+    "longer.wet": (wet(DOCS).replace(b"0012", b"00123"), "record 3: .*Content-Length"),
+    "raw.warc.gz": (wet(["HTTP/1.1 200 OK\r\n\r\n<p>"], "response", gzip=True), "raw pages"),
+    "a.warc.wat": (wet(["{}"], "metadata", "application/json"), "WAT file"),
+    "wrapped.json": (json.dumps({"a": {"b": RECORDS}}).encode(), "--records-field 'a.b'"),
+    "indented-wrapped.json": (
+        json.dumps({"n": [{}], "a": RECORDS}, indent=1).encode(),
+        "field 'a'",
+    ),
+    "bulk.json": (b'{"index": {"_id": "1"}}\n{"text": "a"}\n', "CirrusSearch"),
+    "spark.csv": (b'id,text\n0,"a \\"b\\" c"\n', "line 2: .*--csv-escapes quoted"),
+    "a.jsonl.lz4": (pa.compress(LINES, "lz4", asbytes=True), "compressed with lz4"),
+    "a.jsonl.br": (pa.compress(LINES, "brotli", asbytes=True), "compressed with Brotli"),
+    "really-brotli.jsonl": (pa.compress(LINES * 9, "brotli", asbytes=True), "binary data"),
+    "a.jsonl.lzma": (lzma.compress(LINES, lzma.FORMAT_ALONE), "compressed with raw LZMA"),
+    "part-0.deflate": (zlib.compress(LINES), "compressed with zlib"),
+    "part-0.json.snappy": (b"\0\0\0\x9c\0\0\0\x6c" + LINES, "Hadoop's Snappy"),
+    "a.orc": (columns(pa.orc.write_table), "an ORC file"),
+    "part-0.jsonl._COPYING_": (LINES, "unfinished"),
     "picture.png": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
     "zeros.txt": (b"half of it " * 9000 + bytes(100), "NUL"),
     "records.txt": (LINES, "--input-format json"),

@@ -7,8 +7,8 @@ import msgspec
 from textprep import storage
 from textprep.cache.folder import KEPT, SCRATCH
 from textprep.cache.memo import Memo
-from textprep.dataset.commit import stray_warnings, tidy
-from textprep.dataset.folder import STATE, is_own, listing, tokenizer_files
+from textprep.dataset.commit import remove_uncommitted, stray_warnings
+from textprep.dataset.folder import STATE, is_own
 from textprep.dataset.manifest import MANIFEST, load_manifest
 from textprep.dataset.ownership import owner_of
 from textprep.dataset.permit import revoke
@@ -27,18 +27,16 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
     started, owner = time.monotonic(), owner_of(output)
     if not owner:
         raise UsageError(f"{storage.shown(output)} is no output of textprep's. Check the path.")
-    state, warnings = f"{output}/{STATE}", []
+    state = f"{output}/{STATE}"
     roots = [output, *([cache] if cache else [])]
     with lock_for(output, f"{state}/lock") as lock:
         before = _sizes(roots)
         revoke(output)
-        if owner == "dataset" and storage.status(f"{output}/{MANIFEST}"):
-            manifest = load_manifest(output)
-            tidy(output, manifest, None, tokenizer_files(output, manifest.tokenizer))
-            warnings = stray_warnings(output, manifest)
-            unneeded = []
-        else:
-            unneeded = [entry.path for entry in listing(output).values()]
+        has_manifest = owner == "dataset" and storage.status(f"{output}/{MANIFEST}")
+        manifest = load_manifest(output) if has_manifest else None
+        remove_uncommitted(output, manifest)
+        warnings = stray_warnings(output, manifest) if manifest else []
+        unneeded = []
         # The memo holds just what the last run used.
         kept = Memo(f"{state}/memo").cache_files() if keep_current else set()
         for root in dict.fromkeys([state, cache or state]):

@@ -1,14 +1,13 @@
 """Makes a command's flags from its settings model, so that no setting is declared twice."""
 
 import inspect
-import typing
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
 
-from textprep.config.base import Section, flag
+from textprep.config.base import Section, choices_of, flag
 from textprep.config.quantities import format_size
 
 Command = Callable[..., None]
@@ -53,9 +52,9 @@ def _option(name: str, field: FieldInfo, panel: str) -> Any:
         default = "on" if default else None
     elif field.annotation == tuple[str, ...]:
         kind, metavar = list[str] | None, "NAME"
-    elif typing.get_origin(field.annotation) is Literal:
+    elif choices := choices_of(field.annotation):
         metavar = "NAME"
-        text += f" {' | '.join(typing.get_args(field.annotation))}"
+        text += f" {' | '.join(choices)}"
     elif metavar:
         default = format_size(default).replace(".0 ", "")
     else:

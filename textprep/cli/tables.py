@@ -5,6 +5,7 @@ from collections import Counter
 from textprep.config.quantities import format_size
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.trained import TokenizerManifest
+from textprep.errors import some_of
 from textprep.pipeline.summary import (
     BuildSummary,
     DatasetSummary,
@@ -20,10 +21,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
-
-
 def input_rows(summary: Summary) -> Rows:
     rows = [
         ("Input", f"{counted(summary.input_files, 'file')}, {format_size(summary.input_bytes)}")
@@ -31,11 +28,11 @@ def input_rows(summary: Summary) -> Rows:
     changes = summary.changes
     if changes.changed or changes.removed or changes.unchanged:
         lists = {"added": changes.added, "changed": changes.changed, "removed": changes.removed}
-        rows += [(f"  {label}", _some(names)) for label, names in lists.items() if names]
+        rows += [(f"  {label}", some_of(names)) for label, names in lists.items() if names]
         rows.append(("  unchanged", counted(changes.unchanged, "file")))
     for reason in Counter(summary.passed_over.values()):
         paths = [path for path, why in summary.passed_over.items() if why == reason]
-        rows.append(("  passed over", f"{_some(paths)} ({reason})"))
+        rows.append(("  passed over", f"{some_of(paths)} ({reason})"))
     return rows
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -53,6 +53,18 @@ Typed = Annotated[str, BeforeValidator(_unescaped), AfterValidator(_not_empty)]
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
     return Field(default=default, description=description, **limits)
+
+
+def later_setting(description: str) -> Any:
+    """One that manifests name only if it is given, so that older ones keep their bytes."""
+    return setting(None, description, exclude_if=lambda value: value is None)
+
+
+def choices_of(annotation: Any) -> tuple[str, ...]:
+    """The values of a `Literal`, also of an optional one. Other types have none."""
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return tuple(choice for part in get_args(annotation) for choice in choices_of(part))
 
 
 class Section(BaseModel):

@@ -18,6 +18,7 @@ Share: TypeAlias = float | str  # from 0 to 1, or such as "2%"
 class ReadingKeywords(TypedDict, total=False):
     text_field: str
     id_field: str | None
+    records_field: str | None
     input_format: str | None
     text_mode: Literal["file", "line", "paragraph"]
     separator: str | None
@@ -25,6 +26,7 @@ class ReadingKeywords(TypedDict, total=False):
     encoding: str
     csv_separator: str | None
     csv_quotes: bool
+    csv_escapes: Literal["quoted", "anywhere"] | None
     clean: Names
     on_error: Literal["fail", "skip"]
     max_rejected: Share

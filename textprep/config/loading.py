@@ -4,7 +4,6 @@ import codecs
 import difflib
 import os
 import tomllib
-import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from textprep import storage
-from textprep.config.base import Section, flag
+from textprep.config.base import Section, choices_of, flag
 from textprep.config.jobs import Source
 from textprep.config.presets import mode_settings, preset_file
 from textprep.errors import UsageError, suggest
@@ -131,7 +130,7 @@ def _explain(
     if problem["type"] == "missing":
         return f"{place}{label} is required: {model.model_fields[name].description}"
     if problem["type"] == "literal_error":
-        choices = typing.get_args(model.model_fields[name].annotation)
+        choices = choices_of(model.model_fields[name].annotation)
         return f"{place}{label} cannot be {value!r}. {suggest(str(value), choices)}"
     return f"{place}{label} cannot be {value!r}: {cause[0].lower()}{cause[1:]}."
 

@@ -1,10 +1,10 @@
 """Messages are written with flags. On their way out to Python, the flags become keywords."""
 
 import re
-import typing
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from textprep.config.base import choices_of
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, TrainBpeJob
 from textprep.errors import TextprepError
@@ -17,12 +17,12 @@ EXAMPLES = {
     "encoding": ("cp1252",),
     "format": ("npy", "parquet", "megatron", "nanotron", "llmc", "bin"),
     "input_format": ("json", "text"),
-    "split": ("train",),
+    "split": ("train", "all"),
 }
 # What stands in quotes is the user's own text or a whole command, and stays as it is.
 QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`)"""
 FLAG = r"(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?![\w/-]|\.\w)"
-NEXT_WORD = r"(?: (?P<word>(?:\w|(?<=\w)-|(?<=\d),(?=\d))+))?"
+NEXT_WORD = r"(?: (?P<word>(?:\w|(?<=\w)-|(?<=\d),(?=\d))+)|(?P<space> )(?='[^']*'\.))?"
 QUOTED_OR_FLAG = re.compile(f"{QUOTED}|{FLAG}{NEXT_WORD}")
 
 
@@ -31,7 +31,7 @@ def with_keywords(message: str, renamed: Mapping[str, str] = {}) -> str:
 
     def reworded(match: re.Match[str]) -> str:
         name, word = (match["flag"] or "").replace("-", "_"), match["word"]
-        rest = f" {word}" if word else ""
+        rest = f" {word}" if word else match["space"] or ""
         if name in OTHER_FLAGS:
             return OTHER_FLAGS[name] + rest
         if (switch := name.removeprefix("no_")) in FIELDS and FIELDS[switch].annotation is bool:
@@ -40,9 +40,11 @@ def with_keywords(message: str, renamed: Mapping[str, str] = {}) -> str:
         if name not in FIELDS:
             return match[0]
         keyword = renamed.get(name, name)
+        if match["space"]:  # a quoted value ends the sentence
+            return f"{keyword}="
         if word and word.replace(",", "").isdigit():
             return f"{keyword}={word.replace(',', '_')}"
-        if word and word in EXAMPLES.get(name, typing.get_args(FIELDS[name].annotation)):
+        if word and word in EXAMPLES.get(name, choices_of(FIELDS[name].annotation)):
             return f"{keyword}={word!r}"
         return keyword + rest
 

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from textprep.config.base import Names, Path, Paths, Section, Typed, setting
+from textprep.config.base import Names, Path, Paths, Section, Typed, later_setting, setting
 from textprep.config.quantities import Count, Share, Size, TokenId, Whole, count_of
 
 
@@ -48,8 +48,11 @@ class Parsing(Section):
     title = "Reading"
     text_field: str = setting("text", "The field or column with the text; a.b if nested.")
     id_field: str | None = setting(None, "A field to copy into the index.")
+    records_field: str | None = later_setting(
+        "The key of a JSON object that holds the list of records; a.b if nested."
+    )
     input_format: str | None = setting(
-        None, "json, parquet, arrow, csv, tsv or text; else detected."
+        None, "json, parquet, arrow, csv, tsv, wet or text; else detected."
     )
     text_mode: Literal["file", "line", "paragraph"] = setting("file", "A text file's documents.")
     separator: Typed | None = setting(None, "Cut text files into documents at this string.")
@@ -59,6 +62,9 @@ class Parsing(Section):
     )
     csv_separator: Annotated[Typed, Field(max_length=1)] | None = setting(None, "Else detected.")
     csv_quotes: bool = setting(True, "Whether double quotes enclose CSV and TSV cells.")
+    csv_escapes: Literal["quoted", "anywhere"] | None = later_setting(
+        "Where a backslash escapes: in quoted cells, as Spark writes, or as pandas does."
+    )
     clean: Names = setting((), "wikitext or squeeze. Repeatable, applied in order.")
 
     def wanted_fields(self, *others: str) -> tuple[str, ...]:
@@ -75,6 +81,8 @@ class Parsing(Section):
         if self.text_mode != "line":
             clashing = "without --text-mode line"
             found |= self.complaint("keep_newlines", clashing, "Add that, or leave it out.")
+        if self.csv_escapes == "quoted" and not self.csv_quotes:
+            found |= self.complaint("csv_escapes", "with --no-csv-quotes", "Choose one of them.")
         return found
 
     def reading_mistakes(self) -> list[str]:
@@ -94,7 +102,9 @@ class Reading(Parsing, Tolerance):
 
 class Tokenizing(Section):
     title = "Tokenizer"
-    tokenizer: Path = setting("gpt2", "Hub name, tokenizer.json or folder, tiktoken name or file.")
+    tokenizer: Path = setting(
+        "gpt2", "A Hub or tiktoken name, a folder, tokenizer.json, a .model or a rank file."
+    )
     tokenizer_pattern: str | None = setting(
         None, "For a rank file of your own: gpt2, cl100k, o200k or an expression."
     )

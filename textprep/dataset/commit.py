@@ -119,6 +119,15 @@ def tidy(
     storage.delete(f"{output}/{names.UNFINISHED}")
 
 
+def remove_uncommitted(output: str, manifest: Manifest | None) -> None:
+    """Leave the versions that were committed, if there are any, and no other file of ours."""
+    if manifest:
+        tidy(output, manifest, None, names.tokenizer_files(output, manifest.tokenizer))
+        return
+    for path in filter(names.is_own, names.listing(output)):
+        storage.delete(f"{output}/{path}")
+
+
 def _is_old_tokenizer_file(output: str, path: str, present: Container[str]) -> bool:
     """Such a file has no name of our making, so its spare copy is what vouches for it."""
     if not path.startswith(f"{names.TOKENIZER}/"):

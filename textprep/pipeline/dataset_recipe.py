@@ -8,7 +8,13 @@ from msgspec import UNSET, UnsetType
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob
-from textprep.dataset.commit import commit, stray_warnings, tokenizer_record, write_rejections
+from textprep.dataset.commit import (
+    commit,
+    remove_uncommitted,
+    stray_warnings,
+    tokenizer_record,
+    write_rejections,
+)
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import (
     MANIFEST,
@@ -134,6 +140,11 @@ class DatasetRecipe(Recipe[Manifest]):
             )
         space.warnings += trainer_warnings(made, self.tokenizer, self.job.keep_versions)
         space.warnings += stray_warnings(space.output, made, self.previous)
+
+    def discard(self, space: Workspace) -> None:
+        """Some trainers read every shard in the folder, whatever the manifest lists."""
+        space.lock.confirm()
+        remove_uncommitted(space.output, self.previous)
 
     def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
         keep_versions = self.job.keep_versions

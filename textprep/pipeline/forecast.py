@@ -1,14 +1,22 @@
-"""`--dry-run`: what a run would find and reuse. It hashes what a run would, and writes nothing."""
+"""`--dry-run`: what a run would find and reuse. It writes nothing.
 
+It hashes what a run would, and tries the reading settings on the first records of a few files.
+"""
+
+import posixpath
 from typing import NamedTuple
 
 from textprep import storage
 from textprep.cache.folder import KEPT
 from textprep.dataset.manifest import Input
 from textprep.pipeline.accounting import as_inputs
-from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.input_warnings import Read
+from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.unit_work import UnitTask
 from textprep.sources.unit_reader import UnitReader
+from textprep.sources.units import FileRange, Unit
+
+MOST_FILES_TRIED, RECORDS_TRIED = 8, 100
 
 
 class Forecast(NamedTuple):
@@ -16,12 +24,13 @@ class Forecast(NamedTuple):
     units_to_make: int
     units_reused: int
     executor: str
+    reads: list[Read]  # what is known of the input
 
 
 def forecast(reading: ReadingStage, inputs_before: list[Input]) -> Forecast:
     # With no earlier version to compare and no cache to look in, hashes would tell nothing.
     is_worth_hashing = inputs_before or storage.status(reading.space.cache.path(KEPT))
-    hashed, to_make = [], []
+    hashed, to_make, reads = [], [], []
     for index, file_set in enumerate(reading.file_sets):
         left = reading.limit
         for number, unit in enumerate(file_set.planned):
@@ -35,10 +44,37 @@ def forecast(reading: ReadingStage, inputs_before: list[Input]) -> Forecast:
             hashed.append((unit, hashes))
             if not receipt:
                 to_make.append(task)
-            elif left:
+                continue
+            reads.append(Read(index, unit, receipt.tally))
+            if left:
                 left -= receipt.tally.records
                 if not left:
                     break
     uses_ray = reading.space.executor.would_use_ray(reading.seconds_for(to_make))
     reused = len(hashed) - len(to_make)
-    return Forecast(as_inputs(hashed), len(to_make), reused, "ray" if uses_ray else "inline")
+    for index, file_set in enumerate(reading.file_sets):
+        due = [task for task in to_make if task.file_set == index]
+        reads += _first_records(file_set, due, reading.space.warnings)
+    return Forecast(as_inputs(hashed), len(to_make), reused, "ray" if uses_ray else "inline", reads)
+
+
+def _first_records(file_set: FileSet, due: list[UnitTask], warnings: list[str]) -> list[Read]:
+    """Raises what a run would raise at once. One file of each suffix stands for the others."""
+    examples: dict[str, FileRange] = {}
+    for task in due:
+        for file_range in task.unit.ranges:
+            if not file_range.start:
+                examples.setdefault(posixpath.splitext(file_range.file.name)[1], file_range)
+        if task.limit:  # a run might never reach the files that follow
+            examples = dict(list(examples.items())[:1])
+            break
+    work, reads = file_set.work, []
+    for file_range in list(examples.values())[:MOST_FILES_TRIED]:
+        limit = min(due[0].limit or RECORDS_TRIED, RECORDS_TRIED)
+        reader = UnitReader(Unit([file_range]), work.reading, limit)
+        reader.attempt(work.try_on)
+        reads.append(Read(due[0].file_set, Unit([file_range]), reader.tally))
+        if reader.rejections and reader.tally.records == reader.tally.rejected_records:
+            place = reader.files[0].place((first := reader.rejections[0]).record)
+            warnings.append(f"No record was read at the start of {place}: {first.reason}.")
+    return reads

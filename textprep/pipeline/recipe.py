@@ -8,6 +8,7 @@ from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.summary import Summary
+from textprep.sources.listing import Listing
 
 Output = TypeVar("Output")
 
@@ -16,6 +17,7 @@ class Recipe(ABC, Generic[Output]):
     """Its constructor takes the job, checks it and lists its files, before anything is written."""
 
     holds: ClassVar[str]  # what its output folder is: "dataset" or "tokenizer"
+    listing: Listing
     summary: Summary
 
     @abstractmethod
@@ -38,6 +40,9 @@ class Recipe(ABC, Generic[Output]):
 
     def review(self, space: Workspace, made: Output) -> None:
         """Add the warnings that need the result. No later step warns, so `--strict` sees all."""
+
+    def discard(self, space: Workspace) -> None:
+        """In place of `commit`, under `--strict`: remove what `make` put in the output."""
 
     @abstractmethod
     def commit(self, space: Workspace, reading: ReadingStage, made: Output) -> None:

@@ -10,6 +10,7 @@ from textprep.execution.progress import Progress, Timed
 from textprep.execution.workspace import Workspace, workspace
 from textprep.pipeline.accounting import account_of, inputs_of
 from textprep.pipeline.forecast import forecast
+from textprep.pipeline.input_warnings import Read, input_warnings, passed_over_members
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
 from textprep.pipeline.run_records import record_run
@@ -31,6 +32,7 @@ def run(job: Job, progress: Progress) -> Any:
     summary = recipe.summary
     with workspace(job, recipe.holds, timed) as space:
         summary.warnings = space.warnings
+        space.warnings += recipe.listing.warnings
         inputs_before = recipe.open_output(space)
         reading = ReadingStage(space, recipe.file_sets(space), job.limit)
         _stop_if_strict(job, space)  # the sooner, the less work is in vain
@@ -39,14 +41,20 @@ def run(job: Job, progress: Progress) -> Any:
             summary.changes = Changes.between(inputs_before, expected.inputs)
             summary.count_units(expected.units_to_make, expected.units_reused)
             summary.executor = expected.executor
+            _report_on_input(job, recipe, expected.reads)
+            _stop_if_strict(job, space)
             return summary
 
         recipe.read(space, reading)
         summary.changes = Changes.between(inputs_before, inputs_of(reading))
+        reads = [Read(one.task.file_set, one.unit, one.receipt.tally) for one in reading.units]
+        _report_on_input(job, recipe, reads)
         recipe.check_input(reading)
         _stop_if_strict(job, space)
         made = reading.repairing(lambda: recipe.make(space, reading, account_of(reading)))
         recipe.review(space, made)
+        if job.strict and space.warnings:
+            recipe.discard(space)
         _stop_if_strict(job, space)
 
         timed.lap("Committing")
@@ -55,6 +63,11 @@ def run(job: Job, progress: Progress) -> Any:
         summary.count_units(made_now, len(reading.units) - made_now)
         _finish(space, summary, timed)
     return summary
+
+
+def _report_on_input(job: Job, recipe: Recipe[Any], reads: list[Read]) -> None:
+    recipe.summary.warnings += input_warnings(job, reads, recipe.listing.chosen)
+    recipe.summary.passed_over |= passed_over_members(reads)
 
 
 def _stop_if_strict(job: Job, space: Workspace) -> None:

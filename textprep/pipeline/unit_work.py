@@ -19,10 +19,11 @@ from textprep.config.sections import Parsing, Reading
 from textprep.dataset.folder import stem_for
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
+from textprep.sources.documents import batches
 from textprep.sources.unit_reader import Tally, UnitReader
 from textprep.sources.units import Unit
 
-VERSION = 2  # raise it when the same file would give other documents, or receipts change
+VERSION = 3  # raise it when the same file would give other documents, or receipts change
 REJECTIONS = pa.schema({"file": pa.int32(), "record": pa.int64(), "reason": pa.large_string()})
 
 
@@ -74,6 +75,11 @@ class UnitWork(ABC):
     @abstractmethod
     def make(self, reader: UnitReader) -> Made: ...
 
+    def try_on(self, reader: UnitReader) -> None:
+        """For a dry run: take the records as `make` would, and store nothing."""
+        for _ in batches(reader):
+            pass
+
     @abstractmethod
     def bytes_per_second(self, runs_here: bool) -> float:
         """A rough rate on one core, to choose the executor and size the tasks."""
@@ -109,7 +115,7 @@ class Outcome(Struct):
 
 def process_unit(works: list[UnitWork], task: UnitTask) -> Outcome:
     work = works[task.file_set]
-    reader = UnitReader(task.unit, work.reading, task.limit)  # this hashes the unit's bytes
+    reader = UnitReader(task.unit, work.reading, task.limit)
     if not task.redo and (receipt := work.cached(reader)):
         reader.check_unchanged()
         return Outcome(receipt, is_new=False)

@@ -7,40 +7,44 @@ from collections.abc import Sequence
 
 from textprep import storage
 from textprep.config.sections import Corpus
-from textprep.errors import DataError, UsageError
+from textprep.errors import DataError, UsageError, some_of
 from textprep.sources.listing import Listing, list_inputs
-from textprep.sources.providers import Keep, provided
+from textprep.sources.providers import DataFiles, Keep, provided
+from textprep.sources.split_names import SPLIT_WORDS, held_out_among, splits_of
 from textprep.sources.units import InputFile
 
-SPLIT_WORDS = {
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "val", "dev"),
-    "test": ("test", "testing"),
-}
-FOLDER_NAME = re.compile(r"(?!(index|tokenizer|versions|rejected)$)\w[\w-]{0,99}", re.ASCII)
+RESERVED = r"(?i:manifest\.json|readme\.md)|index|tokenizer|versions|rejected"
+FOLDER_NAME = re.compile(rf"(?!({RESERVED})$)(?!.{{101}})\w[\w-]*(\.[\w-]+)*", re.ASCII)
 
 
 def find_corpus(settings: Corpus, exclude: Sequence[str], keep: Keep) -> Listing:
     if found := provided(settings, keep):
-        return _listing(found.splits, settings.split, found.origin)
-    listing = list_inputs(settings.inputs, exclude)
+        return _listing(found, settings.split)
+    listing = list_inputs(settings.inputs, exclude, every_split=bool(settings.split))
+    files = listing.files
     if not settings.split:
+        if held_out := held_out_among([file.name for file in files]):
+            listing.warnings.append(
+                f"Files that are named as validation or test data are read as train: "
+                f"{some_of(held_out)}. Pass --split train to leave them out, or --split all to "
+                "keep each split apart."
+            )
         return listing
     by_name: dict[str, list[InputFile]] = {}
-    for file in listing.files:
-        by_name.setdefault(_split_in(file.name), []).append(file)
+    for file, split in zip(files, splits_of([file.name for file in files]), strict=True):
+        by_name.setdefault(listing.saved_splits.get(file.path, split), []).append(file)
     if "" in by_name and len(by_name) > 1:
-        raise UsageError(
-            f"The name of {by_name[''][0].name} does not say its split, as other files' names do. "
-            "Rename it, or name only the files of one split."
-        )
+        if "train" in by_name or not {"train", "all"} & set(settings.split):
+            raise UsageError(
+                f"The name of {by_name[''][0].name} does not say its split, as other files' names "
+                "do. Rename it, or name only the files of one split."
+            )
+        by_name["train"] = by_name.pop("")  # all that is not held out
     chosen = _chosen(list(by_name), settings.split)
-    return listing._replace(splits={split: by_name[own] for split, own in chosen.items()})
-
-
-def _split_in(name: str) -> str:
-    words = set(re.findall("[a-z]+", name.lower()))
-    return next((split for split, names in SPLIT_WORDS.items() if words.intersection(names)), "")
+    for split in sorted(by_name.keys() - chosen.values()):
+        listing.passed_over |= {storage.shown(f.path): f"the {split} split" for f in by_name[split]}
+    listing.splits = {split: by_name[own] for split, own in chosen.items()}
+    return listing
 
 
 def _chosen(present: list[str], wanted: Sequence[str]) -> dict[str, str]:
@@ -62,9 +66,8 @@ def _chosen(present: list[str], wanted: Sequence[str]) -> dict[str, str]:
     return chosen
 
 
-def _listing(
-    named: dict[str, list[tuple[str, str]]], wanted: Sequence[str], origin: dict[str, str]
-) -> Listing:
+def _listing(found: DataFiles, wanted: Sequence[str]) -> Listing:
+    named = found.splits
     chosen = _chosen(list(named), wanted)
     folders = {posixpath.dirname(path) for own in chosen.values() for _, path in named[own]}
     entries = {entry.path: entry for folder in folders for entry in storage.children(folder)}
@@ -72,7 +75,9 @@ def _listing(
     def file(name: str, path: str) -> InputFile:
         if (entry := entries.get(path)) is None or entry.kind != "file":
             raise DataError(f"The dataset's file {storage.shown(path)} is missing. Restore it.")
-        return InputFile(os.fsencode(path), name, entry.size, entry.stamp, entry.settled)
+        status = entry.size, entry.stamp, entry.settled
+        return InputFile(os.fsencode(path), name, *status, settings=found.settings)
 
     splits = {split: [file(*pair) for pair in named[own]] for split, own in chosen.items()}
-    return Listing(splits, {}, origin)
+    origin = dict[str, str | bool](found.origin) | dict(found.settings)
+    return Listing(splits, origin=origin, warnings=list(found.warnings), chosen=set(entries))

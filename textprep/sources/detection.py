@@ -3,7 +3,6 @@
 import codecs
 import json
 import re
-from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from textprep.config.sections import Parsing
@@ -11,19 +10,15 @@ from textprep.sources.compression import SUFFIXES, compression_of, decompressed
 from textprep.sources.formats import FORMATS, format_by_name
 from textprep.sources.formats.json_records import is_line_based
 from textprep.sources.problems import BadFile
-from textprep.sources.streams import as_utf8, encoding_of
+from textprep.sources.streams import as_utf8, encoding_of, peeked
+from textprep.sources.unreadable import UNPACK, refuse_binary, refuse_by_start
 
 HEAD_BYTES = 1 << 16
 MOST_LAYERS = 3
 WEB_PAGE = re.compile(rb"\s*(<!doctype html|<html|(<\?xml[^>]*>\s*)?<error>)", re.IGNORECASE)
-UNPACK = "Unpack it, and name the files inside."
-NOT_CORPUS = [
-    (re.compile(rb"PK\x03\x04"), "a zip archive or an Office file", UNPACK),
-    (re.compile(rb"(?s).{257}ustar[\0 ]"), "a tar archive", UNPACK),
-    (re.compile(rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18"), "a 7z, rar or lz4 archive", UNPACK),
-    (re.compile(rb"%PDF-\d"), "a PDF", "Extract its text first."),
-    (re.compile(rb"version https://git-lfs"), "a Git LFS pointer", "Run: git lfs pull"),
-]
+TAR = "tar"  # stands for a format, though its members have their own
+TAR_HEADER = re.compile(rb"(?s).{257}ustar(\0|  \0)")
+TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz", ".tzst")
 # Downloads and corpora go by these names. Under any other, markup is taken for the document.
 PLAIN_TEXT_NAMES = re.compile(r"\.(txt|text|raw|tokens)(\.\w+)?$", re.IGNORECASE)
 
@@ -39,7 +34,7 @@ class FileKind(NamedTuple):
 def may_be_cuttable(name: str, settings: Parsing) -> bool:
     """By name alone, so that planning reads nothing."""
     kind = settings.input_format or format_by_name(name)
-    return not name.lower().endswith(SUFFIXES) and (
+    return not name.lower().endswith(SUFFIXES + TAR_SUFFIXES) and (
         kind in ("json", "parquet", None) or (kind == "text" and settings.text_mode == "line")
     )
 
@@ -50,31 +45,43 @@ def unpacked(file: BinaryIO, compressions: tuple[str, ...]) -> BinaryIO:
     return file
 
 
-def detect(
-    name: str, open_file: Callable[[], BinaryIO], settings: Parsing
-) -> tuple[FileKind, bytes]:
-    """The kind of file, and the first bytes as the format will see them."""
+class Detected(NamedTuple):
+    kind: FileKind
+    head: bytes  # the first bytes, as the format will see them
+    unpacked: BinaryIO  # the whole content, for a file that cannot be opened again
+
+
+def detect(name: str, file: BinaryIO, settings: Parsing) -> Detected:
     compressions: tuple[str, ...] = ()
-    while True:
-        with open_file() as file:
-            head = unpacked(file, compressions).read(HEAD_BYTES)
-        if not (compression := compression_of(head)):
-            break
+    head, file = peeked(file, HEAD_BYTES)
+    while compression := compression_of(head):
         if len(compressions := (*compressions, compression)) > MOST_LAYERS:
             raise BadFile("it is compressed over and over", UNPACK)
-    for kind, entry in FORMATS.items():
-        if entry.magic and head.startswith(entry.magic):
-            return FileKind(
-                kind, compressions, "utf-8", False, kind == "parquet" and not compressions
-            ), head
-    for magic, what, fix in NOT_CORPUS:
-        if magic.match(head) and settings.input_format != "text":
-            raise BadFile(f"it is {what}", fix)
+        head, file = peeked(decompressed(file, compression), HEAD_BYTES)
+    if kind := _binary_format_of(head, settings):
+        is_cuttable = kind == "parquet" and not compressions
+        return Detected(FileKind(kind, compressions, "utf-8", False, is_cuttable), head, file)
+    return Detected(*_text_kind(name, head, compressions, settings), file)
 
-    encoding = encoding_of(head, settings.encoding)
+
+def _binary_format_of(head: bytes, settings: Parsing) -> str | None:
+    """These go by content alone. In a tar archive, `--input-format` is about the members."""
+    if TAR_HEADER.match(head):
+        return TAR
+    kind = next((name for name, entry in FORMATS.items() if head.startswith(entry.magic)), None)
+    return None if kind == "wet" and settings.input_format == "text" else kind
+
+
+def _text_kind(
+    name: str, stored_head: bytes, compressions: tuple[str, ...], settings: Parsing
+) -> tuple[FileKind, bytes]:
+    encoding, head = encoding_of(stored_head, settings.encoding), stored_head
     if encoding != "utf-8":
         head = next(as_utf8(iter([head]), encoding))
     head = head.removeprefix(codecs.BOM_UTF8)
+    if settings.input_format != "text":
+        refuse_by_start(stored_head)
+        refuse_binary(name, stored_head, head)
     kind = settings.input_format or _format_of(name, head, settings)
     if FORMATS[kind].magic and not head.startswith(b"PAR1"):
         found = "a web page" if WEB_PAGE.match(head) else "something else" if head else "empty"
@@ -86,9 +93,10 @@ def detect(
     sample = head.partition(b"\n")[0] if kind in ("csv", "tsv") else head
     cr_newlines = b"\r" in sample[:-1] and b"\n" not in sample and not FORMATS[kind].magic
     head = head.replace(b"\r", b"\n") if cr_newlines else head
-    by_line = (
-        is_line_based(head) if kind == "json" else kind == "text" and settings.text_mode == "line"
-    )
+    if kind == "json":
+        by_line = is_line_based(head) and not settings.records_field
+    else:
+        by_line = kind == "text" and settings.text_mode == "line"
     is_cuttable = by_line and not compressions and encoding == "utf-8" and not cr_newlines
     return FileKind(kind, compressions, encoding, cr_newlines, is_cuttable), head
 
@@ -101,7 +109,9 @@ def _format_of(name: str, head: bytes, settings: Parsing) -> str:
             "it is a web page, perhaps a failed download",
             "Fetch it again, or pass --input-format text if the page is the document.",
         )
-    if kind in (None, "text") and _looks_like_json_lines(head, settings.text_field):
+    if kind in (None, "text") and _looks_like_json_lines(
+        head, settings.records_field or settings.text_field
+    ):
         if kind is None:
             return "json"
         raise BadFile(

@@ -11,6 +11,7 @@ from textprep.arrays import arrow_column
 from textprep.cleaning import clean
 from textprep.config.base import SURROGATE, flag
 from textprep.config.sections import Parsing
+from textprep.sources.detection import TAR
 from textprep.sources.problems import BadRecord, too_large, undecodable
 from textprep.sources.unit_reader import UnitReader
 
@@ -21,6 +22,10 @@ BATCH_FIELD_BYTES = 32 << 20
 # The text fields that a batch may carry: each column's name, and the setting that names its field.
 FIELDS = {"id": "id_field"}
 ABSENT = object()
+BULK_FILE = (
+    "In an Elasticsearch bulk file, such as Wikipedia's CirrusSearch dump, every other line is "
+    "like this one: allow for that with --max-rejected 1."
+)
 KINDS = {dict: "an object", list: "a list", int: "a number", float: "a number", bool: "a boolean"}
 
 
@@ -64,6 +69,10 @@ def _next_batch(
     texts: list[bytes] = []
     files, numbers, ordinals = array("i"), array("q"), array("q")
     fields: dict[str, list[str | None]] = {column: [] for column in asked}
+    # In an archive, a document's id is its member's name, unless --id-field names another.
+    names_members = "id" not in asked and any(file.format == TAR for file in reader.files)
+    if names_members:
+        fields["id"] = []
     size = field_size = 0
     for file, number, record in records:
         try:
@@ -71,6 +80,8 @@ def _next_batch(
         except (KeyError, AttributeError, UnicodeEncodeError):
             text = _unusual_text(record, reader, file)
         values = _field_values(record, settings, asked) if asked else None
+        if names_members and not isinstance(values, BadRecord):
+            values = (values or {}) | {"id": reader.files[file].member}
         if isinstance(text, BadRecord):
             reader.reject(file, number, text)
         elif isinstance(values, BadRecord):
@@ -150,6 +161,8 @@ def _unusual_text(record: dict[str, Any], reader: UnitReader, file: int) -> byte
             return str(value).encode()
     if value is None:
         return b""
+    if value is ABSENT and record.keys() == {"index"}:
+        return missing_field(record, name, BULK_FILE)
     if value is ABSENT:
         return missing_field(record, name, "Name the text with --text-field.")
     kind = KINDS.get(type(value), f"of type {type(value).__name__}")

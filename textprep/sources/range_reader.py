@@ -1,45 +1,90 @@
 """One range of one file: its content's hash and its records."""
 
-import codecs
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
-from io import BufferedReader
-from typing import BinaryIO, cast
+from contextlib import contextmanager
+from functools import cached_property
+from typing import BinaryIO
 
 from textprep import storage
 from textprep.config.sections import Reading
 from textprep.errors import DataError
 from textprep.hashing import checksum, key_of
 from textprep.sources import formats, streams
-from textprep.sources.detection import detect, unpacked
+from textprep.sources.archives.reading import archive_records
+from textprep.sources.detection import TAR, detect, unpacked
 from textprep.sources.formats import FORMATS, Records, Scan
 from textprep.sources.formats.json_records import is_line_based
-from textprep.sources.problems import BadFile
+from textprep.sources.formats.json_wrapped import wrapper_advice
+from textprep.sources.notes import Notes
+from textprep.sources.problems import BadFile, BadRecord
+from textprep.sources.scanning import needs_seeking, stream_for
+from textprep.sources.table_rows import stored_names, table_rows
 from textprep.sources.units import FileRange
 from textprep.storage.paths import reporting
 
 
 class RangeReader:
     def __init__(self, file_range: FileRange, settings: Reading) -> None:
-        self.range, self.settings, self.path = file_range, settings, file_range.file.path
-        self.open = storage.opener(self.path, file_range.file.size)
-        self.start, self.end = 0, file_range.file.size
+        file = file_range.file
+        self.range, self.path = file_range, file.path
+        self.settings = (
+            settings.model_copy(update=dict(file.settings)) if file.settings else settings
+        )
+        self.open = storage.opener(self.path, file.size)
+        self.start, self.end = 0, file.size
         self.row_groups: range | None = None
-        self.rows_before = self.count = 0
+        self.rows_before = 0
+        self.scan: Scan | None = None  # the latest pass over the records
         self.damage: BadFile | None = None
         with reporting("read", self.path):
             try:
-                self.kind, self.head = detect(file_range.file.name, self.open, settings)
-                meaning: object = (self.kind, self._narrow())
+                with self.open() as stream:
+                    self.kind, self.head, _ = detect(file.name, stream, self.settings)
+                self.meaning: object = (self.kind, self._narrow())
             except BadFile as damage:
-                self.damage, meaning = damage, damage.cause
+                self.damage, self.meaning = damage, damage.cause
                 self.start, self.end = file_range.start, file_range.end
-            with self.open() as file:
-                self.content_hash = checksum(storage.chunks(file, self.start, self.end))
-        # The name matters only through what was detected from it.
-        self.key = key_of(self.content_hash, meaning, file_range.start == 0)
+
+    @cached_property
+    def bytes_hash(self) -> str:
+        return self._hash_bytes()
+
+    def _hash_bytes(self) -> str:
+        with reporting("read", self.path), self.open() as file:
+            return checksum(storage.chunks(file, self.start, self.end))
+
+    @property
+    def content_hash(self) -> str:
+        """For the manifest. A table can delete rows and leave their file as it is."""
+        table = self.range.file.table
+        return (
+            key_of(self.bytes_hash, table.deleted) if table and table.deleted else self.bytes_hash
+        )
+
+    @property
+    def key(self) -> str:
+        """The name matters only through what was detected from it."""
+        file = self.range.file
+        declared = (file.table, self.rows_before) if file.table else None, file.settings
+        return key_of(self.bytes_hash, self.meaning, declared, self.range.start == 0)
+
+    @property
+    def count(self) -> int:
+        """The lines or rows that were passed."""
+        return self.scan.count if self.scan else 0
+
+    @property
+    def member(self) -> str | None:
+        """In an archive, where the latest record lies."""
+        return self.scan.member if self.scan else None
+
+    @property
+    def notes(self) -> Notes:
+        return self.scan.notes if self.scan else Notes()
+
+    @property
+    def format(self) -> str | None:
+        return None if self.damage else self.kind.format
 
     def _narrow(self) -> str:
         """Move the range onto record boundaries. Returns what else its reading depends on."""
@@ -65,54 +110,65 @@ class RangeReader:
             raise self.damage
         if self.start == self.end and self.range.start and not self.row_groups:
             return
-        with reporting("read", self.path), ExitStack() as stack:
-            file = stack.enter_context(self.open())
-            is_binary = FORMATS[self.kind.format].magic
-            stream = self._seekable(file, stack) if is_binary else self._as_text(file)
-            format, encoding = self.kind.format, self.kind.encoding
-            scan = Scan(stream, format, self.head, fields, self.settings, encoding, self.row_groups)
+        kind, table = self.kind, self.range.file.table
+        stored = tuple(stored_names(table, fields).values()) if table else fields
+        with reporting("read", self.path), self._stream() as stream:
+            self.scan = Scan(
+                stream,
+                kind.format,
+                self.head,
+                stored,
+                self.settings,
+                kind.encoding,
+                self.row_groups,
+            )
+            records = (archive_records if kind.format == TAR else formats.records)(self.scan)
             try:
-                yield from formats.records(scan)
+                yield from (
+                    table_rows(records, table, fields, self.rows_before) if table else records
+                )
             except MemoryError:  # never skipped: on a larger machine the file might be read
                 raise DataError(
                     f"{storage.shown(self.path)} asks for more memory than there is. "
                     "It is corrupt, or its batches are too large: write it again."
                 ) from None
-            finally:
-                self.count = scan.count
 
-    def _seekable(self, file: BinaryIO, stack: ExitStack) -> BinaryIO:
-        if not self.kind.compressions:
-            return file
-        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(unpacked(file, self.kind.compressions), copy)
-        copy.seek(0)
-        return copy
+    @contextmanager
+    def _stream(self) -> Iterator[BinaryIO]:
+        with self.open() as file:
+            if needs_seeking(self.kind) and not self.kind.compressions:
+                yield file
+                return
+            content = unpacked(streams.bounded(file, self.start, self.end), self.kind.compressions)
+            with stream_for(self.kind, content, is_at_start=self.start == 0) as stream:
+                yield stream
 
-    def _as_text(self, file: BinaryIO) -> BinaryIO:
-        kind = self.kind
-        stream = unpacked(streams.bounded(file, self.start, self.end), kind.compressions)
-        if kind.encoding != "utf-8" or kind.cr_newlines:
-            chunks: Iterator[bytes] = streams.as_utf8(streams.chunks_of(stream), kind.encoding)
-            if kind.cr_newlines:
-                chunks = streams.with_lf_newlines(chunks)
-            stream = streams.stream_of(chunks)
-        if self.start == 0 and cast(BufferedReader, stream).peek(3).startswith(codecs.BOM_UTF8):
-            stream.read(3)
-        return stream
+    def explained(self, record: int | None, problem: BadRecord) -> BadRecord:
+        """With what only the whole file can tell of it."""
+        if self.member and record == self.count:
+            return problem._replace(cause=f"in {self.member!r}, {problem.cause}")
+        if self.format == "json" and record == 1 and not self.start:
+            return wrapper_advice(problem, self.head, self.settings)
+        return problem
 
     def place(self, record: int | None) -> str:
         """Such as "data/a.jsonl, line 7"."""
         if record is None:
             return storage.shown(self.path)
-        if FORMATS[self.kind.format].magic:
+        if needs_seeking(self.kind):
             return f"{storage.shown(self.path)}, row {self.rows_before + record}"
         with self.open() as file:
             record += sum(chunk.count(b"\n") for chunk in storage.chunks(file, 0, self.start))
-        by_line = {"json": is_line_based(self.head), "text": not self.settings.separator}.get(
-            self.kind.format, True
+        return (
+            f"{storage.shown(self.path)}, {'line' if self._counts_lines() else 'record'} {record}"
         )
-        return f"{storage.shown(self.path)}, {'line' if by_line else 'record'} {record}"
+
+    def _counts_lines(self) -> bool:
+        if self.kind.format == "json":
+            return is_line_based(self.head) and not self.settings.records_field
+        if self.kind.format == "text":
+            return not self.settings.separator
+        return self.kind.format != TAR and not FORMATS[self.kind.format].magic
 
     def check_unchanged(self) -> None:
         if storage.never_changes(self.path):
@@ -120,10 +176,7 @@ class RangeReader:
         file, now = self.range.file, storage.status(self.path)
         changed = now is None or (now.size, now.stamp) != (file.size, file.stamp)
         if not changed and storage.is_local(self.path) and not file.settled:
-            with self.open() as stream:
-                changed = self.content_hash != checksum(
-                    storage.chunks(stream, self.start, self.end)
-                )
+            changed = self.bytes_hash != self._hash_bytes()
         if changed:
             raise DataError(
                 f"{storage.shown(self.path)} changed while it was being read. "

@@ -3,6 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, BinaryIO
 
 BUFFER_BYTES = 1 << 20
@@ -38,6 +39,14 @@ def stream_of(chunks: Iterator[bytes]) -> BinaryIO:
 def chunks_of(file: BinaryIO) -> Iterator[bytes]:
     while chunk := file.read(BUFFER_BYTES):
         yield chunk
+
+
+def peeked(file: BinaryIO, size: int) -> tuple[bytes, BinaryIO]:
+    """A stream's first bytes, and a stream that still starts with them."""
+    head = file.read(size)
+    if len(head) < size:
+        return head, io.BufferedReader(io.BytesIO(head))
+    return head, stream_of(chain([head], chunks_of(file)))
 
 
 def as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:

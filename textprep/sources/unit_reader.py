@@ -1,6 +1,8 @@
 """One unit's records, with every bad one either raised or listed."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -8,6 +10,7 @@ from msgspec import Struct
 from textprep.config.sections import Reading
 from textprep.errors import DataError
 from textprep.hashing import key_of
+from textprep.sources.notes import Notes
 from textprep.sources.problems import BadFile, BadRecord
 from textprep.sources.range_reader import RangeReader
 from textprep.sources.units import Unit
@@ -31,6 +34,8 @@ class Tally(Struct):
     surrogates: int = 0
     text_bytes: int = 0
     lines: list[int] = []  # lines or rows that each file gave the unit
+    text_files: list[int] = []  # the numbers of those that are plain text
+    notes: dict[int, Notes] = {}  # by file number, where there are any
 
 
 class _StartOver(Exception):
@@ -41,28 +46,46 @@ class UnitReader:
     def __init__(self, unit: Unit, settings: Reading, limit: int | None = None) -> None:
         self.settings, self.limit = settings, limit
         self.files = [RangeReader(file_range, settings) for file_range in unit.ranges]
-        self.key = key_of([file.key for file in self.files], limit)
         self.tally = Tally()
         self.rejections: list[Rejection] = []
         self._damaged: dict[int, str] = {}
 
+    @cached_property
+    def key(self) -> str:
+        """The first use reads all of the unit, to hash it."""
+        return key_of([file.key for file in self.files], self.limit)
+
     def consume(self, consumer: Callable[["UnitReader"], T]) -> T:
+        """Like `attempt`, and then make sure that no file has changed meanwhile."""
+        _ = self.key  # the hashes from before the reading are what a change shows against
+        try:
+            result = self.attempt(consumer)
+        except DataError:
+            self.check_unchanged()  # the likelier cause of a broken last line
+            raise
+        self.check_unchanged()
+        return result
+
+    def attempt(self, consumer: Callable[["UnitReader"], T]) -> T:
         """Run `consumer`, which iterates over this reader, and again if a file is rejected midway.
 
         A checksum at an archive's end condemns all that came before it, so none of it may stay.
         """
         while True:
             self.tally, self.rejections = Tally(), []
-            try:
+            with suppress(_StartOver):
                 result = consumer(self)
-            except _StartOver:
-                continue
-            except DataError:
-                self.check_unchanged()  # the likelier cause of a broken last line
-                raise
-            self.check_unchanged()
-            self.tally.lines = [file.count for file in self.files]
-            return result
+                self._tally_files()
+                return result
+
+    def _tally_files(self) -> None:
+        """Add to the tally what is known of each file, once it has been read."""
+        self.tally.lines = [file.count for file in self.files]
+        for number, file in enumerate(self.files):
+            if file.format == "text" and number not in self._damaged:
+                self.tally.text_files.append(number)
+            if file.notes != Notes() and number not in self._damaged:
+                self.tally.notes[number] = file.notes
 
     def check_unchanged(self) -> None:
         for file in self.files:
@@ -85,9 +108,10 @@ class UnitReader:
                     if tally.records == self.limit:
                         return
             except BadFile as damage:
-                self._stop_unless_skipping(index, damage.record, damage.cause, damage.fix)
+                problem = file.explained(damage.record, BadRecord(damage.cause, damage.fix))
+                self._stop_unless_skipping(index, damage.record, *problem)
                 near = f" (at record {damage.record})" if damage.record else ""
-                self._damaged[index] = damage.cause + near
+                self._damaged[index] = problem.cause + near
                 if tally.records > before:
                     raise _StartOver from None
             if index in self._damaged:
@@ -95,6 +119,7 @@ class UnitReader:
                 self.rejections.append(Rejection(index, None, self._damaged[index]))
 
     def reject(self, file: int, record: int, problem: BadRecord) -> None:
+        problem = self.files[file].explained(record, problem)
         self._stop_unless_skipping(file, record, *problem)
         self.tally.rejected_records += 1
         self.rejections.append(Rejection(file, record, problem.cause))

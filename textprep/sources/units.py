@@ -5,12 +5,22 @@ import os
 from msgspec import Struct
 
 
+class TablePart(Struct, frozen=True, array_like=True):
+    """What a table's log says of one of its Parquet files."""
+
+    columns: tuple[tuple[str, str], ...]  # each field's name in the table, and in the file
+    partition: tuple[tuple[str, str | None], ...]  # the fields that the log holds, with values
+    deleted: bytes  # a bit for each row, compressed with zlib; empty if no row is deleted
+
+
 class InputFile(Struct, frozen=True, array_like=True):
     location: bytes  # bytes, because a legal file name need not be Unicode
     name: str  # relative to the inputs' root
     size: int
     stamp: str | None
     settled: bool
+    table: TablePart | None = None
+    settings: tuple[tuple[str, str | bool], ...] = ()  # for reading it, from its dataset's card
 
     @property
     def path(self) -> str:

@@ -2,12 +2,14 @@
 
 from msgspec.structs import replace
 
+from textprep import storage
 from textprep.config.jobs import BuildJob
 from textprep.errors import TextprepError, UsageError
 from textprep.pipeline.plan import list_corpus
 from textprep.pipeline.reading import ReadingStage
 from textprep.selection.corpus_blocks import CorpusBlock, Origin
 from textprep.sources.listing import Listing
+from textprep.sources.split_names import HELD_OUT, split_of
 
 
 def list_build_inputs(job: BuildJob) -> Listing:
@@ -19,19 +21,39 @@ def list_build_inputs(job: BuildJob) -> Listing:
         ):
             raise UsageError("--validation and --holdout draw from train. Set --split train.")
         return listing
-    mix = Listing({}, {}, {})
+    mix = Listing()
     for source in job.sources:
         try:
             listing = list_corpus(job.of_source(source))
         except TextprepError as error:
             error.args = (f"In the source {source.name!r}: {error}",)
             raise
+        _keep_held_out_apart(listing, job.of_source(source).split)
+        mix.warnings += [f"In the source {source.name!r}: {text}" for text in listing.warnings]
+        mix.chosen |= listing.chosen
         mix.splits[source.name] = [
             replace(file, name=f"{source.name}/{file.name}") for file in listing.files
         ]
         mix.passed_over.update(listing.passed_over)
         mix.origin.update({f"{source.name}.{key}": value for key, value in listing.origin.items()})
     return mix
+
+
+def _keep_held_out_apart(listing: Listing, asked: tuple[str, ...]) -> None:
+    """Every split of a source goes to train, so "all" cannot mean the held-out ones."""
+    held_out = [split for split in listing.splits if split_of(split) in HELD_OUT]
+    is_only_split = len(held_out) == len(listing.splits)
+    if not held_out or (is_only_split and "all" not in asked):
+        return
+    if "all" not in asked or is_only_split:
+        listing.warnings.append(
+            f"Held-out data goes to train ({', '.join(held_out)}), as all of a source does. Set "
+            "its --split to train, or give a held-out split that is meant a source of its own."
+        )
+        return
+    for split in held_out:
+        for file in listing.splits.pop(split):
+            listing.passed_over[storage.shown(file.path)] = "held out of a mix"
 
 
 def corpus_blocks(job: BuildJob, reading: ReadingStage) -> list[CorpusBlock]:

@@ -60,6 +60,15 @@ class ReadItems(Tokenize):
         rate = super().bytes_per_second(runs_here)
         return rate if self.rule.kind == "language-model" else min(rate, RECORD_RATE)
 
+    def try_on(self, reader: UnitReader) -> None:
+        encoder = encoder_for(self.tokenizer, self.settings)
+
+        def encode(texts: list[str]) -> list[Array]:
+            return encoder.encode([text.encode() for text in texts]).ids.to_arrays()
+
+        for _ in items_of(reader, self.rule, encode):
+            pass
+
     def make(self, reader: UnitReader) -> Made:
         encoder = encoder_for(self.tokenizer, self.settings)
         check = SpotCheck(encoder, seed=reader.key)

@@ -4,12 +4,13 @@ A decompressed stream goes in, and numbered records come out.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from textprep.config.sections import Reading
 from textprep.sources.compression import SUFFIXES
+from textprep.sources.notes import Notes
 from textprep.sources.problems import BadRecord
 
 Records: TypeAlias = Iterator[tuple[int, dict[str, Any] | BadRecord]]
@@ -19,6 +20,7 @@ class Format(NamedTuple):
     module: str
     suffixes: str
     magic: tuple[bytes, ...] = ()  # only binary formats have one
+    seeks: bool = True  # whether a binary format needs more than a stream
 
 
 FORMATS = {
@@ -27,6 +29,7 @@ FORMATS = {
     "arrow": Format("arrow", ".arrow .feather .ipc .arrows", (b"ARROW1\0\0", b"\xff\xff\xff\xff")),
     "csv": Format("delimited", ".csv"),
     "tsv": Format("delimited", ".tsv .tab"),
+    "wet": Format("wet", ".wet", (b"WARC/1.0", b"WARC/1.1", b"WARC/0.1"), seeks=False),
     "text": Format("text", ".txt .text .md .rst .raw .tokens"),
 }
 _BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes.split()}
@@ -36,7 +39,7 @@ _BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entr
 class Scan:
     """One pass of a format over one range of a file."""
 
-    stream: BinaryIO  # decompressed; UTF-8 for a text format, seekable for a binary one
+    stream: BinaryIO  # decompressed; UTF-8 for a text format, seekable for one that seeks
     format: str
     head: bytes  # the start of the whole file, decoded like the stream
     fields: tuple[str, ...]  # those that will be looked at, the text first
@@ -44,6 +47,8 @@ class Scan:
     encoding: str
     row_groups: range | None = None
     count: int = 0  # set by the format: the lines or rows passed, which later ranges count on from
+    member: str | None = None  # set for an archive: where in it the latest record lies
+    notes: Notes = field(default_factory=Notes)
 
 
 def format_by_name(name: str) -> str | None:

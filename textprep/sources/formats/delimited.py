@@ -8,15 +8,22 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from textprep.sources.formats import Records, Scan
+from textprep.sources.formats.csv_quoting import (
+    BACKSLASH_FIX,
+    QUOTING_FIX,
+    QuoteWatch,
+    without_spark_escapes,
+)
 from textprep.sources.formats.text import BINARY
 from textprep.sources.problems import BadFile, BadRecord, too_large, undecodable
 from textprep.sources.streams import lines_of
 
 SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
 MOST_TITLE_ROWS = 20
+MOST_LINES_KEPT = 100
+ESCAPED = re.compile(r'\\[",;|\t]')
 SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\r?\n')  # Excel's
 ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
-QUOTING_FIX = "Quote cells that hold separators or newlines; see --csv-separator, --no-csv-quotes."
 
 
 class _Header(NamedTuple):
@@ -32,15 +39,29 @@ def records(scan: Scan) -> Records:
     csv.field_size_limit(max(csv.field_size_limit(), scan.settings.max_record_size))
     header, lines = _find_header(scan), _Lines(scan)
     rows = _rows(lines, header.separator, scan, header.titles, header.is_spaced)
+    watch = QuoteWatch(header.separator, len(header.cells), scan.notes)
+    are_quotes_plain = scan.settings.csv_quotes and not scan.settings.csv_escapes
     try:
         for number, row in enumerate(rows):
-            line = lines.start_row()
+            line, typed = lines.start_row()
             # Files that were joined repeat their header.
             is_header = len(row) > 1 and _names(row, scan) == header.cells
             if number > header.titles and not is_header and any(cell.strip() for cell in row):
-                yield line, _record(row, header.cells, scan)
+                record = _record(row, header.cells, scan)
+                if isinstance(record, BadRecord):
+                    record = record._replace(fix=_better_fix(record.fix, typed, scan))
+                elif are_quotes_plain and '"' in typed[0] and not header.is_spaced:
+                    watch.look_at(typed, line)
+                yield line, record
     except csv.Error as error:
-        raise BadFile(f"broken quoting ({error})", QUOTING_FIX, lines.start_row()) from None
+        line, typed = lines.start_row()
+        fix = _better_fix(QUOTING_FIX, typed, scan)
+        raise BadFile(f"broken quoting ({error})", fix, line) from None
+
+
+def _better_fix(fix: str, typed: list[str], scan: Scan) -> str:
+    has_escapes = any(ESCAPED.search(line) for line in typed) and not scan.settings.csv_escapes
+    return BACKSLASH_FIX if fix == QUOTING_FIX and has_escapes else fix
 
 
 def _rows(
@@ -48,6 +69,10 @@ def _rows(
 ) -> Iterator[list[str]]:
     quoting = csv.QUOTE_MINIMAL if scan.settings.csv_quotes else csv.QUOTE_NONE
     dialect: dict[str, Any] = {"delimiter": separator, "quoting": quoting}
+    if scan.settings.csv_escapes == "anywhere":
+        dialect["escapechar"] = "\\"
+    elif scan.settings.csv_escapes == "quoted":
+        lines = without_spark_escapes(lines, separator)
     lines = iter(lines)
     yield from islice(csv.reader(lines, **dialect), titles)
     yield from csv.reader(lines, **dialect, strict=True, skipinitialspace=is_spaced)
@@ -121,6 +146,7 @@ class _Lines:
 
     def __init__(self, scan: Scan) -> None:
         self.scan, self.row_line, self.row_bytes = scan, 1, 0
+        self.typed: list[str] = []
 
     def __iter__(self) -> Iterator[str]:
         limit = self.scan.settings.max_record_size
@@ -129,9 +155,13 @@ class _Lines:
             self.row_bytes += len(line or b"")
             if line is None or self.row_bytes > limit:
                 raise BadFile(*too_large(limit), self.row_line)
-            yield line.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+            text = line.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+            if len(self.typed) < MOST_LINES_KEPT:
+                self.typed.append(text)
+            yield text
 
-    def start_row(self) -> int:
-        """The line on which the row just read began."""
-        line, self.row_line, self.row_bytes = self.row_line, self.scan.count + 1, 0
-        return line
+    def start_row(self) -> tuple[int, list[str]]:
+        """The line on which the row just read began, and its first lines as they were typed."""
+        ended = self.row_line, self.typed
+        self.row_line, self.row_bytes, self.typed = self.scan.count + 1, 0, []
+        return ended

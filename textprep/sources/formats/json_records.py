@@ -1,4 +1,4 @@
-"""JSON Lines, and through `json_stream` arrays and indented objects."""
+"""JSON Lines, and through `json_stream` and `json_wrapped` the other shapes of JSON."""
 
 import codecs
 import re
@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from textprep.sources.formats import Records, Scan, json_stream
+from textprep.sources.formats import Records, Scan, json_stream, json_wrapped
 from textprep.sources.formats.json_parsing import is_deeper, parse
 from textprep.sources.problems import too_large
 from textprep.sources.streams import lines_of
@@ -21,6 +21,9 @@ def is_line_based(head: bytes) -> bool:
 
 
 def records(scan: Scan) -> Records:
+    if scan.settings.records_field:
+        yield from json_wrapped.records(scan)
+        return
     if not is_line_based(scan.head):
         yield from json_stream.records(scan)
         return

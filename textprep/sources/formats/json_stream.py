@@ -20,7 +20,8 @@ WHITESPACE = b" \t\r\n"
 def records(scan: Scan) -> Records:
     in_array = scan.head.lstrip().startswith(b"[")
     expected = b"[" if in_array else b""
-    for before, record in _objects(scan, int(in_array)):
+    for spaced, record in values_at(scan, int(in_array)):
+        before = spaced.translate(None, WHITESPACE)
         if record is None:
             if before != (b"" if not in_array else b"]" if scan.count else b"[]"):
                 raise _misplaced(before, scan)
@@ -42,8 +43,10 @@ def _misplaced(found: bytes, scan: Scan) -> BadFile:
     )
 
 
-def _objects(scan: Scan, level: int) -> Iterator[tuple[bytes, bytes | None]]:
-    """Each value that opens at depth `level`, with what stood before it. Last, the tail alone."""
+def values_at(
+    scan: Scan, level: int, most_between: int = 20
+) -> Iterator[tuple[bytes, bytes | None]]:
+    """Each object or list that opens at depth `level`, and what stood before it. Last, the tail."""
     limit, max_nesting = scan.settings.max_record_size, scan.settings.max_nesting
     depth, quoted, escaped = 0, False, False
     before, held, inside = b"", bytearray(), False
@@ -65,13 +68,16 @@ def _objects(scan: Scan, level: int) -> Iterator[tuple[bytes, bytes | None]]:
                 yield before, bytes(held)
                 before, held = b"", bytearray()
             else:
-                before += chunk[start:edge].translate(None, WHITESPACE)
+                before += chunk[start:edge]
             start, inside = edge, not inside
         if inside:
             held += chunk[start:]
             _check_size(len(held), limit, scan)
-        elif len(before := before + chunk[start:].translate(None, WHITESPACE)) > 20:
-            raise _misplaced(before, scan)
+        else:
+            # Trailing spaces are not held, since there may be no end to them.
+            before += chunk[start:] if in_string[-1] else chunk[start:].rstrip(WHITESPACE)
+            if len(found := before.translate(None, WHITESPACE)) > most_between:
+                raise _misplaced(found, scan)
         depth, quoted = int(depths[-1]) if len(depths) else depth, bool(in_string[-1])
         if depth > level + max_nesting + len(chunk):
             raise BadFile(*too_deep(max_nesting), scan.count + 1)

@@ -1,8 +1,10 @@
 """Plain text: one document a file, line or paragraph, or cut at a separator. CRLF reads as LF."""
 
+import re
 from collections.abc import Iterator
 
 from textprep.sources.formats import Records, Scan
+from textprep.sources.notes import Doubt
 from textprep.sources.problems import BadFile, BadRecord, too_large
 from textprep.sources.streams import chunks_of, lines_of
 
@@ -12,6 +14,16 @@ BINARY = BadRecord(
     "it holds NUL bytes, so it is binary or damaged",
     "Leave the file out, or pass --input-format text to read it as it is.",
 )
+
+END_TOKENS = (b"<|endoftext|>", b"<|end_of_text|>")
+HUGE_DOCUMENT_BYTES = 20_000_000  # several times the longest novel
+XML_START = rb"\s*(?:<[?!][^>]*>\s*)*"
+DUMPS = [
+    (re.compile(XML_START + rb"<mediawiki\b"), Doubt.WIKI_DUMP),
+    (re.compile(XML_START + rb"<(doc|DOC)[\s>]"), Doubt.MARKUP_DOCUMENTS),
+    (re.compile(XML_START + rb"<(?:feed>\s*<doc>|\w+>\s*<row |PubmedArticleSet)"), Doubt.XML_DUMP),
+    (re.compile(rb"crawl-data/CC-\S+\r?\n"), Doubt.CRAWL_PATHS),
+]
 
 
 def records(scan: Scan) -> Records:
@@ -32,7 +44,24 @@ def _whole(scan: Scan) -> Texts:
         text += chunk
         if len(text) > scan.settings.max_record_size:
             raise BadFile(*too_large(scan.settings.max_record_size))
+    if doubt := _sign_of_many_documents(scan.head, text):
+        scan.notes.doubt(*doubt)
     yield 1, bytes(text)
+
+
+def _sign_of_many_documents(head: bytes, text: bytearray) -> tuple[Doubt, str] | None:
+    for start, doubt in DUMPS:
+        if found := start.match(head):
+            return doubt, (found[1] if found.re.groups else b"").decode()
+    for token in END_TOKENS:
+        if token in text and (text.count(token) > 2 or _stands_alone(token, text)):
+            return Doubt.END_TOKENS, token.decode()
+    return (Doubt.HUGE_DOCUMENT, "") if len(text) > HUGE_DOCUMENT_BYTES else None
+
+
+def _stands_alone(token: bytes, text: bytearray) -> bool:
+    """On a line of its own, or at the end of one, between two texts."""
+    return bool(re.search(re.escape(token) + rb"\r?\n\s*\S", text))
 
 
 def _lines(scan: Scan) -> Texts:

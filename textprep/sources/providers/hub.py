@@ -7,6 +7,7 @@ from textprep.config.sections import Corpus
 from textprep.errors import TextprepError, UsageError
 from textprep.patching import replaced
 from textprep.sources.providers import DataFiles, Keep
+from textprep.sources.providers.card import card_settings
 from textprep.storage.failures import answer_in, cause_of, is_transient, needs_login
 from textprep.storage.paths import HUB_LOGIN, reporting, without_secrets
 
@@ -28,12 +29,21 @@ def find(settings: Corpus, keep: Keep) -> DataFiles | None:
             f"The dataset {name!r} is more than a list of its own files. "
             "Load it with `datasets`, and pass the Dataset to textprep.build."
         )
-    if builder.name == "text" and not {"text_mode", "separator"} & settings.model_fields_set:
+    reading, ignored = card_settings(config, settings)
+    if builder.name == "text" and not {"text_mode", "separator"} & {
+        *settings.model_fields_set,
+        *reading,
+    }:
         raise UsageError(
             f"The dataset {name!r} is plain text. Say what a document is: --text-mode line, "
             "as `datasets` reads it, or paragraph, or file."
         )
-    return DataFiles.under(root, splits, dataset=name, config=config.name, revision=commit)
+    found = DataFiles.under(root, splits, dataset=name, config=config.name, revision=commit)
+    warning = (
+        f"The card of {name!r} sets {', '.join(ignored)}, which textprep does not follow. For the "
+        "records as `datasets` has them, load it there, and pass the Dataset to textprep.build."
+    )
+    return found._replace(settings=tuple(reading.items()), warnings=(warning,) if ignored else ())
 
 
 def _builder(name: str, config: str | None, commit: str) -> Any:

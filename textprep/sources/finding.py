@@ -1,0 +1,201 @@
+"""From one path or glob to its files."""
+
+import fnmatch
+import glob
+import posixpath
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from textprep import storage
+from textprep.errors import DataError, UsageError
+from textprep.sources.formats import format_by_name
+from textprep.sources.layouts import layout_above, layout_around, layout_of
+from textprep.sources.layouts.base import Layout
+from textprep.sources.passing_over import (
+    UNFINISHED,
+    holds_records,
+    why_not_looked_into,
+    why_not_read,
+)
+from textprep.sources.units import TablePart
+from textprep.storage import Entry, shown
+
+EVERYTHING = ["**"]
+
+
+class Found(NamedTuple):
+    entry: Entry
+    table: TablePart | None = None
+    split: str | None = None  # if the tool that saved it says so
+
+
+class _Above(NamedTuple):
+    """What the walk knows of the folders that led to this one."""
+
+    identities: frozenset[object] = frozenset()
+    layouts: tuple[Layout, ...] = ()
+    split: str | None = None
+    is_top: bool = True
+
+
+class Finder:
+    def __init__(self, exclude: Sequence[str], every_split: bool) -> None:
+        """Without `every_split`, a saved dataset gives only its train split."""
+        entries = filter(None, map(storage.status, exclude))
+        self.excluded = {entry.identity or entry.path for entry in entries}
+        self.every_split = every_split
+        self.passed_over: dict[str, str] = {}
+        self.warnings: dict[str, str] = {}  # at most one for a folder
+        self.chosen: set[str] = set()  # the paths that the user picked, by name or by suffix
+        self._layouts: dict[str, Layout | None] = {}  # a glob may pass a folder twice
+        self._layout_around = cache(layout_around)
+
+    def find(self, path: str, entry: Entry | None) -> tuple[str, list[Found]]:
+        """`entry` is the path's own. Returns the root that names are relative to, and the files."""
+        if entry is None and glob.has_magic(path) and not path.startswith(("http://", "https://")):
+            root, pattern = _split_at_wildcard(path)
+            found = list(self._walk(root, pattern, self._start(root, None)))
+            if not path.endswith("*"):
+                self.chosen.update(file.entry.path for file in found)
+            return root, found
+        if entry is None:
+            return path, []
+        if entry.kind == "folder":
+            if (entry.identity or entry.path) in self.excluded:
+                raise UsageError(f"{shown(path)} is both input and output. Choose another output.")
+            return path, list(self._walk(path, EVERYTHING, self._start(path, entry.identity)))
+        if entry.kind == "special file":
+            raise DataError(f"{shown(path)} is a pipe or a device. Save it to a file first.")
+        root = posixpath.dirname(path.partition("?")[0] if "://" in path else path)
+        return root, [self._named_file(entry)]
+
+    def _start(self, folder: str, identity: object) -> _Above:
+        layout = layout_above(folder)
+        # Whoever names one split of a saved dataset has chosen it.
+        layouts = (layout,) if layout and not layout.splits else ()
+        return _Above(frozenset([identity]), layouts)
+
+    def _named_file(self, entry: Entry) -> Found:
+        """It is read whatever its folder's tool says, but a shell may have named it."""
+        _check(entry)
+        self.chosen.add(entry.path)
+        is_columnar = format_by_name(entry.name) in ("parquet", "arrow")
+        if not (layout := is_columnar and self._layout_around(entry.path.rpartition("/")[0])):
+            return Found(entry)
+        if layout.refusal or layout.warning:
+            self.warnings[layout.folder] = str(layout.refusal or layout.warning)
+        elif reason := layout.why_left_out(entry.path):
+            self.warnings[layout.folder] = (
+                f"{shown(entry.path)} is {reason}, so it may hold deleted or repeated rows. It is "
+                f"read because it is named. Name {shown(layout.folder)} in place of its files."
+            )
+        return Found(entry, (layout.files or {}).get(entry.path))
+
+    def _walk(self, folder: str, pattern: list[str], above: _Above) -> Iterator[Found]:
+        entries = storage.children(folder)
+        above = above._replace(layouts=self._layouts_at(folder, entries, above))
+        if pattern == EVERYTHING:
+            _check_complete(folder, entries, above.layouts)
+        describes_data = above.is_top or any(holds_records(entry.name) for entry in entries)
+        for entry in entries:
+            rests = _rests(entry.name, pattern)
+            if entry.kind != "folder":
+                rests = [rest for rest in rests if rest in ([], EVERYTHING)]
+            if not rests:
+                continue
+            is_spelled_out = entry.name in pattern
+            reason = None if is_spelled_out else self._why_not_corpus(entry, above, describes_data)
+            if (entry.identity or entry.path) in self.excluded:
+                reason = "this job's output"
+            elif entry.identity and entry.identity in above.identities:
+                reason = "a link back to a folder above it"
+            if reason:
+                self.passed_over[shown(entry.path)] = reason
+            elif entry.kind != "folder":
+                yield self._accept(entry, above)
+            else:
+                inside: dict[str, Found] = {}
+                for rest in rests:
+                    below = self._walk(entry.path, rest or EVERYTHING, _entering(entry, above))
+                    inside |= {found.entry.path: found for found in below}
+                yield from inside.values()
+
+    def _layouts_at(self, folder: str, entries: list[Entry], above: _Above) -> tuple[Layout, ...]:
+        if _listing_layout(above):
+            return above.layouts  # it has said all there is to say
+        if folder not in self._layouts:
+            self._layouts[folder] = layout_of(folder, entries)
+        return (*above.layouts, layout) if (layout := self._layouts[folder]) else above.layouts
+
+    def _why_not_corpus(self, entry: Entry, above: _Above, describes_data: bool) -> str | None:
+        layout = _listing_layout(above)
+        if layout and not layout.why_left_out(entry.path):
+            is_held_back = "train" in layout.splits.values() and not self.every_split
+            is_other_split = layout.splits.get(entry.path, "train") != "train"
+            return "another split than train" if is_held_back and is_other_split else None
+        if entry.kind == "folder":
+            reason = why_not_looked_into(entry.name)
+        elif entry.kind == "special file":
+            reason = why_not_looked_into(entry.name) or "not a regular file"
+        else:
+            reason = why_not_read(entry.name, describes_data)
+        by_layout = (layout.why_left_out(entry.path) for layout in above.layouts)
+        return reason or next(filter(None, by_layout), None)
+
+    def _accept(self, entry: Entry, above: _Above) -> Found:
+        for layout in above.layouts:
+            if layout.refusal:
+                raise layout.refusal
+            if layout.warning:
+                self.warnings[layout.folder] = layout.warning
+        _check(entry)
+        files = listing.files if (listing := _listing_layout(above)) else None
+        return Found(entry, (files or {}).get(entry.path), above.split)
+
+
+def _listing_layout(above: _Above) -> Layout | None:
+    """The layout that lists its files, if there is one. It is the innermost."""
+    return above.layouts[-1] if above.layouts and above.layouts[-1].files is not None else None
+
+
+def _entering(folder: Entry, above: _Above) -> _Above:
+    # A folder that its tool leaves out is entered only if a glob spells it out.
+    layouts = tuple(layout for layout in above.layouts if not layout.why_left_out(folder.path))
+    split = layouts[-1].splits.get(folder.path, above.split) if layouts else None
+    return _Above(above.identities | {folder.identity}, layouts, split, is_top=False)
+
+
+def _check(entry: Entry) -> None:
+    if entry.kind == "broken link":
+        raise DataError(f"{shown(entry.path)} is a link to nothing. Mend or remove it.")
+    if entry.name.lower().endswith(UNFINISHED):
+        raise DataError(f"{shown(entry.path)} is an unfinished download. Finish or remove it.")
+
+
+def _check_complete(folder: str, entries: list[Entry], layouts: tuple[Layout, ...]) -> None:
+    for layout in layouts:
+        if missing := layout.contents.get(folder, set()) - {entry.path for entry in entries}:
+            raise DataError(
+                f"{shown(min(missing))} is part of {layout.name}, but is missing. Restore it."
+            )
+
+
+def _split_at_wildcard(path: str) -> tuple[str, list[str]]:
+    names = path.split("/")
+    first = next(index for index, name in enumerate(names) if glob.has_magic(name))
+    # A folder such as "data [v2]" is meant as it is spelled.
+    while first < len(names) - 1 and (
+        not glob.has_magic(names[first]) or storage.status("/".join(names[: first + 1]))
+    ):
+        first += 1
+    return "/".join(names[:first]) or "/", names[first:]
+
+
+def _rests(name: str, pattern: list[str]) -> list[list[str]]:
+    """What is left of `pattern` after it has matched `name`, in each way that it can."""
+    if not pattern:
+        return []
+    if pattern[0] == "**":
+        return [pattern, *_rests(name, pattern[1:])]
+    return [pattern[1:]] if name == pattern[0] or fnmatch.fnmatchcase(name, pattern[0]) else []
