@@ -42,6 +42,15 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
 
 
+def strict_refusal(undone: str, warnings: Iterable[str]) -> DataError:
+    """`undone` is such as "committed"."""
+    listed = "".join(f"\n- {warning}" for warning in warnings)
+    return DataError(
+        f"Nothing was {undone}, since --strict allows no warning. Mend these, or leave it out:"
+        + listed
+    )
+
+
 def missing_extra(extra: str, purpose: str) -> UsageError:
     return UsageError(
         f"{purpose} needs the {extra!r} extra. "

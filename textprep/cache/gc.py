@@ -34,7 +34,7 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
         revoke(output)
         has_manifest = owner == "dataset" and storage.status(f"{output}/{MANIFEST}")
         manifest = load_manifest(output) if has_manifest else None
-        remove_uncommitted(output, manifest)
+        remove_uncommitted(output, lock, manifest)
         warnings = stray_warnings(output, manifest) if manifest else []
         unneeded = []
         # The memo holds just what the last run used.

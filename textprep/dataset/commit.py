@@ -61,7 +61,7 @@ def commit(
         _write_described_files(output, manifest, tokenizer.files)
         lock.replace(f"{output}/{MANIFEST}", data)
     lock.confirm()
-    tidy(output, manifest, keep_versions, tokenizer.files)
+    tidy(output, lock, manifest, keep_versions, tokenizer.files)
 
 
 def _write_described_files(output: str, manifest: Manifest, tokenizer: Mapping[str, bytes]) -> None:
@@ -91,7 +91,11 @@ def _spare_of(data: bytes) -> str:
 
 
 def tidy(
-    output: str, manifest: Manifest, keep_versions: int | None, tokenizer: Mapping[str, bytes]
+    output: str,
+    lock: Lock,
+    manifest: Manifest,
+    keep_versions: int | None,
+    tokenizer: Mapping[str, bytes],
 ) -> None:
     """Make the folder agree with `manifest`, touching only our own files."""
     _write_described_files(output, manifest, tokenizer)
@@ -112,6 +116,7 @@ def tidy(
     old_tokenizer = [path for path in unneeded if _is_old_tokenizer_file(output, path, present)]
     # Manifests go before their shards, and a tokenizer file before the spare that vouches for it.
     own = sorted(filter(names.is_own, unneeded), key=lambda path: not path.endswith(".json"))
+    lock.confirm()  # else what was listed might be a later run's work
     for path in dict.fromkeys(old_tokenizer + own):
         storage.delete(f"{output}/{path}")
     for folder in {names.VERSIONS} | {path.rpartition("/")[0] for path in own} - {""}:
@@ -119,12 +124,15 @@ def tidy(
     storage.delete(f"{output}/{names.UNFINISHED}")
 
 
-def remove_uncommitted(output: str, manifest: Manifest | None) -> None:
+def remove_uncommitted(output: str, lock: Lock, manifest: Manifest | None) -> None:
     """Leave the versions that were committed, if there are any, and no other file of ours."""
     if manifest:
-        tidy(output, manifest, None, names.tokenizer_files(output, manifest.tokenizer))
+        lock.confirm()
+        tidy(output, lock, manifest, None, names.tokenizer_files(output, manifest.tokenizer))
         return
-    for path in filter(names.is_own, names.listing(output)):
+    present = names.listing(output)
+    lock.confirm()
+    for path in filter(names.is_own, present):
         storage.delete(f"{output}/{path}")
 
 

@@ -17,7 +17,7 @@ from textprep.dataset.joining import JoinedSplit
 from textprep.dataset.manifest import Manifest, load_manifest
 from textprep.dataset.megatron_cache import remove_index_cache
 from textprep.dataset.nanogpt_meta import META, is_own_meta, meta_for
-from textprep.errors import DataError, StorageError, UsageError, suggest
+from textprep.errors import DataError, StorageError, UsageError, strict_refusal, suggest
 from textprep.hashing import Buffer, checksum, key_of
 from textprep.tokenization.loading import restore
 
@@ -97,11 +97,7 @@ def export(
     result.warnings += _stale_cache_warnings(changes)
     result.warnings += _leftover_warnings(changes, stems_in_use)
     if strict and result.warnings:
-        listed = "".join(f"\n- {warning}" for warning in result.warnings)
-        raise DataError(
-            "Nothing was exported, since --strict allows no warning. Mend these, or leave it out:"
-            + listed
-        )
+        raise strict_refusal("exported", result.warnings)
     start(sum(shard.bytes for name in chosen for shard in manifest.splits[name].shards))
     _carry_out(changes)
     return result

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from textprep.arrays import narrowest_dtype
 from textprep.dataset.manifest import Manifest, Shard
+from textprep.dataset.nanogpt_meta import GPT2_VOCAB_SIZE
 from textprep.tokenization.base import Tokenizer
 
-GPT2_VOCAB_SIZE = 50257
 GPT2_SEPARATOR = 50256
 LLAMA3_VOCAB_SIZE = 128256
 TRANSFORMERS_LOADS = ("huggingface", "sentencepiece")  # kinds of tokenizer

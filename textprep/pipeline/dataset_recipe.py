@@ -143,8 +143,7 @@ class DatasetRecipe(Recipe[Manifest]):
 
     def discard(self, space: Workspace) -> None:
         """Some trainers read every shard in the folder, whatever the manifest lists."""
-        space.lock.confirm()
-        remove_uncommitted(space.output, self.previous)
+        remove_uncommitted(space.output, space.lock, self.previous)
 
     def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
         keep_versions = self.job.keep_versions

@@ -5,7 +5,7 @@ from typing import Any
 
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
-from textprep.errors import DataError
+from textprep.errors import strict_refusal
 from textprep.execution.progress import Progress, Timed
 from textprep.execution.workspace import Workspace, workspace
 from textprep.pipeline.accounting import account_of, inputs_of
@@ -72,11 +72,7 @@ def _report_on_input(job: Job, recipe: Recipe[Any], reads: list[Read]) -> None:
 
 def _stop_if_strict(job: Job, space: Workspace) -> None:
     if job.strict and space.warnings:
-        listed = "".join(f"\n- {warning}" for warning in space.warnings)
-        raise DataError(
-            "Nothing was committed, since --strict allows no warning. Mend these, or leave it out:"
-            + listed
-        )
+        raise strict_refusal("committed", space.warnings)
 
 
 def _finish(space: Workspace, summary: Summary, timed: Timed) -> None:

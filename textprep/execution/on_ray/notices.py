@@ -3,12 +3,12 @@
 The first worker with a notice starts a mailbox, so a run without one pays for no actor.
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from typing import Any
 
+from textprep.execution.on_ray.watching import watching
 from textprep.execution.progress import Progress
 from textprep.patching import replaced
 from textprep.storage import rate_limit
@@ -55,7 +55,7 @@ def sending_notices() -> AbstractContextManager[None]:
 def showing_notices(progress: Progress) -> Iterator[None]:
     import ray
 
-    ended, name = threading.Event(), _name()
+    name = _name()
 
     def look() -> None:
         # There may be no mailbox. The stage itself reports a cluster that has gone.
@@ -65,15 +65,6 @@ def showing_notices(progress: Progress) -> Iterator[None]:
             if notice:
                 progress.notice(notice)
 
-    def watch() -> None:
-        while not ended.wait(LOOK_SECONDS):
-            look()
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
+    with watching(look, LOOK_SECONDS):
         yield
-    finally:
-        ended.set()
-        watcher.join(ANSWER_SECONDS)  # a look after Ray's shutdown would start a new Ray
     look()

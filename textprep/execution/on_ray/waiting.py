@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
+from textprep.execution.on_ray.watching import watching
 from textprep.execution.progress import Progress
 
 LOOK_SECONDS, REPEAT_SECONDS = 1.0, 60.0
@@ -23,28 +23,21 @@ def all_cpus_are_taken() -> bool:
     return False
 
 
-@contextmanager
-def telling_of_waits(progress: Progress, has_had_cpus: threading.Event) -> Iterator[None]:
+def telling_of_waits(
+    progress: Progress, has_had_cpus: threading.Event
+) -> AbstractContextManager[None]:
     """Until `has_had_cpus` is set, CPUs that are in use are taken to be another job's."""
-    ended = threading.Event()
+    told, told_at = None, 0.0
 
-    def watch() -> None:
-        told, told_at = None, 0.0
-        while not ended.is_set():
-            reason = _reason(has_had_cpus.is_set())
-            if reason and (reason != told or time.monotonic() - told_at > REPEAT_SECONDS):
-                progress.notice(f"Waiting for CPUs: {reason}")
-                told_at = time.monotonic()
-            told = reason
-            ended.wait(LOOK_SECONDS)
+    def look() -> None:
+        nonlocal told, told_at
+        reason = _reason(has_had_cpus.is_set())
+        if reason and (reason != told or time.monotonic() - told_at > REPEAT_SECONDS):
+            progress.notice(f"Waiting for CPUs: {reason}")
+            told_at = time.monotonic()
+        told = reason
 
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+    return watching(look, LOOK_SECONDS)
 
 
 def _reason(has_had_cpus: bool) -> str | None:
