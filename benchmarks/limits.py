@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tarfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -14,6 +15,15 @@ import zstandard
 from bench import TEXTPREP, Bench, Lines
 
 MB = 1_000_000
+WET_HEADERS = b"WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: %d\r\n\r\n"
+
+
+def _tar_header(size: int) -> bytes:
+    header = tarfile.TarInfo("a.txt")
+    header.size = size
+    return header.tobuf(tarfile.GNU_FORMAT)
+
+
 ENDLESS = {
     "JSON Lines": ("a.jsonl.zst", b'{"text": "', b"a", []),
     "JSON array": ("a.json.zst", b'[{"text": "', b"a", []),
@@ -25,6 +35,9 @@ ENDLESS = {
     "text by line": ("a.txt.zst", b"", b"a", ["--text-mode", "line"]),
     "text by paragraph": ("a.txt.zst", b"", b"a" * 79 + b"\n", ["--text-mode", "paragraph"]),
     "text at a separator": ("a.txt.zst", b"", b"a", ["--separator", "|"]),
+    "JSON under a key": ("a.json.zst", b'{"a": [{"text": "', b"a", ["--records-field", "a"]),
+    "WET": ("a.wet.zst", WET_HEADERS % (10_000 * MB), b"a", []),
+    "tar": ("a.tar.zst", _tar_header(10_000 * MB), b"a", []),
 }
 WRITERS = {
     "Parquet": lambda table, path: pq.write_table(table, path, compression="zstd"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory, running_ray
+from input_formats import inputs
 from limits import extremes, refusals
 from measure import Failed, Run, timed
 from tables import tables
@@ -206,24 +207,6 @@ def options(bench: Bench) -> Lines:
             name,
             f"{run.seconds:.1f} s, {run.seconds / runs['plain'].seconds:.2f} times, {memory(run)}",
         )
-
-
-def inputs(bench: Bench) -> Lines:
-    """The same documents in each format that has columns."""
-    import pyarrow as pa
-    from pyarrow import csv, feather, parquet
-
-    writers = {"parquet": parquet.write_table, "arrow": feather.write_feather, "csv": csv.write_csv}
-    cases = {"jsonl": bench.build("--executor", "inline")}
-    for name, write in writers.items():
-        (folder := bench.scratch / name).mkdir()
-        for file in bench.files:
-            texts = [json.loads(line)["text"].replace("\0", "") for line in file.open("rb")]
-            write(pa.table({"text": texts}), folder / f"{file.stem}.{name}")
-        cases[name] = bench.build("--executor", "inline", corpus=folder)
-    runs = bench.compare(cases)
-    for name, run in runs.items():
-        yield name, f"{run.seconds:.1f} s, {run.seconds / runs['jsonl'].seconds:.2f} times"
 
 
 def sentinel(bench: Bench) -> Lines:

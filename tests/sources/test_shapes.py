@@ -54,6 +54,7 @@ def test_records_under_a_key_are_those_that_python_wrote(
         ('{"rows": [{"text": "a"}]}', "Try --records-field 'rows'"),
         ('{"data": {"text": ["a"]}}', "no list under"),
         ('[{"text": "a"}]', "Leave out --records-field"),
+        ('// a note\n{"data": []}', "not valid JSON .'//' outside any object"),
         ('{"data": [{"text": "a"}]]', "not valid JSON"),
     ],
 )

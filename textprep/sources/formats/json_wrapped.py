@@ -52,8 +52,10 @@ def records(scan: Scan) -> Records:
                 if outline.path == wanted:
                     _check_between_records(token, outline.previous, name, scan)
                     has_list = True
-                elif not outline.path and token != b"{":
+                elif not outline.path and token == b"[":
                     raise _no_list(name, scan)
+                elif not outline.path and token != b"{":
+                    raise ValueError(f"{token[:20].decode(errors='replace')!r} outside any object")
                 elif len(outline.path) == 1 and token == b"}":
                     if not has_list:
                         raise _no_list(name, scan)
