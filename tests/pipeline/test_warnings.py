@@ -12,7 +12,7 @@ from textprep import TextprepError
 from textprep.sources.formats import text
 
 STORIES = b"One.\n<|endoftext|>\nTwo.\n"
-UNQUOTED = b'id\ttext\tlang\n0\ta\ten\n1\t"b\ten\n2\tc\ten\n3\td"\ten\n'
+UNQUOTED = b'id\ttext\tlang\n0\ta\ten\n1\t"b\ten\n\n2\tc\ten\n3\td"\ten\n'
 # Each with what its warning names, and with settings that end the warning.
 DOUBTFUL = {
     "stories.txt": (STORIES, "separator='<|endoftext|>'", {"separator": "<|endoftext|>"}),

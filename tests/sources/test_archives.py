@@ -71,8 +71,52 @@ def test_a_webdataset_sample_is_one_document(settings, expected, expected_ids, t
 def test_members_that_only_share_a_stem_are_all_read(tmp_path):
     members = {"a.c": b"1", "a.h": b"2", "b.en.txt": b"3", "b.de.txt": b"4"}
     assert read(write(tmp_path / "a.tar", tar(members))) == ["1", "2", "3", "4"]
+    volumes = {"a.txt": b"1", "a.2.txt": b"2", "a.md": b"3", "a.json": b'[{"text": "4"}]'}
+    assert read(write(tmp_path / "c.tar", tar(volumes))) == ["1", "2", "3", "4"]
+    pair = {"0.cls": b"7", "0.de.txt": b"1", "0.en.txt": b"2", "paper.cls": b"3\n3"}
+    assert read(write(tmp_path / "d.tar", tar(pair))) == ["1", "2", "3\n3"]
     twice = tar({"a.txt": b"1", "a.TXT": b"2"})
     assert read(write(tmp_path / "b.tar", twice)) == ["1", "2"]
+
+
+def test_a_part_that_may_be_a_document_is_warned_of(tmp_path, out):
+    file = write(tmp_path / "a.tar", tar({"a.py": b"import a\nimport b\n", "a.txt": b"text"}))
+    assert "'a.py' was passed over" in build(file, out).warnings[0]
+    assert build(file, out, text_field="txt", strict=True).ledger.documents.written == 1
+    assert build(file, out, input_format="text", strict=True).ledger.documents.written == 2
+
+
+@pytest.mark.parametrize(
+    ("names", "text_field"),
+    [
+        ("0.txt 0.cls 1.cls 1.url", "text"),
+        ("0.txt 1.txt 0.cls 1.cls", "text"),
+        ("0.txt 0.cls 1.cls", "txt"),
+        ("0.txt 0.cls", "caption"),
+    ],
+)
+def test_no_label_becomes_a_document(names, text_field, tmp_path):
+    file = write(tmp_path / "a.tar", tar(dict.fromkeys(names.split(), b"7")))
+    with pytest.raises(TextprepError, match=f"the sample has no part or field '{text_field}'"):
+        read(file, text_field=text_field)
+
+
+@pytest.mark.parametrize("option", ["--format=v7", "--label=backup"])
+def test_archives_that_start_without_the_usual_mark(option, tmp_path):
+    write(tmp_path / "a.txt", b"text")
+    subprocess.run(["tar", "cf", "a.tar", option, "a.txt"], cwd=tmp_path, check=True)
+    assert read(tmp_path / "a.tar") == ["text"]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["wikitext/wiki.{}.tokens", "ptb/{}.txt", "imdb/{}/pos/0.txt", "c4/c4-{}.0.jsonl"]
+)
+def test_an_archive_of_splits_cannot_pass_for_one(pattern, tmp_path, out):
+    content = LINES if pattern.endswith("jsonl") else b"text"
+    file = write(tmp_path / "a.tar", tar({pattern.format(s): content for s in ("test", "train")}))
+    assert pattern.format("test") in build(file, out).warnings[0]
+    with pytest.raises(TextprepError, match="Unpack the archive"):
+        build(file, out, split="train")
 
 
 def test_reading_settings_apply_to_the_members(tmp_path):

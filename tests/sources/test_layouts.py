@@ -74,6 +74,9 @@ def test_a_tables_columns_are_the_logs(tmp_path, out):
     newer = pa.table({"meta": [{"title": "c"}]})
     deltalake.write_deltalake(tmp_path / "grown", newer, mode="append", schema_mode="merge")
     assert read(tmp_path / "grown", text_field="meta.title") == ["c"]
+    assert sorted(read(tmp_path / "grown", id_field="meta")) == ["a", "b"]
+    with pytest.raises(TextprepError, match=r"no field 'meta\.name'"):
+        read(tmp_path / "grown", text_field="meta.name")
 
 
 def delete_by_vector(folder, version, rows):
@@ -126,10 +129,12 @@ def test_without_the_extra_only_a_table_that_needs_it_is_refused(
         read(tmp_path / "lake")
 
 
-def test_a_damaged_delta_table_is_refused(edited_table):
+def test_a_damaged_delta_table_is_refused(edited_table, out):
     shutil.rmtree(edited_table / "year=2021")
     with pytest.raises(TextprepError, match="year=2021 is part of a Delta table, but is missing"):
         read(edited_table)
+    assert "is missing" in build(f"{edited_table}/*/*.parquet", out).warnings[0]
+    assert build(f"{edited_table}/*0/*.parquet", out).warnings == []
     write(edited_table / f"_delta_log/{4:020}.json", b'{"add": {"pa')
     with pytest.raises(TextprepError, match="Cannot read the log of the Delta table"):
         read(edited_table)
@@ -144,19 +149,23 @@ def test_saved_datasets_below_the_input_or_several_at_once(tmp_path, out):
     datasets.DatasetDict(parts).save_to_disk(tmp_path / "sets/two")
     for name in ("one", "two"):
         datasets.load_from_disk(tmp_path / "sets" / name).map(lambda row: {"text": "a cached copy"})
-    assert read(tmp_path / "sets") == read(f"{tmp_path}/sets/**/*.arrow") == ["a", "b"]
-    assert read(f"{tmp_path}/sets/*/test/*.arrow") == ["c"]
+    assert read(tmp_path / "sets") == read(f"{tmp_path}/sets/**/*.arrow") == ["a", "d", "b"]
+    assert read(f"{tmp_path}/sets/*/test/*.arrow") == read(f"{tmp_path}/sets/two/te*") == ["c"]
     datasets.DatasetDict(train=dataset("a")).save_to_disk(tmp_path / "other")
     build([tmp_path / "other", tmp_path / "sets/two"], out, split="all", eos=False)
     found = {split: documents(out, split) for split in parts}
     assert found == {"train": [[64], [65]], "test": [[66]], "extra": [[67]]}
 
 
-def test_the_cache_of_load_dataset(tmp_path):
+def test_the_cache_of_load_dataset(tmp_path, out):
     file = str(write(tmp_path / "a.jsonl", ["a"]))
     loaded = datasets.Dataset.from_json(file, cache_dir=str(tmp_path / "cache"))
     loaded.map(lambda row: {"text": "a cached copy"})
     assert read(f"{tmp_path}/cache/**/*.arrow") == ["a"]
+    assert build(tmp_path / "cache", out, strict=True).input_files == 1
+    newer = str(write(tmp_path / "b.jsonl", ["a", "b"]))
+    datasets.Dataset.from_json(newer, cache_dir=str(tmp_path / "cache"))
+    assert "two versions of one dataset" in build(tmp_path / "cache", out).warnings[0]
 
 
 def stream_log(*names):

@@ -1,6 +1,7 @@
 import pytest
 from support import build, documents, manifest, reference, write
 
+import textprep
 from textprep import TextprepError
 from textprep.sources.split_names import held_out_among, splits_of
 
@@ -15,6 +16,8 @@ from textprep.sources.split_names import held_out_among, splits_of
         ("training_data/test.jsonl", "test"),
         ("train_test_split/wiki.valid.raw", "validation"),
         ("c4-validation.00000-of-00008.json.gz", "validation"),
+        ("dev.to/train.jsonl", "train"),
+        ("software-dev/code_train.jsonl", "train"),
         ("contest/latest.jsonl", ""),
         ("eval.jsonl", ""),
     ],
@@ -36,6 +39,14 @@ def test_what_a_path_says(path, split):
 )
 def test_which_files_look_held_out(paths, held_out):
     assert held_out_among(paths.split()) == held_out.split()
+
+
+@pytest.mark.parametrize("split", [(), "all"])
+@pytest.mark.parametrize("path", ["train_data/c4-validation.0.jsonl", "dev/train.jsonl"])
+def test_a_path_that_names_two_splits_is_warned_of(path, split, tmp_path, out):
+    write(tmp_path / "in" / path, ["a"])
+    write(tmp_path / "in/train/a.jsonl", ["b"])
+    assert f"more than one split: {path}" in build(tmp_path / "in", out, split=split).warnings[-1]
 
 
 @pytest.fixture
@@ -66,6 +77,12 @@ def test_held_out_files_in_train_are_warned_of_and_the_advice_works(three_splits
     write(three_splits / "train.jsonl", ["train"])
     with pytest.raises(TextprepError, match=r"00\.jsonl does not say its split"):
         build(three_splits, out, split="train")
+    assert "files of no split, such as 00.jsonl" in build(three_splits, out).warnings[0]
+
+
+def test_evaluation_samples_are_meant_to_be_held_out(three_splits, out):
+    settings = {"mask_token": 1, "gmask_token": 2, "sop_token": 3, "executor": "inline"}
+    assert textprep.eval_samples("language-model", three_splits, out, **settings).warnings == []
 
 
 @pytest.mark.parametrize(

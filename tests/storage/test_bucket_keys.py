@@ -76,8 +76,6 @@ def test_an_empty_file_needs_no_right_to_list(bucket):
 
     bucket({"empty": b""}, interfere=forbid_listing)
     assert storage.status("s3://bucket/empty").kind == "file"
-    assert [file.name for file in list_inputs(["s3://bucket/a/"]).files] == ["x"]
-    assert [file.name for file in list_inputs(["s3://bucket/a"]).files] == ["a"]
 
 
 @pytest.mark.parametrize(

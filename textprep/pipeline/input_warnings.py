@@ -19,7 +19,7 @@ MANY_DOCUMENTS = {
     Doubt.END_TOKENS: "{detail} seems to end many. Pass --separator '{detail}'.",
     Doubt.MARKUP_DOCUMENTS: (
         "has many in <{detail}> tags. Have WikiExtractor write JSON Lines in its place, or pass "
-        "--separator '</{detail}>', which leaves the opening tags in."
+        "--separator '</{detail}>'. That leaves the opening tags in."
     ),
     Doubt.WIKI_DUMP: "is a MediaWiki dump. Have WikiExtractor write its articles as JSON Lines.",
     Doubt.XML_DUMP: "is a dump of many in XML. Convert it to JSON Lines first.",
@@ -44,6 +44,10 @@ MEMBERS = {
         "is named as validation or test data, and is read with the rest. Unpack the archive, and "
         "choose with --split."
     ),
+    Doubt.UNREAD_PARTS: (
+        "was passed over as a part of a WebDataset sample. To read every member, pass "
+        "--input-format text. If it is right as it is: --text-field txt."
+    ),
     Doubt.STRAY_MEMBERS: (
         "became a document, beside files of records. If it is none, unpack the archive and name "
         "the others."
@@ -67,13 +71,14 @@ def input_warnings(job: Job, reads: list[Read], chosen: set[str]) -> list[str]:
     for read in reads:
         settings = of_source[read.file_set] if of_source else job
         for file, doubt, detail in _doubts(read, settings):
-            if not _is_settled(doubt, file, settings):
-                cases[doubt].append((file, detail))
+            if _is_settled(doubt, file, settings):
+                continue
+            defeats_split = doubt == Doubt.HELD_OUT_MEMBERS and settings.split
+            if doubt == Doubt.SURELY_ROWS_IN_A_CELL or defeats_split:
+                raise DataError(_message(doubt, [(file, detail)]))
+            cases[doubt].append((file, detail))
 
-    messages = {doubt: _message(doubt, own) for doubt, own in cases.items()}
-    if Doubt.SURELY_ROWS_IN_A_CELL in messages:
-        raise DataError(messages[Doubt.SURELY_ROWS_IN_A_CELL])
-    warnings = list(messages.values())
+    warnings = [_message(doubt, own) for doubt, own in cases.items()]
     for file_set in sorted({read.file_set for read in reads}):
         warnings += _stray_text([read for read in reads if read.file_set == file_set], chosen)
     return warnings

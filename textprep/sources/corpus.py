@@ -3,14 +3,22 @@
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from textprep import storage
+from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.sections import Corpus
 from textprep.errors import DataError, UsageError, some_of
 from textprep.sources.listing import Listing, list_inputs
+from textprep.sources.passing_over import holds_records
 from textprep.sources.providers import DataFiles, Keep, provided
-from textprep.sources.split_names import SPLIT_WORDS, held_out_among, splits_of
+from textprep.sources.split_names import (
+    SPLIT_WORDS,
+    held_out_among,
+    is_unclear,
+    split_of,
+    splits_of,
+)
 from textprep.sources.units import InputFile
 
 RESERVED = r"(?i:manifest\.json|readme\.md)|index|tokenizer|versions|rejected"
@@ -21,18 +29,15 @@ def find_corpus(settings: Corpus, exclude: Sequence[str], keep: Keep) -> Listing
     if found := provided(settings, keep):
         return _listing(found, settings.split)
     listing = list_inputs(settings.inputs, exclude, every_split=bool(settings.split))
-    files = listing.files
-    if not settings.split:
-        if held_out := held_out_among([file.name for file in files]):
-            listing.warnings.append(
-                f"Files that are named as validation or test data are read as train: "
-                f"{some_of(held_out)}. Pass --split train to leave them out, or --split all to "
-                "keep each split apart."
-            )
-        return listing
     by_name: dict[str, list[InputFile]] = {}
-    for file, split in zip(files, splits_of([file.name for file in files]), strict=True):
+    splits = splits_of([file.name for file in listing.files])
+    for file, split in zip(listing.files, splits, strict=True):
         by_name.setdefault(listing.saved_splits.get(file.path, split), []).append(file)
+    # Held-out data is what evaluation samples are made of.
+    if not isinstance(settings, EvalSamplesJob):
+        listing.warnings += _split_warnings(listing.files, by_name, bool(settings.split))
+    if not settings.split:
+        return listing
     if "" in by_name and len(by_name) > 1:
         if "train" in by_name or not {"train", "all"} & set(settings.split):
             raise UsageError(
@@ -45,6 +50,28 @@ def find_corpus(settings: Corpus, exclude: Sequence[str], keep: Keep) -> Listing
         listing.passed_over |= {storage.shown(f.path): f"the {split} split" for f in by_name[split]}
     listing.splits = {split: by_name[own] for split, own in chosen.items()}
     return listing
+
+
+def _split_warnings(
+    files: list[InputFile], by_split: dict[str, list[InputFile]], is_split: bool
+) -> Iterator[str]:
+    names = [file.name for file in files if file.size]
+    if not is_split and (held_out := held_out_among(names)):
+        advice = "Pass --split train to leave them out, or --split all to keep each split apart."
+        if "" in by_split and "train" in by_split:
+            advice += f" First leave out the files of no split, such as {by_split[''][0].name}."
+        yield (
+            "Files that are named as validation or test data are read as train: "
+            f"{some_of(held_out)}. {advice}"
+        )
+    # Without --split, only the names of data files are taken to be about splits.
+    unclear = [name for name in names if is_unclear(name) and (is_split or holds_records(name))]
+    if unclear:
+        read_as = split_of(unclear[0]) if is_split else "train"
+        yield (
+            f"These paths name more than one split: {some_of(unclear)}. The first is taken for "
+            f"{read_as}. Name the folder that holds the splits as the input, or rename the files."
+        )
 
 
 def _chosen(present: list[str], wanted: Sequence[str]) -> dict[str, str]:

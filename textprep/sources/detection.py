@@ -3,6 +3,8 @@
 import codecs
 import json
 import re
+import tarfile
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from textprep.config.sections import Parsing
@@ -66,10 +68,20 @@ def detect(name: str, file: BinaryIO, settings: Parsing) -> Detected:
 
 def _binary_format_of(head: bytes, settings: Parsing) -> str | None:
     """These go by content alone. In a tar archive, `--input-format` is about the members."""
-    if TAR_HEADER.match(head):
+    if _is_tar(head):
         return TAR
     kind = next((name for name, entry in FORMATS.items() if head.startswith(entry.magic)), None)
     return None if kind == "wet" and settings.input_format == "text" else kind
+
+
+def _is_tar(head: bytes) -> bool:
+    if TAR_HEADER.match(head):
+        return True
+    # An old archive, or one with a label, has only its first header's checksum to show.
+    if b"\0" in head[: tarfile.BLOCKSIZE]:
+        with suppress(tarfile.HeaderError, ValueError):
+            return bool(tarfile.TarInfo.frombuf(head[: tarfile.BLOCKSIZE], "utf-8", "replace"))
+    return False
 
 
 def _text_kind(

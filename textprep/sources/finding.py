@@ -1,6 +1,5 @@
 """From one path or glob to its files."""
 
-import fnmatch
 import glob
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from textprep import storage
 from textprep.errors import DataError, UsageError
 from textprep.sources.formats import format_by_name
+from textprep.sources.globs import EVERYTHING, rests_of, split_at_wildcard
 from textprep.sources.layouts import layout_above, layout_around, layout_of
 from textprep.sources.layouts.base import Layout
 from textprep.sources.passing_over import (
@@ -18,10 +18,9 @@ from textprep.sources.passing_over import (
     why_not_looked_into,
     why_not_read,
 )
+from textprep.sources.split_names import HELD_OUT, split_of
 from textprep.sources.units import TablePart
 from textprep.storage import Entry, shown
-
-EVERYTHING = ["**"]
 
 
 class Found(NamedTuple):
@@ -41,7 +40,7 @@ class _Above(NamedTuple):
 
 class Finder:
     def __init__(self, exclude: Sequence[str], every_split: bool) -> None:
-        """Without `every_split`, a saved dataset gives only its train split."""
+        """Without `every_split`, a saved dataset gives no validation or test split beside train."""
         entries = filter(None, map(storage.status, exclude))
         self.excluded = {entry.identity or entry.path for entry in entries}
         self.every_split = every_split
@@ -49,12 +48,13 @@ class Finder:
         self.warnings: dict[str, str] = {}  # at most one for a folder
         self.chosen: set[str] = set()  # the paths that the user picked, by name or by suffix
         self._layouts: dict[str, Layout | None] = {}  # a glob may pass a folder twice
+        self._copies: dict[str, Layout] = {}  # the first for each `copy_of`
         self._layout_around = cache(layout_around)
 
     def find(self, path: str, entry: Entry | None) -> tuple[str, list[Found]]:
         """`entry` is the path's own. Returns the root that names are relative to, and the files."""
         if entry is None and glob.has_magic(path) and not path.startswith(("http://", "https://")):
-            root, pattern = _split_at_wildcard(path)
+            root, pattern = split_at_wildcard(path)
             found = list(self._walk(root, pattern, self._start(root, None)))
             if not path.endswith("*"):
                 self.chosen.update(file.entry.path for file in found)
@@ -95,17 +95,19 @@ class Finder:
     def _walk(self, folder: str, pattern: list[str], above: _Above) -> Iterator[Found]:
         entries = storage.children(folder)
         above = above._replace(layouts=self._layouts_at(folder, entries, above))
-        if pattern == EVERYTHING:
-            _check_complete(folder, entries, above.layouts)
+        if listing := _listing_layout(above):
+            self._check_complete(listing, folder, entries, pattern)
         describes_data = above.is_top or any(holds_records(entry.name) for entry in entries)
         for entry in entries:
-            rests = _rests(entry.name, pattern)
+            rests = rests_of(entry.name, pattern)
             if entry.kind != "folder":
                 rests = [rest for rest in rests if rest in ([], EVERYTHING)]
             if not rests:
                 continue
             is_spelled_out = entry.name in pattern
-            reason = None if is_spelled_out else self._why_not_corpus(entry, above, describes_data)
+            reason = None if is_spelled_out else _why_not_corpus(entry, above, describes_data)
+            if listing and not is_spelled_out and self._is_held_back(entry, listing, pattern):
+                reason = "a held-out split"
             if (entry.identity or entry.path) in self.excluded:
                 reason = "this job's output"
             elif entry.identity and entry.identity in above.identities:
@@ -128,20 +130,21 @@ class Finder:
             self._layouts[folder] = layout_of(folder, entries)
         return (*above.layouts, layout) if (layout := self._layouts[folder]) else above.layouts
 
-    def _why_not_corpus(self, entry: Entry, above: _Above, describes_data: bool) -> str | None:
-        layout = _listing_layout(above)
-        if layout and not layout.why_left_out(entry.path):
-            is_held_back = "train" in layout.splits.values() and not self.every_split
-            is_other_split = layout.splits.get(entry.path, "train") != "train"
-            return "another split than train" if is_held_back and is_other_split else None
-        if entry.kind == "folder":
-            reason = why_not_looked_into(entry.name)
-        elif entry.kind == "special file":
-            reason = why_not_looked_into(entry.name) or "not a regular file"
-        else:
-            reason = why_not_read(entry.name, describes_data)
-        by_layout = (layout.why_left_out(entry.path) for layout in above.layouts)
-        return reason or next(filter(None, by_layout), None)
+    def _check_complete(
+        self, layout: Layout, folder: str, entries: list[Entry], pattern: list[str]
+    ) -> None:
+        absent = layout.contents.get(folder, set()) - {entry.path for entry in entries}
+        for path in sorted(absent):
+            message = f"{shown(path)} is part of {layout.name}, but is missing. Restore it."
+            if pattern == EVERYTHING:
+                raise DataError(message)
+            if _would_match(layout, path, pattern):  # a glob may mean to read what there is
+                self.warnings[layout.folder] = message
+
+    def _is_held_back(self, entry: Entry, layout: Layout, pattern: list[str]) -> bool:
+        if self.every_split or split_of(layout.splits.get(entry.path, "")) not in HELD_OUT:
+            return False
+        return "train" in layout.splits.values() and bool(rests_of("train", pattern))
 
     def _accept(self, entry: Entry, above: _Above) -> Found:
         for layout in above.layouts:
@@ -149,9 +152,37 @@ class Finder:
                 raise layout.refusal
             if layout.warning:
                 self.warnings[layout.folder] = layout.warning
+            if layout.copy_of and self._copies.setdefault(layout.copy_of, layout) is not layout:
+                self.warnings[layout.copy_of] = (
+                    f"{shown(self._copies[layout.copy_of].folder)} and {shown(layout.folder)} may "
+                    "be two versions of one dataset, and both are read. Name the one that you mean."
+                )
         _check(entry)
         files = listing.files if (listing := _listing_layout(above)) else None
         return Found(entry, (files or {}).get(entry.path), above.split)
+
+
+def _why_not_corpus(entry: Entry, above: _Above, describes_data: bool) -> str | None:
+    listing = _listing_layout(above)
+    if listing and not listing.why_left_out(entry.path):
+        return None
+    if entry.kind == "folder":
+        reason = why_not_looked_into(entry.name)
+    elif entry.kind == "special file":
+        reason = why_not_looked_into(entry.name) or "not a regular file"
+    else:
+        reason = why_not_read(entry.name, describes_data)
+    by_layout = (layout.why_left_out(entry.path) for layout in above.layouts)
+    return reason or next(filter(None, by_layout), None)
+
+
+def _would_match(layout: Layout, path: str, pattern: list[str]) -> bool:
+    """Whether the pattern would find one of the layout's files at or below this path."""
+    return any(
+        rest in ([], EVERYTHING)
+        or any(_would_match(layout, below, rest) for below in layout.contents.get(path, ()))
+        for rest in rests_of(posixpath.basename(path), pattern)
+    )
 
 
 def _listing_layout(above: _Above) -> Layout | None:
@@ -171,31 +202,3 @@ def _check(entry: Entry) -> None:
         raise DataError(f"{shown(entry.path)} is a link to nothing. Mend or remove it.")
     if entry.name.lower().endswith(UNFINISHED):
         raise DataError(f"{shown(entry.path)} is an unfinished download. Finish or remove it.")
-
-
-def _check_complete(folder: str, entries: list[Entry], layouts: tuple[Layout, ...]) -> None:
-    for layout in layouts:
-        if missing := layout.contents.get(folder, set()) - {entry.path for entry in entries}:
-            raise DataError(
-                f"{shown(min(missing))} is part of {layout.name}, but is missing. Restore it."
-            )
-
-
-def _split_at_wildcard(path: str) -> tuple[str, list[str]]:
-    names = path.split("/")
-    first = next(index for index, name in enumerate(names) if glob.has_magic(name))
-    # A folder such as "data [v2]" is meant as it is spelled.
-    while first < len(names) - 1 and (
-        not glob.has_magic(names[first]) or storage.status("/".join(names[: first + 1]))
-    ):
-        first += 1
-    return "/".join(names[:first]) or "/", names[first:]
-
-
-def _rests(name: str, pattern: list[str]) -> list[list[str]]:
-    """What is left of `pattern` after it has matched `name`, in each way that it can."""
-    if not pattern:
-        return []
-    if pattern[0] == "**":
-        return [pattern, *_rests(name, pattern[1:])]
-    return [pattern[1:]] if name == pattern[0] or fnmatch.fnmatchcase(name, pattern[0]) else []

@@ -20,6 +20,7 @@ class Doubt(StrEnum):
     BARE_QUOTES = "bare quotes"
     DOUBLED_BACKSLASHES = "doubled backslashes"
     HELD_OUT_MEMBERS = "held-out members"
+    UNREAD_PARTS = "unread parts"
     STRAY_MEMBERS = "stray members"
 
 

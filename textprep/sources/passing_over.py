@@ -7,7 +7,8 @@ from textprep.sources.formats import format_by_name
 MARKERS = re.compile(
     r"_success|_done|_temporary|_(started|committed)_.*|_(common_)?metadata|_delta_log"
     r"|__magic(_job-.*)?|dumpstatus\.json"
-    r"|__macosx|__pycache__|thumbs\.db|desktop\.ini|.*_\$folder\$|~\$.*",
+    r"|__macosx|__pycache__|thumbs\.db|desktop\.ini|.*_\$folder\$|~\$.*"
+    r"|.*([0-9a-f]{16}|\d\.\d+\.\d+)(_builder|\.incomplete_info)?\.lock",  # from `datasets`
     re.IGNORECASE | re.DOTALL,
 )
 CHECKSUMS = re.compile(

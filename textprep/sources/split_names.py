@@ -1,6 +1,7 @@
 """What a file's path says about its split."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from textprep.sources.formats import format_by_name
@@ -12,6 +13,7 @@ SPLIT_WORDS = {
 }
 HELD_OUT = ("validation", "test")
 EVAL = re.compile("(?<![a-z])eval(uation)?(?![a-z])")
+ANY_SPLIT_WORD = re.compile("train|val|dev|test", re.IGNORECASE)  # most paths have none
 FILLERS = {"split", "of", "set"}  # as in split=test, test-00000-of-00001 and test_set
 
 
@@ -25,48 +27,79 @@ def splits_of(paths: Sequence[str]) -> list[str]:
 
 
 def split_of(path: str) -> str:
-    """A folder decides before a file's name, and a name that is only a split before all others.
+    """The first folder or file whose name is only a split decides. "" if nothing says.
 
-    So `test/training_manual.txt` and `training_data/test.txt` are both test. "" if nothing says.
+    So `test/training_manual.txt` and `training_data/test.txt` are both test.
     """
-    names = path.lower().split("/")
-    plain = next(filter(None, map(_plain_split, names)), "")
-    mentioned = [_mentioned_splits(name) for name in names]
-    # A folder such as train_test_split/ says nothing.
-    clear = next((splits[0] for splits in mentioned if len(splits) == 1), "")
-    return plain or clear or next((splits[0] for splits in mentioned if splits), "")
+    return (_plain_splits(path) or _mentioned_splits(path) or [""])[0]
 
 
-def _plain_split(name: str) -> str:
-    words = set(re.findall("[a-z]+", name.partition(".")[0])) - FILLERS
-    return next((split for split, own in SPLIT_WORDS.items() if words and words <= own), "")
+def is_unclear(path: str) -> bool:
+    """Whether its names disagree, as in `train_data/c4-validation.json` or `dev/train.json`."""
+    return len(set(_plain_splits(path) or _mentioned_splits(path))) > 1
 
 
-def _mentioned_splits(name: str) -> list[str]:
-    words = re.findall("[a-z]+", name)
-    return [split for split, own in SPLIT_WORDS.items() if own.intersection(words)]
+def _plain_splits(path: str) -> list[str]:
+    if not ANY_SPLIT_WORD.search(path):
+        return []
+    *folders, file = path.lower().split("/")
+    names = [_words(name) - FILLERS for name in (*folders, file.partition(".")[0])]
+    return [
+        split for words in names for split, own in SPLIT_WORDS.items() if words and words <= own
+    ]
 
 
-def is_plainly_held_out(path: str) -> bool:
-    """Unlike `test_io.py` or `dev-notes.txt`, which may be documents like any other."""
-    if (kind := format_by_name(path)) is None:
-        return False
-    names = path.lower().split("/")
-    if kind == "text":  # a tree of source code has many a tests/data.txt
-        names = names[:1]
-    return any(_plain_split(name) in HELD_OUT for name in names) and split_of(path) in HELD_OUT
+def _mentioned_splits(path: str) -> list[str]:
+    """Train first. A folder such as train_test_split/ says nothing."""
+    if not ANY_SPLIT_WORD.search(path):
+        return []
+
+    def in_name(name: str) -> set[str]:
+        return {split for split, own in SPLIT_WORDS.items() if own & _words(name)}
+
+    *folders, file = path.lower().split("/")
+    found = in_name(file).union(*(own for own in map(in_name, folders) if len(own) == 1))
+    return [split for split in SPLIT_WORDS if split in found]
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", name))
+
+
+class HeldOutWatch:
+    """Sees paths one by one, and tells which seem to be held-out data among training data."""
+
+    def __init__(self, most_kept: int) -> None:
+        self.counts = Counter[str]()
+        self.most_kept = most_kept
+        self.named: list[str] = []  # as validation or test
+        self.plain: list[str] = []  # unlike `test_io.py`, which may be a document like any other
+
+    def see(self, path: str, split: str) -> None:
+        self.counts[split] += 1
+        if split in HELD_OUT and len(self.named) < self.most_kept:
+            self.named.append(path)
+        if split in HELD_OUT and len(self.plain) < self.most_kept and _is_plainly_held_out(path):
+            self.plain.append(path)
+
+    def held_out(self) -> list[str]:
+        if self.counts.keys() <= set(HELD_OUT):
+            return []
+        # In a tree of source code, most names say nothing, and tests outnumber any train.py.
+        is_mostly_named = 2 * self.counts[""] <= self.counts.total()
+        is_mostly_train = all(self.counts["train"] >= self.counts[split] for split in HELD_OUT)
+        return self.named if is_mostly_named and is_mostly_train else self.plain
+
+
+def _is_plainly_held_out(path: str) -> bool:
+    kind = format_by_name(path)
+    # A tree of source code has many a lib/test/data.txt.
+    is_near_the_top = path.count("/") <= 1
+    return bool(kind and (kind != "text" or is_near_the_top) and _plain_splits(path))
 
 
 def held_out_among(paths: Sequence[str]) -> list[str]:
-    """Those that seem to be validation or test data, if they lie among training data."""
-    # Most corpora name no split, and one search is quicker than a look at each of many names.
-    if not re.search("val|dev|test", "/".join(paths).lower()):
-        return []
-    splits = splits_of(paths)
-    held_out = [path for path, split in zip(paths, splits, strict=True) if split in HELD_OUT]
-    if len(held_out) in (0, len(paths)):
-        return []
-    # In a tree of source code, most names say nothing, and tests outnumber any train.py.
-    is_mostly_named = 2 * splits.count("") <= len(paths)
-    is_split_corpus = is_mostly_named and splits.count("train") >= max(map(splits.count, HELD_OUT))
-    return held_out if is_split_corpus else list(filter(is_plainly_held_out, held_out))
+    watch = HeldOutWatch(most_kept=len(paths))
+    for path, split in zip(paths, splits_of(paths), strict=True):
+        watch.see(path, split)
+    return watch.held_out()

@@ -1,6 +1,7 @@
 """The rows of a Parquet file as its table has them: renamed, filled in, and without the deleted."""
 
 import zlib
+from collections.abc import Collection
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def table_rows(
 ) -> Records:
     names = stored_names(part, fields)
     # If a field is unknown, the others appear empty, so that an error can list them.
-    others = {} if len(names) == len(fields) else dict.fromkeys(dict(part.columns))
+    others = {} if len(names) == len(fields) else dict.fromkeys(_leaves(dict(part.columns)))
     partition = dict(part.partition)
     deleted = zlib.decompress(part.deleted) if part.deleted else b""
     for number, record in records:
@@ -38,3 +39,9 @@ def table_rows(
             # A file that is older than a column lacks it, and the table has null there.
             values = {field: record.get(stored) for field, stored in names.items()}
             yield number, others | values | partition
+
+
+def _leaves(names: Collection[str]) -> list[str]:
+    """A null struct would pass any name within it for a null field."""
+    structs = {name.rpartition(".")[0] for name in names}
+    return [name for name in names if name not in structs]

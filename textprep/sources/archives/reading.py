@@ -6,14 +6,20 @@ from typing import Any, TypeAlias
 
 from textprep.sources import formats
 from textprep.sources.archives.members import Member, members_of
-from textprep.sources.archives.samples import key_of, neighbours, part_of, text_member
+from textprep.sources.archives.samples import (
+    key_of,
+    may_be_a_document,
+    neighbours,
+    part_of,
+    roles_in,
+)
 from textprep.sources.detection import TAR, detect
-from textprep.sources.formats import Records, Scan
+from textprep.sources.formats import Records, Scan, format_by_name
 from textprep.sources.notes import Doubt
 from textprep.sources.passing_over import why_not_looked_into, why_not_read
 from textprep.sources.problems import BadFile, BadRecord
 from textprep.sources.scanning import stream_for
-from textprep.sources.split_names import is_plainly_held_out
+from textprep.sources.split_names import HeldOutWatch, split_of
 from textprep.sources.unreadable import UNPACK
 
 Record: TypeAlias = dict[str, Any] | BadRecord
@@ -21,6 +27,10 @@ Record: TypeAlias = dict[str, Any] | BadRecord
 MOST_NESTED = 3
 SMALL_MEMBER_BYTES = 1 << 20  # a damaged one counts as one record; a larger one costs its archive
 KEY = "__key__"  # WebDataset's name for a member's name up to its first dot
+NO_TEXT_FIX = (
+    "Name the text's part with --text-field. A sample's members must be neighbours, as "
+    "`tar` makes them when it sorts by name."
+)
 # In a stream, a tool's log may come after the files that it is about.
 TOOL_STATE = re.compile(
     r"(^|/)((_delta_log|_spark_metadata|\.hoodie)/|metadata/[^/]+\.metadata\.json$"
@@ -43,8 +53,9 @@ def archive_records(scan: Scan) -> Records:
 class _Reader:
     def __init__(self, scan: Scan) -> None:
         self.scan, self.notes = scan, scan.notes
-        # The first member of each kind, for `note_doubts`.
-        self.first: dict[str, str] = {}
+        self.splits = HeldOutWatch(most_kept=1)
+        self.first_text: str | None = None
+        self.has_records = False
 
     def archive(self, scan: Scan, prefix: str, depth: int) -> Iterator[Record]:
         """`prefix` names the members that this archive lies in."""
@@ -52,11 +63,16 @@ class _Reader:
             raise BadFile("it holds archives within archives, over and over", UNPACK)
         wanted = filter(self._is_corpus, members_of(scan.stream))
         for run in neighbours(wanted, scan.settings.max_record_size):
-            if main := text_member(run, scan.fields[0]):
-                yield from self._sample(run, main, prefix, depth)
-                continue
-            for member in run:
+            roles = roles_in(run, scan.fields[0], scan.settings.input_format)
+            for part in roles.parts:
+                self._note_part(part)
+            if roles.main:
+                yield from self._sample(roles.main, roles.parts, prefix, depth)
+            for member in roles.files:
                 yield from self._member(member, scan.fields, prefix, depth)
+            for member in roles.orphans:
+                self.scan.member = prefix + member.name
+                yield BadRecord(f"the sample has no part or field {scan.fields[0]!r}", NO_TEXT_FIX)
 
     def _is_corpus(self, member: Member) -> bool:
         if TOOL_STATE.search(member.name):
@@ -74,27 +90,39 @@ class _Reader:
             self.notes.passed_over.setdefault(reason, member.name)
         return not reason
 
-    def _sample(self, run: list[Member], main: Member, prefix: str, depth: int) -> Iterator[Record]:
-        """The records of `main`, with the fields that are asked of the other members."""
-        other_fields = self.scan.fields[1:]
+    def _note_part(self, part: Member) -> None:
+        if self._asked_of(part):
+            return
+        self.notes.passed_over.setdefault("a part of a sample", part.name)
+        if self.scan.fields[0] == "text" and may_be_a_document(part):
+            self.notes.doubt(Doubt.UNREAD_PARTS, part.name)
+
+    def _asked_of(self, part: Member) -> list[str]:
+        return [field for field in self.scan.fields[1:] if part_of(part) in ("json", field)]
+
+    def _sample(
+        self, main: Member, parts: Sequence[Member], prefix: str, depth: int
+    ) -> Iterator[Record]:
+        """The records of `main`, with the fields that are asked of the other parts."""
         others: dict[str, Any] = {}
-        for member in run:
-            part = part_of(member)
-            asked = [field for field in other_fields if part in ("json", field)]
-            if member is main:
-                continue
-            if not asked:
-                self.notes.passed_over.setdefault("a part of a sample", member.name)
-                continue
-            for record in self._member(member, _within(part, asked), prefix, depth, is_part=True):
+        for part in filter(self._asked_of, parts):
+            for record in self._part(part, self._asked_of(part), prefix, depth):
                 if isinstance(record, BadRecord):
                     yield record
                     return
-                others |= _as_part(part, record)
-        part = part_of(main)
-        fields = _within(part, self.scan.fields)
-        for record in self._member(main, fields, prefix, depth, is_part=len(run) > 1):
-            yield record if isinstance(record, BadRecord) else others | _as_part(part, record)
+                others |= record
+        self._note_kind(main, None if parts else format_by_name(main.name))
+        for record in self._part(main, self.scan.fields, prefix, depth):
+            yield record if isinstance(record, BadRecord) else others | record
+
+    def _part(
+        self, part: Member, fields: Sequence[str], prefix: str, depth: int
+    ) -> Iterator[Record]:
+        """A field of the `json` part can be named with `json.` before it, or without."""
+        is_json = part_of(part) == "json"
+        own = tuple(field.removeprefix("json.") if is_json else field for field in fields)
+        for record in self._member(part, own, prefix, depth, is_part=True):
+            yield record | {"json": record} if is_json and isinstance(record, dict) else record
 
     def _member(
         self,
@@ -133,24 +161,16 @@ class _Reader:
                 record[KEY] = key_of(member)
             yield record
 
-    def _note_kind(self, member: Member, format: str) -> None:
-        self.first.setdefault("text" if format == "text" else "records", member.name)
-        self.first.setdefault(
-            "held out" if is_plainly_held_out(member.name) else "rest", member.name
-        )
+    def _note_kind(self, member: Member, format: str | None) -> None:
+        """`format` is None for a sample of several parts."""
+        self.splits.see(member.name, split_of(member.name))
+        if format == "text":
+            self.first_text = self.first_text or member.name
+        elif format:
+            self.has_records = True
 
     def note_doubts(self) -> None:
-        if self.first.keys() >= {"text", "records"}:
-            self.notes.doubt(Doubt.STRAY_MEMBERS, self.first["text"])
-        if self.first.keys() >= {"held out", "rest"}:
-            self.notes.doubt(Doubt.HELD_OUT_MEMBERS, self.first["held out"])
-
-
-def _within(part: str, fields: Sequence[str]) -> tuple[str, ...]:
-    """The fields as that part's own file has them."""
-    return tuple(field.removeprefix("json.") if part == "json" else field for field in fields)
-
-
-def _as_part(part: str, record: dict[str, Any]) -> dict[str, Any]:
-    """A field of the `json` part can be named with `json.` before it, or without."""
-    return record | {"json": record} if part == "json" else record
+        if self.first_text and self.has_records:
+            self.notes.doubt(Doubt.STRAY_MEMBERS, self.first_text)
+        if held_out := self.splits.held_out():
+            self.notes.doubt(Doubt.HELD_OUT_MEMBERS, held_out[0])

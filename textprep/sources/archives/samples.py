@@ -1,14 +1,18 @@
 """WebDataset's samples: neighbouring members whose names differ only after the first dot."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, cast
 
 from textprep.sources.archives.members import Member
 from textprep.sources.compression import SUFFIXES
 from textprep.sources.formats import format_by_name
+from textprep.sources.problems import CONTROL_BYTE
 
 TEXT_PARTS = ("txt", "text")
+LABEL_PARTS = ("cls", "cls2", "class", "label", "index", "id", "url")
 HEADER_BYTES = 512
+START_BYTES = 2048
 
 
 def key_of(member: Member) -> str:
@@ -42,14 +46,62 @@ def neighbours(members: Iterable[Member], most_bytes: int) -> Iterator[list[Memb
         yield held
 
 
-def text_member(run: list[Member], text_field: str) -> Member | None:
-    """The member that has the sample's text. None if these are files in their own right."""
+class Roles(NamedTuple):
+    """What becomes of each member of a run."""
+
+    main: Member | None = None  # it has the sample's text
+    parts: Sequence[Member] = ()  # they can be asked for as fields
+    files: Sequence[Member] = ()  # they are read in their own right
+    orphans: Sequence[Member] = ()  # parts of a sample that has no text
+
+
+def roles_in(run: list[Member], text_field: str, input_format: str | None) -> Roles:
     by_part = {part_of(member): member for member in run}
-    if len(by_part) < len(run):
-        return None
-    parts = [text_field, text_field.partition(".")[0]]
-    if text_field == "text":
-        parts += TEXT_PARTS
-    if len(run) > 1:
-        parts.append("json")
-    return next((by_part[part] for part in parts if part in by_part), None)
+    if len(by_part) < len(run) or (input_format and text_field == "text"):
+        return Roles(files=run)
+    wanted = [text_field, text_field.partition(".")[0]]
+    wanted += TEXT_PARTS if text_field == "text" else []
+    wanted += ["json"] if len(run) > 1 else []
+    main = next((by_part[part] for part in wanted if part in by_part), None)
+
+    if text_field != "text":  # the user has said which part is the text
+        if main:
+            return Roles(main, parts=[member for member in run if member is not main])
+        is_sample = len(run) > 1 or _is_label(run[0])
+        return Roles(orphans=run[:1]) if is_sample else Roles(files=run)
+
+    # `book.2.txt` beside `book.txt` is a document too.
+    others = [member for member in run if member is not main]
+    files = list(filter(_is_a_file_by_itself, others))
+    rest = [member for member in others if member not in files]
+    if main:
+        return Roles(main, parts=rest, files=files)
+    labels = list(filter(_is_label, rest))
+    if files:
+        return Roles(parts=labels, files=[member for member in run if member not in labels])
+    return Roles(orphans=labels[:1]) if labels else Roles(files=run)
+
+
+def _is_a_file_by_itself(member: Member) -> bool:
+    is_array = part_of(member) == "json" and _start_of(member).lstrip().startswith(b"[")
+    return is_array or format_by_name(member.name) == "text"
+
+
+def _is_label(member: Member) -> bool:
+    """As WebDataset stores a class or an address. LaTeX has longer files of the same suffix."""
+    return part_of(member) in LABEL_PARTS and _is_one_line(member)
+
+
+def may_be_a_document(part: Member) -> bool:
+    """Unlike a label, a picture or the sample's JSON."""
+    is_binary = bool(CONTROL_BYTE.search(_start_of(part)))
+    return part_of(part) != "json" and not is_binary and not _is_one_line(part)
+
+
+def _is_one_line(member: Member) -> bool:
+    return member.size <= START_BYTES and b"\n" not in _start_of(member).strip()
+
+
+def _start_of(member: Member) -> bytes:
+    is_held = isinstance(member.content, io.BytesIO)
+    return cast(io.BytesIO, member.content).getvalue()[:START_BYTES] if is_held else b""

@@ -46,6 +46,7 @@ class QuoteWatch:
         is_tsv = self.separator == "\t"
         if self.width == 1 or (len(lines) == 1 and not is_tsv):
             return
+        lines = [line for line in lines if not line.isspace()]
         if any(line.count(self.separator) != self.width - 1 for line in lines):
             return
         rows = [line.rstrip("\n").split(self.separator) for line in lines]

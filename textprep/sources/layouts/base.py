@@ -21,6 +21,7 @@ class Layout:
     files: dict[str, TablePart | None] | None = None  # if the tool reads these and no others
     unread: set[str] = field(default_factory=set)  # else the files and folders that it leaves out
     splits: dict[str, str] = field(default_factory=dict)  # by folder
+    copy_of: str = ""  # equal for folders that may hold the same data
     # These two take effect only if a file of the folder is to be read.
     refusal: TextprepError | None = None
     warning: str = ""

@@ -89,8 +89,7 @@ def _columns(struct: dict[str, Any], is_mapped: bool) -> Iterator[tuple[str, str
         if isinstance(field["type"], dict) and field["type"]["type"] == "struct":
             for inner_name, inner_stored in _columns(field["type"], is_mapped):
                 yield f"{name}.{inner_name}", f"{stored}.{inner_stored}"
-        else:
-            yield name, stored
+        yield name, stored
 
 
 @contextmanager

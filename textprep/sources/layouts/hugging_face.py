@@ -12,6 +12,8 @@ from textprep.sources.layouts.base import Layout, Lookup, has_folders
 
 # The results of `map` and `filter`, and their locks.
 LEFTOVER = re.compile(r"cache-[0-9a-f]{8,}.*\.arrow|.*\.lock|tmp\w{8}")
+# NAME/CONFIG[-HASH]/VERSION[/HASH]. Either hash changes when the dataset's files do.
+CACHED_BUILD = re.compile(r"(?s)(.*?)(-[0-9a-f]{16})?/\d+\.\d+\.\d+(/[0-9a-f]{16,})?")
 
 
 def saved_dataset(folder: str, lookup: Lookup) -> Layout | None:
@@ -58,7 +60,8 @@ def dataset_cache(folder: str, names: Collection[str]) -> Layout | None:
     if "dataset_info.json" not in names:
         return None
     unread = {f"{folder}/{name}" for name in names if LEFTOVER.fullmatch(name)}
-    return Layout(folder, "a cache of `datasets`", unread=unread)
+    build = CACHED_BUILD.fullmatch(folder)
+    return Layout(folder, "a cache of `datasets`", unread=unread, copy_of=build[1] if build else "")
 
 
 def hub_cache(folder: str, lookup: Lookup) -> Layout | None:
