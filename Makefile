@@ -51,6 +51,7 @@ lint: setup
 # After a change of dependencies. Needs uv.
 pins:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra s3 --extra delta --extra cluster --group dev pyproject.toml -o requirements/dev.txt
+		--extra s3 --extra delta --extra curate --extra cluster --group dev \
+		pyproject.toml -o requirements/dev.txt
 	uv pip compile --quiet --python-version 3.11 --no-header --no-annotate \
 		benchmarks/peers/requirements.in -o benchmarks/peers/requirements.txt

@@ -28,6 +28,8 @@ PAIRS = [
     (SampleSettings, keywords.SamplingKeywords, {"tokenizer", "kind"}),
     (BpeTraining, keywords.BpeKeywords, {"vocab_size"}),
 ]
+# One function in place of a list of them, and thresholds as a list of flags.
+ALSO_OFFERED = {"apply": {"Callable"}, "thresholds": {"tuple"}}
 
 
 def kinds_in(annotation):
@@ -41,7 +43,7 @@ def kinds_in(annotation):
         return {annotation}
     if origin.__name__ in ("Union", "UnionType"):
         return set().union(*map(kinds_in, arguments))
-    return {tuple if origin.__name__ in ("tuple", "Sequence") else origin}
+    return {{"Sequence": tuple, "Mapping": dict}.get(origin.__name__, origin)}
 
 
 @pytest.mark.parametrize(("model", "typed", "apart"), PAIRS, ids=[p[0].__name__ for p in PAIRS])
@@ -52,8 +54,9 @@ def test_the_keywords_are_the_models_settings(model, typed, apart):
         validated = kinds_in(model.model_fields[name].annotation)
         offered = kinds_in(typed.__annotations__[name])
         # Beside the validated type, users may write a path or a text, or an id for a token.
+        others = {"str", "PathLike", "int"} | ALSO_OFFERED.get(name, set())
         assert validated <= offered, name
-        assert {kind.__name__ for kind in offered - validated} <= {"str", "PathLike", "int"}, name
+        assert {kind.__name__ for kind in offered - validated} <= others, name
 
 
 def test_mypy_sees_the_keywords(tmp_path):

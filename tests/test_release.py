@@ -107,12 +107,21 @@ def assert_opens_and_resumes(folder):
     assert len(dataset[saved["rest"][0]])
 
 
+def as_the_release_wrote(folder):
+    """Every published file, but for the lists of dropped documents, which it did not write."""
+    files = {
+        name: data for name, data in snapshot(folder).items() if not name.startswith("dropped")
+    }
+    listed = {key: value for key, value in manifest(folder).items() if key != "dropped"}
+    return files | {"manifest.json": json.dumps(listed)}
+
+
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_a_refresh_keeps_every_byte_of_the_releases_dataset(name, released):
-    before = snapshot(released / name)
+    before = as_the_release_wrote(released / name)
     assert_opens_and_resumes(released / name)
     summary = refresh(name)
-    assert snapshot(released / name) == before
+    assert as_the_release_wrote(released / name) == before
     assert not any("sampler" in warning for warning in summary.warnings)
     assert_opens_and_resumes(released / name)
 
@@ -120,7 +129,7 @@ def test_a_refresh_keeps_every_byte_of_the_releases_dataset(name, released):
 @pytest.mark.parametrize("name", ["npy-best-fit-all", "holdout"])
 def test_a_build_with_no_old_cache_gives_the_releases_bytes(name, released, out):
     refresh(name, out)
-    assert snapshot(out) == snapshot(released / name)
+    assert as_the_release_wrote(out) == as_the_release_wrote(released / name)
 
 
 @pytest.mark.parametrize("name", CORRECTED)

@@ -54,8 +54,7 @@ def test_dedup_keeps_the_first_of_each_cleaned_text(levels, tmp_path, out, reque
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), max_size=40))
 def test_repeats_are_those_of_the_plain_search(hashes):
     high, low = np.array(hashes, np.uint64).reshape(-1, 2).T
-    expected = [pair in hashes[:index] for index, pair in enumerate(hashes)]
-    assert dedup.repeats_earlier(high, low).tolist() == expected
+    assert dedup.first_equal(high, low).tolist() == [hashes.index(pair) for pair in hashes]
 
 
 def test_a_blocks_own_copies_stay_out_of_the_exchange(tmp_path, out, monkeypatch):

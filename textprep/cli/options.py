@@ -12,7 +12,17 @@ from textprep.config.quantities import format_size
 
 Command = Callable[..., None]
 SHORT_FLAGS = {"output": "-o"}
-PANELS = ("Job", "Tokenizer", "Selection", "Packing", "Shards", "Reading", "Bad input", "Running")
+PANELS = (
+    "Job",
+    "Tokenizer",
+    "Curation",
+    "Selection",
+    "Packing",
+    "Shards",
+    "Reading",
+    "Bad input",
+    "Running",
+)
 KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
@@ -50,8 +60,8 @@ def _option(name: str, field: FieldInfo, panel: str) -> Any:
     if field.annotation is bool:
         kind, names, metavar = bool | None, [f"{flag(name)}/--no-{flag(name)[2:]}"], None
         default = "on" if default else None
-    elif field.annotation == tuple[str, ...]:
-        kind, metavar = list[str] | None, "NAME"
+    elif isinstance(default, tuple | dict):
+        kind, metavar = list[str] | None, "NAME=N" if isinstance(default, dict) else "NAME"
     elif choices := choices_of(field.annotation):
         metavar = "NAME"
         text += f" {' | '.join(choices)}"
@@ -61,7 +71,7 @@ def _option(name: str, field: FieldInfo, panel: str) -> Any:
         metavar = (
             "N" if any(word in repr(field.annotation) for word in ("int", "float")) else "TEXT"
         )
-    if not field.is_required() and default is not None and not isinstance(default, tuple):
+    if not field.is_required() and default is not None and not isinstance(default, tuple | dict):
         text += f" ({default})"
     short = [SHORT_FLAGS[name]] if name in SHORT_FLAGS else []
     option = typer.Option(

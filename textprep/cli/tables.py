@@ -82,7 +82,10 @@ def run_rows(summary: Summary) -> Rows:
 def build_rows(summary: BuildSummary) -> Rows:
     rows = input_rows(summary)
     verb = "to tokenize" if summary.dry_run else "tokenized"
-    rows.append(("Units", f"{summary.units_tokenized:,} {verb}, {summary.units_reused:,} reused"))
+    units = f"{summary.units_tokenized:,} {verb}, {summary.units_reused:,} reused"
+    if summary.units_measured:
+        units += f"; {summary.units_measured:,} {'to measure' if summary.dry_run else 'measured'}"
+    rows.append(("Units", units))
     if summary.ledger:
         engine = str(summary.engine)
         if summary.engine_note:

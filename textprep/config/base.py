@@ -16,7 +16,7 @@ from pydantic import (
 
 SectionType = TypeVar("SectionType", bound="Section")
 
-PLACES = ("inputs", "output", "cache_dir", "tokenizer")
+PLACES = ("inputs", "output", "cache_dir", "tokenizer", "apply", "classifier", "language_model")
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -36,6 +36,14 @@ def _not_empty(value: str) -> str:
 
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def comma_list(value: object) -> object:
+    """Both "a,b" and ["a,b", "c"] list their parts."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return value
+    return [part for item in items for part in re.split(r"[,\s]+", item) if part]
 
 
 def _unescaped(value: object) -> object:

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import model_validator
 
 from textprep.config.base import Path, setting
+from textprep.config.curating import Curating
 from textprep.config.quantities import Count, Whole
 from textprep.config.sections import (
     BpeTraining,
@@ -27,8 +28,15 @@ class Job(Corpus, Running):
     limit: Count | None = setting(None, "Only the first N documents, for a trial.")
 
 
-class Source(Corpus):
-    """One part of a mix. A reading setting that it leaves out is the job's."""
+class CuratedCorpus(Corpus, Curating):
+    """All that a source of a mix may set for itself."""
+
+    def without_effect(self) -> dict[str, str]:
+        return super().without_effect() | self.unused_curation()
+
+
+class Source(CuratedCorpus):
+    """One part of a mix. A reading or curation setting that it leaves out is the job's."""
 
     name: str = setting(..., "Letters, digits, - and _.", pattern=r"^[\w-]+$")
     weight: float | None = setting(None, "Its part of token_budget.", gt=0, allow_inf_nan=False)
@@ -44,21 +52,20 @@ class Source(Corpus):
         return self
 
 
-class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versioning):
-    title = "Selection"
-    sources: tuple[Source, ...] = ()
+class CuratedJob(Job, CuratedCorpus):
+    """A job that takes the curation settings, and a mix."""
 
-    @property
-    def most_tokens(self) -> int | None:
-        """With `--overflow drop`, how many tokens of its own a document may have."""
-        if self.keeps_documents_in_a_row and self.overflow == "drop":
-            return self.seq_len - self.bos - self.eos
-        return None
+    sources: tuple[Source, ...] = ()
 
     def of_source(self, source: Source) -> Self:
         """The job as this source sees it."""
-        overridden = source.model_fields_set & Corpus.model_fields.keys()
-        return self.model_copy(update={name: getattr(source, name) for name in overridden})
+        overridden = source.model_fields_set & CuratedCorpus.model_fields.keys()
+        own = {name: getattr(source, name) for name in overridden}
+        return self.model_copy(update=own | {"thresholds": self.thresholds | source.thresholds})
+
+    def of_file_set(self, name: str) -> Self:
+        """`name` is a source's in a mix, and else a split's."""
+        return next((self.of_source(one) for one in self.sources if one.name == name), self)
 
     def reading_mistakes(self) -> list[str]:
         """A source's setting must take effect there, and the job's in at least one source."""
@@ -67,19 +74,34 @@ class BuildJob(Job, Tokenizing, Framing, Selecting, Packing, Sharding, Versionin
             after_inheriting = self.of_source(source).without_effect()
             for name in sorted(source.without_effect().keys() & after_inheriting.keys()):
                 mistakes.append(f"In the source {source.name!r}: {after_inheriting[name]}")
-            for name in unused.keys() - after_inheriting.keys() - source.model_fields_set:
+            overridden = source.model_fields_set | source.thresholds.keys()
+            for name in unused.keys() - after_inheriting.keys() - overridden:
                 del unused[name]  # this source inherits it, and uses it
         return [*mistakes, *unused.values()]
 
     @model_validator(mode="after")
-    def _the_mix_is_whole(self) -> Self:
+    def _the_sources_are_apart(self) -> Self:
         if len({source.name for source in self.sources}) < len(self.sources):
             raise ValueError("Two sources have one name. Rename one.")
+        for name in ("inputs", "dataset", "dataset_object") if self.sources else ():
+            self.refuse(name, "beside sources", "Give each source its own inputs.")
+        return self
+
+
+class BuildJob(CuratedJob, Tokenizing, Framing, Selecting, Packing, Sharding, Versioning):
+    @property
+    def most_tokens(self) -> int | None:
+        """With `--overflow drop`, how many tokens of its own a document may have."""
+        if self.keeps_documents_in_a_row and self.overflow == "drop":
+            return self.seq_len - self.bos - self.eos
+        return None
+
+    @model_validator(mode="after")
+    def _the_mix_is_whole(self) -> Self:
         if any(source.weight for source in self.sources) != bool(self.token_budget):
             raise ValueError("token_budget and sources with a weight go together. Add the other.")
         if self.sources:
-            for name in ("inputs", "dataset", "dataset_object", "holdout"):
-                self.refuse(name, "beside sources", "Give each source its own inputs.")
+            self.refuse("holdout", "beside sources", "Give each source its own inputs.")
         elif not self.shuffle:
             self.refuse("seed", "without --shuffle", "Add that, or leave it out.")
         return self

@@ -5,8 +5,10 @@ holds the names and types here to those models.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, Required, TypeAlias, TypedDict
+
+from textprep.config.curating import Function
 
 Path: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str]  # one, or several
@@ -41,7 +43,21 @@ class CorpusKeywords(ReadingKeywords, total=False):
     split: Names
 
 
-class SourceKeywords(CorpusKeywords, total=False):
+class CurationKeywords(TypedDict, total=False):
+    where: str | None
+    apply: str | Function | Sequence[str | Function]
+    apply_version: str | None
+    language: Names
+    language_threshold: Share
+    language_model: Path | None
+    quality: Names
+    thresholds: Mapping[str, float | Mapping[str, float]] | Names
+    classifier: Path | None
+    classifier_label: str | None
+    min_score: Share
+
+
+class SourceKeywords(CorpusKeywords, CurationKeywords, total=False):
     name: Required[str]
     inputs: Path | Sequence[Path]
     weight: float | None
@@ -74,7 +90,7 @@ class DatasetKeywords(JobKeywords, EncodingKeywords, total=False):
     allow_shrink: bool
 
 
-class BuildKeywords(DatasetKeywords, total=False):
+class BuildKeywords(DatasetKeywords, CurationKeywords, total=False):
     preset: str | None
     mode: str | None
     eos: bool

@@ -49,6 +49,8 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
             values = {name: value for name, value in values.items() if name not in rivals}
     if inputs:
         values = {name: value for name, value in values.items() if name not in HUB_DETAILS}
+    if "thresholds" in values and "thresholds" in overrides:  # each replaces only its namesake
+        overrides["thresholds"] = [values["thresholds"], overrides["thresholds"]]
     return load_settings(kind, overrides, values, job_file)
 
 
@@ -121,7 +123,7 @@ def _explain(
     names, value = [part for part in path if isinstance(part, str)], problem["input"]
     if not names:
         return place + cause
-    name = names[0]
+    name, end = names[0], "" if cause.endswith((".", "?")) else "."
     label = name if job_file or is_in_source else flag(name)
     if problem["type"] == "extra_forbidden":
         return place + (
@@ -132,7 +134,9 @@ def _explain(
     if problem["type"] == "literal_error":
         choices = choices_of(model.model_fields[name].annotation)
         return f"{place}{label} cannot be {value!r}. {suggest(str(value), choices)}"
-    return f"{place}{label} cannot be {value!r}: {cause[0].lower()}{cause[1:]}."
+    if name == "thresholds":  # the cause names the one that is wrong
+        return f"{place}In {label}: {cause}{end}"
+    return f"{place}{label} cannot be {value!r}: {cause[0].lower()}{cause[1:]}{end}"
 
 
 def _source_name(sources: Any, index: int) -> str:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from textprep.config.base import choices_of
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, TrainBpeJob
+from textprep.config.quality import RULES
 from textprep.errors import TextprepError
 
 FIELDS = BuildJob.model_fields | EvalSamplesJob.model_fields | TrainBpeJob.model_fields
@@ -17,6 +18,7 @@ EXAMPLES = {
     "encoding": ("cp1252",),
     "format": ("npy", "parquet", "megatron", "nanotron", "llmc", "bin"),
     "input_format": ("json", "text"),
+    "quality": tuple(RULES),
     "split": ("train", "all"),
 }
 # What stands in quotes is the user's own text or a whole command, and stays as it is.

@@ -4,7 +4,6 @@ Each part of the program receives only its own section.
 """
 
 import codecs
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,14 +13,17 @@ from pydantic import (
     model_validator,
 )
 
-from textprep.config.base import Names, Path, Paths, Section, Typed, later_setting, setting
+from textprep.config.base import (
+    Names,
+    Path,
+    Paths,
+    Section,
+    Typed,
+    comma_list,
+    later_setting,
+    setting,
+)
 from textprep.config.quantities import Count, Share, Size, TokenId, Whole, count_of
-
-
-def _comma_list(value: object) -> object:
-    return (
-        [part for part in re.split(r"[,\s]+", value) if part] if isinstance(value, str) else value
-    )
 
 
 def _known_encoding(name: str) -> str:
@@ -65,7 +67,7 @@ class Parsing(Section):
     csv_escapes: Literal["quoted", "anywhere"] | None = later_setting(
         "Where a backslash escapes: in quoted cells, as Spark writes, or as pandas does."
     )
-    clean: Names = setting((), "wikitext or squeeze. Repeatable, applied in order.")
+    clean: Names = setting((), "wikitext, squeeze or pii. Repeatable, applied in order.")
 
     def wanted_fields(self, *others: str) -> tuple[str, ...]:
         """The text's, or `others` in its place; then the id's."""
@@ -143,7 +145,7 @@ class Packing(Section):
     overflow: Literal["split", "chop", "drop"] = setting(
         "split", "For best-fit and pad: what becomes of a document longer than a row."
     )
-    delimiter: Annotated[tuple[TokenId, ...], BeforeValidator(_comma_list)] | None = setting(
+    delimiter: Annotated[tuple[TokenId, ...], BeforeValidator(comma_list)] | None = setting(
         None, "ID,ID: where --overflow split cuts. Else at paragraph breaks."
     )
     min_tokens: Whole = setting(0, "Drop documents with fewer tokens of their own.")

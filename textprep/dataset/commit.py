@@ -29,11 +29,13 @@ def tokenizer_record(tokenizer: Tokenizer, name: str | None) -> TokenizerRecord:
     return TokenizerRecord(name, tokenizer.kind, tokenizer.fingerprint, tokenizer.vocab_size, files)
 
 
-def write_rejections(output: str, lines: list[bytes]) -> File:
-    digest = sha256(lines)
-    file = File(f"rejected/{names.stem_for(digest)}.jsonl", digest, sum(map(len, lines)))
-    names.mark_unfinished(output)
-    storage.write(f"{output}/{file.path}", lines)
+def write_record(output: str, folder: str, suffix: str, content: list[bytes]) -> File:
+    """A small file that the driver has made, under a name that its content decides."""
+    digest = sha256(content)
+    file = File(f"{folder}/{names.stem_for(digest)}{suffix}", digest, sum(map(len, content)))
+    if storage.read_if_present(f"{output}/{file.path}") != b"".join(content):
+        names.mark_unfinished(output)
+        storage.write(f"{output}/{file.path}", content)
     return file
 
 
@@ -45,7 +47,7 @@ def commit(
     tokenizer: Tokenizer,
     keep_versions: int,
 ) -> None:
-    if imbalances := manifest.ledger.imbalances():
+    if imbalances := manifest.ledger.imbalances() + manifest.unlisted_drops():
         raise TextprepError(
             f"The ledger does not balance ({'; '.join(imbalances)}), so nothing was committed. "
             "This is a fault in textprep: please report it."

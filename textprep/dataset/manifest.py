@@ -1,5 +1,6 @@
 """`manifest.json`: the truth about a dataset. It holds nothing that a fresh build would not."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -37,6 +38,10 @@ class Shard(File):
     @property
     def files(self) -> list[File]:
         return [File(self.path, self.sha256, self.bytes), *self.companions, self.index]
+
+
+class DropFile(File):
+    reasons: dict[str, Count]  # how many documents it lists for each
 
 
 class Split(Struct):
@@ -112,6 +117,8 @@ class Manifest(Struct, kw_only=True):
     tokenizer: TokenizerRecord
     ledger: Ledger
     rejected: File | None = None
+    dropped: list[DropFile] | UnsetType = UNSET  # they list the other documents that went
+    filters: File | UnsetType = UNSET  # JSON, with a `FilterRecord` for each threshold
     sources: list[SourceRecord] = []
     splits: dict[Name, Split]
     inputs: list[Input]
@@ -128,7 +135,24 @@ class Manifest(Struct, kw_only=True):
     def data_files(self) -> list[File]:
         """The files that never change under their name."""
         files = [file for shard in self.shards for file in shard.files]
-        return [*files, self.rejected] if self.rejected else files
+        return files + self.drop_records
+
+    @property
+    def drop_records(self) -> list[File]:
+        """The files that say what is not in the shards."""
+        return [file for file in (self.rejected, *(self.dropped or ()), self.filters) if file]
+
+    def unlisted_drops(self) -> list[str]:
+        """Where the ledger and `dropped` disagree. Release 5ae15ae wrote no such lists."""
+        if not self.dropped:
+            return []
+        listed = sum((Counter(file.reasons) for file in self.dropped), Counter[str]())
+        counted = Counter(self.ledger.documents.dropped)
+        return [
+            f"{counted[reason]:,} documents were dropped as {reason}, and {listed[reason]:,} listed"
+            for reason in sorted((listed | counted).keys() - {"rejected"})
+            if listed[reason] != counted[reason]
+        ]
 
 
 def to_json(value: object) -> bytes:

@@ -58,8 +58,8 @@ def verify(
         names.tokenizer_files(folder, manifest.tokenizer)
     except DataError as error:
         problems.append(str(error).removesuffix(". Build again."))
-    if manifest.rejected:
-        problems += _read_checked(folder, [manifest.rejected])[1]
+    for file in manifest.drop_records:
+        problems += _read_checked(folder, [file])[1]
     for shard in manifest.shards:
         contents, damage = _read_checked(folder, shard.files)
         problems += damage
@@ -89,6 +89,7 @@ def _verify_tokenizer(folder: str) -> Verdict:
 def _ledger_problems(manifest: Manifest) -> Iterator[str]:
     ledger, shards = manifest.ledger, list(manifest.shards)
     yield from (f"the ledger does not balance: {problem}" for problem in ledger.imbalances())
+    yield from manifest.unlisted_drops()
     for name, split in manifest.splits.items():
         if split != Split.of(split.shards):
             yield f"the totals of {name} are not those of its shards"

@@ -48,7 +48,8 @@ class Executor:
     ) -> None:
         self.settings, self.progress = settings, progress
         self.shared_files: list[str] = []  # add to it before a stage that reads the input
-        self.needs = Needs(shared_folders, self.shared_files, libraries)
+        self.libraries = list(libraries)  # and to this, before a stage that uses another
+        self.needs = Needs(shared_folders, self.shared_files, self.libraries)
         self.address = settings.address or os.environ.get("RAY_ADDRESS") or None
         self.ray: RayExecutor | None = None
         self._stack = ExitStack()

@@ -1,6 +1,6 @@
-"""One costly object, such as an encoder, that a process keeps between the tasks of a stage.
+"""Costly objects, such as an encoder, that a process keeps between the tasks of a stage.
 
-It goes when a task of another stage starts, since that task needs the memory.
+They go when a task of another stage starts, since that task needs the memory.
 """
 
 import threading
@@ -12,13 +12,15 @@ Kept = TypeVar("Kept")
 _warm = threading.local()
 
 
-def kept_for(task: object, key: object, make: Callable[[], Kept]) -> Kept:
-    """The object for this key, made only if it is not the one in hand. `task` is who uses it."""
-    if getattr(_warm, "key", None) != key:
-        forget()  # first, so that there are never two
-        _warm.kept = make()
-        _warm.task, _warm.key = task, key
-    kept: Kept = _warm.kept
+def kept_for(task: object, key: object, make: Callable[[], Kept], place: str = "") -> Kept:
+    """The object for this key, made only if it is not the one in its place. `task` uses it."""
+    forget(unless_for=task)
+    _warm.task = task
+    places = vars(_warm).setdefault("places", {})
+    if place not in places or places[place][0] != key:
+        places.pop(place, None)  # first, so that there are never two
+        places[place] = key, make()
+    kept: Kept = places[place][1]
     return kept
 
 

@@ -55,7 +55,8 @@ def _ledger_of(reading: ReadingStage) -> Ledger:
     for read in reading.units:
         tally = read.receipt.tally
         ledger.documents.read += tally.records
-        ledger.drop("empty", tally.empty)
+        for reason, count in tally.dropped.items():
+            ledger.drop(reason, count)
         ledger.drop("rejected", tally.rejected_records)
         ledger.text_bytes += tally.text_bytes
         ledger.replaced_surrogates += tally.surrogates
@@ -67,7 +68,7 @@ def _ledger_of(reading: ReadingStage) -> Ledger:
 def _rejection_lines(cache: Cache, file_set: FileSet) -> list[bytes]:
     """The lines of each unit that has any."""
     by_unit = []
-    for unit, receipt, lines_before, _ in file_set.placed_units():
+    for unit, receipt, lines_before, *_ in file_set.placed_units():
         if not receipt.rejections:
             continue
         entries = (

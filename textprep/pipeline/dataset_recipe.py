@@ -1,8 +1,10 @@
 """What the jobs that write a dataset share: `build` and `eval-samples`."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import UNSET, UnsetType
 
 from textprep import storage
@@ -13,11 +15,14 @@ from textprep.dataset.commit import (
     remove_uncommitted,
     stray_warnings,
     tokenizer_record,
-    write_rejections,
+    write_record,
 )
+from textprep.dataset.dropped import DROPPED, FilterRecord
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import (
     MANIFEST,
+    DropFile,
+    File,
     Input,
     Layout,
     Manifest,
@@ -51,6 +56,8 @@ class Contents(NamedTuple):
     shards: dict[str, list[Shard]]  # by split
     sources: tuple[SourceRecord, ...] = ()
     samples: Samples | UnsetType = UNSET
+    dropped: Sequence[DropFile] = ()
+    filters: Sequence[FilterRecord] = ()
 
 
 class DatasetRecipe(Recipe[Manifest]):
@@ -112,7 +119,11 @@ class DatasetRecipe(Recipe[Manifest]):
         ledger.add(contents.ledger)
         rejected = None
         if account.rejections:
-            rejected = write_rejections(space.output, account.rejections)
+            rejected = write_record(space.output, "rejected", ".jsonl", account.rejections)
+        filters: File | UnsetType = UNSET
+        if contents.filters:
+            content = msgspec.json.encode(contents.filters)
+            filters = write_record(space.output, DROPPED, ".json", [content])
         shared_settings = {"special_tokens": job.special_tokens, "limit": job.limit}
         tokenizer_name = job.tokenizer if is_name(job.tokenizer) else None
         return Manifest(
@@ -123,6 +134,8 @@ class DatasetRecipe(Recipe[Manifest]):
             tokenizer=tokenizer_record(self.tokenizer, tokenizer_name),
             ledger=ledger,
             rejected=rejected,
+            dropped=list(contents.dropped) or UNSET,
+            filters=filters,
             sources=list(contents.sources),
             splits={split: Split.of(shards) for split, shards in contents.shards.items()},
             inputs=account.inputs,

@@ -12,7 +12,7 @@ from textprep.dataset.manifest import Input
 from textprep.pipeline.accounting import as_inputs
 from textprep.pipeline.input_warnings import Read
 from textprep.pipeline.reading import FileSet, ReadingStage
-from textprep.pipeline.unit_work import UnitTask
+from textprep.pipeline.unit_task import Outcome, UnitTask
 from textprep.sources.unit_reader import UnitReader
 from textprep.sources.units import FileRange, Unit
 
@@ -22,6 +22,7 @@ MOST_FILES_TRIED, RECORDS_TRIED = 8, 100
 class Forecast(NamedTuple):
     inputs: list[Input]
     units_to_make: int
+    units_to_measure: int
     units_reused: int
     executor: str
     reads: list[Read]  # what is known of the input
@@ -30,32 +31,36 @@ class Forecast(NamedTuple):
 def forecast(reading: ReadingStage, inputs_before: list[Input]) -> Forecast:
     # With no earlier version to compare and no cache to look in, hashes would tell nothing.
     is_worth_hashing = inputs_before or storage.status(reading.space.cache.path(KEPT))
-    hashed, to_make, reads = [], [], []
+    hashed, to_make, to_measure, reads = [], [], [], []
     for index, file_set in enumerate(reading.file_sets):
-        left = reading.limit
+        left, work = reading.limit, file_set.work
         for number, unit in enumerate(file_set.planned):
             task = UnitTask(index, number, unit, left)
-            receipt = reading.remembered(task)
-            hashes = receipt.hashes if receipt else [""] * len(unit.ranges)
-            if not receipt and is_worth_hashing:
-                reader = UnitReader(unit, file_set.work.reading, left)
-                receipt = file_set.work.cached(reader)
+            known = reading.remembered(task)
+            hashes = known.receipt.hashes if known else [""] * len(unit.ranges)
+            if is_worth_hashing and (not known or work.unmeasured(known.receipt, known.measures)):
+                reader = UnitReader(unit, work.reading, left)
+                receipt = work.cached(reader)
+                known = Outcome(receipt, work.cached_measures(reader)) if receipt else None
                 hashes = [file.content_hash for file in reader.files]
             hashed.append((unit, hashes))
-            if not receipt:
+            if work.unmeasured(known.receipt, known.measures) if known else work.measure_keys:
+                to_measure.append(task)
+            if not known:
                 to_make.append(task)
                 continue
-            reads.append(Read(index, unit, receipt.tally))
+            reads.append(Read(index, unit, known.receipt.tally))
             if left:
-                left -= receipt.tally.records
+                left -= known.receipt.tally.records
                 if not left:
                     break
-    uses_ray = reading.space.executor.would_use_ray(reading.seconds_for(to_make))
+    uses_ray = reading.space.executor.would_use_ray(reading.seconds_for(to_make or to_measure))
     reused = len(hashed) - len(to_make)
     for index, file_set in enumerate(reading.file_sets):
         due = [task for task in to_make if task.file_set == index]
         reads += _first_records(file_set, due, reading.space.warnings)
-    return Forecast(as_inputs(hashed), len(to_make), reused, "ray" if uses_ray else "inline", reads)
+    executor = "ray" if uses_ray else "inline"
+    return Forecast(as_inputs(hashed), len(to_make), len(to_measure), reused, executor, reads)
 
 
 def _first_records(file_set: FileSet, due: list[UnitTask], warnings: list[str]) -> list[Read]:

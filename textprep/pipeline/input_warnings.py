@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from textprep import storage
-from textprep.config.jobs import BuildJob, Job
+from textprep.config.jobs import CuratedJob, Job
 from textprep.errors import DataError, some_of
 from textprep.sources.layouts.spark import PART
 from textprep.sources.notes import Doubt
@@ -66,7 +66,7 @@ class Read(NamedTuple):
 
 def input_warnings(job: Job, reads: list[Read], chosen: set[str]) -> list[str]:
     """`chosen` has the paths that the user picked. Raises if a file was plainly misread."""
-    of_source = [job.of_source(one) for one in job.sources] if isinstance(job, BuildJob) else []
+    of_source = [job.of_source(one) for one in job.sources] if isinstance(job, CuratedJob) else []
     cases: dict[Doubt, list[tuple[InputFile, str]]] = defaultdict(list)
     for read in reads:
         settings = of_source[read.file_set] if of_source else job

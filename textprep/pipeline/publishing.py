@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 
 from textprep import storage
+from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.folder import listing, mark_unfinished
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import File, Shard
+from textprep.dataset.manifest import DropFile, File, Shard
 from textprep.dataset.permit import Permit
 from textprep.errors import StorageError
 from textprep.execution.executor import Stage
@@ -25,14 +26,15 @@ class Written(Struct):
     ledger: Ledger
     stamps: list[str | None] = []  # the status of each of `files`, as the task left it
     tokens_by_source: list[int] = []
+    dropped: list[DropFile] = []
+    filters: list[FilterRecord] = []
 
     @property
     def files(self) -> list[File]:
-        return [file for shard in self.shards for file in shard.files]
+        return [file for shard in self.shards for file in shard.files] + list[File](self.dropped)
 
 
-def confirmed(output: str, shards: list[Shard], ledger: Ledger) -> Written:
-    written = Written(shards, ledger)
+def confirmed(output: str, written: Written) -> Written:
     for file in written.files:
         entry = storage.status(f"{output}/{file.path}")
         if entry is None or entry.size != file.bytes:
@@ -90,6 +92,7 @@ class Publisher:
         items: dict[str, Item],
         size_of: Callable[[Item], int],
         prepare: Callable[[list[Item]], list[Item]] = list,
+        title: str = "Writing",
     ) -> dict[str, Written]:
         """A result for each key. The items that are due go through `prepare`, and then the task."""
         results = self.reusable(items)
@@ -98,7 +101,7 @@ class Publisher:
             return results
         mark_unfinished(self.space.output)
         due = prepare([items[key] for key in keys])
-        stage, sizes = Stage("Writing", task, WRITE_RATE), list(map(size_of, due))
+        stage, sizes = Stage(title, task, WRITE_RATE), list(map(size_of, due))
         permitted = context, self.space.permits.issue()
         for index, written in self.space.executor.stream(stage, permitted, due, sizes):
             results[keys[index]] = self._written_now[keys[index]] = written

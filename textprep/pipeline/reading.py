@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from textprep.cache.measures import Measured
 from textprep.cache.repair import Result, repairing, stored_in
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.pipeline.plan import plan_units
-from textprep.pipeline.unit_work import Receipt, UnitTask, UnitWork, process_unit
+from textprep.pipeline.unit_task import Outcome, UnitTask, process_unit
+from textprep.pipeline.unit_work import Receipt, UnitWork
 from textprep.sources.compression import SUFFIXES
 from textprep.sources.units import InputFile, Unit
 
@@ -27,7 +29,9 @@ SECONDS_PER_FILE = 0.0003
 class FinishedUnit:
     task: UnitTask
     receipt: Receipt
-    is_new: bool  # whether this run made it
+    measures: dict[str, Measured]  # by step
+    is_new: bool  # whether this run made the receipt
+    is_measured_anew: bool
 
     @property
     def unit(self) -> Unit:
@@ -41,6 +45,7 @@ class PlacedUnit(NamedTuple):
     receipt: Receipt
     lines_before: list[int]  # for each of its files, the lines or rows that earlier units read
     records_before: int  # how many records of the file set come before it
+    measures: dict[str, Measured]
 
 
 class FileSet:
@@ -71,7 +76,7 @@ class FileSet:
         for read in self.units:
             # Only a unit that starts inside a file has lines before it: the last unit's.
             lines_before = [lines if file_range.start else 0 for file_range in read.unit.ranges]
-            yield PlacedUnit(read.unit, read.receipt, lines_before, records)
+            yield PlacedUnit(read.unit, read.receipt, lines_before, records, read.measures)
             lines = lines_before[-1] + read.receipt.tally.lines[-1]
             records += read.receipt.tally.records
 
@@ -92,13 +97,15 @@ class ReadingStage:
 
     def run(self) -> None:
         while due := self._due():
-            unknown = []
+            unknown, are_only_measured = [], True
             for task in due:
-                if receipt := self.remembered(task):
-                    self._keep(task, receipt, is_new=False)
+                known = self.remembered(task)
+                if known and not self._work(task).unmeasured(known.receipt, known.measures):
+                    self._keep(task, known)
                 else:
                     unknown.append(task)
-            self._execute(unknown)
+                    are_only_measured &= known is not None
+            self._execute(unknown, "Measuring" if are_only_measured else "")
 
     def _due(self) -> list[UnitTask]:
         """Under a limit units go one by one, since each says how many records are left."""
@@ -122,52 +129,74 @@ class ReadingStage:
             [
                 replace(unit.task, redo=True)
                 for unit in self.units
-                if any(stored.file in files for stored in stored_in(unit.receipt))
+                if any(one.file in files for one in stored_in([unit.receipt, unit.measures]))
             ]
         )
 
-    def remembered(self, task: UnitTask) -> Receipt | None:
-        if self.space.recheck:
+    def remembered(self, task: UnitTask) -> Outcome | None:
+        """The receipt, with as many of its measures as are known."""
+        work, memo, status = self._work(task), self.space.memo, _status_key(task)
+        if self.space.recheck or status is None:
             return None
-        receipt = self.space.memo.get(self._memo_key(task), Receipt)
-        return receipt if receipt and self._work(task).accepts(receipt) else None
+        receipt = memo.get(key_of(work.key, status), Receipt)
+        if not receipt or not work.accepts(receipt):
+            return None
+        measures = {
+            name: measured
+            for name, key in work.measure_keys.items()
+            if (measured := memo.get(key_of(key, status), Measured))
+        }
+        return Outcome(receipt, measures)
 
-    def _memo_key(self, task: UnitTask) -> str | None:
-        """None where a file's status cannot be trusted."""
-        files = [file_range.file for file_range in task.unit.ranges]
-        is_trusted = all(file.stamp and file.settled for file in files)
-        return key_of(self._work(task).key, task.unit, task.limit) if is_trusted else None
+    def _remember(self, task: UnitTask, outcome: Outcome) -> None:
+        work, status = self._work(task), _status_key(task)
+        results: dict[str, Receipt | Measured] = {work.key: outcome.receipt}
+        results |= {work.measure_keys[name]: one for name, one in outcome.measures.items()}
+        for key, result in results.items():
+            # A file whose status cannot be trusted is noted too, for `gc --keep-current`.
+            self.space.memo.put(key_of(key, status) if status else result.file, result)
 
     def _work(self, task: UnitTask) -> UnitWork:
         return self.file_sets[task.file_set].work
 
-    def _keep(self, task: UnitTask, receipt: Receipt, is_new: bool) -> None:
-        self.file_sets[task.file_set].add(FinishedUnit(task, receipt, is_new))
+    def _keep(self, task: UnitTask, outcome: Outcome) -> None:
+        self.file_sets[task.file_set].add(FinishedUnit(task, **asdict(outcome)))
 
-    def _execute(self, tasks: list[UnitTask]) -> None:
+    def _execute(self, tasks: list[UnitTask], title: str = "") -> None:
         if not tasks:
             return
         executor, works = self.space.executor, [file_set.work for file_set in self.file_sets]
         # One file of each set, for a cluster's nodes to prove that they see it.
         examples = {task.file_set: task.unit.ranges[0].file.path for task in tasks}
         executor.shared_files += examples.values()
-        stage = Stage(works[0].title, process_unit, in_kernels=works[0].in_kernels)
+        executor.libraries += [name for work in works for name in work.curation.libraries]
+        in_kernels = all(work.in_kernels and work.curation.in_kernels for work in works)
+        stage = Stage(title or works[0].title, process_unit, in_kernels=in_kernels)
         sizes = [task.unit.size for task in tasks]
         for index, outcome in executor.stream(stage, works, tasks, sizes, self.seconds_for(tasks)):
-            task, receipt = tasks[index], outcome.receipt
-            self._keep(task, receipt, outcome.is_new)
-            # A file whose status cannot be trusted is noted too, for `gc --keep-current`.
-            self.space.memo.put(self._memo_key(task) or receipt.file, receipt)
+            self._keep(tasks[index], outcome)
+            self._remember(tasks[index], outcome)
 
     def seconds_for(self, tasks: list[UnitTask]) -> list[float]:
         """A rough time for each task."""
 
         def estimate(runs_here: bool) -> list[float]:
             busy = {task.file_set for task in tasks}
-            rates = {n: self.file_sets[n].work.bytes_per_second(runs_here) for n in busy}
+            rates = {n: _rate_of(self.file_sets[n].work, runs_here) for n in busy}
             return [_seconds_for(task.unit, rates[task.file_set]) for task in tasks]
 
         return estimate(runs_here=not self.space.executor.would_use_ray(estimate(runs_here=False)))
+
+
+def _status_key(task: UnitTask) -> str | None:
+    """None where a file's status cannot be trusted."""
+    files = [file_range.file for file_range in task.unit.ranges]
+    is_trusted = all(file.stamp and file.settled for file in files)
+    return key_of(task.unit, task.limit) if is_trusted else None
+
+
+def _rate_of(work: UnitWork, runs_here: bool) -> float:
+    return 1 / (1 / work.bytes_per_second(runs_here) + work.curation.seconds_per_byte)
 
 
 def _seconds_for(unit: Unit, bytes_per_second: float) -> float:

@@ -40,6 +40,7 @@ def run(job: Job, progress: Progress) -> Any:
             expected = forecast(reading, inputs_before)
             summary.changes = Changes.between(inputs_before, expected.inputs)
             summary.count_units(expected.units_to_make, expected.units_reused)
+            summary.units_measured = expected.units_to_measure
             summary.executor = expected.executor
             _report_on_input(job, recipe, expected.reads)
             _stop_if_strict(job, space)
@@ -61,6 +62,7 @@ def run(job: Job, progress: Progress) -> Any:
         recipe.commit(space, reading, made)
         made_now = sum(unit.is_new for unit in reading.units)
         summary.count_units(made_now, len(reading.units) - made_now)
+        summary.units_measured = sum(unit.is_measured_anew for unit in reading.units)
         _finish(space, summary, timed)
     return summary
 

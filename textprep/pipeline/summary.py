@@ -54,6 +54,7 @@ class Summary(Struct, kw_only=True):
     warnings: list[str] = []
     ledger: Ledger | None = None  # None in a dry run
     units_reused: int = 0
+    units_measured: int = 0  # for a curation filter, whether they were reused or not
 
     @classmethod
     def of(cls, job: Job, listing: Listing) -> Self:

@@ -1,5 +1,7 @@
 """The work of `build` on one unit: documents in, blocks of ids out."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -9,12 +11,14 @@ from textprep.cache.blocks import IDS, Block, BlockData, write_blocks
 from textprep.cache.folder import KEPT, Cache
 from textprep.cache.sizes import string_bytes_by_row
 from textprep.config.sections import Reading, Tokenizing
+from textprep.curation.plan import Curation
 from textprep.errors import TextprepError
 from textprep.execution import warm
 from textprep.execution.workspace import Workspace
-from textprep.pipeline.unit_work import EncodingNotes, Made, Receipt, UnitWork, process_unit
+from textprep.pipeline.unit_task import process_unit
+from textprep.pipeline.unit_work import EncodingNotes, Made, Receipt, UnitWork
 from textprep.selection.corpus_blocks import TOKENIZED
-from textprep.sources.documents import Batch, batches
+from textprep.sources.documents import Batch
 from textprep.sources.problems import BadRecord
 from textprep.sources.unit_reader import UnitReader
 from textprep.tokenization.base import CannotEncode, Tokenizer
@@ -42,6 +46,7 @@ class Tokenize(UnitWork):
         self,
         space: Workspace,
         reading: Reading,
+        curation: Curation,
         tokenizer: Tokenizer,
         settings: Tokenizing,
         *identity: object,
@@ -51,7 +56,7 @@ class Tokenize(UnitWork):
             tokenizer.reference_release,
             settings.special_tokens,
         )
-        super().__init__(space, reading, "tokenize", VERSION, ids_follow_from, *identity)
+        super().__init__(space, reading, curation, "tokenize", VERSION, ids_follow_from, *identity)
         self.tokenizer, self.settings = tokenizer, settings
         self.limits.append(settings.max_uncut_size)
 
@@ -67,12 +72,12 @@ class Tokenize(UnitWork):
             FAST_RATE if fast and self.settings.engine == "auto" else self.tokenizer.reference_rate
         )
 
-    def make(self, reader: UnitReader) -> Made:
+    def make(self, reader: UnitReader, batches: Iterator[Batch]) -> Made:
         encoder = encoder_for(self.tokenizer, self.settings)
         check = SpotCheck(encoder, seed=reader.key)
         encoding = EncodingNotes(encoder.name, "" if encoder.fast else encoder.why_not_fast)
         writer = _BlockWriter(self.cache, narrowest_dtype(self.tokenizer.vocab_size - 1))
-        for batch in batches(reader):
+        for batch in batches:
             batch, encoded = _encode(encoder, batch, reader)
             if (wrong := check.mismatch(batch.texts, encoded)) is not None:
                 file, record = batch.place(wrong)
@@ -87,7 +92,7 @@ class Tokenize(UnitWork):
             writer.add(_table_of(batch, encoded), encoded.ids.values)
         writer.flush()
         encoding.checked_bytes = check.checked_bytes
-        return Made(writer.blocks, encoding)
+        return Made(writer.blocks, encoding, tuple(writer.first_ordinals))
 
 
 def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> tuple[Batch, Encoded]:
@@ -123,6 +128,7 @@ class _BlockWriter:
     def __init__(self, cache: Cache, dtype: str) -> None:
         self.cache, self.dtype = cache, dtype
         self.blocks: list[Block] = []
+        self.first_ordinals: list[int] = []
         self._start_block()
 
     def _start_block(self) -> None:
@@ -142,4 +148,5 @@ class _BlockWriter:
         if any(map(len, self.tables)):
             block = BlockData(pa.concat_tables(self.tables), {IDS: self.ids})
             self.blocks += write_blocks(self.cache, KEPT, [block])
+            self.first_ordinals.append(block.table["ordinal"][0].as_py())
         self._start_block()

@@ -4,27 +4,25 @@ A result's key is the unit's content and what is done with it, never a name.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
-import pyarrow as pa
 from msgspec import Struct
-from msgspec.structs import asdict
 
-from textprep.cache.blocks import Block, StoredTable, write_tables
+from textprep.cache.blocks import Block, StoredTable
 from textprep.cache.folder import KEPT, Cache
+from textprep.cache.measures import Measured
 from textprep.cache.repair import lacking_files
-from textprep.cache.sealed import read_sealed, write_sealed
-from textprep.cleaning import CLEANERS
-from textprep.config.sections import Parsing, Reading
+from textprep.cache.sealed import read_sealed
+from textprep.config.sections import Reading
+from textprep.curation.plan import Curation
 from textprep.dataset.folder import stem_for
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
-from textprep.sources.documents import batches
+from textprep.sources.documents import Batch
 from textprep.sources.unit_reader import Tally, UnitReader
-from textprep.sources.units import Unit
 
-VERSION = 3  # raise it when the same file would give other documents, or receipts change
-REJECTIONS = pa.schema({"file": pa.int32(), "record": pa.int64(), "reason": pa.large_string()})
+VERSION = 4  # raise it when the same file would give other documents, or receipts change
 
 
 class EncodingNotes(Struct):
@@ -41,6 +39,7 @@ class EncodingNotes(Struct):
 class Made(NamedTuple):
     blocks: list[Block]
     encoding: EncodingNotes = EncodingNotes()
+    first_ordinals: tuple[int, ...] = ()  # of each block of documents
 
 
 class Receipt(Struct, kw_only=True):
@@ -48,9 +47,12 @@ class Receipt(Struct, kw_only=True):
 
     file: str  # the cache file that holds this receipt
     blocks: list[Block]
+    first_ordinals: tuple[int, ...]
     encoding: EncodingNotes
     tally: Tally
+    documents: str  # a hash of which records became documents
     rejections: StoredTable | None
+    dropped: list[StoredTable]  # see `sources/drops.py`
     hashes: list[str]  # of the bytes of each of the unit's ranges
     limits: list[int]  # under which it was made
 
@@ -60,24 +62,33 @@ class UnitWork(ABC):
 
     title: ClassVar[str]
     in_kernels: ClassVar[bool] = False  # see `Stage`
+    # Work that sums documents up cannot leave some out later. It gets only those that pass.
+    filters_as_it_reads: ClassVar[bool] = False
 
-    def __init__(self, space: Workspace, reading: Reading, *identity: object) -> None:
+    def __init__(
+        self, space: Workspace, reading: Reading, curation: Curation, *identity: object
+    ) -> None:
         """`identity` is all else that decides the result."""
         self.cache: Cache = space.cache
         self.recheck = space.recheck
-        self.reading = reading
+        self.reading, self.curation = reading, curation
         # No part of the key, so that raising one after a failure keeps the finished work.
         self.limits = [reading.max_record_size, reading.max_nesting]
-        parsing = reading.section(Parsing).model_dump()
-        cleaners = [CLEANERS[name] for name in reading.clean]
-        self.key = key_of(VERSION, parsing, cleaners, *identity)
+        self.measure_keys = {
+            name: key_of(VERSION, key) for name, key in curation.measure_keys.items()
+        }
+        if self.filters_as_it_reads:
+            identity += (self.measure_keys, curation.checks)
+            self.measure_keys = {}
+        self.key = key_of(VERSION, curation.text_key, *identity)
 
     @abstractmethod
-    def make(self, reader: UnitReader) -> Made: ...
+    def make(self, reader: UnitReader, batches: Iterator[Batch]) -> Made:
+        """`batches` has the reader's documents, with their texts edited."""
 
     def try_on(self, reader: UnitReader) -> None:
         """For a dry run: take the records as `make` would, and store nothing."""
-        for _ in batches(reader):
+        for _ in self.curation.documents(reader):
             pass
 
     @abstractmethod
@@ -90,49 +101,26 @@ class UnitWork(ABC):
             return self.reading.on_error == "skip" and self.limits == receipt.limits
         return all(now >= then for now, then in zip(self.limits, receipt.limits, strict=True))
 
-    def receipt_file(self, reader: UnitReader) -> str:
-        return f"{KEPT}/{stem_for(self.key, reader.key)}.json"
-
     def cached(self, reader: UnitReader) -> Receipt | None:
-        receipt = read_sealed(self.cache.path(self.receipt_file(reader)), Receipt)
+        receipt = read_sealed(self.cache.path(cache_file(self.key, reader)), Receipt)
         if receipt is None or not self.accepts(receipt):
             return None
         return None if self.recheck and lacking_files(self.cache, receipt) else receipt
 
+    def cached_measures(self, reader: UnitReader) -> dict[str, Measured]:
+        found = {}
+        for name, key in self.measure_keys.items():
+            measured = read_sealed(self.cache.path(cache_file(key, reader)), Measured)
+            if measured and not (self.recheck and lacking_files(self.cache, measured)):
+                found[name] = measured
+        return found
 
-class UnitTask(Struct):
-    file_set: int  # its number in the stage, and so that of its work
-    number: int  # the unit's, in its file set
-    unit: Unit
-    limit: int | None  # the most records to read
-    redo: bool = False  # whether to pass over a receipt in the cache
+    def unmeasured(self, receipt: Receipt, measures: dict[str, Measured]) -> list[str]:
+        """The steps whose measures are missing, or are of other documents than the receipt's."""
+        fitting = [name for name, one in measures.items() if one.documents == receipt.documents]
+        return [name for name in self.measure_keys if name not in fitting]
 
 
-class Outcome(Struct):
-    receipt: Receipt
-    is_new: bool
-
-
-def process_unit(works: list[UnitWork], task: UnitTask) -> Outcome:
-    work = works[task.file_set]
-    reader = UnitReader(task.unit, work.reading, task.limit)
-    if not task.redo and (receipt := work.cached(reader)):
-        reader.check_unchanged()
-        return Outcome(receipt, is_new=False)
-
-    made = reader.consume(work.make)
-    rejections = None
-    if reader.rejections:
-        table = pa.Table.from_pylist(list(map(asdict, reader.rejections)), REJECTIONS)
-        [rejections] = write_tables(work.cache, KEPT, [table])
-    receipt = Receipt(
-        file=work.receipt_file(reader),
-        blocks=made.blocks,
-        encoding=made.encoding,
-        tally=reader.tally,
-        rejections=rejections,
-        hashes=[file.content_hash for file in reader.files],
-        limits=work.limits,
-    )
-    write_sealed(work.cache.path(receipt.file), receipt)
-    return Outcome(receipt, is_new=True)
+def cache_file(key: str, reader: UnitReader) -> str:
+    """Where the receipt for this work, or this measure, of the reader's unit is kept."""
+    return f"{KEPT}/{stem_for(key, reader.key)}.json"

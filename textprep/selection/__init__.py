@@ -10,4 +10,4 @@ leaves out the documents that its lists name.
 """
 
 # Raise it when the same blocks and settings would give other drop lists, samples or groups.
-VERSION = 1
+VERSION = 2

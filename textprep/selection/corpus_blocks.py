@@ -10,6 +10,7 @@ from textprep.arrays import Array, offsets_of
 from textprep.cache.blocks import Block, StoredTable, read_table
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import Chosen
+from textprep.cache.measures import read_measures
 from textprep.cache.sizes import Size, string_bytes_by_row, total
 
 # A block's table, as tokenizing writes it. It holds no name, so a renamed file keeps its blocks.
@@ -50,6 +51,7 @@ class DropList(Struct, frozen=True, array_like=True):
     reason: str
     documents: StoredTable  # its column `document` has their numbers in the block
     size: Size
+    details: StoredTable | None = None  # a row for each of them: see `Filter.details`
 
 
 class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
@@ -59,10 +61,10 @@ class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
     split: str
     block: Block
     origin: Origin
-    records_before: (
-        int  # how many records of its split come before its unit; in no key, so not for filters
-    )
-    measures: dict[str, StoredTable] = {}  # facts about its documents, for filters to judge
+    # How many records of its split come before its unit. It is in no key, so not for filters.
+    records_before: int
+    text_measures: dict[str, list[StoredTable]] = {}  # by step, from its unit's task
+    measures: dict[str, StoredTable] = {}  # what selection itself has found out about it
     drop_lists: tuple[DropList, ...] = ()
     epoch: int = 0  # above 0 where a mix reads the block again
 
@@ -85,7 +87,11 @@ class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
     def seen_by_filters(self) -> object:
         """All that a filter may look at."""
         measures = {name: table.checksum for name, table in self.measures.items()}
-        return self.identity, self.split, measures
+        of_texts = {
+            step: [table.checksum for table in tables]
+            for step, tables in self.text_measures.items()
+        }
+        return self.identity, self.split, measures, of_texts
 
 
 class BlockDocuments:
@@ -94,6 +100,7 @@ class BlockDocuments:
     def __init__(self, cache: Cache, block: CorpusBlock) -> None:
         self.cache, self.block = cache, block
         self.table = read_table(cache, block.block.table)
+        self._text_measures: dict[str, pa.Table] = {}
         self.is_kept = np.ones(len(self.table), np.bool_)
         for dropped in block.drop_lists:
             self.is_kept[read_table(cache, dropped.documents)["document"].to_numpy()] = False
@@ -105,6 +112,12 @@ class BlockDocuments:
     def measure(self, name: str) -> pa.Table | None:
         stored = self.block.measures.get(name)
         return stored and read_table(self.cache, stored)
+
+    def text_measures(self, step: str) -> pa.Table:
+        if step not in self._text_measures:
+            stored, ordinals = self.block.text_measures[step], self.column("ordinal")
+            self._text_measures[step] = read_measures(self.cache, stored, ordinals)
+        return self._text_measures[step]
 
     @cached_property
     def lengths(self) -> Array:

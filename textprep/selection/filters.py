@@ -5,13 +5,37 @@ from its drop lists. Its fields are its cache key, so they must hold all that it
 on, besides the block: thresholds, and the hash of any model or file that it measures with.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textprep.arrays import Array
 from textprep.config.jobs import BuildJob
+from textprep.curation.checks import Check
 from textprep.selection.corpus_blocks import BlockDocuments
 from textprep.selection.dedup import Duplicate
 from textprep.selection.drop_lists import Filter
+
+
+class FailsCheck(Filter, frozen=True):
+    """A curation filter: it judges what its step has measured of each text."""
+
+    check: Check
+
+    @property
+    def reason(self) -> str:  # type: ignore[override]
+        return self.check.reason
+
+    def drops(self, documents: BlockDocuments) -> Array:
+        return self.check.fails(self.check.values(documents.text_measures(self.check.step)))
+
+    def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
+        measures = documents.text_measures(self.check.step).take(numbers)
+        notes = self.check.notes(measures)
+        return {"value": self.check.values(measures)} | ({} if notes is None else {"note": notes})
+
+
+class _OnLength(Filter, frozen=True):
+    def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
+        return {"value": documents.lengths[numbers]}
 
 
 class NoTokens(Filter, frozen=True):
@@ -23,7 +47,7 @@ class NoTokens(Filter, frozen=True):
         return documents.lengths < 1
 
 
-class TooShort(Filter, frozen=True):
+class TooShort(_OnLength, frozen=True):
     reason: ClassVar[str] = "too_short"
     least_tokens: int
 
@@ -31,7 +55,7 @@ class TooShort(Filter, frozen=True):
         return documents.lengths < self.least_tokens
 
 
-class TooLong(Filter, frozen=True):
+class TooLong(_OnLength, frozen=True):
     reason: ClassVar[str] = "too_long"
     most_tokens: int
 
@@ -40,7 +64,7 @@ class TooLong(Filter, frozen=True):
 
 
 def filters_of(job: BuildJob, some_have_no_tokens: bool) -> list[Filter]:
-    """In the order in which they judge. A plain build has none, and so skips the stage."""
+    """Those that follow the curation filters, in their order. A plain build has none."""
     filters: list[Filter] = []
     if job.dedup:
         filters.append(Duplicate())

@@ -1,20 +1,26 @@
-"""Selection, from top to bottom: find copies, filter, split and mix."""
+"""Selection, from top to bottom: curate, find copies, filter, split and mix."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from textprep.cache.sizes import Size, total
 from textprep.config.jobs import BuildJob
+from textprep.curation.checks import Check
 from textprep.dataset.ledger import Ledger
 from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.dedup import with_copies_measured
-from textprep.selection.drop_lists import Filter, filtered
+from textprep.selection.drop_lists import Filter, filtered, filtered_by_source
+from textprep.selection.filters import FailsCheck
 from textprep.selection.mixing import Amount, mixed
 from textprep.selection.validation import OTHER_SPLIT, train_and_validation
 
 
 class Selected(NamedTuple):
     blocks: list[CorpusBlock]  # with their drop lists; each split's are in corpus order
+    judged: list[CorpusBlock]  # every block that was read, once, with the lists that lose documents
     ledger: Ledger  # what was dropped and repeated
     amounts: list[Amount]  # for each source of a mix
 
@@ -23,9 +29,14 @@ def select(
     space: Workspace,
     job: BuildJob,
     blocks: list[CorpusBlock],
+    checks: Sequence[Sequence[Check]],
     filters: Sequence[Filter],
     train_records: int,
 ) -> Selected:
+    """`checks` has each source's own, by its number."""
+    # These come first, so that the copy which stays is one that passes them.
+    by_source = {source: list(map(FailsCheck, own)) for source, own in enumerate(checks)}
+    blocks = filtered_by_source(space, "Curating", blocks, by_source)
     if job.dedup:
         blocks = with_copies_measured(space, blocks)
     blocks = filtered(space, "Filtering", blocks, filters)
@@ -40,17 +51,20 @@ def select(
         train, amounts = mixed(space, job, train)
 
     # Validation's blocks are train's once more, so their drop lists are counted there.
-    return Selected(train + others + validation, _ledger_of(train + others), amounts)
+    judged = [_with_losses(block) for block in train + others if not block.epoch]
+    repeated = total(block.kept for block in train if block.epoch)
+    return Selected(train + others + validation, judged, _ledger_of(judged, repeated), amounts)
 
 
-def _ledger_of(blocks: list[CorpusBlock]) -> Ledger:
+def _with_losses(block: CorpusBlock) -> CorpusBlock:
+    losses = (dropped for dropped in block.drop_lists if dropped.reason != OTHER_SPLIT)
+    return replace(block, drop_lists=tuple(losses), measures={})
+
+
+def _ledger_of(judged: list[CorpusBlock], repeated: Size) -> Ledger:
     ledger = Ledger()
-    for block in blocks:
-        if block.epoch:
-            ledger.documents.repeated += block.kept.documents
-            ledger.tokens.repeated += block.kept.tokens
-            continue
+    ledger.documents.repeated, ledger.tokens.repeated = repeated.documents, repeated.tokens
+    for block in judged:
         for dropped in block.drop_lists:
-            if dropped.reason != OTHER_SPLIT:
-                ledger.drop(dropped.reason, dropped.size.documents, dropped.size.tokens)
+            ledger.drop(dropped.reason, dropped.size.documents, dropped.size.tokens)
     return ledger

@@ -1,4 +1,4 @@
-"""Records to cleaned documents, in batches of bounded size."""
+"""Records to documents, in batches of bounded size."""
 
 from array import array
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import arrow_column
-from textprep.cleaning import clean
 from textprep.config.base import SURROGATE, flag
 from textprep.config.sections import Parsing
 from textprep.sources.detection import TAR
@@ -57,7 +56,6 @@ def batches(reader: UnitReader) -> Iterator[Batch]:
     asked = {column: setting for column, setting in FIELDS.items() if getattr(settings, setting)}
     records = reader.records(settings.wanted_fields())
     while batch := _next_batch(records, reader, asked):
-        reader.tally.text_bytes += sum(map(len, batch.texts))
         yield batch
 
 
@@ -87,7 +85,7 @@ def _next_batch(
         elif isinstance(values, BadRecord):
             reader.reject(file, number, values)
         elif not text:
-            tally.empty += 1
+            reader.drop(file, number, values["id"] if values else None, "empty")
         else:
             texts.append(text)
             files.append(file)
@@ -104,7 +102,7 @@ def _next_batch(
     places = {"file": files, "record": numbers, "ordinal": ordinals}
     columns = [arrow_column(np.asarray(column)) for column in places.values()]
     columns += [pa.array(column, pa.large_string()) for column in fields.values()]
-    return Batch(clean(texts, settings.clean), pa.Table.from_arrays(columns, [*places, *fields]))
+    return Batch(texts, pa.Table.from_arrays(columns, [*places, *fields]))
 
 
 def _field_values(

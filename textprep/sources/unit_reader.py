@@ -10,6 +10,7 @@ from msgspec import Struct
 from textprep.config.sections import Reading
 from textprep.errors import DataError
 from textprep.hashing import key_of
+from textprep.sources.drops import DropLog
 from textprep.sources.notes import Notes
 from textprep.sources.problems import BadFile, BadRecord
 from textprep.sources.range_reader import RangeReader
@@ -30,7 +31,7 @@ class Tally(Struct):
     records: int = 0  # rejected ones included
     rejected_records: int = 0
     rejected_files: list[int] = []  # their numbers in the unit
-    empty: int = 0
+    dropped: dict[str, int] = {}  # by reason, such as "empty"
     surrogates: int = 0
     text_bytes: int = 0
     lines: list[int] = []  # lines or rows that each file gave the unit
@@ -48,6 +49,7 @@ class UnitReader:
         self.files = [RangeReader(file_range, settings) for file_range in unit.ranges]
         self.tally = Tally()
         self.rejections: list[Rejection] = []
+        self.drop_log: DropLog | None = None  # a consumer that wants the drops listed sets it
         self._damaged: dict[int, str] = {}
 
     @cached_property
@@ -117,6 +119,13 @@ class UnitReader:
             if index in self._damaged:
                 tally.rejected_files.append(index)
                 self.rejections.append(Rejection(index, None, self._damaged[index]))
+
+    def drop(
+        self, file: int, record: int, id: str | None, reason: str, note: str | None = None
+    ) -> None:
+        self.tally.dropped[reason] = self.tally.dropped.get(reason, 0) + 1
+        if self.drop_log:
+            self.drop_log.add(file, record, id, reason, note)
 
     def reject(self, file: int, record: int, problem: BadRecord) -> None:
         problem = self.files[file].explained(record, problem)

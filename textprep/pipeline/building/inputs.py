@@ -1,9 +1,16 @@
 """What a build reads: each split of its input, or each source of its mix."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
 from msgspec.structs import replace
 
 from textprep import storage
-from textprep.config.jobs import BuildJob
+from textprep.config.curating import Curating
+from textprep.config.jobs import BuildJob, CuratedJob, Source
+from textprep.config.sections import Parsing
+from textprep.curation.plan import Curation
 from textprep.errors import TextprepError, UsageError
 from textprep.pipeline.plan import list_corpus
 from textprep.pipeline.reading import ReadingStage
@@ -23,11 +30,8 @@ def list_build_inputs(job: BuildJob) -> Listing:
         return listing
     mix = Listing()
     for source in job.sources:
-        try:
+        with in_source(source):
             listing = list_corpus(job.of_source(source))
-        except TextprepError as error:
-            error.args = (f"In the source {source.name!r}: {error}",)
-            raise
         _keep_held_out_apart(listing, job.of_source(source).split)
         mix.warnings += [f"In the source {source.name!r}: {text}" for text in listing.warnings]
         mix.chosen |= listing.chosen
@@ -37,6 +41,27 @@ def list_build_inputs(job: BuildJob) -> Listing:
         mix.passed_over.update(listing.passed_over)
         mix.origin.update({f"{source.name}.{key}": value for key, value in listing.origin.items()})
     return mix
+
+
+def curations_of(job: CuratedJob, listing: Listing) -> dict[str, Curation]:
+    """By file set."""
+    if not job.sources:
+        return dict.fromkeys(listing.splits, Curation(job.section(Parsing), job.section(Curating)))
+    curations = {}
+    for source in job.sources:
+        own = job.of_source(source)
+        with in_source(source):
+            curations[source.name] = Curation(own.section(Parsing), own.section(Curating))
+    return curations
+
+
+@contextmanager
+def in_source(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except TextprepError as error:
+        error.args = (f"In the source {source.name!r}: {error}",)
+        raise
 
 
 def _keep_held_out_apart(listing: Listing, asked: tuple[str, ...]) -> None:
@@ -61,10 +86,11 @@ def corpus_blocks(job: BuildJob, reading: ReadingStage) -> list[CorpusBlock]:
     blocks = []
     for index, file_set in enumerate(reading.file_sets):
         split, source = ("train", index) if job.sources else (file_set.name, 0)
-        for unit, receipt, lines_before, records_before in file_set.placed_units():
+        for unit, receipt, lines_before, records_before, measures in file_set.placed_units():
             origin = Origin(source, unit.file_names, lines_before)
-            blocks += [
-                CorpusBlock(f"{unit.name}#{number}", split, block, origin, records_before)
-                for number, block in enumerate(receipt.blocks)
-            ]
+            spans = pairwise([*receipt.first_ordinals, receipt.tally.records])
+            for number, (block, span) in enumerate(zip(receipt.blocks, spans, strict=True)):
+                own = {step: measured.covering(*span) for step, measured in measures.items()}
+                name = f"{unit.name}#{number}"
+                blocks.append(CorpusBlock(name, split, block, origin, records_before, own))
     return blocks

@@ -13,11 +13,13 @@ from textprep.errors import NothingToWrite
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.pipeline.accounting import Account
-from textprep.pipeline.building.inputs import corpus_blocks, list_build_inputs
+from textprep.pipeline.building.inputs import corpus_blocks, curations_of, list_build_inputs
 from textprep.pipeline.building.shard_rule import shard_rule, with_format_defaults
 from textprep.pipeline.building.sources import mix_warnings, source_records
 from textprep.pipeline.building.writing import Writing, write_group
 from textprep.pipeline.dataset_recipe import Contents, DatasetRecipe
+from textprep.pipeline.drop_files import key_of_early_drops, list_drops
+from textprep.pipeline.filter_records import added_up
 from textprep.pipeline.publishing import Written
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.summary import BuildSummary
@@ -25,7 +27,7 @@ from textprep.pipeline.tokenizer_choice import tokenizer_for
 from textprep.pipeline.tokenizing import Tokenize
 from textprep.pipeline.unknown_tokens import report_unknown_tokens
 from textprep.selection.corpus_blocks import CorpusBlock
-from textprep.selection.drop_lists import MEMO_PREFIX, Filter
+from textprep.selection.drop_lists import MEMO_PREFIX
 from textprep.selection.filters import filters_of
 from textprep.selection.grouping import compacted, groups_of
 from textprep.selection.mixing import Amount
@@ -36,6 +38,7 @@ class Arrangement(Struct):
     """What selection and grouping came to. Remembered, it spares an unchanged corpus both."""
 
     splits: dict[str, str]  # by each group's key, in reading order
+    drop_keys: list[str]  # of the tasks that list the dropped documents
     ledger: Ledger
     amounts: list[Amount]
 
@@ -47,6 +50,7 @@ class Build(DatasetRecipe):
     def __init__(self, job: BuildJob) -> None:
         self.job = with_format_defaults(job)
         self.listing = list_build_inputs(self.job)
+        self.curations = curations_of(self.job, self.listing)
         self.tokenizer = tokenizer_for(self.job)
         self.rule = shard_rule(self.job, self.tokenizer)
         self.summary = BuildSummary.of(self.job, self.listing)
@@ -56,12 +60,10 @@ class Build(DatasetRecipe):
         return super().open_output(space)
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
-        job = self.job
-        of_source = {source.name: job.of_source(source) for source in job.sources}
-        file_sets = []
+        file_sets, tokenizing = [], self.job.section(Tokenizing)
         for name, files in self.listing.splits.items():
-            settings = of_source.get(name, job).section(Reading)
-            work = Tokenize(space, settings, self.tokenizer, job.section(Tokenizing))
+            settings = self.job.of_file_set(name).section(Reading)
+            work = Tokenize(space, settings, self.curations[name], self.tokenizer, tokenizing)
             file_sets.append(FileSet(name, files, work))
         return file_sets
 
@@ -85,7 +87,16 @@ class Build(DatasetRecipe):
         sources = source_records(self.job, reading, arrangement.amounts, train)
         space.warnings += [f"The {split} split is empty." for split in shards if not shards[split]]
         space.warnings += mix_warnings(self.job, arrangement.amounts)
-        return Contents(self.rule.layout, self._recorded_settings(), ledger, shards, sources)
+        results = [written[key] for key in [*arrangement.drop_keys, *arrangement.splits]]
+        return Contents(
+            self.rule.layout,
+            self._recorded_settings(),
+            ledger,
+            shards,
+            sources,
+            dropped=[file for result in results for file in result.dropped],
+            filters=added_up(record for result in results for record in result.filters),
+        )
 
     def _select_and_write(
         self, space: Workspace, reading: ReadingStage
@@ -96,14 +107,16 @@ class Build(DatasetRecipe):
         filters = filters_of(job, any(of_unit.documents_without_tokens for of_unit in notes))
         train_records = sum(files.records for files in reading.file_sets if files.name == "train")
 
-        key = self._arrangement_key(blocks, filters, train_records)
+        # Without a mix, every split has the same checks, and the source number 0.
+        checks = [curation.checks for curation in self.curations.values()]
+        key = self._arrangement_key(reading, blocks, [checks, filters], train_records)
         if not space.recheck and (arrangement := space.memo.get(key, Arrangement)):
-            written = self.publisher.reusable(arrangement.splits)
-            if len(written) == len(arrangement.splits):
+            keys = [*arrangement.splits, *arrangement.drop_keys]
+            if len(written := self.publisher.reusable(keys)) == len(keys):
                 space.memo.keep(MEMO_PREFIX)  # the drop lists, for the next run that needs them
                 return arrangement, written
 
-        selected = select(space, job, blocks, filters, train_records)
+        selected = select(space, job, blocks, checks, filters, train_records)
         groups = groups_of(space, job, selected.blocks, train_records, self.rule.least_tokens)
         rule_key = self.rule.key
         by_key = {key_of(group.identity, rule_key): group for group in groups}
@@ -115,18 +128,22 @@ class Build(DatasetRecipe):
             prepare=lambda due: compacted(space, due, job.shard_size),
         )
 
+        listed = list_drops(space, self.publisher, reading, selected.judged, bool(job.sources))
+
         splits = {group_key: group.split for group_key, group in by_key.items()}
-        arrangement = Arrangement(splits, selected.ledger, selected.amounts)
+        arrangement = Arrangement(splits, list(listed), selected.ledger, selected.amounts)
         space.memo.put(key, arrangement)
-        return arrangement, written
+        return arrangement, written | listed
 
     def _arrangement_key(
-        self, blocks: list[CorpusBlock], filters: list[Filter], train_records: int
+        self, reading: ReadingStage, blocks: list[CorpusBlock], filters: object, train_records: int
     ) -> str:
-        """All that decides which groups there are, and their shards."""
+        """All that decides which groups there are, their shards, and the lists of drops."""
         return key_of(
             selection.VERSION,
             [(block.seen_by_filters, block.records_before) for block in blocks],
+            key_of_early_drops(reading),
+            [source.name for source in self.job.sources],
             train_records,
             filters,
             self.job.as_recorded(Selecting),
@@ -140,6 +157,8 @@ class Build(DatasetRecipe):
 
     def _recorded_settings(self) -> dict[str, Any]:
         settings = self.job.as_recorded(Parsing, Selecting, Packing, Sharding)
+        if not self.job.sources:  # else each source records its own
+            settings |= next(iter(self.curations.values())).recorded
         # These three as they took effect, with their defaults resolved.
         packing = self.rule.packing
         return settings | {
@@ -164,5 +183,5 @@ def _nothing_left(ledger: Ledger) -> NothingToWrite:
     dropped = ", ".join(f"{count:,} {why}" for why, count in ledger.documents.dropped.items())
     return NothingToWrite(
         f"No document is left to write ({dropped or 'the input holds none'}). "
-        "Check the input, --text-field and the length settings."
+        "Check the input, --text-field, the filters and the length settings."
     )

@@ -21,6 +21,7 @@ def source_records(
         SourceRecord(
             source.name,
             file_set.work.reading.as_recorded(Parsing)
+            | file_set.work.curation.recorded
             | {"weight": source.weight, "epochs": source.epochs},
             documents_read=file_set.records,
             text_bytes=sum(unit.receipt.tally.text_bytes for unit in file_set.units),

@@ -10,6 +10,7 @@ from textprep.arrays import Array, Ragged
 from textprep.cache.blocks import IDS
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import Gathered, Gatherer, Spacing, without_unused_values
+from textprep.dataset.dropped import drop_table, write_drop_file
 from textprep.dataset.formats import Rows, shard_format
 from textprep.dataset.index import SCHEMA
 from textprep.dataset.ledger import Ledger
@@ -23,6 +24,8 @@ from textprep.selection import draws
 from textprep.selection.grouping import Group
 from textprep.selection.moving import kept_rows
 
+ONLY_DELIMITERS = "only_delimiters"
+
 
 class Writing(Struct, frozen=True):
     output: str
@@ -35,7 +38,7 @@ def write_group(permitted: tuple[Writing, Permit], group: Group) -> Written:
     layout, ledger = work.rule.layout, Ledger()
     documents = _framed_documents(work, group, ledger)
     placement = _placed(documents, work.rule, group.name)
-    _count_cuts(documents, placement, ledger)
+    _count_cuts(placement, ledger)
 
     shards: list[Shard] = []
     for first_slot, last_slot in pairwise(_shard_edges(placement, work.rule).tolist()):
@@ -54,10 +57,14 @@ def write_group(permitted: tuple[Writing, Permit], group: Group) -> Written:
         ledger.tokens.written += shard.tokens
         ledger.padding += len(ids) - shard.tokens
 
-    written = confirmed(work.output, shards, ledger)
+    written = Written(shards, ledger)
+    if len(lost := _only_delimiters(documents, placement)):
+        ledger.drop(ONLY_DELIMITERS, documents=len(lost))
+        table = drop_table(ONLY_DELIMITERS, file=lost["file"], record=lost["record"], id=lost["id"])
+        written.dropped.append(write_drop_file(permit, (group.split, group.name), table))
     if work.rule.sources:
         written.tokens_by_source = _tokens_by_source(documents, placement.pieces, work.rule.sources)
-    return written
+    return confirmed(work.output, written)
 
 
 def _framed_documents(work: Writing, group: Group, ledger: Ledger) -> Gathered:
@@ -107,13 +114,18 @@ def _tokens_by_source(documents: Gathered, pieces: Pieces, sources: int) -> list
     return list(map(int, tokens))
 
 
-def _count_cuts(documents: Gathered, placement: Placement, ledger: Ledger) -> None:
+def _count_cuts(placement: Placement, ledger: Ledger) -> None:
     ledger.delimiter_cuts, ledger.hard_cuts = placement.delimiter_cuts, placement.hard_cuts
     # From the cuts, not from what is missing: otherwise the ledger could never fail to balance.
     ledger.drop("delimiter", tokens=placement.discarded)
-    if placement.discarded:
-        pieces = np.bincount(placement.pieces.document, minlength=len(documents.table))
-        ledger.drop("only_delimiters", documents=np.count_nonzero(pieces == 0))
+
+
+def _only_delimiters(documents: Gathered, placement: Placement) -> pa.Table:
+    """The documents of which the cuts have left nothing."""
+    if not placement.discarded:
+        return documents.table.slice(0, 0)
+    pieces = np.bincount(placement.pieces.document, minlength=len(documents.table))
+    return documents.table.take(np.flatnonzero(pieces == 0))
 
 
 def _shard_edges(placement: Placement, rule: ShardRule) -> Array:

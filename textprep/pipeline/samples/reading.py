@@ -10,7 +10,8 @@ from textprep.arrays import Array, Ragged, offsets_of
 from textprep.cache.blocks import IDS, Block, BlockData, read_column, read_table, write_blocks
 from textprep.cache.folder import KEPT, Cache
 from textprep.cache.repair import reporting_all_misses
-from textprep.config.sections import Reading, Tokenizing
+from textprep.config.sections import Parsing, Reading, Tokenizing
+from textprep.curation.plan import Curation
 from textprep.errors import TextprepError
 from textprep.evaluation.items import Found, items_of
 from textprep.evaluation.layout import Item
@@ -19,6 +20,7 @@ from textprep.execution.workspace import Workspace
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.tokenizing import BLOCK_BYTES, Tokenize, encoder_for
 from textprep.pipeline.unit_work import EncodingNotes, Made
+from textprep.sources.documents import Batch
 from textprep.sources.unit_reader import UnitReader
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.encoder import FAST
@@ -53,7 +55,8 @@ class ReadItems(Tokenize):
     ) -> None:
         # Any document makes windows, so its ids serve every length and stride.
         checks = rule.kind if rule.kind == "language-model" else rule
-        super().__init__(space, reading, tokenizer, settings, "items", VERSION, checks)
+        curation = Curation(reading.section(Parsing))
+        super().__init__(space, reading, curation, tokenizer, settings, "items", VERSION, checks)
         self.rule = rule
 
     def bytes_per_second(self, runs_here: bool) -> float:
@@ -69,7 +72,8 @@ class ReadItems(Tokenize):
         for _ in items_of(reader, self.rule, encode):
             pass
 
-    def make(self, reader: UnitReader) -> Made:
+    def make(self, reader: UnitReader, batches: Iterator[Batch]) -> Made:
+        """An item has several texts, so it comes from the records and not from `batches`."""
         encoder = encoder_for(self.tokenizer, self.settings)
         check = SpotCheck(encoder, seed=reader.key)
 

@@ -87,6 +87,6 @@ def _item_blocks(reading: ReadingStage) -> list[ItemBlock]:
     return [
         ItemBlock(file_set.name, (unit.name, number), block, unit.file_names, lines_before)
         for file_set in reading.file_sets
-        for unit, receipt, lines_before, _ in file_set.placed_units()
+        for unit, receipt, lines_before, *_ in file_set.placed_units()
         for number, block in enumerate(receipt.blocks)
     ]

@@ -50,7 +50,7 @@ def write_samples(permitted: tuple[SampleWork, Permit], items: ItemBlock) -> Wri
     for found in read_items(work.cache, items.block):
         writer.add(found)
     writer.flush()
-    return confirmed(work.output, writer.shards, writer.ledger)
+    return confirmed(work.output, Written(writer.shards, writer.ledger))
 
 
 def _ids_in(value: Array | list[list[int]]) -> int:

@@ -4,7 +4,8 @@ import time
 
 from textprep.bpe_training.coordinator import merge_rule
 from textprep.config.jobs import TrainBpeJob
-from textprep.config.sections import BpeTraining, Reading
+from textprep.config.sections import BpeTraining, Parsing, Reading
+from textprep.curation.plan import Curation
 from textprep.errors import DataError
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.reading import ReadingStage
@@ -23,7 +24,10 @@ class TrainBpe(TrainingRecipe):
         super().__init__(job, job.as_recorded(BpeTraining))
 
     def counting(self, space: Workspace) -> Counting:
-        return CountPieces(space, self.job.section(Reading), self.job.pattern, self.cut_out)
+        curation = Curation(self.job.section(Parsing))
+        return CountPieces(
+            space, self.job.section(Reading), curation, self.job.pattern, self.cut_out
+        )
 
     def learn(self, space: Workspace, reading: ReadingStage) -> dict[str, bytes]:
         job, summary = self.job, self.summary

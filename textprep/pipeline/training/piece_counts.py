@@ -1,6 +1,7 @@
 """Counts pieces unit by unit, then adds the counts up by hash partition."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,12 @@ from textprep.bpe_training.pieces import SCANNERS, pieces_of, unicode_version
 from textprep.cache.blocks import Block, BlockData, read_column, read_table, write_blocks
 from textprep.cache.folder import KEPT, Cache
 from textprep.config.sections import Reading
+from textprep.curation.plan import Curation
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.unit_work import Made, UnitWork
-from textprep.sources.documents import batches
+from textprep.sources.documents import Batch
 from textprep.sources.unit_reader import UnitReader
 
 VERSION = 1  # raise it when the same documents would give other counts
@@ -31,14 +33,14 @@ class Counting(UnitWork):
     """Work whose blocks `add_up` adds up."""
 
     title = "Counting"
-    in_kernels = True
+    in_kernels = filters_as_it_reads = True
 
     @abstractmethod
     def pieces_of(self, texts: list[bytes]) -> Ragged: ...
 
-    def make(self, reader: UnitReader) -> Made:
+    def make(self, reader: UnitReader, batches: Iterator[Batch]) -> Made:
         blocks, counter = [], PieceCounter()
-        for batch in batches(reader):
+        for batch in batches:
             if counter.size > MOST_PIECES or counter.text_bytes > MOST_TEXT_BYTES:
                 blocks += _write(self.cache, KEPT, counter.result().partitions(PARTITIONS))
                 counter = PieceCounter()
@@ -50,10 +52,15 @@ class Counting(UnitWork):
 
 class CountPieces(Counting):
     def __init__(
-        self, space: Workspace, reading: Reading, pattern: str, cut_out: tuple[str, ...]
+        self,
+        space: Workspace,
+        reading: Reading,
+        curation: Curation,
+        pattern: str,
+        cut_out: tuple[str, ...],
     ) -> None:
         identity = "pieces", VERSION, pattern, unicode_version(pattern), cut_out
-        super().__init__(space, reading, *identity)
+        super().__init__(space, reading, curation, *identity)
         self.pattern, self.cut_out = pattern, cut_out
 
     def bytes_per_second(self, runs_here: bool) -> float:

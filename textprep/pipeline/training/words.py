@@ -6,7 +6,8 @@ import numpy as np
 
 from textprep.arrays import Ragged, offsets_of
 from textprep.config.jobs import TrainWordsJob
-from textprep.config.sections import Reading
+from textprep.config.sections import Parsing, Reading
+from textprep.curation.plan import Curation
 from textprep.errors import DataError
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.reading import ReadingStage
@@ -23,7 +24,8 @@ EMPTY = b"\xff"
 
 class CountWords(Counting):
     def __init__(self, space: Workspace, reading: Reading) -> None:
-        super().__init__(space, reading, "words", VERSION, unicodedata.unidata_version)
+        curation = Curation(reading.section(Parsing))
+        super().__init__(space, reading, curation, "words", VERSION, unicodedata.unidata_version)
 
     def bytes_per_second(self, runs_here: bool) -> float:
         return RATE

@@ -1,0 +1,86 @@
+"""A source's settings, as the steps that they ask for, in the order in which those run."""
+
+from collections.abc import Callable, Container, Iterator
+from importlib import import_module
+from typing import Any
+
+import pyarrow as pa
+
+from textprep.arrays import arrow_column
+from textprep.config.curating import Curating
+from textprep.config.sections import Parsing
+from textprep.curation.checks import Check, Filtered
+from textprep.curation.steps import Clean, Step, Texts
+from textprep.hashing import key_of
+from textprep.sources.documents import Batch, batches
+from textprep.sources.unit_reader import UnitReader
+
+# Each is a setting, and a module here with `filters(settings: Curating) -> list[Filtered]`.
+FILTERS = ("language", "quality", "classifier")
+# Its stand-ins would count as repeated text, so the measures come before it.
+LATE_CLEANER = "pii"
+
+
+class Curation:
+    """It is made on the driver, and travels to the workers."""
+
+    def __init__(self, parsing: Parsing, settings: Curating | None = None) -> None:
+        filters: list[Filtered] = []
+        for name in FILTERS:
+            if settings and getattr(settings, name):
+                filters += import_module(f"textprep.curation.{name}").filters(settings)
+
+        cleaners: list[Step] = list(map(Clean, parsing.clean))
+        late = [*parsing.clean, LATE_CLEANER].index(LATE_CLEANER)
+        self.steps = [*cleaners[:late], *(one.step for one in filters), *cleaners[late:]]
+        self.checks: list[Check] = [check for one in filters for check in one.checks]
+        self.recorded: dict[str, object] = {}
+        for one in filters:
+            self.recorded |= one.recorded
+
+        # A key covers the edits before it and no others, so most changes keep most results.
+        self.text_key = key_of(parsing.model_dump(exclude={"clean"}))
+        self.measure_keys: dict[str, str] = {}
+        for step in self.steps:
+            key = key_of(self.text_key, step.identity)
+            if step.measures:
+                self.measure_keys[step.name] = key
+            if step.edits:
+                self.text_key = key
+
+    @property
+    def runs_user_code(self) -> bool:
+        return False
+
+    @property
+    def libraries(self) -> list[str]:
+        return [library for step in self.steps for library in step.libraries]
+
+    @property
+    def in_kernels(self) -> bool:
+        return all(step.in_kernels for step in self.steps)
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return sum(1 / step.bytes_per_second for step in self.steps)
+
+    def documents(self, reader: UnitReader) -> Iterator[Batch]:
+        """The unit's documents, as the steps get them."""
+        return batches(reader)
+
+    def run(
+        self, batch: Batch, wanted: Container[str], load: Callable[[Step], Any]
+    ) -> tuple[Batch, dict[str, pa.Table]]:
+        """The batch with its texts edited, and the measures of those steps that are `wanted`."""
+        texts, tables = Texts(batch.texts), {}
+        for step in self.steps:
+            if step.edits or step.name in wanted:
+                texts, measures = step.run(texts, load(step))
+                if step.name in wanted:
+                    columns = [_as_arrow(column) for column in measures.values()]
+                    tables[step.name] = pa.Table.from_arrays(columns, list(measures))
+        return batch._replace(texts=texts.each), tables
+
+
+def _as_arrow(column: Any) -> pa.Array:
+    return column if isinstance(column, pa.Array) else arrow_column(column)

@@ -1,0 +1,94 @@
+"""The folder `dropped/`: which documents went and why, and what each filter measured.
+
+It names documents and holds none of their text. Rejected records are in `rejected/`.
+"""
+
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec import Struct
+
+from textprep.dataset.folder import stem_for
+from textprep.dataset.manifest import DropFile
+from textprep.dataset.permit import Permit
+from textprep.hashing import sha256
+
+DROPPED = "dropped"
+SCHEMA = pa.schema(
+    {
+        "file": pa.string(),
+        "record": pa.int64(),  # the line or row, from 1
+        "id": pa.large_string(),
+        "reason": pa.string(),  # as in the ledger
+        "value": pa.float64(),  # what was measured; for `too_short` and `too_long`, the tokens
+        "note": pa.string(),  # such as the likeliest language, or the function of --apply
+        "duplicate_file": pa.string(),  # the document that stays in its place
+        "duplicate_record": pa.int64(),
+    }
+)
+FEW_VALUES = ["file", "reason", "note", "duplicate_file"]  # these are stored as dictionaries
+ROW_GROUP_ROWS = 1 << 17
+
+
+class Example(Struct):
+    file: str
+    record: int
+    id: str | None
+    value: float
+
+
+class FilterRecord(Struct):
+    """One threshold of one source, and the documents that the filters before it let through."""
+
+    source: str | None  # in a mix
+    reason: str
+    side: Literal["min", "max"]
+    limit: float
+    description: str  # of the measure, to follow a number
+    scale: Literal["share", "ratio", "count"]
+    reached: int
+    dropped: int
+    # `counts[i]` documents lie between `edges[i - 1]` and `edges[i]`; the outer two bins are open.
+    # The limit is an edge, and no bin has both kept and dropped documents.
+    edges: list[float]
+    counts: list[int]
+    kept_examples: list[Example]  # from early in the corpus, and near the limit
+    dropped_examples: list[Example]
+
+
+def write_drop_file(permit: Permit, identity: object, table: pa.Table) -> DropFile:
+    """`table` has the columns of `SCHEMA`, or dictionaries of them."""
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        SCHEMA,
+        compression="zstd",
+        use_dictionary=FEW_VALUES,
+        column_encoding={"record": "DELTA_BINARY_PACKED"},
+        write_statistics=False,
+    ) as writer:
+        # In slices, so that a long file name is never spelled out a million times at once.
+        for start in range(0, len(table), ROW_GROUP_ROWS):
+            writer.write_table(table.slice(start, ROW_GROUP_ROWS).cast(SCHEMA).combine_chunks())
+    data = memoryview(sink.getvalue()).cast("B")
+    digest = sha256([data])
+    path = f"{DROPPED}/{stem_for(identity, digest)}.parquet"
+    with permit.staged([[data]]) as publish:
+        publish([path])
+    counts = table["reason"].combine_chunks().value_counts().to_pylist()
+    reasons = dict(sorted((count["values"], count["counts"]) for count in counts))
+    return DropFile(path, digest, len(data), reasons)
+
+
+def drop_table(reason: object, **columns: object) -> pa.Table:
+    """With null in the columns that are not given. `reason` is one for all, or one for each."""
+    table = pa.table(columns)
+    reasons = pa.repeat(reason, len(table)) if isinstance(reason, str) else reason
+    table = table.append_column("reason", reasons)
+    filled = {}
+    for field in SCHEMA:
+        kind = pa.dictionary(pa.int32(), field.type) if field.name in FEW_VALUES else field.type
+        is_given = field.name in table.column_names
+        filled[field.name] = (table[field.name] if is_given else pa.nulls(len(table))).cast(kind)
+    return pa.table(filled)
