@@ -64,9 +64,9 @@ class Curation:
     def seconds_per_byte(self) -> float:
         return sum(1 / step.bytes_per_second for step in self.steps)
 
-    def documents(self, reader: UnitReader) -> Iterator[Batch]:
+    def documents(self, reader: UnitReader, with_records: bool = False) -> Iterator[Batch]:
         """The unit's documents, as the steps get them."""
-        return batches(reader)
+        return batches(reader, with_records)
 
     def run(
         self, batch: Batch, wanted: Container[str], load: Callable[[Step], Any]

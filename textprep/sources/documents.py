@@ -41,6 +41,7 @@ class Batch(NamedTuple):
 
     texts: list[bytes]  # valid UTF-8
     table: pa.Table
+    records: list[dict[str, Any]] | None = None  # as they were read, if they were asked for
 
     def place(self, index: int) -> tuple[int, int]:
         """A document's file and record."""
@@ -48,23 +49,31 @@ class Batch(NamedTuple):
 
     def without(self, indices: set[int]) -> Self:
         kept = np.setdiff1d(np.arange(len(self.texts)), list(indices))
-        return self._replace(texts=[self.texts[i] for i in kept], table=self.table.take(kept))
+        return self._replace(
+            texts=[self.texts[i] for i in kept],
+            table=self.table.take(kept),
+            records=self.records and [self.records[i] for i in kept],
+        )
 
 
-def batches(reader: UnitReader) -> Iterator[Batch]:
+def batches(reader: UnitReader, with_records: bool = False) -> Iterator[Batch]:
     settings = reader.settings
     asked = {column: setting for column, setting in FIELDS.items() if getattr(settings, setting)}
-    records = reader.records(settings.wanted_fields())
-    while batch := _next_batch(records, reader, asked):
+    records = reader.records(settings.wanted_fields(), is_whole=with_records)
+    while batch := _next_batch(records, reader, asked, with_records):
         yield batch
 
 
 def _next_batch(
-    records: Iterator[tuple[int, int, dict[str, Any]]], reader: UnitReader, asked: dict[str, str]
+    records: Iterator[tuple[int, int, dict[str, Any]]],
+    reader: UnitReader,
+    asked: dict[str, str],
+    with_records: bool,
 ) -> Batch | None:
     """Takes records until the batch is full. Those without a text are counted, or rejected."""
     settings, tally, text_field = reader.settings, reader.tally, reader.settings.text_field
     texts: list[bytes] = []
+    whole: list[dict[str, Any]] | None = [] if with_records else None
     files, numbers, ordinals = array("i"), array("q"), array("q")
     fields: dict[str, list[str | None]] = {column: [] for column in asked}
     # In an archive, a document's id is its member's name, unless --id-field names another.
@@ -88,6 +97,8 @@ def _next_batch(
             reader.drop(file, number, values["id"] if values else None, "empty")
         else:
             texts.append(text)
+            if whole is not None:
+                whole.append(record)
             files.append(file)
             numbers.append(number)
             ordinals.append(tally.records - 1)
@@ -102,7 +113,7 @@ def _next_batch(
     places = {"file": files, "record": numbers, "ordinal": ordinals}
     columns = [arrow_column(np.asarray(column)) for column in places.values()]
     columns += [pa.array(column, pa.large_string()) for column in fields.values()]
-    return Batch(texts, pa.Table.from_arrays(columns, [*places, *fields]))
+    return Batch(texts, pa.Table.from_arrays(columns, [*places, *fields]), whole)
 
 
 def _field_values(

@@ -105,7 +105,7 @@ class RangeReader:
             self.end = streams.next_line_start(file, file_range.end, size)
         return ""
 
-    def records(self, fields: tuple[str, ...]) -> Records:
+    def records(self, fields: tuple[str, ...], is_whole: bool = False) -> Records:
         if self.damage:
             raise self.damage
         if self.start == self.end and self.range.start and not self.row_groups:
@@ -121,6 +121,7 @@ class RangeReader:
                 self.settings,
                 kind.encoding,
                 self.row_groups,
+                is_whole,
             )
             records = (archive_records if kind.format == TAR else formats.records)(self.scan)
             try:

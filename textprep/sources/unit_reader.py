@@ -93,15 +93,21 @@ class UnitReader:
         for file in self.files:
             file.check_unchanged()
 
-    def records(self, fields: tuple[str, ...]) -> Iterator[tuple[int, int, dict[str, Any]]]:
-        """Each record with its file's number in the unit, and its line or row in that range."""
+    def records(
+        self, fields: tuple[str, ...], is_whole: bool = False
+    ) -> Iterator[tuple[int, int, dict[str, Any]]]:
+        """Each record with its file's number in the unit, and its line or row in that range.
+
+        A format may leave out what is not among `fields`, unless `is_whole`.
+        """
         tally = self.tally
         for index, file in enumerate(self.files):
             before = tally.records
             if before == self.limit:
                 return
             try:
-                for number, record in () if index in self._damaged else file.records(fields):
+                records = () if index in self._damaged else file.records(fields, is_whole)
+                for number, record in records:
                     tally.records += 1
                     if isinstance(record, BadRecord):
                         self.reject(index, number, record)
