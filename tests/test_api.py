@@ -48,7 +48,7 @@ def kinds_in(annotation):
 
 @pytest.mark.parametrize(("model", "typed", "apart"), PAIRS, ids=[p[0].__name__ for p in PAIRS])
 def test_the_keywords_are_the_models_settings(model, typed, apart):
-    fields = model.model_fields.keys() - {"dataset_object"}
+    fields = model.model_fields.keys() - {"dataset_object", "left_out"}
     assert typed.__annotations__.keys() ^ fields == apart
     for name in fields - apart:
         validated = kinds_in(model.model_fields[name].annotation)

@@ -23,6 +23,11 @@ class Counts(NamedTuple):
     counts: Array
     firsts: Array  # each piece's place in an order that follows the corpus, with room for its bytes
 
+    @property
+    def hashes(self) -> Array:
+        """One for each piece, from its bytes alone."""
+        return _tags(_padded(self.pieces), self.pieces.offsets)
+
     def take(self, order: Array) -> "Counts":
         offsets = offsets_of(self.pieces.lengths[order])
         values = np.empty(offsets[-1], np.uint8)
@@ -31,8 +36,7 @@ class Counts(NamedTuple):
 
     def partitions(self, count: int) -> list["Counts"]:
         """By a hash of the bytes, each in the order that it had here."""
-        tags = _tags(_padded(self.pieces), self.pieces.offsets)
-        numbers = (((tags * MIXER) >> 56 & 0xFF) % count).astype(np.uint8)
+        numbers = (((self.hashes * MIXER) >> 56 & 0xFF) % count).astype(np.uint8)
         (values, offsets), counts, firsts = self.take(np.argsort(numbers, kind="stable"))
         edges = offsets_of(np.bincount(numbers, minlength=count))
         return [

@@ -137,6 +137,8 @@ def train_rows(summary: TrainSummary) -> Rows:
                 f"{summary.vocab_size:,} ids, {summary.bytes_per_token:.2f} bytes a token",
             ),
         ]
+    for name, share in summary.source_shares.items():
+        rows.append((f"  from {name}", f"{share:.2%} of the text"))
     return rows + run_rows(summary)
 
 

@@ -19,6 +19,8 @@ from textprep.config.sections import (
     Versioning,
 )
 
+BUDGET_AND_WEIGHTS = "token_budget and sources with a weight go together. Add the other."
+
 
 class Job(Corpus, Running):
     """What every command that reads a corpus has."""
@@ -56,6 +58,14 @@ class CuratedJob(Job, CuratedCorpus):
     """A job that takes the curation settings, and a mix."""
 
     sources: tuple[Source, ...] = ()
+    left_out: tuple[str, ...] = ()  # keys of a build's job file that would have dropped documents
+
+    def left_out_warnings(self, command: str) -> list[str]:
+        return [
+            f"{command} does not apply the job file's {name}, so it takes documents that the "
+            "build would keep out of train."
+            for name in self.left_out
+        ]
 
     def of_source(self, source: Source) -> Self:
         """The job as this source sees it."""
@@ -99,7 +109,7 @@ class BuildJob(CuratedJob, Tokenizing, Framing, Selecting, Packing, Sharding, Ve
     @model_validator(mode="after")
     def _the_mix_is_whole(self) -> Self:
         if any(source.weight for source in self.sources) != bool(self.token_budget):
-            raise ValueError("token_budget and sources with a weight go together. Add the other.")
+            raise ValueError(BUDGET_AND_WEIGHTS)
         if self.sources:
             self.refuse("holdout", "beside sources", "Give each source its own inputs.")
         elif not self.shuffle:
@@ -107,8 +117,9 @@ class BuildJob(CuratedJob, Tokenizing, Framing, Selecting, Packing, Sharding, Ve
         return self
 
 
-class TrainBpeJob(Job, BpeTraining):
+class TrainBpeJob(CuratedJob, BpeTraining):
     title = "Running"
+    token_budget: Count | None = None  # no flag, since it goes with a job file's sources
     merge_shards: Whole | None = setting(
         None, "Actors that share the distinct pieces. Else as few as fit in memory.", gt=0, le=64
     )
@@ -117,6 +128,15 @@ class TrainBpeJob(Job, BpeTraining):
     def _the_size_is_positive(self) -> Self:
         if self.vocab_size < 1:
             raise ValueError(f"--vocab-size cannot be {self.vocab_size}. Try 32000.")
+        return self
+
+    @model_validator(mode="after")
+    def _the_shares_are_known(self) -> Self:
+        """Weights alone say what share each source has. Beside epochs, they need a total."""
+        weighted = [source for source in self.sources if source.weight]
+        is_needed = 0 < len(weighted) < len(self.sources)
+        if (is_needed and not self.token_budget) or (self.token_budget and not weighted):
+            raise ValueError(BUDGET_AND_WEIGHTS)
         return self
 
 

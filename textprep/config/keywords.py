@@ -140,6 +140,8 @@ class BpeKeywords(TypedDict, total=False):
     tie_break: Literal["first", "hf"]
 
 
-class TrainBpeKeywords(JobKeywords, BpeKeywords, total=False):
+class TrainBpeKeywords(JobKeywords, CurationKeywords, BpeKeywords, total=False):
+    sources: Sequence[SourceKeywords]
+    token_budget: Count | None
     vocab_size: Count
     merge_shards: int | None

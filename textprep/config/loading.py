@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from textprep import storage
 from textprep.config.base import Section, choices_of, flag
-from textprep.config.jobs import Source
+from textprep.config.jobs import BuildJob, CuratedJob, Source
 from textprep.config.presets import mode_settings, preset_file
 from textprep.errors import UsageError, suggest
 
@@ -21,6 +21,8 @@ JobType = TypeVar("JobType", bound=Section)
 # Overriding one of these replaces whichever the job file has.
 RIVALS = (("inputs", "dataset", "dataset_object"), ("pad_id", "pad_token"))
 HUB_DETAILS = ("dataset_config", "revision")
+# Settings of a build that keep documents out of its train split.
+CHOOSING = ("dedup", "validation", "holdout", "min_tokens")
 
 
 def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> JobType:
@@ -40,6 +42,8 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
         values = _read_job_file(job_file)
     if mode is not None:
         values |= mode_settings(mode)
+    if job_file and issubclass(kind, CuratedJob):
+        values = _without_build_settings(kind, values, job_file, "output" in overrides)
     if len(inputs) == 1 and type(inputs[0]).__module__.startswith("datasets."):
         overrides["dataset_object"] = inputs[0]
     elif inputs:
@@ -71,6 +75,23 @@ def load_settings(
             for problem in error.errors()
         ]
         raise UsageError("\n".join(dict.fromkeys(problems))) from None
+
+
+def _without_build_settings(
+    kind: type[CuratedJob], values: dict[str, Any], job_file: str, has_own_output: bool
+) -> dict[str, Any]:
+    """A build's job file serves the other commands too, so that all see the same corpus."""
+    foreign = values.keys() & BuildJob.model_fields.keys() - kind.model_fields.keys()
+    if not foreign:
+        return values
+    if "output" in values and not has_own_output:
+        raise UsageError(
+            f"{storage.shown(job_file)} has settings of `textprep build`, such as {min(foreign)}, "
+            "so its output is that command's folder. Name another with --output."
+        )
+    left_out = tuple(name for name in CHOOSING if name in foreign and values[name])
+    kept = {name: value for name, value in values.items() if name not in foreign}
+    return kept | {"left_out": left_out}
 
 
 def _is_toml(value: object) -> bool:

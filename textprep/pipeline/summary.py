@@ -105,6 +105,7 @@ class TrainSummary(Summary, kw_only=True):
     merge_shards: int = 0
     merge_rounds: int = 0
     merge_seconds: float = 0.0
+    source_shares: dict[str, float] = {}  # in a mix, of the text's bytes
 
     def count_units(self, made: int, reused: int) -> None:
         self.units_counted, self.units_reused = made, reused

@@ -20,14 +20,16 @@ from textprep.sources.split_names import HELD_OUT, split_of
 
 
 def list_build_inputs(job: BuildJob) -> Listing:
-    """In a mix, the listing's splits are the sources, and file names start with theirs."""
-    if not job.sources:
-        listing = list_corpus(job)
-        if job.draws_validation and (
-            "train" not in listing.splits or "validation" in listing.splits
-        ):
-            raise UsageError("--validation and --holdout draw from train. Set --split train.")
-        return listing
+    if job.sources:
+        return list_mix(job)
+    listing = list_corpus(job)
+    if job.draws_validation and ("train" not in listing.splits or "validation" in listing.splits):
+        raise UsageError("--validation and --holdout draw from train. Set --split train.")
+    return listing
+
+
+def list_mix(job: CuratedJob) -> Listing:
+    """The listing's splits are the sources, and file names start with theirs."""
     mix = Listing()
     for source in job.sources:
         with in_source(source):

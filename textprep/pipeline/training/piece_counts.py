@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from textprep.curation.plan import Curation
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.training.weighing import multiplied
 from textprep.pipeline.unit_work import Made, UnitWork
 from textprep.sources.documents import Batch
 from textprep.sources.unit_reader import UnitReader
@@ -93,6 +95,12 @@ def read_counts(cache: Cache, block: Block) -> Counts:
 class PlacedCounts(Struct, array_like=True):
     block: Block
     bytes_before: int  # of all distinct pieces in earlier rounds, so that `first` is corpus-wide
+    file_set: int
+
+
+class AddingUp(Struct, frozen=True):
+    cache: Cache
+    factors: list[float]  # how often each file set counts
 
 
 class Totals(Struct):
@@ -100,26 +108,40 @@ class Totals(Struct):
     corpus_bytes: int
 
 
-def add_up_partition(cache: Cache, rounds: list[PlacedCounts]) -> Totals:
+def _added(cache: Cache, rounds: list[PlacedCounts]) -> Counts:
     counter = PieceCounter(4 * max(placed.block.table.rows for placed in rounds))
     for placed in rounds:
         pieces, counts, firsts = read_counts(cache, placed.block)
         counter.add(pieces, counts, firsts + placed.bytes_before)
-    total = counter.result()
-    return Totals(_write(cache, cache.scratch, [total]), int(total.counts @ total.pieces.lengths))
+    return counter.result()
 
 
-def add_up(space: Workspace, reading: ReadingStage) -> Totals:
+def add_up_partition(work: AddingUp, rounds: list[PlacedCounts]) -> Totals:
+    if set(work.factors) == {1}:
+        total = _added(work.cache, rounds)
+    else:
+        # A source is rounded as a whole, so the way in which its files are cut plays no part.
+        counter = PieceCounter()
+        for file_set, own in groupby(rounds, key=lambda placed: placed.file_set):
+            counter.add(*multiplied(_added(work.cache, list(own)), work.factors[file_set]))
+        total = counter.result()
+    blocks = _write(work.cache, work.cache.scratch, [total])
+    return Totals(blocks, int(total.counts @ total.pieces.lengths))
+
+
+def add_up(space: Workspace, reading: ReadingStage, factors: list[float]) -> Totals:
     blocks = [block for unit in reading.units for block in unit.receipt.blocks]
     if not blocks:
         return Totals([], 0)
+    file_sets = [unit.task.file_set for unit in reading.units for _ in unit.receipt.blocks]
     # The blocks come in rounds of one for each partition.
     round_starts = offsets_of([block.size.token_bytes for block in blocks])[:-1:PARTITIONS]
-    placed = list(map(PlacedCounts, blocks, np.repeat(round_starts, PARTITIONS).tolist()))
+    starts = np.repeat(round_starts, PARTITIONS).tolist()
+    placed = list(map(PlacedCounts, blocks, starts, file_sets))
     by_partition = [placed[partition::PARTITIONS] for partition in range(PARTITIONS)]
     sizes = [sum(one.block.bytes for one in rounds) for rounds in by_partition]
     stage = Stage("Adding up", add_up_partition, ADDING_RATE, in_kernels=True)
-    totals = space.executor.run(stage, space.cache, by_partition, sizes)
+    totals = space.executor.run(stage, AddingUp(space.cache, factors), by_partition, sizes)
     return Totals(
         [block for total in totals for block in total.blocks],
         sum(total.corpus_bytes for total in totals),

@@ -15,11 +15,10 @@ from textprep.dataset.trained import TokenizerManifest
 from textprep.execution.workspace import Workspace
 from textprep.hashing import sha256
 from textprep.pipeline.accounting import Account
-from textprep.pipeline.plan import list_corpus
-from textprep.pipeline.reading import FileSet, ReadingStage
+from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
 from textprep.pipeline.summary import TrainSummary
-from textprep.pipeline.training.piece_counts import Counting
+from textprep.sources.listing import Listing
 
 REJECTED = "rejected.jsonl"
 
@@ -33,16 +32,12 @@ class TrainingRecipe(Recipe[Trained]):
     holds = "tokenizer"
     summary: TrainSummary
 
-    def __init__(self, job: Job, settings: dict[str, Any]) -> None:
+    def __init__(self, job: Job, listing: Listing, settings: dict[str, Any]) -> None:
         """`settings` are the job's own, to be recorded with the tokenizer."""
         parsing = job.as_recorded(Parsing)
         self.settings = settings | {"limit": job.limit} | parsing
-        self.listing = list_corpus(job)
+        self.listing = listing
         self.summary = TrainSummary.of(job, self.listing)
-
-    @abstractmethod
-    def counting(self, space: Workspace) -> Counting:
-        """What is counted in each unit."""
 
     @abstractmethod
     def learn(self, space: Workspace, reading: ReadingStage) -> dict[str, bytes]:
@@ -56,9 +51,6 @@ class TrainingRecipe(Recipe[Trained]):
         if self.previous.format_version > FORMAT_VERSION:
             raise NewerFormat(f"{storage.shown(space.output)} is from a newer textprep. Upgrade.")
         return self.previous.inputs
-
-    def file_sets(self, space: Workspace) -> list[FileSet]:
-        return [FileSet("train", self.listing.files, self.counting(space))]
 
     def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Trained:
         files = self.learn(space, reading)

@@ -10,7 +10,8 @@ from textprep.config.sections import Parsing, Reading
 from textprep.curation.plan import Curation
 from textprep.errors import DataError
 from textprep.execution.workspace import Workspace
-from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.plan import list_corpus
+from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.training.piece_counts import Counting, add_up, read_counts
 from textprep.pipeline.training.recipe import TrainingRecipe
 from textprep.tokenization.word import file as word_file
@@ -42,14 +43,14 @@ class CountWords(Counting):
 class TrainWords(TrainingRecipe):
     def __init__(self, job: TrainWordsJob) -> None:
         self.job = job
-        super().__init__(job, {})
+        super().__init__(job, list_corpus(job), {})
 
-    def counting(self, space: Workspace) -> Counting:
-        return CountWords(space, self.job.section(Reading))
+    def file_sets(self, space: Workspace) -> list[FileSet]:
+        return [FileSet("train", self.listing.files, CountWords(space, self.job.section(Reading)))]
 
     def learn(self, space: Workspace, reading: ReadingStage) -> dict[str, bytes]:
         tokens, occurrences = [], 0
-        for block in add_up(space, reading).blocks:
+        for block in add_up(space, reading, factors=[1]).blocks:
             pieces, counts, _ = read_counts(space.cache, block)
             tokens += ["" if piece == EMPTY else piece.decode() for piece in pieces.to_bytes()]
             occurrences += int(counts.sum())
