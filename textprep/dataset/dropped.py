@@ -57,8 +57,10 @@ class FilterRecord(Struct):
     dropped_examples: list[Example]
 
 
-def write_drop_file(permit: Permit, identity: object, table: pa.Table) -> DropFile:
-    """`table` has the columns of `SCHEMA`, or dictionaries of them."""
+def write_drop_file(
+    permit: Permit, identity: object, table: pa.Table, is_in_order: bool = False
+) -> DropFile:
+    """`table` has the columns of `SCHEMA`, or dictionaries of them. See `DropFile.first`."""
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
@@ -78,7 +80,8 @@ def write_drop_file(permit: Permit, identity: object, table: pa.Table) -> DropFi
         publish([path])
     counts = table["reason"].combine_chunks().value_counts().to_pylist()
     reasons = dict(sorted((count["values"], count["counts"]) for count in counts))
-    return DropFile(path, digest, len(data), reasons)
+    first = table["file"][0].as_py(), table["record"][0].as_py()
+    return DropFile(path, digest, len(data), reasons, first if is_in_order else None)
 
 
 def drop_table(reason: object, **columns: object) -> pa.Table:

@@ -42,6 +42,8 @@ class Shard(File):
 
 class DropFile(File):
     reasons: dict[str, Count]  # how many documents it lists for each
+    # The file and record of its first row, if its rows are in corpus order and of one source.
+    first: tuple[str, Count] | None = None
 
 
 class Split(Struct):

@@ -15,11 +15,16 @@ def older_versions(paths: Iterable[str]) -> list[str]:
     return sorted((path for path in own if path.endswith(".json")), reverse=True)
 
 
+def kept_versions(folder: str) -> list[str]:
+    entries = storage.children(f"{folder}/{VERSIONS}")
+    return older_versions(f"{VERSIONS}/{entry.name}" for entry in entries)
+
+
 def load_version(folder: str, version: int) -> Manifest:
     """0 is the current one, 1 the one before it."""
     if version == 0:
         return load_manifest(folder)
-    kept = older_versions(f"{VERSIONS}/{e.name}" for e in storage.children(f"{folder}/{VERSIONS}"))
+    kept = kept_versions(folder)
     if not 0 < version <= len(kept):
         raise DataError(
             f"{storage.shown(folder)} keeps {len(kept)} older version(s), so there is no version "

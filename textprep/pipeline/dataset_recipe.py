@@ -38,6 +38,7 @@ from textprep.dataset.trainer_limits import trainer_warnings
 from textprep.errors import DataError
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
+from textprep.pipeline.input_note import note_inputs
 from textprep.pipeline.publishing import Publisher
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
@@ -159,6 +160,7 @@ class DatasetRecipe(Recipe[Manifest]):
         remove_uncommitted(space.output, space.lock, self.previous)
 
     def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
+        note_inputs(reading, made)
         keep_versions = self.job.keep_versions
         commit(space.output, space.lock, made, self.previous, self.tokenizer, keep_versions)
         summary = self.summary

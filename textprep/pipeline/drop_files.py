@@ -24,7 +24,7 @@ from textprep.pipeline.reading import ReadingStage
 from textprep.runs import cut_runs
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock, Origin
 
-VERSION = 1  # raise it when the same drops would give other files
+VERSION = 2  # raise it when the same drops would give other files
 RUN_RECORDS = 2_000_000
 FILE_BYTES = 64 << 20  # of a table in memory, at which it becomes a file
 LEAST_UNIT_WEIGHT = 1000  # opening a unit's tables costs as much as this many records
@@ -122,7 +122,7 @@ def write_run(permitted: tuple[DropWork, Permit], run: DropRun) -> Written:
         if held:
             table = _in_corpus_order(pa.concat_tables(held), run)
             identity = run.name, run.units[0].name, len(written.dropped)
-            written.dropped.append(write_drop_file(permit, identity, table))
+            written.dropped.append(write_drop_file(permit, identity, table, is_in_order=True))
         held.clear()
 
     def add(table: pa.Table) -> None:

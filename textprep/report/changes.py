@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from textprep import storage
 from textprep.dataset import folder as names
 from textprep.dataset.manifest import Manifest, load_manifest
-from textprep.dataset.versions import load_version, older_versions
+from textprep.dataset.versions import kept_versions, load_version
 
 
 class Changes(NamedTuple):
@@ -18,8 +18,7 @@ class Changes(NamedTuple):
 def previous_manifest(folder: str) -> Manifest | None:
     if storage.status(f"{folder}/{names.PREVIOUS}"):
         return load_manifest(folder, names.PREVIOUS)
-    kept = (f"{names.VERSIONS}/{e.name}" for e in storage.children(f"{folder}/{names.VERSIONS}"))
-    return load_version(folder, 1) if older_versions(kept) else None
+    return load_version(folder, 1) if kept_versions(folder) else None
 
 
 def changes_between(before: Manifest, now: Manifest) -> Changes:

@@ -1,0 +1,38 @@
+"""Notes where the inputs lie, so that `inspect` and the report can show a document's text."""
+
+import os
+from urllib.parse import quote
+
+from textprep import storage
+from textprep.dataset.manifest import Manifest
+from textprep.explaining.whereabouts import (
+    HowRead,
+    NotedFile,
+    Stretch,
+    Whereabouts,
+    write_whereabouts,
+)
+from textprep.pipeline.reading import ReadingStage
+from textprep.sources.units import InputFile
+
+
+def note_inputs(reading: ReadingStage, manifest: Manifest) -> None:
+    note = Whereabouts()
+    for number, file_set in enumerate(reading.file_sets):
+        settings = file_set.work.reading
+        note.how_read.append(
+            HowRead(settings.model_dump(mode="json"), settings.wanted_fields(), False)
+        )
+        for unit, _, lines_before, *_ in file_set.placed_units():
+            for file_range, before in zip(unit.ranges, lines_before, strict=True):
+                if not file_range.start:
+                    note.files[file_range.file.name] = _noted(file_range.file, number)
+                stretch = Stretch(file_range.start, file_range.end, before)
+                note.files[file_range.file.name].stretches.append(stretch)
+    write_whereabouts(reading.space.output, manifest, note)
+
+
+def _noted(file: InputFile, how_read: int) -> NotedFile:
+    path = file.path if storage.is_local(file.path) else storage.shown(file.path)
+    encoded = quote(os.fsencode(path), safe="/:@ ")
+    return NotedFile(encoded, how_read, [], path != file.path, file.table, file.settings)
