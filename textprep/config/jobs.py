@@ -33,6 +33,10 @@ class Job(Corpus, Running):
 class CuratedCorpus(Corpus, Curating):
     """All that a source of a mix may set for itself."""
 
+    @property
+    def needs_every_field(self) -> bool:
+        return bool(self.where or self.apply)
+
     def without_effect(self) -> dict[str, str]:
         return super().without_effect() | self.unused_curation()
 

@@ -224,6 +224,11 @@ class Corpus(Reading):
     split: Names = setting((), "Repeatable, or all: a dataset's splits, or files by their names.")
     dataset_object: Any = Field(default=None, exclude=True)  # from Python
 
+    @property
+    def needs_every_field(self) -> bool:
+        """Whether fields other than the text and the id may be looked at."""
+        return False
+
     @model_validator(mode="after")
     def _there_is_one_input(self) -> Self:
         if self.inputs or self.dataset_object is not None:

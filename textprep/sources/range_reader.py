@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from textprep import storage
 from textprep.config.sections import Reading
@@ -16,9 +16,16 @@ from textprep.sources.formats import FORMATS, Records, Scan
 from textprep.sources.formats.json_records import is_line_based
 from textprep.sources.formats.json_wrapped import wrapper_advice
 from textprep.sources.notes import Notes
+from textprep.sources.partitions import partition_of, with_partition
 from textprep.sources.problems import BadFile, BadRecord
 from textprep.sources.scanning import needs_seeking, stream_for
-from textprep.sources.table_rows import stored_names, table_rows
+from textprep.sources.table_rows import (
+    schema_of,
+    stored_names,
+    table_rows,
+    undeleted,
+    whole_table_rows,
+)
 from textprep.sources.units import FileRange
 from textprep.storage.paths import reporting
 
@@ -30,6 +37,7 @@ class RangeReader:
         self.settings = (
             settings.model_copy(update=dict(file.settings)) if file.settings else settings
         )
+        self.partition = {} if file.table else partition_of(file.name)
         self.open = storage.opener(self.path, file.size)
         self.start, self.end = 0, file.size
         self.row_groups: range | None = None
@@ -65,7 +73,11 @@ class RangeReader:
     def key(self) -> str:
         """The name matters only through what was detected from it."""
         file = self.range.file
-        declared = (file.table, self.rows_before) if file.table else None, file.settings
+        declared = (
+            (file.table, self.rows_before) if file.table else None,
+            file.settings,
+            self.partition,
+        )
         return key_of(self.bytes_hash, self.meaning, declared, self.range.start == 0)
 
     @property
@@ -77,6 +89,13 @@ class RangeReader:
     def member(self) -> str | None:
         """In an archive, where the latest record lies."""
         return self.scan.member if self.scan else None
+
+    @property
+    def schema(self) -> Any:
+        """The Arrow types of the latest whole records, or None if their format has none."""
+        if table := self.range.file.table:
+            return schema_of(table)
+        return self.scan.schema if self.scan else None
 
     @property
     def notes(self) -> Notes:
@@ -112,6 +131,8 @@ class RangeReader:
             return
         kind, table = self.kind, self.range.file.table
         stored = tuple(stored_names(table, fields).values()) if table else fields
+        if is_whole:
+            stored = stored or fields  # --apply may make a text that the table lacks
         with reporting("read", self.path), self._stream() as stream:
             self.scan = Scan(
                 stream,
@@ -125,14 +146,22 @@ class RangeReader:
             )
             records = (archive_records if kind.format == TAR else formats.records)(self.scan)
             try:
-                yield from (
-                    table_rows(records, table, fields, self.rows_before) if table else records
-                )
+                yield from self._completed(records, fields, is_whole)
             except MemoryError:  # never skipped: on a larger machine the file might be read
                 raise DataError(
                     f"{storage.shown(self.path)} asks for more memory than there is. "
                     "It is corrupt, or its batches are too large: write it again."
                 ) from None
+
+    def _completed(self, records: Records, fields: tuple[str, ...], is_whole: bool) -> Records:
+        """With what a table's log, or the folders' names, say of them."""
+        if table := self.range.file.table:
+            rows = undeleted(records, table, self.rows_before)
+            return whole_table_rows(rows, table) if is_whole else table_rows(rows, table, fields)
+        partition = {
+            name: value for name, value in self.partition.items() if is_whole or name in fields
+        }
+        return with_partition(records, partition) if partition else records
 
     @contextmanager
     def _stream(self) -> Iterator[BinaryIO]:

@@ -11,6 +11,7 @@ class TablePart(Struct, frozen=True, array_like=True):
     columns: tuple[tuple[str, str], ...]  # each field's name in the table, and in the file
     partition: tuple[tuple[str, str | None], ...]  # the fields that the log holds, with values
     deleted: bytes  # a bit for each row, compressed with zlib; empty if no row is deleted
+    schema: bytes = b""  # the table's, as Arrow serializes it
 
 
 class InputFile(Struct, frozen=True, array_like=True):

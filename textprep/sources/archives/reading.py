@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from textprep.sources import formats
 from textprep.sources.archives.members import Member, members_of
 from textprep.sources.archives.samples import (
+    as_field,
     key_of,
     may_be_a_document,
     neighbours,
@@ -36,6 +37,10 @@ TOOL_STATE = re.compile(
     r"(^|/)((_delta_log|_spark_metadata|\.hoodie)/|metadata/[^/]+\.metadata\.json$"
     r"|dataset_dict\.json$|cache-[0-9a-f]{16}[^/]*\.arrow$)"
 )
+
+
+class _JsonPart(dict[str, Any]):
+    """Told apart from a field of the user's own that is called "json"."""
 
 
 def archive_records(scan: Scan) -> Records:
@@ -93,11 +98,14 @@ class _Reader:
     def _note_part(self, part: Member) -> None:
         if self._asked_of(part):
             return
-        self.notes.passed_over.setdefault("a part of a sample", part.name)
+        if not self.scan.is_whole:
+            self.notes.passed_over.setdefault("a part of a sample", part.name)
         if self.scan.fields[0] == "text" and may_be_a_document(part):
             self.notes.doubt(Doubt.UNREAD_PARTS, part.name)
 
     def _asked_of(self, part: Member) -> list[str]:
+        if self.scan.is_whole and part_of(part) == "json":
+            return list(self.scan.fields)
         return [field for field in self.scan.fields[1:] if part_of(part) in ("json", field)]
 
     def _sample(
@@ -105,6 +113,9 @@ class _Reader:
     ) -> Iterator[Record]:
         """The records of `main`, with the fields that are asked of the other parts."""
         others: dict[str, Any] = {}
+        if self.scan.is_whole:
+            others[KEY] = key_of(main)
+            others |= dict(as_field(part) for part in parts if not self._asked_of(part))
         for part in filter(self._asked_of, parts):
             for record in self._part(part, self._asked_of(part), prefix, depth):
                 if isinstance(record, BadRecord):
@@ -113,7 +124,21 @@ class _Reader:
                 others |= record
         self._note_kind(main, None if parts else format_by_name(main.name))
         for record in self._part(main, self.scan.fields, prefix, depth):
-            yield record if isinstance(record, BadRecord) else others | record
+            yield record if isinstance(record, BadRecord) else self._joined(others, record)
+
+    def _joined(self, others: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+        joined = others | record
+        if not self.scan.is_whole or not isinstance(inner := joined.get("json"), _JsonPart):
+            return joined
+        joined["json"] = dict(inner)
+        # A whole record has each value once, so that no unedited copy of the text stays behind.
+        asked = {field.partition(".")[0] for field in self.scan.fields}
+        is_hidden = any(joined[name] != inner[name] for name in inner.keys() - {"json"})
+        if "json" in asked or "json" in inner or is_hidden:
+            doubled = {name for name in inner if joined[name] is inner[name]} - asked
+            return {name: value for name, value in joined.items() if name not in doubled}
+        del joined["json"]
+        return joined
 
     def _part(
         self, part: Member, fields: Sequence[str], prefix: str, depth: int
@@ -122,7 +147,11 @@ class _Reader:
         is_json = part_of(part) == "json"
         own = tuple(field.removeprefix("json.") if is_json else field for field in fields)
         for record in self._member(part, own, prefix, depth, is_part=True):
-            yield record | {"json": record} if is_json and isinstance(record, dict) else record
+            yield (
+                record | {"json": _JsonPart(record)}
+                if is_json and isinstance(record, dict)
+                else record
+            )
 
     def _member(
         self,
@@ -142,7 +171,7 @@ class _Reader:
             kind, head, unpacked = detect(member.name, member.content, self.scan.settings)
             with stream_for(kind, unpacked) as stream:
                 scan = Scan(stream, kind.format, head, fields, self.scan.settings, kind.encoding)
-                scan.notes = self.notes
+                scan.notes, scan.is_whole = self.notes, self.scan.is_whole
                 if kind.format == TAR:
                     yield from self.archive(scan, f"{prefix}{member.name}/", depth + 1)
                     return
@@ -157,6 +186,7 @@ class _Reader:
     def _records(self, scan: Scan, member: Member, prefix: str) -> Iterator[Record]:
         for number, record in formats.records(scan):
             self.scan.member = prefix + member.name + (f":{number}" if number > 1 else "")
+            self.scan.schema = scan.schema
             if not isinstance(record, BadRecord) and KEY in scan.fields:
                 record[KEY] = key_of(member)
             yield record

@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, cast
+from contextlib import suppress
+from typing import NamedTuple
 
 from textprep.sources.archives.members import Member
 from textprep.sources.compression import SUFFIXES
@@ -24,6 +25,14 @@ def part_of(member: Member) -> str:
     """Such as "txt", also for `0001.txt.gz`."""
     part = member.name.rpartition("/")[2].partition(".")[2].lower()
     return part.rpartition(".")[0] if part.endswith(SUFFIXES) else part
+
+
+def as_field(part: Member) -> tuple[str, str | bytes]:
+    """Such as `("cls", "7")`. A picture stays bytes."""
+    name, data = part.name.rpartition("/")[2].partition(".")[2], _content_of(part)
+    with suppress(UnicodeDecodeError):
+        return name, data if CONTROL_BYTE.search(data) else data.decode()
+    return name, data
 
 
 def neighbours(members: Iterable[Member], most_bytes: int) -> Iterator[list[Member]]:
@@ -103,5 +112,9 @@ def _is_one_line(member: Member) -> bool:
 
 
 def _start_of(member: Member) -> bytes:
-    is_held = isinstance(member.content, io.BytesIO)
-    return cast(io.BytesIO, member.content).getvalue()[:START_BYTES] if is_held else b""
+    return _content_of(member)[:START_BYTES]
+
+
+def _content_of(member: Member) -> bytes:
+    """Empty for one that is not held in memory."""
+    return member.content.getvalue() if isinstance(member.content, io.BytesIO) else b""

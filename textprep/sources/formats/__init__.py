@@ -48,6 +48,7 @@ class Scan:
     row_groups: range | None = None
     is_whole: bool = False  # whether each record must have all of its fields, and not only `fields`
     count: int = 0  # set by the format: the lines or rows passed, which later ranges count on from
+    schema: Any = None  # set by a format with types: the Arrow schema of its whole records
     member: str | None = None  # set for an archive: where in it the latest record lies
     notes: Notes = field(default_factory=Notes)
 

@@ -9,10 +9,14 @@ import pyarrow as pa
 
 from textprep.config.quantities import format_size
 from textprep.sources.formats import Records, Scan
+from textprep.sources.formats.whole_rows import (
+    AS_BYTES,
+    BYTES_AT_ONCE,
+    ROWS_AT_ONCE,
+    whole_records_of,
+)
 from textprep.sources.problems import BadFile, too_large
 
-ROWS_AT_ONCE, BYTES_AT_ONCE = 1024, 32 << 20
-AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 WRAPPERS = (pa.DictionaryScalar, pa.RunEndEncodedScalar, pa.ExtensionScalar)
 # Arrow holds up to four copies of what it unpacks. Up to here, that stays within 2 GB.
 UNPACKED_UNSEEN = 400_000_000
@@ -68,6 +72,10 @@ def column_paths(schema: pa.Schema, fields: Iterable[str]) -> dict[str, list[str
 
 
 def records_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan: Scan) -> Records:
+    return (whole_records_of if scan.is_whole else _wanted_of)(batches, schema, scan)
+
+
+def _wanted_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan: Scan) -> Records:
     paths = column_paths(schema, scan.fields)
     # The other columns are not read. They appear empty, so that an error can list them.
     others = {name: None for name in _leaf_names(schema) if name not in paths}

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 from textprep.sources.formats import Records, Scan
@@ -40,6 +40,7 @@ def records(scan: Scan) -> Records:
     header, lines = _find_header(scan), _Lines(scan)
     rows = _rows(lines, header.separator, scan, header.titles, header.is_spaced)
     watch = QuoteWatch(header.separator, len(header.cells), scan.notes)
+    names = _distinct(header.cells) if scan.is_whole else header.cells
     are_quotes_plain = scan.settings.csv_quotes and not scan.settings.csv_escapes
     try:
         for number, row in enumerate(rows):
@@ -47,7 +48,7 @@ def records(scan: Scan) -> Records:
             # Files that were joined repeat their header.
             is_header = len(row) > 1 and _names(row, scan) == header.cells
             if number > header.titles and not is_header and any(cell.strip() for cell in row):
-                record = _record(row, header.cells, scan)
+                record = _record(row, header.cells, names, scan)
                 if isinstance(record, BadRecord):
                     record = record._replace(fix=_better_fix(record.fix, typed, scan))
                 elif are_quotes_plain and '"' in typed[0] and not header.is_spaced:
@@ -85,7 +86,23 @@ def _names(row: list[str], scan: Scan) -> list[str]:
     return [wanted.get(name.lower(), name) for name in names]
 
 
-def _record(row: list[str], header: list[str], scan: Scan) -> dict[str, str] | BadRecord:
+def _distinct(header: list[str]) -> list[str]:
+    """So that no cell hides another: a second `tag` is `tag_1`, and a nameless column `column0`."""
+    taken, names = set(header), dict[str, None]()
+    for index, typed in enumerate(header):
+        name = typed
+        if not typed or typed in names:
+            numbered = (f"{typed}_{number}" for number in count(1))
+            others = numbered if typed else (f"column{number}" for number in count(index))
+            name = next(other for other in others if other not in taken)
+        taken.add(name)
+        names[name] = None
+    return list(names)
+
+
+def _record(
+    row: list[str], header: list[str], names: list[str], scan: Scan
+) -> dict[str, str] | BadRecord:
     if len(row) < len(header) - _unnamed_at_end(header) or any(row[len(header) :]):
         return BadRecord(f"the row has {len(row)} cells and the header {len(header)}", QUOTING_FIX)
     if len(row) > len(header) == 1:  # "Dear Ann," would lose its comma
@@ -99,7 +116,10 @@ def _record(row: list[str], header: list[str], scan: Scan) -> dict[str, str] | B
                 data.decode()
             except UnicodeDecodeError as error:
                 return undecodable(data, error, scan.encoding)
-    return dict(zip(header, row, strict=False))
+    # A separator that ends every line makes no column.
+    if not header[-1] and not any(row[(named := len(header) - _unnamed_at_end(header)) :]):
+        row = row[:named]
+    return dict(zip(names, row, strict=False))
 
 
 def _unnamed_at_end(header: list[str]) -> int:
@@ -110,7 +130,7 @@ def _find_header(scan: Scan) -> _Header:
     head, wanted = scan.head.decode(errors="surrogateescape"), scan.fields[0]
     declared = SEPARATOR_LINE.match(head)
     separators = scan.settings.csv_separator or (declared[1] if declared else None)
-    seen, found = [], []
+    seen, found, first_rows = [], [], []
     for separator in separators or SEPARATORS[scan.format]:
         rows = _rows(io.StringIO(head, newline=""), separator, scan, MOST_TITLE_ROWS)
         try:
@@ -118,13 +138,18 @@ def _find_header(scan: Scan) -> _Header:
         except (csv.Error, ValueError) as error:
             raise BadFile(f"not a table ({error})", QUOTING_FIX) from None
         seen += table[:5]
+        first = next((n for n in range(bool(declared), len(table)) if any(table[n])), None)
         for number, row in enumerate(table):
             is_spaced = len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
             names = _names([cell.strip(' "') for cell in row] if is_spaced else row, scan)
+            if number == first and any(names):
+                first_rows.append(_Header(separator, number, names, is_spaced))
             # A title is narrower than its table. A row as wide is a header without our column.
             if wanted in names and all(_is_title(above, row) for above in table[:number]):
                 found.append(_Header(separator, number, names, is_spaced))
                 break
+    if scan.is_whole and not found:  # --apply may make the text out of other columns
+        found = first_rows
     if not found:
         columns = ", ".join(repr(name[:40]) for name in max(seen, key=len, default=[])[:20])
         raise BadFile(

@@ -12,6 +12,7 @@ from textprep.sources.formats import Scan
 from textprep.sources.problems import BadRecord, undecodable
 
 ESCAPE = re.compile(rb'\\[\\"]')
+WHOLE_RECORD = msgspec.json.Decoder(dict[str, Any])  # unlike orjson, it rounds no integer
 NESTING_STEP = np.zeros(256, np.int8)
 NESTING_STEP[list(b"[{")], NESTING_STEP[list(b"]}")] = 1, -1
 
@@ -40,6 +41,8 @@ def parse(data: bytes, scan: Scan) -> dict[str, Any] | BadRecord:
     if is_deeper(data, scan.settings.max_nesting):
         return too_deep(scan.settings.max_nesting)
     try:
+        if scan.is_whole:
+            return WHOLE_RECORD.decode(data)
         return _wanted_fields(data, scan.fields)
     except (ValueError, RecursionError):
         pass

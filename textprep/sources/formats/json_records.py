@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from textprep.sources.formats import Records, Scan, json_stream, json_wrapped
-from textprep.sources.formats.json_parsing import is_deeper, parse
+from textprep.sources.formats.json_parsing import WHOLE_RECORD, is_deeper, parse
 from textprep.sources.problems import too_large
 from textprep.sources.streams import lines_of
 
@@ -28,7 +28,8 @@ def records(scan: Scan) -> Records:
         yield from json_stream.records(scan)
         return
     limit, max_nesting = scan.settings.max_record_size, scan.settings.max_nesting
-    id_holder = (scan.settings.id_field or "").partition(".")[0]
+    id_holder = "" if scan.is_whole else (scan.settings.id_field or "").partition(".")[0]
+    loads = WHOLE_RECORD.decode if scan.is_whole else orjson.loads
     for line in lines_of(scan.stream, limit):
         scan.count += 1
         if line is None:
@@ -36,8 +37,8 @@ def records(scan: Scan) -> Records:
             continue
         if len(line) <= LONG_LINE:
             try:
-                record = orjson.loads(line)
-            except orjson.JSONDecodeError:
+                record = loads(line)
+            except (ValueError, RecursionError):
                 pass
             else:
                 if (

@@ -95,12 +95,12 @@ def records(scan: Scan) -> Records:
 
 
 def _batches(reader: pq.ParquetFile, own: range, scan: Scan) -> Iterator[pa.RecordBatch]:
-    columns = list(column_paths(reader.schema_arrow, scan.fields))
+    columns = None if scan.is_whole else list(column_paths(reader.schema_arrow, scan.fields))
     for index in own:
         group, largest_page = reader.metadata.row_group(index), 1
         for number, chunk in enumerate(_chunks(reader.metadata, index)):
             column = reader.schema.column(number)
-            if any(f"{column.path}.".startswith(f"{name}.") for name in columns):
+            if columns is None or any(f"{column.path}.".startswith(f"{name}.") for name in columns):
                 for page in pages_of(scan.stream, chunk, column):
                     page.check(scan.settings.max_record_size)
                     largest_page = max(largest_page, page.size)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from textprep.sources.formats import Records, Scan
+from textprep.sources.formats.decoding import with_text_decoded
 from textprep.sources.notes import Doubt
 from textprep.sources.problems import BadFile, BadRecord, too_large
 from textprep.sources.streams import chunks_of, lines_of
@@ -35,7 +36,8 @@ def records(scan: Scan) -> Records:
         elif b"\0" in text and not settings.input_format:
             yield line, BINARY
         else:
-            yield line, {scan.fields[0]: text.replace(b"\r\n", b"\n") if b"\r" in text else text}
+            record = {scan.fields[0]: text.replace(b"\r\n", b"\n") if b"\r" in text else text}
+            yield line, with_text_decoded(record, scan) if scan.is_whole else record
 
 
 def _whole(scan: Scan) -> Texts:

@@ -6,6 +6,7 @@ from warcio.exceptions import ArchiveLoadFailed
 from warcio.recordloader import ArcWarcRecordLoader
 
 from textprep.sources.formats import Records, Scan
+from textprep.sources.formats.decoding import with_text_decoded
 from textprep.sources.problems import BadFile, BadRecord, too_large
 from textprep.sources.streams import BUFFER_BYTES
 
@@ -36,6 +37,8 @@ def records(scan: Scan) -> Records:
                 record = {field: headers.get_header(name) for field, name in FIELDS.items()}
                 record[text_field] = scan.stream.read(size)
                 _finish_record(scan.stream, unread=0)
+                if scan.is_whole:
+                    record = with_text_decoded(record, scan, text_field)
             else:
                 record = too_large(scan.settings.max_record_size)
             if kind == "conversion" or not fits:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from textprep import storage
 from textprep.errors import DataError, TextprepError, missing_extra
 from textprep.sources.layouts.base import Layout, Lookup, has_folders
-from textprep.sources.table_rows import packed_deletions
+from textprep.sources.table_rows import STORED_NAME, packed_deletions
 from textprep.sources.units import TablePart
 
 LOG = "_delta_log"
@@ -60,15 +60,22 @@ def _files(folder: str) -> dict[str, TablePart | None]:
         if mapping == "id":
             raise ValueError("its columns are mapped by id, which textprep does not follow")
         columns = tuple(_columns(json.loads(delta.schema().to_json()), mapping == "name"))
+        schema = pa.schema(delta.schema().to_arrow()).serialize().to_pybytes()
     files: dict[str, TablePart | None] = {}
     for action in added:
         path = unquote(action["path"])
         values = (action.get("partition") or {}).items()
-        partition = tuple((name, None if value is None else str(value)) for name, value in values)
-        files[path] = TablePart(columns, partition, deleted.pop(f"{root}/{path}", b""))
+        partition = tuple((name, _as_text(value)) for name, value in values)
+        files[path] = TablePart(columns, partition, deleted.pop(f"{root}/{path}", b""), schema)
     if deleted:
         raise ValueError(f"it deletes rows of {min(deleted)}, which is none of its files")
     return files
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, bytes):
+        return value.decode()
+    return None if value is None else str(value)
 
 
 def _deleted_rows(vectors: Any) -> Iterator[tuple[str, bytes]]:
@@ -85,7 +92,7 @@ def _columns(struct: dict[str, Any], is_mapped: bool) -> Iterator[tuple[str, str
     """Each field's name in the table and in the files, nested ones as a.b."""
     for field in struct["fields"]:
         name = field["name"]
-        stored = field["metadata"]["delta.columnMapping.physicalName"] if is_mapped else name
+        stored = field["metadata"][STORED_NAME] if is_mapped else name
         if isinstance(field["type"], dict) and field["type"]["type"] == "struct":
             for inner_name, inner_stored in _columns(field["type"], is_mapped):
                 yield f"{name}.{inner_name}", f"{stored}.{inner_stored}"

@@ -1,7 +1,7 @@
 """A `Dataset` or `DatasetDict` from Python. Rows that no file has as they are get written."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from textprep.config.sections import Corpus
@@ -17,7 +17,7 @@ def find(settings: Corpus, keep: Keep) -> DataFiles | None:
         return None
     import datasets
 
-    fields, splits = settings.wanted_fields(), {}
+    splits = {}
     for split, dataset in value.items() if isinstance(value, dict) else [("", value)]:
         if not isinstance(dataset, datasets.Dataset):
             raise UsageError(
@@ -27,7 +27,7 @@ def find(settings: Corpus, keep: Keep) -> DataFiles | None:
             raise UsageError(
                 "The dataset has a transform, which workers cannot run. Use its `map`."
             )
-        paths = _backing_files(dataset) or map(keep, _exported(dataset, fields))
+        paths = _backing_files(dataset) or map(keep, _exported(dataset, settings))
         names = (posixpath.join(split, f"{number:05d}.arrow") for number in range(1 << 62))
         splits[str(split)] = list(zip(names, paths, strict=False))
     return DataFiles(splits, {})
@@ -46,13 +46,21 @@ def _backing_files(dataset: Any) -> list[str]:
     return [row[0].path for row in rows] if untouched else []
 
 
-def _exported(dataset: Any, fields: Sequence[str]) -> Iterator[Buffer]:
-    import pyarrow as pa
-
+def _columns(dataset: Any, settings: Corpus) -> list[str]:
+    if settings.needs_every_field:
+        return list(dataset.column_names)
+    fields = settings.wanted_fields()
     wanted = {*fields, *(field.partition(".")[0] for field in fields)}
     if not (columns := [name for name in dataset.column_names if name in wanted]):
         listed = ", ".join(map(repr, dataset.column_names))
         raise DataError(f"The dataset has no column {fields[0]!r}, but {listed}. Set text_field.")
+    return columns
+
+
+def _exported(dataset: Any, settings: Corpus) -> Iterator[Buffer]:
+    import pyarrow as pa
+
+    columns = _columns(dataset, settings)
 
     def as_file(tables: list[pa.Table]) -> Buffer:
         sink = pa.BufferOutputStream()
