@@ -21,6 +21,10 @@ VERSION_OR_IMAGE = rb"\d{1,9}\.\d|\dx\.(?:png|jpe?g|gif|svg|webp)"
 HEX = rb"[0-9A-Fa-f]"
 # The first groups of the blocks that providers get. They leave out `a::b` and nearly all years.
 PROVIDERS_GROUP = rb"(?:200[13]|2[4-9A-Fa-f]%b{2})" % HEX
+# Not within a longer run of groups, such as a key's fingerprint.
+FIRST_GROUP = rb"\b(?<!%b{4}:)%b" % (HEX, PROVIDERS_GROUP)
+# At least two, since `x[2400::2]` is a slice.
+OTHER_GROUPS = rb"%b{1,4}(?:::?%b{1,4}){1,6}+(?:::)?+(?!\w|:%b)" % (HEX, HEX, HEX)
 
 # IANA's blocks that are not globally reachable. `is_global` differs from one Python to the next.
 NOT_PUBLIC_V4 = [
@@ -68,14 +72,9 @@ IPV4 = Kind(
     stand_in=b"192.0.2.1",
 )
 IPV6 = Kind(
-    # Not within a longer run of groups, such as a key's fingerprint.
-    head=re.compile(rb"(?<!\w)(?<!%b{4}:)%b\Z" % (HEX, PROVIDERS_GROUP)),
+    head=re.compile(rb"%b\Z" % PROVIDERS_GROUP),
     most_head_bytes=4,
-    # At least three groups in all, since `x[2400::2]` is a slice.
-    tail=re.compile(
-        rb":(?<=\b%b:)%b{1,4}(?:::?%b{1,4}){1,6}+(?:::)?+(?!\w|:%b)"
-        % (PROVIDERS_GROUP, HEX, HEX, HEX)
-    ),
+    tail=re.compile(rb":(?<=%b:)%b" % (FIRST_GROUP, OTHER_GROUPS)),
     is_personal=_is_public,
     stand_in=b"2001:db8::1",
 )
