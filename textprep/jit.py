@@ -45,6 +45,14 @@ def _load_word(_: Any, array: Any, offset: Any) -> Any:
     return numba.int64(array, numba.int64), generate
 
 
+def _store_word(_: Any, array: Any, offset: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _byte_address(context, builder, signature.args[0], *arguments[:2])
+        builder.store(arguments[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return numba.void(array, numba.int64, numba.int64), generate
+
+
 def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, int32 = (
@@ -60,4 +68,5 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 # In kernels only: the eight bytes at a byte offset, and a hint that they will be needed soon.
 load_word = cast(Callable[[Any, int], int], intrinsic(_load_word))
+store_word = cast(Callable[[Any, int, int], None], intrinsic(_store_word))
 prefetch = cast(Callable[[Any, int], None], intrinsic(_prefetch))

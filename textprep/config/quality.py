@@ -27,6 +27,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "min_stop_words": Rule("stop_words", 2, "of the eight stop words", "count"),
     },
     "gopher-repetition": {
+        "min_characters": Rule("characters", 1, "characters", "count"),
         "max_paragraphs": Rule("paragraphs", 0.3, "of the paragraphs are repeats"),
         "max_paragraph_characters": Rule(
             "paragraph_characters", 0.2, "of the text is in repeated paragraphs"
@@ -52,6 +53,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "min_sentences": Rule("sentences", 5, "sentences", "count"),
     },
     "fineweb": {
+        "min_lines": Rule("lines", 1, "lines that are not blank", "count"),
         "min_punctuated_lines": Rule("punctuated_lines", 0.12, "of the lines end a sentence"),
         "max_short_lines": Rule("short_lines", 0.67, "of the lines are short"),
         "max_line_characters": Rule("line_characters", 0.01, "of the text is in repeated lines"),
