@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from textprep import storage
-from textprep.cli.app import Dataset, Json, app, print_json
+from textprep.cli.app import Dataset, app, print_json
 from textprep.cli.terminal import say, say_table
 from textprep.config.quantities import format_size
 from textprep.errors import UsageError
@@ -30,11 +30,32 @@ def inspect(
     version: Annotated[
         int, typer.Option(metavar="N", min=0, help="1 is the version before the current one.")
     ] = 0,
-    as_json: Json = False,
+    dropped: Annotated[
+        bool, typer.Option("--dropped", help="List the documents that went, and why.")
+    ] = False,
+    reason: Annotated[
+        list[str] | None,
+        typer.Option(metavar="R", help="Repeatable, for --dropped: such as duplicate or gopher."),
+    ] = None,
+    document: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="Say what became of this id, or of FILE:RECORD."),
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object; with --dropped, one a line.")
+    ] = False,
 ) -> None:
-    """Show what a dataset or trained tokenizer holds, trace a row to its text, or list shards."""
-    if files and row is not None:
-        raise UsageError("--row and --files cannot be combined. Give one of them.")
+    """Show what a dataset or trained tokenizer holds, trace a row or a document, or list drops."""
+    views = {
+        "--row": row is not None,
+        "--files": files,
+        "--dropped": dropped,
+        "--id": document is not None,
+    }
+    if len(asked := [flag for flag, is_asked in views.items() if is_asked]) > 1:
+        raise UsageError(f"{' and '.join(asked)} cannot be combined. Give one of them.")
+    if reason and not dropped:
+        raise UsageError("--reason is for --dropped. Add that, or leave it out.")
     if split is not None and not files and row is None:
         raise UsageError("--split is for --row and --files. Add one, or leave it out.")
     from textprep.dataset.manifest import HoldsTokenizer
@@ -49,11 +70,24 @@ def inspect(
                 f"{storage.shown(folder)} holds a tokenizer, which has no rows or splits. "
                 "Leave out --row and --split, or name a dataset."
             ) from None
+        if dropped or document is not None:
+            raise UsageError(
+                f"{storage.shown(folder)} holds a tokenizer, which lists no documents. "
+                f"Leave out {asked[0]}, or name a dataset."
+            ) from None
         _show_tokenizer(folder, files, as_json)
         return
     if split is None:
         split = "train" if "train" in manifest.splits else next(iter(manifest.splits), "train")
-    if files:
+    if dropped:
+        from textprep.cli.explanations import show_dropped
+
+        show_dropped(folder, manifest, reason or (), as_json)
+    elif document is not None:
+        from textprep.cli.explanations import show_fates
+
+        show_fates(folder, manifest, document, as_json)
+    elif files:
         _show_files(folder, manifest, split, as_json)
     elif row is not None:
         (print_json if as_json else _say_row)(_traced_row(folder, manifest, split, row))

@@ -19,10 +19,9 @@ from textprep.sources.units import InputFile
 def note_inputs(reading: ReadingStage, manifest: Manifest) -> None:
     note = Whereabouts()
     for number, file_set in enumerate(reading.file_sets):
-        settings = file_set.work.reading
-        note.how_read.append(
-            HowRead(settings.model_dump(mode="json"), settings.wanted_fields(), False)
-        )
+        settings = file_set.work.reading.model_dump(mode="json")
+        asked = next((unit.receipt.tally.asked for unit in file_set.units), ((), False))
+        note.how_read.append(HowRead(settings, *asked))
         for unit, _, lines_before, *_ in file_set.placed_units():
             for file_range, before in zip(unit.ranges, lines_before, strict=True):
                 if not file_range.start:

@@ -37,6 +37,7 @@ class Tally(Struct):
     lines: list[int] = []  # lines or rows that each file gave the unit
     text_files: list[int] = []  # the numbers of those that are plain text
     notes: dict[int, Notes] = {}  # by file number, where there are any
+    asked: tuple[tuple[str, ...], bool] = ((), False)  # the arguments of `UnitReader.records`
 
 
 class _StartOver(Exception):
@@ -101,6 +102,7 @@ class UnitReader:
         A format may leave out what is not among `fields`, unless `is_whole`.
         """
         tally = self.tally
+        tally.asked = fields, is_whole
         for index, file in enumerate(self.files):
             before = tally.records
             if before == self.limit:

@@ -1,0 +1,128 @@
+"""A document's text as it was read, from an input whose bytes are still the manifest's."""
+
+import os
+from bisect import bisect_left
+from typing import Any, NamedTuple
+from urllib.parse import unquote_to_bytes
+
+from textprep import storage
+from textprep.config.sections import Reading
+from textprep.dataset.manifest import Input, Manifest
+from textprep.errors import TextprepError
+from textprep.explaining.whereabouts import HowRead, NotedFile, read_whereabouts
+from textprep.sources.documents import field_as_text
+from textprep.sources.problems import BadFile, BadRecord
+from textprep.sources.range_reader import RangeReader
+from textprep.sources.units import FileRange, InputFile
+
+NO_NOTE = "this folder has no note of where its inputs lie; a build makes one"
+TOO_COSTLY = "too much input would have to be read; `textprep inspect --id FILE:RECORD` shows it"
+
+
+class Text(NamedTuple):
+    """One of the two is given."""
+
+    text: str | None = None
+    why_not: str | None = None
+
+
+class _Unavailable(Exception):
+    pass
+
+
+class Texts:
+    """Asked in corpus order, it parses no range of a file twice. Any other order is only slower."""
+
+    def __init__(self, folder: str, manifest: Manifest, most_bytes: float = float("inf")) -> None:
+        """It opens ranges of `most_bytes` in all."""
+        self.note = read_whereabouts(folder, manifest)
+        self.inputs = {file.path: file for file in manifest.inputs}
+        self.bytes_left = most_bytes
+        self.place: tuple[str, int] | None = None  # the file and range that `cursor` is for
+        self.cursor: _Cursor | Text = Text()  # or why there is none
+
+    def name_of(self, typed: str) -> str | None:
+        """An input's name in the manifest, from that name or from its path."""
+        if typed in self.inputs:
+            return typed
+        noted = self.note.files if self.note else {}
+        path = storage.absolute(typed)
+        return next((name for name, file in noted.items() if _path_of(file) == path), None)
+
+    def of(self, name: str, record: int) -> Text:
+        if not self.note:
+            return Text(why_not=NO_NOTE)
+        noted = self.note.files[name]
+        number = bisect_left(noted.stretches, record, key=lambda own: own.lines_before) - 1
+        within = record - noted.stretches[number].lines_before
+        is_past = isinstance(self.cursor, _Cursor) and self.cursor.asked > within
+        try:
+            if self.place != (name, number) or is_past:
+                self.place = name, number
+                self.cursor = self._open(name, noted, number, self.note.how_read[noted.how_read])
+            return self.cursor.text_of(within) if isinstance(self.cursor, _Cursor) else self.cursor
+        except (_Unavailable, TextprepError) as error:
+            cause = error.cause if isinstance(error, BadFile) else str(error).removesuffix(".")
+            if noted.had_secret:
+                cause += " (textprep keeps no password or query of a URL)"
+            self.cursor = Text(why_not=cause)
+            return self.cursor
+
+    def _open(self, name: str, noted: NotedFile, number: int, how_read: HowRead) -> "_Cursor":
+        size = noted.stretches[number].end - noted.stretches[number].start
+        if size > self.bytes_left:
+            raise _Unavailable(TOO_COSTLY)
+        self.bytes_left -= size
+        return _Cursor(self.inputs[name], noted, number, how_read)
+
+
+def _path_of(noted: NotedFile) -> str:
+    return os.fsdecode(unquote_to_bytes(noted.path))
+
+
+class _Cursor:
+    """Moves forward through one range of a file."""
+
+    def __init__(self, read: Input, noted: NotedFile, number: int, how_read: HowRead) -> None:
+        self.path = _path_of(noted)
+        entry = storage.status(self.path)
+        if entry is None or entry.kind != "file":
+            raise _Unavailable(f"{storage.shown(self.path)} is no longer there")
+        if entry.size != read.bytes:
+            raise self._changed()
+        self.stamp = entry.stamp
+        status = entry.size, entry.stamp, entry.settled
+        file = InputFile(os.fsencode(self.path), read.path, *status, noted.table, noted.settings)
+        stretch = noted.stretches[number]
+        settings = Reading.model_construct(None, **how_read.settings)
+        self.reader = RangeReader(FileRange(file, stretch.start, stretch.end), settings)
+        if self.reader.content_hash != read.xxh128[number]:
+            raise self._changed()
+        self.records = self.reader.records(how_read.fields, how_read.is_whole)
+        self.asked = self.number = 0
+        self.record: dict[str, Any] | BadRecord = {}
+
+    def text_of(self, number: int) -> Text:
+        self.asked = number
+        while self.number < number and (following := next(self.records, None)):
+            self.number, self.record = following
+        self._check_unchanged()
+        if self.number != number:
+            return Text(why_not="the file has no such record")
+        if isinstance(self.record, BadRecord):
+            return Text(why_not="the record cannot be read")
+        settings = self.reader.settings
+        text = field_as_text(self.record, settings, "text_field")
+        if isinstance(text, BadRecord):
+            return Text(why_not=f"the record has no field {settings.text_field!r}")
+        return Text(text or "")
+
+    def _check_unchanged(self) -> None:
+        """Since it was hashed. A remote file is parsed from the very bytes that were."""
+        if storage.is_local(self.path):
+            now = storage.status(self.path)
+            if now is None or now.stamp != self.stamp:
+                raise self._changed()
+
+    def _changed(self) -> _Unavailable:
+        return _Unavailable(f"{storage.shown(self.path)} has changed since the build")
