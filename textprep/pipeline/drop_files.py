@@ -24,7 +24,7 @@ from textprep.pipeline.reading import ReadingStage
 from textprep.runs import cut_runs
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock, Origin
 
-VERSION = 2  # raise it when the same drops would give other files
+VERSION = 3  # raise it when the same drops would give other files
 RUN_RECORDS = 2_000_000
 FILE_BYTES = 64 << 20  # of a table in memory, at which it becomes a file
 LEAST_UNIT_WEIGHT = 1000  # opening a unit's tables costs as much as this many records

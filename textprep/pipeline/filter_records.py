@@ -20,12 +20,15 @@ def edges_of(check: Check) -> list[float]:
     limit = check.limit
     if check.scale == "count":  # such values span orders of magnitude
         reach = BINS_PER_DOUBLING * MOST_DOUBLINGS
-        edges = [(limit or 1) * 2 ** (n / BINS_PER_DOUBLING) for n in range(-reach, reach + 1)]
+        anchor = limit if 1 <= limit <= 2**MOST_DOUBLINGS else 1
+        edges = [anchor * 2 ** (n / BINS_PER_DOUBLING) for n in range(-reach, reach + 1)]
         edges = [edge for edge in edges if 1 <= edge <= 2**MOST_DOUBLINGS]
     else:
         top = 5 * limit or 1
-        top = min(top, 1) if check.scale == "share" else top
-        width = limit / max(round(BINS * limit / top), 1) or top / BINS
+        if check.scale == "share":  # what passes a least share may lie anywhere up to 1
+            top = 1 if check.side == "min" else min(top, 1)
+        bins_below = round(BINS * limit / top)
+        width = limit / bins_below if bins_below else top / BINS
         edges = [n * width for n in range(1, round(top / width))]
     # Rounded, since powers differ in their last digit from one machine to the next.
     rounded = {float(f"{edge:.6g}") for edge in edges} - {float(f"{limit:.6g}")}

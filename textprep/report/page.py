@@ -1,5 +1,7 @@
 """Fills the template."""
 
+from collections import Counter
+
 import jinja2
 from markupsafe import Markup
 
@@ -7,9 +9,11 @@ from textprep import storage
 from textprep.config.quantities import format_size
 from textprep.dataset.manifest import MANIFEST, load_manifest
 from textprep.errors import UsageError
+from textprep.explaining.drops import lacks_lists
 from textprep.report import charts
 from textprep.report.changes import changes_between, previous_manifest
 from textprep.report.destination import OPENING
+from textprep.report.funnel import funnels_of
 from textprep.report.sample_rows import sample_rows
 from textprep.report.survey import survey
 from textprep.report.visible import visible
@@ -30,6 +34,8 @@ def render(folder: str) -> str:
         survey=found,
         changes=previous and changes_between(previous, manifest),
         rows=list(sample_rows(folder, manifest)),
+        funnels=funnels_of(folder, manifest),
+        lacks_lists=lacks_lists(manifest),
         color_of=charts.color_of,
         # Matplotlib escapes the text in its SVG.
         lengths_chart=Markup(charts.lengths_chart(found.lengths)),
@@ -53,6 +59,7 @@ def _template() -> jinja2.Template:
         "signed": lambda count: f"{count:+,}" if count else "0",
         "size": format_size,
         "share_of": _share,
+        "by_rule_set": _by_rule_set,
         "per": lambda count, whole: f"{count / whole:,.2f}" if whole else "–",
     }
     return environment.get_template("page.html.jinja")
@@ -61,6 +68,14 @@ def _template() -> jinja2.Template:
 def _shown(value: object) -> object:
     """Every value passes here, so that the template cannot forget one."""
     return value if isinstance(value, Markup) else visible(str(value))
+
+
+def _by_rule_set(dropped: dict[str, int]) -> dict[str, int]:
+    """The funnel has each rule."""
+    totals = Counter[str]()
+    for reason, count in dropped.items():
+        totals[reason.partition(".")[0]] += count
+    return totals
 
 
 def _share(count: int, whole: int) -> str:
