@@ -13,7 +13,7 @@ from textprep import cleaning, storage
 from textprep.arrays import Ragged
 from textprep.config.jobs import BuildJob
 from textprep.dataset import formats as shard_formats
-from textprep.pipeline.building import recipe
+from textprep.pipeline import arranging
 from textprep.selection.drop_lists import Filter
 from textprep.sources import formats as input_formats
 from textprep.sources import providers
@@ -114,7 +114,7 @@ class EvenRecord(Filter, frozen=True):
 
 def test_a_filter(monkeypatch, corpus, out):
     build(corpus, out, shuffle=True)
-    monkeypatch.setattr(recipe, "filters_of", lambda *_: [EvenRecord()])
+    monkeypatch.setattr(arranging, "filters_of", lambda *_: [EvenRecord()])
     summary = build(corpus, out, shuffle=True)
     assert (summary.units_tokenized, summary.ledger.documents.dropped) == (0, {"even": 100})
     assert {piece["record"] % 2 for piece in pieces(out)} == {1}
@@ -127,7 +127,7 @@ class EvenRecordOfTrain(EvenRecord, frozen=True):
 
 
 def test_a_filters_verdict_is_remembered_for_one_split_only(monkeypatch, corpus, out):
-    monkeypatch.setattr(recipe, "filters_of", lambda *_: [EvenRecordOfTrain()])
+    monkeypatch.setattr(arranging, "filters_of", lambda *_: [EvenRecordOfTrain()])
     for split, written in (("train", 100), ("test", 200)):
         assert build(corpus, out, split=split).ledger.documents.written == written
 

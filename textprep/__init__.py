@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from textprep.api import build, eval_samples, train_bpe, train_words, verify
+    from textprep.api import build, curate, eval_samples, train_bpe, train_words, verify
     from textprep.bpe_training.tokenizer import BPETokenizer
     from textprep.errors import TextprepError
     from textprep.loader.dataset import open_dataset
@@ -21,6 +21,7 @@ __all__ = [
     "TextprepError",
     "WordTokenizer",
     "build",
+    "curate",
     "eval_samples",
     "load_preset",
     "masked_decode",
@@ -37,6 +38,7 @@ _HOMES = {
     "TextprepError": "errors",
     "WordTokenizer": "tokenization.word.tokenizer",
     "build": "api",
+    "curate": "api",
     "eval_samples": "api",
     "load_preset": "presets",
     "masked_decode": "presets",

@@ -10,6 +10,7 @@ from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.keywords import (
     BuildKeywords,
+    CurateKeywords,
     EvalSamplesKeywords,
     JobKeywords,
     Path,
@@ -17,9 +18,10 @@ from textprep.config.keywords import (
 )
 from textprep.config.loading import load_job
 from textprep.config.python_wording import naming_keywords, with_keywords
+from textprep.config.records import CurateJob
 from textprep.execution.progress import Progress
 from textprep.pipeline.runner import run
-from textprep.pipeline.summary import BuildSummary, SamplesSummary, TrainSummary
+from textprep.pipeline.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -83,6 +85,22 @@ def build(
     """
     summary: BuildSummary = _run(BuildJob, inputs, output, progress, settings)
     summary.engine_note = summary.engine_note and with_keywords(summary.engine_note)
+    return summary
+
+
+@_showing_settings(CurateJob)
+def curate(
+    inputs: Inputs = None,
+    output: Path | None = None,
+    *,
+    progress: bool = False,
+    **settings: Unpack[CurateKeywords],
+) -> CurateSummary:
+    """Filter and clean as `build` does, and write the records that stay, with no tokenizer.
+
+    >>> curate("corpus/", "kept/", quality="gopher", dedup=True, format="jsonl")
+    """
+    summary: CurateSummary = _run(CurateJob, inputs, output, progress, settings)
     return summary
 
 

@@ -2,6 +2,7 @@
 
 A block is a table with a row for each document, and token columns such as "ids". A token column
 holds the values of all documents end to end; the table's `length` says how many each one has.
+For `curate`, the values are the bytes of each document's packed record.
 The table and each column carry their own checksum, so a task reads only those that it needs.
 """
 
@@ -44,12 +45,14 @@ class StoredColumn(Stored, frozen=True, array_like=True):
 class Block(Struct, frozen=True, array_like=True):
     table: StoredTable
     columns: dict[str, StoredColumn]
+    spared: float = 0.0  # the share of its columns that compression spares, if shards have any
 
     @property
     def size(self) -> Size:
         token_bytes = sum(column.bytes for column in self.columns.values())
         tokens = token_bytes // self.bytes_per_token if self.columns else 0
-        return Size(self.table.rows, tokens, token_bytes, self.table.string_bytes)
+        spared_bytes = int(self.spared * token_bytes)
+        return Size(self.table.rows, tokens, token_bytes, self.table.string_bytes, spared_bytes)
 
     @property
     def bytes_per_token(self) -> int:

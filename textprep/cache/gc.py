@@ -9,7 +9,7 @@ from textprep.cache.folder import KEPT, SCRATCH
 from textprep.cache.memo import Memo
 from textprep.dataset.commit import remove_uncommitted, stray_warnings
 from textprep.dataset.folder import STATE, is_own
-from textprep.dataset.manifest import MANIFEST, load_manifest
+from textprep.dataset.manifest import MANIFEST, load_any_manifest
 from textprep.dataset.ownership import owner_of
 from textprep.dataset.permit import revoke
 from textprep.errors import UsageError
@@ -33,7 +33,7 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
         before = _sizes(roots)
         revoke(output)
         has_manifest = owner == "dataset" and storage.status(f"{output}/{MANIFEST}")
-        manifest = load_manifest(output) if has_manifest else None
+        manifest = load_any_manifest(output) if has_manifest else None
         remove_uncommitted(output, lock, manifest)
         warnings = stray_warnings(output, manifest) if manifest else []
         unneeded = []

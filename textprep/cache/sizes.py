@@ -24,6 +24,7 @@ class Size(Struct, frozen=True, array_like=True):
     tokens: int = 0
     token_bytes: int = 0  # of all token columns
     string_bytes: int = 0  # of fields such as `--id-field`
+    spared_bytes: int = 0  # about how many of `token_bytes` a shard's compression spares
 
     def __sub__(self, other: "Size") -> "Size":
         pairs = zip(astuple(self), astuple(other), strict=True)
@@ -32,7 +33,7 @@ class Size(Struct, frozen=True, array_like=True):
     @property
     def shard_bytes(self) -> int:
         """About what these documents take up as shards."""
-        return self.token_bytes + INDEX_BYTES_PER_DOCUMENT * self.documents
+        return self.token_bytes - self.spared_bytes + INDEX_BYTES_PER_DOCUMENT * self.documents
 
     @property
     def table_memory(self) -> int:

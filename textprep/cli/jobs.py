@@ -10,6 +10,7 @@ from textprep.cli.terminal import say_table, say_warnings, shown_progress
 from textprep.config.evaluation import EvalSamplesJob, Kind
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.loading import load_job
+from textprep.config.records import CurateJob
 
 
 def _run(kind: type[Job], inputs: Inputs, as_json: bool, flags: dict[str, Any]) -> None:
@@ -42,6 +43,20 @@ def build(
 ) -> None:
     """Build or refresh a dataset: text in, packed token shards and a manifest out."""
     _run(BuildJob, inputs, as_json, flags | {"preset": preset, "mode": mode})
+
+
+@app.command()
+@with_settings(CurateJob)
+def curate(
+    inputs: Inputs = None,
+    preset: Annotated[
+        str | None, typer.Option(help="A preset of build, such as fineweb.", metavar="NAME")
+    ] = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Filter and clean as build does, and write the records that stay: Parquet or JSON Lines."""
+    _run(CurateJob, inputs, as_json, flags | {"preset": preset})
 
 
 @app.command()

@@ -4,10 +4,12 @@ from collections import Counter
 
 from textprep.config.quantities import format_size
 from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import RecordsManifest
 from textprep.dataset.trained import TokenizerManifest
 from textprep.errors import some_of
 from textprep.pipeline.summary import (
     BuildSummary,
+    CurateSummary,
     DatasetSummary,
     SamplesSummary,
     Summary,
@@ -79,13 +81,16 @@ def run_rows(summary: Summary) -> Rows:
     return [("Output", f"{summary.output}, in {summary.seconds:.1f} s ({summary.executor})")]
 
 
-def build_rows(summary: BuildSummary) -> Rows:
-    rows = input_rows(summary)
-    verb = "to tokenize" if summary.dry_run else "tokenized"
-    units = f"{summary.units_tokenized:,} {verb}, {summary.units_reused:,} reused"
+def _units_row(summary: Summary, made: int, verb: str) -> tuple[str, str]:
+    units = f"{made:,} {verb}, {summary.units_reused:,} reused"
     if summary.units_measured:
         units += f"; {summary.units_measured:,} {'to measure' if summary.dry_run else 'measured'}"
-    rows.append(("Units", units))
+    return "Units", units
+
+
+def build_rows(summary: BuildSummary) -> Rows:
+    verb = "to tokenize" if summary.dry_run else "tokenized"
+    rows = [*input_rows(summary), _units_row(summary, summary.units_tokenized, verb)]
     if summary.ledger:
         engine = str(summary.engine)
         if summary.engine_note:
@@ -107,6 +112,38 @@ def build_rows(summary: BuildSummary) -> Rows:
         share = f"{source.tokens_written / total:.2%} of train, {source.epochs:g} epochs"
         rows.append((f"  from {source.name}", share))
     return rows + run_rows(summary)
+
+
+def _record_ledger_rows(ledger: Ledger) -> Rows:
+    return [row for row in ledger_rows(ledger) if row[0] != "Tokens"]
+
+
+def curate_rows(summary: CurateSummary) -> Rows:
+    verb = "to read" if summary.dry_run else "read"
+    rows = [*input_rows(summary), _units_row(summary, summary.units_read, verb)]
+    if summary.ledger:
+        shards = f"{summary.shards_written:,} written, {summary.shards_reused:,} reused"
+        rows += _record_ledger_rows(summary.ledger)
+        rows.append(("Shards", f"{shards}; {format_size(summary.output_bytes)}"))
+    for name, split in summary.splits.items():
+        counts = counted(split.shards, "shard"), counted(split.rows, "record")
+        rows.append((f"  {name}", ", ".join(counts)))
+    return rows + run_rows(summary)
+
+
+def records_rows(manifest: RecordsManifest) -> Rows:
+    size = format_size(sum(file.bytes for file in manifest.inputs))
+    rows = [("Format", f"{manifest.format} records, with their text in {manifest.text_field!r}")]
+    rows += [(f"  {name}", kind) for name, kind in manifest.fields.items()]
+    rows.append(("Input", f"{counted(len(manifest.inputs), 'file')}, {size}"))
+    rows += _record_ledger_rows(manifest.ledger)
+    for name, split in manifest.splits.items():
+        counts = [counted(len(split.shards), "shard"), counted(split.rows, "record")]
+        counts.append(format_size(sum(shard.bytes for shard in split.shards)))
+        rows.append((f"Split {name}", ", ".join(counts)))
+    for source in manifest.sources:
+        rows.append((f"Source {source.name}", f"{counted(source.documents_read, 'record')} read"))
+    return rows
 
 
 def _documents_used(ledger: Ledger) -> tuple[str, str]:
@@ -156,7 +193,9 @@ def samples_rows(summary: SamplesSummary) -> Rows:
     return input_rows(summary) + rows + run_rows(summary)
 
 
-def rows_of(summary: BuildSummary | TrainSummary | SamplesSummary) -> Rows:
+def rows_of(summary: BuildSummary | CurateSummary | TrainSummary | SamplesSummary) -> Rows:
+    if isinstance(summary, CurateSummary):
+        return curate_rows(summary)
     if isinstance(summary, BuildSummary):
         return build_rows(summary)
     return train_rows(summary) if isinstance(summary, TrainSummary) else samples_rows(summary)

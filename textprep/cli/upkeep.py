@@ -25,6 +25,9 @@ def verify(dataset: Dataset, as_json: Json = False) -> None:
     elif not verdict.problems:
         if isinstance(manifest, TokenizerManifest):
             held = f"a tokenizer of {manifest.vocab_size:,} ids"
+        elif manifest.kind == "records":
+            records = manifest.ledger.documents.written
+            held = f"{len(list(manifest.shards)):,} shard(s), {records:,} records"
         else:
             tokens = manifest.ledger.tokens.written
             held = f"{len(list(manifest.shards)):,} shard(s), {tokens:,} tokens"

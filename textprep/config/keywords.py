@@ -90,15 +90,8 @@ class DatasetKeywords(JobKeywords, EncodingKeywords, total=False):
     allow_shrink: bool
 
 
-class BuildKeywords(DatasetKeywords, CurationKeywords, total=False):
+class SelectionKeywords(TypedDict, total=False):
     preset: str | None
-    mode: str | None
-    eos: bool
-    bos: bool
-    eos_token: str | None
-    bos_token: str | None
-    pad_token: str | None
-    pad_id: int | None
     dedup: bool
     shuffle: bool
     seed: int
@@ -107,6 +100,23 @@ class BuildKeywords(DatasetKeywords, CurationKeywords, total=False):
     holdout: Share
     sources: Sequence[SourceKeywords]
     token_budget: Count | None
+
+
+class CurateKeywords(JobKeywords, CurationKeywords, SelectionKeywords, total=False):
+    format: Literal["parquet", "jsonl"]
+    shard_size: Size
+    keep_versions: int
+    allow_shrink: bool
+
+
+class BuildKeywords(DatasetKeywords, CurationKeywords, SelectionKeywords, total=False):
+    mode: str | None
+    eos: bool
+    bos: bool
+    eos_token: str | None
+    bos_token: str | None
+    pad_token: str | None
+    pad_id: int | None
     pack: Literal["concat", "best-fit", "pad", "none"]
     seq_len: int
     overflow: Literal["split", "chop", "drop"]

@@ -14,6 +14,7 @@ from textprep import storage
 from textprep.config.base import Section, choices_of, flag
 from textprep.config.jobs import BuildJob, CuratedJob, Source
 from textprep.config.presets import mode_settings, preset_file
+from textprep.config.records import TOKEN_FORMATS, CurateJob
 from textprep.errors import UsageError, suggest
 
 JobType = TypeVar("JobType", bound=Section)
@@ -82,6 +83,8 @@ def _without_build_settings(
 ) -> dict[str, Any]:
     """A build's job file serves the other commands too, so that all see the same corpus."""
     foreign = values.keys() & BuildJob.model_fields.keys() - kind.model_fields.keys()
+    if kind is CurateJob and values.get("format") in TOKEN_FORMATS:
+        foreign.add("format")
     if not foreign:
         return values
     if "output" in values and not has_own_output:
@@ -90,6 +93,8 @@ def _without_build_settings(
             "so its output is that command's folder. Name another with --output."
         )
     left_out = tuple(name for name in CHOOSING if name in foreign and values[name])
+    if values.get("overflow") == "drop":
+        left_out += ("overflow",)
     kept = {name: value for name, value in values.items() if name not in foreign}
     return kept | {"left_out": left_out}
 

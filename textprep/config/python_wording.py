@@ -16,7 +16,7 @@ OTHER_FLAGS = {"help": "The function's help()", "preset": "preset", "mode": "mod
 EXAMPLES = {
     "allowed_special": ("all",),
     "encoding": ("cp1252",),
-    "format": ("npy", "parquet", "megatron", "nanotron", "llmc", "bin"),
+    "format": ("npy", "parquet", "megatron", "nanotron", "llmc", "bin", "jsonl"),
     "input_format": ("json", "text"),
     "quality": tuple(RULES),
     "split": ("train", "all"),

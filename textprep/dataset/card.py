@@ -2,12 +2,12 @@
 
 import json
 
-from textprep.dataset.manifest import Manifest, Samples
+from textprep.dataset.manifest import AnyManifest, RecordsManifest, Samples, Split
 
 SIGNATURE = "<!-- Written by textprep on every build. -->"
 
 
-def dataset_card(manifest: Manifest) -> bytes:
+def dataset_card(manifest: AnyManifest) -> bytes:
     splits = {name: split for name, split in manifest.splits.items() if split.shards}
     lines = ["---", "configs:", "- config_name: default", "  data_files:"]
     for name, split in splits.items():
@@ -19,12 +19,7 @@ def dataset_card(manifest: Manifest) -> bytes:
         "",
         *_description(manifest),
         "",
-        "| Split | Shards | Rows | Documents | Tokens |",
-        "|---|--:|--:|--:|--:|",
-        *(
-            f"| {name} | {len(s.shards):,} | {s.rows:,} | {s.documents:,} | {s.tokens:,} |"
-            for name, s in splits.items()
-        ),
+        *_table(splits, has_tokens=manifest.kind != "records"),
         "",
         "`manifest.json` has the settings, inputs, checksums and ledger. `index/` says where each",
         "document lies and where it came from. `textprep verify` checks all of it.",
@@ -33,7 +28,24 @@ def dataset_card(manifest: Manifest) -> bytes:
     return "\n".join(lines).encode()
 
 
-def _description(manifest: Manifest) -> list[str]:
+def _table(splits: dict[str, Split], has_tokens: bool) -> list[str]:
+    counted = ["rows", "documents", "tokens"] if has_tokens else ["documents"]
+    lines = [f"| Split | Shards | {' | '.join(map(str.title, counted))} |"]
+    lines.append("|---|--:|" + "--:|" * len(counted))
+    for name, split in splits.items():
+        counts = [len(split.shards), *(getattr(split, what) for what in counted)]
+        lines.append(f"| {name} | {' | '.join(f'{count:,}' for count in counts)} |")
+    return lines
+
+
+def _description(manifest: AnyManifest) -> list[str]:
+    if isinstance(manifest, RecordsManifest):
+        return [
+            "# Curated records",
+            "",
+            f"{manifest.format} shards, listed above in reading order.",
+            "`textprep build` takes this folder as its input.",
+        ]
     if isinstance(samples := manifest.samples, Samples):
         return [
             "# Evaluation samples",

@@ -9,10 +9,11 @@ from textprep.dataset import versions
 from textprep.dataset.card import dataset_card
 from textprep.dataset.manifest import (
     MANIFEST,
+    AnyManifest,
     File,
     Manifest,
     TokenizerRecord,
-    load_manifest,
+    load_any_manifest,
     to_json,
 )
 from textprep.errors import DataError, TextprepError
@@ -42,9 +43,9 @@ def write_record(output: str, folder: str, suffix: str, content: list[bytes]) ->
 def commit(
     output: str,
     lock: Lock,
-    manifest: Manifest,
-    previous: Manifest | None,
-    tokenizer: Tokenizer,
+    manifest: AnyManifest,
+    previous: AnyManifest | None,
+    tokenizer: Mapping[str, bytes],
     keep_versions: int,
 ) -> None:
     if imbalances := manifest.ledger.imbalances() + manifest.unlisted_drops():
@@ -60,15 +61,17 @@ def commit(
             storage.write(f"{output}/{names.PREVIOUS}", [to_json(previous)])
         if previous and keep_versions > 1:
             versions.archive(output, previous)
-        _write_described_files(output, manifest, tokenizer.files)
+        _write_described_files(output, manifest, tokenizer)
         lock.replace(f"{output}/{MANIFEST}", data)
     lock.confirm()
-    tidy(output, lock, manifest, keep_versions, tokenizer.files)
+    tidy(output, lock, manifest, keep_versions, tokenizer)
 
 
-def _write_described_files(output: str, manifest: Manifest, tokenizer: Mapping[str, bytes]) -> None:
+def _write_described_files(
+    output: str, manifest: AnyManifest, tokenizer: Mapping[str, bytes]
+) -> None:
     """Only the card and the tokenizer keep their names while their content changes."""
-    for file in manifest.tokenizer.files:
+    for file in manifest.tokenizer_files:
         new, old = (
             tokenizer[file.path.partition("/")[2]],
             storage.read_if_present(f"{output}/{file.path}"),
@@ -82,7 +85,7 @@ def _write_described_files(output: str, manifest: Manifest, tokenizer: Mapping[s
         storage.write(f"{output}/{names.CARD}", [card])
     # Files of another kind of tokenizer.
     with suppress(DataError):
-        for file in load_manifest(output).tokenizer.files:
+        for file in load_any_manifest(output).tokenizer_files:
             old = storage.read_if_present(f"{output}/{file.path}")
             if old and file.path.partition("/")[2] not in tokenizer:
                 storage.write(f"{output}/{_spare_of(old)}", [old])
@@ -95,7 +98,7 @@ def _spare_of(data: bytes) -> str:
 def tidy(
     output: str,
     lock: Lock,
-    manifest: Manifest,
+    manifest: AnyManifest,
     keep_versions: int | None,
     tokenizer: Mapping[str, bytes],
 ) -> None:
@@ -103,16 +106,16 @@ def tidy(
     _write_described_files(output, manifest, tokenizer)
     present = names.listing(output)
     needed = {MANIFEST, names.CARD}
-    needed |= {file.path for file in [*manifest.data_files, *manifest.tokenizer.files]}
+    needed |= {file.path for file in [*manifest.data_files, *manifest.tokenizer_files]}
     stems = {versions.stem_of(manifest)}
     for path in versions.older_versions(present):
         stem = path.rpartition("-")[2].removesuffix(".json")
         if stem not in stems and (keep_versions is None or len(stems) < keep_versions):
             with suppress(DataError):  # a damaged one keeps nothing alive
-                older = load_manifest(output, path)
+                older = load_any_manifest(output, path)
                 stems.add(stem)
                 needed |= {path, *(file.path for file in older.data_files)}
-                changed = (f for f in older.tokenizer.files if f not in manifest.tokenizer.files)
+                changed = (f for f in older.tokenizer_files if f not in manifest.tokenizer_files)
                 needed |= set(map(names.spare_path, changed))
     unneeded = [path for path in present if path not in needed]
     old_tokenizer = [path for path in unneeded if _is_old_tokenizer_file(output, path, present)]
@@ -126,11 +129,12 @@ def tidy(
     storage.delete(f"{output}/{names.UNFINISHED}")
 
 
-def remove_uncommitted(output: str, lock: Lock, manifest: Manifest | None) -> None:
+def remove_uncommitted(output: str, lock: Lock, manifest: AnyManifest | None) -> None:
     """Leave the versions that were committed, if there are any, and no other file of ours."""
     if manifest:
         lock.confirm()
-        tidy(output, lock, manifest, None, names.tokenizer_files(output, manifest.tokenizer))
+        record = manifest.tokenizer if isinstance(manifest, Manifest) else None
+        tidy(output, lock, manifest, None, names.tokenizer_files(output, record) if record else {})
         return
     present = names.listing(output)
     lock.confirm()
@@ -145,11 +149,11 @@ def _is_old_tokenizer_file(output: str, path: str, present: Container[str]) -> b
     return _spare_of(storage.read_if_present(f"{output}/{path}") or b"") in present
 
 
-def stray_warnings(output: str, *manifests: Manifest | None) -> list[str]:
+def stray_warnings(output: str, *manifests: AnyManifest | None) -> list[str]:
     """About the first files in the folder that are not ours, by name or by these manifests."""
     known = {MANIFEST, names.CARD}
     for manifest in filter(None, manifests):
-        known |= {file.path for file in [*manifest.data_files, *manifest.tokenizer.files]}
+        known |= {file.path for file in [*manifest.data_files, *manifest.tokenizer_files]}
     present = names.listing(output)
     strays = [
         path

@@ -17,7 +17,8 @@ PREVIOUS = f"{STATE}/previous.json"  # the manifest before this one, for reports
 UNFINISHED = f"{STATE}/unfinished"  # present from a build's start until its leftovers are gone
 
 OWN_NAME = re.compile(r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})(\..+)")
-OWN_SUFFIXES = (".parquet", ".jsonl", ".json", ".ids", ".tokenizer")  # besides those of shards
+# Besides those of the shards of tokens.
+OWN_SUFFIXES = (".parquet", ".jsonl", ".jsonl.zst", ".json", ".ids", ".tokenizer")
 
 
 def stem_for(*identity: object) -> str:

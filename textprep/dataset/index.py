@@ -26,7 +26,7 @@ def encode_index(table: pa.Table) -> Buffer:
         sink,
         compression="zstd",
         use_dictionary=["file"],
-        column_encoding=COUNTERS,
+        column_encoding={name: COUNTERS[name] for name in COUNTERS if name in table.column_names},
         write_statistics=False,
     )
     return memoryview(sink.getvalue()).cast("B")

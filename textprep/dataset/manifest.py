@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -13,6 +13,7 @@ from textprep.dataset.ledger import Ledger
 from textprep.errors import DataError
 
 FORMAT_VERSION = 1
+RECORDS_VERSION = 2  # release 5ae15ae would take a manifest of records with 1 for a damaged one
 MANIFEST = "manifest.json"
 TRAINED = "tokenizer"  # the `kind` of a trained tokenizer's manifest, which has other fields
 
@@ -110,24 +111,15 @@ class SourceRecord(Struct):
     epochs: float
 
 
-class Manifest(Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
-    kind: Literal["tokens", "evaluation"] = "tokens"
-    layout: Layout
-    samples: Samples | UnsetType = UNSET
-    settings: dict[str, Any]
-    tokenizer: TokenizerRecord
-    ledger: Ledger
-    rejected: File | None = None
-    dropped: list[DropFile] | UnsetType = UNSET  # they list the other documents that went
-    filters: File | UnsetType = UNSET  # JSON, with a `FilterRecord` for each threshold
-    sources: list[SourceRecord] = []
-    splits: dict[Name, Split]
-    inputs: list[Input]
+class _Sharded(Struct):
+    """What the manifests of tokens and of records share."""
 
-    def __post_init__(self) -> None:
-        if (self.kind == "evaluation") != isinstance(self.samples, Samples):
-            raise ValueError("`samples` belongs to the kind evaluation, and to no other")
+    if TYPE_CHECKING:  # each declares these itself, since that gives their order in the file
+        ledger: Ledger
+        rejected: File | None
+        dropped: list[DropFile] | UnsetType
+        filters: File | UnsetType
+        splits: dict[Name, Split]
 
     @property
     def shards(self) -> Iterator[Shard]:
@@ -157,6 +149,64 @@ class Manifest(Struct, kw_only=True):
         ]
 
 
+class Manifest(_Sharded, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["tokens", "evaluation"] = "tokens"
+    layout: Layout
+    samples: Samples | UnsetType = UNSET
+    settings: dict[str, Any]
+    tokenizer: TokenizerRecord
+    ledger: Ledger
+    rejected: File | None = None
+    dropped: list[DropFile] | UnsetType = UNSET  # they list the other documents that went
+    filters: File | UnsetType = UNSET  # JSON, with a `FilterRecord` for each threshold
+    sources: list[SourceRecord] = []
+    splits: dict[Name, Split]
+    inputs: list[Input]
+
+    def __post_init__(self) -> None:
+        if (self.kind == "evaluation") != isinstance(self.samples, Samples):
+            raise ValueError("`samples` belongs to the kind evaluation, and to no other")
+
+    @property
+    def tokenizer_files(self) -> list[File]:
+        return self.tokenizer.files
+
+
+class RecordSource(Struct):
+    """One source of records. The paths of its files start with its name."""
+
+    name: str
+    settings: dict[str, Any]
+    documents_read: Count
+    text_bytes: Count
+
+
+class RecordsManifest(_Sharded, kw_only=True):
+    """What `textprep curate` writes. A row is a record, and every count of tokens is 0."""
+
+    format_version: int = RECORDS_VERSION
+    kind: Literal["records"] = "records"
+    format: Literal["parquet", "jsonl"]
+    text_field: str
+    fields: dict[str, str]  # each column's Arrow type; JSON Lines have none
+    settings: dict[str, Any]
+    ledger: Ledger
+    rejected: File | None = None
+    dropped: list[DropFile] | UnsetType = UNSET
+    filters: File | UnsetType = UNSET
+    sources: list[RecordSource] = []
+    splits: dict[Name, Split]
+    inputs: list[Input]
+
+    @property
+    def tokenizer_files(self) -> list[File]:
+        return []
+
+
+AnyManifest: TypeAlias = Manifest | RecordsManifest
+
+
 def to_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
@@ -167,21 +217,37 @@ class _Versioned(Struct):
 
 
 def parse_manifest(data: bytes, place: str) -> Manifest:
+    return of_tokens(parse_any_manifest(data, place), place)
+
+
+def of_tokens(manifest: AnyManifest, place: str) -> Manifest:
+    if isinstance(manifest, RecordsManifest):
+        raise DataError(
+            f"{place} describes records from `textprep curate`, which have no tokens. "
+            "Give its folder to `textprep build` as the input, and name that command's output."
+        )
+    return manifest
+
+
+def parse_any_manifest(data: bytes, place: str) -> AnyManifest:
     try:
         head = msgspec.json.decode(data, type=_Versioned)
-        if head.format_version <= FORMAT_VERSION:
+        newest = RECORDS_VERSION if head.kind == "records" else FORMAT_VERSION
+        if head.format_version <= newest:
             if head.format_version < 1:
                 raise ValueError(f"there is no format_version {head.format_version}")
+            if head.kind == "records":
+                return msgspec.json.decode(data, type=RecordsManifest)
             if head.kind != TRAINED:
                 return msgspec.json.decode(data, type=Manifest)
     except (ValueError, RecursionError) as error:
         raise DataError(
             f"{place} is not a valid dataset manifest ({error}). Restore it, or build again."
         ) from None
-    if head.format_version > FORMAT_VERSION:
+    if head.format_version > newest:
         raise NewerFormat(
             f"{place} has format_version {head.format_version}, and this textprep reads up to "
-            f"{FORMAT_VERSION}. Upgrade textprep."
+            f"{newest}. Upgrade textprep."
         )
     raise HoldsTokenizer(
         f"{place} describes a tokenizer from `textprep train-bpe` or `train-words`, not a dataset. "
@@ -198,10 +264,15 @@ class HoldsTokenizer(DataError):
 
 
 def load_manifest(folder: str, name: str = MANIFEST) -> Manifest:
+    """For whatever needs tokens."""
+    return of_tokens(load_any_manifest(folder, name), storage.shown(f"{folder}/{name}"))
+
+
+def load_any_manifest(folder: str, name: str = MANIFEST) -> AnyManifest:
     data = storage.read_if_present(f"{folder}/{name}")
     if data is None:
         raise DataError(
             f"{storage.shown(folder)} has no {name}, so it is no finished dataset. "
             "Check the path, or run textprep build."
         )
-    return parse_manifest(data, storage.shown(f"{folder}/{name}"))
+    return parse_any_manifest(data, storage.shown(f"{folder}/{name}"))

@@ -13,14 +13,17 @@ from textprep.dataset.formats import FORMATS, BadShard, Rows, shard_format
 from textprep.dataset.index import SCHEMA, decode_index
 from textprep.dataset.manifest import (
     MANIFEST,
+    AnyManifest,
     File,
     HoldsTokenizer,
     Manifest,
+    RecordsManifest,
     Samples,
     Shard,
     Split,
-    load_manifest,
+    load_any_manifest,
 )
+from textprep.dataset.records import check_records
 from textprep.dataset.samples import check_samples
 from textprep.dataset.trained import TokenizerManifest, load_tokenizer_manifest
 from textprep.dataset.versions import older_versions
@@ -29,7 +32,7 @@ from textprep.hashing import sha256
 
 
 class Verdict(NamedTuple):
-    manifest: Manifest | TokenizerManifest
+    manifest: AnyManifest | TokenizerManifest
     problems: list[str]
     notes: list[str]
 
@@ -37,7 +40,11 @@ class Verdict(NamedTuple):
         if self.problems:
             more = [f"and {len(self.problems) - 50:,} more"] if self.problems[50:] else []
             listed = "".join(f"\n  {problem}" for problem in self.problems[:50] + more)
-            fix = "Remove stray files, and mend the rest with the same build command and --recheck."
+            command = "curate" if self.manifest.kind == "records" else "build"
+            fix = (
+                "Remove stray files, and mend the rest with the same "
+                f"{command} command and --recheck."
+            )
             if isinstance(self.manifest, TokenizerManifest):
                 fix = f"Mend it with the same {self.manifest.command} command."
             raise DataError(f"{storage.shown(folder)} is not whole:{listed}\n{fix}")
@@ -49,13 +56,14 @@ def verify(
     advance: Callable[[int], None] = lambda _: None,
 ) -> Verdict:
     try:
-        manifest = load_manifest(folder)
+        manifest = load_any_manifest(folder)
     except HoldsTokenizer:
         return _verify_tokenizer(folder)
     start(sum(shard.bytes for shard in manifest.shards))
     problems = [f"{MANIFEST}: {problem}" for problem in _ledger_problems(manifest)]
     try:
-        names.tokenizer_files(folder, manifest.tokenizer)
+        if isinstance(manifest, Manifest):
+            names.tokenizer_files(folder, manifest.tokenizer)
     except DataError as error:
         problems.append(str(error).removesuffix(". Build again."))
     for file in manifest.drop_records:
@@ -86,7 +94,7 @@ def _verify_tokenizer(folder: str) -> Verdict:
     return Verdict(manifest, problems, notes[:10])
 
 
-def _ledger_problems(manifest: Manifest) -> Iterator[str]:
+def _ledger_problems(manifest: AnyManifest) -> Iterator[str]:
     ledger, shards = manifest.ledger, list(manifest.shards)
     yield from (f"the ledger does not balance: {problem}" for problem in ledger.imbalances())
     yield from manifest.unlisted_drops()
@@ -95,7 +103,8 @@ def _ledger_problems(manifest: Manifest) -> Iterator[str]:
             yield f"the totals of {name} are not those of its shards"
     if len({shard.path for shard in shards}) < len(shards):
         yield "a shard is listed twice"
-    total, seq_len = Split.of(shards), manifest.layout.seq_len
+    total = Split.of(shards)
+    seq_len = manifest.layout.seq_len if isinstance(manifest, Manifest) else None
     for what, claimed, held in (
         ("tokens", ledger.tokens.written, total.tokens),
         ("documents", ledger.documents.written, total.documents),
@@ -116,7 +125,10 @@ def _read_checked(folder: str, files: list[File]) -> tuple[list[memoryview], lis
     return contents, problems
 
 
-def _check_shard(manifest: Manifest, shard: Shard, contents: list[memoryview]) -> None:
+def _check_shard(manifest: AnyManifest, shard: Shard, contents: list[memoryview]) -> None:
+    if isinstance(manifest, RecordsManifest):
+        check_records(manifest, shard, contents)
+        return
     if isinstance(manifest.samples, Samples):
         check_samples(manifest.samples, shard, contents)
         return
@@ -163,14 +175,14 @@ def _check_ids(manifest: Manifest, rows: Rows) -> None:
         raise BadShard("it holds ids that are neither in its index nor padding")
 
 
-def _stray_files(folder: str, manifest: Manifest) -> tuple[list[str], list[str]]:
+def _stray_files(folder: str, manifest: AnyManifest) -> tuple[list[str], list[str]]:
     present = names.listing(folder)
     versions = older_versions(present)
-    expected = {MANIFEST, names.CARD, *versions, *(file.path for file in manifest.tokenizer.files)}
+    expected = {MANIFEST, names.CARD, *versions, *(file.path for file in manifest.tokenizer_files)}
     problems = []
-    for kept in [manifest, *(load_manifest(folder, path) for path in versions)]:
+    for kept in [manifest, *(load_any_manifest(folder, path) for path in versions)]:
         expected |= {file.path for file in kept.data_files}
-        expected |= {names.spare_path(file) for file in kept.tokenizer.files}
+        expected |= {names.spare_path(file) for file in kept.tokenizer_files}
     strays = [path for path in present if path not in expected and not names.is_hidden(path)]
     if storage.status(f"{folder}/{names.UNFINISHED}"):
         # That build's files are no part of this version, and the next build removes them.
@@ -185,7 +197,7 @@ def _stray_files(folder: str, manifest: Manifest) -> tuple[list[str], list[str]]
         problems.append(f"{names.CARD}: it does not list the manifest's shards")
     problems += [
         f"{file.path}: it is not the manifest's tokenizer"
-        for file in manifest.tokenizer.files
+        for file in manifest.tokenizer_files
         if names.spare_path(file) in present
         and sha256([storage.read_if_present(f"{folder}/{file.path}") or b""]) != file.sha256
     ]

@@ -20,7 +20,10 @@ def write_shard(
     index: pa.Table,
     rows: int,
 ) -> Shard:
-    """`identity` tells apart two shards that happen to be equal. `contents` is by suffix."""
+    """`identity` tells apart two shards that happen to be equal. `contents` is by suffix.
+
+    An index without the columns `length` and `first` is of whole records, which have no tokens.
+    """
     parts = [(split, suffix, buffers) for suffix, buffers in contents.items()]
     parts.append(("index", ".parquet", [encode_index(index)]))
     data = [buffers for _, _, buffers in parts]
@@ -36,13 +39,14 @@ def write_shard(
         for path, digest, buffers in zip(paths, hashes, data, strict=True)
     ]
     main, *companions, index_file = files
+    has_tokens = "length" in index.column_names
     return Shard(
         main.path,
         main.sha256,
         main.bytes,
         rows=rows,
-        tokens=int(index["length"].to_numpy().sum()),
-        documents=index["first"].combine_chunks().true_count,
+        tokens=int(index["length"].to_numpy().sum()) if has_tokens else 0,
+        documents=index["first"].combine_chunks().true_count if has_tokens else rows,
         index=index_file,
         companions=companions,
     )

@@ -8,7 +8,7 @@ from msgspec import Struct
 from textprep import storage
 from textprep.cache.sealed import read_sealed, write_sealed
 from textprep.dataset.folder import STATE, is_own, stem_for
-from textprep.dataset.manifest import MANIFEST, Manifest
+from textprep.dataset.manifest import MANIFEST, AnyManifest
 from textprep.dataset.versions import kept_versions, stem_of
 from textprep.hashing import sha256
 from textprep.sources.units import TablePart
@@ -47,7 +47,7 @@ class Whereabouts(Struct):
     files: dict[str, NotedFile] = {}  # by their names in the manifest
 
 
-def write_whereabouts(folder: str, manifest: Manifest, note: Whereabouts) -> None:
+def write_whereabouts(folder: str, manifest: AnyManifest, note: Whereabouts) -> None:
     """Call it before the commit, so that no crash leaves a version without its note."""
     if note != read_whereabouts(folder, manifest):
         write_sealed(_path_for(folder, manifest), note)
@@ -59,9 +59,9 @@ def write_whereabouts(folder: str, manifest: Manifest, note: Whereabouts) -> Non
             storage.delete(entry.path)
 
 
-def read_whereabouts(folder: str, manifest: Manifest) -> Whereabouts | None:
+def read_whereabouts(folder: str, manifest: AnyManifest) -> Whereabouts | None:
     return read_sealed(_path_for(folder, manifest), Whereabouts)
 
 
-def _path_for(folder: str, manifest: Manifest) -> str:
+def _path_for(folder: str, manifest: AnyManifest) -> str:
     return f"{folder}/{NOTES}/{stem_of(manifest)}.json"

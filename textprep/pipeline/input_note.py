@@ -4,7 +4,7 @@ import os
 from urllib.parse import quote
 
 from textprep import storage
-from textprep.dataset.manifest import Manifest
+from textprep.dataset.manifest import AnyManifest
 from textprep.explaining.whereabouts import (
     HowRead,
     NotedFile,
@@ -16,7 +16,7 @@ from textprep.pipeline.reading import ReadingStage
 from textprep.sources.units import InputFile
 
 
-def note_inputs(reading: ReadingStage, manifest: Manifest) -> None:
+def note_inputs(reading: ReadingStage, manifest: AnyManifest) -> None:
     note = Whereabouts()
     for number, file_set in enumerate(reading.file_sets):
         settings = file_set.work.reading.model_dump(mode="json")

@@ -5,6 +5,7 @@ from typing import Any
 
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
+from textprep.config.records import CurateJob
 from textprep.errors import strict_refusal
 from textprep.execution.progress import Progress, Timed
 from textprep.execution.workspace import Workspace, workspace
@@ -19,6 +20,7 @@ from textprep.pipeline.summary import Changes, Summary
 # By name, so that a job imports only its own stages.
 RECIPES: dict[type[Job], str] = {
     BuildJob: "textprep.pipeline.building.recipe:Build",
+    CurateJob: "textprep.pipeline.curating.recipe:Curate",
     EvalSamplesJob: "textprep.pipeline.samples.recipe:EvalSamples",
     TrainBpeJob: "textprep.pipeline.training.bpe:TrainBpe",
     TrainWordsJob: "textprep.pipeline.training.words:TrainWords",

@@ -72,12 +72,23 @@ class Summary(Struct, kw_only=True):
         raise NotImplementedError
 
 
-class DatasetSummary(Summary, kw_only=True):
-    units_tokenized: int = 0
-    unknown_tokens: int = 0  # among all that were encoded, in this run or an earlier one
+class ShardedSummary(Summary, kw_only=True):
     shards_written: int = 0
     shards_reused: int = 0
     splits: dict[str, SplitSummary] = {}
+
+
+class CurateSummary(ShardedSummary, kw_only=True):
+    units_read: int = 0
+    output_bytes: int = 0  # of all shards
+
+    def count_units(self, made: int, reused: int) -> None:
+        self.units_read, self.units_reused = made, reused
+
+
+class DatasetSummary(ShardedSummary, kw_only=True):
+    units_tokenized: int = 0
+    unknown_tokens: int = 0  # among all that were encoded, in this run or an earlier one
 
     def count_units(self, made: int, reused: int) -> None:
         self.units_tokenized, self.units_reused = made, reused

@@ -76,7 +76,7 @@ class Tokenize(UnitWork):
         encoder = encoder_for(self.tokenizer, self.settings)
         check = SpotCheck(encoder, seed=reader.key)
         encoding = EncodingNotes(encoder.name, "" if encoder.fast else encoder.why_not_fast)
-        writer = _BlockWriter(self.cache, narrowest_dtype(self.tokenizer.vocab_size - 1))
+        writer = BlockWriter(self.cache, narrowest_dtype(self.tokenizer.vocab_size - 1))
         for batch in batches:
             batch, encoded = _encode(encoder, batch, reader)
             if (wrong := check.mismatch(batch.texts, encoded)) is not None:
@@ -89,7 +89,7 @@ class Tokenize(UnitWork):
             encoding.reference_documents += len(encoded.by_reference)
             encoding.documents_without_tokens += int(np.count_nonzero(encoded.ids.lengths == 0))
             encoding.unknown_tokens += self.tokenizer.count_unknown(encoded.ids.values)
-            writer.add(_table_of(batch, encoded), encoded.ids.values)
+            writer.add(table_of(batch, encoded.ids.lengths), encoded.ids.values)
         writer.flush()
         encoding.checked_bytes = check.checked_bytes
         return Made(writer.blocks, encoding, tuple(writer.first_ordinals))
@@ -109,11 +109,11 @@ def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> tuple[Batch, 
             batch = batch.without({refusal.document for refusal in refusals})
 
 
-def _table_of(batch: Batch, encoded: Encoded) -> pa.Table:
+def table_of(batch: Batch, lengths: Array) -> pa.Table:
     digests = b"".join(map(xxhash.xxh3_128_digest, batch.texts))
     hashes = np.frombuffer(digests, "<u8").reshape(-1, 2)
     columns = {
-        "length": encoded.ids.lengths,
+        "length": lengths,
         "hash_high": hashes[:, 0],
         "hash_low": hashes[:, 1],
         "id": pa.nulls(len(batch.texts), pa.large_string()),  # unless the batch has its own
@@ -122,7 +122,7 @@ def _table_of(batch: Batch, encoded: Encoded) -> pa.Table:
     return pa.table(columns, TOKENIZED)
 
 
-class _BlockWriter:
+class BlockWriter:
     """Collects batches, and writes a block whenever it has enough."""
 
     def __init__(self, cache: Cache, dtype: str) -> None:

@@ -64,6 +64,7 @@ class UnitWork(ABC):
     in_kernels: ClassVar[bool] = False  # see `Stage`
     # Work that sums documents up cannot leave some out later. It gets only those that pass.
     filters_as_it_reads: ClassVar[bool] = False
+    needs_records: ClassVar[bool] = False  # whether its batches must have `records`
 
     def __init__(
         self, space: Workspace, reading: Reading, curation: Curation, *identity: object
@@ -88,7 +89,7 @@ class UnitWork(ABC):
 
     def try_on(self, reader: UnitReader) -> None:
         """For a dry run: take the records as `make` would, and store nothing."""
-        for _ in self.curation.documents(reader):
+        for _ in self.curation.documents(reader, self.needs_records):
             pass
 
     @abstractmethod

@@ -133,7 +133,9 @@ class BlockDocuments:
     def size_of(self, numbers: Array) -> Size:
         tokens = int(self.lengths[numbers].sum())
         string_bytes = int(string_bytes_by_row(self.table)[numbers].sum())
-        return Size(len(numbers), tokens, tokens * self.block.block.bytes_per_token, string_bytes)
+        token_bytes = tokens * self.block.block.bytes_per_token
+        spared_bytes = int(self.block.block.spared * token_bytes)
+        return Size(len(numbers), tokens, token_bytes, string_bytes, spared_bytes)
 
     def kept_rows(self) -> Chosen:
         """The documents that stay, with the columns of `SELECTED`."""

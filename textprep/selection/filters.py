@@ -7,8 +7,12 @@ on, besides the block: thresholds, and the hash of any model or file that it mea
 
 from typing import Any, ClassVar
 
+import numpy as np
+import xxhash
+
 from textprep.arrays import Array
 from textprep.config.jobs import BuildJob
+from textprep.config.records import SelectingJob
 from textprep.curation.checks import Check
 from textprep.selection.corpus_blocks import BlockDocuments
 from textprep.selection.dedup import Duplicate
@@ -47,6 +51,19 @@ class NoTokens(Filter, frozen=True):
         return documents.lengths < 1
 
 
+class NoText(Filter, frozen=True):
+    """A cleaner may leave nothing of a text. The rest of its record still has a length."""
+
+    reason: ClassVar[str] = "empty"
+
+    def drops(self, documents: BlockDocuments) -> Array:
+        high, low = np.frombuffer(xxhash.xxh3_128_digest(b""), "<u8")
+        is_empty: Array = (documents.column("hash_high") == high) & (
+            documents.column("hash_low") == low
+        )
+        return is_empty
+
+
 class TooShort(_OnLength, frozen=True):
     reason: ClassVar[str] = "too_short"
     least_tokens: int
@@ -63,12 +80,14 @@ class TooLong(_OnLength, frozen=True):
         return documents.lengths > self.most_tokens
 
 
-def filters_of(job: BuildJob, some_have_no_tokens: bool) -> list[Filter]:
+def filters_of(job: SelectingJob, some_are_empty: bool) -> list[Filter]:
     """Those that follow the curation filters, in their order. A plain build has none."""
     filters: list[Filter] = []
     if job.dedup:
         filters.append(Duplicate())
-    if some_have_no_tokens:
+    if not isinstance(job, BuildJob):
+        return [*filters, NoText()] if some_are_empty else filters
+    if some_are_empty:
         filters.append(NoTokens())
     if job.min_tokens:
         filters.append(TooShort(job.min_tokens))

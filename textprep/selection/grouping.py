@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from textprep.cache.sizes import TASK_MEMORY, Size, total
 from textprep.config.jobs import BuildJob
+from textprep.config.records import SelectingJob
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.runs import cut_runs
@@ -59,7 +60,7 @@ class Group(Struct, array_like=True):
 
 def groups_of(
     space: Workspace,
-    job: BuildJob,
+    job: SelectingJob,
     blocks: list[CorpusBlock],
     train_records: int,
     least_tokens: int,
@@ -83,7 +84,7 @@ def groups_of(
     return groups
 
 
-def _order_of(job: BuildJob, split: str, train_records: int) -> Order | None:
+def _order_of(job: SelectingJob, split: str, train_records: int) -> Order | None:
     """None for corpus order."""
     if job.holdout and split == "validation":
         return HoldoutOrder(0, held_out_records(job, train_records))
@@ -92,7 +93,7 @@ def _order_of(job: BuildJob, split: str, train_records: int) -> Order | None:
     return RandomOrder(job.seed) if job.shuffle else None
 
 
-def _runs(job: BuildJob, blocks: list[CorpusBlock], is_drawn: bool) -> list[list[CorpusBlock]]:
+def _runs(job: SelectingJob, blocks: list[CorpusBlock], is_drawn: bool) -> list[list[CorpusBlock]]:
     # Runs are half their limit on average, and a group is cut into shards of equal size.
     most_bytes = 3 * job.shard_size // 2
 
@@ -126,7 +127,9 @@ def _is_thin(run: list[CorpusBlock]) -> bool:
     return kept < THIN * sum(block.size.shard_bytes for block in run)
 
 
-def _bucket_count(job: BuildJob, blocks: list[CorpusBlock], order: Order, is_drawn: bool) -> int:
+def _bucket_count(
+    job: SelectingJob, blocks: list[CorpusBlock], order: Order, is_drawn: bool
+) -> int:
     kept = total(block.kept for block in blocks)
     if not kept.documents:
         return 1
@@ -143,15 +146,18 @@ def _bucket_count(job: BuildJob, blocks: list[CorpusBlock], order: Order, is_dra
     return max(count, fewest_that_fit)
 
 
-def _memory_for(job: BuildJob, size: Size) -> int:
+def _memory_for(job: SelectingJob, size: Size) -> int:
     """What packing needs besides the tokens. Each piece of a cut document counts as a document."""
+    if not isinstance(job, BuildJob):
+        # Records are far larger than their shards. In corpus order they pass a block at a time.
+        return size.table_memory + (size.token_bytes if job.shuffle or job.holdout else 0)
     if not (job.keeps_documents_in_a_row and size.documents):
         return size.table_memory
     pieces = size.documents + size.tokens // job.seq_len
     return size.table_memory * pieces // size.documents
 
 
-def _most_memory(job: BuildJob) -> int:
+def _most_memory(job: SelectingJob) -> int:
     """Whoever asks for larger shards has larger workers."""
     return max(TASK_MEMORY, 3 * job.shard_size)
 

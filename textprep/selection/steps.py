@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from textprep.cache.sizes import Size, total
 from textprep.config.jobs import BuildJob
+from textprep.config.records import SelectingJob
 from textprep.curation.checks import Check
 from textprep.dataset.ledger import Ledger
 from textprep.execution.workspace import Workspace
@@ -27,7 +28,7 @@ class Selected(NamedTuple):
 
 def select(
     space: Workspace,
-    job: BuildJob,
+    job: SelectingJob,
     blocks: list[CorpusBlock],
     checks: Sequence[Sequence[Check]],
     filters: Sequence[Filter],
@@ -47,7 +48,7 @@ def select(
     if job.draws_validation:
         train, validation = train_and_validation(space, job, train, train_records)
     amounts: list[Amount] = []
-    if job.sources:
+    if job.sources and isinstance(job, BuildJob):  # amounts are counted in tokens
         train, amounts = mixed(space, job, train)
 
     # Validation's blocks are train's once more, so their drop lists are counted there.

@@ -10,7 +10,7 @@ from textprep import storage
 from textprep.errors import DataError, UsageError
 from textprep.sources.formats import format_by_name
 from textprep.sources.globs import EVERYTHING, rests_of, split_at_wildcard
-from textprep.sources.layouts import layout_above, layout_around, layout_of
+from textprep.sources.layouts import curated, layout_above, layout_around, layout_of
 from textprep.sources.layouts.base import Layout
 from textprep.sources.passing_over import (
     UNFINISHED,
@@ -27,6 +27,7 @@ class Found(NamedTuple):
     entry: Entry
     table: TablePart | None = None
     split: str | None = None  # if the tool that saved it says so
+    rank: int | None = None  # its place among its folder's files, if that tool orders them
 
 
 class _Above(NamedTuple):
@@ -50,6 +51,7 @@ class Finder:
         self._layouts: dict[str, Layout | None] = {}  # a glob may pass a folder twice
         self._copies: dict[str, Layout] = {}  # the first for each `copy_of`
         self._layout_around = cache(layout_around)
+        self._curated_split = cache(curated.split_folder)
 
     def find(self, path: str, entry: Entry | None) -> tuple[str, list[Found]]:
         """`entry` is the path's own. Returns the root that names are relative to, and the files."""
@@ -80,8 +82,7 @@ class Finder:
         """It is read whatever its folder's tool says, but a shell may have named it."""
         _check(entry)
         self.chosen.add(entry.path)
-        is_columnar = format_by_name(entry.name) in ("parquet", "arrow")
-        if not (layout := is_columnar and self._layout_around(entry.path.rpartition("/")[0])):
+        if not (layout := self._layout_of_named(entry)):
             return Found(entry)
         if layout.refusal or layout.warning:
             self.warnings[layout.folder] = str(layout.refusal or layout.warning)
@@ -90,7 +91,14 @@ class Finder:
                 f"{shown(entry.path)} is {reason}, so it may hold deleted or repeated rows. It is "
                 f"read because it is named. Name {shown(layout.folder)} in place of its files."
             )
-        return Found(entry, (layout.files or {}).get(entry.path))
+        return Found(entry, (layout.files or {}).get(entry.path), rank=layout.ranks.get(entry.path))
+
+    def _layout_of_named(self, entry: Entry) -> Layout | None:
+        folder = entry.path.rpartition("/")[0]
+        if curated.SHARD.fullmatch(entry.name) and (layout := self._curated_split(folder)):
+            return layout
+        is_columnar = format_by_name(entry.name) in ("parquet", "arrow")
+        return self._layout_around(folder) if is_columnar else None
 
     def _walk(self, folder: str, pattern: list[str], above: _Above) -> Iterator[Found]:
         entries = storage.children(folder)
@@ -158,8 +166,10 @@ class Finder:
                     "be two versions of one dataset, and both are read. Name the one that you mean."
                 )
         _check(entry)
-        files = listing.files if (listing := _listing_layout(above)) else None
-        return Found(entry, (files or {}).get(entry.path), above.split)
+        if not (listing := _listing_layout(above)):
+            return Found(entry, split=above.split)
+        table = (listing.files or {}).get(entry.path)
+        return Found(entry, table, above.split, listing.ranks.get(entry.path))
 
 
 def _why_not_corpus(entry: Entry, above: _Above, describes_data: bool) -> str | None:

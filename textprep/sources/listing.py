@@ -46,13 +46,13 @@ def list_inputs(
             found += files
     common = posixpath.commonpath(roots)
     named = sorted(
-        ((_name(one.entry.path, common), one) for one in found), key=lambda pair: pair[0]
+        ((_name(one.entry.path, common), one) for one in found), key=lambda pair: _place(*pair)
     )
     times_found = Counter(one.entry.identity for one in found)
 
     listing = Listing({}, finder.passed_over, {}, list(finder.warnings.values()), finder.chosen)
     by_path: dict[str, InputFile] = {}
-    for name, (entry, table, split) in named:
+    for name, (entry, table, split, _) in named:
         file = InputFile(
             os.fsencode(entry.path), name, entry.size, entry.stamp, entry.settled, table
         )
@@ -65,6 +65,13 @@ def list_inputs(
             listing.saved_splits[entry.path] = split
     listing.splits["train"] = list(by_path.values())
     return listing
+
+
+def _place(name: str, found: Found) -> tuple[str, int]:
+    """By name, unless the tool that wrote a folder gives its files an order."""
+    if found.rank is None:
+        return name, 0
+    return name.removesuffix(found.entry.name), found.rank
 
 
 def _find(finder: Finder, typed: str) -> list[tuple[str, list[Found]]]:

@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 
 from msgspec.structs import replace
 
 from textprep import storage
 from textprep.config.curating import Curating
-from textprep.config.jobs import BuildJob, CuratedJob, Source
+from textprep.config.jobs import CuratedJob, Source
+from textprep.config.records import SelectingJob
 from textprep.config.sections import Parsing
 from textprep.curation.plan import Curation
 from textprep.errors import TextprepError, UsageError
 from textprep.pipeline.plan import list_corpus
-from textprep.pipeline.reading import ReadingStage
-from textprep.selection.corpus_blocks import CorpusBlock, Origin
 from textprep.sources.listing import Listing
 from textprep.sources.split_names import HELD_OUT, split_of
 
 
-def list_build_inputs(job: BuildJob) -> Listing:
+def list_build_inputs(job: SelectingJob) -> Listing:
     if job.sources:
         return list_mix(job)
     listing = list_corpus(job)
@@ -81,18 +79,3 @@ def _keep_held_out_apart(listing: Listing, asked: tuple[str, ...]) -> None:
     for split in held_out:
         for file in listing.splits.pop(split):
             listing.passed_over[storage.shown(file.path)] = "held out of a mix"
-
-
-def corpus_blocks(job: BuildJob, reading: ReadingStage) -> list[CorpusBlock]:
-    """Every tokenized block, in corpus order."""
-    blocks = []
-    for index, file_set in enumerate(reading.file_sets):
-        split, source = ("train", index) if job.sources else (file_set.name, 0)
-        for unit, receipt, lines_before, records_before, measures in file_set.placed_units():
-            origin = Origin(source, unit.file_names, lines_before)
-            spans = pairwise([*receipt.first_ordinals, receipt.tally.records])
-            for number, (block, span) in enumerate(zip(receipt.blocks, spans, strict=True)):
-                own = {step: measured.covering(*span) for step, measured in measures.items()}
-                name = f"{unit.name}#{number}"
-                blocks.append(CorpusBlock(name, split, block, origin, records_before, own))
-    return blocks

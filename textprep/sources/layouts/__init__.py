@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from textprep import storage
 from textprep.errors import DataError, StorageError, UsageError
-from textprep.sources.layouts import delta, hugging_face, other_tools, spark
+from textprep.sources.layouts import curated, delta, hugging_face, other_tools, spark
 from textprep.sources.layouts.base import Layout, Lookup
 from textprep.storage import Entry
 
@@ -25,11 +25,13 @@ BY_MARKER = [
     hugging_face.saved_dataset,
     hugging_face.saved_splits,
     hugging_face.hub_cache,
+    curated.whole_folder,
 ]
 # These need every name in the folder.
 BY_NAMES = [
     spark.job_output,
     hugging_face.dataset_cache,
+    curated.one_split,
 ]
 # Between a table's root and its files: partitions, Delta's random prefixes and Iceberg's data/.
 INSIDE_A_TABLE = re.compile(r".+=.*|[A-Za-z0-9]{2}|data")

@@ -21,6 +21,7 @@ class Layout:
     files: dict[str, TablePart | None] | None = None  # if the tool reads these and no others
     unread: set[str] = field(default_factory=set)  # else the files and folders that it leaves out
     splits: dict[str, str] = field(default_factory=dict)  # by folder
+    is_ordered: bool = False  # whether `files` has a folder's files in an order of its own
     copy_of: str = ""  # equal for folders that may hold the same data
     # These two take effect only if a file of the folder is to be read.
     refusal: TextprepError | None = None
@@ -39,6 +40,11 @@ class Layout:
                 contents.setdefault(parent, set()).add(path)
                 path = parent
         return contents
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        """Each file's place, if they are ordered."""
+        return {path: rank for rank, path in enumerate(self.files or ()) if self.is_ordered}
 
     def why_left_out(self, path: str) -> str | None:
         is_listed = path in self.contents.get(path.rpartition("/")[0], ())

@@ -1,0 +1,110 @@
+"""Records to the bytes of one shard, a slice at a time."""
+
+import json
+from abc import ABC, abstractmethod
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from textprep.arrays import offsets_of
+from textprep.hashing import Buffer
+from textprep.pipeline.curating.leaves import column_of
+
+# Unlike the faster libraries, it keeps NaN and the infinities apart from null.
+JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+
+
+class Encoder(ABC):
+    def __init__(self) -> None:
+        self.sink = pa.BufferOutputStream()
+
+    @property
+    def size(self) -> int:
+        return int(self.sink.tell())
+
+    @abstractmethod
+    def add(self, records: list[dict[str, Any]]) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def finished(self) -> Buffer:
+        self.close()
+        return memoryview(self.sink.getvalue()).cast("B")
+
+
+class JsonLines(Encoder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stream = pa.CompressedOutputStream(self.sink, "zstd")
+
+    def add(self, records: list[dict[str, Any]]) -> None:
+        self.stream.write(b"".join(map(_line_of, records)))
+        self.stream.flush()
+
+    def close(self) -> None:
+        self.stream.close()
+
+
+def _line_of(record: dict[str, Any]) -> bytes:
+    plain = msgspec.to_builtins(record, str_keys=True, enc_hook=_nanoseconds_as_text)
+    return JSON.encode(plain).encode() + b"\n"
+
+
+def _nanoseconds_as_text(scalar: pa.Scalar) -> str:
+    is_time = pa.types.is_time(scalar.type)
+    return str(scalar.cast(pa.string()).as_py() if is_time else scalar.as_py().isoformat())
+
+
+class Parquet(Encoder):
+    """Each slice is a row group."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        super().__init__()
+        self.schema, self.writer = schema, pq.ParquetWriter(self.sink, schema, compression="zstd")
+
+    def add(self, records: list[dict[str, Any]]) -> None:
+        columns = [_field_of(records, field) for field in self.schema]
+        self.writer.write_table(pa.Table.from_arrays(columns, schema=self.schema))
+
+    def close(self) -> None:
+        self.writer.close()
+
+
+def _field_of(objects: list[Any], field: pa.Field) -> pa.Array:
+    name = field.name
+    return _column([own.get(name) if own else None for own in objects], field.type)
+
+
+def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if kind == pa.json_():  # such a field has texts, or else only empty objects
+        return pa.array(["{}" if value == {} else value for value in values], kind)
+    if not pa.types.is_nested(kind):
+        return column_of(values, kind)
+    is_null = pa.array([value is None for value in values], pa.bool_())
+    if pa.types.is_struct(kind):
+        columns = [_field_of(values, field) for field in kind]
+        return pa.StructArray.from_arrays(columns, fields=list(kind), mask=is_null)
+    offsets = pa.array(offsets_of([len(value or ()) for value in values]).astype(np.int32))
+    members = list(chain.from_iterable(filter(None, values)))
+    if not pa.types.is_map(kind):
+        items = _column(members, kind.value_type)
+        return pa.ListArray.from_arrays(offsets, items, kind, mask=is_null)
+    items = _column([item for own in values if own for item in own.values()], kind.item_type)
+    keys = _column(members, kind.key_type)
+    return pa.MapArray.from_arrays(offsets, keys, items, kind, mask=is_null)
+
+
+def column_that_fails(records: list[dict[str, Any]], schema: pa.Schema) -> tuple[int, str, str]:
+    """The first record and field that the schema does not fit, and why."""
+    for index, record in enumerate(records):
+        for field in schema:
+            try:
+                _field_of([record], field)
+            except (pa.ArrowException, OverflowError) as error:
+                return index, field.name, str(error)
+    raise AssertionError("each record fits by itself")

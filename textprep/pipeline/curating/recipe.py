@@ -1,0 +1,121 @@
+"""`textprep curate`, from top to bottom: store the records, select, group and write."""
+
+from typing import Any
+
+import pyarrow as pa
+from msgspec import UNSET
+
+from textprep.config.records import CurateJob, RecordShards
+from textprep.config.sections import Parsing, Reading, Selecting
+from textprep.dataset.ledger import Tokens
+from textprep.dataset.manifest import Input, RecordsManifest, RecordSource, Split
+from textprep.dataset.records import described
+from textprep.execution.workspace import Workspace
+from textprep.hashing import key_of
+from textprep.pipeline.accounting import Account
+from textprep.pipeline.arranging import GroupTask, GroupWriter, arrange
+from textprep.pipeline.building.inputs import curations_of, list_build_inputs
+from textprep.pipeline.curating import survey, writing
+from textprep.pipeline.curating.shapes import Shape, schema_for
+from textprep.pipeline.curating.storing import StoreRecords
+from textprep.pipeline.reading import FileSet, ReadingStage
+from textprep.pipeline.sharded_recipe import ShardedRecipe, write_filters, write_rejections
+from textprep.pipeline.summary import CurateSummary
+from textprep.selection.corpus_blocks import CorpusBlock
+
+
+class RecordFiles(GroupWriter):
+    def __init__(self, settings: RecordShards) -> None:
+        self.settings = settings
+        versions = survey.VERSION, writing.VERSION, pa.__version__
+        self.key = key_of("records", versions, settings.model_dump())
+
+    def task_for(self, space: Workspace, blocks: list[CorpusBlock]) -> GroupTask:
+        format, shape, schema, fields = self.settings.format, Shape(), None, {}
+        if format == "parquet":
+            shape = survey.shape_of(space, blocks)
+            schema = schema_for(shape)
+            fields = described(schema)
+        work = writing.RecordWriting(
+            space.output,
+            space.cache,
+            format,
+            self.settings.shard_size,
+            schema,
+            shape.count_fields(),
+        )
+        key = key_of(self.key, list(fields.items()))
+        return GroupTask(writing.write_records, work, key, fields)
+
+
+class Curate(ShardedRecipe[RecordsManifest]):
+    makes, weighed_in = RecordsManifest, "text"
+    job: CurateJob
+    summary: CurateSummary
+
+    def __init__(self, job: CurateJob) -> None:
+        self.job = job
+        self.listing = list_build_inputs(job)
+        self.curations = curations_of(job, self.listing)
+        self.summary = CurateSummary.of(job, self.listing)
+        # One field has every text, or a reader of the folder would find only some of them.
+        text_fields = {job.of_file_set(name).text_field for name in self.listing.splits}
+        self.text_field = text_fields.pop() if len(text_fields) == 1 else job.text_field
+
+    def open_output(self, space: Workspace) -> list[Input]:
+        space.warnings += self.job.left_out_warnings("curate") + self.job.amount_warnings()
+        return super().open_output(space)
+
+    def file_sets(self, space: Workspace) -> list[FileSet]:
+        file_sets = []
+        for name, files in self.listing.splits.items():
+            settings = self.job.of_file_set(name).section(Reading)
+            work = StoreRecords(space, settings, self.curations[name], self.text_field)
+            file_sets.append(FileSet(name, files, work))
+        return file_sets
+
+    def sizes(self, reading: ReadingStage, previous: RecordsManifest) -> tuple[int, int]:
+        return sum(map(_text_bytes, reading.file_sets)), previous.ledger.text_bytes
+
+    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> RecordsManifest:
+        job, ledger = self.job, account.ledger
+        arranged = arrange(
+            job, reading, account, self.publisher, RecordFiles(job.section(RecordShards))
+        )
+        ledger.add(arranged.ledger)
+        ledger.tokens = Tokens()  # selection took the records' bytes for tokens
+        return RecordsManifest(
+            format=job.format,
+            text_field=self.text_field,
+            fields=arranged.fields,
+            settings=self._recorded_settings(),
+            ledger=ledger,
+            rejected=write_rejections(space.output, account),
+            dropped=arranged.dropped or UNSET,
+            filters=write_filters(space.output, arranged.filters),
+            sources=list(map(_source_of, reading.file_sets)) if job.sources else [],
+            splits={split: Split.of(shards) for split, shards in arranged.shards.items()},
+            inputs=account.inputs,
+        )
+
+    def _recorded_settings(self) -> dict[str, Any]:
+        settings = {"limit": self.job.limit} | self.job.as_recorded(
+            Parsing, Selecting, RecordShards
+        )
+        del settings["token_budget"]
+        if not self.job.sources:  # else each source records its own
+            settings |= next(iter(self.curations.values())).recorded
+        return settings | self.listing.origin
+
+    def commit(self, space: Workspace, reading: ReadingStage, made: RecordsManifest) -> None:
+        super().commit(space, reading, made)
+        self.summary.output_bytes = sum(shard.bytes for shard in made.shards)
+
+
+def _text_bytes(file_set: FileSet) -> int:
+    return sum(unit.receipt.tally.text_bytes for unit in file_set.units)
+
+
+def _source_of(file_set: FileSet) -> RecordSource:
+    settings = file_set.work.reading.as_recorded(Parsing) | file_set.work.curation.recorded
+    return RecordSource(file_set.name, settings, file_set.records, _text_bytes(file_set))

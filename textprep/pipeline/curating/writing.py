@@ -1,0 +1,106 @@
+"""The last stage: each task writes one group's records as shards. Doing so twice is harmless."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from textprep.cache.folder import Cache
+from textprep.cache.gathering import Gathered, Gatherer, without_unused_values
+from textprep.dataset.ledger import Ledger
+from textprep.dataset.permit import Permit
+from textprep.dataset.records import INDEX, SUFFIXES
+from textprep.dataset.writing import write_shard
+from textprep.pipeline.curating.encoders import Encoder, JsonLines, Parquet, column_that_fails
+from textprep.pipeline.curating.packed import SLICE_BYTES, SLICE_ROWS, slices_of, unpacked_rows
+from textprep.pipeline.curating.shapes import beyond_parquet
+from textprep.pipeline.publishing import Written, confirmed
+from textprep.selection.grouping import Group
+from textprep.selection.moving import kept_rows
+
+VERSION = 1  # raise it when the same blocks would give other shards
+LEAST_SLICE_BYTES = 16 << 10  # a smaller row group would be mostly its own description
+SLICE_VALUES = 8 << 20  # an absent field takes room in its column too
+
+
+class RecordWriting(Struct, frozen=True):
+    output: str
+    cache: Cache
+    format: str
+    shard_size: int
+    schema: pa.Schema | None  # for Parquet
+    fields: int  # in that schema, at any depth
+
+
+def write_records(permitted: tuple[RecordWriting, Permit], group: Group) -> Written:
+    work, permit = permitted
+    shards = _Shards(work, permit, group)
+    most_bytes = min(max(work.shard_size // 2, LEAST_SLICE_BYTES), SLICE_BYTES)
+    most_rows = min(SLICE_VALUES // max(work.fields, 1), SLICE_ROWS)
+    for records in _in_order(work.cache, group):
+        for rows in slices_of(records, most_bytes, most_rows):
+            shards.add(records, rows)
+    shards.flush()
+    return confirmed(work.output, shards.written)
+
+
+def _in_order(cache: Cache, group: Group) -> Iterator[Gathered]:
+    """In corpus order, only one block is held at a time."""
+    if group.is_keyed:
+        gatherer = Gatherer(cache, (kept_rows(cache, block) for block in group.blocks))
+        yield gatherer.gather(np.argsort(gatherer.table["key"].to_numpy(), kind="stable"))
+        return
+    for block in group.blocks:
+        if block.kept.documents:
+            yield Gatherer(cache, [kept_rows(cache, block)]).gather()
+
+
+class _Shards:
+    """Ends a shard at its target size, unless the rest of the group would make too small a one."""
+
+    def __init__(self, work: RecordWriting, permit: Permit, group: Group) -> None:
+        self.work, self.permit, self.group = work, permit, group
+        self.written = Written([], Ledger())
+        self.bytes_left = group.kept.token_bytes
+        self._start()
+
+    def _start(self) -> None:
+        schema = self.work.schema
+        self.encoder: Encoder = JsonLines() if schema is None else Parquet(schema)
+        self.index: list[pa.Table] = []
+        self.bytes_taken = 0
+
+    def add(self, records: Gathered, rows: range) -> None:
+        origins = records.table.select(INDEX.names).take(np.arange(rows.start, rows.stop))
+        values = unpacked_rows(records, rows)
+        try:
+            self.encoder.add(values)
+        except (pa.ArrowInvalid, OverflowError):  # such as the year 9999 beside nanoseconds
+            row, name, error = column_that_fails(values, self.work.schema)
+            place = "{file}, record {record}".format_map(origins.slice(row, 1).to_pylist()[0])
+            raise beyond_parquet(name, f"has a value unlike its others ({error})", place) from None
+        self.index.append(origins)
+
+        taken = int(records.offsets[rows.stop] - records.offsets[rows.start])
+        self.bytes_taken += taken
+        self.bytes_left -= taken
+        size, target = self.encoder.size, self.work.shard_size
+        if size >= target and self.bytes_left * size / self.bytes_taken >= target / 2:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self.index:
+            return
+        index = without_unused_values(pa.concat_tables(self.index).combine_chunks())
+        shard = write_shard(
+            self.permit,
+            self.group.split,
+            (self.group.name, len(self.written.shards)),
+            {SUFFIXES[self.work.format]: [self.encoder.finished()]},
+            index,
+            rows=len(index),
+        )
+        self.written.shards.append(shard)
+        self.written.ledger.documents.written += shard.documents
+        self._start()

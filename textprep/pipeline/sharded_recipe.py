@@ -1,0 +1,137 @@
+"""What the jobs that write shards share: `build`, `eval-samples` and `curate`."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from textprep import storage
+from textprep.config.evaluation import EvalSamplesJob
+from textprep.config.records import SelectingJob
+from textprep.dataset.commit import commit, remove_uncommitted, stray_warnings, write_record
+from textprep.dataset.dropped import DROPPED, FilterRecord
+from textprep.dataset.manifest import (
+    MANIFEST,
+    File,
+    Input,
+    Manifest,
+    NewerFormat,
+    RecordsManifest,
+    parse_any_manifest,
+)
+from textprep.errors import DataError, UsageError
+from textprep.execution.workspace import Workspace
+from textprep.pipeline.accounting import Account
+from textprep.pipeline.input_note import note_inputs
+from textprep.pipeline.publishing import Publisher
+from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.recipe import Recipe
+from textprep.pipeline.summary import ShardedSummary, SplitSummary
+from textprep.sources.listing import Listing
+
+Made = TypeVar("Made", bound=Manifest | RecordsManifest)
+HELD = {
+    "tokens": "tokens from `textprep build`",
+    "evaluation": "samples from `textprep eval-samples`",
+    "records": "records from `textprep curate`",
+}
+
+
+class ShardedRecipe(Recipe[Made]):
+    holds = "dataset"  # also of records: an older `gc` would empty a folder of any other name
+    makes: type[Made]
+    weighed_in: str  # what `sizes` counts
+    refuses_trial_over_dataset = True  # whether `--limit` may not cut down what is there
+    job: SelectingJob | EvalSamplesJob
+    listing: Listing
+    summary: ShardedSummary
+
+    @abstractmethod
+    def sizes(self, reading: ReadingStage, previous: Made) -> tuple[int, int]:
+        """Of what was read now, and of what was read for the previous version."""
+
+    def tokenizer_files(self) -> Mapping[str, bytes]:
+        return {}
+
+    def open_output(self, space: Workspace) -> list[Input]:
+        self.publisher = Publisher(space)
+        self.previous: Made | None = None
+        if data := space.lock.read(f"{space.output}/{MANIFEST}"):
+            try:
+                found = parse_any_manifest(data, f"{storage.shown(space.output)}/{MANIFEST}")
+            except NewerFormat:
+                raise
+            except DataError:
+                space.warnings.append(f"The old {MANIFEST} was damaged, and is replaced.")
+                return []
+            if not isinstance(found, self.makes):
+                raise UsageError(
+                    f"{storage.shown(space.output)} holds {HELD[found.kind]}, which this command "
+                    "would replace. Choose a new or empty folder for --output."
+                )
+            self.previous = found
+        return self.previous.inputs if self.previous else []
+
+    def check_input(self, reading: ReadingStage) -> None:
+        """Refuse to lose over half of the dataset to files that are missing, or not read."""
+        removed = self.summary.changes.removed
+        if not self.previous or not removed or self.job.allow_shrink:
+            return
+        now, then = self.sizes(reading, self.previous)
+        if 2 * now >= then:
+            return
+        loss = f"{1 - now / then:.0%} of its {self.weighed_in}"
+        listed = {file.name for file in self.listing.files}
+        if missing := [name for name in removed if name not in listed]:
+            raise DataError(
+                f"{len(missing):,} input file(s) are missing, such as {missing[0]}. The dataset "
+                f"would lose {loss}, so it was left as it is. Check that the input is all there, "
+                "or pass --allow-shrink."
+            )
+        if self.refuses_trial_over_dataset:
+            raise DataError(
+                f"With this --limit the dataset would lose {loss}, so it was left as it is. "
+                "Choose another --output for a trial, or pass --allow-shrink."
+            )
+        self.summary.warnings.append(f"With this --limit the dataset has lost {loss}.")
+
+    def own_warnings(self, made: Made) -> list[str]:
+        return []
+
+    def review(self, space: Workspace, made: Made) -> None:
+        if made.rejected:
+            place = f"{self.summary.output}/{made.rejected.path}"
+            space.warnings.append(f"Some input was rejected: see {place}")
+        space.warnings += self.own_warnings(made)
+        space.warnings += stray_warnings(space.output, made, self.previous)
+
+    def discard(self, space: Workspace) -> None:
+        """Some trainers read every shard in the folder, whatever the manifest lists."""
+        remove_uncommitted(space.output, space.lock, self.previous)
+
+    def commit(self, space: Workspace, reading: ReadingStage, made: Made) -> None:
+        note_inputs(reading, made)
+        tokenizer, keep_versions = self.tokenizer_files(), self.job.keep_versions
+        commit(space.output, space.lock, made, self.previous, tokenizer, keep_versions)
+        summary = self.summary
+        summary.ledger = made.ledger
+        summary.shards_written = self.publisher.shards_written
+        summary.shards_reused = len(list(made.shards)) - summary.shards_written
+        summary.splits = {
+            name: SplitSummary(len(split.shards), split.rows, split.documents, split.tokens)
+            for name, split in made.splits.items()
+        }
+
+
+def write_rejections(output: str, account: Account) -> File | None:
+    if not account.rejections:
+        return None
+    return write_record(output, "rejected", ".jsonl", account.rejections)
+
+
+def write_filters(output: str, filters: Sequence[FilterRecord]) -> File | UnsetType:
+    if not filters:
+        return UNSET
+    return write_record(output, DROPPED, ".json", [msgspec.json.encode(filters)])
