@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory, running_ray
+from curation import curation, curation_extremes, quality_peer
 from input_formats import inputs
 from limits import extremes, refusals
 from measure import Failed, Run, timed
@@ -266,6 +267,9 @@ SUITES = {
         refusals,
         extremes,
         inputs,
+        curation,
+        quality_peer,
+        curation_extremes,
         fill,
         exact,
         sentinel,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from textprep import storage
 from textprep.api import Inputs, build
 from textprep.config.keywords import Path
-from textprep.config.presets import mode_settings, preset_file
+from textprep.config.presets import ROW_PRESETS, mode_settings, preset_file
 from textprep.config.python_wording import naming_keywords
 from textprep.dataset.manifest import load_manifest
 from textprep.errors import NothingToWrite, UsageError, missing_extra
@@ -46,6 +46,8 @@ def load_preset(
     from filelock import FileLock
 
     preset_file(name)
+    if name not in ROW_PRESETS:
+        raise UsageError(f"{name} is a recipe for your own pages. Call build(..., preset={name!r}).")
     least_tokens = mode_settings(mode)["min_tokens"]
     if split not in SPLITS.get(name, [split]):
         raise UsageError(f"{name} has no split {split!r}. Choose from: {', '.join(SPLITS[name])}.")

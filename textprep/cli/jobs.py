@@ -33,7 +33,7 @@ def _run(kind: type[Job], inputs: Inputs, as_json: bool, flags: dict[str, Any]) 
 def build(
     inputs: Inputs = None,
     preset: Annotated[
-        str | None, typer.Option(help="wikitext2, openwebtext or dclm.", metavar="NAME")
+        str | None, typer.Option(help="wikitext2, openwebtext, dclm or fineweb.", metavar="NAME")
     ] = None,
     mode: Annotated[
         str | None, typer.Option(help="A preset's rows: filter or split.", metavar="NAME")

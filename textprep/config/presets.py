@@ -5,7 +5,8 @@ from typing import Any
 
 from textprep.errors import UsageError, suggest
 
-PRESETS = ("wikitext2", "openwebtext", "dclm")
+ROW_PRESETS = ("wikitext2", "openwebtext", "dclm")  # they give one padded row for each text
+PRESETS = (*ROW_PRESETS, "fineweb")
 MODES = {
     "filter": {"overflow": "drop", "min_tokens": 50},
     "split": {"overflow": "split", "min_tokens": 0},

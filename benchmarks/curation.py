@@ -1,0 +1,124 @@
+"""What curation costs: against the plain build, against datatrove, and on extreme documents."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import HERE, Bench, Lines, megabytes, memory
+from measure import Run, timed
+
+RULE_SETS = ["--quality", "gopher-repetition,gopher,c4,fineweb"]
+PEER_BYTES = 3_000_000  # datatrove needs about a minute for this much
+OWN_BYTES = 200_000_000
+MB = 1_000_000
+TRAIN = """
+import fasttext, sys
+model = fasttext.train_supervised(sys.argv[1], wordNgrams=2, bucket=200_000, verbose=0)
+model.save_model(sys.argv[2])
+"""
+
+
+def _records(files: list[Path]) -> Iterator[dict[str, str]]:
+    return (json.loads(line) for file in files for line in file.open("rb"))
+
+
+def _write(path: Path, records: Iterator[dict[str, object]] | list[dict[str, object]]) -> Path:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w") as file:
+        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    return path
+
+
+def _classifier(bench: Bench) -> Path:
+    """Of the usual shape, with 100 dimensions and bigrams. It tells long documents from short."""
+    lines, model = bench.scratch / "labelled.txt", bench.scratch / "model.bin"
+    with lines.open("w") as file:
+        for record in _records([bench.megabyte]):
+            label = "long" if len(record["text"]) > 2000 else "short"
+            print(f"__label__{label}", *record["text"].split(), file=file)
+    subprocess.run([sys.executable, "-c", TRAIN, lines, model], check=True)
+    return model
+
+
+def curation(bench: Bench) -> Lines:
+    """Each step on Ray. `--where` and `--apply` keep every record, so that they save no work."""
+    corpus = bench.scratch / "scored"
+    for file in bench.files:
+        fields = {"meta": {"score": 4}, "language": "en"}
+        _write(corpus / file.name, (record | fields for record in _records([file])))
+    (code := bench.scratch / "own.py").write_text("def same(record):\n    return record['text']\n")
+    variants = {
+        "plain": [],
+        "--where": ["--where", "meta.score > 3 and language in ('en', 'de')"],
+        "--apply": ["--apply", f"{code}:same"],
+        "four rule sets": RULE_SETS,
+        # Without the rule that removes the most lines, more is left to tokenize.
+        "the same, as FineWeb sets them": [*RULE_SETS, "--thresholds", "c4.terminal_punctuation=false"],
+        "--clean pii": ["--clean", "pii"],
+        "--language en": ["--language", "en"],
+        "--classifier": ["--classifier", _classifier(bench), "--classifier-label", "long"],
+    }
+    bench.compare({"": bench.build(*RULE_SETS, "--clean", "pii", corpus=bench.files[0])}, once=True)
+    cases = {
+        name: bench.build("--executor", "ray", *flags, corpus=corpus)
+        for name, flags in variants.items()
+    }
+    runs = bench.compare(cases)
+    for name, run in runs.items():
+        ratio = run.seconds / runs["plain"].seconds
+        yield name, f"{run.seconds:.1f} s, {ratio:.2f} times, {memory(run)}"
+
+    out = bench.scratch / "refreshed"
+    first = bench.build(*RULE_SETS)(out)
+    again = bench.build(*RULE_SETS, "--thresholds", "gopher.min_words=100")(out)
+    yield "a new threshold", f"{again.seconds:.1f} s, {again.seconds / first.seconds:.0%} of a build"
+
+
+def quality_peer(bench: Bench) -> Lines:
+    """One core each. Ours is a whole build; datatrove's time is that of its filters alone."""
+    corpora = {"the corpus": bench.files}
+    if data := os.environ.get("TEXTPREP_TEST_DATA"):
+        corpora["web pages"] = [Path(data, "web/pages.jsonl")]
+    for name, files in corpora.items():
+        records = list(_records(files))
+        step = max(round(megabytes(files) * MB / PEER_BYTES), 1)
+        sample = _write(bench.scratch / "sample.jsonl", records[::step])
+        script = HERE / "peers/quality_with_datatrove.py"
+        theirs = megabytes([sample]) / json.loads(timed([bench.peers, script, sample]).stdout)["cpu_seconds"]
+
+        # A small corpus is repeated, so that the command's start does not decide.
+        copies = max(round(OWN_BYTES / MB / megabytes(files)), 1)
+        whole = _write(bench.scratch / "whole" / "0.jsonl", records * copies)
+        flags = "--executor", "inline", "--workers", 1, *RULE_SETS
+
+        def on_one_core(out: Path, whole: Path = whole, flags: tuple = flags) -> Run:
+            command = ["taskset", "1", sys.executable, "-m", "textprep", "build", whole, *flags]
+            return timed([*command, "-o", out])
+
+        ours = megabytes([whole]) / bench.compare({"": on_one_core})[""].seconds
+        yield name, f"datatrove {theirs:.3f} MB/s, textprep {ours:.1f}: {ours / theirs:.0f} times"
+
+
+def curation_extremes(bench: Bench) -> Lines:
+    """Each document at a tenth of its size and at its size. Linear work takes ten times as long."""
+    prose = "\n".join(record["text"] for record in _records(bench.files[:4])).encode()
+    documents = {
+        "a document of 100 MB": lambda n: prose[: n * 10 * MB].decode(errors="ignore"),
+        "a million equal lines": lambda n: "This is the same line again.\n" * (n * 100_000),
+        "10 MB without a space": lambda n: "日本語の文章" * (n * MB // 18),
+    }
+    flags = "--executor", "inline", *RULE_SETS, "--language", "en", "--clean", "pii"
+    for name, document in documents.items():
+        cases = {}
+        for tenths in (1, 10):
+            kept = _records([bench.megabyte])  # a build that writes nothing fails
+            path = _write(bench.scratch / f"{tenths}.jsonl", [{"text": document(tenths)}, *kept])
+            cases[str(tenths)] = bench.build(*flags, corpus=path)
+        tenth, whole = bench.compare(cases).values()
+        yield (
+            name,
+            f"{whole.seconds:.1f} s, {whole.driver_mb:,.0f} MB; a tenth takes {tenth.seconds:.1f} s",
+        )
