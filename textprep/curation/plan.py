@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -15,6 +15,10 @@ from textprep.hashing import key_of
 from textprep.sources.documents import Batch, batches
 from textprep.sources.unit_reader import UnitReader
 
+if TYPE_CHECKING:
+    from textprep.curation.apply.step import Apply
+    from textprep.curation.where.step import Where
+
 # Each is a setting, and a module here with `filters(settings: Curating) -> list[Filtered]`.
 FILTERS = ("language", "quality", "classifier")
 # Its stand-ins would count as repeated text, so the measures come before it.
@@ -25,6 +29,10 @@ class Curation:
     """It is made on the driver, and travels to the workers."""
 
     def __init__(self, parsing: Parsing, settings: Curating | None = None) -> None:
+        self.where = _where(settings)
+        self.apply = _apply(settings)
+        # These take records, and so they come before the steps, which take texts.
+        self.record_steps = [step for step in (self.where, self.apply) if step]
         filters: list[Filtered] = []
         for name in FILTERS:
             if settings and getattr(settings, name):
@@ -35,11 +43,13 @@ class Curation:
         self.steps = [*cleaners[:late], *(one.step for one in filters), *cleaners[late:]]
         self.checks: list[Check] = [check for one in filters for check in one.checks]
         self.recorded: dict[str, object] = {}
-        for one in filters:
-            self.recorded |= one.recorded
+        for recorded in (one.recorded for one in (*self.record_steps, *filters)):
+            self.recorded |= recorded
 
         # A key covers the edits before it and no others, so most changes keep most results.
         self.text_key = key_of(parsing.model_dump(exclude={"clean"}))
+        for record_step in self.record_steps:
+            self.text_key = key_of(self.text_key, record_step.identity)
         self.measure_keys: dict[str, str] = {}
         for step in self.steps:
             key = key_of(self.text_key, step.identity)
@@ -50,23 +60,32 @@ class Curation:
 
     @property
     def runs_user_code(self) -> bool:
-        return False
+        return self.apply is not None
 
     @property
     def libraries(self) -> list[str]:
-        return [library for step in self.steps for library in step.libraries]
+        of_where = self.where.libraries if self.where else ()
+        return [*of_where, *(library for step in self.steps for library in step.libraries)]
 
     @property
     def in_kernels(self) -> bool:
-        return all(step.in_kernels for step in self.steps)
+        """Whether threads may share the work. The user's code may not be safe on them."""
+        return not self.runs_user_code and all(step.in_kernels for step in self.steps)
 
     @property
     def seconds_per_byte(self) -> float:
-        return sum(1 / step.bytes_per_second for step in self.steps)
+        return sum(1 / step.bytes_per_second for step in (*self.record_steps, *self.steps))
 
     def documents(self, reader: UnitReader, with_records: bool = False) -> Iterator[Batch]:
         """The unit's documents, as the steps get them."""
-        return batches(reader, with_records)
+        is_whole = with_records or self.runs_user_code
+        if self.where:
+            records = self.where.passing(reader, is_whole)
+        else:
+            records = reader.records(reader.settings.wanted_fields(), is_whole)
+        if self.apply:
+            records = self.apply.rewritten(reader, records)
+        return batches(reader, with_records, records)
 
     def run(
         self, batch: Batch, wanted: Container[str], load: Callable[[Step], Any]
@@ -80,6 +99,22 @@ class Curation:
                     columns = [_as_arrow(column) for column in measures.values()]
                     tables[step.name] = pa.Table.from_arrays(columns, list(measures))
         return batch._replace(texts=texts.each), tables
+
+
+def _where(settings: Curating | None) -> "Where | None":
+    if not settings or not settings.where:
+        return None
+    from textprep.curation.where.step import Where
+
+    return Where(settings.where)
+
+
+def _apply(settings: Curating | None) -> "Apply | None":
+    if not settings or not settings.apply:
+        return None
+    from textprep.curation.apply.step import Apply
+
+    return Apply(settings.apply, settings.apply_version)
 
 
 def _as_arrow(column: Any) -> pa.Array:

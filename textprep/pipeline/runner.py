@@ -10,6 +10,7 @@ from textprep.errors import strict_refusal
 from textprep.execution.progress import Progress, Timed
 from textprep.execution.workspace import Workspace, workspace
 from textprep.pipeline.accounting import account_of, inputs_of
+from textprep.pipeline.curation_review import review_curation
 from textprep.pipeline.forecast import forecast
 from textprep.pipeline.input_warnings import Read, input_warnings, passed_over_members
 from textprep.pipeline.reading import ReadingStage
@@ -45,6 +46,7 @@ def run(job: Job, progress: Progress) -> Any:
             summary.units_measured = expected.units_to_measure
             summary.executor = expected.executor
             _report_on_input(job, recipe, expected.reads)
+            space.warnings += review_curation(job, reading, expected.reads)
             _stop_if_strict(job, space)
             return summary
 
@@ -52,6 +54,7 @@ def run(job: Job, progress: Progress) -> Any:
         summary.changes = Changes.between(inputs_before, inputs_of(reading))
         reads = [Read(one.task.file_set, one.unit, one.receipt.tally) for one in reading.units]
         _report_on_input(job, recipe, reads)
+        space.warnings += review_curation(job, reading, reads)
         recipe.check_input(reading)
         _stop_if_strict(job, space)
         made = reading.repairing(lambda: recipe.make(space, reading, account_of(reading)))

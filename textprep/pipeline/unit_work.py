@@ -22,7 +22,7 @@ from textprep.hashing import key_of
 from textprep.sources.documents import Batch
 from textprep.sources.unit_reader import Tally, UnitReader
 
-VERSION = 4  # raise it when the same file would give other documents, or receipts change
+VERSION = 5  # raise it when the same file would give other documents, or receipts change
 
 
 class EncodingNotes(Struct):

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -12,11 +13,12 @@ from textprep.config.base import SURROGATE, flag
 from textprep.config.sections import Parsing
 from textprep.sources.detection import TAR
 from textprep.sources.problems import BadRecord, too_large, undecodable
-from textprep.sources.unit_reader import UnitReader
+from textprep.sources.unit_reader import Found, UnitReader
 
 # Each batch costs half a millisecond, and one twice as large costs more in page faults.
 BATCH_BYTES = 8 << 20
 BYTES_PER_DOCUMENT = 64
+BYTES_PER_RECORD = 256
 BATCH_FIELD_BYTES = 32 << 20
 # The text fields that a batch may carry: each column's name, and the setting that names its field.
 FIELDS = {"id": "id_field"}
@@ -56,22 +58,33 @@ class Batch(NamedTuple):
         )
 
 
-def batches(reader: UnitReader, with_records: bool = False) -> Iterator[Batch]:
+class Rewritten(dict[str, Any]):
+    """A record with a new text, which remembers how it was read."""
+
+    def __init__(self, record: dict[str, Any], text_field: str, text: str) -> None:
+        super().__init__(record, **{text_field: text})
+        self.as_read = record
+
+
+def batches(
+    reader: UnitReader, with_records: bool = False, records: Iterator[Found] | None = None
+) -> Iterator[Batch]:
+    """Of all of the reader's records, or of those that earlier steps hand on."""
     settings = reader.settings
+    records = records or reader.records(settings.wanted_fields(), is_whole=with_records)
     asked = {column: setting for column, setting in FIELDS.items() if getattr(settings, setting)}
-    records = reader.records(settings.wanted_fields(), is_whole=with_records)
     while batch := _next_batch(records, reader, asked, with_records):
         yield batch
 
 
 def _next_batch(
-    records: Iterator[tuple[int, int, dict[str, Any]]],
+    records: Iterator[Found],
     reader: UnitReader,
     asked: dict[str, str],
     with_records: bool,
 ) -> Batch | None:
     """Takes records until the batch is full. Those without a text are counted, or rejected."""
-    settings, tally, text_field = reader.settings, reader.tally, reader.settings.text_field
+    settings, text_field = reader.settings, reader.settings.text_field
     texts: list[bytes] = []
     whole: list[dict[str, Any]] | None = [] if with_records else None
     files, numbers, ordinals = array("i"), array("q"), array("q")
@@ -88,7 +101,7 @@ def _next_batch(
             text = _unusual_text(record, reader, file)
         values = _field_values(record, settings, asked) if asked else None
         if names_members and not isinstance(values, BadRecord):
-            values = (values or {}) | {"id": reader.files[file].member}
+            values = (values or {}) | {"id": reader.member_of(file)}
         if isinstance(text, BadRecord):
             reader.reject(file, number, text)
         elif isinstance(values, BadRecord):
@@ -98,10 +111,11 @@ def _next_batch(
         else:
             texts.append(text)
             if whole is not None:
-                whole.append(record)
+                whole.append(record.as_read if isinstance(record, Rewritten) else record)
+                field_size += size_of(whole[-1])
             files.append(file)
             numbers.append(number)
-            ordinals.append(tally.records - 1)
+            ordinals.append(reader.ordinal)
             size += len(text) + BYTES_PER_DOCUMENT
             for column, value in values.items() if values else ():
                 fields[column].append(value)
@@ -114,6 +128,24 @@ def _next_batch(
     columns = [arrow_column(np.asarray(column)) for column in places.values()]
     columns += [pa.array(column, pa.large_string()) for column in fields.values()]
     return Batch(texts, pa.Table.from_arrays(columns, [*places, *fields]), whole)
+
+
+def size_of(record: dict[str, Any]) -> int:
+    """Roughly, in bytes. Packing it is far quicker than a walk through it in Python."""
+    try:
+        return len(msgspec.msgpack.encode(record)) + BYTES_PER_RECORD
+    except (TypeError, ValueError, OverflowError):  # such as a huge integer
+        return len(repr(record)) + BYTES_PER_RECORD
+
+
+def drop_record(reader: UnitReader, found: Found, reason: str, note: str | None = None) -> None:
+    """The latest record goes, whether or not it has a text or an id."""
+    file, number, record = found
+    settings = reader.settings
+    id = (
+        field_as_text(record, settings, "id_field") if settings.id_field else reader.member_of(file)
+    )
+    reader.drop(file, number, None if isinstance(id, BadRecord) else id, reason, note)
 
 
 def _field_values(

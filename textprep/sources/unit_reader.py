@@ -1,9 +1,11 @@
 """One unit's records, with every bad one either raised or listed."""
 
+import math
+from bisect import insort
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -17,6 +19,8 @@ from textprep.sources.range_reader import RangeReader
 from textprep.sources.units import Unit
 
 T = TypeVar("T")
+Found: TypeAlias = tuple[int, int, dict[str, Any]]  # see `UnitReader.records`
+Held: TypeAlias = tuple[Found, int, str | None]  # with its ordinal, and its member of an archive
 
 
 class Rejection(Struct, frozen=True, array_like=True):
@@ -38,6 +42,8 @@ class Tally(Struct):
     text_files: list[int] = []  # the numbers of those that are plain text
     notes: dict[int, Notes] = {}  # by file number, where there are any
     asked: tuple[tuple[str, ...], bool] = ((), False)  # the arguments of `UnitReader.records`
+    lacking_fields: list[str] | None = None  # of --where, that no record had; None if it saw none
+    other_fields: list[str] = []  # some that the records have in their place
 
 
 class _StartOver(Exception):
@@ -51,6 +57,8 @@ class UnitReader:
         self.tally = Tally()
         self.rejections: list[Rejection] = []
         self.drop_log: DropLog | None = None  # a consumer that wants the drops listed sets it
+        self.ordinal = 0  # how many records come before the latest
+        self._revisited_member: str | None = None
         self._damaged: dict[int, str] = {}
 
     @cached_property
@@ -94,14 +102,12 @@ class UnitReader:
         for file in self.files:
             file.check_unchanged()
 
-    def records(
-        self, fields: tuple[str, ...], is_whole: bool = False
-    ) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    def records(self, fields: tuple[str, ...], is_whole: bool = False) -> Iterator[Found]:
         """Each record with its file's number in the unit, and its line or row in that range.
 
         A format may leave out what is not among `fields`, unless `is_whole`.
         """
-        tally = self.tally
+        tally, self._revisited_member = self.tally, None
         tally.asked = fields, is_whole
         for index, file in enumerate(self.files):
             before = tally.records
@@ -110,6 +116,7 @@ class UnitReader:
             try:
                 records = () if index in self._damaged else file.records(fields, is_whole)
                 for number, record in records:
+                    self.ordinal = tally.records
                     tally.records += 1
                     if isinstance(record, BadRecord):
                         self.reject(index, number, record)
@@ -128,6 +135,16 @@ class UnitReader:
                 tally.rejected_files.append(index)
                 self.rejections.append(Rejection(index, None, self._damaged[index]))
 
+    def member_of(self, file: int) -> str | None:
+        """In an archive, where the latest record lies."""
+        return self._revisited_member or self.files[file].member
+
+    def revisit(self, held: list[Held]) -> Iterator[Found]:
+        """Records that were read ahead. Each is the latest once more, in its turn."""
+        for found, self.ordinal, self._revisited_member in held:
+            yield found
+        self._revisited_member = None
+
     def drop(
         self, file: int, record: int, id: str | None, reason: str, note: str | None = None
     ) -> None:
@@ -135,13 +152,24 @@ class UnitReader:
         if self.drop_log:
             self.drop_log.add(file, record, id, reason, note)
 
-    def reject(self, file: int, record: int, problem: BadRecord) -> None:
-        problem = self.files[file].explained(record, problem)
-        self._stop_unless_skipping(file, record, *problem)
+    def reject(self, file: int, record: int, problem: BadRecord, details: str = "") -> None:
+        """`details` end the error, and are not kept in the list of rejections."""
+        problem = self._explained(file, record, problem)
+        self._stop_unless_skipping(file, record, *problem, details)
         self.tally.rejected_records += 1
-        self.rejections.append(Rejection(file, record, problem.cause))
+        # A consumer that reads ahead rejects out of turn.
+        rejection = Rejection(file, record, problem.cause)
+        insort(self.rejections, rejection, key=lambda own: (own.file, own.record or math.inf))
 
-    def _stop_unless_skipping(self, file: int, record: int | None, cause: str, fix: str) -> None:
+    def _explained(self, file: int, record: int, problem: BadRecord) -> BadRecord:
+        if member := self._revisited_member:
+            return problem._replace(cause=f"in {member!r}, {problem.cause}")
+        return self.files[file].explained(record, problem)
+
+    def _stop_unless_skipping(
+        self, file: int, record: int | None, cause: str, fix: str, details: str = ""
+    ) -> None:
         if self.settings.on_error == "fail":
             place = self.files[file].place(record)
-            raise DataError(f"{place}: {cause}. {fix} To go on without it: --on-error skip.")
+            message = f"{place}: {cause}. {fix} To go on without it: --on-error skip."
+            raise DataError(f"{message}\n{details}" if details else message)

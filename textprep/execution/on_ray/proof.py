@@ -12,7 +12,9 @@ from importlib import metadata, resources, util
 from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
 
+from textprep.curation.sending import SentByValue
 from textprep.errors import UsageError
+from textprep.execution.on_ray.by_value import pickled_by_value
 from textprep.hashing import checksum, key_of
 from textprep.tokenization.base import Tokenizer
 
@@ -58,6 +60,8 @@ def parcel_of(work: object, libraries: Iterable[str]) -> Parcel:
             if isinstance(part, Tokenizer):
                 reference = part.reference_name
                 needed.extend([reference, FAST_ENGINE, *HELPERS.get(reference, [])])
+            if isinstance(part, SentByValue):
+                return part.reduced(pickled_by_value)
             return super().reducer_override(part)  # type: ignore[no-untyped-call]
 
     pickled = io.BytesIO()

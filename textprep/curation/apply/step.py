@@ -1,0 +1,130 @@
+"""`--apply` as a step of a curation."""
+
+import reprlib
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from textprep.config.curating import Function
+from textprep.curation.apply.failures import is_termination, summary_of, traceback_of
+from textprep.curation.apply.functions import Given, Loaded, Named
+from textprep.errors import DataError
+from textprep.sources.documents import Rewritten, drop_record
+from textprep.sources.problems import BadRecord, too_large
+from textprep.sources.unit_reader import Found, UnitReader
+
+VERSION = 1  # raise it when the same function would get other records
+# These say nothing about the record, so skipping it would lose a good one.
+NEVER_SKIPPED: dict[type[BaseException], str] = {
+    SystemExit: "To drop a record, return None.",
+    ImportError: "A library must be installed on every node.",
+    MemoryError: "Run again with fewer --workers.",
+}
+
+
+class Apply:
+    bytes_per_second = 20e6  # a guess, for a few lines of Python
+
+    def __init__(self, functions: Sequence[str | Function], version: str | None) -> None:
+        self.functions = [
+            Named(own, version) if isinstance(own, str) else Given(own, version)
+            for own in functions
+        ]
+        # The names too, since the lists of drops have them.
+        hashed = [{"function": own.name, "hash": own.hash} for own in self.functions]
+        self.identity = "apply", VERSION, hashed, version
+        self.recorded: dict[str, object] = {"apply": hashed}
+        self.recorded |= {} if version is None else {"apply_version": version}
+        self.warnings = [
+            f"--apply {own.name!r} uses an object of the type {kind!r}, in which a change would go "
+            "unnoticed. Set --apply-version, and give it a new value whenever that object changes."
+            for own in self.functions
+            if isinstance(own, Given) and version is None
+            for kind in sorted(own.fingerprint.unseen)
+        ]
+
+    def rewritten(self, reader: UnitReader, records: Iterator[Found]) -> Iterator[Found]:
+        """The records with their new texts. The others are dropped, or rejected."""
+        functions = [(own.name, own.load()) for own in self.functions]
+        text_field = reader.settings.text_field
+        for found in records:
+            file, number, record = found
+            text = None
+            for name, loaded in functions:
+                # Each gets a copy, so that all that it hands on is what it returns.
+                given = _copy_of(record)
+                if text is not None:
+                    _set_text(given, text_field, text)
+                if (text := _text_from(name, loaded, given, reader, found)) is None:
+                    break
+            if text is not None:
+                yield file, number, Rewritten(record, text_field, text)
+
+
+def _text_from(
+    name: str, loaded: Loaded, given: dict[str, Any], reader: UnitReader, found: Found
+) -> str | None:
+    """None once the record has been dropped or rejected."""
+    file, number, _ = found
+    try:
+        result = _call(loaded, given)
+    except (Exception, SystemExit) as error:
+        if is_termination(error):
+            raise
+        cause, details = f"--apply {name!r} raised {summary_of(error)}", traceback_of(error)
+        for kind, fix in NEVER_SKIPPED.items():
+            if isinstance(error, kind):
+                place = reader.files[file].place(number)
+                raise DataError(f"{place}: {cause}. {fix}\n{details}") from None
+        problem = BadRecord(cause, "Correct the function or the record.")
+    else:
+        if result is None:
+            drop_record(reader, found, "apply", name)
+            return None
+        if isinstance(result, str) and _fits(result, reader.settings.max_record_size):
+            return result
+        problem, details = _wrong_result(name, result, reader), ""
+    reader.reject(file, number, problem, details)
+    return None
+
+
+def _call(loaded: Loaded, record: dict[str, Any]) -> object:
+    stdout, sys.stdout = sys.stdout, sys.stderr  # what it prints must not spoil `--json`
+    try:
+        with loaded.importer:
+            return loaded.function(record)
+    finally:
+        sys.stdout = stdout
+
+
+def _fits(text: str, limit: int) -> bool:
+    return 4 * len(text) <= limit or len(text.encode(errors="surrogatepass")) <= limit
+
+
+def _wrong_result(name: str, result: object, reader: UnitReader) -> BadRecord:
+    if isinstance(result, str):
+        cause, _ = too_large(reader.settings.max_record_size)
+        return BadRecord(f"after --apply {name!r}, {cause}", "Raise --max-record-size.")
+    shown = (
+        reprlib.repr(result) if isinstance(result, int | float) else f"a {type(result).__name__}"
+    )
+    return BadRecord(
+        f"--apply {name!r} returned {shown}",
+        "It must return the text to keep, as a str, or None to drop the record.",
+    )
+
+
+def _copy_of(value: Any) -> Any:
+    """Faster than `copy.deepcopy`: only a record's lists and dicts can change."""
+    if isinstance(value, dict):
+        return dict(zip(value, map(_copy_of, value.values()), strict=True))
+    return list(map(_copy_of, value)) if isinstance(value, list) else value
+
+
+def _set_text(record: dict[str, Any], text_field: str, text: str) -> None:
+    *steps, last = [text_field] if text_field in record else text_field.split(".")
+    for step in steps:
+        if not isinstance(record.get(step), dict):
+            record[step] = {}
+        record = record[step]
+    record[last] = text
