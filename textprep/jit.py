@@ -28,6 +28,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, _nrt=False)(function))
 
 
+def uncompiled(helper: Function) -> Function:
+    """A helper as plain Python, for a call from outside a kernel."""
+    return cast(Function, cast(Any, helper).py_func)
+
+
 # In a kernel `int(x)` keeps an unsigned type, and unsigned mixed with signed becomes a float.
 signed = cast(Callable[[Any], int], np.int64)
 

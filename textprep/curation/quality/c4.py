@@ -23,19 +23,20 @@ from textprep.curation.quality.characters import (
     starts_with,
     stripped,
 )
-from textprep.curation.quality.columns import counters, padded
-from textprep.curation.quality.lines import DOT, LF, ends_in_three_dots, line_end
+from textprep.curation.quality.columns import PADDING, counters, padded
+from textprep.curation.quality.eights import before_first, copy_bytes, equal_to, not_ascii
+from textprep.curation.quality.lines import DOT, LF, ends_in_three_dots, line_end, next_byte
 from textprep.curation.quality.phrases import Phrases, flags_in, phrases_of
 from textprep.curation.steps import Result, Texts
-from textprep.jit import inlined, kernel
+from textprep.jit import inlined, kernel, load_word
 
-LOREM_IPSUM, JAVASCRIPT, BRACE, POLICY = 1, 2, 4, 8
+LOREM_IPSUM, JAVASCRIPT, POLICY = 1, 2, 4
 POLICIES = (
     *("terms of use", "privacy policy", "cookie policy"),
     *("uses cookies", "use of cookies", "use cookies"),
 )
 LINE_ENDINGS = tuple(b".?!\"'")
-OPEN, CLOSE = b"[]"
+OPEN, CLOSE, BRACE, EXCLAMATION, QUESTION = b"[]{!?"
 EDIT, CITATION_NEEDED = (
     np.frombuffer(mark, np.uint8) for mark in (b"[edit]", b"[citation needed]")
 )
@@ -52,13 +53,13 @@ class LineRules(NamedTuple):
 
 @cache
 def _phrases() -> Phrases:
-    flags = {"lorem ipsum": LOREM_IPSUM, "javascript": JAVASCRIPT, "{": BRACE}
+    flags = {"lorem ipsum": LOREM_IPSUM, "javascript": JAVASCRIPT}
     return phrases_of(flags | dict.fromkeys(POLICIES, POLICY))
 
 
 def measure(texts: Texts, **parameters: bool) -> Result:
     text, offsets = padded(texts)
-    edited = np.empty(offsets[-1] + len(offsets), np.uint8)  # each last line may gain a newline
+    edited = np.empty(offsets[-1] + len(offsets) + PADDING, np.uint8)  # last lines gain a newline
     counts = counters(texts, "start", "end", "lorem_ipsum_lines", "brace_lines", "sentences")
     _edit(text, offsets, character_traits(), _phrases(), LineRules(**parameters), edited, counts)
     spans = zip(counts["start"].tolist(), counts["end"].tolist(), strict=True)
@@ -97,7 +98,7 @@ def _edit(
             own["lorem_ipsum_lines"] += found & LOREM_IPSUM != 0
             if rules.remove_javascript and found & JAVASCRIPT:
                 continue
-            own["brace_lines"] += found & BRACE != 0
+            own["brace_lines"] += next_byte(edited, size, written, BRACE) < written
             if rules.remove_policies and found & POLICY:
                 continue
             own["sentences"] += _sentences(edited, size, written, traits)
@@ -144,15 +145,14 @@ def _citation_end(text: Array, at: int, end: int, traits: Array) -> int:
 def _copy(
     text: Array, at: int, end: int, traits: Array, remove_citations: bool, edited: Array, size: int
 ) -> int:
-    while at < end:
-        if item(text, at) == OPEN and remove_citations:
-            following = _citation_end(text, at, end, traits)
-            if following > at:
-                at = following
-                continue
-        edited[np.uint64(size)] = item(text, at)
-        at, size = at + 1, size + 1
-    return size
+    searched = at if remove_citations else end
+    while searched < end:
+        bracket = next_byte(text, searched, end, OPEN)
+        following = _citation_end(text, bracket, end, traits)
+        if following > bracket:
+            size, at = copy_bytes(text, at, bracket, edited, size), following
+        searched = max(following, bracket + 1)
+    return copy_bytes(text, at, end, edited, size)
 
 
 @inlined
@@ -176,6 +176,16 @@ def _sentences(text: Array, start: int, end: int, traits: Array) -> int:
     """One, and one more wherever a word follows the end of a sentence."""
     sentences, has_ended, at = 1, False, start
     while at < end:
+        if not has_ended:  # skip to what may be terminal
+            eight = load_word(text, at)
+            marks = equal_to(eight, DOT) | equal_to(eight, EXCLAMATION) | equal_to(eight, QUESTION)
+            suspects = marks | not_ascii(eight)
+            if not suspects:
+                at += 8
+                continue
+            at += before_first(suspects)
+            if at >= end:
+                break
         code, following = character_at(text, at)
         if item(traits, code) & TERMINAL:
             has_ended |= code != DOT or _ends_sentence(text, start, at, end, traits)

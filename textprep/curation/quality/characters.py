@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from textprep.arrays import Array
+from textprep.curation.quality.eights import continuations, first_bytes, how_many
 from textprep.jit import inlined, signed
 
 # A character's traits are bits.
@@ -122,7 +123,7 @@ def stripped(text: Array, start: int, end: int, traits: Array) -> tuple[int, int
 @inlined
 def length(text: Array, start: int, end: int) -> int:
     """In code points, as `len` of a `str`."""
-    count = 0
-    for at in range(start, end):
-        count += item(text, at) & 0xC0 != 0x80
+    count = end - start
+    for at in range(start, end, 8):
+        count -= how_many(continuations(first_bytes(text, at, min(end - at, 8))))
     return count

@@ -12,7 +12,7 @@ from textprep.curation.quality.characters import (
     run_end,
 )
 from textprep.curation.quality.columns import counters, padded, ratio
-from textprep.curation.quality.lines import next_newline
+from textprep.curation.quality.lines import LF, next_byte
 from textprep.curation.quality.repeats import Stretches, count_repeats, room_for_lines
 from textprep.curation.quality.words import words_of
 from textprep.curation.steps import Result, Texts
@@ -42,7 +42,7 @@ def _count(
     for document in range(len(counts)):
         own, at, end = counts[document], offsets[document], offsets[document + 1]
         while at < end:
-            stop = next_newline(text, at, end)
+            stop = next_byte(text, at, end, LF)
             characters = length(text, at, stop)
             own["characters"] += characters
             own["newlines"] += stop < end

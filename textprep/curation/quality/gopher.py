@@ -14,14 +14,18 @@ from textprep.curation.quality.characters import (
     stripped,
 )
 from textprep.curation.quality.columns import counters, padded, ratio
+from textprep.curation.quality.eights import first_bytes
 from textprep.curation.quality.lines import ends_in_three_dots, line_end
-from textprep.curation.quality.repeats import first_bytes
 from textprep.curation.quality.words import Words, words_of
 from textprep.curation.steps import Result, Texts
-from textprep.jit import kernel
+from textprep.jit import kernel, signed
 
 STOP_WORDS = (b"the", b"be", b"to", b"of", b"and", b"that", b"have", b"with")
-STOP_NUMBERS = tuple(int.from_bytes(word, "little") for word in STOP_WORDS)
+STOP_NUMBERS = np.array([int.from_bytes(word, "little") for word in STOP_WORDS])
+# The smallest table in which each has a place of its own. No word's number is -1.
+STOP_PLACES = next(n for n in range(8, 64) if len(set(STOP_NUMBERS % n)) == len(STOP_WORDS))
+STOP_TABLE = np.full(STOP_PLACES, -1)
+STOP_TABLE[STOP_NUMBERS % STOP_PLACES] = STOP_NUMBERS
 HASH, DOT, DASH, BULLET, ELLIPSIS = map(ord, "#.-•…")
 
 
@@ -58,8 +62,8 @@ def _count_words(words: Words, counts: Array) -> None:
             start, end = item(bounds, word), item(bounds, word + 1)
             alphabetic += item(traits, word) & LETTER != 0
             number = first_bytes(text, start, min(end - start, 8))
-            for bit in range(len(STOP_NUMBERS)):
-                stop_bits |= (number == STOP_NUMBERS[bit]) << bit
+            place = np.uint64(number) % np.uint64(STOP_PLACES)
+            stop_bits |= (number == STOP_TABLE[place]) << signed(place)
             if not item(traits, word) & NOT_PUNCTUATION:
                 code, following = character_at(text, start)
                 own["symbols"] += 1
@@ -67,7 +71,7 @@ def _count_words(words: Words, counts: Array) -> None:
                 own["hashes"] += code == HASH
                 own["ellipses"] += (end - start) // 3 if code == DOT else code == ELLIPSIS
         own["alphabetic"] = alphabetic
-        for bit in range(len(STOP_NUMBERS)):
+        for bit in range(STOP_PLACES):
             own["stop"] += stop_bits >> bit & 1
 
 

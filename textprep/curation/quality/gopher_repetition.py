@@ -3,7 +3,7 @@
 from textprep.arrays import Array
 from textprep.curation.quality.characters import character_traits, item, length, stripped
 from textprep.curation.quality.columns import counters, padded, ratio
-from textprep.curation.quality.lines import LF, next_newline
+from textprep.curation.quality.lines import LF, next_byte
 from textprep.curation.quality.ngrams import REPEATED, TOP, ngram_characters
 from textprep.curation.quality.repeats import Stretches, count_repeats, room_for_lines
 from textprep.curation.quality.words import words_of
@@ -39,7 +39,7 @@ def _cut(parts: Stretches, start: int, end: int, least_newlines: int) -> int:
     count = 0
     parts.starts[0] = at = start
     while at < end:
-        at = run_start = next_newline(parts.text, at, end)
+        at = run_start = next_byte(parts.text, at, end, LF)
         while at < end and item(parts.text, at) == LF:
             at += 1
         if at - run_start >= least_newlines:

@@ -2,26 +2,21 @@
 
 from textprep.arrays import Array
 from textprep.curation.quality.characters import LINE_BREAK, character_at, item
+from textprep.curation.quality.eights import before_first, below, equal_to
 from textprep.jit import inlined, load_word
 
 CR, LF, DOT = b"\r\n."
-EACH_BYTE = 0x0101010101010101
-TOP_BITS = ~0x7F7F7F7F7F7F7F7F
 
 
 @inlined
-def _has_byte_below(eight: int, limit: int) -> bool:
-    return (eight - limit * EACH_BYTE) & ~eight & TOP_BITS != 0
-
-
-@inlined
-def next_newline(text: Array, at: int, end: int) -> int:
-    """The place of the next "\\n", or else `end`."""
-    while at < end and not _has_byte_below(load_word(text, at) ^ LF * EACH_BYTE, 1):
+def next_byte(text: Array, at: int, end: int, byte: int) -> int:
+    """Its place, or else `end`."""
+    while at < end:
+        found = equal_to(load_word(text, at), byte)
+        if found:
+            return min(at + before_first(found), end)
         at += 8
-    while at < end and item(text, at) != LF:
-        at += 1
-    return min(at, end)
+    return end
 
 
 @inlined
@@ -29,16 +24,19 @@ def line_end(text: Array, at: int, end: int, traits: Array) -> tuple[int, int]:
     """Where a line of `str.splitlines` ends, and where the next one starts."""
     while at < end:
         eight = load_word(text, at)
-        if not eight & TOP_BITS and not _has_byte_below(eight, 0x20):  # all printable ASCII
+        # Every line break is a control character, or starts with one of these two bytes.
+        suspects = below(eight, 0x20) | equal_to(eight, 0xC2) | equal_to(eight, 0xE2)
+        if not suspects:
             at += 8
             continue
-        stop = min(at + 8, end)
-        while at < stop:
-            code, following = character_at(text, at)
-            if item(traits, code) & LINE_BREAK:
-                is_pair = code == CR and following < end and item(text, following) == LF
-                return at, following + is_pair
-            at = following
+        at += before_first(suspects)
+        if at >= end:
+            break
+        code, following = character_at(text, at)
+        if item(traits, code) & LINE_BREAK:
+            is_pair = code == CR and following < end and item(text, following) == LF
+            return at, following + is_pair
+        at = following
     return end, end
 
 

@@ -1,50 +1,63 @@
-"""Looks for several phrases at once, as `phrase in line.lower()` would, in one step a byte."""
+"""Looks for several phrases at once, as `phrase in line.lower()` would."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from textprep.arrays import Array
+from textprep.arrays import Array, Ragged
 from textprep.curation.quality.characters import item
-from textprep.jit import inlined
+from textprep.curation.quality.eights import LOWER_CASE
+from textprep.jit import inlined, load_word, uncompiled
 
 # The only other character whose lower case is ASCII. (That of İ ends in a combining dot.)
 KELVIN_SIGN = "\u212a"
+CAPITAL_A, CAPITAL_Z = b"AZ"
+KEYS = 1 << 14
 
 
 class Phrases(NamedTuple):
-    """A state stands for the longest start of a phrase that the bytes so far end in."""
+    spellings: Ragged
+    flags: Array  # of each spelling
+    may_start: Array  # by the key of four bytes, whether a spelling may start with them
 
-    following: Array  # the next state, at `256 * state + byte`
-    flags: Array  # of the phrases that end in each state
+
+@inlined
+def _key(eight: int) -> int:
+    """A hash of the first four bytes, which is the same for either case."""
+    return ((eight | LOWER_CASE) & 0xFFFFFFFF) * 0x4F6CDD1D >> 24 & KEYS - 1
 
 
 def phrases_of(flags: Mapping[str, int]) -> Phrases:
-    """A phrase must be lower-case ASCII, have at most one k, and not end in i."""
+    """A phrase is four or more characters of lower-case ASCII, with at most one k and no last i."""
     spellings = {
         spelling.encode(): flag
         for phrase, flag in flags.items()
         for spelling in (phrase, phrase.replace("k", KELVIN_SIGN))
     }
-    starts = sorted({one[:size] for one in spellings for size in range(len(one) + 1)}, key=len)
-    states = {start: state for state, start in enumerate(starts)}
-    following = np.zeros((len(starts), 256), np.uint8)
-    found = np.zeros(len(starts), np.uint8)
-    for state, start in enumerate(starts[1:], 1):
-        # Until now this step led to the next shorter start, from which the new state goes on.
-        before, last = states[start[:-1]], start[-1:]
-        shorter = following[before, last[0]]
-        following[before, [last[0], last.upper()[0]]] = state
-        following[state] = following[shorter]
-        found[state] = found[shorter] | spellings.get(start, 0)
-    return Phrases(following.ravel(), found)
+    may_start = np.zeros(KEYS, np.uint8)
+    for spelling in spellings:
+        may_start[uncompiled(_key)(int.from_bytes(spelling[:4], "little"))] = 1
+    return Phrases(Ragged.of_bytes(list(spellings)), np.array([*spellings.values()]), may_start)
+
+
+@inlined
+def _is_at(text: Array, at: int, end: int, spellings: Ragged, number: int) -> bool:
+    for place in range(spellings.offsets[number], spellings.offsets[number + 1]):
+        byte = item(text, at)
+        lower = byte | 0x20 if CAPITAL_A <= byte <= CAPITAL_Z else byte
+        if at == end or lower != spellings.values[place]:
+            return False
+        at += 1
+    return True
 
 
 @inlined
 def flags_in(text: Array, start: int, end: int, phrases: Phrases) -> int:
-    state = flags = 0
+    flags = 0
     for at in range(start, end):
-        state = item(phrases.following, 256 * state + item(text, at))
-        flags |= item(phrases.flags, state)
+        if item(phrases.may_start, _key(load_word(text, at))):
+            for number in range(len(phrases.flags)):
+                if _is_at(text, at, end, phrases.spellings, number):
+                    flags |= phrases.flags[number]
     return flags

@@ -10,7 +10,8 @@ import numpy as np
 
 from textprep.arrays import Array
 from textprep.curation.quality.characters import item, length
-from textprep.jit import inlined, kernel, load_word
+from textprep.curation.quality.eights import first_bytes
+from textprep.jit import inlined, kernel, load_word, uncompiled
 
 MULTIPLIER = 0x2545F4914F6CDD1D
 LOW_HALF = 0xFFFFFFFF
@@ -39,7 +40,7 @@ def _size_for(count: int) -> int:
 
 def slots_for(count: int) -> Array:
     """For the tables of up to this many stretches."""
-    return np.empty(_size_for.py_func(count), np.uint32)  # type: ignore[attr-defined]
+    return np.empty(uncompiled(_size_for)(count), np.uint32)
 
 
 @inlined
@@ -62,12 +63,6 @@ def mixed(hashed: int, eight: int) -> int:
 @inlined
 def place_among(places: int, hashed: int) -> int:
     return (hashed * MULTIPLIER >> 32 & LOW_HALF) * places >> 32 & LOW_HALF
-
-
-@inlined
-def first_bytes(text: Array, at: int, count: int) -> int:
-    """Up to eight of them, as a number."""
-    return load_word(text, at) & ((1 << 4 * count << 4 * count) - 1)
 
 
 @inlined

@@ -25,10 +25,12 @@ from textprep.curation.quality.characters import (
     starts_with,
 )
 from textprep.curation.quality.columns import PADDING, padded
+from textprep.curation.quality.eights import before_first, copy_bytes, not_ascii_letters
 from textprep.curation.steps import Texts
-from textprep.jit import inlined, kernel, load_word, store_word
+from textprep.jit import inlined, kernel, load_word
 
-DOT, COMMA, COLON, SLASH, DASH, APOSTROPHE, CURLY_APOSTROPHE = map(ord, ".,:/-'’")
+BLANK, DOT, COMMA, COLON, SLASH, DASH, APOSTROPHE, CURLY_APOSTROPHE = map(ord, " .,:/-'’")
+OF_A_LETTER = LETTER | IN_WORD | NOT_PUNCTUATION
 
 
 class Words(NamedTuple):
@@ -57,8 +59,8 @@ def words_of(texts: Texts) -> Words:
 
 
 @inlined
-def _joined_run_end(text: Array, at: int, end: int, traits: Array) -> tuple[int, int]:
-    """Where the word ends, and the traits that were found in it."""
+def _joined_run(text: Array, at: int, end: int, traits: Array) -> tuple[int, int]:
+    """Where a run of `IN_WORD` characters ends, and their traits."""
     found = 0
     while at < end:
         code, following = character_at(text, at)
@@ -71,6 +73,29 @@ def _joined_run_end(text: Array, at: int, end: int, traits: Array) -> tuple[int,
     return at, found
 
 
+@inlined
+def _word(text: Array, start: int, end: int, traits: Array) -> tuple[int, int]:
+    """Where the word or the whitespace at `start` ends, and its traits."""
+    letters = min(before_first(not_ascii_letters(load_word(text, start))), end - start)
+    if letters:  # most words are a few of them, with a blank after
+        if item(text, start + letters) == BLANK:
+            return start + letters, OF_A_LETTER
+        at, found = _joined_run(text, start + letters, end, traits)
+        return at, found | OF_A_LETTER
+
+    code, at = character_at(text, start)
+    found = item(traits, code)
+    if found & SPACE:
+        return run_end(text, at, end, SPACE, traits), found
+    if found & IN_WORD:
+        return _joined_run(text, start, end, traits)
+    if code in (APOSTROPHE, CURLY_APOSTROPHE) and starts_with(text, at, end, LETTER, traits):
+        return run_end(text, at, end, LETTER, traits), found | OF_A_LETTER
+    while code in (DOT, DASH) and at < end and item(text, at) == code:
+        at += 1
+    return at, found
+
+
 @kernel
 def _split(text: Array, offsets: Array, traits: Array, words: Words) -> None:
     count = size = 0
@@ -78,26 +103,11 @@ def _split(text: Array, offsets: Array, traits: Array, words: Words) -> None:
     for document in range(len(offsets) - 1):
         at, end = offsets[document], offsets[document + 1]
         while at < end:
-            start = at
-            code, at = character_at(text, at)
-            found = item(traits, code)
-            if found & SPACE:
-                continue
-            if found & IN_WORD:
-                at, in_the_rest = _joined_run_end(text, at, end, traits)
-                found |= in_the_rest
-            elif code in (DOT, DASH):
-                while at < end and item(text, at) == code:
-                    at += 1
-            elif code in (APOSTROPHE, CURLY_APOSTROPHE):
-                if starts_with(text, at, end, LETTER, traits):
-                    at = run_end(text, at, end, LETTER, traits)
-                    found |= LETTER | NOT_PUNCTUATION
-
-            for copied in range(0, at - start, 8):
-                store_word(words.text, size + copied, load_word(text, start + copied))
-            size += at - start
-            words.traits[np.uint64(count)] = found
-            count += 1
-            words.bounds[np.uint64(count)] = size
+            stop, found = _word(text, at, end, traits)
+            if not found & SPACE:
+                size = copy_bytes(text, at, stop, words.text, size)
+                words.traits[np.uint64(count)] = found
+                count += 1
+                words.bounds[np.uint64(count)] = size
+            at = stop + (item(text, stop) == BLANK)
         words.firsts[document + 1] = count
