@@ -9,6 +9,7 @@ import numpy as np
 
 from textprep.arrays import Array
 from textprep.curation.quality.characters import item, length
+from textprep.curation.quality.eights import first_bytes
 from textprep.curation.quality.repeats import (
     LOW_HALF,
     Stretches,
@@ -24,14 +25,15 @@ from textprep.jit import inlined, kernel, load_word
 TOP = range(2, 5)
 REPEATED = range(5, 11)
 OPENING = 16  # bytes
+MOST_TALLIED = 255
 
 
 class Scratch(NamedTuple):
-    """For any one document. `marks` and `occurrences` have an item for each word."""
+    """For any one document."""
 
-    slots: Array
-    marks: Array
-    occurrences: Array
+    slots: Array  # for a table, or as bytes for tallies
+    tallies: Array  # for each word
+    numbers: Array  # as many
 
 
 def ngram_characters(words: Words) -> dict[int, Array]:
@@ -39,44 +41,71 @@ def ngram_characters(words: Words) -> dict[int, Array]:
     most = int(np.diff(words.firsts).max(initial=0))
     scratch = Scratch(slots_for(most), np.empty(most, np.uint8), np.empty(most, np.uint32))
     characters = np.zeros((REPEATED.stop, len(words.firsts) - 1), np.int64)
-    _count_top(words, TOP.stop, scratch, characters)
+    _count_top(words, TOP.start, TOP.stop, scratch, characters)
     _count_repeated(words, REPEATED.start, REPEATED.stop, scratch, characters)
     return {n: characters[n] for n in (*TOP, *REPEATED)}
 
 
+@inlined
+def _rough_hash(stretches: Stretches, number: int, of_opening: bool) -> int:
+    """Of a stretch's length and its two ends, or else of the `OPENING` bytes from its start."""
+    text, start = stretches.text, item(stretches.starts, number)
+    if of_opening:
+        return mixed(0, load_word(text, start)) ^ load_word(text, start + 8)
+    end = item(stretches.ends, number)
+    size = min(end - start, 8)
+    return mixed(end - start, first_bytes(text, start, size)) ^ first_bytes(text, end - size, size)
+
+
+@inlined
+def _tally(stretches: Stretches, of_opening: bool, scratch: Scratch) -> int:
+    """Sets each one's tally to how many have a like hash, and gives the highest.
+
+    So no stretch occurs more often than its tally says, unless that is `MOST_TALLIED`.
+    """
+    count, by_hash = len(stretches.ends), scratch.slots.view(np.uint8)
+    places = min(4 * empty_table(scratch.slots, count, count).size, LOW_HALF)
+    for number in range(count):
+        place = place_among(places, _rough_hash(stretches, number, of_opening))
+        by_hash[np.uint64(place)] = min(item(by_hash, place) + 1, MOST_TALLIED)
+    highest = 0
+    for number in range(count):
+        place = place_among(places, _rough_hash(stretches, number, of_opening))
+        scratch.tallies[number] = item(by_hash, place)
+        highest = max(highest, item(by_hash, place))
+    return highest
+
+
 @kernel
-def _count_top(words: Words, stop: int, scratch: Scratch, characters: Array) -> None:
+def _count_top(words: Words, start: int, stop: int, scratch: Scratch, characters: Array) -> None:
     for document in range(len(words.firsts) - 1):
         bounds = words.bounds[words.firsts[document] : words.firsts[document + 1] + 1]
-        for word in range(len(bounds) - 1):
-            scratch.marks[word] = 1
-        for n in range(2, min(stop, len(bounds))):
-            top, occurrences = _commonest(Stretches(words.text, bounds, bounds[n:]), n, scratch)
+        for n in range(start, min(stop, len(bounds))):
+            ngrams = Stretches(words.text, bounds, bounds[n:])
+            highest = max(_tally(ngrams, False, scratch), 2)
+            top, occurrences = _commonest(ngrams, n, highest, scratch)
+            if max(occurrences, 2) < highest:  # by chance, so the commonest may have a lower tally
+                top, occurrences = _commonest(ngrams, n, max(occurrences, 2), scratch)
             with_spaces = length(words.text, item(bounds, top), item(bounds, top + n)) + n - 1
             characters[n, document] = occurrences * with_spaces
 
 
-@inlined
-def _commonest(ngrams: Stretches, n: int, scratch: Scratch) -> tuple[int, int]:
-    """Its number and how often it occurs. Of several, it is the one that occurs first.
-
-    A word's mark is the largest n so far whose n-gram from there may occur twice.
-    """
-    slots, marks, occurrences = scratch
-    table = empty_table(slots, len(ngrams.ends))
+@kernel
+def _commonest(ngrams: Stretches, n: int, least_tally: int, scratch: Scratch) -> tuple[int, int]:
+    """Of those with such a tally: its number and how often it occurs. The first wins a tie."""
+    slots, tallies, occurrences = scratch
+    count = 0
+    for number in range(len(ngrams.ends)):
+        count += item(tallies, number) >= least_tally
+    table = empty_table(slots, count, len(ngrams.ends))
     top, most = 0, 1
     for number in range(len(ngrams.ends)):
-        if min(item(marks, number), item(marks, number + 1)) < n - 1:
-            continue
-        first = first_equal(slots, table, ngrams, number, n)
-        if first == number:
-            occurrences[number] = 1
-            continue
-        marks[np.uint64(first)] = marks[number] = n
-        count = item(occurrences, first) + 1
-        occurrences[np.uint64(first)] = count
-        if count > most or (count == most and first < top):
-            top, most = first, count
+        if item(tallies, number) >= least_tally:
+            first = first_equal(slots, table, ngrams, number, n)
+            so_far = 1 if first == number else item(occurrences, first) + 1
+            occurrences[np.uint64(first)] = so_far
+            if so_far > most or (so_far == most and first < top):
+                top, most = first, so_far
     return top, most
 
 
@@ -86,41 +115,43 @@ def _count_repeated(
 ) -> None:
     for document in range(len(words.firsts) - 1):
         bounds = words.bounds[words.firsts[document] : words.firsts[document + 1] + 1]
-        _mark_shared_openings(words.text, bounds[:-1], scratch)
+        _tally(Stretches(words.text, bounds, bounds[1:]), True, scratch)
+        suspects = scratch.numbers[: len(bounds) - 1]
+        for number in range(len(suspects)):
+            suspects[number] = number
         for n in range(start, min(stop, len(bounds))):
             ngrams = Stretches(words.text, bounds, bounds[n:])
-            characters[n, document] = _in_repeats(ngrams, n, scratch)
+            suspects = suspects[: _narrow(suspects, ngrams, scratch.tallies)]
+            characters[n, document] = _in_repeats(ngrams, n, suspects, scratch.slots)
 
 
 @inlined
-def _opening_hash(text: Array, at: int) -> int:
-    return mixed(mixed(0, load_word(text, at)), load_word(text, at + 8))
+def _narrow(suspects: Array, ngrams: Stretches, tallies: Array) -> int:
+    """Moves those that may occur twice to the front, and counts them.
+
+    An n-gram that has all of an opening which no other has occurs once, as do longer ones there.
+    """
+    count = 0
+    for place in range(len(suspects)):
+        number = item(suspects, place)
+        if number >= len(ngrams.ends):
+            break
+        is_short = item(ngrams.ends, number) - item(ngrams.starts, number) < OPENING
+        suspects[np.uint64(count)] = number
+        count += is_short | (item(tallies, number) > 1)
+    return count
 
 
 @inlined
-def _mark_shared_openings(text: Array, starts: Array, scratch: Scratch) -> None:
-    """Marks each word from which the next `OPENING` bytes may be those from another word."""
-    tallies = scratch.slots.view(np.uint8)
-    places = min(4 * empty_table(scratch.slots, len(starts)).size, LOW_HALF)
-    for word in range(len(starts)):
-        place = place_among(places, _opening_hash(text, item(starts, word)))
-        tallies[np.uint64(place)] = min(item(tallies, place) + 1, 2)
-    for word in range(len(starts)):
-        place = place_among(places, _opening_hash(text, item(starts, word)))
-        scratch.marks[word] = item(tallies, place) == 2
-
-
-@inlined
-def _in_repeats(ngrams: Stretches, n: int, scratch: Scratch) -> int:
+def _in_repeats(ngrams: Stretches, n: int, suspects: Array, slots: Array) -> int:
     """The scan jumps over each repeat. As in datatrove, it is blind to where the words part."""
-    table = empty_table(scratch.slots, len(ngrams.ends))
-    characters = number = 0
-    while number < len(ngrams.ends):
-        start, end = item(ngrams.starts, number), item(ngrams.ends, number)
-        may_repeat = item(scratch.marks, number) | (end - start < OPENING)
-        if may_repeat and first_equal(scratch.slots, table, ngrams, number, 1) != number:
-            characters += length(ngrams.text, start, end)
-            number += n
-        else:
-            number += 1
+    table = empty_table(slots, len(suspects), len(ngrams.ends))
+    characters = resume = 0
+    for place in range(len(suspects)):
+        number = item(suspects, place)
+        if number >= resume and first_equal(slots, table, ngrams, number, 1) != number:
+            characters += length(
+                ngrams.text, item(ngrams.starts, number), item(ngrams.ends, number)
+            )
+            resume = number + n
     return characters

@@ -44,12 +44,13 @@ def slots_for(count: int) -> Array:
 
 
 @inlined
-def empty_table(slots: Array, count: int) -> Table:
+def empty_table(slots: Array, count: int, among: int) -> Table:
+    """For `count` stretches whose numbers are under `among`."""
     size = _size_for(count)
     for slot in range(size):
         slots[slot] = 0
     number_mask = 1
-    while number_mask < count:
+    while number_mask < among:
         number_mask = 2 * number_mask + 1
     return Table(size, number_mask)
 
@@ -117,7 +118,7 @@ def first_equal(slots: Array, table: Table, stretches: Stretches, number: int, p
 @kernel
 def count_repeats(stretches: Stretches, count: int, slots: Array) -> tuple[int, int]:
     """How many of the first `count` stretches equal an earlier one, and their characters."""
-    table = empty_table(slots, count)
+    table = empty_table(slots, count, count)
     repeats = characters = 0
     for number in range(count):
         if first_equal(slots, table, stretches, number, 1) != number:
