@@ -33,7 +33,7 @@ class Scratch(NamedTuple):
 
     slots: Array  # for a table, or as bytes for tallies
     tallies: Array  # for each word
-    numbers: Array  # as many
+    occurrences: Array  # of the n-gram that first occurs at each word
 
 
 def ngram_characters(words: Words) -> dict[int, Array]:
@@ -116,42 +116,34 @@ def _count_repeated(
     for document in range(len(words.firsts) - 1):
         bounds = words.bounds[words.firsts[document] : words.firsts[document + 1] + 1]
         _tally(Stretches(words.text, bounds, bounds[1:]), True, scratch)
-        suspects = scratch.numbers[: len(bounds) - 1]
-        for number in range(len(suspects)):
-            suspects[number] = number
         for n in range(start, min(stop, len(bounds))):
             ngrams = Stretches(words.text, bounds, bounds[n:])
-            suspects = suspects[: _narrow(suspects, ngrams, scratch.tallies)]
-            characters[n, document] = _in_repeats(ngrams, n, suspects, scratch.slots)
+            characters[n, document] = _in_repeats(ngrams, n, scratch)
 
 
 @inlined
-def _narrow(suspects: Array, ngrams: Stretches, tallies: Array) -> int:
-    """Moves those that may occur twice to the front, and counts them.
-
-    An n-gram that has all of an opening which no other has occurs once, as do longer ones there.
-    """
-    count = 0
-    for place in range(len(suspects)):
-        number = item(suspects, place)
-        if number >= len(ngrams.ends):
-            break
-        is_short = item(ngrams.ends, number) - item(ngrams.starts, number) < OPENING
-        suspects[np.uint64(count)] = number
-        count += is_short | (item(tallies, number) > 1)
-    return count
+def _may_repeat(ngrams: Stretches, number: int, tallies: Array) -> bool:
+    """An n-gram occurs once if it holds all of an opening that no other has."""
+    is_short = item(ngrams.ends, number) - item(ngrams.starts, number) < OPENING
+    return is_short | (item(tallies, number) > 1)
 
 
 @inlined
-def _in_repeats(ngrams: Stretches, n: int, suspects: Array, slots: Array) -> int:
+def _in_repeats(ngrams: Stretches, n: int, scratch: Scratch) -> int:
     """The scan jumps over each repeat. As in datatrove, it is blind to where the words part."""
-    table = empty_table(slots, len(suspects), len(ngrams.ends))
-    characters = resume = 0
-    for place in range(len(suspects)):
-        number = item(suspects, place)
-        if number >= resume and first_equal(slots, table, ngrams, number, 1) != number:
-            characters += length(
-                ngrams.text, item(ngrams.starts, number), item(ngrams.ends, number)
-            )
-            resume = number + n
+    slots, tallies, _ = scratch
+    suspects = 0
+    for number in range(len(ngrams.ends)):
+        suspects += _may_repeat(ngrams, number, tallies)
+    table = empty_table(slots, suspects, len(ngrams.ends))
+
+    characters = number = 0
+    while number < len(ngrams.ends):
+        may_repeat = _may_repeat(ngrams, number, tallies)
+        if may_repeat and first_equal(slots, table, ngrams, number, 1) != number:
+            start, end = item(ngrams.starts, number), item(ngrams.ends, number)
+            characters += length(ngrams.text, start, end)
+            number += n
+        else:
+            number += 1
     return characters
