@@ -56,7 +56,11 @@ def curation(bench: Bench) -> Lines:
         "--apply": ["--apply", f"{code}:same"],
         "four rule sets": RULE_SETS,
         # Without the rule that removes the most lines, more is left to tokenize.
-        "the same, as FineWeb sets them": [*RULE_SETS, "--thresholds", "c4.terminal_punctuation=false"],
+        "the same, as FineWeb sets them": [
+            *RULE_SETS,
+            "--thresholds",
+            "c4.terminal_punctuation=false",
+        ],
         "--clean pii": ["--clean", "pii"],
         "--language en": ["--language", "en"],
         "--classifier": ["--classifier", _classifier(bench), "--classifier-label", "long"],
@@ -74,7 +78,10 @@ def curation(bench: Bench) -> Lines:
     out = bench.scratch / "refreshed"
     first = bench.build(*RULE_SETS)(out)
     again = bench.build(*RULE_SETS, "--thresholds", "gopher.min_words=100")(out)
-    yield "a new threshold", f"{again.seconds:.1f} s, {again.seconds / first.seconds:.0%} of a build"
+    yield (
+        "a new threshold",
+        f"{again.seconds:.1f} s, {again.seconds / first.seconds:.0%} of a build",
+    )
 
 
 def quality_peer(bench: Bench) -> Lines:
@@ -87,7 +94,10 @@ def quality_peer(bench: Bench) -> Lines:
         step = max(round(megabytes(files) * MB / PEER_BYTES), 1)
         sample = _write(bench.scratch / "sample.jsonl", records[::step])
         script = HERE / "peers/quality_with_datatrove.py"
-        theirs = megabytes([sample]) / json.loads(timed([bench.peers, script, sample]).stdout)["cpu_seconds"]
+        theirs = (
+            megabytes([sample])
+            / json.loads(timed([bench.peers, script, sample]).stdout)["cpu_seconds"]
+        )
 
         # A small corpus is repeated, so that the command's start does not decide.
         copies = max(round(OWN_BYTES / MB / megabytes(files)), 1)

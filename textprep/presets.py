@@ -47,7 +47,9 @@ def load_preset(
 
     preset_file(name)
     if name not in ROW_PRESETS:
-        raise UsageError(f"{name} is a recipe for your own pages. Call build(..., preset={name!r}).")
+        raise UsageError(
+            f"{name} is a recipe for your own pages. Call build(..., preset={name!r})."
+        )
     least_tokens = mode_settings(mode)["min_tokens"]
     if split not in SPLITS.get(name, [split]):
         raise UsageError(f"{name} has no split {split!r}. Choose from: {', '.join(SPLITS[name])}.")
