@@ -7,16 +7,19 @@ import sys
 
 import datasets
 import pytest
-from support import build, documents, manifest, settle, shards, snapshot, texts, write
+from support import build, cli, documents, manifest, settle, shards, snapshot, texts, write
 from support.records import curate, lines, stored
 from support.release import unpack_release
+from typer.testing import CliRunner
 
 import textprep
 from textprep import TextprepError
 from textprep.cache.gc import gc
+from textprep.cli import inspection
 from textprep.dataset.export import export
 from textprep.pipeline import plan, tokenizing
 from textprep.pipeline.curating import writing
+from textprep.report.page import render
 
 FILTERS = {"quality": "gopher", "thresholds": "gopher.min_words=20", "clean": "squeeze"}
 FILTERS |= {"dedup": True, "id_field": "id", "on_error": "skip"}
@@ -182,6 +185,32 @@ def test_missing_input_does_not_replace_the_records(corpus, out):
     curate(corpus, out, on_error="skip")
     with pytest.raises(TextprepError, match=r"would lose 9.% of its text"):
         curate(corpus, out, limit=5)
+
+
+def test_workers_give_the_inline_bytes(corpus, out, ray_address):
+    inline = out.with_name("inline")
+    flags = ["--dedup", "--on-error", "skip", "--validation", "0.1", "--shard-size", "9kB"]
+    on_workers = cli("curate", corpus, "-o", out, *flags, "--address", ray_address)
+    assert "(ray)" in on_workers.stdout, on_workers.stderr
+    cli("curate", corpus, "-o", inline, *flags)
+    assert snapshot(out) == snapshot(inline)
+
+
+def test_inspect_and_report_show_what_applies(corpus, out):
+    curate(corpus, out, on_error="skip")
+    curate(corpus, out, **FILTERS)
+
+    def inspected(*flags):
+        return CliRunner().invoke(inspection.app, ["inspect", str(out), *flags]).stdout
+
+    assert f"1 shard, {len(stored(out))} records" in inspected()
+    assert json.loads(inspected("--json"))["fields"] == {"id": "string", "text": "string"}
+    assert inspected("--files").split() == [str(out / shards(out)[0]["path"])]
+    assert "00.jsonl:3" in inspected("--dropped", "--reason", "duplicate")
+    assert shards(out)[0]["path"] in inspected("--id", stored(out)[5]["id"])
+    body = render(str(out)).partition("<body>")[2]
+    assert "gopher.min_words" in body and "Shards unchanged: 0 of 1" in body
+    assert "token" not in body.lower()
 
 
 def test_what_needs_tokens_refuses(corpus, out, tmp_path):

@@ -11,7 +11,7 @@ from typing import Any
 from textprep.cli.app import print_json
 from textprep.cli.tables import counted
 from textprep.cli.terminal import say, say_table
-from textprep.dataset.manifest import Manifest
+from textprep.dataset.manifest import AnyManifest
 from textprep.errors import some_of
 from textprep.explaining.drops import REJECTED, Drop, drops_of
 from textprep.explaining.fates import Fate, fates_of
@@ -22,7 +22,7 @@ MOST_SHOWN = 20
 MOST_LINES, MOST_CHARACTERS = 5, 400  # of a text
 
 
-def show_dropped(folder: str, manifest: Manifest, typed: Sequence[str], as_json: bool) -> None:
+def show_dropped(folder: str, manifest: AnyManifest, typed: Sequence[str], as_json: bool) -> None:
     reasons, texts = Reasons(folder, manifest), Texts(folder, manifest)
     chosen = reasons.matching(typed)
     drops = drops_of(folder, manifest, chosen)
@@ -37,7 +37,7 @@ def show_dropped(folder: str, manifest: Manifest, typed: Sequence[str], as_json:
             _say_drops(list(islice(drops, MOST_SHOWN + 1)), chosen, reasons, texts)
 
 
-def show_fates(folder: str, manifest: Manifest, typed: str, as_json: bool) -> None:
+def show_fates(folder: str, manifest: AnyManifest, typed: str, as_json: bool) -> None:
     reasons, texts = Reasons(folder, manifest), Texts(folder, manifest)
     fates = fates_of(folder, manifest, typed, texts)
     with _quiet_on_a_closed_pipe():

@@ -11,7 +11,7 @@ from textprep.config.quantities import format_size
 from textprep.errors import UsageError
 
 if TYPE_CHECKING:
-    from textprep.dataset.manifest import Manifest
+    from textprep.dataset.manifest import AnyManifest, Manifest, RecordsManifest
 
 
 @app.command()
@@ -59,11 +59,11 @@ def inspect(
     if split is not None and not files and row is None:
         raise UsageError("--split is for --row and --files. Add one, or leave it out.")
     from textprep.dataset.manifest import HoldsTokenizer
-    from textprep.dataset.versions import load_version
+    from textprep.dataset.versions import load_any_version
 
     folder = storage.absolute(dataset)
     try:
-        manifest = load_version(folder, version)
+        manifest = load_any_version(folder, version)
     except HoldsTokenizer:
         if row is not None or split is not None:
             raise UsageError(
@@ -89,6 +89,8 @@ def inspect(
         show_fates(folder, manifest, document, as_json)
     elif files:
         _show_files(folder, manifest, split, as_json)
+    elif manifest.kind == "records":
+        _show_records(folder, manifest, row, as_json)
     elif row is not None:
         (print_json if as_json else _say_row)(_traced_row(folder, manifest, split, row))
     elif as_json:
@@ -123,7 +125,22 @@ def _show_tokenizer(folder: str, files: bool, as_json: bool) -> None:
         say_table(tokenizer_rows(manifest))
 
 
-def _show_files(folder: str, manifest: "Manifest", split: str, as_json: bool) -> None:
+def _show_records(folder: str, manifest: "RecordsManifest", row: int | None, as_json: bool) -> None:
+    from textprep.cli.tables import records_rows
+
+    if row is not None:
+        raise UsageError(
+            f"{storage.shown(folder)} holds records, and --row shows tokens. Read the shards that "
+            "--files lists, or find one record with --id."
+        )
+    if as_json:
+        own = {name: getattr(manifest, name) for name in ("format", "text_field", "fields")}
+        print_json({"kind": manifest.kind} | own | _contents(manifest))
+    else:
+        say_table(records_rows(manifest))
+
+
+def _show_files(folder: str, manifest: "AnyManifest", split: str, as_json: bool) -> None:
     from textprep.loader.dataset import shards_of
 
     paths = [f"{folder}/{shard.path}" for shard in shards_of(folder, manifest, split)]
@@ -135,6 +152,15 @@ def _show_files(folder: str, manifest: "Manifest", split: str, as_json: bool) ->
 
 
 def _summary(manifest: "Manifest") -> dict[str, Any]:
+    return {
+        "kind": manifest.kind,
+        "layout": manifest.layout,
+        "samples": manifest.samples or None,
+        "tokenizer": manifest.tokenizer,
+    } | _contents(manifest)
+
+
+def _contents(manifest: "AnyManifest") -> dict[str, Any]:
     splits = {
         name: {
             "shards": len(split.shards),
@@ -146,10 +172,6 @@ def _summary(manifest: "Manifest") -> dict[str, Any]:
         for name, split in manifest.splits.items()
     }
     return {
-        "kind": manifest.kind,
-        "layout": manifest.layout,
-        "samples": manifest.samples or None,
-        "tokenizer": manifest.tokenizer,
         "settings": manifest.settings,
         "input_files": len(manifest.inputs),
         "input_bytes": sum(file.bytes for file in manifest.inputs),

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from textprep import storage
 from textprep.dataset.checked import blaming, opened
 from textprep.dataset.dropped import FEW_VALUES, SCHEMA, drop_table
-from textprep.dataset.manifest import File, Manifest
+from textprep.dataset.manifest import AnyManifest, File
 from textprep.errors import DataError
 
 REJECTED = "rejected"
@@ -59,7 +59,7 @@ class Part(NamedTuple):
     load: Callable[[], pa.Table]
 
 
-def lacks_lists(manifest: Manifest) -> bool:
+def lacks_lists(manifest: AnyManifest) -> bool:
     """As a dataset of release 5ae15ae does."""
     return not manifest.dropped and bool(manifest.ledger.documents.dropped.keys() - {REJECTED})
 
@@ -71,7 +71,7 @@ def no_lists(folder: str) -> str:
     )
 
 
-def parts_of(folder: str, manifest: Manifest) -> list[Part]:
+def parts_of(folder: str, manifest: AnyManifest) -> list[Part]:
     parts = [
         Part(file.reasons, file.first, partial(_read_list, folder, file))
         for file in manifest.dropped or ()
@@ -114,7 +114,7 @@ def is_among(column: pa.ChunkedArray, values: Collection[str]) -> pa.ChunkedArra
     return pc.is_in(column, pa.array(values, pa.string()))
 
 
-def drops_of(folder: str, manifest: Manifest, reasons: Collection[str]) -> Iterator[Drop]:
+def drops_of(folder: str, manifest: AnyManifest, reasons: Collection[str]) -> Iterator[Drop]:
     """A list is opened only when the stream gets to its first row, so few are open at once."""
     if lacks_lists(manifest) and set(reasons) - {REJECTED}:
         raise DataError(no_lists(folder))
@@ -140,7 +140,7 @@ def drops_of(folder: str, manifest: Manifest, reasons: Collection[str]) -> Itera
 
 
 class CorpusOrder:
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: AnyManifest) -> None:
         self.numbers = {file.path: number for number, file in enumerate(manifest.inputs)}
 
     def key(self, file: str, record: int | None) -> tuple[int, int]:

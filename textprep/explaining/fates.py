@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from textprep import storage
 from textprep.dataset.checked import opened
 from textprep.dataset.index import decode_index
-from textprep.dataset.manifest import Manifest, Shard
+from textprep.dataset.manifest import AnyManifest, Shard
 from textprep.errors import DataError, UsageError, some_of
 from textprep.explaining.drops import (
     CorpusOrder,
@@ -40,7 +40,7 @@ class Fate:
     drops: list[Drop] = field(default_factory=list)
 
 
-def fates_of(folder: str, manifest: Manifest, typed: str, texts: Texts) -> list[Fate]:
+def fates_of(folder: str, manifest: AnyManifest, typed: str, texts: Texts) -> list[Fate]:
     """`typed` is an id, or FILE:RECORD. It returns one fate at least, in corpus order."""
     search = _Search(typed, texts)
     for split, shard, rows_before in _shards_of(manifest):
@@ -100,7 +100,7 @@ class _Search:
                 self.file_rejection = drop
 
 
-def _shards_of(manifest: Manifest) -> Iterator[tuple[str, Shard, int]]:
+def _shards_of(manifest: AnyManifest) -> Iterator[tuple[str, Shard, int]]:
     """Each with its split, and the rows of that split before it."""
     for name, split in manifest.splits.items():
         rows_before = 0
@@ -109,8 +109,10 @@ def _shards_of(manifest: Manifest) -> Iterator[tuple[str, Shard, int]]:
             rows_before += shard.rows
 
 
-def _rows_of(entry: dict[str, Any], number: int, manifest: Manifest) -> range:
+def _rows_of(entry: dict[str, Any], number: int, manifest: AnyManifest) -> range:
     """In its shard. `entry` is the row `number` of the shard's index."""
+    if manifest.kind == "records":
+        return range(number, number + 1)
     if manifest.samples:
         return range(entry["start"], entry["start"] + entry["samples"])
     if seq_len := manifest.layout.seq_len:
@@ -119,7 +121,7 @@ def _rows_of(entry: dict[str, Any], number: int, manifest: Manifest) -> range:
     return range(number, number + 1)
 
 
-def _not_found(folder: str, manifest: Manifest, search: _Search) -> Exception:
+def _not_found(folder: str, manifest: AnyManifest, search: _Search) -> Exception:
     shown, names = storage.shown(folder), [file.path for file in manifest.inputs]
     if search.place:
         cause = (

@@ -10,7 +10,7 @@ import numpy as np
 from textprep.config.quality import RULES
 from textprep.dataset.checked import damaged, opened
 from textprep.dataset.dropped import FilterRecord
-from textprep.dataset.manifest import Manifest
+from textprep.dataset.manifest import AnyManifest
 from textprep.errors import UsageError
 from textprep.explaining.drops import REJECTED, Drop
 
@@ -70,7 +70,7 @@ class Threshold(NamedTuple):
 class Reasons:
     """Those of one version of a dataset. `source` is None where that is no mix."""
 
-    def __init__(self, folder: str, manifest: Manifest) -> None:
+    def __init__(self, folder: str, manifest: AnyManifest) -> None:
         self.manifest = manifest
         self.filters = _filter_records(folder, manifest)
         self.settings = {source.name: source.settings for source in manifest.sources}
@@ -142,7 +142,7 @@ def _matches(typed: str, reason: str) -> bool:
     return typed in (reason, reason.partition(".")[0])
 
 
-def _filter_records(folder: str, manifest: Manifest) -> list[FilterRecord]:
+def _filter_records(folder: str, manifest: AnyManifest) -> list[FilterRecord]:
     if not manifest.filters:
         return []
     with opened(folder, manifest.filters, hashed=True) as data:
@@ -152,11 +152,11 @@ def _filter_records(folder: str, manifest: Manifest) -> list[FilterRecord]:
             raise damaged(folder, manifest.filters, str(error)) from None
 
 
-def _length_thresholds(manifest: Manifest) -> dict[str, Threshold]:
+def _length_thresholds(manifest: AnyManifest) -> dict[str, Threshold]:
     thresholds, settings = {}, manifest.settings
     if settings.get("min_tokens"):
         thresholds["too_short"] = Threshold("min", settings["min_tokens"])
-    if "too_long" in manifest.ledger.documents.dropped:
+    if manifest.kind == "tokens" and "too_long" in manifest.ledger.documents.dropped:
         added = (manifest.layout.bos_id is not None) + (manifest.layout.eos_id is not None)
         thresholds["too_long"] = Threshold("max", settings["seq_len"] - added)
     return thresholds

@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes
 
 from textprep import storage
 from textprep.config.sections import Reading
-from textprep.dataset.manifest import Input, Manifest
+from textprep.dataset.manifest import AnyManifest, Input
 from textprep.errors import TextprepError
 from textprep.explaining.whereabouts import HowRead, NotedFile, read_whereabouts
 from textprep.sources.documents import field_as_text
@@ -33,7 +33,9 @@ class _Unavailable(Exception):
 class Texts:
     """Asked in corpus order, it parses no range of a file twice. Any other order is only slower."""
 
-    def __init__(self, folder: str, manifest: Manifest, most_bytes: float = float("inf")) -> None:
+    def __init__(
+        self, folder: str, manifest: AnyManifest, most_bytes: float = float("inf")
+    ) -> None:
         """It opens ranges of `most_bytes` in all."""
         self.note = read_whereabouts(folder, manifest)
         self.inputs = {file.path: file for file in manifest.inputs}

@@ -8,7 +8,7 @@ import numpy as np
 from textprep import storage
 from textprep.arrays import Array
 from textprep.config.python_wording import naming_keywords
-from textprep.dataset.manifest import Manifest, Shard
+from textprep.dataset.manifest import AnyManifest, Manifest, Shard
 from textprep.dataset.versions import load_version
 from textprep.errors import UsageError, suggest
 from textprep.loader.documents import Documents
@@ -121,7 +121,7 @@ class Dataset(_Rows, View[Array]):
         return Windows(self._files, length, length if stride is None else stride)
 
 
-def shards_of(folder: str, manifest: Manifest, split: str) -> list[Shard]:
+def shards_of(folder: str, manifest: AnyManifest, split: str) -> list[Shard]:
     if split not in manifest.splits:
         raise UsageError(
             f"{storage.shown(folder)} has no split {split!r}. {suggest(split, manifest.splits)}"

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from textprep import storage
 from textprep.dataset import folder as names
-from textprep.dataset.manifest import Manifest, load_manifest
-from textprep.dataset.versions import kept_versions, load_version
+from textprep.dataset.manifest import AnyManifest, load_any_manifest
+from textprep.dataset.versions import kept_versions, load_any_version
 
 
 class Changes(NamedTuple):
@@ -15,13 +15,13 @@ class Changes(NamedTuple):
     shards_kept: int
 
 
-def previous_manifest(folder: str) -> Manifest | None:
+def previous_manifest(folder: str) -> AnyManifest | None:
     if storage.status(f"{folder}/{names.PREVIOUS}"):
-        return load_manifest(folder, names.PREVIOUS)
-    return load_version(folder, 1) if kept_versions(folder) else None
+        return load_any_manifest(folder, names.PREVIOUS)
+    return load_any_version(folder, 1) if kept_versions(folder) else None
 
 
-def changes_between(before: Manifest, now: Manifest) -> Changes:
+def changes_between(before: AnyManifest, now: AnyManifest) -> Changes:
     old, new = ({file.path: file for file in manifest.inputs} for manifest in (before, now))
     old_counts, old_settings, new_settings = _counts(before), _settings(before), _settings(now)
     old_shards = {shard.sha256 for shard in before.shards}
@@ -41,8 +41,8 @@ def changes_between(before: Manifest, now: Manifest) -> Changes:
     )
 
 
-def _counts(manifest: Manifest) -> dict[str, int]:
-    return {
+def _counts(manifest: AnyManifest) -> dict[str, int]:
+    counts = {
         "Input files": len(manifest.inputs),
         "Documents read": manifest.ledger.documents.read,
         "Documents written": manifest.ledger.documents.written,
@@ -50,12 +50,17 @@ def _counts(manifest: Manifest) -> dict[str, int]:
         "Rows": sum(split.rows for split in manifest.splits.values()),
         "Shards": len(list(manifest.shards)),
     }
+    if manifest.kind == "records":
+        del counts["Tokens written"], counts["Rows"]
+    return counts
 
 
-def _settings(manifest: Manifest) -> dict[str, Any]:
+def _settings(manifest: AnyManifest) -> dict[str, Any]:
     of_sources = {
         f"{source.name}.{name}": value
         for source in manifest.sources
         for name, value in source.settings.items()
     }
+    if manifest.kind == "records":
+        return manifest.settings | of_sources
     return manifest.settings | of_sources | {"tokenizer": manifest.tokenizer.fingerprint[:12]}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from textprep.dataset.dropped import Example
-from textprep.dataset.manifest import Manifest
+from textprep.dataset.manifest import AnyManifest
 from textprep.explaining.drops import (
     CorpusOrder,
     Drop,
@@ -58,7 +58,7 @@ class Funnel(NamedTuple):
     stages: list[Stage]
 
 
-def funnels_of(folder: str, manifest: Manifest) -> list[Funnel]:
+def funnels_of(folder: str, manifest: AnyManifest) -> list[Funnel]:
     """One for each source of a mix. None at all if nothing was measured or dropped."""
     reasons = Reasons(folder, manifest)
     if not reasons.filters and not manifest.ledger.documents.dropped:

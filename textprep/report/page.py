@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from textprep import storage
 from textprep.config.quantities import format_size
-from textprep.dataset.manifest import MANIFEST, load_manifest
+from textprep.dataset.manifest import MANIFEST, Manifest, load_any_manifest
 from textprep.errors import UsageError
 from textprep.explaining.drops import lacks_lists
 from textprep.report import charts
@@ -20,28 +20,35 @@ from textprep.report.visible import visible
 
 
 def render(folder: str) -> str:
-    manifest = load_manifest(folder)
-    if manifest.kind != "tokens":
+    manifest = load_any_manifest(folder)
+    if manifest.kind == "evaluation":
         raise UsageError(
             f"{storage.shown(folder)}/{MANIFEST} is of the kind {manifest.kind!r}, and a report "
-            "needs the kind 'tokens'. Name a dataset made by textprep build."
+            "needs the kind 'tokens'. Name a dataset made by textprep build or curate."
         )
-    found, previous = survey(folder, manifest), previous_manifest(folder)
+    previous = previous_manifest(folder)
     return _template().render(
         opening=Markup(OPENING),
         name=storage.shown(folder).rpartition("/")[2],
         manifest=manifest,
-        survey=found,
         changes=previous and changes_between(previous, manifest),
-        rows=list(sample_rows(folder, manifest)),
         funnels=funnels_of(folder, manifest),
         lacks_lists=lacks_lists(manifest),
         color_of=charts.color_of,
-        # Matplotlib escapes the text in its SVG.
-        lengths_chart=Markup(charts.lengths_chart(found.lengths)),
-        fill_chart=manifest.layout.seq_len and Markup(charts.fill_chart(found.fill)),
-        shares_chart=manifest.sources and Markup(charts.shares_chart(manifest.sources)),
+        **(_about_tokens(folder, manifest) if isinstance(manifest, Manifest) else {}),
     )
+
+
+def _about_tokens(folder: str, manifest: Manifest) -> dict[str, object]:
+    found = survey(folder, manifest)
+    return {
+        "survey": found,
+        "rows": list(sample_rows(folder, manifest)),
+        # Matplotlib escapes the text in its SVG.
+        "lengths_chart": Markup(charts.lengths_chart(found.lengths)),
+        "fill_chart": manifest.layout.seq_len and Markup(charts.fill_chart(found.fill)),
+        "shares_chart": manifest.sources and Markup(charts.shares_chart(manifest.sources)),
+    }
 
 
 def _template() -> jinja2.Template:
