@@ -131,7 +131,7 @@ def _select_and_write(
         prepare=lambda due: compacted(space, due, job.shard_size),
     )
 
-    listed = list_drops(space, publisher, reading, selected.judged, bool(job.sources))
+    listed = list_drops(space, publisher, reading, selected.judged, filters, bool(job.sources))
 
     splits = {group_key: group.split for group_key, group in by_key.items()}
     arrangement = Arrangement(splits, list(listed), selected.ledger, selected.amounts, task.fields)

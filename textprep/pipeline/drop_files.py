@@ -18,13 +18,14 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.permit import Permit
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
-from textprep.pipeline.filter_records import added_up, records_of
+from textprep.pipeline.filter_records import added_up, length_checks, records_of
 from textprep.pipeline.publishing import Publisher, Written, confirmed
 from textprep.pipeline.reading import ReadingStage
 from textprep.runs import cut_runs
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock, Origin
+from textprep.selection.drop_lists import Filter
 
-VERSION = 3  # raise it when the same drops would give other files
+VERSION = 4  # raise it when the same drops would give other files
 RUN_RECORDS = 2_000_000
 FILE_BYTES = 64 << 20  # of a table in memory, at which it becomes a file
 LEAST_UNIT_WEIGHT = 1000  # opening a unit's tables costs as much as this many records
@@ -71,12 +72,16 @@ def list_drops(
     publisher: Publisher,
     reading: ReadingStage,
     judged: Sequence[CorpusBlock],
+    filters: Sequence[Filter],
     is_mix: bool,
 ) -> dict[str, Written]:
-    """What each task wrote, by its key, in corpus order."""
-    checks = {file_set.name: file_set.work.curation.checks for file_set in reading.file_sets}
+    """What each task wrote, by its key, in corpus order. `filters` followed curation."""
+    checks = {
+        file_set.name: [*file_set.work.curation.checks, *length_checks(filters)]
+        for file_set in reading.file_sets
+    }
     runs = {}
-    for run in _runs(reading, judged, is_mix):
+    for run in _runs(reading, judged, checks, is_mix):
         units = [unit.identity for unit in run.units]
         runs[key_of(VERSION, pa.__version__, run.name, is_mix, checks[run.name], units)] = run
     work = DropWork(space.output, space.cache, checks, is_mix)
@@ -96,11 +101,11 @@ def key_of_early_drops(reading: ReadingStage) -> str:
     return key_of(VERSION, early, [unit.receipt.tally.records for unit in reading.units])
 
 
-def _runs(reading: ReadingStage, judged: Sequence[CorpusBlock], is_mix: bool) -> Iterator[DropRun]:
+def _runs(reading: ReadingStage, judged: Sequence[CorpusBlock], checks: dict[str, list[Check]], is_mix: bool) -> Iterator[DropRun]:
     by_unit = defaultdict(list)
     for block in judged:
-        if block.drop_lists or block.text_measures:
-            name = reading.file_sets[block.origin.source].name if is_mix else block.split
+        name = reading.file_sets[block.origin.source].name if is_mix else block.split
+        if block.drop_lists or checks[name]:
             by_unit[name, block.name.rpartition("#")[0]].append(block)
     for file_set in reading.file_sets:
         units, weights = [], []

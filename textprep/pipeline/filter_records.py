@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from typing import Literal
 
 import numpy as np
 
@@ -9,10 +10,15 @@ from textprep.arrays import Array
 from textprep.curation.checks import Check
 from textprep.dataset.dropped import Example, FilterRecord
 from textprep.selection.corpus_blocks import BlockDocuments
+from textprep.selection.drop_lists import Filter
+from textprep.selection.filters import TooLong, TooShort
+from textprep.selection.mixing import NotSampled
+from textprep.cache.blocks import read_table
 
 BINS = 40
 BINS_PER_DOUBLING, MOST_DOUBLINGS = 3, 20
 EXAMPLES = 3  # on each side
+TOKENIZING = "tokenizing"  # the step whose measures are the block's own table
 
 
 def edges_of(check: Check) -> list[float]:
@@ -35,12 +41,34 @@ def edges_of(check: Check) -> list[float]:
     return sorted(rounded | {float(limit)})
 
 
+def length_checks(filters: Sequence[Filter]) -> list[Check]:
+    """The limits on a document's tokens, which have histograms like those of curation."""
+
+    def on_tokens(reason: str, side: Literal["min", "max"], limit: int) -> Check:
+        measure = {"step": TOKENIZING, "column": "length", "description": "tokens"}
+        return Check(reason=reason, side=side, limit=limit, scale="count", **measure)
+
+    checks = []
+    for rule in filters:
+        if isinstance(rule, TooShort):
+            checks.append(on_tokens(rule.reason, "min", rule.least_tokens))
+        if isinstance(rule, TooLong):
+            checks.append(on_tokens(rule.reason, "max", rule.most_tokens))
+    return checks
+
+
 def records_of(
     documents: BlockDocuments, checks: Sequence[Check], source: str | None
 ) -> Iterator[FilterRecord]:
+    """`checks` are in the order in which they judged."""
     is_left = np.ones(len(documents.table), np.bool_)
     for check in checks:
-        values, edges = check.values(documents.text_measures(check.step)), edges_of(check)
+        if check.step == TOKENIZING:
+            values = documents.lengths.astype(np.float64)
+            is_left &= ~_gone_before_lengths(documents)
+        else:
+            values = check.values(documents.text_measures(check.step))
+        edges = edges_of(check)
         fails, has_value = check.fails(values), is_left & ~np.isnan(values)
         # A value at the limit passes, so it belongs to the bin on that side.
         bins = np.searchsorted(edges, values[has_value], "right" if check.side == "min" else "left")
@@ -60,6 +88,14 @@ def records_of(
             dropped_examples=_nearest(documents, values, distances, has_value & fails),
         )
         is_left &= ~fails
+
+
+def _gone_before_lengths(documents: BlockDocuments) -> Array:
+    is_gone = np.zeros(len(documents.table), np.bool_)
+    for dropped in documents.block.drop_lists:
+        if dropped.reason not in (TooShort.reason, TooLong.reason, NotSampled.reason):
+            is_gone[read_table(documents.cache, dropped.documents)["document"].to_numpy()] = True
+    return is_gone
 
 
 def _nearest(
