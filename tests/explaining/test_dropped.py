@@ -304,11 +304,11 @@ def test_a_damaged_list_is_named(tmp_path, out, dropped):
 @pytest.mark.parametrize(
     ("threshold", "value", "shown"),
     [
-        (Threshold("min", 0.8, scale="share"), 0.72345, "72.3%"),
-        (Threshold("min", 0.8, scale="share"), 0.799996, "79.9996%"),
-        (Threshold("max", 0.12344, scale="ratio"), 0.12346, "0.1235"),
-        (Threshold("max", 100_000), 1_234_567.0, "1,234,567"),
-        (Threshold("max", 0.07, scale="share"), 0.07, "7%"),
+        (Threshold("min", 0.8, "", "share"), 0.72345, "72.3%"),
+        (Threshold("min", 0.8, "", "share"), 0.799996, "79.9996%"),
+        (Threshold("max", 0.12344, "", "ratio"), 0.12346, "0.1235"),
+        (Threshold("max", 100_000, "", "count"), 1_234_567.0, "1,234,567"),
+        (Threshold("max", 0.07, "", "share"), 0.07, "7%"),
     ],
 )
 def test_rounding_keeps_a_value_on_its_side_of_the_limit(threshold, value, shown):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, build, texts, write
+from support import ROOT, build, snapshot, texts, write
 
 from textprep.config.quality import RULES
 from textprep.curation.checks import Check
@@ -38,7 +38,11 @@ def test_a_threshold_has_its_histogram_and_both_sides(tmp_path, out, small_units
     write(tmp_path / "in/a.jsonl", ["", *of_words(range(1, 41)), *of_words([40])])
     write(tmp_path / "in/b.jsonl", of_words(range(41, 61)))
     thresholds = ONLY_WORDS | {"gopher.min_words": 10, "gopher.max_words": 50}
-    build(tmp_path / "in", out, quality="gopher", thresholds=thresholds, dedup=True, min_tokens=12)
+    settings = {"quality": "gopher", "thresholds": thresholds, "dedup": True, "min_tokens": 12}
+    build(tmp_path / "in", out, **settings)
+    first = snapshot(out)
+    build(tmp_path / "in", out, **settings)
+    assert snapshot(out) == first
     [found] = funnels(out)
     assert counts(found.stages) == [
         ("empty", 62, 1),
@@ -47,7 +51,14 @@ def test_a_threshold_has_its_histogram_and_both_sides(tmp_path, out, small_units
         ("duplicate", 42, 1),
         ("too_short", 41, 2),
     ]
-    _, least, most, copies, _ = found.stages
+    _, least, most, copies, short = found.stages
+    assert [quote.caption for quote in short.dropped_quotes + short.kept_quotes] == [
+        "11",
+        "10",
+        "12",
+        "13",
+        "14",
+    ]
     assert [quote.lines[0] for quote in least.dropped_quotes] == of_words([9, 8, 7])
     assert [quote.lines[0] for quote in least.kept_quotes] == of_words([10, 11, 12])
     assert [quote.caption for quote in most.dropped_quotes] == ["51", "52", "53"]
@@ -55,9 +66,9 @@ def test_a_threshold_has_its_histogram_and_both_sides(tmp_path, out, small_units
     assert (copy.place, copy.other.place) == (("a.jsonl", 42), ("a.jsonl", 41))
     assert copy.lines == copy.other.lines == tuple(of_words([40]))
 
-    record = Reasons(str(out), load_manifest(str(out))).filters[0]
-    expected = np.histogram([*range(1, 61), 40], [0, *record.edges, np.inf])[0]
-    assert record.counts == expected.tolist()
+    words, _, tokens = Reasons(str(out), load_manifest(str(out))).filters
+    for record, values in ((words, [*range(1, 61), 40]), (tokens, range(10, 51))):
+        assert record.counts == np.histogram(values, [0, *record.edges, np.inf])[0].tolist()
     assert "under 10 words" in render(str(out))
 
 

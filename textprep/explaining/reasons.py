@@ -43,8 +43,8 @@ POSSIBLE = [
 class Threshold(NamedTuple):
     side: str
     limit: float
-    description: str = "tokens"
-    scale: str = "count"
+    description: str
+    scale: str
 
     def shown(self, value: float) -> str:
         """With as many digits as it takes to keep the value on its side of the limit."""
@@ -74,11 +74,10 @@ class Reasons:
         self.manifest = manifest
         self.filters = _filter_records(folder, manifest)
         self.settings = {source.name: source.settings for source in manifest.sources}
-        self.of_curation = {
+        self.thresholds = {
             (own.source, own.reason): Threshold(own.side, own.limit, own.description, own.scale)
             for own in self.filters
         }
-        self.of_lengths = _length_thresholds(manifest)
 
     @property
     def present(self) -> list[str]:
@@ -89,6 +88,7 @@ class Reasons:
     def in_order(self, reasons: Iterable[str], source: str | None = None) -> list[str]:
         """Without a source, a mix's thresholds stand as they first occur."""
         checks = [own.reason for own in self.filters if source in (None, own.source)]
+        checks = [reason for reason in checks if reason not in AFTER_CURATION]
         known, reasons = [*WHILE_READING, *checks, *AFTER_CURATION], set(reasons)
         return [reason for reason in dict.fromkeys([*known, *sorted(reasons)]) if reason in reasons]
 
@@ -112,7 +112,7 @@ class Reasons:
         return file.partition("/")[0] if self.manifest.sources else None
 
     def threshold(self, source: str | None, reason: str) -> Threshold | None:
-        return self.of_curation.get((source, reason)) or self.of_lengths.get(reason)
+        return self.thresholds.get((source, reason))
 
     def meaning(self, source: str | None, reason: str) -> str:
         if threshold := self.threshold(source, reason):
@@ -150,13 +150,3 @@ def _filter_records(folder: str, manifest: AnyManifest) -> list[FilterRecord]:
             return msgspec.json.decode(data, type=list[FilterRecord])
         except msgspec.DecodeError as error:
             raise damaged(folder, manifest.filters, str(error)) from None
-
-
-def _length_thresholds(manifest: AnyManifest) -> dict[str, Threshold]:
-    thresholds, settings = {}, manifest.settings
-    if settings.get("min_tokens"):
-        thresholds["too_short"] = Threshold("min", settings["min_tokens"])
-    if manifest.kind == "tokens" and "too_long" in manifest.ledger.documents.dropped:
-        added = (manifest.layout.bos_id is not None) + (manifest.layout.eos_id is not None)
-        thresholds["too_long"] = Threshold("max", settings["seq_len"] - added)
-    return thresholds

@@ -25,7 +25,7 @@ from textprep.runs import cut_runs
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock, Origin
 from textprep.selection.drop_lists import Filter
 
-VERSION = 4  # raise it when the same drops would give other files
+VERSION = 5  # raise it when the same drops would give other files
 RUN_RECORDS = 2_000_000
 FILE_BYTES = 64 << 20  # of a table in memory, at which it becomes a file
 LEAST_UNIT_WEIGHT = 1000  # opening a unit's tables costs as much as this many records
@@ -101,7 +101,12 @@ def key_of_early_drops(reading: ReadingStage) -> str:
     return key_of(VERSION, early, [unit.receipt.tally.records for unit in reading.units])
 
 
-def _runs(reading: ReadingStage, judged: Sequence[CorpusBlock], checks: dict[str, list[Check]], is_mix: bool) -> Iterator[DropRun]:
+def _runs(
+    reading: ReadingStage,
+    judged: Sequence[CorpusBlock],
+    checks: dict[str, list[Check]],
+    is_mix: bool,
+) -> Iterator[DropRun]:
     by_unit = defaultdict(list)
     for block in judged:
         name = reading.file_sets[block.origin.source].name if is_mix else block.split

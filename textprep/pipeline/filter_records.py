@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from textprep.arrays import Array
+from textprep.cache.blocks import read_table
 from textprep.curation.checks import Check
 from textprep.dataset.dropped import Example, FilterRecord
 from textprep.selection.corpus_blocks import BlockDocuments
 from textprep.selection.drop_lists import Filter
 from textprep.selection.filters import TooLong, TooShort
 from textprep.selection.mixing import NotSampled
-from textprep.cache.blocks import read_table
 
 BINS = 40
 BINS_PER_DOUBLING, MOST_DOUBLINGS = 3, 20
@@ -77,7 +77,7 @@ def records_of(
             source=source,
             reason=check.reason,
             side=check.side,
-            limit=check.limit,
+            limit=float(check.limit),  # as the memo gives it back, so a rerun has the same bytes
             description=check.description,
             scale=check.scale,
             reached=int(is_left.sum()),

@@ -46,7 +46,7 @@ def histogram_of(record: FilterRecord, threshold: Threshold) -> Histogram:
         dropped=lower if record.side == "min" else upper,
         limit_bin=above - start,
         limit=threshold.shown_limit,
-        lowest=lowest if share_below > LABEL_SHARE / 2 and record.limit else "",
+        lowest=lowest if share_below > LABEL_SHARE * 0.6 and record.limit else "",
         highest=highest if share_below < 1 - LABEL_SHARE else "",
     )
 
