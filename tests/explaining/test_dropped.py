@@ -267,6 +267,20 @@ def test_a_url_is_noted_without_its_password(tmp_path, out, dropped):
     assert "memory://closed/" in note.read_text() and "hunter2" not in note.read_text()
 
 
+def test_a_store_that_is_down_is_not_asked_for_every_file(tmp_path, out, dropped, monkeypatch):
+    memory, folder = fsspec.filesystem("memory"), f"memory://store/{tmp_path.name}"
+    memory.pipe({f"{folder}/{n}.jsonl": jsonl(["a", "long enough"]) for n in range(5)})
+    build(folder, out, min_tokens=2)
+
+    def refuse(*_, **__):
+        raise PermissionError("denied")
+
+    monkeypatch.setattr(type(memory), "info", refuse)
+    causes = [drop["why_no_text"] for drop in dropped(out)]
+    assert all(cause.startswith(f"Cannot look at {folder}") for cause in causes[:3])
+    assert causes[3:] == ["memory://store failed 3 times in a row"] * 2
+
+
 def test_a_refresh_adds_the_lists_to_an_older_dataset(tmp_path, monkeypatch, dropped, inspect):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/compat/v1", tmp_path / "stored"))
     with pytest.raises(DataError, match="A refresh adds the lists"):

@@ -2,13 +2,14 @@
 
 import os
 from bisect import bisect_left
+from collections import Counter
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 from textprep import storage
 from textprep.config.sections import Reading
 from textprep.dataset.manifest import AnyManifest, Input
-from textprep.errors import TextprepError
+from textprep.errors import StorageError, TextprepError
 from textprep.explaining.whereabouts import HowRead, NotedFile, read_whereabouts
 from textprep.sources.documents import field_as_text
 from textprep.sources.problems import BadFile, BadRecord
@@ -17,6 +18,7 @@ from textprep.sources.units import FileRange, InputFile
 
 NO_NOTE = "this folder has no note of where its inputs lie; a build makes one"
 TOO_COSTLY = "too much input would have to be read; `textprep inspect --id FILE:RECORD` shows it"
+MOST_FAILURES = 3  # each has had its retries, so a store that is down would take hours
 
 
 class Text(NamedTuple):
@@ -40,6 +42,7 @@ class Texts:
         self.note = read_whereabouts(folder, manifest)
         self.inputs = {file.path: file for file in manifest.inputs}
         self.bytes_left = most_bytes
+        self.failures = Counter[str]()  # in a row, by bucket or host
         self.place: tuple[str, int] | None = None  # the file and range that `cursor` is for
         self.cursor: _Cursor | Text = Text()  # or why there is none
 
@@ -74,8 +77,17 @@ class Texts:
         size = noted.stretches[number].end - noted.stretches[number].start
         if size > self.bytes_left:
             raise _Unavailable(TOO_COSTLY)
+        store = "" if storage.is_local(noted.path) else "/".join(noted.path.split("/")[:3])
+        if store and self.failures[store] >= MOST_FAILURES:
+            raise _Unavailable(f"{store} failed {MOST_FAILURES} times in a row")
+        try:
+            cursor = _Cursor(self.inputs[name], noted, number, how_read)
+        except StorageError:
+            self.failures[store] += 1
+            raise
+        self.failures[store] = 0
         self.bytes_left -= size
-        return _Cursor(self.inputs[name], noted, number, how_read)
+        return cursor
 
 
 def _path_of(noted: NotedFile) -> str:
