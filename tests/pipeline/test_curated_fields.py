@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import manifest, shards, write
+from support.input_files import tar
 from support.records import curate, lines, stored
 
 import textprep
@@ -184,6 +185,24 @@ def test_the_edited_text_replaces_a_nested_one(tmp_path, out):
     summary = curate(path, out, text_field="doc.body", clean="squeeze")
     assert stored(out) == [{"doc": {"body": "a b", "title": "\ufffd"}, "text": "c  d"}]
     assert summary.ledger.replaced_surrogates == 1
+
+
+def question_and_answer(record):
+    return f"{record.pop('question')} {record['answer']}"
+
+
+def test_apply_may_make_the_text_field(tmp_path, out):
+    path = write(tmp_path / "a.csv", b"question,answer\nWhy?,So.\nHow?,\n")
+    curate(path, out, where="answer != ''", apply=question_and_answer, text_field="doc.body")
+    assert stored(out) == [{"question": "Why?", "answer": "So.", "doc": {"body": "Why? So."}}]
+
+
+def test_a_members_types_do_not_narrow_anothers_values(tmp_path, out):
+    narrow = pa.BufferOutputStream()
+    pq.write_table(pa.table({"text": ["b"], "x": pa.array([0.5], pa.float32())}), narrow)
+    members = {"a.jsonl": lines([{"text": "a", "x": 0.1}]), "b.parquet": bytes(narrow.getvalue())}
+    curate(write(tmp_path / "a.tar", tar(members)), out)
+    assert [record["x"] for record in stored(out)] == [0.1, 0.5]
 
 
 VALUES = st.recursive(

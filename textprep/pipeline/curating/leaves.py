@@ -105,7 +105,7 @@ def natural(values: list[Any]) -> tuple[str, Leaf]:
 def holds(declared: Leaf, own: Leaf, values: list[Any]) -> bool:
     """Whether the type that their file declares keeps these values, whose natural type is `own`.
 
-    It does unless `--apply` has changed them.
+    It may not in an archive, whose members have schemas of their own, or for an edited text.
     """
     if declared[0] in SAME_VALUES.get(own[0], ()):
         return len(declared) == 1 or all(len(value) == declared[1] for value in values)

@@ -10,7 +10,6 @@ from typing import Any
 from uuid import UUID
 
 import msgpack
-import numpy as np
 import pyarrow as pa
 
 from textprep.cache.blocks import IDS
@@ -69,13 +68,6 @@ def _packable(value: Any) -> Any:
         return _extension(pa.timestamp("ns", value.tzinfo and "UTC"), value.as_unit("ns").value)
     if isinstance(value, timedelta) and hasattr(value, "value"):  # and its Timedelta
         return _extension(pa.duration("ns"), value.value)
-    # The user's function may have put these into the record.
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, dict):
-        return dict(value)
-    if type(value) is tuple:
-        return list(value)
     raise TypeError(f"it holds a value of the type {type(value).__name__}")
 
 

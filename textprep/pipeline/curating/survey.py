@@ -1,7 +1,7 @@
 """Finds the shape of the records that stay. A task describes a block, and the memo keeps that."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
@@ -100,19 +100,13 @@ class _Values(NamedTuple):
         types = set(map(type, self.values))
         if len(types) == 1 and types <= {dict, list, *NATURAL}:
             return [self]
-        pairs = zip(*self, strict=True)
-        entries = ((sort_of(value), value, row) for value, row in pairs if value is not None)
-        return list(_grouped(entries).values())
-
-
-def _grouped(entries: Iterable[tuple[Any, Any, int]]) -> dict[Any, _Values]:
-    """Each entry is a group, a value and its row."""
-    groups: dict[Any, _Values] = defaultdict(lambda: _Values([], []))
-    for group, value, row in entries:
-        values, rows = groups[group]
-        values.append(value)
-        rows.append(row)
-    return groups
+        groups: dict[object, _Values] = defaultdict(lambda: _Values([], []))
+        for value, row in zip(*self, strict=True):
+            if value is not None:
+                values, rows = groups[sort_of(value)]
+                values.append(value)
+                rows.append(row)
+        return list(groups.values())
 
 
 NO_VALUES = _Values([], [])
@@ -126,12 +120,12 @@ class _Survey:
         self, found: _Values, declared: pa.DataType | None, shape: Shape, path: str, depth: int
     ) -> None:
         declared = _unwrapped(declared)
+        sorts = found.by_sort()
         if depth > MOST_DEPTH:
-            if not found.rows:
+            if not sorts:
                 return
             cause = f"is nested deeper than {MOST_DEPTH}"
-            raise beyond_parquet(path, cause, self.place_of(found.rows[0]))
-        sorts = found.by_sort()
+            raise beyond_parquet(path, cause, self.place_of(sorts[0].rows[0]))
         for own in sorts:
             if isinstance(own.values[0], dict | list):
                 kind = _container_of(own, declared)
@@ -163,14 +157,11 @@ class _Survey:
     ) -> None:
         if kind == OBJECT:
             types = {field.name: field.type for field in declared or ()}
-            by_name = _grouped(
-                (name, value, row)
-                for holder, row in zip(*own, strict=True)
-                for name, value in holder.items()
-            )
-            for name in islice(by_name or types, MOST_FIELDS + 1):
+            names = dict.fromkeys(chain.from_iterable(own.values)) or types
+            for name in islice(names, MOST_FIELDS + 1):
+                found = _Values([holder.get(name) for holder in own.values], own.rows)
                 inner = shape.inner.setdefault(name, Shape())
-                self.look_at(by_name[name], types.get(name), inner, joined(path, name), depth + 1)
+                self.look_at(found, types.get(name), inner, joined(path, name), depth + 1)
             return
         rows = np.repeat(own.rows, list(map(len, own.values))).tolist() if own.rows else []
         members = _Values(list(chain.from_iterable(own.values)), rows)
