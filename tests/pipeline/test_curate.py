@@ -187,13 +187,15 @@ def test_missing_input_does_not_replace_the_records(corpus, out):
         curate(corpus, out, limit=5)
 
 
-def test_workers_give_the_inline_bytes(corpus, out, ray_address):
-    inline = out.with_name("inline")
-    flags = ["--dedup", "--on-error", "skip", "--validation", "0.1", "--shard-size", "9kB"]
-    on_workers = cli("curate", corpus, "-o", out, *flags, "--address", ray_address)
-    assert "(ray)" in on_workers.stdout, on_workers.stderr
-    cli("curate", corpus, "-o", inline, *flags)
-    assert snapshot(out) == snapshot(inline)
+def test_workers_give_the_inline_bytes(tmp_path, out, ray_address):
+    for number in range(3):  # each is large enough to be a unit
+        own = [record | {f"field{number}": number} for record in records(number % 2, 500)]
+        write(tmp_path / f"in/{number}.jsonl", lines(own))
+    flags = ["--dedup", "--shard-size", "40kB", "--address", ray_address]
+    result = cli("curate", tmp_path / "in", "-o", out, *flags)
+    assert "3 read" in result.stdout and "(ray)" in result.stdout, result.stderr
+    curate(tmp_path / "in", tmp_path / "inline", dedup=True, shard_size="40kB")
+    assert snapshot(out) == snapshot(tmp_path / "inline")
 
 
 def test_inspect_and_report_show_what_applies(corpus, out):
