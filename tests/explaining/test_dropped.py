@@ -91,6 +91,48 @@ def test_each_reason_has_its_detail_and_its_text(tmp_path, out, dropped, inspect
         dropped(out, "--reason", "duplicates")
 
 
+APPLY = """
+from pathlib import Path
+
+Path(__file__).with_name("ran").touch()
+
+def shout(record):
+    assert record["n"] != 3, "no threes"
+    return None if record["n"] == 2 else record["text"].upper()
+"""
+
+
+@pytest.mark.parametrize("command", [textprep.build, textprep.curate])
+def test_the_reasons_of_curation_with_the_texts_as_read(command, tmp_path, out, dropped):
+    english = "The mill stood by the river, and it was the first to be lost in the flood. " * 5
+    german = "Die Mühle stand am Fluss, bis das Hochwasser sie im Frühjahr mit sich nahm. " * 5
+    documents = ["unwanted", "refused", "failing", german, english[:75], english, english * 2]
+    table = pa.table({"n": range(1, 8), "text": documents})
+    pq.write_table(table, tmp_path / "in.parquet")
+    module = write(tmp_path / "own.py", APPLY.encode())
+    settings = {"where": "n > 1", "apply": f"{module}:shout", "language": "en", "id_field": "n"}
+    thresholds = {"gopher.max_words": 100, "gopher.min_stop_words": False}
+    settings |= {"quality": "gopher", "thresholds": thresholds, "executor": "inline"}
+    command(tmp_path / "in.parquet", out, on_error="skip", max_rejected=1, **settings)
+    (tmp_path / "ran").unlink()
+
+    found = dropped(out)
+    assert [drop["text"] for drop in found] == documents[:5] + documents[6:]
+    expected = {
+        "where": "--where n > 1",
+        "apply": "shout",
+        "rejected": "no threes",
+        "language": "below the limit of 65% (de)",
+        "gopher.min_words": "16 words, below the limit of 50",
+        "gopher.max_words": "160 words, above the limit of 100",
+    }
+    assert [drop["reason"] for drop in found] == list(expected)
+    assert all(expected[drop["reason"]] in drop["detail"] for drop in found)
+    assert dropped(out, "--reason", "gopher") == found[4:]
+    assert dropped(out, "--reason", "gopher-repetition") == []
+    assert not (tmp_path / "ran").exists()
+
+
 def test_every_input_format_gives_its_texts(tmp_path, out, dropped):
     for name, content in ORDINARY.items():
         write(tmp_path / "in" / name, content)
