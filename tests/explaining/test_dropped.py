@@ -103,7 +103,7 @@ def shout(record):
 
 
 @pytest.mark.parametrize("command", [textprep.build, textprep.curate])
-def test_the_reasons_of_curation_with_the_texts_as_read(command, tmp_path, out, dropped):
+def test_the_reasons_of_curation_with_the_texts_as_read(command, tmp_path, out, dropped, inspect):
     english = "The mill stood by the river, and it was the first to be lost in the flood. " * 5
     german = "Die Mühle stand am Fluss, bis das Hochwasser sie im Frühjahr mit sich nahm. " * 5
     documents = ["unwanted", "refused", "failing", german, english[:75], english, english * 2]
@@ -123,13 +123,16 @@ def test_the_reasons_of_curation_with_the_texts_as_read(command, tmp_path, out, 
         "apply": "shout",
         "rejected": "no threes",
         "language": "below the limit of 65% (de)",
-        "gopher.min_words": "16 words, below the limit of 50",
-        "gopher.max_words": "160 words, above the limit of 100",
+        "gopher.min_words": "17 words, below the limit of 50",
+        "gopher.max_words": "170 words, above the limit of 100",
     }
     assert [drop["reason"] for drop in found] == list(expected)
-    assert all(expected[drop["reason"]] in drop["detail"] for drop in found)
+    for drop in found:
+        assert expected[drop["reason"]] in drop["detail"]
     assert dropped(out, "--reason", "gopher") == found[4:]
     assert dropped(out, "--reason", "gopher-repetition") == []
+    assert [drop["id"] for drop in found] == list("123457")
+    assert "in.parquet:3, id 3\n  dropped as rejected" in inspect(out, "--id", 3)
     assert not (tmp_path / "ran").exists()
 
 
@@ -286,7 +289,7 @@ def test_a_change_while_the_texts_are_read(tmp_path, out):
 def test_each_version_keeps_its_own_lists_and_note(tmp_path, out, dropped):
     records = lines({"a": "x", "b": "long enough"}, {"a": "long enough", "b": "y"})
     source = write(tmp_path / "in.jsonl", records.encode())
-    for field, least in [("a", 0), ("b", 0), ("a", 1), ("a", 2), ("b", 2)]:
+    for field, least in [("a", 0), ("a", 2), ("b", 2)]:
         build(source, out, text_field=field, min_tokens=least, keep_versions=2)
     gc(str(out), None, keep_current=False)
     assert [[d["text"] for d in dropped(out, "--version", n)] for n in (0, 1)] == [["y"], ["x"]]

@@ -31,8 +31,8 @@ def show_dropped(folder: str, manifest: AnyManifest, typed: Sequence[str], as_js
             nothing = f"No document was dropped as {' or '.join(typed)}. " if typed else ""
             say(nothing + reasons.listed(), error=as_json)
         elif as_json:
-            for drop in drops:
-                print(json.dumps(_drop_fields(drop, reasons) | _text_fields(_text_of(drop, texts))))
+            for drop, text in map(texts.with_text, drops):
+                print(json.dumps(_drop_fields(drop, reasons) | _text_fields(text)))
         else:
             _say_drops(list(islice(drops, MOST_SHOWN + 1)), chosen, reasons, texts)
 
@@ -59,10 +59,6 @@ def _quiet_on_a_closed_pipe() -> Iterator[None]:
         sys.stdout.flush()
     except BrokenPipeError:  # such as `head`, which has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _text_of(drop: Drop, texts: Texts) -> Text:
-    return Text() if drop.record is None else texts.of(drop.file, drop.record)
 
 
 def _drop_fields(drop: Drop, reasons: Reasons) -> dict[str, Any]:
@@ -103,11 +99,11 @@ def _say_drops(drops: list[Drop], chosen: list[str], reasons: Reasons, texts: Te
     if REJECTED in rows and ledger.rejected_files:
         rows[REJECTED] += f" and {counted(ledger.rejected_files, 'file')}"
     say_table(list(rows.items()))
-    for drop in drops[:MOST_SHOWN]:
+    for drop, text in map(texts.with_text, drops[:MOST_SHOWN]):
         say("")
         _say_line(_heading(drop.file, drop.record, drop.id))
         _say_line(f"  {drop.reason}: {reasons.detail(drop)}")
-        _say_text(_text_of(drop, texts))
+        _say_text(text)
     if drops[MOST_SHOWN:]:
         narrowing = ", and --reason chooses among them" if chosen[1:] else ""
         say(f"\nThese are the first {MOST_SHOWN}. --json prints them all{narrowing}.")

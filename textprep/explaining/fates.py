@@ -14,10 +14,12 @@ from textprep.dataset.index import decode_index
 from textprep.dataset.manifest import AnyManifest, Shard
 from textprep.errors import DataError, UsageError, some_of
 from textprep.explaining.drops import (
+    REJECTED,
     CorpusOrder,
     Drop,
     Place,
     drops_in,
+    drops_of,
     is_among,
     lacks_lists,
     no_lists,
@@ -56,6 +58,10 @@ def fates_of(folder: str, manifest: AnyManifest, typed: str, texts: Texts) -> li
 
     if not search.found and search.place and search.file_rejection:
         search.fate(*search.place, None).drops.append(search.file_rejection)
+    if not search.found and not search.place:  # last, since their ids are only in the input
+        for drop, _ in map(texts.with_text, drops_of(folder, manifest, [REJECTED])):
+            if drop.id == search.id:
+                search.fate(drop.file, drop.record or 0, drop.id).drops.append(drop)
     if not search.found:
         raise _not_found(folder, manifest, search)
     order = CorpusOrder(manifest)
@@ -133,7 +139,7 @@ def _not_found(folder: str, manifest: AnyManifest, search: _Search) -> Exception
         if search.is_like_place:
             cause += f" Nor has it such an input: its inputs are {some_of(names)}."
         elif manifest.rejected:
-            cause += " Rejected records are listed without their ids: see --dropped."
+            cause += " The id of a rejected record may be unreadable: see --dropped."
     else:
         return UsageError(
             f"{shown} has no ids: a build takes them from --id-field. Name a document as "

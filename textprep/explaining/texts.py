@@ -10,6 +10,7 @@ from textprep import storage
 from textprep.config.sections import Reading
 from textprep.dataset.manifest import AnyManifest, Input
 from textprep.errors import StorageError, TextprepError
+from textprep.explaining.drops import REJECTED, Drop
 from textprep.explaining.whereabouts import HowRead, NotedFile, read_whereabouts
 from textprep.sources.documents import field_as_text
 from textprep.sources.problems import BadFile, BadRecord
@@ -22,10 +23,9 @@ MOST_FAILURES = 3  # each has had its retries, so a store that is down would tak
 
 
 class Text(NamedTuple):
-    """One of the two is given."""
-
     text: str | None = None
-    why_not: str | None = None
+    why_not: str | None = None  # if there is no text
+    id: str | None = None  # the list of rejected records has none
 
 
 class _Unavailable(Exception):
@@ -72,6 +72,11 @@ class Texts:
                 cause += " (textprep keeps no password or query of a URL)"
             self.cursor = Text(why_not=cause)
             return self.cursor
+
+    def with_text(self, drop: Drop) -> tuple[Drop, Text]:
+        """A rejected record also gets its id, if that can be read."""
+        text = Text() if drop.record is None else self.of(drop.file, drop.record)
+        return drop._replace(id=text.id) if drop.reason == REJECTED else drop, text
 
     def _open(self, name: str, noted: NotedFile, number: int, how_read: HowRead) -> "_Cursor":
         size = noted.stretches[number].end - noted.stretches[number].start
@@ -126,10 +131,16 @@ class _Cursor:
         if isinstance(self.record, BadRecord):
             return Text(why_not="the record cannot be read")
         settings = self.reader.settings
-        text = field_as_text(self.record, settings, "text_field")
+        text, id = field_as_text(self.record, settings, "text_field"), self._id_of(self.record)
         if isinstance(text, BadRecord):
-            return Text(why_not=f"the record has no field {settings.text_field!r}")
-        return Text(text or "")
+            return Text(why_not=f"the record has no field {settings.text_field!r}", id=id)
+        return Text(text or "", id=id)
+
+    def _id_of(self, record: dict[str, Any]) -> str | None:
+        if not self.reader.settings.id_field:
+            return self.reader.member
+        id = field_as_text(record, self.reader.settings, "id_field")
+        return None if isinstance(id, BadRecord) else id
 
     def _check_unchanged(self) -> None:
         """Since it was hashed. A remote file is parsed from the very bytes that were."""

@@ -75,7 +75,7 @@ def funnels_of(folder: str, manifest: AnyManifest) -> list[Funnel]:
 
     order, texts = CorpusOrder(manifest), Texts(folder, manifest, MOST_INPUT_BYTES)
     for quote in sorted(_quotes_in(funnels), key=lambda own: order.key(*own.place)):
-        text, quote.why_no_text = texts.of(*quote.place)
+        text, quote.why_no_text, _ = texts.of(*quote.place)
         if text:
             quote.lines = tuple(text[:MOST_CHARACTERS].splitlines()[:MOST_LINES])
             quote.characters_left = max(len(text.rstrip()) - len("\n".join(quote.lines)), 0)
