@@ -2,11 +2,11 @@
 
 Runs datatrove's stock quality filters, which split words with spaCy, and prints one JSON object:
 
-    bytes        the UTF-8 size of the texts
-    verdicts     by rule set, for each page null if it is kept, or else datatrove's reason
-    cpu_seconds  by rule set, for all pages
-    chained      `kept` and `cpu_seconds` when the four run in a row, as in a pipeline. A dropped
-                 page then goes no further, and the first two share their words
+    bytes              the UTF-8 size of the texts
+    verdicts           by rule set, for each page null if it is kept, or else datatrove's reason
+    cpu_seconds_alone  by rule set, for all pages
+    kept, cpu_seconds  when the four run in a row, as in a pipeline. A dropped page then goes no
+                       further, and the first two share their words
 """
 
 import json
@@ -50,7 +50,8 @@ if __name__ == "__main__":
     result = {
         "bytes": sum(len(text.encode()) for text in texts),
         "verdicts": {name: found[0] for name, found in alone.items()},
-        "cpu_seconds": {name: found[1] for name, found in alone.items()},
-        "chained": {"kept": verdicts.count(None), "cpu_seconds": seconds},
+        "cpu_seconds_alone": {name: found[1] for name, found in alone.items()},
+        "kept": verdicts.count(None),
+        "cpu_seconds": seconds,
     }
     print(json.dumps(result))

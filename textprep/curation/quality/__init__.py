@@ -48,8 +48,11 @@ def filters(settings: Curating) -> list[Filtered]:
         ]
         in_force |= {f"{rule_set}.{name}": value for name, value in (limits | parameters).items()}
         # The manifest takes the last one's, so each also has those of the rule sets before it.
-        recorded = {"quality": list(settings.quality), "thresholds": dict(in_force)}
-        found.append(Filtered(RuleSet(rule_set, parameters), checks, dict(recorded)))
+        recorded: dict[str, object] = {
+            "quality": list(settings.quality),
+            "thresholds": dict(in_force),
+        }
+        found.append(Filtered(RuleSet(rule_set, parameters), checks, recorded))
     return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from textprep.arrays import Array
 from textprep.curation.quality.characters import item, length
-from textprep.curation.quality.eights import first_bytes
+from textprep.curation.quality.eights import first_bytes, times
 from textprep.jit import inlined, kernel, load_word, uncompiled
 
 MULTIPLIER = 0x2545F4914F6CDD1D
@@ -57,18 +57,19 @@ def empty_table(slots: Array, count: int, among: int) -> Table:
 
 @inlined
 def mixed(hashed: int, eight: int) -> int:
-    product = (hashed ^ eight) * MULTIPLIER
+    product = times(hashed ^ eight, MULTIPLIER)
     return product ^ product >> 32 & LOW_HALF
 
 
 @inlined
 def place_among(places: int, hashed: int) -> int:
-    return (hashed * MULTIPLIER >> 32 & LOW_HALF) * places >> 32 & LOW_HALF
+    fraction = times(hashed, MULTIPLIER) >> 32 & LOW_HALF
+    return times(fraction, places) >> 32 & LOW_HALF
 
 
 @inlined
 def _hash(text: Array, at: int, end: int) -> int:
-    hashed = (end - at) * MULTIPLIER
+    hashed = times(end - at, MULTIPLIER)
     while end - at > 8:
         hashed = mixed(hashed, load_word(text, at))
         at += 8
@@ -103,7 +104,7 @@ def first_equal(slots: Array, table: Table, stretches: Stretches, number: int, p
     start = item(starts, number)
     hashed = _hash(text, start, item(ends, number))
     for part in range(1, parts):
-        hashed = hashed * MULTIPLIER + item(starts, number + part) - start
+        hashed = mixed(hashed, item(starts, number + part) - start)
     tag = hashed & LOW_HALF & ~number_mask
     slot = place_among(size, hashed)
     while item(slots, slot):
