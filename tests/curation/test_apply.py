@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from functools import partial
+from types import ModuleType
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -147,19 +148,39 @@ def test_a_file_or_a_module_gives_one_manifest_wherever_it_lies(
 
 
 def test_an_edit_or_a_version_redoes_the_work(records, code, out):
-    def run(**settings):
-        options = {"apply": f"{code}/tidy.py:tidy", "pack": "none", "eos": False, **settings}
-        return build(records, out, **options).units_tokenized, written(out)[0]
-
-    assert [run()[0], run()[0]] == [1, 0]
-    write(code / "parts/signs.py", b"MARK = '?'")
-    assert run() == (1, reference()("TEXT 0?."))
-    write(code / "parts/ending.py", b"END = ';'")  # imported only within the function
-    assert run() == (1, reference()("TEXT 0?;"))
-    write(code / "tidy.py", TIDY.replace("upper", "title").encode())
-    assert run() == (1, reference()("Text 0?;"))
+    tidy = f"{code}/tidy.py:tidy"
+    assert [build(records, out, apply=tidy).units_tokenized for _ in range(2)] == [1, 0]
+    keys = {key(tidy)}
+    for file, program, text in [
+        ("parts/signs.py", "MARK = '?'", b"TEXT 0?."),
+        ("parts/ending.py", "END = ';'", b"TEXT 0?;"),  # imported only within the function
+        ("tidy.py", TIDY.replace("upper", "title"), b"Text 0?;"),
+    ]:
+        write(code / file, program.encode())
+        assert key(tidy) not in keys and batch_of(records, tidy).texts[0] == text
+        keys.add(key(tidy))
     write(code / "unrelated.py", b"")
-    assert [run()[0], run(apply_version="2")[0], run(apply_version="2")[0]] == [0, 1, 0]
+    assert key(tidy) in keys and key(tidy, apply_version="2") not in keys
+    assert build(records, out, apply=tidy).units_tokenized == 1
+
+
+def test_a_function_that_changes_its_mind_is_caught_when_it_runs_again(records, out, monkeypatch):
+    def unsteady(record):
+        return os.environ["WORDS"]
+
+    monkeypatch.setenv("WORDS", "These are some English words.")
+    build(records, out, apply=unsteady, seq_len=4)
+    monkeypatch.setenv("WORDS", "These are other English words.")
+    with pytest.raises(DataError, match="gives other results than in an earlier run"):
+        build(records, out, apply=unsteady, seq_len=4, language="en")
+
+
+@pytest.mark.parametrize("name", ["__main__", "made_in_memory"])
+def test_a_function_of_the_running_program_by_its_name(records, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
+    exec("TEXT = 'a'\ndef f(record): return TEXT", vars(module))
+    before, module.TEXT = key(f"{name}:f"), "b"
+    assert key(f"{name}:f") != before and batch_of(records, f"{name}:f").texts[0] == b"b"
 
 
 def test_two_files_may_have_one_name_or_a_librarys(records, tmp_path):
@@ -341,9 +362,8 @@ def test_printing_spoils_no_json(records, tmp_path, out):
     assert result.stderr.count("loading") == 1 and result.stderr.count("at work") == 4
 
 
-def test_user_code_is_kept_off_threads_and_its_results_are_compared(records):
-    curation = curation_of(str)
-    assert curation.runs_user_code and not curation.in_kernels
+def test_user_code_is_kept_off_threads():
+    assert Curation(Parsing()).in_kernels and not curation_of(str).in_kernels
 
 
 @pytest.mark.ray

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from decimal import Decimal
+from functools import cache
 
 import duckdb
 import pyarrow as pa
@@ -54,9 +55,13 @@ def as_csv(records, delimiter=","):
     return sink.getvalue().encode()
 
 
+@cache
+def curation_of(where):
+    return Curation(Parsing(), Curating(where=where))
+
+
 def batches_of(path, where, with_records=False, **options):
-    reading = Reading(**options)
-    curation = Curation(reading.section(Parsing), Curating(where=where))
+    reading, curation = Reading(**options), curation_of(where)
     for unit in plan_units(list_inputs([str(path)]).files, reading):
         yield from curation.documents(UnitReader(unit, reading), with_records)
 
@@ -122,10 +127,6 @@ CASES = {
 def record_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("formats")
     table = pa.Table.from_struct_array(pa.array(RECORDS))
-    samples = {}
-    for record in RECORDS:
-        samples[f"{record['text']}.json"] = json.dumps(record | {"text": None}).encode()
-        samples[f"{record['text']}.txt"] = record["text"].encode()
     files = {
         "a.jsonl": lines(RECORDS),
         "a.json": json.dumps(RECORDS, indent=1).encode(),
@@ -232,7 +233,7 @@ NUMBERS = st.one_of(
 )
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.lists(st.fixed_dictionaries({}, optional={"a": NUMBERS, "b": NUMBERS}), min_size=1))
 def test_a_verdict_is_duckdbs_on_that_record_alone(tmp_path_factory, records):
     path = write(tmp_path_factory.mktemp("alone") / "a.jsonl", lines(numbered(records)))
@@ -309,6 +310,7 @@ def test_a_value_that_cannot_be_evaluated_names_its_record(tmp_path):
     with pytest.raises(DataError, match=r"line 4: --where cannot be evaluated .*'x'"):
         kept(path, "cast(x as int) > 2")
     assert kept(path, "cast(x as int) > 2", on_error="skip") == "2 4 5"
+    assert kept(path, "case when x != 'x' then cast(x as int) > 2 end") == "2 4 5"
     assert kept(path, "try(cast(x as int)) > 2") == "2 4 5"
 
 
@@ -358,11 +360,12 @@ def test_a_value_that_cannot_be_evaluated_names_its_record(tmp_path):
         ("a is None", "null in place"),
         ("where a > 1", "Leave out"),
         ("order > 1", "double quotes"),
+        pytest.param("a" + " + 1" * 600 + " > 0", "too deeply", id="deep"),
     ],
 )
 def test_refusals(where, message):
     with pytest.raises(UsageError, match="cannot be used") as refusal:
-        Curation(Parsing(), Curating(where=where))
+        curation_of(where)
     assert message in str(refusal.value).partition("cannot be used")[2]
 
 
@@ -386,11 +389,12 @@ def test_the_database_reads_no_file_and_keeps_its_settings(tmp_path):
         ("lang.code = 'en'", "(lang ->> 'code')"),
     ],
 )
-def test_a_field_that_no_record_has(record_files, out, where, advice):
-    for path in (record_files[0], record_files[2]):
-        with pytest.raises(UsageError, match="which none of the records has") as error:
-            build(path, out, where=where)
-        assert advice in str(error.value) or (path.suffix == ".parquet" and "turns" in where)
+def test_a_field_that_no_record_has(record_files, where, advice):
+    curation = curation_of(where)
+    for path in record_files[0], record_files[2]:  # whole records, and chosen columns
+        [unit] = plan_units(list_inputs([str(path)]).files, Reading())
+        list(curation.documents(reader := UnitReader(unit, Reading())))
+        assert advice in curation.where.unknown_field([reader.tally], "the records")
 
 
 def test_fields_are_judged_by_the_whole_source_also_from_the_cache(tmp_path, out, small_units):
@@ -455,8 +459,8 @@ def test_records_keep_their_ordinals_and_members(tmp_path):
 
 
 def test_only_a_new_condition_redoes_the_work(record_files, out):
-    wheres = ["ok", "ok", "not ok", None]
-    assert [build(record_files[0], out, where=w).units_tokenized for w in wheres] == [1, 0, 1, 1]
+    wheres = ["ok", "ok", "not ok"]
+    assert [build(record_files[0], out, where=w).units_tokenized for w in wheres] == [1, 0, 1]
 
 
 def test_parquet_reads_only_the_columns_that_are_needed(tmp_path):

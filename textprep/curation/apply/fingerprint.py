@@ -14,7 +14,7 @@ from functools import cached_property
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from textprep.curation.apply.modules import is_the_users
+from textprep.curation.apply.modules import is_only_in_memory, is_the_users
 from textprep.hashing import checksum, key_of
 
 PLAIN = (type(None), bool, int, float, complex, str, type(...))
@@ -123,7 +123,8 @@ class Fingerprint:
         if module is None or name == "__main__":
             return True
         file = getattr(module, "__file__", None)
-        if not is_the_users(module.__name__, [file] if file else getattr(module, "__path__", ())):
+        places = [file] if file else list(getattr(module, "__path__", ()))
+        if not is_the_users(module.__name__, places) and not is_only_in_memory(module.__name__):
             return False
         self.modules[module.__name__] = module
         return True

@@ -19,6 +19,7 @@ from textprep.curation.apply.modules import (
     NEVER_THE_USERS,
     Importer,
     Source,
+    is_only_in_memory,
     show_in_tracebacks,
     sources_of,
 )
@@ -68,16 +69,7 @@ class Named:
                     "Install the same release on every node."
                 )
             self.module_hash = found
-        function = module
-        for name in self.attribute.split("."):
-            if not hasattr(function, name):
-                names = [
-                    own for own, value in inspect.getmembers(function, callable) if own[0] != "_"
-                ]
-                advice = suggest(name, names) if names else "It has no functions at all."
-                raise UsageError(f"--apply {self.typed!r}: there is no function {name!r}. {advice}")
-            function = getattr(function, name)
-        return Loaded(function, importer)
+        return Loaded(_function_in(module, self.attribute, self.typed), importer)
 
 
 class Given(SentByValue):
@@ -126,6 +118,25 @@ class Received(NamedTuple):
             show_in_tracebacks(path, lines)
         with _loading(self.name):
             return _unpickled(self.pickled, self.sources, self.version)
+
+
+def function_for(setting: str | Function, version: str | None) -> Named | Given:
+    if not isinstance(setting, str):
+        return Given(setting, version)
+    module, _, attribute = setting.rpartition(":")
+    if is_only_in_memory(module):
+        return Given(_function_in(sys.modules[module], attribute, setting), version)
+    return Named(setting, version)
+
+
+def _function_in(holder: Any, attribute: str, typed: str) -> Any:
+    for name in attribute.split("."):
+        if not hasattr(holder, name):
+            names = [own for own, _ in inspect.getmembers(holder, callable) if own[0] != "_"]
+            advice = suggest(name, names) if names else "It has no functions at all."
+            raise UsageError(f"--apply {typed!r}: there is no function {name!r}. {advice}")
+        holder = getattr(holder, name)
+    return holder
 
 
 # With a new `version`, a module runs again, and so reads its data files again.

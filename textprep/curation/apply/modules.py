@@ -36,6 +36,12 @@ def is_the_users(name: str, places: Sequence[str]) -> bool:
     return not any(_is_installed(name, Path(place)) for place in places)
 
 
+def is_only_in_memory(name: str) -> bool:
+    """Whether the running program made this module, which no import could find."""
+    is_made = name in sys.modules and not getattr(sys.modules[name], "__spec__", None)
+    return name == "__main__" or (is_made and "." not in name and name not in NEVER_THE_USERS)
+
+
 def _is_installed(name: str, place: Path) -> bool:
     if LIBRARY_FOLDERS & set(place.parts):
         return True

@@ -7,7 +7,7 @@ from typing import Any
 
 from textprep.config.curating import Function
 from textprep.curation.apply.failures import is_termination, summary_of, traceback_of
-from textprep.curation.apply.functions import Given, Loaded, Named
+from textprep.curation.apply.functions import Given, Loaded, function_for
 from textprep.errors import DataError
 from textprep.sources.documents import Rewritten, drop_record
 from textprep.sources.problems import BadRecord, too_large
@@ -26,10 +26,7 @@ class Apply:
     bytes_per_second = 20e6  # a guess, for a few lines of Python
 
     def __init__(self, functions: Sequence[str | Function], version: str | None) -> None:
-        self.functions = [
-            Named(own, version) if isinstance(own, str) else Given(own, version)
-            for own in functions
-        ]
+        self.functions = [function_for(own, version) for own in functions]
         # The names too, since the lists of drops have them.
         hashed = [{"function": own.name, "hash": own.hash} for own in self.functions]
         self.identity = "apply", VERSION, hashed, version

@@ -1,10 +1,10 @@
 """The DuckDB that evaluates conditions. It can reach no file, no network and no extension."""
 
+import json
 from functools import cache
 from typing import Any
 
 import duckdb
-import orjson
 
 SETTINGS: dict[str, Any] = {
     "enable_external_access": False,
@@ -36,19 +36,19 @@ def rows_of(query: str, *parameters: str) -> list[tuple[Any, ...]]:
 
 
 def syntax_of(query: str) -> Any:
-    return orjson.loads(rows_of("SELECT json_serialize_sql(?)", query)[0][0])
+    return json.loads(rows_of("SELECT json_serialize_sql(?)", query)[0][0])
 
 
 def plan_of(query: str) -> Any:
     """With every type resolved, and every cast written out."""
-    return orjson.loads(rows_of("SELECT json_serialize_plan(?, optimize := false)", query)[0][0])
+    return json.loads(rows_of("SELECT json_serialize_plan(?, optimize := false)", query)[0][0])
 
 
 def sql_of(expression: dict[str, Any]) -> str:
     """The text of one node of what `syntax_of` gives."""
     syntax = syntax_of("SELECT 1")
     syntax["statements"][0]["node"]["select_list"] = [expression]
-    [(query,)] = rows_of("SELECT json_deserialize_sql(?)", orjson.dumps(syntax).decode())
+    [(query,)] = rows_of("SELECT json_deserialize_sql(?)", json.dumps(syntax))
     return str(query).removeprefix("SELECT ")
 
 

@@ -10,12 +10,13 @@ from textprep.curation.where.condition import Condition
 from textprep.curation.where.evaluation import Evaluator, Verdict
 from textprep.curation.where.fields import Field, names_in
 from textprep.curation.where.kinds import Kind, kind_of, kind_of_cell
+from textprep.curation.where.refusals import refusal
 from textprep.sources.documents import ABSENT, drop_record, size_of
 from textprep.sources.formats import format_by_name
 from textprep.sources.unit_reader import Found, Held, Tally, UnitReader
 
 VERSION = 1  # raise it when the same record and condition would give another verdict
-HELD_BYTES = 4 << 20  # of records that wait for their verdicts
+HELD_BYTES = 8 << 20  # of records that wait for their verdicts; a query costs about 2 ms
 MOST_NAMES, MOST_RECORDS_NAMED = 60, 20  # to suggest a field
 UNTYPED_FORMATS = ("csv", "tsv")
 
@@ -25,8 +26,12 @@ class Where:
     bytes_per_second = 1e9
 
     def __init__(self, typed: str) -> None:
-        condition = Condition(typed)
-        self.typed, self.fields, self.evaluator = typed, condition.fields, Evaluator(condition)
+        try:
+            condition = Condition(typed)
+            self.evaluator = Evaluator(condition)
+        except RecursionError:
+            raise refusal(typed, "it is nested too deeply. Use --apply in its place.") from None
+        self.typed, self.fields = typed, condition.fields
         self.identity = "where", VERSION, duckdb.__version__, typed
         self.recorded: dict[str, object] = {"where": typed}
 
