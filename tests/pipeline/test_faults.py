@@ -49,7 +49,9 @@ def with_fault(patch, operations, number, dies):
 def test_a_fault_at_every_storage_operation(dies, is_refresh, tmp_path, out, small_units):
     corpus, old, clean = tmp_path / "corpus", tmp_path / "old", tmp_path / "clean"
     settings = {"seq_len": 64, "keep_versions": 2, "engine": "reference"}
-    write(corpus / "a.jsonl", texts(3))
+    if dies and is_refresh:  # with measures in the cache, and lists of drops in the output
+        settings |= {"quality": "fineweb", "thresholds": {"fineweb.min_punctuated_lines": False}}
+    write(corpus / "a.jsonl", [*texts(3), "short"])
     old.mkdir()
     if is_refresh:
         build(corpus, old, tokenizer=small_tokenizer(tmp_path / "first", 270), **settings)

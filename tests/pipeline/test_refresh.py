@@ -68,6 +68,12 @@ class Refreshes(RuleBasedStateMachine):
     def change_selection(self, **selection):
         self.settings |= selection
 
+    @rule(most_repeats=st.sampled_from([None, 0.05, 0.2]), clean=st.sampled_from([[], ["squeeze"]]))
+    def change_curation(self, most_repeats, clean):
+        thresholds = {"gopher-repetition.max_top_2grams": most_repeats} if most_repeats else {}
+        quality = ["gopher-repetition"] if most_repeats else []
+        self.settings |= {"quality": quality, "thresholds": thresholds, "clean": clean}
+
     @rule(keep_current=st.booleans())
     def collect(self, keep_current):
         if self.out.exists():
