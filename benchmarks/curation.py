@@ -130,5 +130,5 @@ def curation_extremes(bench: Bench) -> Lines:
         tenth, whole = bench.compare(cases).values()
         yield (
             name,
-            f"{whole.seconds:.1f} s, {whole.driver_mb:,.0f} MB; a tenth takes {tenth.seconds:.1f} s",
+            f"{whole.seconds:.1f} s, {whole.driver_mb:,.0f} MB; a tenth: {tenth.seconds:.1f} s",
         )

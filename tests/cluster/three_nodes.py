@@ -206,6 +206,29 @@ def test_train_bpe_from_a_shared_disk(cluster, checkout, s3, tmp_path):
     assert_same_as_inline(s3, url, checkout, tmp_path, *arguments)
 
 
+OWN_CODE = {
+    "own.py": b"""
+def shout(record):
+    from beside import LEAST
+    return record["text"].upper() if len(record["text"]) > LEAST else None
+""",
+    "beside.py": b"LEAST = 100",
+}
+
+
+def test_curation_reaches_nodes_that_lack_the_users_code(cluster, checkout, s3, tmp_path):
+    on_the_head = Path(f"/proc/{cluster.nodes['head'].process.pid}/root{cluster.root}")
+    for name, code in OWN_CODE.items():
+        write(on_the_head / "private/code" / name, code)
+        write(tmp_path / name, code)
+    arguments = "build", checkout / "sample", "--where=len(text) < 900", "--quality=fineweb"
+    url, function = "s3://my-bucket/curated", f"{cluster.root}/private/code/own.py:shout"
+    log = finished(cluster.submit(checkout, *arguments, "--apply", function, "-o", url), 0)
+    assert " apply + " in " ".join(log.split())
+    here = f"--apply={tmp_path}/own.py:shout"
+    assert_same_as_inline(s3, url, checkout, tmp_path, *arguments, here)
+
+
 def test_the_nightly_job_outlives_a_worker_node(cluster, checkout, s3, tmp_path):
     """Late, since it leaves one worker."""
     corpus, url = tmp_path / "corpus", "s3://my-bucket/dataset"

@@ -3,6 +3,7 @@ import json
 import struct
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import fasttext
 import pytest
@@ -24,6 +25,7 @@ from support.model_runs import drops, judged
 from textprep.curation import classifier, fasttext_model, long_texts
 from textprep.curation.fasttext_format import Unusable, labels_in
 from textprep.curation.fasttext_model import FastTextModel
+from textprep.curation.model_places import kept_folder
 from textprep.errors import DataError, TextprepError, UsageError
 from textprep.sources.unit_reader import UnitReader
 
@@ -225,6 +227,18 @@ def test_a_worker_needs_the_drivers_file(models, model, tmp_path):
     path.unlink()
     with pytest.raises(UsageError, match=r"on the machine .* same path on every node"):
         of_the_driver.load()
+
+
+def test_recheck_trusts_no_note_of_a_model(model, tmp_path, out):
+    corpus = write(tmp_path / "a.jsonl", TEXTS)
+    settings = {"classifier": model, "classifier_label": "spam", "min_score": 0}
+    build(corpus, out, **settings)
+    right = manifest(out)["settings"]["classifier"].removeprefix("sha256:")
+    for note in Path(kept_folder()).glob("*.json"):  # as if the file had changed unseen
+        note.write_text(note.read_text().replace(right, "0" * 64))
+    with pytest.raises(UsageError, match="has other bytes"):
+        build(corpus, out, **settings)
+    assert build(corpus, out, recheck=True, **settings).shards_written == 0
 
 
 def test_the_missing_extra_is_named(model, monkeypatch):

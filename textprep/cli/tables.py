@@ -1,9 +1,9 @@
 """Summaries as short tables."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from textprep.config.quantities import format_size
-from textprep.dataset.ledger import Ledger
+from textprep.dataset.ledger import Ledger, by_rule_set
 from textprep.dataset.manifest import RecordsManifest
 from textprep.dataset.trained import TokenizerManifest
 from textprep.errors import some_of
@@ -40,8 +40,18 @@ def input_rows(summary: Summary) -> Rows:
 
 def _account(counts: dict[str, int], written: int, dropped: dict[str, int]) -> str:
     came = " + ".join(f"{count:,} {label}" for label, count in counts.items() if count)
-    went = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items()]
+    totals = by_rule_set(dropped)
+    went = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in totals.items()]
     return f"{came} = {' + '.join([f'{written:,} written', *went])}"
+
+
+def _rule_rows(dropped: dict[str, int]) -> Rows:
+    rules = defaultdict(list)
+    for reason, count in Counter(dropped).most_common():
+        rule_set, _, rule = reason.partition(".")
+        if rule:
+            rules[rule_set].append(f"{count:,} {rule}")
+    return [(f"  {rule_set}", ", ".join(rules[rule_set])) for rule_set in sorted(rules)]
 
 
 def ledger_rows(ledger: Ledger) -> Rows:
@@ -50,6 +60,7 @@ def ledger_rows(ledger: Ledger) -> Rows:
     read = {"read": documents.read, "repeated": documents.repeated}
     rows = [
         ("Documents", _account(read, documents.written, documents.dropped)),
+        *_rule_rows(documents.dropped),
         ("Tokens", _account(came, tokens.written, tokens.dropped)),
     ]
     if ledger.padding:
@@ -146,8 +157,9 @@ def records_rows(manifest: RecordsManifest) -> Rows:
     return rows
 
 
-def _documents_used(ledger: Ledger) -> tuple[str, str]:
-    return "Documents", ledger_rows(ledger)[0][1].replace("written", "used")
+def _documents_used(ledger: Ledger) -> Rows:
+    used = ledger_rows(ledger)[0][1].replace("written", "used")
+    return [("Documents", used), *_rule_rows(ledger.documents.dropped)]
 
 
 def tokenizer_rows(manifest: TokenizerManifest) -> Rows:
@@ -157,7 +169,7 @@ def tokenizer_rows(manifest: TokenizerManifest) -> Rows:
         rows.append(("Pattern", str(pattern)))
     rows.append(("Input", f"{counted(len(manifest.inputs), 'file')}, {size}"))
     if manifest.ledger:
-        rows.append(_documents_used(manifest.ledger))
+        rows += _documents_used(manifest.ledger)
     return [*rows, ("Files", ", ".join(file.path for file in manifest.files))]
 
 
@@ -167,7 +179,7 @@ def train_rows(summary: TrainSummary) -> Rows:
     rows.append(("Units", f"{summary.units_counted:,} {verb}, {summary.units_reused:,} reused"))
     if summary.ledger:
         rows += [
-            _documents_used(summary.ledger),
+            *_documents_used(summary.ledger),
             ("Pieces", f"{summary.distinct_pieces:,} distinct"),
             (
                 "Vocabulary",

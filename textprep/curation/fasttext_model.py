@@ -119,6 +119,13 @@ def _facts_of(place: ModelPlace) -> Facts:
     return facts
 
 
+def forget_statuses() -> None:
+    """For `--recheck`, after which each model is hashed again."""
+    for entry in storage.children(kept_folder()):
+        if entry.name.endswith(".json"):
+            storage.delete(entry.path)
+
+
 def _sha256_of(path: str) -> str:
     with reporting("read", path), open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

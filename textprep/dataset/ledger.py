@@ -63,3 +63,12 @@ def _add(total: Struct, other: Struct) -> None:
             _add(ours, theirs)
         else:
             setattr(total, name, _sum(ours, theirs) if isinstance(ours, dict) else ours + theirs)
+
+
+def by_rule_set(dropped: dict[str, int]) -> dict[str, int]:
+    """With all reasons such as "gopher.min_words" added up as "gopher"."""
+    totals: dict[str, int] = {}
+    for reason, count in dropped.items():
+        name = reason.partition(".")[0]
+        totals[name] = totals.get(name, 0) + count
+    return totals

@@ -1,12 +1,11 @@
 """Fills the template."""
 
-from collections import Counter
-
 import jinja2
 from markupsafe import Markup
 
 from textprep import storage
 from textprep.config.quantities import format_size
+from textprep.dataset.ledger import by_rule_set
 from textprep.dataset.manifest import MANIFEST, Manifest, load_any_manifest
 from textprep.errors import UsageError
 from textprep.explaining.drops import lacks_lists
@@ -66,7 +65,7 @@ def _template() -> jinja2.Template:
         "signed": lambda count: f"{count:+,}" if count else "0",
         "size": format_size,
         "share_of": _share,
-        "by_rule_set": _by_rule_set,
+        "by_rule_set": by_rule_set,
         "per": lambda count, whole: f"{count / whole:,.2f}" if whole else "–",
     }
     return environment.get_template("page.html.jinja")
@@ -75,14 +74,6 @@ def _template() -> jinja2.Template:
 def _shown(value: object) -> object:
     """Every value passes here, so that the template cannot forget one."""
     return value if isinstance(value, Markup) else visible(str(value))
-
-
-def _by_rule_set(dropped: dict[str, int]) -> dict[str, int]:
-    """The funnel has each rule."""
-    totals = Counter[str]()
-    for reason, count in dropped.items():
-        totals[reason.partition(".")[0]] += count
-    return totals
 
 
 def _share(count: int, whole: int) -> str:

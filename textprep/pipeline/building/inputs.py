@@ -45,6 +45,10 @@ def list_mix(job: CuratedJob) -> Listing:
 
 def curations_of(job: CuratedJob, listing: Listing) -> dict[str, Curation]:
     """By file set."""
+    if job.recheck and any(own.classifier or own.language_model for own in (job, *job.sources)):
+        from textprep.curation.fasttext_model import forget_statuses
+
+        forget_statuses()
     if not job.sources:
         return dict.fromkeys(listing.splits, Curation(job.section(Parsing), job.section(Curating)))
     curations = {}
