@@ -232,6 +232,7 @@ def test_a_worker_needs_the_drivers_file(models, model, tmp_path):
 def test_recheck_trusts_no_note_of_a_model(model, tmp_path, out):
     corpus = write(tmp_path / "a.jsonl", TEXTS)
     settings = {"classifier": model, "classifier_label": "spam", "min_score": 0}
+    settings["tokenizer"] = small_tokenizer(tmp_path / "bpe")
     build(corpus, out, **settings)
     right = manifest(out)["settings"]["classifier"].removeprefix("sha256:")
     for note in Path(kept_folder()).glob("*.json"):  # as if the file had changed unseen
