@@ -112,7 +112,9 @@ def as_the_release_wrote(folder):
     files = {
         name: data for name, data in snapshot(folder).items() if not name.startswith("dropped")
     }
-    listed = {key: value for key, value in manifest(folder).items() if key != "dropped"}
+    listed = manifest(folder)
+    for key in ("dropped", "filters"):  # both name files in dropped/
+        listed.pop(key, None)
     return files | {"manifest.json": json.dumps(listed)}
 
 

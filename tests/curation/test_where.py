@@ -248,7 +248,7 @@ def test_a_verdict_is_duckdbs_on_that_record_alone(tmp_path_factory, records):
         "coalesce(a, b) <= 0.1",
     ):
         rows = [f"SELECT {literal(r.get('a'))} a, {literal(r.get('b'))} b" for r in records]
-        verdicts = [duckdb.execute(f"SELECT {where} FROM ({row})").fetchone()[0] for row in rows]
+        verdicts = [duckdb.execute(f"SELECT {where} FROM ({row})").fetchall()[0][0] for row in rows]
         assert kept(path, where) == " ".join(str(n) for n, passes in enumerate(verdicts) if passes)
 
 
