@@ -33,7 +33,7 @@ class Scratch(NamedTuple):
 
     slots: Array  # for a table, or as bytes for tallies
     tallies: Array  # for each word
-    occurrences: Array  # of the n-gram that first occurs at each word
+    numbers: Array  # for each word. Each function that needs them fills them anew
 
 
 def ngram_characters(words: Words) -> dict[int, Array]:
@@ -65,14 +65,16 @@ def _tally(stretches: Stretches, of_opening: bool, scratch: Scratch) -> int:
     """
     count, by_hash = len(stretches.ends), scratch.slots.view(np.uint8)
     places = min(4 * empty_table(scratch.slots, count, count).size, LOW_HALF)
+    own_places = scratch.numbers
     for number in range(count):
         place = place_among(places, _rough_hash(stretches, number, of_opening))
         by_hash[np.uint64(place)] = min(item(by_hash, place) + 1, MOST_TALLIED)
+        own_places[np.uint64(number)] = place
     highest = 0
     for number in range(count):
-        place = place_among(places, _rough_hash(stretches, number, of_opening))
-        scratch.tallies[number] = item(by_hash, place)
-        highest = max(highest, item(by_hash, place))
+        tally = item(by_hash, item(own_places, number))
+        scratch.tallies[np.uint64(number)] = tally
+        highest = max(highest, tally)
     return highest
 
 
@@ -93,7 +95,7 @@ def _count_top(words: Words, start: int, stop: int, scratch: Scratch, characters
 @kernel
 def _commonest(ngrams: Stretches, n: int, least_tally: int, scratch: Scratch) -> tuple[int, int]:
     """Of those with such a tally: its number and how often it occurs. The first wins a tie."""
-    slots, tallies, occurrences = scratch
+    slots, tallies, occurrences = scratch  # the last, of the n-gram that first occurs at each word
     count = 0
     for number in range(len(ngrams.ends)):
         count += item(tallies, number) >= least_tally
@@ -116,34 +118,45 @@ def _count_repeated(
     for document in range(len(words.firsts) - 1):
         bounds = words.bounds[words.firsts[document] : words.firsts[document + 1] + 1]
         _tally(Stretches(words.text, bounds, bounds[1:]), True, scratch)
+        suspects = len(bounds) - 1
+        for number in range(suspects):
+            scratch.numbers[number] = number
         for n in range(start, min(stop, len(bounds))):
             ngrams = Stretches(words.text, bounds, bounds[n:])
-            characters[n, document] = _in_repeats(ngrams, n, scratch)
+            suspects = _narrow(ngrams, suspects, scratch)
+            characters[n, document] = _in_repeats(ngrams, n, suspects, scratch)
 
 
 @inlined
-def _may_repeat(ngrams: Stretches, number: int, tallies: Array) -> bool:
-    """An n-gram occurs once if it holds all of an opening that no other has."""
-    is_short = item(ngrams.ends, number) - item(ngrams.starts, number) < OPENING
-    return is_short | (item(tallies, number) > 1)
+def _narrow(ngrams: Stretches, suspects: int, scratch: Scratch) -> int:
+    """Keeps those of `scratch.numbers` at which an n-gram may repeat, and returns how many.
+
+    An n-gram occurs once if it holds all of an opening that no other has. So does a longer one.
+    """
+    _, tallies, numbers = scratch
+    while suspects and item(numbers, suspects - 1) >= len(ngrams.ends):
+        suspects -= 1
+    left = 0
+    for suspect in range(suspects):
+        number = item(numbers, suspect)
+        is_short = item(ngrams.ends, number) - item(ngrams.starts, number) < OPENING
+        numbers[np.uint64(left)] = number
+        left += is_short | (item(tallies, number) > 1)
+    return left
 
 
 @inlined
-def _in_repeats(ngrams: Stretches, n: int, scratch: Scratch) -> int:
+def _in_repeats(ngrams: Stretches, n: int, suspects: int, scratch: Scratch) -> int:
     """The scan jumps over each repeat. As in datatrove, it is blind to where the words part."""
-    slots, tallies, _ = scratch
-    suspects = 0
-    for number in range(len(ngrams.ends)):
-        suspects += _may_repeat(ngrams, number, tallies)
-    table = empty_table(slots, suspects, len(ngrams.ends))
-
-    characters = number = 0
-    while number < len(ngrams.ends):
-        may_repeat = _may_repeat(ngrams, number, tallies)
-        if may_repeat and first_equal(slots, table, ngrams, number, 1) != number:
+    table = empty_table(scratch.slots, suspects, len(ngrams.ends))
+    characters = after_repeat = 0
+    for suspect in range(suspects):
+        number = item(scratch.numbers, suspect)
+        if (
+            number >= after_repeat
+            and first_equal(scratch.slots, table, ngrams, number, 1) != number
+        ):
             start, end = item(ngrams.starts, number), item(ngrams.ends, number)
             characters += length(ngrams.text, start, end)
-            number += n
-        else:
-            number += 1
+            after_repeat = number + n
     return characters
