@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from support import texts, write
 from support.stock_ray import stock_ray
 
+from textprep.cli.main import app
 from textprep.execution import warm
 from textprep.pipeline import plan
 
@@ -82,3 +84,23 @@ def running_ray():
     """One stock Ray for the whole run."""
     with stock_ray(cpus=2) as ray:
         yield ray
+
+
+@pytest.fixture
+def inspect(capsys):
+    """The command's output, without a process of its own."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        app(["inspect", *map(str, arguments)], standalone_mode=False)
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def dropped(inspect):
+    def run(folder, *flags):
+        return list(map(json.loads, inspect(folder, "--dropped", "--json", *flags).splitlines()))
+
+    return run

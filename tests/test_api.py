@@ -50,7 +50,7 @@ def kinds_in(annotation):
 def test_the_keywords_are_the_models_settings(model, typed, apart):
     fields = model.model_fields.keys() - {"dataset_object", "left_out"}
     assert typed.__annotations__.keys() ^ fields == apart
-    for name in fields - apart:
+    for name in fields - apart - {"decontaminate"}:  # it takes classes that are slow to import
         validated = kinds_in(model.model_fields[name].annotation)
         offered = kinds_in(typed.__annotations__[name])
         # Beside the validated type, users may write a path or a text, or an id for a token.

@@ -37,6 +37,26 @@ def uncompiled(helper: Function) -> Function:
 signed = cast(Callable[[Any], int], np.int64)
 
 
+@inlined
+def times(one: int, other: int) -> int:
+    """The low 64 bits. Numba lets the compiler assume that signed numbers never overflow."""
+    return signed(np.uint64(one) * np.uint64(other))
+
+
+@inlined
+def plus(one: int, other: int) -> int:
+    """The low 64 bits, as with `times`."""
+    return signed(np.uint64(one) + np.uint64(other))
+
+
+@inlined
+def mixed(value: int) -> int:
+    """A hash of a 64-bit number: every bit of it depends on every bit of `value`."""
+    value = times(value ^ value >> 32 & 0xFFFFFFFF, -0x2917014799A6026D)
+    value = times(value ^ value >> 32 & 0xFFFFFFFF, -0x2917014799A6026D)
+    return value ^ value >> 32 & 0xFFFFFFFF
+
+
 def _byte_address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.gep(builder.bitcast(data, ir.IntType(8).as_pointer()), [offset])

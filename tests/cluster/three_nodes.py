@@ -50,6 +50,7 @@ def checkout(tmp_path_factory):
     file.write_text(yaml.safe_dump(settings))
     for number in range(3):
         write(folder / f"sample/{number}.jsonl", texts(1000, seed=number))
+    write(folder / "items.jsonl", texts(100, seed=1))
     return folder
 
 
@@ -222,9 +223,10 @@ def test_curation_reaches_nodes_that_lack_the_users_code(cluster, checkout, s3, 
         write(on_the_head / "private/code" / name, code)
         write(tmp_path / name, code)
     arguments = "build", checkout / "sample", "--where=len(text) < 900", "--quality=fineweb"
+    arguments += "--near-dedup", f"--decontaminate={checkout}/items.jsonl"
     url, function = "s3://my-bucket/curated", f"{cluster.root}/private/code/own.py:shout"
     log = finished(cluster.submit(checkout, *arguments, "--apply", function, "-o", url), 0)
-    assert " apply + " in " ".join(log.split())
+    assert all(f" {reason} + " in " ".join(log.split()) for reason in ("apply", "contaminated"))
     here = f"--apply={tmp_path}/own.py:shout"
     assert_same_as_inline(s3, url, checkout, tmp_path, *arguments, here)
 

@@ -51,7 +51,10 @@ def test_a_fault_at_every_storage_operation(dies, is_refresh, tmp_path, out, sma
     settings = {"seq_len": 64, "keep_versions": 2, "engine": "reference"}
     if dies and is_refresh:  # with measures in the cache, and lists of drops in the output
         settings |= {"quality": "fineweb", "thresholds": {"fineweb.min_punctuated_lines": False}}
-    write(corpus / "a.jsonl", [*texts(3), "short"])
+    if dies and not is_refresh:
+        benchmark = write(tmp_path / "items.jsonl", texts(1, seed=1, words=200))
+        settings |= {"near_dedup": True, "decontaminate": benchmark}
+    write(corpus / "a.jsonl", [*texts(3), "short", "short"])
     old.mkdir()
     if is_refresh:
         build(corpus, old, tokenizer=small_tokenizer(tmp_path / "first", 270), **settings)

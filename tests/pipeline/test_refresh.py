@@ -26,6 +26,7 @@ from textprep.cache.gc import gc
 from textprep.dataset.folder import tokenizer_files
 from textprep.dataset.versions import load_version
 from textprep.pipeline import plan
+from textprep.selection.near import spans
 from textprep.sources import range_reader as range_reader
 from textprep.storage.locking import lock_for
 
@@ -34,11 +35,12 @@ NAMES = st.sampled_from([f"{folder}{n}.jsonl" for folder in ("", "sub/") for n i
 
 
 class Refreshes(RuleBasedStateMachine):
-    @initialize()
-    def start(self):
+    @initialize(near_dedup=st.booleans())
+    def start(self, near_dedup):
         self.root = Path(tempfile.mkdtemp())
         self.corpus, self.out = self.root / "corpus", self.root / "out"
         self.settings = {"tokenizer": small_tokenizer(self.root / "bpe"), "shard_size": "6kB"}
+        self.settings["near_dedup"] = near_dedup
         write(self.corpus / "always.jsonl", texts(9, seed=99, words=300))
 
     @rule(name=NAMES, seed=st.integers(0, 5), count=st.sampled_from([0, 2, 10, 60]))
@@ -74,6 +76,16 @@ class Refreshes(RuleBasedStateMachine):
         quality = ["gopher-repetition"] if most_repeats else []
         self.settings |= {"quality": quality, "thresholds": thresholds, "clean": clean}
 
+    @rule(name=NAMES, seed=st.integers(0, 5), words=st.integers(1, 12))
+    def add_near_copies(self, name, seed, words):
+        write(self.corpus / name, [text + " more" * words for text in texts(10, seed)])
+
+    @rule(threshold=st.sampled_from([None, 0.6, 0.8]), leaks=st.sampled_from([None, 0, 1]))
+    def change_overlaps(self, threshold, leaks):
+        self.settings |= {"near_dedup": bool(threshold), "near_threshold": threshold or 0.8}
+        benchmark = write(self.root / "benchmark.jsonl", texts(4, leaks or 0))
+        self.settings["decontaminate"] = [] if leaks is None else [benchmark]
+
     @rule(keep_current=st.booleans())
     def collect(self, keep_current):
         if self.out.exists():
@@ -100,6 +112,7 @@ def test_a_refresh_is_a_fresh_build(small_file, monkeypatch):
 
     monkeypatch.setattr(plan, "SMALL_FILE_BYTES", small_file)
     monkeypatch.setattr(plan, "UNIT_BYTES", 8000)
+    monkeypatch.setattr(spans, "MOST_DOCUMENTS", 50)
     run_state_machine_as_test(Refreshes, settings=settings(max_examples=10, stateful_step_count=20))
 
 

@@ -11,7 +11,7 @@ from support import BERT, EOS, build, documents, manifest, pieces, reference, sn
 import textprep
 from textprep import TextprepError
 from textprep.execution import exchange
-from textprep.selection import dedup, grouping
+from textprep.selection import copies, dedup, grouping
 
 pytestmark = pytest.mark.usefixtures("small_units")
 
@@ -21,7 +21,7 @@ def many_levels(monkeypatch):
     monkeypatch.setattr(grouping, "LEAST_BUCKET_BYTES", 1)
     monkeypatch.setattr(exchange, "FAN_OUT", 3)
     monkeypatch.setattr(exchange, "TASK_BYTES", 9000)
-    monkeypatch.setattr(dedup, "BUCKET_DOCUMENTS", 30)
+    monkeypatch.setattr(copies, "BUCKET_DOCUMENTS", 30)
 
 
 @pytest.fixture

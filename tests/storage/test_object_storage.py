@@ -22,6 +22,7 @@ from textprep import TextprepError
 from textprep.cache.gc import gc
 from textprep.dataset.folder import stem_for
 from textprep.dataset.permit import Permits
+from textprep.selection.near import spans
 from textprep.storage import lease, remote, uploads
 from textprep.storage import s3 as s3_requests
 from textprep.storage.lock import Lock
@@ -80,6 +81,19 @@ def test_s3_to_s3_gives_the_local_bytes_and_refreshes(
     assert gc(f"{root}/out", None, False).files > 0
     assert downloaded(f"{root}/out") == snapshot(out)
     textprep.verify(f"{root}/out")
+
+
+def test_near_dedup_and_decontamination_keep_their_files_in_the_bucket(
+    s3, root, corpus, out, small_units, monkeypatch
+):
+    monkeypatch.setattr(spans, "MOST_DOCUMENTS", 100)
+    write(corpus / "copies.jsonl", [f"{text} more" for text in texts(40, seed=0)])
+    items = write(corpus.with_name("items.jsonl"), texts(3, seed=1))
+    s3.put(str(items), f"{root}/items.jsonl")
+    summary = build(corpus, f"{root}/out", near_dedup=True, decontaminate=f"{root}/items.jsonl")
+    assert summary.ledger.documents.dropped.keys() == {"near_duplicate", "contaminated"}
+    build(corpus, out, near_dedup=True, decontaminate=items)
+    assert downloaded(f"{root}/out") == snapshot(out)
 
 
 def test_a_listing_of_several_pages_is_whole(s3, root, out):

@@ -52,4 +52,6 @@ def string_bytes_by_row(table: pa.Table) -> Array:
             import pyarrow.compute as pc  # slow to import, and most tables have no strings
 
             sizes += pc.binary_length(column).fill_null(0).to_numpy()
+        elif pa.types.is_fixed_size_binary(column.type):  # such as a signature
+            sizes += column.type.byte_width
     return sizes

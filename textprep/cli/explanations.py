@@ -15,8 +15,9 @@ from textprep.dataset.manifest import AnyManifest
 from textprep.errors import some_of
 from textprep.explaining.drops import REJECTED, Drop, drops_of
 from textprep.explaining.fates import Fate, fates_of
+from textprep.explaining.passages import start_of_match
 from textprep.explaining.reasons import Reasons
-from textprep.explaining.texts import Text, Texts
+from textprep.explaining.texts import ItemTexts, Text, Texts
 
 MOST_SHOWN = 20
 MOST_LINES, MOST_CHARACTERS = 5, 400  # of a text
@@ -34,7 +35,8 @@ def show_dropped(folder: str, manifest: AnyManifest, typed: Sequence[str], as_js
             for drop, text in map(texts.with_text, drops):
                 print(json.dumps(_drop_fields(drop, reasons) | _text_fields(text)))
         else:
-            _say_drops(list(islice(drops, MOST_SHOWN + 1)), chosen, reasons, texts)
+            first = list(islice(drops, MOST_SHOWN + 1))
+            _say_drops(first, chosen, reasons, texts, ItemTexts(folder, manifest))
 
 
 def show_fates(folder: str, manifest: AnyManifest, typed: str, as_json: bool) -> None:
@@ -74,6 +76,8 @@ def _reason_fields(drop: Drop, reasons: Reasons) -> dict[str, Any]:
         fields["limit"] = float(threshold.limit)
     if drop.other:
         fields["duplicate_of"] = drop.other._asdict()
+    if drop.item:
+        fields["benchmark_item"] = drop.item._asdict()
     return fields
 
 
@@ -92,18 +96,32 @@ def _fate_fields(fate: Fate, reasons: Reasons, texts: Texts) -> dict[str, Any]:
     return fields | why | _text_fields(texts.of(fate.file, fate.record))
 
 
-def _say_drops(drops: list[Drop], chosen: list[str], reasons: Reasons, texts: Texts) -> None:
+def _say_drops(
+    drops: list[Drop], chosen: list[str], reasons: Reasons, texts: Texts, items: ItemTexts
+) -> None:
     ledger = reasons.manifest.ledger
     counts = {reason: ledger.documents.dropped.get(reason, 0) for reason in chosen}
     rows = {reason: counted(count, "document") for reason, count in counts.items()}
     if REJECTED in rows and ledger.rejected_files:
         rows[REJECTED] += f" and {counted(ledger.rejected_files, 'file')}"
     say_table(list(rows.items()))
-    for drop, text in map(texts.with_text, drops[:MOST_SHOWN]):
+    shown = drops[:MOST_SHOWN]
+    # First and in order, so that no input is read once for each pair.
+    near = {drop.other for drop in shown if drop.other and drop.reason == "near_duplicate"}
+    originals = {place: texts.of(*place) for place in sorted(near)}
+    held = {place: items.of(*place) for place in sorted({own.item for own in shown if own.item})}
+    for drop, text in map(texts.with_text, shown):
         say("")
         _say_line(_heading(drop.file, drop.record, drop.id))
         _say_line(f"  {drop.reason}: {reasons.detail(drop)}")
-        _say_text(text)
+        item = held[drop.item] if drop.item else Text()
+        _say_text(text, start_of_match(text.text, item.text) if text.text and item.text else 0)
+        if drop.item:
+            say("  The item:")
+            _say_text(item)
+        elif drop.other and drop.reason == "near_duplicate":
+            say("  The document that stays:")
+            _say_text(originals[drop.other])
     if drops[MOST_SHOWN:]:
         narrowing = ", and --reason chooses among them" if chosen[1:] else ""
         say(f"\nThese are the first {MOST_SHOWN}. --json prints them all{narrowing}.")
@@ -136,13 +154,15 @@ def _say_line(line: str) -> None:
     say(line.replace("\n", "\\n"))
 
 
-def _say_text(text: Text) -> None:
+def _say_text(text: Text, start: int = 0) -> None:
     if text.why_not:
         _say_line(f"  Its text is not shown: {text.why_not}.")
     if text.text:
-        lines = text.text[:MOST_CHARACTERS].split("\n")[:MOST_LINES]
+        if start:
+            say(f"  ... after {counted(start, 'character')}")
+        lines = text.text[start : start + MOST_CHARACTERS].split("\n")[:MOST_LINES]
         # With a margin, no text can pass for a heading.
         for line in lines:
             say(f"  | {line}")
-        if left := len(text.text) - len("\n".join(lines)):
+        if left := len(text.text) - start - len("\n".join(lines)):
             say(f"  ... and {counted(left, 'more character')}")

@@ -178,11 +178,12 @@ def _contents(manifest: "AnyManifest") -> dict[str, Any]:
         "ledger": manifest.ledger,
         "splits": splits,
         "sources": manifest.sources,
+        "benchmarks": manifest.benchmarks or [],
     }
 
 
 def _summary_rows(manifest: "Manifest") -> list[tuple[str, str]]:
-    from textprep.cli.tables import counted, ledger_rows
+    from textprep.cli.tables import benchmark_rows, counted, ledger_rows
 
     summary, layout, tokenizer = _summary(manifest), manifest.layout, manifest.tokenizer
     if samples := summary["samples"]:
@@ -198,6 +199,7 @@ def _summary_rows(manifest: "Manifest") -> list[tuple[str, str]]:
         ("Tokenizer", ", ".join(vocabulary)),
         ("Input", f"{counted(summary['input_files'], 'file')}, {size}"),
         *ledger_rows(manifest.ledger),
+        *benchmark_rows(manifest.benchmarks or ()),
     ]
     for name, split in summary["splits"].items():
         counts = [counted(split[f"{n}s"], n) for n in ("shard", "row", "document", "token")]

@@ -1,13 +1,15 @@
 """Summaries as short tables."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from textprep.config.quantities import format_size
 from textprep.dataset.ledger import Ledger, by_rule_set
-from textprep.dataset.manifest import RecordsManifest
+from textprep.dataset.manifest import BenchmarkRecord, RecordsManifest
 from textprep.dataset.trained import TokenizerManifest
 from textprep.errors import some_of
 from textprep.pipeline.summary import (
+    BenchmarkSummary,
     BuildSummary,
     CurateSummary,
     DatasetSummary,
@@ -77,6 +79,16 @@ def ledger_rows(ledger: Ledger) -> Rows:
     return rows
 
 
+def benchmark_rows(benchmarks: Iterable[BenchmarkSummary | BenchmarkRecord]) -> Rows:
+    rows = []
+    for one in benchmarks:
+        found = f"{one.name}: {one.items_found:,} of {counted(one.items, 'item')} found"
+        found += f", {counted(one.documents_dropped, 'document')} dropped"
+        too_short = f"; {one.too_short:,} too short to look for" if one.too_short else ""
+        rows.append(("Benchmark", found + too_short))
+    return rows
+
+
 def _unknown_rows(summary: DatasetSummary) -> Rows:
     if not summary.ledger or not summary.unknown_tokens:
         return []
@@ -112,6 +124,7 @@ def build_rows(summary: BuildSummary) -> Rows:
                 f"and took {counted(summary.reference_documents, 'document')}"
             )
         rows += [("Engine", engine), *ledger_rows(summary.ledger), *_unknown_rows(summary)]
+        rows += benchmark_rows(summary.benchmarks)
         rows.append(
             ("Shards", f"{summary.shards_written:,} written, {summary.shards_reused:,} reused")
         )
@@ -134,7 +147,7 @@ def curate_rows(summary: CurateSummary) -> Rows:
     rows = [*input_rows(summary), _units_row(summary, summary.units_read, verb)]
     if summary.ledger:
         shards = f"{summary.shards_written:,} written, {summary.shards_reused:,} reused"
-        rows += _record_ledger_rows(summary.ledger)
+        rows += _record_ledger_rows(summary.ledger) + benchmark_rows(summary.benchmarks)
         rows.append(("Shards", f"{shards}; {format_size(summary.output_bytes)}"))
     for name, split in summary.splits.items():
         counts = counted(split.shards, "shard"), counted(split.rows, "record")
@@ -147,7 +160,7 @@ def records_rows(manifest: RecordsManifest) -> Rows:
     rows = [("Format", f"{manifest.format} records, with their text in {manifest.text_field!r}")]
     rows += [(f"  {name}", kind) for name, kind in manifest.fields.items()]
     rows.append(("Input", f"{counted(len(manifest.inputs), 'file')}, {size}"))
-    rows += _record_ledger_rows(manifest.ledger)
+    rows += _record_ledger_rows(manifest.ledger) + benchmark_rows(manifest.benchmarks or ())
     for name, split in manifest.splits.items():
         counts = [counted(len(split.shards), "shard"), counted(split.rows, "record")]
         counts.append(format_size(sum(shard.bytes for shard in split.shards)))

@@ -16,7 +16,10 @@ from pydantic import (
 
 SectionType = TypeVar("SectionType", bound="Section")
 
-PLACES = ("inputs", "output", "cache_dir", "tokenizer", "apply", "classifier", "language_model")
+PLACES = (
+    *("inputs", "output", "cache_dir", "tokenizer"),
+    *("apply", "classifier", "language_model", "decontaminate"),
+)
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 

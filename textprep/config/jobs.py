@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from textprep.config.base import Path, setting
 from textprep.config.curating import Curating
+from textprep.config.overlaps import Overlaps
 from textprep.config.quantities import Count, Whole
 from textprep.config.sections import (
     BpeTraining,
@@ -102,7 +103,7 @@ class CuratedJob(Job, CuratedCorpus):
         return self
 
 
-class BuildJob(CuratedJob, Tokenizing, Framing, Selecting, Packing, Sharding, Versioning):
+class BuildJob(CuratedJob, Tokenizing, Framing, Selecting, Overlaps, Packing, Sharding, Versioning):
     @property
     def most_tokens(self) -> int | None:
         """With `--overflow drop`, how many tokens of its own a document may have."""

@@ -6,7 +6,7 @@ holds the names and types here to those models.
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Literal, Required, TypeAlias, TypedDict
+from typing import Any, Literal, Required, TypeAlias, TypedDict
 
 from textprep.config.curating import Function
 
@@ -93,6 +93,10 @@ class DatasetKeywords(JobKeywords, EncodingKeywords, total=False):
 class SelectionKeywords(TypedDict, total=False):
     preset: str | None
     dedup: bool
+    near_dedup: bool
+    near_threshold: Share
+    decontaminate: Any  # a path, a Hub name or a `datasets.Dataset`, or a list of them
+    decontaminate_field: Names
     shuffle: bool
     seed: int
     validation: Share

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from textprep import storage
 from textprep.config.base import Section, choices_of, flag
 from textprep.config.jobs import BuildJob, CuratedJob, Source
+from textprep.config.overlaps import is_dataset_object
 from textprep.config.presets import mode_settings, preset_file
 from textprep.config.records import TOKEN_FORMATS, CurateJob
 from textprep.errors import UsageError, suggest
@@ -23,7 +24,7 @@ JobType = TypeVar("JobType", bound=Section)
 RIVALS = (("inputs", "dataset", "dataset_object"), ("pad_id", "pad_token"))
 HUB_DETAILS = ("dataset_config", "revision")
 # Settings of a build that keep documents out of its train split.
-CHOOSING = ("dedup", "validation", "holdout", "min_tokens")
+CHOOSING = ("dedup", "near_dedup", "decontaminate", "validation", "holdout", "min_tokens")
 
 
 def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> JobType:
@@ -45,7 +46,7 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
         values |= mode_settings(mode)
     if job_file and issubclass(kind, CuratedJob):
         values = _without_build_settings(kind, values, job_file, "output" in overrides)
-    if len(inputs) == 1 and type(inputs[0]).__module__.startswith("datasets."):
+    if len(inputs) == 1 and is_dataset_object(inputs[0]):
         overrides["dataset_object"] = inputs[0]
     elif inputs:
         overrides["inputs"] = inputs

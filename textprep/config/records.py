@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, model_validator
 
 from textprep.config.base import Section, setting
 from textprep.config.jobs import BuildJob, CuratedJob, Source
+from textprep.config.overlaps import Overlaps
 from textprep.config.quantities import Count, Size, Whole
 from textprep.config.sections import Selecting, Versioning
 
@@ -29,7 +30,7 @@ def _each_once(sources: Any) -> Any:
     return list(map(completed, sources)) if isinstance(sources, list | tuple) else sources
 
 
-class CurateJob(CuratedJob, Selecting, RecordShards, Versioning):
+class CurateJob(CuratedJob, Selecting, Overlaps, RecordShards, Versioning):
     title = "Selection"
     sources: Annotated[tuple[Source, ...], BeforeValidator(_each_once)] = ()
     seed: Whole = setting(0, "For --shuffle.")

@@ -1,8 +1,9 @@
 """A source's settings, as the steps that they ask for, in the order in which those run."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
+from copy import copy
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
@@ -57,6 +58,14 @@ class Curation:
                 self.measure_keys[step.name] = key
             if step.edits:
                 self.text_key = key
+
+    def also_measuring(self, steps: Sequence[Step]) -> Self:
+        """With these steps last, so that they see each text as it is tokenized."""
+        longer = copy(self)
+        longer.steps = [*self.steps, *steps]
+        keys = {step.name: key_of(self.text_key, step.identity) for step in steps}
+        longer.measure_keys = self.measure_keys | keys
+        return longer
 
     @property
     def runs_user_code(self) -> bool:

@@ -25,9 +25,12 @@ SCHEMA = pa.schema(
         "note": pa.string(),  # such as the likeliest language, or the function of --apply
         "duplicate_file": pa.string(),  # the document that stays in its place
         "duplicate_record": pa.int64(),
+        "benchmark_file": pa.string(),  # the item that it holds most of
+        "benchmark_record": pa.int64(),
     }
 )
-FEW_VALUES = ["file", "reason", "note", "duplicate_file"]  # these are stored as dictionaries
+# These are stored as dictionaries.
+FEW_VALUES = ["file", "reason", "note", "duplicate_file", "benchmark_file"]
 ROW_GROUP_ROWS = 1 << 17
 
 

@@ -98,6 +98,18 @@ class Input(Struct, omit_defaults=True):
     xxh128: list[str]  # one for each range that the file was read in
 
 
+class BenchmarkRecord(Struct):
+    """One benchmark of `--decontaminate`."""
+
+    name: str
+    items: Count
+    too_short: Count  # items that were not looked for
+    inputs: list[Input]
+    origin: dict[str, str | bool]  # of a Hub dataset
+    items_found: Count = 0
+    documents_dropped: Count = 0
+
+
 class SourceRecord(Struct):
     """One source of a mix. The paths of its files start with its name."""
 
@@ -119,6 +131,7 @@ class _Sharded(Struct):
         rejected: File | None
         dropped: list[DropFile] | UnsetType
         filters: File | UnsetType
+        benchmarks: list[BenchmarkRecord] | UnsetType
         splits: dict[Name, Split]
 
     @property
@@ -160,6 +173,7 @@ class Manifest(_Sharded, kw_only=True):
     rejected: File | None = None
     dropped: list[DropFile] | UnsetType = UNSET  # they list the other documents that went
     filters: File | UnsetType = UNSET  # JSON, with a `FilterRecord` for each threshold
+    benchmarks: list[BenchmarkRecord] | UnsetType = UNSET
     sources: list[SourceRecord] = []
     splits: dict[Name, Split]
     inputs: list[Input]
@@ -195,6 +209,7 @@ class RecordsManifest(_Sharded, kw_only=True):
     rejected: File | None = None
     dropped: list[DropFile] | UnsetType = UNSET
     filters: File | UnsetType = UNSET
+    benchmarks: list[BenchmarkRecord] | UnsetType = UNSET
     sources: list[RecordSource] = []
     splits: dict[Name, Split]
     inputs: list[Input]

@@ -67,6 +67,16 @@ def exchange(
     return buckets
 
 
+def regrouped(
+    space: Workspace, title: str, blocks: list[Block], edges: list[int]
+) -> list[list[Block]]:
+    """An exchange of blocks that have their keys already."""
+    if not edges:
+        return [blocks]
+    stage = Stage(title, scatter_blocks)
+    return exchange(space, stage, space.cache, blocks, lambda block: block.size, edges)
+
+
 def _level(
     space: Workspace,
     stage: Stage[Context, Scatter[Any], dict[int, Block]],

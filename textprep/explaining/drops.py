@@ -42,6 +42,15 @@ class Drop(NamedTuple):
     note: str | None
     duplicate_file: str | None
     duplicate_record: int | None
+    benchmark_file: str | None
+    benchmark_record: int | None
+
+    @property
+    def item(self) -> Place | None:
+        """The benchmark's item that it holds."""
+        if self.benchmark_file is None or self.benchmark_record is None:
+            return None
+        return Place(self.benchmark_file, self.benchmark_record)
 
     @property
     def other(self) -> Place | None:

@@ -22,7 +22,9 @@ WHILE_READING = {
     "empty": "its text is empty or null",
 }
 AFTER_CURATION = {
+    "contaminated": "it holds most of a benchmark's item",
     "duplicate": "an earlier document has the same text",
+    "near_duplicate": "an earlier document that stays has nearly the same text",
     "no_tokens": "its text encodes to no token",
     "too_short": "it has fewer tokens than --min-tokens",
     "too_long": "it does not fit in a row",
@@ -30,8 +32,7 @@ AFTER_CURATION = {
     "only_delimiters": "it has only delimiters, which --overflow split discards",
 }
 MEANINGS = WHILE_READING | AFTER_CURATION
-# For a drop that names another document. Any other reason just names it.
-RELATIONS = {"duplicate": "the same text as"}
+COPIES = ("duplicate", "near_duplicate")
 POSSIBLE = [
     *MEANINGS,
     "language",
@@ -89,7 +90,11 @@ class Reasons:
         """Without a source, a mix's thresholds stand as they first occur."""
         checks = [own.reason for own in self.filters if source in (None, own.source)]
         checks = [reason for reason in checks if reason not in AFTER_CURATION]
-        known, reasons = [*WHILE_READING, *checks, *AFTER_CURATION], set(reasons)
+        later = list(AFTER_CURATION)
+        if self.manifest.settings.get("near_dedup"):  # it waits for the limits on tokens
+            later = [reason for reason in later if reason not in COPIES]
+            later[later.index("not_sampled") : 0] = COPIES
+        known, reasons = [*WHILE_READING, *checks, *later], set(reasons)
         return [reason for reason in dict.fromkeys([*known, *sorted(reasons)]) if reason in reasons]
 
     def matching(self, typed: Sequence[str]) -> list[str]:
@@ -125,14 +130,18 @@ class Reasons:
     def detail(self, drop: Drop) -> str:
         if drop.reason == REJECTED:
             return f"{'the file is rejected: ' if drop.record is None else ''}{drop.note}"
-        source, clauses = self.source_of(drop.file), []
+        if drop.reason == "duplicate":
+            return f"the same text as {drop.other}"
         if drop.other:
-            clauses.append(f"{RELATIONS.get(drop.reason, 'matches')} {drop.other}")
+            return f"about {drop.value:.0%} the same as {drop.other}"
+        if drop.item:
+            return f"it holds {drop.value:.0%} of the benchmark item {drop.item}"
+        source = self.source_of(drop.file)
+        words = self.meaning(source, drop.reason)
         if drop.value is not None and (threshold := self.threshold(source, drop.reason)):
             value = f"{threshold.shown(drop.value)} {threshold.description}"
             beyond = "below" if drop.value < threshold.limit else "above"
-            clauses.append(f"{value}, {beyond} the limit of {threshold.shown_limit}")
-        words = "; ".join(clauses) or self.meaning(source, drop.reason)
+            words = f"{value}, {beyond} the limit of {threshold.shown_limit}"
         return f"{words} ({drop.note})" if drop.note else words
 
 

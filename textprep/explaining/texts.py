@@ -3,7 +3,8 @@
 import os
 from bisect import bisect_left
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote_to_bytes
 
 from textprep import storage
@@ -15,6 +16,7 @@ from textprep.explaining.whereabouts import HowRead, NotedFile, read_whereabouts
 from textprep.sources.documents import field_as_text
 from textprep.sources.problems import BadFile, BadRecord
 from textprep.sources.range_reader import RangeReader
+from textprep.sources.record_texts import chosen_texts
 from textprep.sources.units import FileRange, InputFile
 
 NO_NOTE = "this folder has no note of where its inputs lie; a build makes one"
@@ -26,6 +28,9 @@ class Text(NamedTuple):
     text: str | None = None
     why_not: str | None = None  # if there is no text
     id: str | None = None  # the list of rejected records has none
+
+
+TextIn: TypeAlias = Callable[[dict[str, Any], RangeReader], Text]
 
 
 class _Unavailable(Exception):
@@ -41,6 +46,7 @@ class Texts:
         """It opens ranges of `most_bytes` in all."""
         self.note = read_whereabouts(folder, manifest)
         self.inputs = {file.path: file for file in manifest.inputs}
+        self.text_in: TextIn = _document_in
         self.bytes_left = most_bytes
         self.failures = Counter[str]()  # in a row, by bucket or host
         self.place: tuple[str, int] | None = None  # the file and range that `cursor` is for
@@ -86,13 +92,38 @@ class Texts:
         if store and self.failures[store] >= MOST_FAILURES:
             raise _Unavailable(f"{store} failed {MOST_FAILURES} times in a row")
         try:
-            cursor = _Cursor(self.inputs[name], noted, number, how_read)
+            cursor = _Cursor(self.inputs[name], noted, number, how_read, self.text_in)
         except StorageError:
             self.failures[store] += 1
             raise
         self.failures[store] = 0
         self.bytes_left -= size
         return cursor
+
+
+class ItemTexts(Texts):
+    """Those of the benchmarks' items. An item's fields stand on lines of their own."""
+
+    def __init__(
+        self, folder: str, manifest: AnyManifest, most_bytes: float = float("inf")
+    ) -> None:
+        super().__init__(folder, manifest, most_bytes)
+        self.note = self.note and self.note.benchmarks
+        self.inputs = {file.path: file for one in manifest.benchmarks or () for file in one.inputs}
+        fields = manifest.settings.get("decontaminate_field", ())
+        self.text_in = lambda record, _: Text(
+            "\n".join(own for _, own in chosen_texts(record, fields))
+        )
+
+
+def _document_in(record: dict[str, Any], reader: RangeReader) -> Text:
+    settings = reader.settings
+    id = field_as_text(record, settings, "id_field") if settings.id_field else reader.member
+    id = None if isinstance(id, BadRecord) else id
+    text = field_as_text(record, settings, "text_field")
+    if isinstance(text, BadRecord):
+        return Text(why_not=f"the record has no field {settings.text_field!r}", id=id)
+    return Text(text or "", id=id)
 
 
 def _path_of(noted: NotedFile) -> str:
@@ -102,8 +133,10 @@ def _path_of(noted: NotedFile) -> str:
 class _Cursor:
     """Moves forward through one range of a file."""
 
-    def __init__(self, read: Input, noted: NotedFile, number: int, how_read: HowRead) -> None:
-        self.path = _path_of(noted)
+    def __init__(
+        self, read: Input, noted: NotedFile, number: int, how_read: HowRead, text_in: TextIn
+    ) -> None:
+        self.path, self.text_in = _path_of(noted), text_in
         entry = storage.status(self.path)
         if entry is None or entry.kind != "file":
             raise _Unavailable(f"{storage.shown(self.path)} is no longer there")
@@ -130,17 +163,7 @@ class _Cursor:
             return Text(why_not="the file has no such record")
         if isinstance(self.record, BadRecord):
             return Text(why_not="the record cannot be read")
-        settings = self.reader.settings
-        text, id = field_as_text(self.record, settings, "text_field"), self._id_of(self.record)
-        if isinstance(text, BadRecord):
-            return Text(why_not=f"the record has no field {settings.text_field!r}", id=id)
-        return Text(text or "", id=id)
-
-    def _id_of(self, record: dict[str, Any]) -> str | None:
-        if not self.reader.settings.id_field:
-            return self.reader.member
-        id = field_as_text(record, self.reader.settings, "id_field")
-        return None if isinstance(id, BadRecord) else id
+        return self.text_in(self.record, self.reader)
 
     def _check_unchanged(self) -> None:
         """Since it was hashed. A remote file is parsed from the very bytes that were."""

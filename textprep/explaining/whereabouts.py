@@ -45,6 +45,7 @@ class NotedFile(Struct, omit_defaults=True):
 class Whereabouts(Struct):
     how_read: list[HowRead] = []
     files: dict[str, NotedFile] = {}  # by their names in the manifest
+    benchmarks: "Whereabouts | None" = None  # the same for those of --decontaminate
 
 
 def write_whereabouts(folder: str, manifest: AnyManifest, note: Whereabouts) -> None:

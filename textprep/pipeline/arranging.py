@@ -12,12 +12,13 @@ from textprep.config.records import SelectingJob
 from textprep.config.sections import Selecting
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import DropFile, Shard
+from textprep.dataset.manifest import BenchmarkRecord, DropFile, Shard
 from textprep.dataset.permit import Permit
 from textprep.errors import NothingToWrite
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.pipeline.accounting import Account
+from textprep.pipeline.comparing import Comparing
 from textprep.pipeline.drop_files import key_of_early_drops, list_drops
 from textprep.pipeline.filter_records import added_up
 from textprep.pipeline.publishing import Publisher, Written
@@ -26,6 +27,7 @@ from textprep.selection.corpus_blocks import CorpusBlock, Origin
 from textprep.selection.drop_lists import MEMO_PREFIX
 from textprep.selection.filters import filters_of
 from textprep.selection.grouping import Group, compacted, groups_of
+from textprep.selection.leaks import Leaks, count_leaks
 from textprep.selection.mixing import Amount
 from textprep.selection.steps import select
 
@@ -58,6 +60,7 @@ class Arrangement(Struct):
     ledger: Ledger
     amounts: list[Amount]
     fields: dict[str, str]
+    leaks: list[Leaks]  # for each benchmark
 
 
 class Arranged(NamedTuple):
@@ -67,6 +70,7 @@ class Arranged(NamedTuple):
     amounts: list[Amount]
     dropped: list[DropFile]
     filters: list[FilterRecord]
+    benchmarks: list[BenchmarkRecord]
     fields: dict[str, str]
 
 
@@ -76,8 +80,9 @@ def arrange(
     account: Account,
     publisher: Publisher,
     writer: GroupWriter,
+    comparing: Comparing,
 ) -> Arranged:
-    arrangement, written = _select_and_write(job, reading, publisher, writer)
+    arrangement, written = _select_and_write(job, reading, publisher, writer, comparing)
     ledger = Ledger()
     ledger.add(arrangement.ledger)
     shards = {split: list[Shard]() for split in _split_names(job, reading)}
@@ -98,21 +103,30 @@ def arrange(
         amounts=arrangement.amounts,
         dropped=[file for result in results for file in result.dropped],
         filters=added_up(record for result in results for record in result.filters),
+        benchmarks=comparing.records_with(arrangement.leaks),
         fields=arrangement.fields,
     )
 
 
 def _select_and_write(
-    job: SelectingJob, reading: ReadingStage, publisher: Publisher, writer: GroupWriter
+    job: SelectingJob,
+    reading: ReadingStage,
+    publisher: Publisher,
+    writer: GroupWriter,
+    comparing: Comparing,
 ) -> tuple[Arrangement, dict[str, Written]]:
     space, blocks = reading.space, corpus_blocks(job, reading)
     notes = [unit.receipt.encoding for unit in reading.units]
-    filters = filters_of(job, any(of_unit.documents_without_tokens for of_unit in notes))
+    some_are_empty = any(of_unit.documents_without_tokens for of_unit in notes)
+    filters = [*comparing.filters, *filters_of(job, some_are_empty)]
+    items = [benchmark.items for benchmark in comparing.records]
     train_records = sum(files.records for files in reading.file_sets if files.name == "train")
 
     # Without a mix, every split has the same checks, and the source number 0.
     checks = [file_set.work.curation.checks for file_set in reading.file_sets]
-    key = _arrangement_key(job, reading, blocks, [checks, filters, writer.key], train_records)
+    key = _arrangement_key(
+        job, reading, blocks, [checks, filters, items, writer.key], train_records
+    )
     if not space.recheck and (arrangement := space.memo.get(key, Arrangement)):
         keys = [*arrangement.splits, *arrangement.drop_keys]
         if len(written := publisher.reusable(keys)) == len(keys):
@@ -134,7 +148,10 @@ def _select_and_write(
     listed = list_drops(space, publisher, reading, selected.judged, filters, bool(job.sources))
 
     splits = {group_key: group.split for group_key, group in by_key.items()}
-    arrangement = Arrangement(splits, list(listed), selected.ledger, selected.amounts, task.fields)
+    leaks = count_leaks(space, selected.judged, items) if items else []
+    arrangement = Arrangement(
+        splits, list(listed), selected.ledger, selected.amounts, task.fields, leaks
+    )
     space.memo.put(key, arrangement)
     return arrangement, written | listed
 

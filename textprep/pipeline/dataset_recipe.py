@@ -8,12 +8,11 @@ from msgspec import UNSET, UnsetType
 
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob
-from textprep.dataset.commit import (
-    tokenizer_record,
-)
+from textprep.dataset.commit import tokenizer_record
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import (
+    BenchmarkRecord,
     DropFile,
     Layout,
     Manifest,
@@ -44,6 +43,7 @@ class Contents(NamedTuple):
     samples: Samples | UnsetType = UNSET
     dropped: Sequence[DropFile] = ()
     filters: Sequence[FilterRecord] = ()
+    benchmarks: Sequence[BenchmarkRecord] = ()
 
 
 class DatasetRecipe(ShardedRecipe[Manifest]):
@@ -84,6 +84,7 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
             rejected=write_rejections(space.output, account),
             dropped=list(contents.dropped) or UNSET,
             filters=write_filters(space.output, contents.filters),
+            benchmarks=list(contents.benchmarks) or UNSET,
             sources=list(contents.sources),
             splits={split: Split.of(shards) for split, shards in contents.shards.items()},
             inputs=account.inputs,

@@ -18,7 +18,12 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.permit import Permit
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
-from textprep.pipeline.filter_records import added_up, length_checks, records_of
+from textprep.pipeline.filter_records import (
+    added_up,
+    length_checks,
+    reasons_before_lengths,
+    records_of,
+)
 from textprep.pipeline.publishing import Publisher, Written, confirmed
 from textprep.pipeline.reading import ReadingStage
 from textprep.runs import cut_runs
@@ -64,6 +69,7 @@ class DropWork(Struct, frozen=True):
     output: str
     cache: Cache
     checks: dict[str, list[Check]]  # by file set
+    before_lengths: list[str]  # the reasons of the filters that judge before the limits on tokens
     is_mix: bool  # whether the file sets are sources, and not splits
 
 
@@ -80,11 +86,12 @@ def list_drops(
         file_set.name: [*file_set.work.curation.checks, *length_checks(filters)]
         for file_set in reading.file_sets
     }
-    runs = {}
+    runs, before_lengths = {}, reasons_before_lengths(filters)
     for run in _runs(reading, judged, checks, is_mix):
         units = [unit.identity for unit in run.units]
-        runs[key_of(VERSION, pa.__version__, run.name, is_mix, checks[run.name], units)] = run
-    work = DropWork(space.output, space.cache, checks, is_mix)
+        rules = checks[run.name], before_lengths
+        runs[key_of(VERSION, pa.__version__, run.name, is_mix, rules, units)] = run
+    work = DropWork(space.output, space.cache, checks, before_lengths, is_mix)
     written = publisher.publish(write_run, work, runs, lambda run: run.bytes, title="Listing drops")
     return {key: written[key] for key in runs}
 
@@ -147,7 +154,7 @@ def write_run(permitted: tuple[DropWork, Permit], run: DropRun) -> Written:
             documents = BlockDocuments(work.cache, block)
             if block.drop_lists:
                 add(_dropped_from(documents))
-            records = records_of(documents, work.checks[run.name], source)
+            records = records_of(documents, work.checks[run.name], work.before_lengths, source)
             written.filters = added_up([*written.filters, *records])
     flush()
     return confirmed(work.output, written)

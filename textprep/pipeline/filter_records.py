@@ -1,7 +1,8 @@
 """For the report: each threshold's histogram, and examples from both sides of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from copy import copy
+from itertools import takewhile
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,6 @@ from textprep.dataset.dropped import Example, FilterRecord
 from textprep.selection.corpus_blocks import BlockDocuments
 from textprep.selection.drop_lists import Filter
 from textprep.selection.filters import TooLong, TooShort
-from textprep.selection.mixing import NotSampled
 
 BINS = 40
 BINS_PER_DOUBLING, MOST_DOUBLINGS = 3, 20
@@ -57,15 +57,23 @@ def length_checks(filters: Sequence[Filter]) -> list[Check]:
     return checks
 
 
+def reasons_before_lengths(filters: Sequence[Filter]) -> list[str]:
+    earlier = takewhile(lambda rule: not isinstance(rule, TooShort | TooLong), filters)
+    return [rule.reason for rule in earlier]
+
+
 def records_of(
-    documents: BlockDocuments, checks: Sequence[Check], source: str | None
+    documents: BlockDocuments,
+    checks: Sequence[Check],
+    before_lengths: Container[str],
+    source: str | None,
 ) -> Iterator[FilterRecord]:
     """`checks` are in the order in which they judged."""
     is_left = np.ones(len(documents.table), np.bool_)
     for check in checks:
         if check.step == TOKENIZING:
             values = documents.lengths.astype(np.float64)
-            is_left &= ~_gone_before_lengths(documents)
+            is_left &= ~_gone_for(before_lengths, documents)
         else:
             values = check.values(documents.text_measures(check.step))
         edges = edges_of(check)
@@ -90,10 +98,10 @@ def records_of(
         is_left &= ~fails
 
 
-def _gone_before_lengths(documents: BlockDocuments) -> Array:
+def _gone_for(reasons: Container[str], documents: BlockDocuments) -> Array:
     is_gone = np.zeros(len(documents.table), np.bool_)
     for dropped in documents.block.drop_lists:
-        if dropped.reason not in (TooShort.reason, TooLong.reason, NotSampled.reason):
+        if dropped.reason in reasons:
             is_gone[read_table(documents.cache, dropped.documents)["document"].to_numpy()] = True
     return is_gone
 

@@ -1,6 +1,7 @@
 """Notes where the inputs lie, so that `inspect` and the report can show a document's text."""
 
 import os
+from collections.abc import Mapping
 from urllib.parse import quote
 
 from textprep import storage
@@ -12,11 +13,14 @@ from textprep.explaining.whereabouts import (
     Whereabouts,
     write_whereabouts,
 )
+from textprep.pipeline.benchmarks.naming import ASKED, READING
 from textprep.pipeline.reading import ReadingStage
 from textprep.sources.units import InputFile
 
 
-def note_inputs(reading: ReadingStage, manifest: AnyManifest) -> None:
+def note_inputs(
+    reading: ReadingStage, benchmarks: Mapping[str, InputFile], manifest: AnyManifest
+) -> None:
     note = Whereabouts()
     for number, file_set in enumerate(reading.file_sets):
         settings = file_set.work.reading.model_dump(mode="json")
@@ -28,6 +32,11 @@ def note_inputs(reading: ReadingStage, manifest: AnyManifest) -> None:
                     note.files[file_range.file.name] = _noted(file_range.file, number)
                 stretch = Stretch(file_range.start, file_range.end, before)
                 note.files[file_range.file.name].stretches.append(stretch)
+    if benchmarks:
+        note.benchmarks = Whereabouts([HowRead(dict(READING), ASKED, is_whole=True)])
+        for name, file in benchmarks.items():
+            note.benchmarks.files[name] = _noted(file, 0)
+            note.benchmarks.files[name].stretches.append(Stretch(0, file.size, 0))
     write_whereabouts(reading.space.output, manifest, note)
 
 

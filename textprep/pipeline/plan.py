@@ -6,7 +6,7 @@ from textprep import storage
 from textprep.cache.folder import KEPT, Cache
 from textprep.cleaning import CLEANERS
 from textprep.config.jobs import Job
-from textprep.config.sections import Parsing
+from textprep.config.sections import Corpus, Parsing
 from textprep.dataset.folder import stem_for
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer, checksum
@@ -25,7 +25,9 @@ RUN_BYTES = 4 << 20
 LEAST_FILE_WEIGHT = 4 << 10  # opening a file costs as much as reading this
 
 
-def list_corpus(job: Job) -> Listing:
+def list_corpus(job: Job, corpus: Corpus | None = None) -> Listing:
+    """The job's own, unless another is given."""
+
     def keep(rows: Buffer) -> str:
         if job.dry_run:
             raise UsageError("A dry run needs files. Save the dataset first, and name its folder.")
@@ -36,7 +38,7 @@ def list_corpus(job: Job) -> Listing:
 
     _check_names(job)
     cache = Cache.of(job)
-    return find_corpus(job, [storage.absolute(job.output), cache.root], keep)
+    return find_corpus(corpus or job, [storage.absolute(job.output), cache.root], keep)
 
 
 def _check_names(settings: Parsing) -> None:

@@ -28,8 +28,9 @@ from textprep.pipeline.input_note import note_inputs
 from textprep.pipeline.publishing import Publisher
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
-from textprep.pipeline.summary import ShardedSummary, SplitSummary
+from textprep.pipeline.summary import BenchmarkSummary, ShardedSummary, SplitSummary
 from textprep.sources.listing import Listing
+from textprep.sources.units import InputFile
 
 Made = TypeVar("Made", bound=Manifest | RecordsManifest)
 HELD = {
@@ -53,6 +54,10 @@ class ShardedRecipe(Recipe[Made]):
         """Of what was read now, and of what was read for the previous version."""
 
     def tokenizer_files(self) -> Mapping[str, bytes]:
+        return {}
+
+    def benchmark_files(self) -> Mapping[str, InputFile]:
+        """By their names in the manifest."""
         return {}
 
     def open_output(self, space: Workspace) -> list[Input]:
@@ -112,11 +117,12 @@ class ShardedRecipe(Recipe[Made]):
         remove_uncommitted(space.output, space.lock, self.previous)
 
     def commit(self, space: Workspace, reading: ReadingStage, made: Made) -> None:
-        note_inputs(reading, made)
+        note_inputs(reading, self.benchmark_files(), made)
         tokenizer, keep_versions = self.tokenizer_files(), self.job.keep_versions
         commit(space.output, space.lock, made, self.previous, tokenizer, keep_versions)
         summary = self.summary
         summary.ledger = made.ledger
+        summary.benchmarks = list(map(BenchmarkSummary.of, made.benchmarks or ()))
         summary.shards_written = self.publisher.shards_written
         summary.shards_reused = len(list(made.shards)) - summary.shards_written
         summary.splits = {

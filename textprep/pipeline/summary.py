@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from textprep import storage
 from textprep.config.jobs import Job
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import Input, SourceRecord
+from textprep.dataset.manifest import BenchmarkRecord, Input, SourceRecord
 from textprep.sources.listing import Listing
 
 
@@ -39,6 +39,18 @@ class SplitSummary(Struct):
     rows: int
     documents: int
     tokens: int
+
+
+class BenchmarkSummary(Struct):
+    name: str
+    items: int
+    too_short: int  # items that were not looked for
+    items_found: int
+    documents_dropped: int
+
+    @classmethod
+    def of(cls, record: BenchmarkRecord) -> Self:
+        return cls(*(getattr(record, name) for name in cls.__struct_fields__))
 
 
 class Summary(Struct, kw_only=True):
@@ -76,6 +88,7 @@ class ShardedSummary(Summary, kw_only=True):
     shards_written: int = 0
     shards_reused: int = 0
     splits: dict[str, SplitSummary] = {}
+    benchmarks: list[BenchmarkSummary] = []
 
 
 class CurateSummary(ShardedSummary, kw_only=True):

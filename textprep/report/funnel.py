@@ -21,8 +21,9 @@ from textprep.explaining.drops import (
     lacks_lists,
     parts_of,
 )
+from textprep.explaining.passages import start_of_match
 from textprep.explaining.reasons import Reasons, Threshold
-from textprep.explaining.texts import Texts
+from textprep.explaining.texts import ItemTexts, Text, Texts
 from textprep.report.histogram import Histogram, histogram_of
 
 EXAMPLES = 3  # on each side
@@ -36,7 +37,9 @@ class Quote:
     place: Place
     id: str | None
     caption: str
-    other: "Quote | None" = None  # the document that it went for
+    other: "Quote | None" = None  # the document, or the benchmark's item, that it went for
+    is_item: bool = False
+    is_from_the_middle: bool = False
     lines: tuple[str, ...] = ()
     characters_left: int = 0
     why_no_text: str | None = None
@@ -73,13 +76,26 @@ def funnels_of(folder: str, manifest: AnyManifest) -> list[Funnel]:
         documents = manifest.ledger.documents
         funnels = [_funnel(None, documents.read, documents.dropped, lists)]
 
+    quotes = list(_quotes_in(funnels))
+    items, item_texts = {}, ItemTexts(folder, manifest, MOST_INPUT_BYTES)
+    for quote in sorted((own for own in quotes if own.is_item), key=lambda own: own.place):
+        items[quote.place] = item_texts.of(*quote.place)
+        _fill(quote, items[quote.place])
+
     order, texts = CorpusOrder(manifest), Texts(folder, manifest, MOST_INPUT_BYTES)
-    for quote in sorted(_quotes_in(funnels), key=lambda own: order.key(*own.place)):
-        text, quote.why_no_text, _ = texts.of(*quote.place)
-        if text:
-            quote.lines = tuple(text[:MOST_CHARACTERS].splitlines()[:MOST_LINES])
-            quote.characters_left = max(len(text.rstrip()) - len("\n".join(quote.lines)), 0)
+    of_documents = [quote for quote in quotes if not quote.is_item]
+    for quote in sorted(of_documents, key=lambda own: order.key(*own.place)):
+        found = texts.of(*quote.place)
+        item = items[quote.other.place].text if quote.other and quote.other.is_item else None
+        _fill(quote, found, start_of_match(found.text, item) if found.text and item else 0)
     return funnels
+
+
+def _fill(quote: Quote, found: Text, start: int = 0) -> None:
+    quote.why_no_text, quote.is_from_the_middle = found.why_not, start > 0
+    if text := (found.text or "")[start:]:
+        quote.lines = tuple(text[:MOST_CHARACTERS].splitlines()[:MOST_LINES])
+        quote.characters_left = max(len(text.rstrip()) - len("\n".join(quote.lines)), 0)
 
 
 class _Lists:
@@ -139,7 +155,8 @@ def _measured(example: Example, threshold: Threshold) -> Quote:
 
 def _explained(drop: Drop, reasons: Reasons) -> Quote:
     caption = reasons.detail(drop) if drop.value is not None or drop.note else ""
-    other = drop.other and Quote(drop.other, None, "")
+    place = drop.other or drop.item
+    other = place and Quote(place, None, "", is_item=drop.item is not None)
     return Quote(Place(drop.file, drop.record or 0), drop.id, caption, other)
 
 

@@ -17,6 +17,7 @@ from textprep.curation.checks import Check
 from textprep.selection.corpus_blocks import BlockDocuments
 from textprep.selection.dedup import Duplicate
 from textprep.selection.drop_lists import Filter
+from textprep.selection.near.verdicts import EqualCopy, NearCopy
 
 
 class FailsCheck(Filter, frozen=True):
@@ -81,14 +82,18 @@ class TooLong(_OnLength, frozen=True):
 
 
 def filters_of(job: SelectingJob, some_are_empty: bool) -> list[Filter]:
-    """Those that follow the curation filters, in their order. A plain build has none."""
-    filters: list[Filter] = []
-    if job.dedup:
-        filters.append(Duplicate())
+    """Those that follow curation and decontamination, in their order. A plain build has none."""
+    on_length = _on_length(job, some_are_empty)
+    if not job.near_dedup:  # equal texts are equally long, so here the order loses no text
+        return [Duplicate(), *on_length] if job.dedup else on_length
+    kinds = [EqualCopy, NearCopy] if job.dedup else [NearCopy]
+    return [*on_length, *(kind(job.near_threshold) for kind in kinds)]
+
+
+def _on_length(job: SelectingJob, some_are_empty: bool) -> list[Filter]:
     if not isinstance(job, BuildJob):
-        return [*filters, NoText()] if some_are_empty else filters
-    if some_are_empty:
-        filters.append(NoTokens())
+        return [NoText()] if some_are_empty else []
+    filters: list[Filter] = [NoTokens()] if some_are_empty else []
     if job.min_tokens:
         filters.append(TooShort(job.min_tokens))
     if job.most_tokens is not None:

@@ -1,6 +1,7 @@
-"""Selection, from top to bottom: curate, find copies, filter, split and mix."""
+"""Selection, from top to bottom: filter, find copies, split and mix."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,10 +13,11 @@ from textprep.curation.checks import Check
 from textprep.dataset.ledger import Ledger
 from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import CorpusBlock
-from textprep.selection.dedup import with_copies_measured
+from textprep.selection.dedup import Duplicate, with_copies_measured
 from textprep.selection.drop_lists import Filter, filtered, filtered_by_source
 from textprep.selection.filters import FailsCheck
 from textprep.selection.mixing import Amount, mixed
+from textprep.selection.near.verdicts import NearCopy
 from textprep.selection.validation import OTHER_SPLIT, train_and_validation
 
 
@@ -35,12 +37,12 @@ def select(
     train_records: int,
 ) -> Selected:
     """`checks` has each source's own, by its number."""
-    # These come first, so that the copy which stays is one that passes them.
-    by_source = {source: list(map(FailsCheck, own)) for source, own in enumerate(checks)}
-    blocks = filtered_by_source(space, "Curating", blocks, by_source)
-    if job.dedup:
-        blocks = with_copies_measured(space, blocks)
-    blocks = filtered(space, "Filtering", blocks, filters)
+    # These come before the search for copies, so that the copy which stays passes them.
+    early = list(takewhile(lambda rule: not isinstance(rule, Duplicate | NearCopy), filters))
+    by_source = {source: [*map(FailsCheck, own), *early] for source, own in enumerate(checks)}
+    blocks = filtered_by_source(space, "Filtering", blocks, by_source)
+    blocks = _with_copies(space, job, blocks) if blocks else []
+    blocks = filtered(space, "Dropping copies", blocks, filters[len(early) :])
 
     train = [block for block in blocks if block.split == "train"]
     others = [block for block in blocks if block.split != "train"]
@@ -55,6 +57,16 @@ def select(
     judged = [_with_losses(block) for block in train + others if not block.epoch]
     repeated = total(block.kept for block in train if block.epoch)
     return Selected(train + others + validation, judged, _ledger_of(judged, repeated), amounts)
+
+
+def _with_copies(
+    space: Workspace, job: SelectingJob, blocks: list[CorpusBlock]
+) -> list[CorpusBlock]:
+    if job.near_dedup:
+        from textprep.selection.near.finding import with_near_copies  # which loads Numba
+
+        return with_near_copies(space, blocks, job.near_threshold)
+    return with_copies_measured(space, blocks) if job.dedup else blocks
 
 
 def _with_losses(block: CorpusBlock) -> CorpusBlock:

@@ -3,22 +3,15 @@
 A test gives flags: the top bit of each byte that passes it.
 """
 
-import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from textprep.arrays import Array
-from textprep.jit import inlined, load_word, signed, store_word
+from textprep.jit import inlined, load_word, plus, store_word, times
 
 EACH_BYTE = 0x0101010101010101
 LOW_BITS = 0x7F * EACH_BYTE
 FLAGS = ~LOW_BITS
 LOWER_CASE = 0x20 * EACH_BYTE  # the bit in which an ASCII letter's two cases differ
-
-
-@inlined
-def times(one: int, other: int) -> int:
-    """The low 64 bits. Numba lets the compiler assume that signed numbers never overflow."""
-    return signed(np.uint64(one) * np.uint64(other))
 
 
 @inlined
@@ -40,8 +33,7 @@ def copy_bytes(text: Array, start: int, end: int, target: Array, size: int) -> i
 
 @inlined
 def below(eight: int, limit: int) -> int:
-    carried = np.uint64(eight & LOW_BITS) + np.uint64(times(0x80 - limit, EACH_BYTE))
-    return ~(signed(carried) | eight) & FLAGS
+    return ~(plus(eight & LOW_BITS, times(0x80 - limit, EACH_BYTE)) | eight) & FLAGS
 
 
 @inlined

@@ -10,8 +10,8 @@ import numpy as np
 
 from textprep.arrays import Array
 from textprep.curation.quality.characters import item, length
-from textprep.curation.quality.eights import first_bytes, times
-from textprep.jit import inlined, kernel, load_word, uncompiled
+from textprep.curation.quality.eights import first_bytes
+from textprep.jit import inlined, kernel, load_word, times, uncompiled
 
 MULTIPLIER = 0x2545F4914F6CDD1D
 LOW_HALF = 0xFFFFFFFF

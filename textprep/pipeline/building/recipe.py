@@ -1,5 +1,6 @@
 """`textprep build`, from top to bottom: tokenize, select, group and write."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from textprep.config.jobs import BuildJob
@@ -12,6 +13,7 @@ from textprep.pipeline.building.inputs import curations_of, list_build_inputs
 from textprep.pipeline.building.shard_rule import ShardRule, shard_rule, with_format_defaults
 from textprep.pipeline.building.sources import mix_warnings, source_records
 from textprep.pipeline.building.writing import Writing, write_group
+from textprep.pipeline.comparing import Comparing
 from textprep.pipeline.dataset_recipe import Contents, DatasetRecipe
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.summary import BuildSummary
@@ -19,6 +21,7 @@ from textprep.pipeline.tokenizer_choice import tokenizer_for
 from textprep.pipeline.tokenizing import Tokenize
 from textprep.pipeline.unknown_tokens import report_unknown_tokens
 from textprep.selection.corpus_blocks import CorpusBlock
+from textprep.sources.units import InputFile
 
 
 class PackedShards(GroupWriter):
@@ -38,9 +41,13 @@ class Build(DatasetRecipe):
         self.job = with_format_defaults(job)
         self.listing = list_build_inputs(self.job)
         self.curations = curations_of(self.job, self.listing)
+        self.comparing = Comparing(self.job, self.listing)
         self.tokenizer = tokenizer_for(self.job)
         self.rule = shard_rule(self.job, self.tokenizer)
         self.summary = BuildSummary.of(self.job, self.listing)
+
+    def benchmark_files(self) -> Mapping[str, InputFile]:
+        return self.comparing.files
 
     def open_output(self, space: Workspace) -> list[Input]:
         space.warnings += self.tokenizer.warnings
@@ -48,9 +55,11 @@ class Build(DatasetRecipe):
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
         file_sets, tokenizing = [], self.job.section(Tokenizing)
+        steps = self.comparing.steps(space)
         for name, files in self.listing.splits.items():
             settings = self.job.of_file_set(name).section(Reading)
-            work = Tokenize(space, settings, self.curations[name], self.tokenizer, tokenizing)
+            curation = self.curations[name].also_measuring(steps)
+            work = Tokenize(space, settings, curation, self.tokenizer, tokenizing)
             file_sets.append(FileSet(name, files, work))
         return file_sets
 
@@ -59,7 +68,8 @@ class Build(DatasetRecipe):
         report_unknown_tokens(reading, self.summary)
 
     def write_shards(self, space: Workspace, reading: ReadingStage, account: Account) -> Contents:
-        arranged = arrange(self.job, reading, account, self.publisher, PackedShards(self.rule))
+        writer = PackedShards(self.rule)
+        arranged = arrange(self.job, reading, account, self.publisher, writer, self.comparing)
         sources = source_records(self.job, reading, arranged.amounts, arranged.train)
         space.warnings += mix_warnings(self.job, arranged.amounts)
         return Contents(
@@ -70,10 +80,12 @@ class Build(DatasetRecipe):
             sources,
             dropped=arranged.dropped,
             filters=arranged.filters,
+            benchmarks=arranged.benchmarks,
         )
 
     def _recorded_settings(self) -> dict[str, Any]:
         settings = self.job.as_recorded(Parsing, Selecting, Packing, Sharding)
+        settings |= self.job.recorded_overlaps
         if not self.job.sources:  # else each source records its own
             settings |= next(iter(self.curations.values())).recorded
         # These three as they took effect, with their defaults resolved.

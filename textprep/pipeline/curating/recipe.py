@@ -1,5 +1,6 @@
 """`textprep curate`, from top to bottom: store the records, select, group and write."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from textprep.hashing import key_of
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.arranging import GroupTask, GroupWriter, arrange
 from textprep.pipeline.building.inputs import curations_of, list_build_inputs
+from textprep.pipeline.comparing import Comparing
 from textprep.pipeline.curating import survey, writing
 from textprep.pipeline.curating.shapes import Shape, schema_for
 from textprep.pipeline.curating.storing import StoreRecords
@@ -22,6 +24,7 @@ from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.sharded_recipe import ShardedRecipe, write_filters, write_rejections
 from textprep.pipeline.summary import CurateSummary
 from textprep.selection.corpus_blocks import CorpusBlock
+from textprep.sources.units import InputFile
 
 
 class RecordFiles(GroupWriter):
@@ -57,20 +60,25 @@ class Curate(ShardedRecipe[RecordsManifest]):
         self.job = job
         self.listing = list_build_inputs(job)
         self.curations = curations_of(job, self.listing)
+        self.comparing = Comparing(job, self.listing)
         self.summary = CurateSummary.of(job, self.listing)
         # One field has every text, or a reader of the folder would find only some of them.
         text_fields = {job.of_file_set(name).text_field for name in self.listing.splits}
         self.text_field = text_fields.pop() if len(text_fields) == 1 else job.text_field
+
+    def benchmark_files(self) -> Mapping[str, InputFile]:
+        return self.comparing.files
 
     def open_output(self, space: Workspace) -> list[Input]:
         space.warnings += self.job.left_out_warnings("curate") + self.job.amount_warnings()
         return super().open_output(space)
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
-        file_sets = []
+        file_sets, steps = [], self.comparing.steps(space)
         for name, files in self.listing.splits.items():
             settings = self.job.of_file_set(name).section(Reading)
-            work = StoreRecords(space, settings, self.curations[name], self.text_field)
+            curation = self.curations[name].also_measuring(steps)
+            work = StoreRecords(space, settings, curation, self.text_field)
             file_sets.append(FileSet(name, files, work))
         return file_sets
 
@@ -79,9 +87,8 @@ class Curate(ShardedRecipe[RecordsManifest]):
 
     def make(self, space: Workspace, reading: ReadingStage, account: Account) -> RecordsManifest:
         job, ledger = self.job, account.ledger
-        arranged = arrange(
-            job, reading, account, self.publisher, RecordFiles(job.section(RecordShards))
-        )
+        writer = RecordFiles(job.section(RecordShards))
+        arranged = arrange(job, reading, account, self.publisher, writer, self.comparing)
         ledger.add(arranged.ledger)
         ledger.tokens = Tokens()  # selection took the records' bytes for tokens
         return RecordsManifest(
@@ -93,6 +100,7 @@ class Curate(ShardedRecipe[RecordsManifest]):
             rejected=write_rejections(space.output, account),
             dropped=arranged.dropped or UNSET,
             filters=write_filters(space.output, arranged.filters),
+            benchmarks=arranged.benchmarks or UNSET,
             sources=list(map(_source_of, reading.file_sets)) if job.sources else [],
             splits={split: Split.of(shards) for split, shards in arranged.shards.items()},
             inputs=account.inputs,
@@ -105,7 +113,7 @@ class Curate(ShardedRecipe[RecordsManifest]):
         del settings["token_budget"]
         if not self.job.sources:  # else each source records its own
             settings |= next(iter(self.curations.values())).recorded
-        return settings | self.listing.origin
+        return settings | self.job.recorded_overlaps | self.listing.origin
 
     def commit(self, space: Workspace, reading: ReadingStage, made: RecordsManifest) -> None:
         super().commit(space, reading, made)

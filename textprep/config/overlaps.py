@@ -1,0 +1,48 @@
+"""The settings that drop documents for what they share with other texts."""
+
+import os
+from typing import Annotated, Any, Self
+
+from pydantic import PlainValidator, model_validator
+
+from textprep.config.base import Names, Section, setting
+from textprep.config.quantities import Share
+
+
+def is_dataset_object(value: object) -> bool:
+    """Such as a `datasets.Dataset`. That library is slow to import."""
+    return type(value).__module__.startswith("datasets.")
+
+
+def _benchmarks(value: Any) -> tuple[Any, ...]:
+    given = value if isinstance(value, list | tuple) else [value]
+    benchmarks = tuple(os.fspath(one) if isinstance(one, os.PathLike) else one for one in given)
+    if not all((isinstance(one, str) and one) or is_dataset_object(one) for one in benchmarks):
+        raise ValueError("name each benchmark by its path, its URL or its name on the Hub")
+    return benchmarks
+
+
+class Overlaps(Section):
+    title = "Selection"
+    near_dedup: bool = setting(False, "Keep only the first of texts that are nearly the same.")
+    near_threshold: Share = setting(0.8, "How alike they must be, from 0.5 to 1.", ge=0.5)
+    decontaminate: Annotated[tuple[Any, ...], PlainValidator(_benchmarks)] = setting(
+        (), "Repeatable: a benchmark's files or Hub name. Drops documents that hold its items."
+    )
+    decontaminate_field: Names = setting((), "Repeatable: an item's field. Else each long one.")
+
+    @property
+    def recorded_overlaps(self) -> dict[str, Any]:
+        """Only what is switched on, so that other manifests keep their bytes."""
+        near = {"near_dedup": True, "near_threshold": self.near_threshold}
+        fields = {"decontaminate_field": list(self.decontaminate_field)}
+        return (near if self.near_dedup else {}) | (fields if self.decontaminate else {})
+
+    @model_validator(mode="after")
+    def _the_details_are_used(self) -> Self:
+        if not self.near_dedup:
+            self.refuse("near_threshold", "without --near-dedup", "Add that, or leave it out.")
+        if not self.decontaminate:
+            fix = "Add that, or leave it out."
+            self.refuse("decontaminate_field", "without --decontaminate", fix)
+        return self

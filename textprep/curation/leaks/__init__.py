@@ -1,0 +1,7 @@
+"""Finds the texts of benchmarks in documents, whatever their case, punctuation and line breaks.
+
+Both sides are folded to bare letters. A gram is 16 letters in a row, which is three or four words.
+`index` chooses up to 24 grams that are spread over each benchmark text, and that `shared` has not
+found in many items. `scanning` looks up the gram at every letter of a document. A text is found if
+the grams that occur close together there cover most of it.
+"""

@@ -1,0 +1,114 @@
+"""The stages of near-dedup, from the blocks' signatures to a table of each block's copies."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from textprep.cache.blocks import Block, BlockData, read_table, write_blocks
+from textprep.cache.gathering import Chosen
+from textprep.cache.sizes import Size
+from textprep.curation.signatures import PLACES, as_rows
+from textprep.curation.signing import SIGNATURE
+from textprep.execution.exchange import Scatter, even_edges, exchange, scatter
+from textprep.execution.executor import Stage
+from textprep.execution.workspace import Workspace
+from textprep.selection.copies import Numbering, copy_table, on_each_bucket
+from textprep.selection.corpus_blocks import CorpusBlock
+from textprep.selection.draws import scrambled
+from textprep.selection.near.bands import Banding, similarity
+from textprep.selection.near.clusters import Banded, clusters_of, looked_up, read_pairs
+from textprep.selection.near.spans import Span, open_span, span_documents, spans_of
+from textprep.selection.near.survivors import STAYS, UNDECIDED, Survivors
+from textprep.selection.near.verdicts import MEASURE
+
+TITLE = "Finding near-copies"
+MOST_HELD_COPIES = 1 << 20
+SPANS_OF_SURVIVORS = 2  # a survivor takes half the memory of a document in an open span
+
+
+class ClusteredSpan(Struct, array_like=True):
+    span: Span
+    clusters: list[Block]
+
+
+def with_near_copies(
+    space: Workspace, blocks: list[CorpusBlock], threshold: float
+) -> list[CorpusBlock]:
+    """`blocks` are in corpus order. Those with copies get a table of them as a measure."""
+    numbering, banding = Numbering(blocks), Banding.at(threshold)
+    spans = spans_of(numbering.blocks, banding)
+    work = Banded(space.cache, banding)
+    by_cluster = exchange(
+        space,
+        Stage(TITLE, scatter_signatures),
+        work,
+        list(map(ClusteredSpan, spans, clusters_of(space, spans, banding))),
+        lambda one: Size(one.span.documents, string_bytes=one.span.documents * PLACES),
+        even_edges(len(spans)),
+    )
+    found = on_each_bucket(space, Stage(TITLE, find_near_copies), work, by_cluster)
+    return numbering.with_copies(space, TITLE, [block for own in found for block in own], MEASURE)
+
+
+def scatter_signatures(work: Banded, task: Scatter[ClusteredSpan]) -> dict[int, Block]:
+    """A document that is alone in its cluster stays, and its signature does not move."""
+
+    def rows_of(one: ClusteredSpan) -> Chosen:
+        table, _, _, leaders = open_span(work.cache, one.span, work.banding)
+        clusters, has_others = looked_up(leaders, *read_pairs(work.cache, one.clusters))
+        in_span = leaders - one.span.first
+        rows = np.flatnonzero(has_others | (np.bincount(in_span)[in_span] > 1))
+        return Chosen(table.take(rows).append_column("key", pa.array(scrambled(clusters[rows]))))
+
+    return scatter(work.cache, map(rows_of, task.inputs), task.edges)
+
+
+def find_near_copies(work: Banded, bucket: list[Block]) -> list[Block]:
+    """The bucket's rows are in corpus order, and may be any number: one block is read at a time."""
+    found: list[Block] = []
+    held: list[pa.Table] = []
+
+    def flush() -> None:
+        if sum(map(len, held)):
+            block = BlockData(pa.concat_tables(held), {})
+            found.extend(write_blocks(work.cache, work.cache.scratch, [block]))
+        held.clear()
+
+    while bucket:  # more than once only if the survivors do not fit in memory
+        undecided: list[Block] = []
+        for copies in _one_pass(work, bucket, undecided):
+            held.append(copies)
+            if sum(map(len, held)) >= MOST_HELD_COPIES:
+                flush()
+        bucket = undecided
+    flush()
+    return found
+
+
+def _one_pass(work: Banded, blocks: list[Block], undecided: list[Block]) -> Iterator[pa.Table]:
+    cache = work.cache
+    most = SPANS_OF_SURVIVORS * span_documents(work.banding)
+    room = min(sum(block.table.rows for block in blocks), most)
+    survivors = Survivors(work.banding, room)
+    types = {"file": "int32", "record": "int64", "hash": "uint64"}
+    of_survivors = {name: np.empty(room, own) for name, own in types.items()}
+    for block in blocks:
+        rows, before = read_table(cache, block.table), survivors.count
+        originals, agreements = survivors.judge(as_rows(rows[SIGNATURE]))
+        for name, values in of_survivors.items():
+            values[before : survivors.count] = rows[name].to_numpy()[originals == STAYS]
+        if len(later := np.flatnonzero(originals == UNDECIDED)):
+            undecided += write_blocks(cache, cache.scratch, [BlockData(rows.take(later), {})])
+
+        copies = np.flatnonzero(originals >= 0)
+        original = {name: values[originals[copies]] for name, values in of_survivors.items()}
+        yield copy_table(
+            rows,
+            copies,
+            file=original["file"],
+            record=original["record"],
+            similarity=similarity(agreements[copies]),
+            is_equal=original["hash"] == rows["hash"].to_numpy()[copies],
+        )
