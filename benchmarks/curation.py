@@ -4,16 +4,22 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from bench import HERE, Bench, Lines, megabytes, memory
+from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory
 from measure import Run, timed
+
+from textprep.config.curating import Curating
+from textprep.curation import quality
+from textprep.curation.steps import Texts
 
 RULE_SETS = ["--quality", "gopher-repetition,gopher,c4,fineweb"]
 PEER_BYTES = 3_000_000  # datatrove needs about a minute for this much
 OWN_BYTES = 200_000_000
 MB = 1_000_000
+BATCH_DOCUMENTS = 2000
 TRAIN = """
 import fasttext, sys
 model = fasttext.train_supervised(sys.argv[1], wordNgrams=2, bucket=200_000, verbose=0)
@@ -21,22 +27,27 @@ model.save_model(sys.argv[2])
 """
 
 
-def _records(files: list[Path]) -> Iterator[dict[str, str]]:
+def read_records(files: list[Path]) -> Iterator[dict[str, str]]:
     return (json.loads(line) for file in files for line in file.open("rb"))
 
 
-def _write(path: Path, records: Iterator[dict[str, object]] | list[dict[str, object]]) -> Path:
+def write_records(path: Path, records: Iterable[Mapping[str, object]]) -> Path:
     path.parent.mkdir(exist_ok=True)
     with path.open("w") as file:
         file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
     return path
 
 
+def on_one_core(corpus: Path, *flags: object) -> Callable[[Path], Run]:
+    command = ["taskset", 1, *TEXTPREP, "build", corpus, "--executor", "inline", "--workers", 1]
+    return lambda out: timed([*command, *flags, "-o", out])
+
+
 def _classifier(bench: Bench) -> Path:
     """Of the usual shape, with 100 dimensions and bigrams. It tells long documents from short."""
     lines, model = bench.scratch / "labelled.txt", bench.scratch / "model.bin"
     with lines.open("w") as file:
-        for record in _records([bench.megabyte]):
+        for record in read_records([bench.megabyte]):
             label = "long" if len(record["text"]) > 2000 else "short"
             print(f"__label__{label}", *record["text"].split(), file=file)
     subprocess.run([sys.executable, "-c", TRAIN, lines, model], check=True)
@@ -48,7 +59,7 @@ def curation(bench: Bench) -> Lines:
     corpus = bench.scratch / "scored"
     for file in bench.files:
         fields = {"meta": {"score": 4}, "language": "en"}
-        _write(corpus / file.name, (record | fields for record in _records([file])))
+        write_records(corpus / file.name, (record | fields for record in read_records([file])))
     (code := bench.scratch / "own.py").write_text("def same(record):\n    return record['text']\n")
     variants = {
         "plain": [],
@@ -84,15 +95,30 @@ def curation(bench: Bench) -> Lines:
     )
 
 
+def _seconds_in_rule_sets(records: list[dict[str, str]]) -> float:
+    steps = [one.step for one in quality.filters(Curating(quality=RULE_SETS[1].split(",")))]
+
+    def measure(batch: list[dict[str, str]]) -> None:
+        texts = Texts([record["text"].encode() for record in batch])
+        for step in steps:
+            texts = step.run(texts, None).texts
+
+    measure(records[:1])  # which loads the kernels
+    started = time.process_time()
+    for start in range(0, len(records), BATCH_DOCUMENTS):
+        measure(records[start : start + BATCH_DOCUMENTS])
+    return time.process_time() - started
+
+
 def quality_peer(bench: Bench) -> Lines:
-    """One core each. Ours is a whole build; datatrove's time is that of its filters alone."""
+    """One core each. datatrove's time is that of its filters alone, and ours is given both ways."""
     corpora = {"the corpus": bench.files}
     if data := os.environ.get("TEXTPREP_TEST_DATA"):
         corpora["web pages"] = [Path(data, "web/pages.jsonl")]
     for name, files in corpora.items():
-        records = list(_records(files))
+        records = list(read_records(files))
         step = max(round(megabytes(files) * MB / PEER_BYTES), 1)
-        sample = _write(bench.scratch / "sample.jsonl", records[::step])
+        sample = write_records(bench.scratch / "sample.jsonl", records[::step])
         script = HERE / "peers/quality_with_datatrove.py"
         theirs = (
             megabytes([sample])
@@ -101,20 +127,17 @@ def quality_peer(bench: Bench) -> Lines:
 
         # A small corpus is repeated, so that the command's start does not decide.
         copies = max(round(OWN_BYTES / MB / megabytes(files)), 1)
-        whole = _write(bench.scratch / "whole" / "0.jsonl", records * copies)
-        flags = "--executor", "inline", "--workers", 1, *RULE_SETS
-
-        def on_one_core(out: Path, whole: Path = whole, flags: tuple = flags) -> Run:
-            command = ["taskset", "1", sys.executable, "-m", "textprep", "build", whole, *flags]
-            return timed([*command, "-o", out])
-
-        ours = megabytes([whole]) / bench.compare({"": on_one_core})[""].seconds
-        yield name, f"datatrove {theirs:.3f} MB/s, textprep {ours:.1f}: {ours / theirs:.0f} times"
+        whole = write_records(bench.scratch / "whole" / "0.jsonl", records * copies)
+        ours = megabytes([whole]) / bench.compare({"": on_one_core(whole, *RULE_SETS)})[""].seconds
+        alone = megabytes(files) / _seconds_in_rule_sets(records)
+        yield f"{name}: datatrove's filters", f"{theirs:.3f} MB/s"
+        yield f"{name}: our filters", f"{alone:.1f} MB/s, {alone / theirs:.0f} times"
+        yield f"{name}: our whole build", f"{ours:.1f} MB/s, {ours / theirs:.0f} times"
 
 
 def curation_extremes(bench: Bench) -> Lines:
     """Each document at a tenth of its size and at its size. Linear work takes ten times as long."""
-    prose = "\n".join(record["text"] for record in _records(bench.files[:4])).encode()
+    prose = "\n".join(record["text"] for record in read_records(bench.files[:4])).encode()
     documents = {
         "a document of 100 MB": lambda n: prose[: n * 10 * MB].decode(errors="ignore"),
         "a million equal lines": lambda n: "This is the same line again.\n" * (n * 100_000),
@@ -124,8 +147,10 @@ def curation_extremes(bench: Bench) -> Lines:
     for name, document in documents.items():
         cases = {}
         for tenths in (1, 10):
-            kept = _records([bench.megabyte])  # a build that writes nothing fails
-            path = _write(bench.scratch / f"{tenths}.jsonl", [{"text": document(tenths)}, *kept])
+            kept = read_records([bench.megabyte])  # a build that writes nothing fails
+            path = write_records(
+                bench.scratch / f"{tenths}.jsonl", [{"text": document(tenths)}, *kept]
+            )
             cases[str(tenths)] = bench.build(*flags, corpus=path)
         tenth, whole = bench.compare(cases).values()
         yield (

@@ -11,6 +11,15 @@ from curation import curation, curation_extremes, quality_peer
 from input_formats import inputs
 from limits import extremes, refusals
 from measure import Failed, Run, timed
+from overlaps import (
+    leak_accuracy,
+    many_items,
+    minhash_peers,
+    near_accuracy,
+    near_crowds,
+    near_tenfold,
+    overlaps,
+)
 from tables import tables
 from versions import release, tunings
 
@@ -130,9 +139,9 @@ def bpe_hf(bench: Bench) -> Lines:
     yield "equal to BpeTrainer's", f"all {len(merges[0]):,} merges"
 
 
-def refresh(bench: Bench) -> Lines:
+def refresh(bench: Bench, *flags: str) -> Lines:
     corpus, out = bench.linked("corpus", bench.files), bench.scratch / "refreshed"
-    build = bench.build(corpus=corpus)
+    build = bench.build(*flags, corpus=corpus)
     first = build(out)
     yield "first build", f"{first.seconds:.1f} s"
     again = sorted((build(out) for _ in range(bench.repeat)), key=lambda run: run.seconds)
@@ -152,6 +161,11 @@ def refresh(bench: Bench) -> Lines:
             f"({shares.min():.0%} to {shares.max():.0%} over {len(shares)} files)"
         ),
     )
+
+
+def near_refresh(bench: Bench) -> Lines:
+    bench.compare({"": bench.build("--near-dedup", corpus=bench.megabyte)}, once=True)  # compiles
+    yield from refresh(bench, "--near-dedup")
 
 
 def many_files(bench: Bench) -> Lines:
@@ -270,6 +284,14 @@ SUITES = {
         curation,
         quality_peer,
         curation_extremes,
+        overlaps,
+        minhash_peers,
+        near_accuracy,
+        leak_accuracy,
+        near_tenfold,
+        near_crowds,
+        near_refresh,
+        many_items,
         fill,
         exact,
         sentinel,
