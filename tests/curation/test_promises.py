@@ -189,7 +189,7 @@ def test_finewebs_recipe_reads_wet_files_and_json_lines_alike(pages, tmp_path):
 def test_train_bpe_learns_from_the_documents_that_a_build_keeps(crawl, out, tmp_path):
     steps = {"where": "n <> 3", "apply": shout}
     job = [ROOT / "jobs/fineweb.toml", crawl]
-    built = build(job, out, eos=False, **steps)
+    built = build(job, out, eos=False, near_dedup=False, **steps)  # train-bpe has none
     trained = textprep.train_bpe(job, tmp_path / "bpe", vocab_size=400, executor="inline", **steps)
     assert trained.ledger.documents == built.ledger.documents
     kept = [tokenizer_named("gpt2").bytes_of(ids).decode() for ids in documents(out)]

@@ -23,6 +23,8 @@ JobType = TypeVar("JobType", bound=Section)
 # Overriding one of these replaces whichever the job file has.
 RIVALS = (("inputs", "dataset", "dataset_object"), ("pad_id", "pad_token"))
 HUB_DETAILS = ("dataset_config", "revision")
+# Switching such a step off also takes the job file's detail of it away, which would be refused.
+STEP_DETAILS = {"near_dedup": "near_threshold", "decontaminate": "decontaminate_field"}
 # Settings of a build that keep documents out of its train split.
 CHOOSING = ("dedup", "near_dedup", "decontaminate", "validation", "holdout", "min_tokens")
 
@@ -55,6 +57,9 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
             values = {name: value for name, value in values.items() if name not in rivals}
     if inputs:
         values = {name: value for name, value in values.items() if name not in HUB_DETAILS}
+    for step, detail in STEP_DETAILS.items():
+        if step in overrides and not overrides[step]:
+            values.pop(detail, None)
     if "thresholds" in values and "thresholds" in overrides:  # each replaces only its namesake
         overrides["thresholds"] = [values["thresholds"], overrides["thresholds"]]
     return load_settings(kind, overrides, values, job_file)
