@@ -113,6 +113,8 @@ def _next_batch(
             if whole is not None:
                 whole.append(record.as_read if isinstance(record, Rewritten) else record)
                 field_size += size_of(whole[-1])
+            elif len(text) >= BATCH_BYTES:
+                record.clear()  # the reader still holds it, at up to four bytes a character
             files.append(file)
             numbers.append(number)
             ordinals.append(reader.ordinal)
