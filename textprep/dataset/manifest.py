@@ -231,10 +231,6 @@ class _Versioned(Struct):
     kind: str
 
 
-def parse_manifest(data: bytes, place: str) -> Manifest:
-    return of_tokens(parse_any_manifest(data, place), place)
-
-
 def of_tokens(manifest: AnyManifest, place: str) -> Manifest:
     if isinstance(manifest, RecordsManifest):
         raise DataError(

@@ -13,11 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array
-from textprep.cache.blocks import (
-    Block,
-    BlockData,
-    write_blocks,
-)
+from textprep.cache.blocks import Block, BlockData, write_blocks
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import Chosen
 from textprep.cache.sizes import Size
