@@ -1,7 +1,8 @@
 """Failures that users are expected to meet. Each message has the cause, the place and the fix."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class TextprepError(Exception):
@@ -40,6 +41,16 @@ def suggest(typed: str, known: Iterable[str]) -> str:
 def some_of(names: Sequence[str]) -> str:
     """Such as "a, b, c and 12 more"."""
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+
+
+@contextmanager
+def errors_prefixed(place: str) -> Iterator[None]:
+    """Starts the message of any failure within with `place`. Its kind stays."""
+    try:
+        yield
+    except TextprepError as error:
+        error.args = (f"{place}: {error}",)
+        raise
 
 
 def strict_refusal(undone: str, warnings: Iterable[str]) -> DataError:

@@ -20,7 +20,7 @@ from textprep.curation.fasttext_format import Unusable, labels_in
 from textprep.curation.labels import bare
 from textprep.curation.long_texts import Scores, averaged, parts_of
 from textprep.curation.model_places import ModelPlace, kept_folder, place_of
-from textprep.errors import DataError, StorageError, TextprepError, UsageError
+from textprep.errors import DataError, StorageError, UsageError, errors_prefixed
 from textprep.storage.paths import reporting
 
 VERSION = 1  # raise it when the same model would give other scores
@@ -59,11 +59,8 @@ class FastTextModel:
 
     def _proven(self) -> Any:
         fasttext = imported("fasttext", self.flag)
-        try:
+        with errors_prefixed(f"{self.flag}, on {this_machine()}"):
             path = self.place.on_disk()
-        except TextprepError as error:
-            error.args = (f"{self.flag}, on {this_machine()}: {error}",)
-            raise
         before = storage.status(path)
         if _sha256_of(path) == self.sha256:
             model = fasttext.load_model(os.fsencode(path))

@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from textprep import storage
 from textprep.config.records import SelectingJob
 from textprep.config.sections import Corpus
-from textprep.errors import TextprepError, UsageError
+from textprep.errors import UsageError, errors_prefixed
 from textprep.pipeline.plan import list_corpus
 from textprep.sources.formats import format_by_name
 from textprep.sources.units import InputFile
@@ -59,13 +58,8 @@ def list_benchmarks(job: SelectingJob) -> list[Benchmark]:
     return benchmarks
 
 
-@contextmanager
-def in_benchmark(name: str) -> Iterator[None]:
-    try:
-        yield
-    except TextprepError as error:
-        error.args = (f"In the benchmark {name!r} of --decontaminate: {error}",)
-        raise
+def in_benchmark(name: str) -> AbstractContextManager[None]:
+    return errors_prefixed(f"In the benchmark {name!r} of --decontaminate")
 
 
 def _corpus_settings(given: Any) -> dict[str, Any]:

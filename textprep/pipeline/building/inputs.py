@@ -1,7 +1,6 @@
 """What a build reads: each split of its input, or each source of its mix."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from msgspec.structs import replace
 
@@ -11,7 +10,7 @@ from textprep.config.jobs import CuratedJob, Source
 from textprep.config.records import SelectingJob
 from textprep.config.sections import Parsing
 from textprep.curation.plan import Curation
-from textprep.errors import TextprepError, UsageError
+from textprep.errors import UsageError, errors_prefixed
 from textprep.pipeline.plan import list_corpus
 from textprep.sources.listing import Listing
 from textprep.sources.split_names import HELD_OUT, split_of
@@ -59,13 +58,8 @@ def curations_of(job: CuratedJob, listing: Listing) -> dict[str, Curation]:
     return curations
 
 
-@contextmanager
-def in_source(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except TextprepError as error:
-        error.args = (f"In the source {source.name!r}: {error}",)
-        raise
+def in_source(source: Source) -> AbstractContextManager[None]:
+    return errors_prefixed(f"In the source {source.name!r}")
 
 
 def _keep_held_out_apart(listing: Listing, asked: tuple[str, ...]) -> None:
