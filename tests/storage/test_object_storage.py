@@ -123,27 +123,45 @@ def test_a_writer_that_was_overtaken_commits_nothing(taken, s3, root):
     assert s3.cat_file(f"{root}/{taken}") == b"theirs"
 
 
-def test_failures_that_pass_are_retried_even_after_they_took_effect(
-    s3, root, corpus, out, monkeypatch
-):
-    s3.put(f"{corpus}/", f"{root}/in/", recursive=True)
-    calls, honest = count(), remote.retried
+def losing_answers(how_many, honest=remote.retried):
+    """In place of `retried`: the first tries of each request take effect, but seem to fail."""
 
-    def flaky(request):
+    def retried(request):
+        tries = count()
+
         def attempt():
             result = request()
-            if next(calls) % 2 == 0:
+            if next(tries) < how_many:
                 raise ConnectionResetError
             return result
 
         return honest(attempt)
 
+    return retried
+
+
+def test_failures_that_pass_are_retried_even_after_they_took_effect(
+    s3, root, corpus, out, monkeypatch
+):
+    s3.put(f"{corpus}/", f"{root}/in/", recursive=True)
     monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0, 0, 0))
     for module in (remote, lease, s3_requests, uploads):
-        monkeypatch.setattr(module, "retried", flaky)
+        monkeypatch.setattr(module, "retried", losing_answers(1))
     build(f"{root}/in", f"{root}/out")
     build(corpus, out)
     assert downloaded(f"{root}/out") == snapshot(out)
+
+
+def test_a_lease_outlives_a_renewal_that_got_no_answer(s3, root, monkeypatch):
+    monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0))
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 600)
+    with lock_for(root, f"{root}/.textprep/lock") as lock:
+        monkeypatch.setattr(lease, "retried", losing_answers(99))
+        with pytest.raises(TextprepError, match="Cannot write"):
+            lock.confirm()
+        monkeypatch.setattr(lease, "retried", losing_answers(1))
+        lock.confirm()
+        assert s3.cat_file(f"{root}/.textprep/lock").decode().split() == [lock.holder, "3"]
 
 
 def refuse(s3, patch, status, code, is_refused):

@@ -102,20 +102,21 @@ class Lease(Lock):
                 self.confirm()
 
     def _swap(self, path: str, data: bytes) -> bool:
+        """Replace the version that we last saw. False if someone else has replaced it."""
         version = self.versions[path]
-        written = self._put(
-            path, data, **({"IfMatch": version} if version else {"IfNoneMatch": "*"})
-        )
-        if not written and (head := self._head(path)):
-            # A write whose answer was lost is refused when it is retried, yet it took place.
-            found = storage.read_if_present(path) or b""
-            if found == data:
-                written = head["ETag"]
-            elif path == self.path and found.startswith(self.holder.encode()):
-                written = self._put(path, data, IfMatch=head["ETag"])
-        if written:
+        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        if written := self._put(path, data, **condition):
             self.versions[path] = written
-        return bool(written)
+            return True
+        if not (head := self._head(path)) or head["ETag"] == version:
+            return False
+        # A write whose answer was lost is refused when it is retried, yet it took place.
+        found = storage.read_if_present(path) or b""
+        is_our_earlier_renewal = path == self.path and found.startswith(self.holder.encode())
+        if found != data and not is_our_earlier_renewal:
+            return False
+        self.versions[path] = head["ETag"]
+        return found == data or self._swap(path, data)
 
     def _head(self, path: str) -> Any:
         with suppress(storage.MissingFile), reporting("look at", path):
