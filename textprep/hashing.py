@@ -15,6 +15,11 @@ def key_of(*values: object) -> str:
     return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(values, order="deterministic"))
 
 
+def key_of_all(values: Iterable[object]) -> str:
+    """A key for more values than would fit in memory together."""
+    return checksum(msgspec.msgpack.encode(value, order="deterministic") for value in values)
+
+
 def checksum(buffers: Iterable[Buffer]) -> str:
     """XXH3-128, for content that only textprep compares. It runs at memory speed."""
     digest = xxhash.xxh3_128()

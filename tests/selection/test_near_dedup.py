@@ -231,7 +231,7 @@ def test_copies_of_one_page_cost_the_exchange_a_few_rows(tmp_path, out, monkeypa
     linked, honest = [], clusters.adopt
 
     def counted(cache, task):
-        linked.extend(block.table.rows for block in task.rows)
+        linked.extend(bundle.size.documents for bundle in task.rows)
         return honest(cache, task)
 
     monkeypatch.setattr(clusters, "adopt", counted)

@@ -21,6 +21,8 @@ def many_levels(monkeypatch):
     monkeypatch.setattr(grouping, "LEAST_BUCKET_BYTES", 1)
     monkeypatch.setattr(exchange, "FAN_OUT", 3)
     monkeypatch.setattr(exchange, "TASK_BYTES", 9000)
+    monkeypatch.setattr(exchange, "COLLATED_LISTS", 2)
+    monkeypatch.setattr(exchange, "FEW_LISTS", 4)
     monkeypatch.setattr(copies, "BUCKET_DOCUMENTS", 30)
 
 
@@ -61,7 +63,7 @@ def test_a_blocks_own_copies_stay_out_of_the_exchange(tmp_path, out, monkeypatch
     exchanged, honest = [], dedup.find_copies
 
     def counted(cache, bucket):
-        exchanged.extend(block.table.rows for block in bucket)
+        exchanged.extend(bundle.size.documents for bundle in bucket)
         return honest(cache, bucket)
 
     monkeypatch.setattr(dedup, "find_copies", counted)

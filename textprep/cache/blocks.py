@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from textprep import storage
 from textprep.arrays import Array, bytes_of
@@ -92,16 +93,14 @@ def write_blocks(cache: Cache, folder: str, blocks: Sequence[BlockData]) -> list
     for block in blocks:
         contents.append([_encoded(block.table)])
         contents += [list(map(bytes_of, arrays)) for arrays in block.columns.values()]
-    checksums = list(map(checksum, contents))
-    file = f"{folder}/{stem_for(checksums)}.ids"
-    places = iter(_write_aligned(cache, file, contents, checksums))
+    places = map(asdict, write_together(cache, folder, contents))
 
     written = []
     for table, columns in blocks:
         string_bytes = int(string_bytes_by_row(table).sum())
-        stored_table = StoredTable(*next(places), len(table), string_bytes)
+        stored_table = StoredTable(**next(places), rows=len(table), string_bytes=string_bytes)
         stored_columns = {
-            name: StoredColumn(*next(places), arrays[0].dtype.name)
+            name: StoredColumn(**next(places), dtype=arrays[0].dtype.name)
             for name, arrays in columns.items()
         }
         written.append(Block(stored_table, stored_columns))
@@ -120,17 +119,17 @@ def _encoded(table: pa.Table) -> Buffer:
     return memoryview(sink.getvalue()).cast("B")
 
 
-def _write_aligned(
-    cache: Cache, file: str, contents: list[list[Buffer]], checksums: list[str]
-) -> list[tuple[str, int, int, str]]:
-    """Returns the fields of a `Stored` for each of the contents."""
+def write_together(cache: Cache, folder: str, contents: list[list[Buffer]]) -> list[Stored]:
+    """Write one file, in which each of the contents can be read and checked alone."""
+    checksums = list(map(checksum, contents))
+    file = cache.file_in(folder, stem_for(checksums))
     buffers: list[Buffer] = []
     places, start = [], 0
     for content, digest in zip(contents, checksums, strict=True):
         size = sum(map(len, content))
         padding = -size % ALIGNMENT
         buffers += [*content, bytes(padding)]
-        places.append((file, start, size, digest))
+        places.append(Stored(file, start, size, digest))
         start += size + padding
     # No `fsync`: the checksums show whatever a crash has lost.
     storage.write(cache.path(file), buffers, durable=False)

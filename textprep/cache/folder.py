@@ -15,6 +15,7 @@ from textprep.hashing import key_of
 KEPT = "segments"
 # Work that is removed when its run ends.
 SCRATCH = "scratch"
+SCRATCH_PARTS = 256  # folders, named by two hexadecimal digits, so that many tasks can clear it
 
 
 class Cache(Struct, frozen=True):
@@ -35,8 +36,13 @@ class Cache(Struct, frozen=True):
     def path(self, file: str) -> str:
         return f"{self.root}/{file}"
 
-    def clear_scratch(self) -> None:
-        for entry in storage.children(self.path(self.scratch)):
-            if is_own(entry.path):
-                storage.delete(entry.path)
-        storage.prune(self.path(self.scratch))
+    def file_in(self, folder: str, stem: str) -> str:
+        part = f"{stem[:2]}/" if folder == self.scratch else ""
+        return f"{folder}/{part}{stem}.ids"
+
+
+def clear_folder(cache: Cache, folder: str) -> None:
+    for entry in storage.children(cache.path(folder)):
+        if is_own(entry.path):
+            storage.delete(entry.path)
+    storage.prune(cache.path(folder))

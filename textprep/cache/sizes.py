@@ -1,6 +1,7 @@
 """How large some documents are, and how much memory a task needs to hold them."""
 
 from collections.abc import Iterable
+from operator import add, sub
 
 import numpy as np
 import pyarrow as pa
@@ -26,9 +27,11 @@ class Size(Struct, frozen=True, array_like=True):
     string_bytes: int = 0  # of fields such as `--id-field`
     spared_bytes: int = 0  # about how many of `token_bytes` a shard's compression spares
 
+    def __add__(self, other: "Size") -> "Size":
+        return Size(*map(add, astuple(self), astuple(other)))
+
     def __sub__(self, other: "Size") -> "Size":
-        pairs = zip(astuple(self), astuple(other), strict=True)
-        return Size(*(ours - theirs for ours, theirs in pairs))
+        return Size(*map(sub, astuple(self), astuple(other)))
 
     @property
     def shard_bytes(self) -> int:
@@ -42,7 +45,7 @@ class Size(Struct, frozen=True, array_like=True):
 
 
 def total(sizes: Iterable[Size]) -> Size:
-    return Size(*map(sum, zip(*map(astuple, sizes), strict=True)))
+    return sum(sizes, Size())
 
 
 def string_bytes_by_row(table: pa.Table) -> Array:

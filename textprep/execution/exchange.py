@@ -6,27 +6,37 @@ keys are called buckets.
 A task reads a bounded number of blocks, and writes one file with at most FAN_OUT blocks. With more
 buckets than that, each of those blocks stands for several buckets and goes through another level.
 So the files number levels × tasks, whatever the number of buckets.
+
+The driver never sees those blocks. A task stores the list of them, and other tasks collate such
+lists into bundles, each of which has a task's worth of blocks for one range.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
-from textprep.cache.blocks import Block, write_blocks
+from textprep.cache.blocks import Block, Stored, write_blocks
+from textprep.cache.bundles import Bundle, blocks_in, read_value, write_bundles, write_values
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import Chosen, Gatherer, all_rows
 from textprep.cache.sizes import TASK_MEMORY, Size
 from textprep.execution.executor import Stage
 from textprep.execution.tasks import Context, Item
 from textprep.execution.workspace import Workspace
+from textprep.sequences import LazyList
 
 Input = TypeVar("Input")
+Bucket: TypeAlias = list[Bundle]
 
 FAN_OUT = 64
 TASK_BYTES = 128 << 20
+TASK_BLOCKS = 4096  # however small they are, each costs a request
+COLLATED_LISTS = 1024  # by one task
+FEW_LISTS = 32  # the driver collates these sooner than a stage could start
+LIST_SECONDS = 0.002
 
 
 class Scatter(Struct, Generic[Item]):
@@ -36,89 +46,130 @@ class Scatter(Struct, Generic[Item]):
     edges: list[int]  # the least key of each range after the first
 
 
+class Share(NamedTuple):
+    """The inputs that one task takes, by their numbers."""
+
+    inputs: slice
+    bytes: int
+
+
 def even_edges(buckets: int, key_limit: int = 1 << 64) -> list[int]:
     return [key_limit * bucket // buckets for bucket in range(1, buckets)]
 
 
 def exchange(
     space: Workspace,
-    stage: Stage[Context, Scatter[Input], dict[int, Block]],
+    stage: Stage[Context, Scatter[Input], Stored],
     context: Context,
     inputs: Sequence[Input],
     size_of: Callable[[Input], Size],
     edges: list[int],
-) -> list[list[Block]]:
-    """Each bucket's blocks, whose rows are in the order of `inputs`. `edges` lie between buckets.
+) -> list[Bucket]:
+    """The rows of each bucket are in the order of `inputs`. `edges` lie between buckets.
 
     The stage's task makes rows with keys out of its inputs, and returns what `scatter` does.
     """
     every_bucket = range(len(edges) + 1)
     sorted_so_far = _level(space, stage, context, {every_bucket: inputs}, size_of, edges)
-    buckets: list[list[Block]] = [[] for _ in every_bucket]
+    buckets: list[Bucket] = [[] for _ in every_bucket]
     while sorted_so_far:
         waiting = {}
-        for span, blocks in sorted_so_far.items():
+        for span, bundles in sorted_so_far.items():
             if len(span) == 1:
-                buckets[span.start] = blocks
+                buckets[span.start] = bundles
             else:
-                waiting[span] = blocks
-        further = Stage(stage.title, scatter_blocks)
+                waiting[span] = bundles
+        further = Stage(stage.title, scatter_bundles)
         sorted_so_far = _level(space, further, space.cache, waiting, lambda b: b.size, edges)
     return buckets
 
 
-def regrouped(
-    space: Workspace, title: str, blocks: list[Block], edges: list[int]
-) -> list[list[Block]]:
+def regrouped(space: Workspace, title: str, blocks: list[Block], edges: list[int]) -> list[Bucket]:
     """An exchange of blocks that have their keys already."""
     if not edges:
-        return [blocks]
+        return [write_bundles(space.cache, _in_lists(blocks))]
     stage = Stage(title, scatter_blocks)
     return exchange(space, stage, space.cache, blocks, lambda block: block.size, edges)
 
 
+class _Span(NamedTuple):
+    """A span of buckets that is being cut into smaller ones."""
+
+    inputs: Sequence[Any]
+    smaller: list[range]
+    edges: list[int]  # between those
+
+
 def _level(
     space: Workspace,
-    stage: Stage[Context, Scatter[Any], dict[int, Block]],
+    stage: Stage[Context, Scatter[Any], Stored],
     context: Context,
     waiting: dict[range, Any],
     size_of: Callable[[Any], Size],
     edges: list[int],
-) -> dict[range, list[Block]]:
+) -> dict[range, list[Bundle]]:
     """Cut each span of buckets into up to FAN_OUT smaller ones, and sort its rows into them."""
-    tasks, sizes, spans_by_task = [], [], []
-    for span, inputs in waiting.items():
-        count = min(FAN_OUT, len(span))
-        cuts = [span.start + len(span) * number // count for number in range(count + 1)]
-        for together in in_tasks(inputs, size_of):
-            tasks.append(Scatter(together, [edges[cut - 1] for cut in cuts[1:-1]]))
-            sizes.append(sum(size_of(one).shard_bytes for one in together))
-            spans_by_task.append([range(low, high) for low, high in pairwise(cuts)])
-    smaller: dict[range, list[Block]] = {}
-    results = space.executor.run(stage, context, tasks, sizes)
-    for spans, blocks in zip(spans_by_task, results, strict=True):
-        for number, block in blocks.items():
-            smaller.setdefault(spans[number], []).append(block)
-    return smaller
+    planned: list[tuple[_Span, Share]] = []
+    runs: list[tuple[_Span, slice]] = []  # of tasks whose lists are collated together
+    for buckets, inputs in waiting.items():
+        count = min(FAN_OUT, len(buckets))
+        cuts = [buckets.start + len(buckets) * number // count for number in range(count + 1)]
+        smaller = [range(low, high) for low, high in pairwise(cuts)]
+        span = _Span(inputs, smaller, [edges[cut - 1] for cut in cuts[1:-1]])
+        first = len(planned)
+        planned += [(span, share) for share in shares_of(inputs, size_of)]
+        starts = [*range(first, len(planned), COLLATED_LISTS), len(planned)]
+        runs += [(span, slice(start, stop)) for start, stop in pairwise(starts)]
+
+    def task_for(plan: tuple[_Span, Share]) -> Scatter[Any]:
+        span, share = plan
+        return Scatter(list(span.inputs[share.inputs]), span.edges)
+
+    sizes = [share.bytes for _, share in planned]
+    lists = space.executor.run(stage, context, LazyList(task_for, planned), sizes)
+    by_span: dict[range, list[Bundle]] = {}
+    collated = _collated(space, [lists[tasks] for _, tasks in runs])
+    for (span, _), by_range in zip(runs, collated, strict=True):
+        for number, bundles in by_range.items():
+            by_span.setdefault(span.smaller[number], []).extend(bundles)
+    return by_span
 
 
-def in_tasks(inputs: Iterable[Input], size_of: Callable[[Input], Size]) -> list[list[Input]]:
+def _collated(space: Workspace, runs: list[list[Stored]]) -> list[dict[int, list[Bundle]]]:
+    if sum(map(len, runs)) <= FEW_LISTS:
+        return [collate(space.cache, lists) for lists in runs]
+    seconds = [LIST_SECONDS * len(lists) for lists in runs]
+    results = dict(space.executor.map(collate, space.cache, runs, seconds))
+    return [results[index] for index in range(len(runs))]
+
+
+def shares_of(inputs: Iterable[Input], size_of: Callable[[Input], Size]) -> list[Share]:
     """Neighbours share a task while their tokens, and their tables, fit in it."""
-    tasks: list[list[Input]] = []
-    task_bytes = task_memory = 0
+    shares = []
+    start = stop = task_bytes = task_memory = task_blocks = 0
     for one in inputs:
-        size = size_of(one)
+        size, blocks = size_of(one), one.count if isinstance(one, Bundle) else 1
+        fits = (
+            task_bytes + size.shard_bytes <= TASK_BYTES
+            and task_memory + size.table_memory <= TASK_MEMORY
+            and task_blocks + blocks <= TASK_BLOCKS
+        )
+        if not fits and start < stop:
+            shares.append(Share(slice(start, stop), task_bytes))
+            start, task_bytes, task_memory, task_blocks = stop, 0, 0, 0
+        stop += 1
         task_bytes += size.shard_bytes
         task_memory += size.table_memory
-        if not tasks or task_bytes > TASK_BYTES or task_memory > TASK_MEMORY:
-            tasks.append([])
-            task_bytes, task_memory = size.shard_bytes, size.table_memory
-        tasks[-1].append(one)
-    return tasks
+        task_blocks += blocks
+    return [*shares, Share(slice(start, stop), task_bytes)] if stop else []
 
 
-def scatter(cache: Cache, chosen: Iterable[Chosen], edges: list[int]) -> dict[int, Block]:
-    """Write a block for each range of keys that has rows. Returns them by the range's number."""
+def _in_lists(blocks: list[Block]) -> list[list[Block]]:
+    return [blocks[share.inputs] for share in shares_of(blocks, lambda block: block.size)]
+
+
+def scatter(cache: Cache, chosen: Iterable[Chosen], edges: list[int]) -> Stored:
+    """Write a block for each range of keys that has rows, and a list of them by range."""
     gatherer = Gatherer(cache, chosen)
     keys = gatherer.table["key"].to_numpy()
     ranges = np.searchsorted(np.array(edges, np.uint64), keys, "right").astype(np.uint16)
@@ -127,9 +178,25 @@ def scatter(cache: Cache, chosen: Iterable[Chosen], edges: list[int]) -> dict[in
     counts = np.bincount(ranges)
     numbers = np.flatnonzero(counts)
     blocks = write_blocks(cache, cache.scratch, gathered.as_blocks(counts[numbers].tolist()))
-    return dict(zip(numbers.tolist(), blocks, strict=True))
+    [listed] = write_values(cache, [dict(zip(numbers.tolist(), blocks, strict=True))])
+    return listed
 
 
-def scatter_blocks(cache: Cache, task: Scatter[Block]) -> dict[int, Block]:
+def scatter_blocks(cache: Cache, task: Scatter[Block]) -> Stored:
     """The task for blocks that have their keys already."""
     return scatter(cache, (all_rows(cache, block) for block in task.inputs), task.edges)
+
+
+def scatter_bundles(cache: Cache, task: Scatter[Bundle]) -> Stored:
+    return scatter_blocks(cache, Scatter(list(blocks_in(cache, task.inputs)), task.edges))
+
+
+def collate(cache: Cache, lists: list[Stored]) -> dict[int, list[Bundle]]:
+    """From what neighbouring calls of `scatter` returned to the bundles of each range."""
+    by_range: dict[int, list[Block]] = {}
+    for listed in lists:
+        for number, block in read_value(cache, listed, dict[int, Block]).items():
+            by_range.setdefault(number, []).append(block)
+    cut = {number: _in_lists(blocks) for number, blocks in sorted(by_range.items())}
+    bundles = iter(write_bundles(cache, [blocks for own in cut.values() for blocks in own]))
+    return {number: [next(bundles) for _ in own] for number, own in cut.items()}

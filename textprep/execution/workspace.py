@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from textprep import storage
-from textprep.cache.folder import Cache
+from textprep.cache.folder import SCRATCH_PARTS, Cache, clear_folder
 from textprep.cache.memo import Memo
 from textprep.config.jobs import Job, TrainBpeJob
 from textprep.config.sections import Running
@@ -31,6 +31,17 @@ class Workspace:
         folders = [state, self.cache.root]
         self.executor = Executor(job.section(Running), progress, folders, libraries)
         self.warnings = [lock.warning] if lock.warning else []
+
+    def clear_scratch(self) -> None:
+        cache = self.cache
+        entries = storage.children(cache.path(cache.scratch))
+        parts = [f"{cache.scratch}/{entry.name}" for entry in entries if entry.kind == "folder"]
+        if len(parts) == SCRATCH_PARTS:  # there are over a thousand files, and may be millions
+            list(self.executor.map(clear_folder, cache, parts, seconds=[1] * len(parts)))
+        else:
+            for part in parts:
+                clear_folder(cache, part)
+        clear_folder(cache, cache.scratch)
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """What `build` and `curate` do between reading and committing: select, group and write."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ from textprep.dataset.manifest import BenchmarkRecord, DropFile, Shard
 from textprep.dataset.permit import Permit
 from textprep.errors import NothingToWrite
 from textprep.execution.workspace import Workspace
-from textprep.hashing import key_of
+from textprep.hashing import key_of, key_of_all
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.comparing import Comparing
 from textprep.pipeline.drop_files import key_of_early_drops, list_drops
@@ -30,6 +30,7 @@ from textprep.selection.grouping import Group, compacted, groups_of
 from textprep.selection.leaks import Leaks, count_leaks
 from textprep.selection.mixing import Amount
 from textprep.selection.steps import select
+from textprep.sequences import SpilledList
 
 
 class GroupTask(NamedTuple):
@@ -48,7 +49,7 @@ class GroupWriter(ABC):
     least_tokens: int = 0  # in a shard, while the corpus allows
 
     @abstractmethod
-    def task_for(self, space: Workspace, blocks: list[CorpusBlock]) -> GroupTask:
+    def task_for(self, space: Workspace, blocks: Iterable[CorpusBlock]) -> GroupTask:
         """`blocks` have their drop lists."""
 
 
@@ -115,9 +116,8 @@ def _select_and_write(
     writer: GroupWriter,
     comparing: Comparing,
 ) -> tuple[Arrangement, dict[str, Written]]:
-    space, blocks = reading.space, corpus_blocks(job, reading)
-    notes = [unit.receipt.encoding for unit in reading.units]
-    some_are_empty = any(of_unit.documents_without_tokens for of_unit in notes)
+    space, blocks = reading.space, SpilledList(CorpusBlock, corpus_blocks(job, reading))
+    some_are_empty = any(unit.receipt.encoding.documents_without_tokens for unit in reading.units)
     filters = [*comparing.filters, *filters_of(job, some_are_empty)]
     items = [benchmark.items for benchmark in comparing.records]
     train_records = sum(files.records for files in reading.file_sets if files.name == "train")
@@ -134,20 +134,20 @@ def _select_and_write(
             return arrangement, written
 
     selected = select(space, job, blocks, checks, filters, train_records)
-    task = writer.task_for(space, selected.blocks)
-    groups = groups_of(space, job, selected.blocks, train_records, writer.least_tokens)
-    by_key = {key_of(group.identity, task.key): group for group in groups}
+    task = writer.task_for(space, chain(*selected.splits.values()))
+    groups = groups_of(space, job, selected.splits, train_records, writer.least_tokens)
+    splits = {key_of(group.identity, task.key): group.split for group in groups}
     written = publisher.publish(
         task.function,
         task.context,
-        by_key,
+        list(splits),
+        groups,
         size_of=lambda group: group.size.token_bytes,
         prepare=lambda due: compacted(space, due, job.shard_size),
     )
 
     listed = list_drops(space, publisher, reading, selected.judged, filters, bool(job.sources))
 
-    splits = {group_key: group.split for group_key, group in by_key.items()}
     leaks = count_leaks(space, selected.judged, items) if items else []
     arrangement = Arrangement(
         splits, list(listed), selected.ledger, selected.amounts, task.fields, leaks
@@ -156,9 +156,8 @@ def _select_and_write(
     return arrangement, written | listed
 
 
-def corpus_blocks(job: SelectingJob, reading: ReadingStage) -> list[CorpusBlock]:
+def corpus_blocks(job: SelectingJob, reading: ReadingStage) -> Iterator[CorpusBlock]:
     """Every tokenized block, in corpus order."""
-    blocks = []
     for index, file_set in enumerate(reading.file_sets):
         split, source = ("train", index) if job.sources else (file_set.name, 0)
         for unit, receipt, lines_before, records_before, measures in file_set.placed_units():
@@ -167,21 +166,20 @@ def corpus_blocks(job: SelectingJob, reading: ReadingStage) -> list[CorpusBlock]
             for number, (block, span) in enumerate(zip(receipt.blocks, spans, strict=True)):
                 own = {step: measured.covering(*span) for step, measured in measures.items()}
                 name = f"{unit.name}#{number}"
-                blocks.append(CorpusBlock(name, split, block, origin, records_before, own))
-    return blocks
+                yield CorpusBlock(name, split, block, origin, records_before, own)
 
 
 def _arrangement_key(
     job: SelectingJob,
     reading: ReadingStage,
-    blocks: list[CorpusBlock],
+    blocks: Iterable[CorpusBlock],
     rules: object,
     train_records: int,
 ) -> str:
     """All that decides which groups there are, their shards, and the lists of drops."""
     return key_of(
         selection.VERSION,
-        [(block.seen_by_filters, block.records_before) for block in blocks],
+        key_of_all((block.seen_by_filters, block.records_before) for block in blocks),
         key_of_early_drops(reading),
         [source.name for source in job.sources],
         train_records,

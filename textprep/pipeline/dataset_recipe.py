@@ -60,8 +60,7 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
         # Another tokenizer's counts do not compare, unless the input was ids and no text at all.
         is_other_tokenizer = previous.tokenizer.fingerprint != self.tokenizer.fingerprint
         if is_other_tokenizer and previous.ledger.text_bytes:
-            now = sum(unit.receipt.tally.text_bytes for unit in reading.units)
-            return now, previous.ledger.text_bytes
+            return reading.text_bytes, previous.ledger.text_bytes
         return reading.tokens, previous.ledger.tokens.encoded
 
     def tokenizer_files(self) -> Mapping[str, bytes]:

@@ -5,6 +5,7 @@ A task takes a run of neighbouring units, so a changed file rewrites only the li
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from textprep.dataset.dropped import drop_table, write_drop_file
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.permit import Permit
 from textprep.execution.workspace import Workspace
-from textprep.hashing import key_of
+from textprep.hashing import key_of, key_of_all
 from textprep.pipeline.filter_records import (
     added_up,
     length_checks,
@@ -25,10 +26,11 @@ from textprep.pipeline.filter_records import (
     records_of,
 )
 from textprep.pipeline.publishing import Publisher, Written, confirmed
-from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.runs import cut_runs
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock, Origin
 from textprep.selection.drop_lists import Filter
+from textprep.sequences import SpilledList
 
 VERSION = 5  # raise it when the same drops would give other files
 RUN_RECORDS = 2_000_000
@@ -86,26 +88,30 @@ def list_drops(
         file_set.name: [*file_set.work.curation.checks, *length_checks(filters)]
         for file_set in reading.file_sets
     }
-    runs, before_lengths = {}, reasons_before_lengths(filters)
+    keys, runs, before_lengths = [], SpilledList(DropRun), reasons_before_lengths(filters)
     for run in _runs(reading, judged, checks, is_mix):
         units = [unit.identity for unit in run.units]
         rules = checks[run.name], before_lengths
-        runs[key_of(VERSION, pa.__version__, run.name, is_mix, rules, units)] = run
+        keys.append(key_of(VERSION, pa.__version__, run.name, is_mix, rules, units))
+        runs.append(run)
     work = DropWork(space.output, space.cache, checks, before_lengths, is_mix)
-    written = publisher.publish(write_run, work, runs, lambda run: run.bytes, title="Listing drops")
-    return {key: written[key] for key in runs}
+    written = publisher.publish(
+        write_run, work, keys, runs, lambda run: run.bytes, title="Listing drops"
+    )
+    return {key: written[key] for key in keys}
 
 
 def key_of_early_drops(reading: ReadingStage) -> str:
     """All that decides the lists besides the blocks and their filters."""
-    early = [
-        (file_set.name, unit.file_names, lines_before, [own.checksum for own in receipt.dropped])
-        for file_set in reading.file_sets
-        for unit, receipt, lines_before, *_ in file_set.placed_units()
-        if receipt.dropped
-    ]
-    # The numbers of records decide where the runs are cut.
-    return key_of(VERSION, early, [unit.receipt.tally.records for unit in reading.units])
+
+    def deciding() -> Iterator[object]:
+        for file_set in reading.file_sets:
+            for unit, receipt, lines_before, *_ in file_set.placed_units():
+                yield receipt.tally.records  # these decide where the runs are cut
+                if checksums := [own.checksum for own in receipt.dropped]:
+                    yield file_set.name, unit.file_names, lines_before, checksums
+
+    return key_of(VERSION, key_of_all(deciding()))
 
 
 def _runs(
@@ -114,20 +120,35 @@ def _runs(
     checks: dict[str, list[Check]],
     is_mix: bool,
 ) -> Iterator[DropRun]:
-    by_unit = defaultdict(list)
+    by_file_set: dict[str, SpilledList[CorpusBlock]] = defaultdict(lambda: SpilledList(CorpusBlock))
     for block in judged:
         name = reading.file_sets[block.origin.source].name if is_mix else block.split
         if block.drop_lists or checks[name]:
-            by_unit[name, block.name.rpartition("#")[0]].append(block)
+            by_file_set[name].append(block)
     for file_set in reading.file_sets:
-        units, weights = [], []
-        for unit, receipt, lines_before, *_ in file_set.placed_units():
-            if (blocks := by_unit[file_set.name, unit.name]) or receipt.dropped:
-                origin = Origin(0, unit.file_names, lines_before)
-                units.append(UnitDrops(unit.name, origin, receipt.dropped, blocks))
-                weights.append(max(receipt.tally.records, LEAST_UNIT_WEIGHT))
-        for run in cut_runs([unit.name for unit in units], weights, RUN_RECORDS):
+        units, names, weights = SpilledList(UnitDrops), [], []
+        for unit, records in _units_with_drops(file_set, by_file_set[file_set.name]):
+            units.append(unit)
+            names.append(unit.name)
+            weights.append(max(records, LEAST_UNIT_WEIGHT))
+        for run in cut_runs(names, weights, RUN_RECORDS):
             yield DropRun(file_set.name, units[run.start : run.stop])
+
+
+def _units_with_drops(
+    file_set: FileSet, blocks: Sequence[CorpusBlock]
+) -> Iterator[tuple[UnitDrops, int]]:
+    """Each with its number of records. `blocks` are some of the units', in their order."""
+    by_unit = groupby(blocks, key=lambda block: block.name.rpartition("#")[0])
+    upcoming = next(by_unit, None)
+    for unit, receipt, lines_before, *_ in file_set.placed_units():
+        own = []
+        if upcoming and upcoming[0] == unit.name:
+            own = list(upcoming[1])
+            upcoming = next(by_unit, None)
+        if own or receipt.dropped:
+            origin = Origin(0, unit.file_names, lines_before)
+            yield UnitDrops(unit.name, origin, receipt.dropped, own), receipt.tally.records
 
 
 def write_run(permitted: tuple[DropWork, Permit], run: DropRun) -> Written:

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 from textprep import storage
@@ -62,6 +63,17 @@ class Read(NamedTuple):
     file_set: int
     unit: Unit
     tally: Tally
+
+
+def distinct(reads: Iterable[Read]) -> list[Read]:
+    """Without the ranges of a large file that show the same as the range before them."""
+
+    def shown_by(read: Read) -> object:
+        files, tally = [own.file for own in read.unit.ranges], read.tally
+        fields = tally.lacking_fields, tally.other_fields
+        return read.file_set, files, tally.notes, tally.text_files, tally.rejected_files, fields
+
+    return [next(alike) for _, alike in groupby(reads, key=shown_by)]
 
 
 def input_warnings(job: Job, reads: list[Read], chosen: set[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Files to units, from names and sizes alone. The number of workers plays no part."""
 
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from textprep import storage
@@ -11,6 +12,7 @@ from textprep.dataset.folder import stem_for
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer, checksum
 from textprep.runs import cut_runs
+from textprep.sequences import SpilledList
 from textprep.sources.corpus import find_corpus
 from textprep.sources.detection import may_be_cuttable
 from textprep.sources.formats import FORMATS
@@ -49,13 +51,13 @@ def _check_names(settings: Parsing) -> None:
         raise UsageError(f"--input-format cannot be {kind!r}. {suggest(kind, FORMATS)}")
 
 
-def plan_units(files: list[InputFile], settings: Parsing) -> list[Unit]:
-    units = []
+def plan_units(files: list[InputFile], settings: Parsing) -> Sequence[Unit]:
+    units = SpilledList(Unit)
     for are_small, neighbours in groupby(files, key=lambda file: file.size < SMALL_FILE_BYTES):
         if are_small:
-            units += _units_of_small_files(list(neighbours))
+            units.extend(_units_of_small_files(list(neighbours)))
         else:
-            units += [unit for file in neighbours for unit in _units_of_file(file, settings)]
+            units.extend(unit for file in neighbours for unit in _units_of_file(file, settings))
     return units
 
 

@@ -1,6 +1,6 @@
 """Runs the tasks that write shards, skipping those whose files are as they were left."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from textprep.execution.executor import Stage
 from textprep.execution.tasks import Context, Item
 from textprep.execution.workspace import Workspace
 from textprep.hashing import sha256
+from textprep.sequences import picked
 
 WRITE_RATE, HASH_RATE = 300e6, 1e9
 
@@ -89,21 +90,23 @@ class Publisher:
         self,
         task: Callable[[tuple[Context, Permit], Item], Written],
         context: Context,
-        items: dict[str, Item],
+        keys: Sequence[str],
+        items: Sequence[Item],
         size_of: Callable[[Item], int],
-        prepare: Callable[[list[Item]], list[Item]] = list,
+        prepare: Callable[[Sequence[Item]], Sequence[Item]] = lambda due: due,
         title: str = "Writing",
     ) -> dict[str, Written]:
         """A result for each key. The items that are due go through `prepare`, and then the task."""
-        results = self.reusable(items)
-        keys = [key for key in items if key not in results]
-        if not keys:
+        results = self.reusable(keys)
+        numbers = [number for number, key in enumerate(keys) if key not in results]
+        if not numbers:
             return results
         mark_unfinished(self.space.output)
-        due = prepare([items[key] for key in keys])
+        due = prepare(picked(items, numbers))
         stage, sizes = Stage(title, task, WRITE_RATE), list(map(size_of, due))
         permitted = context, self.space.permits.issue()
         for index, written in self.space.executor.stream(stage, permitted, due, sizes):
-            results[keys[index]] = self._written_now[keys[index]] = written
-            self.space.memo.put(keys[index], written)
+            key = keys[numbers[index]]
+            results[key] = self._written_now[key] = written
+            self.space.memo.put(key, written)
         return results

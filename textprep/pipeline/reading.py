@@ -4,10 +4,11 @@ The memo maps a file's status to its receipt, which spares reading an unchanged 
 that it is unchanged.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from textprep.cache.measures import Measured
@@ -18,6 +19,7 @@ from textprep.hashing import key_of
 from textprep.pipeline.plan import plan_units
 from textprep.pipeline.unit_task import Outcome, UnitTask, process_unit
 from textprep.pipeline.unit_work import Receipt, UnitWork
+from textprep.sequences import SpilledList
 from textprep.sources.compression import SUFFIXES
 from textprep.sources.units import InputFile, Unit
 
@@ -25,8 +27,7 @@ USUAL_COMPRESSION = 4
 SECONDS_PER_FILE = 0.0003
 
 
-@dataclass
-class FinishedUnit:
+class FinishedUnit(Struct, array_like=True):
     task: UnitTask
     receipt: Receipt
     measures: dict[str, Measured]  # by step
@@ -54,22 +55,15 @@ class FileSet:
     def __init__(self, name: str, files: list[InputFile], work: UnitWork) -> None:
         self.name, self.work = name, work
         self.planned = plan_units(files, work.reading)
-        self.finished: dict[int, FinishedUnit] = {}  # by number; `--limit` leaves the last ones out
-        self.records = 0  # in those units
+        self.units = SpilledList(FinishedUnit)  # by number; `--limit` leaves the last ones out
+        self.records = self.tokens = self.text_bytes = 0  # in those units
 
     def add(self, unit: FinishedUnit) -> None:
-        if unit.task.number not in self.finished:  # else it was made again, with the same records
+        self.units[unit.task.number] = unit
+        if not unit.task.redo:  # else it was made again, with the same records
             self.records += unit.receipt.tally.records
-        self.finished[unit.task.number] = unit
-
-    @property
-    def units(self) -> list[FinishedUnit]:
-        """Those that have been read, in corpus order."""
-        return [self.finished[number] for number in sorted(self.finished)]
-
-    @property
-    def tokens(self) -> int:
-        return sum(block.size.tokens for unit in self.units for block in unit.receipt.blocks)
+            self.tokens += sum(block.size.tokens for block in unit.receipt.blocks)
+            self.text_bytes += unit.receipt.tally.text_bytes
 
     def placed_units(self) -> Iterator[PlacedUnit]:
         lines = records = 0
@@ -88,16 +82,20 @@ class ReadingStage:
         self.space, self.file_sets, self.limit = space, file_sets, limit
 
     @property
-    def units(self) -> list[FinishedUnit]:
-        return [unit for file_set in self.file_sets for unit in file_set.units]
+    def units(self) -> Iterator[FinishedUnit]:
+        return chain.from_iterable(file_set.units for file_set in self.file_sets)
+
+    @property
+    def text_bytes(self) -> int:
+        return sum(file_set.text_bytes for file_set in self.file_sets)
 
     @property
     def tokens(self) -> int:
         return sum(file_set.tokens for file_set in self.file_sets)
 
     def run(self) -> None:
-        while due := self._due():
-            unknown, are_only_measured = [], True
+        while due := SpilledList(UnitTask, self._due()):
+            unknown, are_only_measured = SpilledList(UnitTask), True
             for task in due:
                 known = self.remembered(task)
                 if known and not self._work(task).unmeasured(known.receipt, known.measures):
@@ -107,16 +105,14 @@ class ReadingStage:
                     are_only_measured &= known is not None
             self._execute(unknown, "Measuring" if are_only_measured else "")
 
-    def _due(self) -> list[UnitTask]:
+    def _due(self) -> Iterator[UnitTask]:
         """Under a limit units go one by one, since each says how many records are left."""
-        due = []
         for index, file_set in enumerate(self.file_sets):
-            unread = range(len(file_set.finished), len(file_set.planned))
+            unread = range(len(file_set.units), len(file_set.planned))
             if self.limit is None:
-                due += [UnitTask(index, n, file_set.planned[n], limit=None) for n in unread]
+                yield from (UnitTask(index, n, file_set.planned[n], limit=None) for n in unread)
             elif unread and (left := self.limit - file_set.records):
-                due.append(UnitTask(index, unread[0], file_set.planned[unread[0]], left))
-        return due
+                yield UnitTask(index, unread[0], file_set.planned[unread[0]], left)
 
     def repairing(self, attempt: Callable[[], Result]) -> Result:
         """Run a later stage, and make again whatever it finds lacking in the cache."""
@@ -162,7 +158,7 @@ class ReadingStage:
     def _keep(self, task: UnitTask, outcome: Outcome) -> None:
         self.file_sets[task.file_set].add(FinishedUnit(task, **asdict(outcome)))
 
-    def _execute(self, tasks: list[UnitTask], title: str = "") -> None:
+    def _execute(self, tasks: Sequence[UnitTask], title: str = "") -> None:
         if not tasks:
             return
         executor, works = self.space.executor, [file_set.work for file_set in self.file_sets]
@@ -174,14 +170,15 @@ class ReadingStage:
         stage = Stage(title or works[0].title, process_unit, in_kernels=in_kernels)
         sizes = [task.unit.size for task in tasks]
         for index, outcome in executor.stream(stage, works, tasks, sizes, self.seconds_for(tasks)):
-            self._keep(tasks[index], outcome)
-            self._remember(tasks[index], outcome)
+            task = tasks[index]
+            self._keep(task, outcome)
+            self._remember(task, outcome)
 
-    def seconds_for(self, tasks: list[UnitTask]) -> list[float]:
+    def seconds_for(self, tasks: Sequence[UnitTask]) -> list[float]:
         """A rough time for each task."""
+        busy = {task.file_set for task in tasks}
 
         def estimate(runs_here: bool) -> list[float]:
-            busy = {task.file_set for task in tasks}
             rates = {n: _rate_of(self.file_sets[n].work, runs_here) for n in busy}
             return [_seconds_for(task.unit, rates[task.file_set]) for task in tasks]
 

@@ -1,5 +1,6 @@
 """Runs any job: the steps that all of them share, in order."""
 
+from collections import Counter
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,7 +13,7 @@ from textprep.execution.workspace import Workspace, workspace
 from textprep.pipeline.accounting import account_of, inputs_of
 from textprep.pipeline.curation_review import review_curation
 from textprep.pipeline.forecast import forecast
-from textprep.pipeline.input_warnings import Read, input_warnings, passed_over_members
+from textprep.pipeline.input_warnings import Read, distinct, input_warnings, passed_over_members
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
 from textprep.pipeline.run_records import record_run
@@ -52,7 +53,9 @@ def run(job: Job, progress: Progress) -> Any:
 
         recipe.read(space, reading)
         summary.changes = Changes.between(inputs_before, inputs_of(reading))
-        reads = [Read(one.task.file_set, one.unit, one.receipt.tally) for one in reading.units]
+        reads = distinct(
+            Read(one.task.file_set, one.unit, one.receipt.tally) for one in reading.units
+        )
         _report_on_input(job, recipe, reads)
         space.warnings += review_curation(job, reading, reads)
         recipe.check_input(reading)
@@ -65,8 +68,8 @@ def run(job: Job, progress: Progress) -> Any:
 
         timed.lap("Committing")
         recipe.commit(space, reading, made)
-        made_now = sum(unit.is_new for unit in reading.units)
-        summary.count_units(made_now, len(reading.units) - made_now)
+        are_new = Counter(unit.is_new for unit in reading.units)
+        summary.count_units(are_new[True], are_new[False])
         summary.units_measured = sum(unit.is_measured_anew for unit in reading.units)
         _finish(space, summary, timed)
     return summary
@@ -88,5 +91,5 @@ def _finish(space: Workspace, summary: Summary, timed: Timed) -> None:
     summary.seconds = round(sum(timed.seconds.values()), 2)
     summary.executor = space.executor.name
     space.memo.compact()
-    space.cache.clear_scratch()
+    space.clear_scratch()
     record_run(space.output, summary)

@@ -1,5 +1,6 @@
 """What exact and near dedup share: how a document is named on its way, and how copies come home."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
 from textprep.cache.blocks import Block, StoredTable, read_table, write_tables
+from textprep.cache.bundles import blocks_in
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import without_unused_values
-from textprep.execution.exchange import regrouped
+from textprep.execution.exchange import Bucket, regrouped
 from textprep.execution.executor import Stage
 from textprep.execution.tasks import Context, Result
 from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
+from textprep.sequences import LazyList, SpilledList
 
 BUCKET_DOCUMENTS = 4 << 20
 
@@ -34,24 +37,33 @@ class Naming(Struct, frozen=True):
 class Numbering:
     """The corpus's blocks and files, by number."""
 
-    def __init__(self, blocks: list[CorpusBlock]) -> None:
-        self.files = list(dict.fromkeys(name for block in blocks for name in block.origin.files))
-        numbers = {name: number for number, name in enumerate(self.files)}
-        self.blocks = [
-            NumberedBlock(number, block, [numbers[name] for name in block.origin.files])
-            for number, block in enumerate(blocks)
-        ]
-        self.documents_before = offsets_of([block.size.documents for block in blocks])
+    def __init__(self, blocks: Sequence[CorpusBlock]) -> None:
+        self._corpus, self._file_numbers, documents = blocks, dict[str, int](), []
+        for block in blocks:
+            documents.append(block.block.table.rows)
+            for name in block.origin.files:
+                self._file_numbers.setdefault(name, len(self._file_numbers))
+        self.documents_before = offsets_of(documents)
         self.bucket_starts = range(0, self.documents_before[-1], BUCKET_DOCUMENTS)
+
+    @property
+    def blocks(self) -> Sequence[NumberedBlock]:
+        return LazyList(self._numbered, range(len(self._corpus)))
+
+    def _numbered(self, number: int) -> NumberedBlock:
+        block = self._corpus[number]
+        files = [self._file_numbers[name] for name in block.origin.files]
+        return NumberedBlock(number, block, files)
 
     def with_copies(
         self, space: Workspace, title: str, copies: list[Block], measure: str
-    ) -> list[CorpusBlock]:
+    ) -> Sequence[CorpusBlock]:
         """`copies` hold `copy_table`s. Each block gets its own rows of them, as that measure."""
         edges = np.unique(self.documents_before.searchsorted(self.bucket_starts))[1:].tolist()
         by_block = regrouped(space, title, copies, edges)
-        blocks, naming = [one.block for one in self.blocks], Naming(space.cache, self.files)
-        for tables in on_each_bucket(space, Stage(title, list_by_block), naming, by_block):
+        blocks = SpilledList(CorpusBlock, self._corpus)
+        naming = Naming(space.cache, list(self._file_numbers))
+        for _, tables in _each_result(space, Stage(title, list_by_block), naming, by_block):
             for number, table in tables.items():
                 block = blocks[number]
                 blocks[number] = replace(block, measures=block.measures | {measure: table})
@@ -79,20 +91,29 @@ def copy_table(
 
 def on_each_bucket(
     space: Workspace,
-    stage: Stage[Context, list[Block], Result],
+    stage: Stage[Context, Bucket, list[Block]],
     context: Context,
-    buckets: list[list[Block]],
-) -> list[Result]:
+    buckets: list[Bucket],
+) -> list[Block]:
+    """The blocks that the tasks return, in the order of their buckets."""
+    results = dict(_each_result(space, stage, context, buckets))
+    return [block for number in sorted(results) for block in results[number]]
+
+
+def _each_result(
+    space: Workspace, stage: Stage[Context, Bucket, Result], context: Context, buckets: list[Bucket]
+) -> Iterator[tuple[int, Result]]:
     buckets = [bucket for bucket in buckets if bucket]
-    sizes = [sum(block.bytes for block in bucket) for bucket in buckets]
-    return space.executor.run(stage, context, buckets, sizes)
+    sizes = [sum(bundle.bytes for bundle in bucket) for bucket in buckets]
+    return space.executor.stream(stage, context, buckets, sizes)
 
 
-def joined(cache: Cache, bucket: list[Block]) -> pa.Table:
-    return pa.concat_tables(read_table(cache, block.table) for block in bucket).combine_chunks()
+def joined(cache: Cache, bucket: Bucket) -> pa.Table:
+    tables = (read_table(cache, block.table) for block in blocks_in(cache, bucket))
+    return pa.concat_tables(tables).combine_chunks()
 
 
-def list_by_block(naming: Naming, bucket: list[Block]) -> dict[int, StoredTable]:
+def list_by_block(naming: Naming, bucket: Bucket) -> dict[int, StoredTable]:
     cache = naming.cache
     rows = joined(cache, bucket).sort_by([("key", "ascending"), ("document", "ascending")])
     numbers, starts = np.unique(rows["key"].to_numpy(), return_index=True)

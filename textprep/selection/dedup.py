@@ -7,17 +7,18 @@
    original, as a measure table.
 """
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array
-from textprep.cache.blocks import Block, BlockData, write_blocks
+from textprep.cache.blocks import Block, BlockData, Stored, write_blocks
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import Chosen
 from textprep.cache.sizes import Size
-from textprep.execution.exchange import Scatter, even_edges, exchange, scatter
+from textprep.execution.exchange import Bucket, Scatter, even_edges, exchange, scatter
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.selection.copies import (
@@ -88,7 +89,7 @@ def first_equal(high: Array, low: Array) -> Array:
     return firsts
 
 
-def with_copies_measured(space: Workspace, blocks: list[CorpusBlock]) -> list[CorpusBlock]:
+def with_copies_measured(space: Workspace, blocks: Sequence[CorpusBlock]) -> Sequence[CorpusBlock]:
     """`blocks` are in corpus order, which decides which of two equal texts is the earlier."""
     numbering = Numbering(blocks)
     by_hash = exchange(
@@ -100,10 +101,10 @@ def with_copies_measured(space: Workspace, blocks: list[CorpusBlock]) -> list[Co
         even_edges(len(numbering.bucket_starts)),
     )
     found = on_each_bucket(space, Stage(TITLE, find_copies), space.cache, by_hash)
-    return numbering.with_copies(space, TITLE, [block for own in found for block in own], MEASURE)
+    return numbering.with_copies(space, TITLE, found, MEASURE)
 
 
-def scatter_hashes(cache: Cache, task: Scatter[NumberedBlock]) -> dict[int, Block]:
+def scatter_hashes(cache: Cache, task: Scatter[NumberedBlock]) -> Stored:
     return scatter(cache, (_distinct_hashes(cache, one) for one in task.inputs), task.edges)
 
 
@@ -118,7 +119,7 @@ def _distinct_hashes(cache: Cache, numbered: NumberedBlock) -> Chosen:
     return Chosen(pa.table(hashes | places_of(numbered, documents, firsts)))
 
 
-def find_copies(cache: Cache, bucket: list[Block]) -> list[Block]:
+def find_copies(cache: Cache, bucket: Bucket) -> list[Block]:
     """The bucket's rows are in corpus order. Returns one block keyed by block number, or none."""
     rows = joined(cache, bucket)
     firsts = first_equal(rows["key"].to_numpy(), rows["hash_low"].to_numpy())

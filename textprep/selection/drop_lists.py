@@ -16,6 +16,7 @@ from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.selection import VERSION
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock, DropList
+from textprep.sequences import SpilledList, picked
 
 MEMO_PREFIX = "drop lists "
 
@@ -40,40 +41,42 @@ class Filtering(Struct, frozen=True):
 
 
 def filtered(
-    space: Workspace, title: str, blocks: list[CorpusBlock], filters: Sequence[Filter]
-) -> list[CorpusBlock]:
-    by_source = {block.origin.source: filters for block in blocks}
-    return filtered_by_source(space, title, blocks, by_source)
+    space: Workspace, title: str, blocks: Sequence[CorpusBlock], filters: Sequence[Filter]
+) -> Sequence[CorpusBlock]:
+    sources = {block.origin.source for block in blocks} if filters else set()
+    return filtered_by_source(space, title, blocks, dict.fromkeys(sources, filters))
 
 
 def filtered_by_source(
     space: Workspace,
     title: str,
-    blocks: list[CorpusBlock],
+    blocks: Sequence[CorpusBlock],
     by_source: Mapping[int, Sequence[Filter]],
-) -> list[CorpusBlock]:
+) -> Sequence[CorpusBlock]:
     """The blocks with their new drop lists. Only those that the memo does not know are read."""
     filter_keys = {source: key_of(VERSION, own) for source, own in by_source.items() if own}
-    keys = {
-        index: MEMO_PREFIX + key_of(filter_keys[block.origin.source], block.seen_by_filters)
-        for index, block in enumerate(blocks)
-        if block.origin.source in filter_keys
-    }
-    found = {
-        index: None if space.recheck else space.memo.get(key, list[DropList])
-        for index, key in keys.items()
-    }
-    unknown = [index for index, drop_lists in found.items() if drop_lists is None]
-    items = [blocks[index] for index in unknown]
-    sizes = [block.block.table.bytes for block in items]
+    if not filter_keys:
+        return blocks
+
+    def key_for(block: CorpusBlock) -> str:
+        return MEMO_PREFIX + key_of(filter_keys[block.origin.source], block.seen_by_filters)
+
+    judged, unknown, sizes = SpilledList(CorpusBlock), [], []
+    for index, block in enumerate(blocks):
+        if block.origin.source not in filter_keys:
+            judged[index] = block
+        elif space.recheck or (known := space.memo.get(key_for(block), list[DropList])) is None:
+            unknown.append(index)
+            sizes.append(block.block.table.bytes)
+        else:
+            judged[index] = replace(block, drop_lists=(*block.drop_lists, *known))
+
     stage, context = Stage(title, apply_filters), Filtering(space.cache, by_source)
-    for done, drop_lists in space.executor.stream(stage, context, items, sizes):
-        found[unknown[done]] = drop_lists
-        space.memo.put(keys[unknown[done]], drop_lists)
-    return [
-        replace(block, drop_lists=(*block.drop_lists, *(found.get(index) or ())))
-        for index, block in enumerate(blocks)
-    ]
+    for done, found in space.executor.stream(stage, context, picked(blocks, unknown), sizes):
+        block = blocks[unknown[done]]
+        space.memo.put(key_for(block), found)
+        judged[unknown[done]] = replace(block, drop_lists=(*block.drop_lists, *found))
+    return judged
 
 
 def apply_filters(work: Filtering, block: CorpusBlock) -> list[DropList]:

@@ -10,8 +10,9 @@ documents would not fit in a task's memory are cut smaller.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from itertools import chain, groupby
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby, islice
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,13 +26,14 @@ from textprep.runs import cut_runs
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.moving import (
     HoldoutOrder,
-    MovedBlock,
+    MovedBlocks,
     Order,
     RandomOrder,
     copy_kept,
     in_buckets,
 )
 from textprep.selection.validation import held_out_records
+from textprep.sequences import SpilledList
 
 THIN = 0.25  # blocks that keep less than this share are sized by what stays
 LEAST_FILL = 2 / 3  # of a shard, below which thin blocks change the number of buckets
@@ -42,7 +44,7 @@ MOST_SHARDS_READ = 6  # by the task of one group, counted in shard sizes
 class Group(Struct, array_like=True):
     split: str
     name: str
-    blocks: list[CorpusBlock | MovedBlock]
+    blocks: list[CorpusBlock | MovedBlocks]
     is_keyed: bool = False  # whether its documents go in the order of their column `key`
 
     @property
@@ -58,30 +60,48 @@ class Group(Struct, array_like=True):
         return self.split, self.name, [block.identity for block in self.blocks]
 
 
+class _Weights(NamedTuple):
+    """All that the cuts between groups depend on, of one block."""
+
+    name: str
+    all_bytes: int  # as shards
+    kept_bytes: int
+    memory: int
+
+
 def groups_of(
     space: Workspace,
     job: SelectingJob,
-    blocks: list[CorpusBlock],
+    splits: Mapping[str, Sequence[CorpusBlock]],
     train_records: int,
     least_tokens: int,
-) -> list[Group]:
+) -> Sequence[Group]:
     """`least_tokens` is for formats whose trainers fail on a small shard."""
-    groups = []
-    for split, neighbours in groupby(blocks, key=lambda block: block.split):
-        of_split = list(neighbours)
-        # A drawn split has no blocks of its own, so only what stays can size it.
-        is_drawn = split == "validation" and job.draws_validation
-        if order := _order_of(job, split, train_records):
-            count = _bucket_count(job, of_split, order, is_drawn)
-            found = [
-                Group(split, str(number), list(bucket), is_keyed=True)
-                for number, bucket in enumerate(in_buckets(space, of_split, order, count))
-                if bucket
-            ]
-        else:
-            found = [Group(split, run[0].name, list(run)) for run in _runs(job, of_split, is_drawn)]
-        groups += _joined(found, least_tokens)
+    groups = SpilledList(Group)
+    for split, blocks in splits.items():
+        found = _groups_of_split(space, job, split, blocks, train_records)
+        groups.extend(_joined(found, least_tokens))
     return groups
+
+
+def _groups_of_split(
+    space: Workspace,
+    job: SelectingJob,
+    split: str,
+    blocks: Sequence[CorpusBlock],
+    train_records: int,
+) -> Iterator[Group]:
+    # A drawn split has no blocks of its own, so only what stays can size it.
+    is_drawn = split == "validation" and job.draws_validation
+    if order := _order_of(job, split, train_records):
+        count = _bucket_count(job, blocks, order, is_drawn)
+        for number, bucket in enumerate(in_buckets(space, blocks, order, count)):
+            if bucket:
+                yield Group(split, str(number), list(bucket), is_keyed=True)
+    else:
+        in_order = iter(blocks)
+        for run in _runs(job, [_weights_of(job, block) for block in blocks], is_drawn):
+            yield Group(split, run[0].name, list(islice(in_order, len(run))))
 
 
 def _order_of(job: SelectingJob, split: str, train_records: int) -> Order | None:
@@ -93,44 +113,51 @@ def _order_of(job: SelectingJob, split: str, train_records: int) -> Order | None
     return RandomOrder(job.seed) if job.shuffle else None
 
 
-def _runs(job: SelectingJob, blocks: list[CorpusBlock], is_drawn: bool) -> list[list[CorpusBlock]]:
+def _weights_of(job: SelectingJob, block: CorpusBlock) -> _Weights:
+    kept = block.kept
+    return _Weights(block.name, block.size.shard_bytes, kept.shard_bytes, _memory_for(job, kept))
+
+
+def _runs(job: SelectingJob, blocks: list[_Weights], is_drawn: bool) -> list[list[_Weights]]:
     # Runs are half their limit on average, and a group is cut into shards of equal size.
     most_bytes = 3 * job.shard_size // 2
 
-    def by_what_stays(neighbours: list[CorpusBlock]) -> list[list[CorpusBlock]]:
-        return _cut(neighbours, lambda block: block.kept.shard_bytes, most_bytes)
+    def by_what_stays(neighbours: list[_Weights]) -> list[list[_Weights]]:
+        return _cut(neighbours, lambda block: block.kept_bytes, most_bytes)
 
     runs = []
     if is_drawn:
         runs = by_what_stays(blocks)
     else:
-        as_tokenized = _cut(blocks, lambda block: block.size.shard_bytes, most_bytes)
+        as_tokenized = _cut(blocks, lambda block: block.all_bytes, most_bytes)
         for are_thin, stretch in groupby(as_tokenized, key=_is_thin):
             neighbours = list(stretch)
             runs += by_what_stays(list(chain(*neighbours))) if are_thin else neighbours
     return [
-        fitting
-        for run in runs
-        for fitting in _cut(run, lambda block: _memory_for(job, block.kept), _most_memory(job))
+        fitting for run in runs for fitting in _cut(run, lambda own: own.memory, _most_memory(job))
     ]
 
 
 def _cut(
-    blocks: list[CorpusBlock], weigh: Callable[[CorpusBlock], int], limit: int
-) -> list[list[CorpusBlock]]:
+    blocks: list[_Weights], weigh: Callable[[_Weights], int], limit: int
+) -> list[list[_Weights]]:
     runs = cut_runs([block.name for block in blocks], list(map(weigh, blocks)), limit)
     return [blocks[run.start : run.stop] for run in runs]
 
 
-def _is_thin(run: list[CorpusBlock]) -> bool:
-    kept = sum(block.kept.shard_bytes for block in run)
-    return kept < THIN * sum(block.size.shard_bytes for block in run)
+def _is_thin(run: list[_Weights]) -> bool:
+    return sum(block.kept_bytes for block in run) < THIN * sum(block.all_bytes for block in run)
 
 
 def _bucket_count(
-    job: SelectingJob, blocks: list[CorpusBlock], order: Order, is_drawn: bool
+    job: SelectingJob, blocks: Sequence[CorpusBlock], order: Order, is_drawn: bool
 ) -> int:
-    kept = total(block.kept for block in blocks)
+    kept, all_bytes, discounted_bytes = Size(), 0, 0
+    for block in blocks:
+        kept += block.kept
+        weights = _weights_of(job, block)
+        all_bytes += weights.all_bytes
+        discounted_bytes += weights.kept_bytes if _is_thin([weights]) else weights.all_bytes
     if not kept.documents:
         return 1
     # Buckets divide all keys evenly, but the train split of a holdout has only the upper ones.
@@ -138,9 +165,8 @@ def _bucket_count(
     bucket_bytes = max(job.shard_size, LEAST_BUCKET_BYTES)
 
     # Count by the blocks as they were tokenized, unless that would leave the shards too small.
-    count = round(sum(block.size.shard_bytes for block in blocks) / bucket_bytes)
-    discounted = total(block.kept if _is_thin([block]) else block.size for block in blocks)
-    if is_drawn or crowding * discounted.shard_bytes < LEAST_FILL * count * job.shard_size:
+    count = round(all_bytes / bucket_bytes)
+    if is_drawn or crowding * discounted_bytes < LEAST_FILL * count * job.shard_size:
         count = round(crowding * kept.shard_bytes / bucket_bytes)
     fewest_that_fit = math.ceil(crowding * _memory_for(job, kept) / _most_memory(job))
     return max(count, fewest_that_fit)
@@ -162,24 +188,26 @@ def _most_memory(job: SelectingJob) -> int:
     return max(TASK_MEMORY, 3 * job.shard_size)
 
 
-def _joined(groups: list[Group], least_tokens: int) -> list[Group]:
+def _joined(groups: Iterable[Group], least_tokens: int) -> Iterator[Group]:
     """Join neighbours until each is large enough, and no further, so that they fit in memory."""
-    joined: list[Group] = []
+    last_two: list[Group] = []
     tokens = 0
     for group in groups:
-        if joined and tokens < least_tokens:
-            joined[-1].blocks += group.blocks
+        if last_two and tokens < least_tokens:
+            last_two[-1].blocks += group.blocks
         else:
-            joined.append(group)
+            if len(last_two) == 2:
+                yield last_two.pop(0)
+            last_two.append(group)
             tokens = 0
         tokens += group.kept.tokens
-    if tokens < least_tokens and len(joined) > 1:
-        last = joined.pop()
-        joined[-1].blocks += last.blocks
-    return joined
+    if tokens < least_tokens and len(last_two) == 2:
+        last = last_two.pop()
+        last_two[0].blocks += last.blocks
+    yield from last_two
 
 
-def compacted(space: Workspace, groups: Sequence[Group], shard_size: int) -> list[Group]:
+def compacted(space: Workspace, groups: Sequence[Group], shard_size: int) -> Sequence[Group]:
     """Where a group's few documents lie in many blocks, copy them out first.
 
     Many tasks share that reading. The group's own task would have to do all of it alone.
@@ -193,11 +221,16 @@ def compacted(space: Workspace, groups: Sequence[Group], shard_size: int) -> lis
         blocks = [block for block in group.blocks if isinstance(block, CorpusBlock)]
         return [block for block in blocks if block.kept.documents] if is_sparse(group) else []
 
-    by_group = list(map(worth_copying, groups))
-    blocks = [block for of_group in by_group for block in of_group]
-    sizes = [block.block.bytes for block in blocks]
-    copies = iter(space.executor.run(Stage("Gathering", copy_kept), space.cache, blocks, sizes))
-    return [
-        replace(group, blocks=[next(copies) for _ in of_group]) if of_group else group
-        for group, of_group in zip(groups, by_group, strict=True)
-    ]
+    blocks = SpilledList(CorpusBlock, chain.from_iterable(map(worth_copying, groups)))
+    if not blocks:
+        return groups
+    stage, sizes = Stage("Gathering", copy_kept), [block.block.bytes for block in blocks]
+    copies = SpilledList(MovedBlocks)
+    for index, copy in space.executor.stream(stage, space.cache, blocks, sizes):
+        copies[index] = copy
+
+    in_order, prepared = iter(copies), SpilledList(Group)
+    for group in groups:
+        own = list(islice(in_order, len(worth_copying(group))))
+        prepared.append(replace(group, blocks=own) if own else group)
+    return prepared

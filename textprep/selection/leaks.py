@@ -14,6 +14,7 @@ from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter
+from textprep.sequences import SpilledList
 
 # The step. Its measures are the `items` that a document holds, the fullest first, and how much it
 # holds of that one, its `coverage`. Items are numbered through all benchmarks.
@@ -61,12 +62,15 @@ class BlockLeaks(Struct, array_like=True):
     documents: list[int]  # for each benchmark
 
 
-def count_leaks(space: Workspace, blocks: list[CorpusBlock], sizes: Sequence[int]) -> list[Leaks]:
+def count_leaks(
+    space: Workspace, blocks: Sequence[CorpusBlock], sizes: Sequence[int]
+) -> list[Leaks]:
     """`sizes` has each benchmark's number of items. The driver holds a flag for each item."""
-    lists = [
+    lists = (
         own for block in blocks for own in block.drop_lists if own.reason == Contaminated.reason
-    ]
-    tables, edges = [own.details for own in lists if own.details], offsets_of(sizes)
+    )
+    tables = SpilledList(StoredTable, (own.details for own in lists if own.details))
+    edges = offsets_of(sizes)
     is_found, documents = np.zeros(edges[-1], np.bool_), np.zeros(len(sizes), np.int64)
     stage, work = (
         Stage("Counting leaks", leaks_of_block),

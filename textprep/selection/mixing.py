@@ -4,7 +4,7 @@ Every document falls in one of some thousands of bins by a seeded draw. Tasks co
 tokens, and the driver takes bins until a source's amount is met. It never sees a document.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import ClassVar, NamedTuple
 
@@ -16,12 +16,13 @@ from textprep.arrays import Array
 from textprep.cache.folder import Cache
 from textprep.config.jobs import BuildJob, Source
 from textprep.errors import UsageError
-from textprep.execution.exchange import in_tasks
+from textprep.execution.exchange import shares_of
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.selection import draws
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter, filtered
+from textprep.sequences import LazyList, SpilledList
 
 MOST_EPOCHS = 100
 SHARE_TOLERANCE = 0.005
@@ -62,8 +63,8 @@ def _bins_of(documents: BlockDocuments, seed: int) -> Array:
 
 
 def mixed(
-    space: Workspace, job: BuildJob, blocks: list[CorpusBlock]
-) -> tuple[list[CorpusBlock], list[Amount]]:
+    space: Workspace, job: BuildJob, blocks: Sequence[CorpusBlock]
+) -> tuple[Sequence[CorpusBlock], list[Amount]]:
     """The blocks source after source, each as often as it is read; and each source's amount."""
     tokens_by_bin = _weigh(space, job, blocks)
     available = tokens_by_bin.sum(axis=1).tolist()
@@ -71,25 +72,23 @@ def mixed(
     portions = list(map(_portion, tokens_by_bin, wanted))
     check_amounts(job.sources, wanted, [portion.tokens for portion in portions])
 
-    mix = []
+    mix = SpilledList(CorpusBlock)
     for source, of_source in groupby(blocks, key=lambda block: block.origin.source):
-        mix += _epochs(space, list(of_source), portions[source], job.seed)
+        mix.extend(_epochs(space, SpilledList(CorpusBlock, of_source), portions[source], job.seed))
     return mix, list(map(Amount, available, wanted))
 
 
 def _epochs(
-    space: Workspace, blocks: list[CorpusBlock], portion: Portion, seed: int
-) -> list[CorpusBlock]:
+    space: Workspace, blocks: Sequence[CorpusBlock], portion: Portion, seed: int
+) -> Iterator[CorpusBlock]:
     epochs = [blocks] * portion.epochs
     # Even an empty sample is kept if it is all there is, so that the ledger counts what it drops.
     if portion.bins.any() or not epochs:
         sample = NotSampled(seed, np.packbits(portion.bins).tobytes())
         epochs.append(filtered(space, "Sampling", blocks, [sample]))
-    return [
-        replace(block, epoch=epoch, name=f"{block.name}~{epoch}") if epoch else block
-        for epoch, of_epoch in enumerate(epochs)
-        for block in of_epoch
-    ]
+    for epoch, of_epoch in enumerate(epochs):
+        for block in of_epoch:
+            yield replace(block, epoch=epoch, name=f"{block.name}~{epoch}") if epoch else block
 
 
 class Weighing(Struct, frozen=True):
@@ -98,9 +97,10 @@ class Weighing(Struct, frozen=True):
     added_tokens: int  # to each document
 
 
-def _weigh(space: Workspace, job: BuildJob, blocks: list[CorpusBlock]) -> Array:
+def _weigh(space: Workspace, job: BuildJob, blocks: Sequence[CorpusBlock]) -> Array:
     """The tokens that stay, by source and bin."""
-    tasks = in_tasks(blocks, lambda block: block.size)
+    shares = shares_of(blocks, lambda block: block.size)
+    tasks = LazyList(lambda share: list(blocks[share.inputs]), shares)
     sizes = [sum(block.block.table.bytes for block in task) for task in tasks]
     context = Weighing(space.cache, job.seed, job.bos + job.eos)
     tokens = np.zeros((len(job.sources), draws.BINS), np.int64)

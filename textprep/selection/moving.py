@@ -1,12 +1,14 @@
 """Copies the documents that stay into new blocks: to reorder them, or to bring few together."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.cache.blocks import Block, write_blocks
+from textprep.cache.blocks import Stored, write_blocks
+from textprep.cache.bundles import Bundle, blocks_in, write_bundles
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import Chosen, Gatherer, all_rows
 from textprep.cache.sizes import Size
@@ -18,26 +20,28 @@ from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.validation import ranks_of
 
 
-class MovedBlock(Struct, frozen=True, array_like=True, tag=True):
-    """Documents that stay, in the scratch folder. Its table has the columns of `SELECTED`."""
+class MovedBlocks(Struct, frozen=True, array_like=True, tag=True):
+    """Documents that stay, in the scratch folder. The tables have the columns of `SELECTED`."""
 
-    block: Block
+    bundle: Bundle
 
     @property
     def size(self) -> Size:
-        return self.block.size
+        return self.bundle.size
 
     kept = size
 
     @property
     def identity(self) -> object:
-        return self.block.identity
+        return self.bundle.identity
 
 
-def kept_rows(cache: Cache, block: CorpusBlock | MovedBlock) -> Chosen:
-    if isinstance(block, MovedBlock):
-        return all_rows(cache, block.block)
-    return BlockDocuments(cache, block).kept_rows()
+def kept_rows(cache: Cache, blocks: Iterable[CorpusBlock | MovedBlocks]) -> Iterator[Chosen]:
+    for block in blocks:
+        if isinstance(block, MovedBlocks):
+            yield from (all_rows(cache, moved) for moved in blocks_in(cache, [block.bundle]))
+        else:
+            yield BlockDocuments(cache, block).kept_rows()
 
 
 class RandomOrder(Struct, frozen=True):
@@ -70,8 +74,8 @@ class Reordering(Struct, frozen=True):
 
 
 def in_buckets(
-    space: Workspace, blocks: list[CorpusBlock], order: Order, count: int
-) -> list[list[MovedBlock]]:
+    space: Workspace, blocks: Sequence[CorpusBlock], order: Order, count: int
+) -> list[list[MovedBlocks]]:
     """The documents by ranges of their keys. Within a bucket they are yet to be sorted."""
     buckets = exchange(
         space,
@@ -81,10 +85,10 @@ def in_buckets(
         lambda block: block.size,
         even_edges(count, order.key_limit),
     )
-    return [list(map(MovedBlock, bucket)) for bucket in buckets]
+    return [list(map(MovedBlocks, bucket)) for bucket in buckets]
 
 
-def scatter_documents(work: Reordering, task: Scatter[CorpusBlock]) -> dict[int, Block]:
+def scatter_documents(work: Reordering, task: Scatter[CorpusBlock]) -> Stored:
     def with_keys(block: CorpusBlock) -> Chosen:
         documents = BlockDocuments(work.cache, block)
         rows, keys = documents.kept_rows(), work.order.keys(documents)[documents.is_kept]
@@ -93,7 +97,8 @@ def scatter_documents(work: Reordering, task: Scatter[CorpusBlock]) -> dict[int,
     return scatter(work.cache, map(with_keys, task.inputs), task.edges)
 
 
-def copy_kept(cache: Cache, block: CorpusBlock) -> MovedBlock:
-    gathered = Gatherer(cache, [kept_rows(cache, block)]).gather()
-    [copy] = write_blocks(cache, cache.scratch, gathered.as_blocks([len(gathered.table)]))
-    return MovedBlock(copy)
+def copy_kept(cache: Cache, block: CorpusBlock) -> MovedBlocks:
+    gathered = Gatherer(cache, kept_rows(cache, [block])).gather()
+    copy = write_blocks(cache, cache.scratch, gathered.as_blocks([len(gathered.table)]))
+    [bundle] = write_bundles(cache, [copy])
+    return MovedBlocks(bundle)

@@ -1,12 +1,11 @@
 """Selection, from top to bottom: filter, find copies, split and mix."""
 
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
+from itertools import chain, groupby, takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from textprep.cache.sizes import Size, total
 from textprep.config.jobs import BuildJob
 from textprep.config.records import SelectingJob
 from textprep.curation.checks import Check
@@ -19,11 +18,12 @@ from textprep.selection.filters import FailsCheck
 from textprep.selection.mixing import Amount, mixed
 from textprep.selection.near.verdicts import NearCopy
 from textprep.selection.validation import OTHER_SPLIT, train_and_validation
+from textprep.sequences import SpilledList
 
 
 class Selected(NamedTuple):
-    blocks: list[CorpusBlock]  # with their drop lists; each split's are in corpus order
-    judged: list[CorpusBlock]  # every block that was read, once, with the lists that lose documents
+    splits: dict[str, Sequence[CorpusBlock]]  # with their drop lists, in corpus order
+    judged: Sequence[CorpusBlock]  # each block that was read, with the lists that lose documents
     ledger: Ledger  # what was dropped and repeated
     amounts: list[Amount]  # for each source of a mix
 
@@ -31,7 +31,7 @@ class Selected(NamedTuple):
 def select(
     space: Workspace,
     job: SelectingJob,
-    blocks: list[CorpusBlock],
+    blocks: Sequence[CorpusBlock],
     checks: Sequence[Sequence[Check]],
     filters: Sequence[Filter],
     train_records: int,
@@ -44,24 +44,34 @@ def select(
     blocks = _with_copies(space, job, blocks) if blocks else []
     blocks = filtered(space, "Dropping copies", blocks, filters[len(early) :])
 
-    train = [block for block in blocks if block.split == "train"]
-    others = [block for block in blocks if block.split != "train"]
-    validation: list[CorpusBlock] = []
+    splits = _by_split(blocks)
+    validation: Sequence[CorpusBlock] = []
     if job.draws_validation:
-        train, validation = train_and_validation(space, job, train, train_records)
+        splits["train"], validation = train_and_validation(
+            space, job, splits["train"], train_records
+        )
     amounts: list[Amount] = []
     if job.sources and isinstance(job, BuildJob):  # amounts are counted in tokens
-        train, amounts = mixed(space, job, train)
+        splits["train"], amounts = mixed(space, job, splits["train"])
 
     # Validation's blocks are train's once more, so their drop lists are counted there.
-    judged = [_with_losses(block) for block in train + others if not block.epoch]
-    repeated = total(block.kept for block in train if block.epoch)
-    return Selected(train + others + validation, judged, _ledger_of(judged, repeated), amounts)
+    judged, ledger = _judged(chain(*splits.values()))
+    if validation:
+        splits["validation"] = validation
+    return Selected({name: own for name, own in splits.items() if own}, judged, ledger, amounts)
+
+
+def _by_split(blocks: Iterable[CorpusBlock]) -> dict[str, Sequence[CorpusBlock]]:
+    """Train comes first. A split's blocks are neighbours."""
+    splits: dict[str, Sequence[CorpusBlock]] = {"train": []}
+    for split, own in groupby(blocks, key=lambda block: block.split):
+        splits[split] = SpilledList(CorpusBlock, own)
+    return splits
 
 
 def _with_copies(
-    space: Workspace, job: SelectingJob, blocks: list[CorpusBlock]
-) -> list[CorpusBlock]:
+    space: Workspace, job: SelectingJob, blocks: Sequence[CorpusBlock]
+) -> Sequence[CorpusBlock]:
     if job.near_dedup:
         from textprep.selection.near.finding import with_near_copies  # which loads Numba
 
@@ -69,15 +79,15 @@ def _with_copies(
     return with_copies_measured(space, blocks) if job.dedup else blocks
 
 
-def _with_losses(block: CorpusBlock) -> CorpusBlock:
-    losses = (dropped for dropped in block.drop_lists if dropped.reason != OTHER_SPLIT)
-    return replace(block, drop_lists=tuple(losses), measures={})
-
-
-def _ledger_of(judged: list[CorpusBlock], repeated: Size) -> Ledger:
-    ledger = Ledger()
-    ledger.documents.repeated, ledger.tokens.repeated = repeated.documents, repeated.tokens
-    for block in judged:
-        for dropped in block.drop_lists:
+def _judged(blocks: Iterable[CorpusBlock]) -> tuple[Sequence[CorpusBlock], Ledger]:
+    judged, ledger = SpilledList(CorpusBlock), Ledger()
+    for block in blocks:
+        if block.epoch:
+            ledger.documents.repeated += block.kept.documents
+            ledger.tokens.repeated += block.kept.tokens
+            continue
+        losses = tuple(dropped for dropped in block.drop_lists if dropped.reason != OTHER_SPLIT)
+        judged.append(replace(block, drop_lists=losses, measures={}))
+        for dropped in losses:
             ledger.drop(dropped.reason, dropped.size.documents, dropped.size.tokens)
-    return ledger
+    return judged, ledger

@@ -4,6 +4,7 @@ Both splits start as the same blocks. Each then drops the documents that belong 
 """
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from textprep.execution.workspace import Workspace
 from textprep.selection import draws
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter, filtered
+from textprep.sequences import LazyList, SpilledList
 
 OTHER_SPLIT = "other split"  # such a document is not lost, so the ledger leaves this reason out
 RANKS = "holdout ranks"
@@ -54,8 +56,8 @@ def held_out_records(settings: Selecting, train_records: int) -> int:
 
 
 def train_and_validation(
-    space: Workspace, settings: Selecting, blocks: list[CorpusBlock], train_records: int
-) -> tuple[list[CorpusBlock], list[CorpusBlock]]:
+    space: Workspace, settings: Selecting, blocks: Sequence[CorpusBlock], train_records: int
+) -> tuple[Sequence[CorpusBlock], Sequence[CorpusBlock]]:
     """`train_records` is the number of records that the blocks were read from."""
     held_out: Filter = HeldOutByText(settings.validation, settings.validation_seed)
     if settings.holdout:
@@ -63,10 +65,13 @@ def train_and_validation(
         held_out = HeldOutByRank(held_out_records(settings, train_records))
     train = filtered(space, "Splitting", blocks, [held_out])
     drawn = filtered(space, "Splitting", blocks, [NotHeldOut(held_out)])
-    return train, [replace(block, split="validation") for block in drawn if block.kept.documents]
+    validation = (replace(block, split="validation") for block in drawn if block.kept.documents)
+    return train, SpilledList(CorpusBlock, validation)
 
 
-def _with_ranks(space: Workspace, blocks: list[CorpusBlock], records: int) -> list[CorpusBlock]:
+def _with_ranks(
+    space: Workspace, blocks: Sequence[CorpusBlock], records: int
+) -> Sequence[CorpusBlock]:
     """The one place where the driver holds something for each document: NumPy's order is global."""
     ranks = np.empty(records, np.int64)
     ranks[np.random.default_rng(HOLDOUT_SEED).permutation(records)] = np.arange(records)
@@ -74,10 +79,12 @@ def _with_ranks(space: Workspace, blocks: list[CorpusBlock], records: int) -> li
     tables = [pa.table({"rank": of_unit}) for of_unit in np.split(ranks, unit_starts)[1:]]
     stored = write_tables(space.cache, space.cache.scratch, tables)
     by_unit_start = dict(zip(unit_starts, stored, strict=True))
-    return [
-        replace(block, measures=block.measures | {RANKS: by_unit_start[block.records_before]})
-        for block in blocks
-    ]
+
+    def ranked(block: CorpusBlock) -> CorpusBlock:
+        own = by_unit_start[block.records_before]
+        return replace(block, measures=block.measures | {RANKS: own})
+
+    return LazyList(ranked, blocks)
 
 
 def ranks_of(documents: BlockDocuments) -> Array:

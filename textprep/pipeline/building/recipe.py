@@ -1,6 +1,6 @@
 """`textprep build`, from top to bottom: tokenize, select, group and write."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from textprep.config.jobs import BuildJob
@@ -28,7 +28,7 @@ class PackedShards(GroupWriter):
     def __init__(self, rule: ShardRule) -> None:
         self.rule, self.key, self.least_tokens = rule, rule.key, rule.least_tokens
 
-    def task_for(self, space: Workspace, blocks: list[CorpusBlock]) -> GroupTask:
+    def task_for(self, space: Workspace, blocks: Iterable[CorpusBlock]) -> GroupTask:
         work = Writing(space.output, space.cache, self.rule)
         return GroupTask(write_group, work, self.key, fields={})
 
@@ -98,11 +98,15 @@ class Build(DatasetRecipe):
 
     def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
         super().commit(space, reading, made)
-        new = [unit.receipt.encoding for unit in reading.units if unit.is_new]
-        shown = new or [unit.receipt.encoding for unit in reading.units]
         summary = self.summary
-        summary.engine = " and ".join(sorted({encoding.engine for encoding in shown}))
-        summary.engine_note = next((e.engine_note for e in shown if e.engine_note), None)
-        summary.reference_documents = sum(encoding.reference_documents for encoding in new)
-        summary.checked_bytes = sum(encoding.checked_bytes for encoding in new)
+        notes_by_engine: dict[bool, dict[str, str]] = {True: {}, False: {}}  # by `is_new`
+        for unit in reading.units:
+            encoding = unit.receipt.encoding
+            notes_by_engine[unit.is_new].setdefault(encoding.engine, encoding.engine_note)
+            if unit.is_new:
+                summary.reference_documents += encoding.reference_documents
+                summary.checked_bytes += encoding.checked_bytes
+        shown = notes_by_engine[True] or notes_by_engine[False]
+        summary.engine = " and ".join(sorted(shown))
+        summary.engine_note = next(filter(None, shown.values()), None)
         summary.sources = made.sources

@@ -24,7 +24,7 @@ def source_records(
             | file_set.work.curation.recorded
             | {"weight": source.weight, "epochs": source.epochs},
             documents_read=file_set.records,
-            text_bytes=sum(unit.receipt.tally.text_bytes for unit in file_set.units),
+            text_bytes=file_set.text_bytes,
             tokens_encoded=file_set.tokens,
             tokens_wanted=amount.wanted,
             tokens_written=tokens,

@@ -70,7 +70,7 @@ def write_group(permitted: tuple[Writing, Permit], group: Group) -> Written:
 def _framed_documents(work: Writing, group: Group, ledger: Ledger) -> Gathered:
     """The documents that stay, in their final order, each between its start and end tokens."""
     layout = work.rule.layout
-    gatherer = Gatherer(work.cache, (kept_rows(work.cache, block) for block in group.blocks))
+    gatherer = Gatherer(work.cache, kept_rows(work.cache, group.blocks))
     order = np.argsort(gatherer.table["key"].to_numpy(), kind="stable") if group.is_keyed else None
     spacing = Spacing(
         before_each=int(layout.bos_id is not None),

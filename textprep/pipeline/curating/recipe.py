@@ -1,6 +1,6 @@
 """`textprep curate`, from top to bottom: store the records, select, group and write."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -33,7 +33,7 @@ class RecordFiles(GroupWriter):
         versions = survey.VERSION, writing.VERSION, pa.__version__
         self.key = key_of("records", versions, settings.model_dump())
 
-    def task_for(self, space: Workspace, blocks: list[CorpusBlock]) -> GroupTask:
+    def task_for(self, space: Workspace, blocks: Iterable[CorpusBlock]) -> GroupTask:
         format, shape, schema, fields = self.settings.format, Shape(), None, {}
         if format == "parquet":
             shape = survey.shape_of(space, blocks)
@@ -83,7 +83,7 @@ class Curate(ShardedRecipe[RecordsManifest]):
         return file_sets
 
     def sizes(self, reading: ReadingStage, previous: RecordsManifest) -> tuple[int, int]:
-        return sum(map(_text_bytes, reading.file_sets)), previous.ledger.text_bytes
+        return reading.text_bytes, previous.ledger.text_bytes
 
     def make(self, space: Workspace, reading: ReadingStage, account: Account) -> RecordsManifest:
         job, ledger = self.job, account.ledger
@@ -120,10 +120,6 @@ class Curate(ShardedRecipe[RecordsManifest]):
         self.summary.output_bytes = sum(shard.bytes for shard in made.shards)
 
 
-def _text_bytes(file_set: FileSet) -> int:
-    return sum(unit.receipt.tally.text_bytes for unit in file_set.units)
-
-
 def _source_of(file_set: FileSet) -> RecordSource:
     settings = file_set.work.reading.as_recorded(Parsing) | file_set.work.curation.recorded
-    return RecordSource(file_set.name, settings, file_set.records, _text_bytes(file_set))
+    return RecordSource(file_set.name, settings, file_set.records, file_set.text_bytes)

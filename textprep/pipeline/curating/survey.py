@@ -1,7 +1,7 @@
 """Finds the shape of the records that stay. A task describes a block, and the memo keeps that."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
@@ -36,25 +36,25 @@ from textprep.pipeline.curating.shapes import (
 from textprep.pipeline.curating.storing import DECLARED
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import MEMO_PREFIX
+from textprep.sequences import SpilledList
 
 VERSION = 1  # raise it when the same records would give other shapes
 MOST_DEPTH = 30  # Parquet's readers refuse a deeper schema
 SURVEY_RATE = 150e6
 
 
-def shape_of(space: Workspace, blocks: list[CorpusBlock]) -> Shape:
+def shape_of(space: Workspace, blocks: Iterable[CorpusBlock]) -> Shape:
     """Only the blocks that the memo does not know are read."""
-    blocks = [block for block in blocks if block.kept.documents]
-    # With the drop lists' prefix, a run that skips selection keeps these too.
-    keys = [MEMO_PREFIX + key_of("shape", VERSION, block.identity) for block in blocks]
-    due = {
-        key: block
-        for key, block in zip(keys, blocks, strict=True)
-        if space.recheck or space.memo.get(key, Shape) is None
-    }
-    due_keys, sizes = list(due), [block.block.bytes for block in due.values()]
+    keys, due, due_keys = [], SpilledList(CorpusBlock), []
+    for block in (block for block in blocks if block.kept.documents):
+        # With the drop lists' prefix, a run that skips selection keeps these too.
+        keys.append(key := MEMO_PREFIX + key_of("shape", VERSION, block.identity))
+        if space.recheck or space.memo.get(key, Shape) is None:
+            due.append(block)
+            due_keys.append(key)
+    sizes = [block.block.bytes for block in due]
     stage = Stage("Finding columns", shape_of_block, SURVEY_RATE)
-    for index, shape in space.executor.stream(stage, space.cache, list(due.values()), sizes):
+    for index, shape in space.executor.stream(stage, space.cache, due, sizes):
         space.memo.put(due_keys[index], shape)
 
     total = Shape()

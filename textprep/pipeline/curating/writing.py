@@ -48,12 +48,12 @@ def write_records(permitted: tuple[RecordWriting, Permit], group: Group) -> Writ
 def _in_order(cache: Cache, group: Group) -> Iterator[Gathered]:
     """In corpus order, only one block is held at a time."""
     if group.is_keyed:
-        gatherer = Gatherer(cache, (kept_rows(cache, block) for block in group.blocks))
+        gatherer = Gatherer(cache, kept_rows(cache, group.blocks))
         yield gatherer.gather(np.argsort(gatherer.table["key"].to_numpy(), kind="stable"))
         return
     for block in group.blocks:
         if block.kept.documents:
-            yield Gatherer(cache, [kept_rows(cache, block)]).gather()
+            yield Gatherer(cache, kept_rows(cache, [block])).gather()
 
 
 class _Shards:

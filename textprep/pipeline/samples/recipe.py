@@ -67,7 +67,9 @@ class EvalSamples(DatasetRecipe):
                 f"The input holds nothing that makes a {job.kind} sample. Check it."
             )
 
-        written = self.publisher.publish(write_samples, work, blocks, lambda one: one.block.bytes)
+        written = self.publisher.publish(
+            write_samples, work, list(blocks), list(blocks.values()), lambda one: one.block.bytes
+        )
 
         ledger, shards = Ledger(), {split: list[Shard]() for split in self.listing.splits}
         for key, block in blocks.items():

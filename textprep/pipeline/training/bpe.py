@@ -71,10 +71,7 @@ class TrainBpe(TrainingRecipe):
     def _weigh_sources(self, reading: ReadingStage) -> list[float]:
         """Each source's factor, which the manifest and the summary get too."""
         sources = self.job.sources
-        text_bytes = [
-            sum(unit.receipt.tally.text_bytes for unit in file_set.units)
-            for file_set in reading.file_sets
-        ]
+        text_bytes = [file_set.text_bytes for file_set in reading.file_sets]
         factors = count_factors(sources, self.job.token_budget, text_bytes)
         total = sum(map(mul, text_bytes, factors))
         self.settings["sources"] = records = list[dict[str, object]]()

@@ -56,7 +56,7 @@ class TrainWords(TrainingRecipe):
             occurrences += int(counts.sum())
         if not tokens:
             raise DataError("The corpus has no words to collect. Check the input and --text-field.")
-        corpus_bytes = sum(unit.receipt.tally.text_bytes for unit in reading.units)
+        corpus_bytes = reading.text_bytes
         self.summary.vocab_size = self.summary.distinct_pieces = len(tokens)
         self.summary.bytes_per_token = round(corpus_bytes / occurrences, 3)
         return word_file.files_of(sorted(tokens))

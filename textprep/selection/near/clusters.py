@@ -5,7 +5,7 @@ a page are a few leaders here. Every table has two columns of document numbers: 
 row goes to that document's span, and `other`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +13,20 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.cache.blocks import Block, BlockData, read_table, write_blocks
+from textprep.cache.blocks import Block, BlockData, Stored, read_table, write_blocks
+from textprep.cache.bundles import blocks_in
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import Chosen
 from textprep.cache.sizes import Size
-from textprep.execution.exchange import Scatter, even_edges, exchange, in_tasks, regrouped, scatter
+from textprep.execution.exchange import (
+    Bucket,
+    Scatter,
+    even_edges,
+    exchange,
+    regrouped,
+    scatter,
+    shares_of,
+)
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.selection.copies import on_each_bucket
@@ -38,11 +47,11 @@ class Arrivals(Struct, array_like=True):
 
     first: int  # the number of the span's first document
     parents: list[Block]  # for some of its leaders, one earlier leader of their cluster
-    rows: list[Block]
+    rows: Bucket
 
     @property
     def bytes(self) -> int:
-        return sum(block.bytes for block in self.parents + self.rows)
+        return sum(block.bytes for block in self.parents) + sum(own.bytes for own in self.rows)
 
 
 class Sorted(NamedTuple):
@@ -50,7 +59,7 @@ class Sorted(NamedTuple):
     moving: list[Block]  # on to an earlier span, so that the rounds come to an end
 
 
-def clusters_of(space: Workspace, spans: list[Span], banding: Banding) -> list[list[Block]]:
+def clusters_of(space: Workspace, spans: Sequence[Span], banding: Banding) -> list[Bucket]:
     """For each span, its leaders whose cluster has other leaders, each with the cluster's name."""
     if len(spans) == 1:
         return [[]]
@@ -63,8 +72,9 @@ def clusters_of(space: Workspace, spans: list[Span], banding: Banding) -> list[l
         even_edges(len(spans)),
     )
     links = on_each_bucket(space, Stage(TITLE, link_leaders), space.cache, by_key)
+    del by_key
     firsts = [span.first for span in spans]
-    parents = _parents(space, firsts, [block for own in links for block in own])
+    parents = _parents(space, firsts, links)
     return regrouped(space, TITLE, _named(space, firsts, parents), firsts[1:])
 
 
@@ -91,9 +101,9 @@ def _named(space: Workspace, firsts: list[int], parents: list[list[Block]]) -> l
         named += [block for result in results for block in result.settled]
         climbing = [block for result in results for block in result.moving]
         tasks = [
-            Arrivals(firsts[number], parents[number], some)
+            Arrivals(firsts[number], parents[number], rows[share.inputs])
             for number, rows in enumerate(regrouped(space, TITLE, climbing, firsts[1:]))
-            for some in in_tasks(rows, lambda block: block.size)  # any number may share a root
+            for share in shares_of(rows, lambda own: own.size)  # any number may share a root
         ]
     return named
 
@@ -129,7 +139,7 @@ def looked_up(numbers: Array, keys: Array, others: Array) -> tuple[Array, Array]
     return np.where(is_found, others[rows], numbers), is_found
 
 
-def scatter_keys(work: Banded, task: Scatter[Span]) -> dict[int, Block]:
+def scatter_keys(work: Banded, task: Scatter[Span]) -> Stored:
     """Here alone `key` is a band's. A span sends each of its keys once."""
 
     def rows_of(span: Span) -> Chosen:
@@ -139,15 +149,15 @@ def scatter_keys(work: Banded, task: Scatter[Span]) -> dict[int, Block]:
     return scatter(work.cache, map(rows_of, task.inputs), task.edges)
 
 
-def link_leaders(cache: Cache, bucket: list[Block]) -> list[Block]:
-    keys, leaders = read_pairs(cache, bucket)
+def link_leaders(cache: Cache, bucket: Bucket) -> list[Block]:
+    keys, leaders = read_pairs(cache, blocks_in(cache, bucket))
     earlier = leaders[first_with_key(keys)]
     return _written(cache, *as_stars(leaders[leaders != earlier], earlier[leaders != earlier]))
 
 
 def adopt(cache: Cache, task: Arrivals) -> Sorted:
     """A leader with several parents keeps the first. The others get a link to that one."""
-    leaders, parents = as_stars(*read_pairs(cache, task.parents + task.rows))
+    leaders, parents = as_stars(*read_pairs(cache, [*task.parents, *blocks_in(cache, task.rows)]))
     is_here = leaders >= task.first
     return Sorted(
         _written(cache, leaders[is_here], parents[is_here]),
@@ -158,7 +168,9 @@ def adopt(cache: Cache, task: Arrivals) -> Sorted:
 def climb(cache: Cache, task: Arrivals) -> Sorted:
     """A row has the leader that was reached, and the one that climbs. With none, they set out."""
     children, parents = read_pairs(cache, task.parents)
-    reached, climbers = read_pairs(cache, task.rows) if task.rows else (children, children)
+    reached = climbers = children
+    if task.rows:
+        reached, climbers = read_pairs(cache, blocks_in(cache, task.rows))
     reached, _ = looked_up(reached, children, parents)
     is_root = reached >= task.first  # `adopt` has left no parent in this span that has one itself
     roots = np.unique(reached[is_root])

@@ -1,17 +1,18 @@
 """The stages of near-dedup, from the blocks' signatures to a table of each block's copies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.cache.blocks import Block, BlockData, read_table, write_blocks
+from textprep.cache.blocks import Block, BlockData, Stored, read_table, write_blocks
+from textprep.cache.bundles import blocks_in
 from textprep.cache.gathering import Chosen
 from textprep.cache.sizes import Size
 from textprep.curation.signatures import PLACES, as_rows
 from textprep.curation.signing import SIGNATURE
-from textprep.execution.exchange import Scatter, even_edges, exchange, scatter
+from textprep.execution.exchange import Bucket, Scatter, even_edges, exchange, scatter
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.selection.copies import Numbering, copy_table, on_each_bucket
@@ -22,6 +23,7 @@ from textprep.selection.near.clusters import Banded, clusters_of, looked_up, rea
 from textprep.selection.near.spans import Span, open_span, span_documents, spans_of
 from textprep.selection.near.survivors import STAYS, UNDECIDED, Survivors
 from textprep.selection.near.verdicts import MEASURE
+from textprep.sequences import LazyList, SpilledList
 
 TITLE = "Finding near-copies"
 MOST_HELD_COPIES = 1 << 20
@@ -30,34 +32,36 @@ SPANS_OF_SURVIVORS = 2  # a survivor takes half the memory of a document in an o
 
 class ClusteredSpan(Struct, array_like=True):
     span: Span
-    clusters: list[Block]
+    clusters: Bucket
 
 
 def with_near_copies(
-    space: Workspace, blocks: list[CorpusBlock], threshold: float
-) -> list[CorpusBlock]:
+    space: Workspace, blocks: Sequence[CorpusBlock], threshold: float
+) -> Sequence[CorpusBlock]:
     """`blocks` are in corpus order. Those with copies get a table of them as a measure."""
     numbering, banding = Numbering(blocks), Banding.at(threshold)
-    spans = spans_of(numbering.blocks, banding)
+    spans = SpilledList(Span, spans_of(numbering.blocks, banding))
+    clusters = clusters_of(space, spans, banding)
     work = Banded(space.cache, banding)
     by_cluster = exchange(
         space,
         Stage(TITLE, scatter_signatures),
         work,
-        list(map(ClusteredSpan, spans, clusters_of(space, spans, banding))),
+        LazyList(lambda number: ClusteredSpan(spans[number], clusters[number]), range(len(spans))),
         lambda one: Size(one.span.documents, string_bytes=one.span.documents * PLACES),
         even_edges(len(spans)),
     )
     found = on_each_bucket(space, Stage(TITLE, find_near_copies), work, by_cluster)
-    return numbering.with_copies(space, TITLE, [block for own in found for block in own], MEASURE)
+    return numbering.with_copies(space, TITLE, found, MEASURE)
 
 
-def scatter_signatures(work: Banded, task: Scatter[ClusteredSpan]) -> dict[int, Block]:
+def scatter_signatures(work: Banded, task: Scatter[ClusteredSpan]) -> Stored:
     """A document that is alone in its cluster stays, and its signature does not move."""
 
     def rows_of(one: ClusteredSpan) -> Chosen:
         table, _, _, leaders = open_span(work.cache, one.span, work.banding)
-        clusters, has_others = looked_up(leaders, *read_pairs(work.cache, one.clusters))
+        named = read_pairs(work.cache, blocks_in(work.cache, one.clusters))
+        clusters, has_others = looked_up(leaders, *named)
         in_span = leaders - one.span.first
         rows = np.flatnonzero(has_others | (np.bincount(in_span)[in_span] > 1))
         return Chosen(table.take(rows).append_column("key", pa.array(scrambled(clusters[rows]))))
@@ -65,7 +69,7 @@ def scatter_signatures(work: Banded, task: Scatter[ClusteredSpan]) -> dict[int, 
     return scatter(work.cache, map(rows_of, task.inputs), task.edges)
 
 
-def find_near_copies(work: Banded, bucket: list[Block]) -> list[Block]:
+def find_near_copies(work: Banded, bucket: Bucket) -> list[Block]:
     """The bucket's rows are in corpus order, and may be any number: one block is read at a time."""
     found: list[Block] = []
     held: list[pa.Table] = []
@@ -76,13 +80,14 @@ def find_near_copies(work: Banded, bucket: list[Block]) -> list[Block]:
             found.extend(write_blocks(work.cache, work.cache.scratch, [block]))
         held.clear()
 
-    while bucket:  # more than once only if the survivors do not fit in memory
+    blocks = list(blocks_in(work.cache, bucket))
+    while blocks:  # more than once only if the survivors do not fit in memory
         undecided: list[Block] = []
-        for copies in _one_pass(work, bucket, undecided):
+        for copies in _one_pass(work, blocks, undecided):
             held.append(copies)
             if sum(map(len, held)) >= MOST_HELD_COPIES:
                 flush()
-        bucket = undecided
+        blocks = undecided
     flush()
     return found
 

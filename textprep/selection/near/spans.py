@@ -1,5 +1,6 @@
 """The corpus in stretches whose signatures fit a task. A document's number is its place in it."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,19 +38,19 @@ def span_documents(banding: Banding) -> int:
     return min(SPAN_KEYS // banding.keys_per_document, MOST_DOCUMENTS)
 
 
-def spans_of(blocks: list[NumberedBlock], banding: Banding) -> list[Span]:
-    most, spans = span_documents(banding), [Span(0, 0, [])]
+def spans_of(blocks: Iterable[NumberedBlock], banding: Banding) -> Iterator[Span]:
+    most, span = span_documents(banding), Span(0, 0, [])
     for numbered in blocks:
         start, count = 0, numbered.block.size.documents
         while start < count:
-            span = spans[-1]
             if span.documents == most or len(span.parts) == MOST_BLOCKS:
-                spans.append(span := Span(span.first + span.documents, 0, []))
+                yield span
+                span = Span(span.first + span.documents, 0, [])
             stop = min(count, start + most - span.documents)
             span.parts.append(Part(numbered, start, stop))
             span.documents += stop - start
             start = stop
-    return spans
+    yield span
 
 
 class OpenSpan(NamedTuple):
