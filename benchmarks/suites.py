@@ -277,6 +277,7 @@ SUITES = {
         refresh,
         tenfold,
         many_files,
+        scale,
         tables,
         refusals,
         extremes,

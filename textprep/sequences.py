@@ -1,10 +1,11 @@
 """Lists that take little memory, for what the driver knows of each of millions of units."""
 
+import os
 import tempfile
 import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, BinaryIO, TypeVar, overload
 
 import msgspec
 
@@ -13,7 +14,7 @@ from textprep.errors import StorageError
 Item = TypeVar("Item")
 Source = TypeVar("Source")
 
-MOST_HELD_BYTES = 16 << 20  # a longer list moves to a temporary file
+MOST_HELD_BYTES = 8 << 20  # the rest of a list lies in a temporary file
 
 
 def no_temporary_room(error: Exception) -> StorageError:
@@ -59,20 +60,21 @@ def picked(items: Sequence[Item], indexes: Sequence[int]) -> LazyList[Item]:
 
 
 class SpilledList(_MadeOnDemand[Item]):
-    """Keeps its items encoded, so each one that comes out is a copy. It is for one thread."""
+    """Keeps its items encoded, end to end, so each one that comes out is a copy."""
 
     def __init__(self, kind: type[Item], items: Iterable[Item] = ()) -> None:
         self._decode = msgspec.msgpack.Decoder(kind).decode
-        self._file = tempfile.SpooledTemporaryFile(MOST_HELD_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._starts, self._sizes, self._end = array("q"), array("q"), 0
+        self._starts, self._sizes = array("q"), array("q")
+        self._file: BinaryIO | None = None
+        self._file_bytes = 0
+        self._held = bytearray()  # what follows the file's end
         self.extend(items)
 
     def __len__(self) -> int:
         return len(self._starts)
 
     def append(self, item: Item) -> None:
-        self[len(self)] = item
+        self[len(self._starts)] = item
 
     def extend(self, items: Iterable[Item]) -> None:
         for item in items:
@@ -80,22 +82,30 @@ class SpilledList(_MadeOnDemand[Item]):
 
     def __setitem__(self, index: int, item: Item) -> None:
         """The list grows as needed, so results may be put in their places in any order."""
-        data = msgspec.msgpack.encode(item)
-        try:
-            if self._file.tell() != self._end:  # a seek would empty the write buffer
-                self._file.seek(self._end)
-            self._file.write(data)
-        except OSError as error:
-            raise no_temporary_room(error) from None
         while len(self._starts) <= index:
             self._starts.append(0)
             self._sizes.append(0)
-        self._starts[index], self._sizes[index] = self._end, len(data)
-        self._end += len(data)
+        data = msgspec.msgpack.encode(item)
+        self._starts[index], self._sizes[index] = self._file_bytes + len(self._held), len(data)
+        self._held += data
+        if len(self._held) >= MOST_HELD_BYTES:
+            self._spill()
+
+    def _spill(self) -> None:
+        try:
+            if not self._file:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            self._file.write(self._held)
+            self._file.flush()
+        except OSError as error:
+            raise no_temporary_room(error) from None
+        self._file_bytes += len(self._held)
+        self._held = bytearray()
 
     def _item(self, index: int) -> Item:
-        try:
-            self._file.seek(self._starts[index])
-        except OSError as error:  # from what was still in the write buffer
-            raise no_temporary_room(error) from None
-        return self._decode(self._file.read(self._sizes[index]))
+        start, size = self._starts[index], self._sizes[index]
+        if self._file and start < self._file_bytes:
+            return self._decode(os.pread(self._file.fileno(), size, start))
+        start -= self._file_bytes
+        return self._decode(self._held[start : start + size])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import build, cli, jsonl, snapshot, texts, write
 from support.stock_ray import stock_ray
 
-from textprep.execution.on_ray.executor import LONGEST_TASK_SECONDS, _tasks
+from textprep.execution.on_ray.batching import LONGEST_TASK_SECONDS, in_rounds
 
 pytestmark = pytest.mark.ray
 SETTINGS = {"pack": "best-fit", "seq_len": 128, "shard_size": "200kB"}
@@ -81,7 +81,7 @@ WATCHED_TASKS = """
 import json, os, sys, time
 from textprep.config.sections import Running
 from textprep.execution.executor import Executor
-from textprep.execution.on_ray import executor as on_ray
+from textprep.execution.on_ray import submitting
 from textprep.execution.progress import Progress
 
 def watched(context: None, item: int) -> tuple[float, float, int]:
@@ -104,7 +104,7 @@ ray.init(sys.argv[1], logging_level="ERROR", log_to_driver=False)
 # Workers start slowly. Once four run at once, only the cap can hold a stage back.
 assert any(most_at_once(run()) == 4 for _ in range(20))
 found = [most_at_once(run(workers=workers)) for workers in (1, 2, 3)]
-on_ray.MOST_UNBUDGETED_TASKS = 0  # as in a very long stage
+submitting.MOST_UNBUDGETED_TASKS = 0  # as in a very long stage
 print(json.dumps([*found, most_at_once(run(workers=2))]))
 """
 
@@ -136,7 +136,7 @@ def test_a_private_ray_keeps_to_the_commands_cores_and_priority():
 
 @given(st.lists(st.floats(0, 60), max_size=200), st.integers(1, 40))
 def test_tasks_hold_every_item_once_and_stay_short(seconds, workers):
-    tasks = [list(chain.from_iterable(task)) for task in _tasks(seconds, workers)]
+    tasks = [list(chain.from_iterable(task)) for task in in_rounds(seconds, workers)]
     assert sorted(chain.from_iterable(tasks)) == list(range(len(seconds)))
     for task in tasks:
         assert task and sum(seconds[index] for index in task[:-1]) <= LONGEST_TASK_SECONDS + 1e-6

@@ -16,7 +16,7 @@ from textprep.config.sections import Running
 from textprep.errors import UsageError
 from textprep.execution.executor import Executor
 from textprep.execution.on_ray import executor as ray_executor
-from textprep.execution.on_ray import proof, sharing, waiting
+from textprep.execution.on_ray import failures, proof, sharing, waiting
 from textprep.execution.on_ray.actors import Actors
 from textprep.execution.progress import Progress
 from textprep.tokenization.rank_file import TiktokenTokenizer
@@ -171,13 +171,13 @@ def test_a_fault_in_a_task_keeps_its_traceback():
 def test_rays_own_failures_are_one_message(name, arguments, message, monkeypatch):
     import ray
 
-    def failing(_):
+    def failing(*_):
         raise getattr(ray.exceptions, name)(*arguments)
 
     def task(context: None, item: int) -> None:
         pass
 
-    monkeypatch.setattr(ray_executor, "_replies", failing)
+    monkeypatch.setattr(ray_executor.RayExecutor, "replies", failing)
     with pytest.raises(TextprepError, match=message) as failure:
         on_a_worker(task)
     assert "\n" not in str(failure.value)
@@ -208,6 +208,6 @@ def test_a_task_that_kills_its_worker_is_one_message(monkeypatch):
     def fatal(context: None, item: int) -> None:
         os._exit(1)
 
-    monkeypatch.setattr(ray_executor, "MOST_RETRIES", 0)
+    monkeypatch.setattr(failures, "MOST_RETRIES", 0)
     with pytest.raises(TextprepError, match=r"A worker died .* \(WorkerCrashedError\)"):
         on_a_worker(fatal)

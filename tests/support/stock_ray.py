@@ -27,7 +27,11 @@ class RunningRay(NamedTuple):
 
     def kill_workers(self):
         family = self.head.children(recursive=True)
-        workers = [p for p in family if p.name().startswith(("ray::IDLE", "ray::MapBatches"))]
+        workers = [
+            p
+            for p in family
+            if p.name().startswith(("ray::IDLE", "ray::MapBatches", "ray::process_unit"))
+        ]
         for worker in workers:
             worker.kill()
         return workers

@@ -20,7 +20,7 @@ class Measured(Struct):
     """
 
     file: str  # the cache file that holds this
-    documents: str  # as in the unit's receipt, if both are of the same documents
+    documents: int  # as in the unit's receipt, if both are of the same documents
     tables: list[StoredTable]
     first_ordinals: list[int]  # of each table
 

@@ -5,19 +5,30 @@ import json
 from textprep.dataset.manifest import AnyManifest, RecordsManifest, Samples, Split
 
 SIGNATURE = "<!-- Written by textprep on every build. -->"
+# Beyond this a pattern names them, since `load_dataset` looks up each listed path on its own.
+MOST_LISTED_SHARDS = 10_000
+# Any pattern would find the shards of older versions too, so `load_dataset` must find none.
+NO_FILE = "too-many-shards-to-list/take-their-paths-from-manifest.json"
+LISTED, NOT_LISTED = "listed above in reading order", "listed in `manifest.json` in reading order"
 
 
-def dataset_card(manifest: AnyManifest) -> bytes:
+def dataset_card(manifest: AnyManifest, has_older_versions: bool) -> bytes:
     splits = {name: split for name, split in manifest.splits.items() if split.shards}
+    is_listed = sum(len(split.shards) for split in splits.values()) <= MOST_LISTED_SHARDS
     lines = ["---", "configs:", "- config_name: default", "  data_files:"]
     for name, split in splits.items():
+        paths = [shard.path for shard in split.shards]
+        if not is_listed:
+            paths = [NO_FILE if has_older_versions else f"{name}/*.{paths[0].partition('.')[2]}"]
         lines += [f"  - split: {json.dumps(name)}", "    path:"]
-        lines += [f"    - {shard.path}" for shard in split.shards]
+        lines += [f"    - {path}" for path in paths]
+    if not is_listed:
+        lines += _row_counts(splits)
     lines += [
         "---",
         SIGNATURE,
         "",
-        *_description(manifest),
+        *_description(manifest, LISTED if is_listed else NOT_LISTED),
         "",
         *_table(splits, has_tokens=manifest.kind != "records"),
         "",
@@ -26,6 +37,14 @@ def dataset_card(manifest: AnyManifest) -> bytes:
         "",
     ]
     return "\n".join(lines).encode()
+
+
+def _row_counts(splits: dict[str, Split]) -> list[str]:
+    """With these, `load_dataset` refuses a pattern that finds an unfinished build's shards too."""
+    lines = ["dataset_info:", "  splits:"]
+    for name, split in splits.items():
+        lines += [f"  - name: {json.dumps(name)}", f"    num_examples: {split.rows}"]
+    return lines
 
 
 def _table(splits: dict[str, Split], has_tokens: bool) -> list[str]:
@@ -38,19 +57,19 @@ def _table(splits: dict[str, Split], has_tokens: bool) -> list[str]:
     return lines
 
 
-def _description(manifest: AnyManifest) -> list[str]:
+def _description(manifest: AnyManifest, where: str) -> list[str]:
     if isinstance(manifest, RecordsManifest):
         return [
             "# Curated records",
             "",
-            f"{manifest.format} shards, listed above in reading order.",
+            f"{manifest.format} shards, {where}.",
             "`textprep build` takes this folder as its input.",
         ]
     if isinstance(samples := manifest.samples, Samples):
         return [
             "# Evaluation samples",
             "",
-            f"Parquet shards of {samples.kind} samples, listed above in reading order.",
+            f"Parquet shards of {samples.kind} samples, {where}.",
             "`textprep.evaluation.load_samples` reads them back with their attention masks.",
         ]
     layout, tokenizer = manifest.layout, manifest.tokenizer
@@ -60,6 +79,6 @@ def _description(manifest: AnyManifest) -> list[str]:
     return [
         "# Token dataset",
         "",
-        f"{layout.format} shards with {shape}, listed above in reading order.",
+        f"{layout.format} shards with {shape}, {where}.",
         f"The tokenizer is in `tokenizer/`: {tokenizer.vocab_size:,} ids{special}.",
     ]

@@ -61,16 +61,15 @@ def commit(
             storage.write(f"{output}/{names.PREVIOUS}", [to_json(previous)])
         if previous and keep_versions > 1:
             versions.archive(output, previous)
-        _write_described_files(output, manifest, tokenizer)
+        _write_tokenizer(output, manifest, tokenizer)
+        _write_card(output, manifest, has_older_versions=previous is not None)
         lock.replace(f"{output}/{MANIFEST}", data)
     lock.confirm()
     tidy(output, lock, manifest, keep_versions, tokenizer)
 
 
-def _write_described_files(
-    output: str, manifest: AnyManifest, tokenizer: Mapping[str, bytes]
-) -> None:
-    """Only the card and the tokenizer keep their names while their content changes."""
+def _write_tokenizer(output: str, manifest: AnyManifest, tokenizer: Mapping[str, bytes]) -> None:
+    """Like the card, the tokenizer's files keep their names while their content changes."""
     for file in manifest.tokenizer_files:
         new, old = (
             tokenizer[file.path.partition("/")[2]],
@@ -81,14 +80,18 @@ def _write_described_files(
             for data in filter(None, (old, new)):
                 storage.write(f"{output}/{_spare_of(data)}", [data])
             storage.write(f"{output}/{file.path}", [new])
-    if (card := dataset_card(manifest)) != storage.read_if_present(f"{output}/{names.CARD}"):
-        storage.write(f"{output}/{names.CARD}", [card])
     # Files of another kind of tokenizer.
     with suppress(DataError):
         for file in load_any_manifest(output).tokenizer_files:
             old = storage.read_if_present(f"{output}/{file.path}")
             if old and file.path.partition("/")[2] not in tokenizer:
                 storage.write(f"{output}/{_spare_of(old)}", [old])
+
+
+def _write_card(output: str, manifest: AnyManifest, has_older_versions: bool) -> None:
+    card = dataset_card(manifest, has_older_versions)
+    if card != storage.read_if_present(f"{output}/{names.CARD}"):
+        storage.write(f"{output}/{names.CARD}", [card])
 
 
 def _spare_of(data: bytes) -> str:
@@ -103,7 +106,7 @@ def tidy(
     tokenizer: Mapping[str, bytes],
 ) -> None:
     """Make the folder agree with `manifest`, touching only our own files."""
-    _write_described_files(output, manifest, tokenizer)
+    _write_tokenizer(output, manifest, tokenizer)
     present = names.listing(output)
     needed = {MANIFEST, names.CARD}
     needed |= {file.path for file in [*manifest.data_files, *manifest.tokenizer_files]}
@@ -117,6 +120,7 @@ def tidy(
                 needed |= {path, *(file.path for file in older.data_files)}
                 changed = (f for f in older.tokenizer_files if f not in manifest.tokenizer_files)
                 needed |= set(map(names.spare_path, changed))
+    _write_card(output, manifest, has_older_versions=len(stems) > 1)
     unneeded = [path for path in present if path not in needed]
     old_tokenizer = [path for path in unneeded if _is_old_tokenizer_file(output, path, present)]
     # Manifests go before their shards, and a tokenizer file before the spare that vouches for it.

@@ -14,8 +14,9 @@ import psutil
 from textprep.config.sections import Running
 from textprep.execution import warm
 from textprep.execution.cores import usable_cores
+from textprep.execution.headway import Headway, Listener, listening
 from textprep.execution.progress import Progress
-from textprep.execution.tasks import Context, Item, Needs, Result, attempt, successes
+from textprep.execution.tasks import Context, Item, Lacking, Needs, Result, attempt, successes
 
 if TYPE_CHECKING:
     from textprep.execution.on_ray.executor import RayExecutor
@@ -122,10 +123,11 @@ class Executor:
         if self.would_use_ray(seconds):
             self.start_ray()
         self.progress.start(stage.title, sum(sizes))
-        results = self.map(stage.task, context, items, seconds, stage.in_kernels)
+        headway = Headway(self.progress, sizes)
+        results = self.map(stage.task, context, items, seconds, stage.in_kernels, headway.hear)
         self.shared_files.clear()  # once they have been read, they are free to change
         for index, result in results:
-            self.progress.advance(sizes[index])
+            headway.finish(index)
             yield index, result
 
     def map(
@@ -135,13 +137,18 @@ class Executor:
         items: Sequence[Item],
         seconds: Sequence[float],
         in_kernels: bool = False,
+        listener: Listener = lambda index, share: None,
     ) -> Iterator[tuple[int, Result]]:
         """Like `stream`, but it neither starts Ray nor shows progress."""
         if self.ray:
-            return successes(self.ray.map(task, context, items, seconds))
-        attempt_one = partial(attempt, task, context)
+            return successes(self.ray.map(task, context, items, seconds, listener))
+
+        def attempt_one(numbered: tuple[int, Item]) -> Result | Lacking:
+            with listening(partial(listener, numbered[0])):
+                return attempt(task, context, numbered[1])
+
         if not in_kernels or self.threads == 1:
-            return successes(enumerate(map(attempt_one, items)))
+            return successes(enumerate(map(attempt_one, enumerate(items))))
         pool = ThreadPoolExecutor(self.threads)
         self._stack.callback(pool.shutdown, cancel_futures=True)
-        return successes(enumerate(pool.map(attempt_one, items)))
+        return successes(enumerate(pool.map(attempt_one, enumerate(items))))

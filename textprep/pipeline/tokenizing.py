@@ -7,7 +7,7 @@ import pyarrow as pa
 import xxhash
 
 from textprep.arrays import Array, narrowest_dtype
-from textprep.cache.blocks import IDS, Block, BlockData, write_blocks
+from textprep.cache.blocks import IDS, BlockData, write_blocks
 from textprep.cache.folder import KEPT, Cache
 from textprep.cache.sizes import string_bytes_by_row
 from textprep.config.sections import Reading, Tokenizing
@@ -16,7 +16,7 @@ from textprep.errors import TextprepError
 from textprep.execution import warm
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.unit_task import process_unit
-from textprep.pipeline.unit_work import EncodingNotes, Made, Receipt, UnitWork
+from textprep.pipeline.unit_work import Checkpoint, EncodingNotes, Made, Receipt, UnitWork
 from textprep.selection.corpus_blocks import TOKENIZED
 from textprep.sources.documents import Batch
 from textprep.sources.problems import BadRecord
@@ -60,7 +60,7 @@ class Tokenize(UnitWork):
         self.tokenizer, self.settings = tokenizer, settings
         self.limits.append(settings.max_uncut_size)
 
-    def accepts(self, receipt: Receipt) -> bool:
+    def accepts(self, receipt: Receipt | Checkpoint) -> bool:
         # Whoever asks for the reference has stopped trusting what the fast engine made.
         distrusted = self.settings.engine == "reference" and receipt.encoding.engine == FAST
         return super().accepts(receipt) and not distrusted
@@ -74,7 +74,7 @@ class Tokenize(UnitWork):
 
     def make(self, reader: UnitReader, batches: Iterator[Batch]) -> Made:
         encoder = encoder_for(self.tokenizer, self.settings)
-        check = SpotCheck(encoder, seed=reader.key)
+        check = SpotCheck(encoder, seed=f"{reader.key} {reader.tally.records}")
         encoding = EncodingNotes(encoder.name, "" if encoder.fast else encoder.why_not_fast)
         writer = BlockWriter(self.cache, narrowest_dtype(self.tokenizer.vocab_size - 1))
         for batch in batches:
@@ -90,9 +90,10 @@ class Tokenize(UnitWork):
             encoding.documents_without_tokens += int(np.count_nonzero(encoded.ids.lengths == 0))
             encoding.unknown_tokens += self.tokenizer.count_unknown(encoded.ids.values)
             writer.add(table_of(batch, encoded.ids.lengths), encoded.ids.values)
-        writer.flush()
+            if writer.is_full:
+                break
         encoding.checked_bytes = check.checked_bytes
-        return Made(writer.blocks, encoding, tuple(writer.first_ordinals))
+        return writer.write(encoding)
 
 
 def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> tuple[Batch, Encoded]:
@@ -123,15 +124,10 @@ def table_of(batch: Batch, lengths: Array) -> pa.Table:
 
 
 class BlockWriter:
-    """Collects batches, and writes a block whenever it has enough."""
+    """Collects the batches of one block."""
 
     def __init__(self, cache: Cache, dtype: str) -> None:
         self.cache, self.dtype = cache, dtype
-        self.blocks: list[Block] = []
-        self.first_ordinals: list[int] = []
-        self._start_block()
-
-    def _start_block(self) -> None:
         self.ids: list[Array] = []
         self.tables: list[pa.Table] = []
         self.size = self.string_bytes = 0
@@ -141,12 +137,14 @@ class BlockWriter:
         self.ids.append(ids.astype(self.dtype, copy=False))
         self.size += self.ids[-1].nbytes + TABLE_BYTES_PER_DOCUMENT * len(table)
         self.string_bytes += int(string_bytes_by_row(table).sum())
-        if self.size >= BLOCK_BYTES or self.string_bytes >= BLOCK_STRING_BYTES:
-            self.flush()
 
-    def flush(self) -> None:
-        if any(map(len, self.tables)):
-            block = BlockData(pa.concat_tables(self.tables), {IDS: self.ids})
-            self.blocks += write_blocks(self.cache, KEPT, [block])
-            self.first_ordinals.append(block.table["ordinal"][0].as_py())
-        self._start_block()
+    @property
+    def is_full(self) -> bool:
+        return self.size >= BLOCK_BYTES or self.string_bytes >= BLOCK_STRING_BYTES
+
+    def write(self, encoding: EncodingNotes) -> Made:
+        if not any(map(len, self.tables)):
+            return Made([], encoding)
+        table = pa.concat_tables(self.tables)
+        blocks = write_blocks(self.cache, KEPT, [BlockData(table, {IDS: self.ids})])
+        return Made(blocks, encoding, (table["ordinal"][0].as_py(),), is_last=not self.is_full)

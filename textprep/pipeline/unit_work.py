@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from textprep.cache.blocks import Block, StoredTable
 from textprep.cache.folder import KEPT, Cache
@@ -20,9 +20,9 @@ from textprep.dataset.folder import stem_for
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.sources.documents import Batch
-from textprep.sources.unit_reader import Tally, UnitReader
+from textprep.sources.unit_reader import Bookmark, Tally, UnitReader
 
-VERSION = 5  # raise it when the same file would give other documents, or receipts change
+VERSION = 6  # raise it when the same file would give other documents, or receipts change
 
 
 class EncodingNotes(Struct):
@@ -35,11 +35,45 @@ class EncodingNotes(Struct):
     documents_without_tokens: int = 0
     unknown_tokens: int = 0  # ids that stand for text which the vocabulary lacks
 
+    def __add__(self, later: "EncodingNotes") -> "EncodingNotes":
+        return EncodingNotes(
+            later.engine,
+            later.engine_note,
+            self.reference_documents + later.reference_documents,
+            self.checked_bytes + later.checked_bytes,
+            self.documents_without_tokens + later.documents_without_tokens,
+            self.unknown_tokens + later.unknown_tokens,
+        )
+
 
 class Made(NamedTuple):
     blocks: list[Block]
     encoding: EncodingNotes = EncodingNotes()
     first_ordinals: tuple[int, ...] = ()  # of each block of documents
+    is_last: bool = True  # False if the work stopped at a full block, and wants to be called again
+
+
+class Checkpoint(Struct, kw_only=True):
+    """What has been made of a long file so far, for a task that takes over."""
+
+    blocks: list[Block] = []
+    first_ordinals: tuple[int, ...] = ()
+    encoding: EncodingNotes = field(default_factory=EncodingNotes)
+    dropped: list[StoredTable] = []
+    limits: list[int]
+    # The reader's and the steps' own state, once there is any.
+    bookmark: Bookmark | None = None
+    documents: int = 0
+    measures: dict[str, Measured] = {}
+
+    @property
+    def rejections(self) -> bool:
+        return bool(self.bookmark and self.bookmark.rejections)
+
+    def add(self, made: Made) -> None:
+        self.blocks += made.blocks
+        self.first_ordinals += made.first_ordinals
+        self.encoding += made.encoding
 
 
 class Receipt(Struct, kw_only=True):
@@ -50,7 +84,7 @@ class Receipt(Struct, kw_only=True):
     first_ordinals: tuple[int, ...]
     encoding: EncodingNotes
     tally: Tally
-    documents: str  # a hash of which records became documents
+    documents: int  # a hash of which records became documents
     rejections: StoredTable | None
     dropped: list[StoredTable]  # see `sources/drops.py`
     hashes: list[str]  # of the bytes of each of the unit's ranges
@@ -85,7 +119,10 @@ class UnitWork(ABC):
 
     @abstractmethod
     def make(self, reader: UnitReader, batches: Iterator[Batch]) -> Made:
-        """`batches` has the reader's documents, with their texts edited."""
+        """`batches` has the reader's documents, with their texts edited.
+
+        Work that returns after each block, and keeps nothing between calls, can be resumed there.
+        """
 
     def try_on(self, reader: UnitReader) -> None:
         """For a dry run: take the records as `make` would, and store nothing."""
@@ -96,7 +133,7 @@ class UnitWork(ABC):
     def bytes_per_second(self, runs_here: bool) -> float:
         """A rough rate on one core, to choose the executor and size the tasks."""
 
-    def accepts(self, receipt: Receipt) -> bool:
+    def accepts(self, receipt: Receipt | Checkpoint) -> bool:
         """Whether this run would have read the unit as the one that made the receipt did."""
         if receipt.rejections:
             return self.reading.on_error == "skip" and self.limits == receipt.limits

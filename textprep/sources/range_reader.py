@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import dropwhile
 from typing import Any, BinaryIO
 
 from textprep import storage
@@ -43,6 +44,7 @@ class RangeReader:
         self.row_groups: range | None = None
         self.rows_before = 0
         self.scan: Scan | None = None  # the latest pass over the records
+        self._streamed: BinaryIO | None = None  # the file, while a pass reads it from front to back
         self.damage: BadFile | None = None
         with reporting("read", self.path):
             try:
@@ -86,6 +88,14 @@ class RangeReader:
         return self.scan.count if self.scan else 0
 
     @property
+    def share_read(self) -> float:
+        """Of a file that cannot be cut into ranges, while its records are being read."""
+        file = self._streamed
+        if file is None or file.closed or self.kind.is_cuttable or needs_seeking(self.kind):
+            return 0
+        return min(file.tell() / max(self.end, 1), 1)
+
+    @property
     def member(self) -> str | None:
         """In an archive, where the latest record lies."""
         return self.scan.member if self.scan else None
@@ -124,7 +134,10 @@ class RangeReader:
             self.end = streams.next_line_start(file, file_range.end, size)
         return ""
 
-    def records(self, fields: tuple[str, ...], is_whole: bool = False) -> Records:
+    def records(
+        self, fields: tuple[str, ...], is_whole: bool = False, finished: int = 0
+    ) -> Records:
+        """Those whose numbers come after `finished`."""
         if self.damage:
             raise self.damage
         if self.start == self.end and self.range.start and not self.row_groups:
@@ -143,8 +156,11 @@ class RangeReader:
                 kind.encoding,
                 self.row_groups,
                 is_whole,
+                finished,
             )
             records = (archive_records if kind.format == TAR else formats.records)(self.scan)
+            if finished:
+                records = dropwhile(lambda found: found[0] <= finished, records)
             try:
                 yield from self._completed(records, fields, is_whole)
             except MemoryError:  # never skipped: on a larger machine the file might be read
@@ -169,6 +185,7 @@ class RangeReader:
             if needs_seeking(self.kind) and not self.kind.compressions:
                 yield file
                 return
+            self._streamed = file
             content = unpacked(streams.bounded(file, self.start, self.end), self.kind.compressions)
             with stream_for(self.kind, content, is_at_start=self.start == 0) as stream:
                 yield stream
@@ -200,12 +217,12 @@ class RangeReader:
             return not self.settings.separator
         return self.kind.format != TAR and not FORMATS[self.kind.format].magic
 
-    def check_unchanged(self) -> None:
+    def check_unchanged(self, by_status_alone: bool = False) -> None:
         if storage.never_changes(self.path):
             return
         file, now = self.range.file, storage.status(self.path)
         changed = now is None or (now.size, now.stamp) != (file.size, file.stamp)
-        if not changed and storage.is_local(self.path) and not file.settled:
+        if not (changed or by_status_alone or file.settled) and storage.is_local(self.path):
             changed = self.bytes_hash != self._hash_bytes()
         if changed:
             raise DataError(

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from textprep.config.sections import Reading
 from textprep.errors import DataError
@@ -46,6 +47,14 @@ class Tally(Struct):
     other_fields: list[str] = []  # some that the records have in their place
 
 
+class Bookmark(Struct):
+    """All that a reader of one file needs, to go on after a record."""
+
+    record: int
+    tally: Tally
+    rejections: list[Rejection]
+
+
 class _StartOver(Exception):
     pass
 
@@ -60,6 +69,8 @@ class UnitReader:
         self.ordinal = 0  # how many records come before the latest
         self._revisited_member: str | None = None
         self._damaged: dict[int, str] = {}
+        self._finished = self._finished_records = 0  # the number and the count, from a bookmark
+        self._has_ended = False
 
     @cached_property
     def key(self) -> str:
@@ -84,10 +95,30 @@ class UnitReader:
         """
         while True:
             self.tally, self.rejections = Tally(), []
+            self._finished = self._finished_records = 0
             with suppress(_StartOver):
                 result = consumer(self)
                 self._tally_files()
                 return result
+
+    @property
+    def takes_bookmarks(self) -> bool:
+        return len(self.files) == 1 and self.limit is None and not self._damaged
+
+    def bookmark(self, record: int, ordinal: int) -> Bookmark | None:
+        """After this record, which is the latest that was dealt with. None at the file's end."""
+        if self._has_ended or not self.takes_bookmarks:
+            return None
+        self.files[0].check_unchanged(by_status_alone=True)
+        # `--where` reads ahead, so later records may have been counted, and rejected.
+        rejections = [own for own in self.rejections if own.record and own.record <= record]
+        tally = replace(self.tally, records=ordinal + 1, rejected_records=len(rejections))
+        return Bookmark(record, tally, rejections)
+
+    def go_on_from(self, bookmark: Bookmark) -> None:
+        """Call it before `records`."""
+        self.tally, self.rejections = replace(bookmark.tally, records=0), bookmark.rejections
+        self._finished, self._finished_records = bookmark.record, bookmark.tally.records
 
     def _tally_files(self) -> None:
         """Add to the tally what is known of each file, once it has been read."""
@@ -108,14 +139,15 @@ class UnitReader:
         A format may leave out what is not among `fields`, unless `is_whole`.
         """
         tally, self._revisited_member = self.tally, None
-        tally.asked = fields, is_whole
+        tally.asked, self._has_ended = (fields, is_whole), False
         for index, file in enumerate(self.files):
             before = tally.records
             if before == self.limit:
                 return
+            tally.records += self._finished_records
             try:
-                records = () if index in self._damaged else file.records(fields, is_whole)
-                for number, record in records:
+                records = file.records(fields, is_whole, self._finished)
+                for number, record in () if index in self._damaged else records:
                     self.ordinal = tally.records
                     tally.records += 1
                     if isinstance(record, BadRecord):
@@ -134,6 +166,7 @@ class UnitReader:
             if index in self._damaged:
                 tally.rejected_files.append(index)
                 self.rejections.append(Rejection(index, None, self._damaged[index]))
+        self._has_ended = True
 
     def member_of(self, file: int) -> str | None:
         """In an archive, where the latest record lies."""

@@ -1,55 +1,42 @@
 """Maps a function over descriptors with Ray Data, whose order and blocks never reach the output."""
 
-import logging
-import os
+import secrets
+import sys
 import threading
 import typing
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import msgspec
 
 from textprep import errors
 from textprep.errors import TextprepError
-from textprep.execution.heap import tune_heap
+from textprep.execution.headway import Listener
+from textprep.execution.on_ray.batching import encoded_tasks, waves
 from textprep.execution.on_ray.cluster_check import ask_every_node
-from textprep.execution.on_ray.failures import MOST_RETRIES, explained
-from textprep.execution.on_ray.notices import sending_notices, showing_notices
+from textprep.execution.on_ray.failures import explained, is_lost_worker
+from textprep.execution.on_ray.mailbox import Channel, receiving_mail
 from textprep.execution.on_ray.proof import Parcel, parcel_of
 from textprep.execution.on_ray.sharing import View, marked, view_of
 from textprep.execution.on_ray.start import running
+from textprep.execution.on_ray.submitting import Replies, through_plain_tasks, through_ray_data
 from textprep.execution.on_ray.waiting import all_cpus_are_taken, telling_of_waits
+from textprep.execution.on_ray.worker import Reply
 from textprep.execution.progress import Progress
-from textprep.execution.tasks import Lacking, Needs, attempt
+from textprep.execution.tasks import Needs
 
-# A reply costs Ray 10 to 25 ms, so smaller items share one.
-REPLY_SECONDS, REPLIES_PER_SECOND = 0.25, 40
-# Ray Data hands out tasks ten times a second, and a worker idles until then. So a task is long,
-# and replies as it goes. Tasks shrink toward the end, so that the workers finish together.
-LONGEST_TASK_SECONDS = 20.0
-ROUND_SHARE = 0.75  # of the work that is left
-MOST_UNBUDGETED_TASKS = 2000
+# On a cluster that we join, the driver and each worker take this long to load Ray Data.
+DATA_START_SECONDS = 1.0
+HEADWAY_SECONDS = 3.0
+MAIL_PER_SECOND = 200  # from all workers together
 
 CURRENT: ContextVar["RayExecutor"] = ContextVar("executor")  # for actors
 
 
 Outcomes = Generator[tuple[int, Any], None, None]
-
-
-class _Reply(msgspec.Struct):
-    results: list[tuple[int, msgspec.Raw]]
-    lacking: list[tuple[int, Lacking]]
-    error: tuple[str, str] | None = None
-
-    def add(self, index: int, outcome: object) -> None:
-        if isinstance(outcome, Lacking):
-            self.lacking.append((index, outcome))
-        else:
-            self.results.append((index, msgspec.Raw(msgspec.msgpack.encode(outcome))))
 
 
 @contextmanager
@@ -59,34 +46,14 @@ def connected(
     with ExitStack() as stack:
         is_private = stack.enter_context(running(address, workers))
         stack.enter_context(warnings.catch_warnings())
-        stack.enter_context(_quiet_data())
+        warnings.filterwarnings("ignore", message=".*ray_remote_args")
+        warnings.filterwarnings("ignore", module=r"ray\.")
         # A private Ray has only as many cores as workers.
         executor = RayExecutor(None if is_private else workers, needs, progress, stack)
         if not is_private:
             executor.meet_cluster()
         stack.callback(CURRENT.reset, CURRENT.set(executor))
         yield executor
-
-
-@contextmanager
-def _quiet_data() -> Iterator[None]:
-    from ray.data import DataContext
-
-    warnings.filterwarnings("ignore", message=".*ray_remote_args")
-    warnings.filterwarnings("ignore", module=r"ray\.")
-    logger, before = logging.getLogger("ray.data"), DataContext.get_current()
-    level, context = logger.level, before.copy()
-    context.enable_progress_bars = context.enable_rich_progress_bars = False
-    context.print_on_execution_start = context.enable_auto_log_stats = False
-    context.execution_options.preserve_order = False
-    context.target_max_block_size = 1  # every reply leaves its task at once
-    logger.setLevel(logging.CRITICAL)
-    DataContext._set_current(context)
-    try:
-        yield
-    finally:
-        DataContext._set_current(before)
-        logger.setLevel(level)
 
 
 class RayExecutor:
@@ -126,143 +93,86 @@ class RayExecutor:
         resources = ray.cluster_resources()
         return float(resources.get("memory", 0) / max(resources.get("CPU", 1), 1))
 
-    def _concurrency(self) -> dict[str, Any]:
-        """Under Ray Data's cap, a worker idles between tasks. A node's cores cap without that."""
-        import ray.data
-
-        nodes = [node for node in ray.nodes() if node["Alive"]]
-        if len(nodes) == 1 and nodes[0]["Resources"].get("CPU", 0) == self.workers:
-            return {"label_selector": {"ray.io/node-id": nodes[0]["NodeID"]}}
-        return {"compute": ray.data.TaskPoolStrategy(size=self.workers)}
-
     def map(
         self,
         function: Callable[[Any, Any], Any],
         context: object,
         items: Sequence[object],
         seconds: Sequence[float],
+        listener: Listener,
     ) -> Iterator[tuple[int, Any]]:
-        parcel = self.parcel((function, context, self.view()))
-        outcomes = self._watched(self._map(function, parcel, items, seconds))
+        seconds_between = max(HEADWAY_SECONDS, self.parallelism / MAIL_PER_SECOND)
+        channel = Channel(secrets.token_hex(8), seconds_between)
+        parcel = self.parcel((function, context, self.view(), channel))
+        stage = _RunningStage(self, function, parcel, seconds, listener)
+        outcomes = self._watched(stage.outcomes(items), channel, stage.hear)
         # Closed at the latest with the connection, so that no task starts after a failure.
         return self.stack.enter_context(closing(outcomes))
 
-    def _watched(self, outcomes: Outcomes) -> Outcomes:
+    def _watched(self, outcomes: Outcomes, channel: Channel, listener: Listener) -> Outcomes:
         watch = telling_of_waits(self.progress, self.has_had_cpus)
         with (
             explained(),
-            showing_notices(self.progress),
+            receiving_mail(channel, self.progress, listener),
             watch if self.is_joined else nullcontext(),
         ):
             yield from outcomes
 
-    def _map(
+    def replies(self, name: str, parcel: Parcel, tasks: list[bytes], seconds: float) -> Replies:
+        """`seconds` is the work of all tasks together. Closing the generator stops them."""
+        if self.is_joined and seconds < DATA_START_SECONDS and "ray.data" not in sys.modules:
+            return through_plain_tasks(name, parcel, tasks, self.parallelism)
+        return through_ray_data(name, parcel, tasks, self.workers)
+
+
+class _RunningStage:
+    """Sends out a stage's items, and sees that each is answered once."""
+
+    def __init__(
         self,
+        executor: RayExecutor,
         function: Callable[[Any, Any], Any],
         parcel: Parcel,
-        items: Sequence[object],
         seconds: Sequence[float],
-    ) -> Outcomes:
-        import ray.data
+        listener: Listener,
+    ) -> None:
+        self.executor, self.parcel, self.seconds = executor, parcel, seconds
+        self.name, self.listener = function.__name__, listener
+        self.decode = msgspec.msgpack.Decoder(typing.get_type_hints(function)["return"]).decode
+        self.furthest: dict[int, float] = {}  # of the items that have told of their headway
 
-        if not items:
-            return
-        tasks = [
-            {"task": msgspec.msgpack.encode([[(i, items[i]) for i in batch] for batch in task])}
-            for task in _tasks(seconds, self.parallelism)
-        ]
-        # Ray Data keeps a stage on one core for the second that it takes to be granted a budget.
-        # Without one it submits all tasks at once, which suits all but the longest stages.
-        context_of_data = ray.data.DataContext.get_current()
-        context_of_data.op_resource_reservation_enabled = len(tasks) > MOST_UNBUDGETED_TASKS
-        dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-            _named(partial(_run_task, parcel), function.__name__),
-            batch_size=None,
-            batch_format="pyarrow",
-            max_retries=MOST_RETRIES,
-            **self._concurrency(),
-        )
-        result_type = typing.get_type_hints(function)["return"]
-        waiting = set(range(len(items)))
-        try:
-            for reply in _replies(dataset):
-                self.has_had_cpus.set()
-                results = [
-                    (index, msgspec.msgpack.decode(raw, type=result_type))
-                    for index, raw in reply.results
-                ]
+    def hear(self, index: int, share: float) -> None:
+        self.furthest[index] = max(share, self.furthest.get(index, 0))
+        self.listener(index, share)
+
+    def outcomes(self, items: Sequence[object]) -> Outcomes:
+        for waiting in waves(items):
+            while waiting:
+                before = self.furthest.copy()
+                try:
+                    yield from self._attempt(waiting)
+                except Exception as error:
+                    # A long file may outlast any number of pre-empted workers, if each adds to it.
+                    now = self.furthest.copy()
+                    has_advanced = any(
+                        now[index] != before.get(index) for index in now.keys() & waiting
+                    )
+                    if not (has_advanced and is_lost_worker(error)):
+                        raise
+
+    def _attempt(self, waiting: dict[int, msgspec.Raw]) -> Outcomes:
+        """Takes each item out of `waiting` as it is answered."""
+        tasks = encoded_tasks(waiting, self.seconds, self.executor.parallelism)
+        seconds = sum(self.seconds[index] for index in waiting)
+        with closing(self.executor.replies(self.name, self.parcel, tasks, seconds)) as replies:
+            for data in replies:
+                self.executor.has_had_cpus.set()
+                reply = msgspec.msgpack.decode(data, type=Reply)
+                results = [(index, self.decode(raw)) for index, raw in reply.results]
                 for index, outcome in [*results, *reply.lacking]:
-                    if index in waiting:  # a retried task may answer twice
-                        waiting.remove(index)
+                    if waiting.pop(index, None) is not None:  # a retried task may answer twice
                         yield index, outcome
                 if reply.error:
                     raise getattr(errors, reply.error[0], TextprepError)(reply.error[1])
-            if waiting:
-                raise TextprepError(f"Ray lost {len(waiting)} results. Run the command again.")
-        finally:
-            if executor := getattr(dataset, "_current_executor", None):
-                executor.shutdown(force=False)
-
-
-def _named(function: Any, name: str) -> Any:
-    function.__name__ = name  # shown in Ray's dashboard
-    return function
-
-
-def _replies(dataset: Any) -> Iterator[_Reply]:
-    import ray
-
-    for bundle in dataset.iter_internal_ref_bundles():
-        for block in ray.get(list(bundle.block_refs)):
-            for data in block["reply"].to_pylist() if len(block) else []:
-                yield msgspec.msgpack.decode(data, type=_Reply)
-
-
-def _tasks(seconds: Sequence[float], workers: int) -> Iterator[list[list[int]]]:
-    """Items, the longest first, in batches that share a reply, in rounds of a task a worker."""
-    waiting = sorted(range(len(seconds)), key=lambda index: seconds[index])
-    left, reply_seconds = sum(seconds), max(REPLY_SECONDS, workers / REPLIES_PER_SECOND)
-    while waiting:
-        even = left / workers
-        goal = min(max(ROUND_SHARE * even, min(REPLY_SECONDS, even)), LONGEST_TASK_SECONDS)
-        for _ in range(workers):
-            task: list[list[int]] = []
-            task_seconds = batch_seconds = 0.0
-            while waiting and (not task or task_seconds + seconds[waiting[-1]] / 2 <= goal):
-                if not task or batch_seconds >= reply_seconds:
-                    task.append([])
-                    batch_seconds = 0.0
-                task[-1].append(index := waiting.pop())
-                task_seconds += seconds[index]
-                batch_seconds += seconds[index]
-            left -= task_seconds
-            if task:
-                yield task
-
-
-def _run_task(parcel: Parcel, rows: Any) -> Iterator[Any]:
-    import pyarrow as pa
-
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a task has one core
-    tune_heap()
-    for reply in _work_through(parcel, rows["task"].to_pylist()):
-        yield pa.table({"reply": pa.array([msgspec.msgpack.encode(reply)], pa.large_binary())})
-
-
-def _work_through(parcel: Parcel, tasks: list[bytes]) -> Iterator[_Reply]:
-    reply = _Reply([], [])
-    try:
-        function, context, view = parcel.open()
-        item_type = list(typing.get_type_hints(function).values())[1]
-        for task in tasks:
-            for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):
-                view.check()
-                for index, raw in batch:
-                    item = msgspec.msgpack.decode(raw, type=item_type)
-                    with sending_notices():
-                        reply.add(index, attempt(function, context, item))
-                yield reply
-                reply = _Reply([], [])
-    except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
-        reply.error = type(error).__name__, str(error)
-        yield reply
+        if waiting:
+            raise TextprepError(f"Ray lost {len(waiting)} results. Run the command again.")

@@ -37,6 +37,13 @@ def explained() -> Iterator[None]:
         raise
 
 
+def is_lost_worker(error: BaseException) -> bool:
+    from ray import exceptions as kinds
+
+    lost = kinds.WorkerCrashedError, kinds.NodeDiedError, kinds.LocalRayletDiedError
+    return isinstance(_first_cause(error), lost)
+
+
 def _explanation(error: BaseException) -> TextprepError | None:
     from ray import exceptions as kinds
 

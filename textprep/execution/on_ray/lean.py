@@ -1,25 +1,24 @@
 """Leaves out the parts of a private Ray that serve only dashboards and autoscaling.
 
-They take half of the start's processor time, and the dashboard process asks cloud metadata
-addresses where it runs, even with usage statistics off. Ray has no switches for them, so this
-module, and no other, replaces private names of Ray's. It never touches a Ray that we only joined.
+They take half of the start's processor time. Ray has no switches for them, so this module, and no
+other, replaces private names of Ray's. It only saves time. It never touches a Ray that we only
+joined, nor a release that it was not tested on.
 """
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import ray
-from ray._private import ray_constants, services
-from ray._private.node import Node
 
 from textprep.patching import replaced
 
-native: Any = ray._raylet
-
-# On other releases only the dashboard process is left out, and Ray starts at its own pace.
-TESTED_RELEASE = "2.61."
+# To add one, run tests/execution/test_ray.py with that release installed.
+TESTED_RELEASES = (
+    "2.56.0", "2.56.1", "2.57.0", "2.57.1", "2.58.0", "2.58.1", "2.58.2", "2.59.0", "2.60.0",
+    "2.60.1", "2.61.0",
+)  # fmt: skip
 AGENT_PORTS = (
     "METRICS_AGENT_PORT_NAME",
     "METRICS_EXPORT_PORT_NAME",
@@ -32,22 +31,27 @@ def _nothing(*_: object, **__: object) -> None:
     pass
 
 
+def is_tested() -> bool:
+    return ray.__version__ in TESTED_RELEASES
+
+
 @contextmanager
 def lean_node() -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.enter_context(replaced(ray_constants, ENABLE_RAY_CLUSTER=False))
-        stack.enter_context(replaced(Node, start_api_server=_nothing))
-        if ray.__version__.startswith(TESTED_RELEASE):
-            stack.enter_context(
-                replaced(
-                    Node,
-                    start_monitor=_nothing,
-                    start_log_monitor=_nothing,
-                    start_raylet=_without_agents(Node.start_raylet),
-                    _kill_process_type=_at_once(Node._kill_process_type),
-                )
-            )
-            stack.enter_context(replaced(services, get_node=_promptly(services.get_node)))
+    from ray._private import ray_constants, services
+    from ray._private.node import Node
+
+    with (
+        replaced(ray_constants, ENABLE_RAY_CLUSTER=False),
+        replaced(
+            Node,
+            start_api_server=_nothing,
+            start_monitor=_nothing,
+            start_log_monitor=_nothing,
+            start_raylet=_without_agents(Node.start_raylet),
+            _kill_process_type=_at_once(Node._kill_process_type),
+        ),
+        replaced(services, get_node=_promptly(services.get_node)),
+    ):
         yield
 
 
@@ -62,6 +66,9 @@ def _at_once(kill: Any) -> Any:
 
 def _without_agents(start_raylet: Any) -> Any:
     """The agents export metrics and build runtime environments, and we use neither."""
+    from ray._private import services
+
+    native: Any = ray._raylet
 
     def start(node: Any, *arguments: object, **keywords: object) -> None:
         for name in AGENT_PORTS:  # the node waits for these; -1 says "not in use"
@@ -79,6 +86,7 @@ def _without_agents(start_raylet: Any) -> Any:
 
 def _promptly(get_node: Any) -> Any:
     """Ray looks for the new node once a second."""
+    native: Any = ray._raylet
 
     def wait_then_get(gcs_address: str, node_id: str) -> Any:
         client, deadline = native.GcsClient(address=gcs_address), time.monotonic() + 10
@@ -92,9 +100,6 @@ def _promptly(get_node: Any) -> Any:
 @contextmanager
 def lean_data() -> Iterator[None]:
     """Without the two actors that Ray Data would start for metrics and for autoscaling."""
-    if not ray.__version__.startswith(TESTED_RELEASE):
-        yield
-        return
     from ray.data._internal.execution import streaming_executor
     from ray.data._internal.execution.interfaces import ExecutionResources
     from ray.data._internal.stats import _StatsManager

@@ -4,13 +4,16 @@ import logging
 import os
 import secrets
 import signal
+import site
 import socket
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -114,9 +117,8 @@ def _private(workers: int | None) -> Iterator[None]:
 
         from textprep.execution.on_ray import lean
 
-        stack.enter_context(lean.lean_node())
-        stack.callback(_stop, {process.pid for process in psutil.Process().children()})
-        ray.init(
+        start = partial(
+            ray.init,
             "local",
             num_cpus=workers or usable_cores(),  # Ray's own count ignores affinity and Slurm
             num_gpus=0,
@@ -125,8 +127,27 @@ def _private(workers: int | None) -> Iterator[None]:
             _temp_dir=folder,
             **QUIET,
         )
-        stack.enter_context(lean.lean_data())
+        if lean.is_tested():
+            stack.enter_context(lean.lean_node())
+        stack.callback(_stop, {process.pid for process in psutil.Process().children()})
+        if lean.is_tested():
+            start()
+            stack.enter_context(lean.lean_data())
+        else:
+            _start_as_it_is(start, folder)
         yield
+
+
+def _start_as_it_is(start: Callable[..., object], folder: str) -> None:
+    """A head asks cloud metadata addresses where it runs, unless a file in its home tells it."""
+    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    # The workers get the real home back, with its credentials and caches.
+    of_workers = {"env_vars": {"HOME": str(Path.home())}}
+    # Ray reads the switch for loopback when it is imported, which the caller may have done already.
+    # It would take 127.0.0.1 to mean the machine's own address. Other systems start on loopback.
+    address = {"_node_ip_address": "127.0.0.2"} if sys.platform == "linux" else {}
+    with _environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
+        start(runtime_env=of_workers, **address)
 
 
 def _stop(children_before: set[int]) -> None:

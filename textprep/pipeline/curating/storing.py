@@ -46,9 +46,11 @@ class StoreRecords(UnitWork):
             notes.documents_without_tokens += batch.texts.count(b"")
             table = table_of(batch, records.lengths)
             writer.add(table.append_column(DECLARED, _declared(batch, reader)), records.values)
-        writer.flush()
+            if writer.is_full:
+                break
         reader.tally.surrogates += packer.surrogates
-        return Made(list(map(self._weighed, writer.blocks)), notes, tuple(writer.first_ordinals))
+        made = writer.write(notes)
+        return made._replace(blocks=list(map(self._weighed, made.blocks)))
 
     def _packed(self, batch: Batch, packer: Packer, reader: UnitReader) -> tuple[Batch, Ragged]:
         """Also returns the batch, without the records that are rejected."""

@@ -6,12 +6,14 @@ A decompressed stream goes in, and numbered records come out.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import import_module
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from textprep.config.sections import Reading
 from textprep.sources.compression import SUFFIXES
 from textprep.sources.notes import Notes
 from textprep.sources.problems import BadRecord
+from textprep.sources.streams import lines_of
 
 Records: TypeAlias = Iterator[tuple[int, dict[str, Any] | BadRecord]]
 
@@ -47,10 +49,18 @@ class Scan:
     encoding: str
     row_groups: range | None = None
     is_whole: bool = False  # whether each record must have all of its fields, and not only `fields`
+    # An earlier task has dealt with the records up to this number, so a format may leave them out.
+    finished: int = 0
     count: int = 0  # set by the format: the lines or rows passed, which later ranges count on from
     schema: Any = None  # set by a format with types: the Arrow schema of its whole records
     member: str | None = None  # set for an archive: where in it the latest record lies
     notes: Notes = field(default_factory=Notes)
+
+    def unfinished_lines(self) -> Iterator[bytes | None]:
+        """For a format with a record on each line. It counts only the lines that it passes."""
+        lines = lines_of(self.stream, self.settings.max_record_size)
+        self.count += sum(1 for _ in islice(lines, self.finished))
+        return lines
 
 
 def format_by_name(name: str) -> str | None:

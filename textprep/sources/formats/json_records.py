@@ -9,7 +9,6 @@ import orjson
 from textprep.sources.formats import Records, Scan, json_stream, json_wrapped
 from textprep.sources.formats.json_parsing import WHOLE_RECORD, is_deeper, parse
 from textprep.sources.problems import too_large
-from textprep.sources.streams import lines_of
 
 # orjson builds every value, at up to 30 times the line's size. Longer lines skip unwanted fields.
 LONG_LINE = 16 << 20
@@ -30,7 +29,7 @@ def records(scan: Scan) -> Records:
     limit, max_nesting = scan.settings.max_record_size, scan.settings.max_nesting
     id_holder = "" if scan.is_whole else (scan.settings.id_field or "").partition(".")[0]
     loads = WHOLE_RECORD.decode if scan.is_whole else orjson.loads
-    for line in lines_of(scan.stream, limit):
+    for line in scan.unfinished_lines():
         scan.count += 1
         if line is None:
             yield scan.count, too_large(limit)

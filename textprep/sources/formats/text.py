@@ -67,7 +67,7 @@ def _stands_alone(token: bytes, text: bytearray) -> bool:
 
 
 def _lines(scan: Scan) -> Texts:
-    for line in lines_of(scan.stream, scan.settings.max_record_size):
+    for line in scan.unfinished_lines():
         scan.count += 1
         if line is not None and line.isspace():
             line = b""

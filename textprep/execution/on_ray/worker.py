@@ -1,0 +1,59 @@
+"""What a worker does with one of Ray's tasks."""
+
+import os
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from textprep.errors import TextprepError
+from textprep.execution.heap import tune_heap
+from textprep.execution.on_ray.mailbox import sending_mail
+from textprep.execution.on_ray.proof import Parcel
+from textprep.execution.tasks import Lacking, attempt
+
+
+class Reply(msgspec.Struct):
+    results: list[tuple[int, msgspec.Raw]]
+    lacking: list[tuple[int, Lacking]]
+    error: tuple[str, str] | None = None
+
+    def add(self, index: int, outcome: object) -> None:
+        if isinstance(outcome, Lacking):
+            self.lacking.append((index, outcome))
+        else:
+            self.results.append((index, msgspec.Raw(msgspec.msgpack.encode(outcome))))
+
+
+def run_task(parcel: Parcel, task: bytes) -> list[bytes]:
+    return list(map(msgspec.msgpack.encode, _work_through(parcel, [task])))
+
+
+def run_batch(parcel: Parcel, rows: Any) -> Iterator[Any]:
+    """For Ray Data, which passes on each reply as it comes."""
+    import pyarrow as pa
+
+    for reply in _work_through(parcel, rows["task"].to_pylist()):
+        yield pa.table({"reply": pa.array([msgspec.msgpack.encode(reply)], pa.large_binary())})
+
+
+def _work_through(parcel: Parcel, tasks: list[bytes]) -> Iterator[Reply]:
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a task has one core
+    tune_heap()
+    reply = Reply([], [])
+    try:
+        function, context, view, channel = parcel.open()
+        item_type = list(typing.get_type_hints(function).values())[1]
+        for task in tasks:
+            for batch in msgspec.msgpack.decode(task, type=list[list[tuple[int, msgspec.Raw]]]):
+                view.check()
+                for index, raw in batch:
+                    item = msgspec.msgpack.decode(raw, type=item_type)
+                    with sending_mail(channel, index):
+                        reply.add(index, attempt(function, context, item))
+                yield reply
+                reply = Reply([], [])
+    except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
+        reply.error = type(error).__name__, str(error)
+        yield reply
