@@ -20,6 +20,7 @@ from overlaps import (
     near_tenfold,
     overlaps,
 )
+from scale import scale
 from tables import tables
 from versions import release, tunings
 

@@ -19,6 +19,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.pop("RAY_ADDRESS", None)
+os.environ["RAY_AUTH_MODE"] = "token"  # older releases read it once, when they are imported
 
 
 @pytest.hookimpl(wrapper=True)

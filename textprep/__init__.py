@@ -1,6 +1,6 @@
 """Turn text into language-model training data.
 
-The names here, and those of `textprep.evaluation`, are the whole public API.
+The names here, and those of `textprep.evaluation` and `textprep.ray`, are the whole public API.
 """
 
 from importlib import import_module
@@ -50,6 +50,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ray":
+        return import_module("textprep.ray")
     if name not in _HOMES:
         raise AttributeError(f"module 'textprep' has no attribute {name!r}")
     return getattr(import_module(f"textprep.{_HOMES[name]}"), name)

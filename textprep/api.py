@@ -25,8 +25,9 @@ from textprep.pipeline.summary import BuildSummary, CurateSummary, SamplesSummar
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
+    from ray.data import Dataset as RayDataset
 
-Inputs: TypeAlias = "Path | Sequence[Path] | Dataset | DatasetDict | None"
+Inputs: TypeAlias = "Path | Sequence[Path] | Dataset | DatasetDict | RayDataset | None"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -79,7 +80,7 @@ def build(
     progress: bool = False,
     **settings: Unpack[BuildKeywords],
 ) -> BuildSummary:
-    """Build or refresh a dataset. `inputs` is files, folders, globs or URLs, or a job file.
+    """Build or refresh a dataset. `inputs` is files, folders, globs, URLs, a job file or a dataset.
 
     >>> build("corpus/", "out/", tokenizer="gpt2", pack="best-fit", seq_len=2048)
     """

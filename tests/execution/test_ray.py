@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from ipaddress import ip_address
 from itertools import chain
 
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from support import build, cli, jsonl, snapshot, texts, write
 from support.stock_ray import stock_ray
 
+from textprep.execution.on_ray import lean
 from textprep.execution.on_ray.batching import LONGEST_TASK_SECONDS, in_rounds
 
 pytestmark = pytest.mark.ray
@@ -41,8 +43,19 @@ def test_one_worker_gives_the_inline_bytes_without_noise(case, out):
     }
 
 
+# As on a release that is newer than our tests, in a program that has imported Ray already.
+UNPATCHED = """
+from textprep.cli import main
+from textprep.execution.on_ray import lean
+
+lean.TESTED_RELEASES = ()
+main()
+"""
+
+
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_two_workers_give_the_inline_bytes_on_loopback_alone(case, out, tmp_path):
+@pytest.mark.parametrize("is_patched", [True, False])
+def test_two_workers_give_the_inline_bytes_on_loopback_alone(is_patched, case, out, tmp_path):
     from huggingface_hub.constants import HF_HUB_CACHE
 
     home, trace = tmp_path / "home", tmp_path / "trace"
@@ -53,13 +66,23 @@ def test_two_workers_give_the_inline_bytes_on_loopback_alone(case, out, tmp_path
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     strace = ["strace", "-f", "--seccomp-bpf", "-s", "0", "-e", calls, "-o", trace]
     flags = [*FLAGS, "--executor", "ray", "--workers", 2]
-    result = cli("build", case[0], "-o", out, *flags, prefix=strace, env=environment)
+    program = ["-m", "textprep"] if is_patched else ["-c", UNPATCHED]
+    command = [*strace, sys.executable, *program, "build", case[0], "-o", out, *flags]
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=environment, timeout=240
+    )
     assert result.returncode == 0, result.stderr
     assert snapshot(out) == case[1]
     addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
-    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert addresses and all(
+        ip_address(own.removeprefix("::ffff:")).is_loopback for own in addresses
+    )
     assert "htons(53)" not in trace.read_text()
     assert list(home.iterdir()) == []
+
+
+def test_the_installed_ray_is_one_that_the_patches_were_tested_on():
+    assert lean.is_tested()
 
 
 def test_ray_address_joins_a_running_ray(case, out, ray_address):

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import time
 import types
 
 import pytest
@@ -14,9 +15,10 @@ from textprep import TextprepError
 from textprep.cache.folder import Cache
 from textprep.config.sections import Running
 from textprep.errors import UsageError
-from textprep.execution.executor import Executor
+from textprep.execution import headway
+from textprep.execution.executor import Executor, Stage
+from textprep.execution.on_ray import batching, failures, mailbox, proof, sharing, waiting
 from textprep.execution.on_ray import executor as ray_executor
-from textprep.execution.on_ray import failures, proof, sharing, waiting
 from textprep.execution.on_ray.actors import Actors
 from textprep.execution.progress import Progress
 from textprep.tokenization.rank_file import TiktokenTokenizer
@@ -136,7 +138,7 @@ def test_an_actor_proves_the_same(fault, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("home", ["only_on_the_driver", "textprep.cache.folder"])
-def test_a_worker_that_lacks_our_code_is_one_message(home, monkeypatch):
+def test_a_worker_that_lacks_our_code_is_one_message(home, each_way, monkeypatch):
     """Its textprep is missing, or too old to read the parcel."""
     module = sys.modules.get(home) or types.ModuleType(home)
     monkeypatch.setitem(sys.modules, home, module)
@@ -146,7 +148,24 @@ def test_a_worker_that_lacks_our_code_is_one_message(home, monkeypatch):
         on_a_worker(Cache.path)
 
 
-def test_a_fault_in_a_task_keeps_its_traceback():
+@pytest.fixture(params=["plain tasks", "Ray Data"])
+def each_way(request, monkeypatch):
+    """Whatever an earlier test has imported."""
+    is_brief = request.param == "plain tasks"
+    monkeypatch.setattr(ray_executor, "_is_too_brief_for_ray_data", lambda _: is_brief)
+
+
+def test_a_long_stage_goes_in_waves(each_way, monkeypatch):
+    def squared(context: None, item: int) -> int:
+        return item * item
+
+    monkeypatch.setattr(batching, "WAVE_ITEMS", 4)
+    with Executor(Running(), Progress()) as executor:
+        found = executor.run(Stage("Squaring", squared), None, range(10), [1] * 10)
+    assert found == [item * item for item in range(10)]
+
+
+def test_a_fault_in_a_task_keeps_its_traceback(each_way):
     def faulty(context: None, item: int) -> int:
         return 1 // item
 
@@ -202,7 +221,30 @@ def test_python_hears_that_other_work_holds_the_cpus(corpus, out, monkeypatch):
     assert heard[0].startswith("Waiting for CPUs: other work holds all")
 
 
-def test_a_task_that_kills_its_worker_is_one_message(monkeypatch):
+def test_a_long_task_moves_the_bar_and_outlasts_any_deaths_while_it_advances(tmp_path, monkeypatch):
+    def preempted(folder: str, item: int) -> int:
+        lives = len(os.listdir(folder)) + 1
+        while lives < 3 and len(os.listdir(folder)) < lives:  # until the driver has heard
+            headway.tell(lives / 4)
+            time.sleep(0.05)
+        return lives if lives == 3 else os._exit(1)
+
+    steps = []
+
+    class Noting(Progress):
+        def advance(self, amount):
+            steps.append(amount)
+            (tmp_path / str(len(steps))).touch()
+
+    monkeypatch.setattr(failures, "MOST_RETRIES", 0)
+    monkeypatch.setattr(ray_executor, "HEADWAY_SECONDS", 0)
+    monkeypatch.setattr(mailbox, "LOOK_SECONDS", 0.1)
+    with Executor(Running(), Noting()) as executor:
+        assert executor.run(Stage("Long", preempted), str(tmp_path), [0], [1000]) == [3]
+    assert steps == [250, 250, 500]
+
+
+def test_a_task_that_kills_its_worker_is_one_message(each_way, monkeypatch):
     """Last, so that no other test waits for a new worker."""
 
     def fatal(context: None, item: int) -> None:

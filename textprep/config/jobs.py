@@ -1,12 +1,12 @@
 """Each command's settings: its sections, and what must hold between them."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
 from textprep.config.base import Path, setting
 from textprep.config.curating import Curating
-from textprep.config.overlaps import Overlaps
+from textprep.config.overlaps import Overlaps, is_dataset_object, is_ray_dataset
 from textprep.config.quantities import Count, Whole
 from textprep.config.sections import (
     BpeTraining,
@@ -51,6 +51,14 @@ class Source(CuratedCorpus):
 
     def reading_mistakes(self) -> list[str]:
         return []  # the job looks for them, once this source has inherited its settings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_dataset_as_inputs(cls, given: Any) -> Any:
+        inputs = given.get("inputs") if isinstance(given, dict) else None
+        if is_dataset_object(inputs) or is_ray_dataset(inputs):
+            return given | {"inputs": (), "dataset_object": inputs}
+        return given
 
     @model_validator(mode="after")
     def _has_one_amount(self) -> Self:

@@ -43,10 +43,7 @@ class CorpusKeywords(ReadingKeywords, total=False):
     split: Names
 
 
-class CurationKeywords(TypedDict, total=False):
-    where: str | None
-    apply: str | Function | Sequence[str | Function]
-    apply_version: str | None
+class FilterKeywords(TypedDict, total=False):
     language: Names
     language_threshold: Share
     language_model: Path | None
@@ -57,9 +54,15 @@ class CurationKeywords(TypedDict, total=False):
     min_score: Share
 
 
+class CurationKeywords(FilterKeywords, total=False):
+    where: str | None
+    apply: str | Function | Sequence[str | Function]
+    apply_version: str | None
+
+
 class SourceKeywords(CorpusKeywords, CurationKeywords, total=False):
     name: Required[str]
-    inputs: Path | Sequence[Path]
+    inputs: Path | Sequence[Path] | Any  # or a dataset, of Ray Data or of `datasets`
     weight: float | None
     epochs: float | None
 
@@ -81,6 +84,14 @@ class EncodingKeywords(TypedDict, total=False):
     special_tokens: Literal["text", "parse"]
     engine: Literal["auto", "reference"]
     max_uncut_size: Size
+
+
+class SplitKeywords(EncodingKeywords, total=False):
+    eos: bool
+    bos: bool
+    eos_token: str | None
+    bos_token: str | None
+    delimiter: Sequence[int] | str | None
 
 
 class DatasetKeywords(JobKeywords, EncodingKeywords, total=False):
@@ -113,18 +124,15 @@ class CurateKeywords(JobKeywords, CurationKeywords, SelectionKeywords, total=Fal
     allow_shrink: bool
 
 
-class BuildKeywords(DatasetKeywords, CurationKeywords, SelectionKeywords, total=False):
+class BuildKeywords(
+    DatasetKeywords, CurationKeywords, SelectionKeywords, SplitKeywords, total=False
+):
     mode: str | None
-    eos: bool
-    bos: bool
-    eos_token: str | None
-    bos_token: str | None
     pad_token: str | None
     pad_id: int | None
     pack: Literal["concat", "best-fit", "pad", "none"]
     seq_len: int
     overflow: Literal["split", "chop", "drop"]
-    delimiter: Sequence[int] | str | None
     min_tokens: int
     format: str
 

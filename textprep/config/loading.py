@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from textprep import storage
 from textprep.config.base import Section, choices_of, flag
 from textprep.config.jobs import BuildJob, CuratedJob, Source
-from textprep.config.overlaps import is_dataset_object
+from textprep.config.overlaps import is_dataset_object, is_ray_dataset
 from textprep.config.presets import mode_settings, preset_file
 from textprep.config.records import TOKEN_FORMATS, CurateJob
 from textprep.errors import UsageError, suggest
@@ -48,8 +48,10 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
         values |= mode_settings(mode)
     if job_file and issubclass(kind, CuratedJob):
         values = _without_build_settings(kind, values, job_file, "output" in overrides)
-    if len(inputs) == 1 and is_dataset_object(inputs[0]):
+    if len(inputs) == 1 and (is_dataset_object(inputs[0]) or is_ray_dataset(inputs[0])):
         overrides["dataset_object"] = inputs[0]
+    elif any(map(is_ray_dataset, inputs)):
+        raise UsageError("A Ray dataset must be the only input. Use its `union`, or `sources`.")
     elif inputs:
         overrides["inputs"] = inputs
     for rivals in RIVALS:

@@ -1,6 +1,7 @@
 """The settings that drop documents for what they share with other texts."""
 
 import os
+import sys
 from typing import Annotated, Any, Self
 
 from pydantic import PlainValidator, model_validator
@@ -12,6 +13,11 @@ from textprep.config.quantities import Share
 def is_dataset_object(value: object) -> bool:
     """Such as a `datasets.Dataset`. That library is slow to import."""
     return type(value).__module__.startswith("datasets.")
+
+
+def is_ray_dataset(value: object) -> bool:
+    data = sys.modules.get("ray.data")  # whoever has such a dataset has imported this
+    return data is not None and isinstance(value, data.Dataset)
 
 
 def _benchmarks(value: Any) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """The dataset card. Its header lists the current shards, which is what `load_dataset` reads."""
 
 import json
+from pathlib import PurePosixPath
 
 from textprep.dataset.manifest import AnyManifest, RecordsManifest, Samples, Split
 
@@ -19,7 +20,7 @@ def dataset_card(manifest: AnyManifest, has_older_versions: bool) -> bytes:
     for name, split in splits.items():
         paths = [shard.path for shard in split.shards]
         if not is_listed:
-            paths = [NO_FILE if has_older_versions else f"{name}/*.{paths[0].partition('.')[2]}"]
+            paths = [NO_FILE if has_older_versions else f"{name}/*{_suffix(paths[0])}"]
         lines += [f"  - split: {json.dumps(name)}", "    path:"]
         lines += [f"    - {path}" for path in paths]
     if not is_listed:
@@ -37,6 +38,21 @@ def dataset_card(manifest: AnyManifest, has_older_versions: bool) -> bytes:
         "",
     ]
     return "\n".join(lines).encode()
+
+
+def names_the_shards(card: bytes, manifest: AnyManifest) -> bool:
+    """Release 5ae15ae listed them however many they were."""
+
+    def paths_in(card: bytes) -> list[str]:
+        lines = card.decode(errors="replace").split("\n")
+        return [line.removeprefix("    - ") for line in lines if line.startswith("    - ")]
+
+    as_written = (paths_in(dataset_card(manifest, has_older)) for has_older in (False, True))
+    return paths_in(card) in ([shard.path for shard in manifest.shards], *as_written)
+
+
+def _suffix(path: str) -> str:
+    return "".join(PurePosixPath(path).suffixes)
 
 
 def _row_counts(splits: dict[str, Split]) -> list[str]:

@@ -120,7 +120,6 @@ def tidy(
                 needed |= {path, *(file.path for file in older.data_files)}
                 changed = (f for f in older.tokenizer_files if f not in manifest.tokenizer_files)
                 needed |= set(map(names.spare_path, changed))
-    _write_card(output, manifest, has_older_versions=len(stems) > 1)
     unneeded = [path for path in present if path not in needed]
     old_tokenizer = [path for path in unneeded if _is_old_tokenizer_file(output, path, present)]
     # Manifests go before their shards, and a tokenizer file before the spare that vouches for it.
@@ -130,6 +129,7 @@ def tidy(
         storage.delete(f"{output}/{path}")
     for folder in {names.VERSIONS} | {path.rpartition("/")[0] for path in own} - {""}:
         storage.prune(f"{output}/{folder}")
+    _write_card(output, manifest, has_older_versions=len(stems) > 1)
     storage.delete(f"{output}/{names.UNFINISHED}")
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from textprep import storage
 from textprep.dataset import folder as names
+from textprep.dataset.card import names_the_shards
 from textprep.dataset.checked import DamagedFile, opened
 from textprep.dataset.formats import FORMATS, BadShard, Rows, shard_format
 from textprep.dataset.index import SCHEMA, decode_index
@@ -190,10 +191,7 @@ def _stray_files(folder: str, manifest: AnyManifest) -> tuple[list[str], list[st
         note = f"A build is running or was interrupted; {len(own)} of its files were not checked."
         return [f"{path}: a stray file" for path in strays if path not in own], [note]
     card = storage.read_if_present(f"{folder}/{names.CARD}") or b""
-    listed = [
-        line[6:] for line in card.decode(errors="replace").split("\n") if line[:6] == "    - "
-    ]
-    if listed != [shard.path for shard in manifest.shards]:
+    if not names_the_shards(card, manifest):
         problems.append(f"{names.CARD}: it does not list the manifest's shards")
     problems += [
         f"{file.path}: it is not the manifest's tokenizer"

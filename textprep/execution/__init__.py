@@ -1,4 +1,4 @@
-"""Runs tasks: in this process, or on Ray Data. The only package that imports Ray.
+"""Runs tasks: in this process, or on Ray Data.
 
 A plain function and a list of small descriptors go in, and a small result for each comes out. The
 data itself stays in the cache, which every worker sees.

@@ -1,7 +1,7 @@
-"""Reads a built dataset for training. It needs neither Ray nor torch."""
+"""Reads a built dataset for training. It loads neither Ray nor torch unasked."""
 
 import os
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from textprep.errors import UsageError, suggest
 from textprep.loader.documents import Documents
 from textprep.loader.files import ShardFiles, locate, spans
 from textprep.loader.sampler import View, whole_number
+
+if TYPE_CHECKING:
+    import ray.data
 
 
 class Piece(NamedTuple):
@@ -115,6 +118,12 @@ class Dataset(_Rows, View[Array]):
     def with_boundaries(self) -> RowsWithBoundaries:
         """The rows as `input_ids`, `position_ids` and `document_ids`, which are -1 at padding."""
         return RowsWithBoundaries(self._files)
+
+    def to_ray(self) -> "ray.data.Dataset":
+        """The rows as the column `input_ids` of a lazy Ray dataset, in no promised order."""
+        from textprep.loader.to_ray import to_ray
+
+        return to_ray(self._files)
 
     def windows(self, length: int, stride: int | None = None) -> Windows:
         """`(inputs, targets)` over all tokens but padding. The stride defaults to the length."""

@@ -3,12 +3,13 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from typing import NamedTuple
 
 from textprep import storage
 from textprep.config.jobs import CuratedJob, Job
+from textprep.config.sections import Corpus
 from textprep.errors import DataError, some_of
 from textprep.sources.layouts.spark import PART
 from textprep.sources.notes import Doubt
@@ -79,24 +80,28 @@ def distinct(reads: Iterable[Read]) -> list[Read]:
 def input_warnings(job: Job, reads: list[Read], chosen: set[str]) -> list[str]:
     """`chosen` has the paths that the user picked. Raises if a file was plainly misread."""
     of_source = [job.of_source(one) for one in job.sources] if isinstance(job, CuratedJob) else []
+    warnings = doubt_warnings(reads, lambda file_set: of_source[file_set] if of_source else job)
+    for file_set in sorted({read.file_set for read in reads}):
+        warnings += _stray_text([read for read in reads if read.file_set == file_set], chosen)
+    return warnings
+
+
+def doubt_warnings(reads: list[Read], settings_of: Callable[[int], Corpus]) -> list[str]:
+    """Those that one file is enough for. `settings_of` takes the number of a file set."""
     cases: dict[Doubt, list[tuple[InputFile, str]]] = defaultdict(list)
     for read in reads:
-        settings = of_source[read.file_set] if of_source else job
-        for file, doubt, detail in _doubts(read, settings):
+        settings = settings_of(read.file_set)
+        for file, doubt, detail in _doubts(read):
             if _is_settled(doubt, file, settings):
                 continue
             defeats_split = doubt == Doubt.HELD_OUT_MEMBERS and settings.split
             if doubt == Doubt.SURELY_ROWS_IN_A_CELL or defeats_split:
                 raise DataError(_message(doubt, [(file, detail)]))
             cases[doubt].append((file, detail))
-
-    warnings = [_message(doubt, own) for doubt, own in cases.items()]
-    for file_set in sorted({read.file_set for read in reads}):
-        warnings += _stray_text([read for read in reads if read.file_set == file_set], chosen)
-    return warnings
+    return [_message(doubt, own) for doubt, own in cases.items()]
 
 
-def _doubts(read: Read, settings: Job) -> Iterable[tuple[InputFile, Doubt, str]]:
+def _doubts(read: Read) -> Iterable[tuple[InputFile, Doubt, str]]:
     for number, notes in read.tally.notes.items():
         for doubt, detail in notes.doubts.items():
             yield read.unit.ranges[number].file, doubt, detail
@@ -107,7 +112,7 @@ def _doubts(read: Read, settings: Job) -> Iterable[tuple[InputFile, Doubt, str]]
             yield file, Doubt.HADOOP_TEXT, ""
 
 
-def _is_settled(doubt: Doubt, file: InputFile, settings: Job) -> bool:
+def _is_settled(doubt: Doubt, file: InputFile, settings: Corpus) -> bool:
     """Whether the user has said what is meant, or the file's name explains it."""
     given = settings.model_fields_set | dict(file.settings).keys()
     name = posixpath.basename(file.name)

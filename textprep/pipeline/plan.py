@@ -38,12 +38,12 @@ def list_corpus(job: Job, corpus: Corpus | None = None) -> Listing:
             storage.write(path, [rows])
         return path
 
-    _check_names(job)
+    check_names(job)
     cache = Cache.of(job)
     return find_corpus(corpus or job, [storage.absolute(job.output), cache.root], keep)
 
 
-def _check_names(settings: Parsing) -> None:
+def check_names(settings: Parsing) -> None:
     for cleaner in settings.clean:
         if cleaner not in CLEANERS:
             raise UsageError(f"--clean cannot be {cleaner!r}. {suggest(cleaner, CLEANERS)}")

@@ -38,6 +38,11 @@ def run(job: Job, progress: Progress) -> Any:
         summary.warnings = space.warnings
         space.warnings += recipe.listing.warnings
         inputs_before = recipe.open_output(space)
+        if recipe.listing.unwritten:
+            from textprep.pipeline.ray_input.writing import write_unwritten  # slow to import
+
+            write_unwritten(space, job, recipe.listing)
+            summary.count_files(recipe.listing)
         reading = ReadingStage(space, recipe.file_sets(space), job.limit)
         _stop_if_strict(job, space)  # the sooner, the less work is in vain
         if job.dry_run:

@@ -59,8 +59,8 @@ class Summary(Struct, kw_only=True):
     executor: str
     seconds: float = 0.0
     stage_seconds: dict[str, float] = {}
-    input_files: int
-    input_bytes: int
+    input_files: int = 0
+    input_bytes: int = 0
     changes: Changes = field(default_factory=Changes)
     passed_over: dict[str, str] = {}
     warnings: list[str] = []
@@ -70,14 +70,18 @@ class Summary(Struct, kw_only=True):
 
     @classmethod
     def of(cls, job: Job, listing: Listing) -> Self:
-        return cls(
+        summary = cls(
             output=storage.shown(storage.absolute(job.output)),
             dry_run=job.dry_run,
             executor="inline",
-            input_files=len(listing.files),
-            input_bytes=sum(file.size for file in listing.files),
             passed_over=listing.passed_over,
         )
+        summary.count_files(listing)
+        return summary
+
+    def count_files(self, listing: Listing) -> None:
+        self.input_files = len(listing.files)
+        self.input_bytes = sum(file.size for file in listing.files)
 
     def count_units(self, made: int, reused: int) -> None:
         """Each kind of job has its own word for the units that it made."""

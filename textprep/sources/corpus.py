@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
+from textprep.config.overlaps import is_ray_dataset
 from textprep.config.sections import Corpus
 from textprep.errors import DataError, UsageError, some_of
 from textprep.sources.listing import Listing, list_inputs
@@ -26,6 +27,9 @@ FOLDER_NAME = re.compile(rf"(?!({RESERVED})$)(?!.{{101}})\w[\w-]*(\.[\w-]+)*", r
 
 
 def find_corpus(settings: Corpus, exclude: Sequence[str], keep: Keep) -> Listing:
+    if is_ray_dataset(settings.dataset_object):
+        [split] = _chosen([""], settings.split)
+        return Listing({split: []}, unwritten={split: settings})
     if found := provided(settings, keep):
         return _listing(found, settings.split)
     listing = list_inputs(settings.inputs, exclude, every_split=bool(settings.split))

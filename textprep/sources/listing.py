@@ -10,6 +10,7 @@ from functools import cache
 import bracex
 
 from textprep import storage
+from textprep.config.sections import Corpus
 from textprep.errors import DataError, UsageError
 from textprep.sources.finding import Finder, Found
 from textprep.sources.units import InputFile
@@ -26,6 +27,8 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
     chosen: set[str] = field(default_factory=set)  # paths picked by name or suffix, not by folder
     saved_splits: dict[str, str] = field(default_factory=dict)  # by path, where a tool says
+    # By split, the settings that hold a Ray dataset. The runner has its rows written to files.
+    unwritten: dict[str, Corpus] = field(default_factory=dict)
 
     @property
     def files(self) -> list[InputFile]:

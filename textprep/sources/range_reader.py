@@ -42,7 +42,7 @@ class RangeReader:
         self.open = storage.opener(self.path, file.size)
         self.start, self.end = 0, file.size
         self.row_groups: range | None = None
-        self.rows_before = 0
+        self.rows_before = self._rows = 0
         self.scan: Scan | None = None  # the latest pass over the records
         self._streamed: BinaryIO | None = None  # the file, while a pass reads it from front to back
         self.damage: BadFile | None = None
@@ -128,11 +128,21 @@ class RangeReader:
                 from textprep.sources.formats.parquet import locate
 
                 place = locate(file, file_range.start, file_range.end, size)
-                self.row_groups, self.rows_before, self.start, self.end, structure = place
+                self.row_groups, self.rows_before, self._rows = place[:3]
+                self.start, self.end, structure = place[3:]
                 return structure
             self.start = streams.next_line_start(file, file_range.start, size)
             self.end = streams.next_line_start(file, file_range.end, size)
         return ""
+
+    def count_lines(self) -> int:
+        """What `count` will be, without reading a record. For a range that another follows."""
+        if self.damage or not self.kind.is_cuttable:
+            return 0  # then the later ranges have no records
+        if self.row_groups is not None:
+            return self._rows
+        with reporting("read", self.path), self.open() as file:
+            return sum(part.count(b"\n") for part in storage.chunks(file, self.start, self.end))
 
     def records(
         self, fields: tuple[str, ...], is_whole: bool = False, finished: int = 0

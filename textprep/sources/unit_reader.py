@@ -94,12 +94,16 @@ class UnitReader:
         A checksum at an archive's end condemns all that came before it, so none of it may stay.
         """
         while True:
-            self.tally, self.rejections = Tally(), []
-            self._finished = self._finished_records = 0
+            self.start_over()
             with suppress(_StartOver):
                 result = consumer(self)
-                self._tally_files()
+                self.tally_files()
                 return result
+
+    def start_over(self) -> None:
+        """Forget all but which files are damaged."""
+        self.tally, self.rejections = Tally(), []
+        self._finished = self._finished_records = 0
 
     @property
     def takes_bookmarks(self) -> bool:
@@ -120,7 +124,7 @@ class UnitReader:
         self.tally, self.rejections = replace(bookmark.tally, records=0), bookmark.rejections
         self._finished, self._finished_records = bookmark.record, bookmark.tally.records
 
-    def _tally_files(self) -> None:
+    def tally_files(self) -> None:
         """Add to the tally what is known of each file, once it has been read."""
         self.tally.lines = [file.count for file in self.files]
         for number, file in enumerate(self.files):

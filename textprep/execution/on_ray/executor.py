@@ -12,7 +12,6 @@ from typing import Any
 
 import msgspec
 
-from textprep import errors
 from textprep.errors import TextprepError
 from textprep.execution.headway import Listener
 from textprep.execution.on_ray.batching import encoded_tasks, waves
@@ -22,11 +21,16 @@ from textprep.execution.on_ray.mailbox import Channel, receiving_mail
 from textprep.execution.on_ray.proof import Parcel, parcel_of
 from textprep.execution.on_ray.sharing import View, marked, view_of
 from textprep.execution.on_ray.start import running
-from textprep.execution.on_ray.submitting import Replies, through_plain_tasks, through_ray_data
+from textprep.execution.on_ray.submitting import (
+    Replies,
+    through_own_dataset,
+    through_plain_tasks,
+    through_ray_data,
+)
 from textprep.execution.on_ray.waiting import all_cpus_are_taken, telling_of_waits
 from textprep.execution.on_ray.worker import Reply
 from textprep.execution.progress import Progress
-from textprep.execution.tasks import Needs
+from textprep.execution.tasks import Needs, Result
 
 # On a cluster that we join, the driver and each worker take this long to load Ray Data.
 DATA_START_SECONDS = 1.0
@@ -109,6 +113,21 @@ class RayExecutor:
         # Closed at the latest with the connection, so that no task starts after a failure.
         return self.stack.enter_context(closing(outcomes))
 
+    def map_dataset(
+        self,
+        dataset: Any,
+        function: Callable[[Any, Any], Iterator[Result]],
+        context: object,
+        kind: type[Result],
+    ) -> Iterator[Result]:
+        """Run the user's dataset. `function` gets each of its blocks, as an Arrow table."""
+        parcel = self.parcel((function, context, self.view()))
+        with closing(through_own_dataset(dataset, parcel)) as replies:
+            for data in replies:
+                reply = msgspec.msgpack.decode(data, type=Reply)
+                reply.raise_error()
+                yield from (msgspec.msgpack.decode(raw, type=kind) for _, raw in reply.results)
+
     def _watched(self, outcomes: Outcomes, channel: Channel, listener: Listener) -> Outcomes:
         watch = telling_of_waits(self.progress, self.has_had_cpus)
         with (
@@ -120,9 +139,13 @@ class RayExecutor:
 
     def replies(self, name: str, parcel: Parcel, tasks: list[bytes], seconds: float) -> Replies:
         """`seconds` is the work of all tasks together. Closing the generator stops them."""
-        if self.is_joined and seconds < DATA_START_SECONDS and "ray.data" not in sys.modules:
+        if self.is_joined and _is_too_brief_for_ray_data(seconds):
             return through_plain_tasks(name, parcel, tasks, self.parallelism)
         return through_ray_data(name, parcel, tasks, self.workers)
+
+
+def _is_too_brief_for_ray_data(seconds: float) -> bool:
+    return seconds < DATA_START_SECONDS and "ray.data" not in sys.modules
 
 
 class _RunningStage:
@@ -172,7 +195,6 @@ class _RunningStage:
                 for index, outcome in [*results, *reply.lacking]:
                     if waiting.pop(index, None) is not None:  # a retried task may answer twice
                         yield index, outcome
-                if reply.error:
-                    raise getattr(errors, reply.error[0], TextprepError)(reply.error[1])
+                reply.raise_error()
         if waiting:
             raise TextprepError(f"Ray lost {len(waiting)} results. Run the command again.")

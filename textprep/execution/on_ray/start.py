@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,6 @@ from textprep.execution.cores import usable_cores
 ENVIRONMENT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 PRIVATE_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
-    "RAY_AUTH_MODE": "token",
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     # The node tries its own object store too early, and by default sleeps a second.
@@ -99,12 +98,17 @@ def _joined(address: str | None) -> Iterator[None]:
         ray.shutdown()
 
 
+@cache  # Ray keeps the mode from its import, and the first token, for as long as the process lives
+def _authentication() -> dict[str, str]:
+    # With a token in the environment, Ray writes none to the user's home.
+    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return token if "ray" in sys.modules else token | {"RAY_AUTH_MODE": "token"}
+
+
 @contextmanager
 def _private(workers: int | None) -> Iterator[None]:
     with ExitStack() as stack:
-        # With a token in the environment, Ray writes none to the user's home.
-        token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        stack.enter_context(_environment(PRIVATE_ENVIRONMENT | token))
+        stack.enter_context(_environment(PRIVATE_ENVIRONMENT | _authentication()))
         parent = tempfile.gettempdir()
         folder = stack.enter_context(
             tempfile.TemporaryDirectory(

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from textprep.execution.on_ray import failures
 from textprep.execution.on_ray.proof import Parcel
-from textprep.execution.on_ray.worker import run_batch, run_task
+from textprep.execution.on_ray.worker import run_batch, run_on_own_rows, run_task
 from textprep.patching import replaced
 
 Replies: TypeAlias = Generator[bytes, None, None]
@@ -31,11 +31,25 @@ def through_ray_data(name: str, parcel: Parcel, tasks: list[bytes], workers: int
                 max_retries=failures.MOST_RETRIES,
                 **_concurrency(workers),
             )
-        batches = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
-        tables: Any = iter(batches)
-        with closing(tables):
-            for table in tables:
-                yield from table["reply"].to_pylist() if len(table) else []
+        yield from _replies_in(dataset)
+
+
+def through_own_dataset(dataset: Any, parcel: Parcel) -> Replies:
+    """The user's dataset keeps its settings, and Ray's errors in it are the user's to see."""
+
+    def textprep_input(table: Any) -> Any:
+        return run_on_own_rows(parcel, table)
+
+    yield from _replies_in(
+        dataset.map_batches(textprep_input, batch_size=None, batch_format="pyarrow")
+    )
+
+
+def _replies_in(dataset: Any) -> Replies:
+    batches = dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+    with closing(iter(batches)) as tables:
+        for table in tables:
+            yield from table["reply"].to_pylist() if len(table) else []
 
 
 def through_plain_tasks(name: str, parcel: Parcel, tasks: list[bytes], workers: int) -> Replies:

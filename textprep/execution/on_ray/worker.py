@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from textprep import errors
 from textprep.errors import TextprepError
 from textprep.execution.heap import tune_heap
 from textprep.execution.on_ray.mailbox import sending_mail
@@ -25,6 +26,16 @@ class Reply(msgspec.Struct):
         else:
             self.results.append((index, msgspec.Raw(msgspec.msgpack.encode(outcome))))
 
+    def raise_error(self) -> None:
+        """On the driver."""
+        if self.error:
+            raise getattr(errors, self.error[0], TextprepError)(self.error[1])
+
+    def as_table(self) -> Any:
+        import pyarrow as pa
+
+        return pa.table({"reply": pa.array([msgspec.msgpack.encode(self)], pa.large_binary())})
+
 
 def run_task(parcel: Parcel, task: bytes) -> list[bytes]:
     return list(map(msgspec.msgpack.encode, _work_through(parcel, [task])))
@@ -32,10 +43,21 @@ def run_task(parcel: Parcel, task: bytes) -> list[bytes]:
 
 def run_batch(parcel: Parcel, rows: Any) -> Iterator[Any]:
     """For Ray Data, which passes on each reply as it comes."""
-    import pyarrow as pa
-
     for reply in _work_through(parcel, rows["task"].to_pylist()):
-        yield pa.table({"reply": pa.array([msgspec.msgpack.encode(reply)], pa.large_binary())})
+        yield reply.as_table()
+
+
+def run_on_own_rows(parcel: Parcel, table: Any) -> Any:
+    """For a block of the user's own dataset."""
+    reply = Reply([], [])
+    try:
+        function, context, view = parcel.open()
+        view.check()
+        for result in function(context, table) if len(table) else ():
+            reply.add(0, result)
+    except TextprepError as error:
+        reply.error = type(error).__name__, str(error)
+    return reply.as_table()
 
 
 def _work_through(parcel: Parcel, tasks: list[bytes]) -> Iterator[Reply]:

@@ -34,6 +34,8 @@ def list_mix(job: CuratedJob) -> Listing:
         _keep_held_out_apart(listing, job.of_source(source).split)
         mix.warnings += [f"In the source {source.name!r}: {text}" for text in listing.warnings]
         mix.chosen |= listing.chosen
+        if listing.unwritten:
+            mix.unwritten[source.name] = job.of_source(source)
         mix.splits[source.name] = [
             replace(file, name=f"{source.name}/{file.name}") for file in listing.files
         ]

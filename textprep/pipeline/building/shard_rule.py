@@ -59,6 +59,19 @@ def _tokenizer_name(job: BuildJob, tokenizer: Tokenizer) -> str:
     return f"tokenizer-{tokenizer.fingerprint[:12]}"
 
 
+def cuts_for(
+    delimiter: tuple[int, ...] | None, tokenizer: Tokenizer
+) -> tuple[tuple[int, ...] | None, tuple[int, ...]]:
+    """Where a long document is split: the `delimiter` and `cut_after` of a `PackingRule`."""
+    if delimiter is None:
+        return paragraph_breaks(tokenizer)
+    if delimiter and max(delimiter) >= tokenizer.vocab_size:
+        raise UsageError(
+            f"--delimiter has the id {max(delimiter)}, which is outside the tokenizer's vocabulary."
+        )
+    return delimiter, ()
+
+
 def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
     seq_len = None if job.pack == "none" else job.seq_len
     format = shard_format(job.format)
@@ -69,13 +82,7 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
         separator_first=bool(format.defaults.get("bos")),
     )
     overflow = job.overflow if job.keeps_documents_in_a_row else None
-    delimiter, cut_after = job.delimiter, tuple[int, ...]()
-    if overflow == "split" and delimiter is None:
-        delimiter, cut_after = paragraph_breaks(tokenizer)
-    if delimiter and max(delimiter) >= tokenizer.vocab_size:
-        raise UsageError(
-            f"--delimiter has the id {max(delimiter)}, which is outside the tokenizer's vocabulary."
-        )
+    delimiter, cut_after = cuts_for(job.delimiter, tokenizer) if overflow == "split" else (None, ())
     if job.most_tokens is not None and job.most_tokens < max(job.min_tokens, 1):
         raise UsageError(
             f"--min-tokens {job.min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "

@@ -62,6 +62,7 @@ def _chunks(metadata: pq.FileMetaData, index: int) -> list[Any]:
 class Place(NamedTuple):
     row_groups: range
     rows_before: int
+    rows: int
     start: int  # of their bytes
     end: int
     structure: str  # what else decides their content
@@ -74,16 +75,19 @@ def locate(file: BinaryIO, start: int, end: int, size: int) -> Place:
         offsets = list(accumulate((max(group.total_byte_size, 1) for group in groups), initial=0))
         first, last = (bisect_left(offsets, -(-at * offsets[-1] // size)) for at in (start, end))
         own, before = range(first, last), sum(group.num_rows for group in groups[:first])
+        rows = sum(group.num_rows for group in groups[first:last])
         structure = [reader.schema_arrow.to_string(show_schema_metadata=False)]
     try:
         with damage_reported("Parquet"):
             columns = [chunk for index in own for chunk in _chunks(reader.metadata, index)]
     except BadFile:
-        return Place(own, before, 0, size, repr(own))
+        return Place(own, before, rows, 0, size, repr(own))
     starts = list(map(chunk_start, columns))
     ends = [at + column.total_compressed_size for at, column in zip(starts, columns, strict=True)]
     structure += [(column.num_values, column.compression) for column in columns]
-    return Place(own, before, max(min(starts, default=0), 0), max(ends, default=0), repr(structure))
+    return Place(
+        own, before, rows, max(min(starts, default=0), 0), max(ends, default=0), repr(structure)
+    )
 
 
 def records(scan: Scan) -> Records:

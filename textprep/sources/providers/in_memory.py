@@ -46,29 +46,33 @@ def _backing_files(dataset: Any) -> list[str]:
     return [row[0].path for row in rows] if untouched else []
 
 
-def _columns(dataset: Any, settings: Corpus) -> list[str]:
-    if settings.needs_every_field:
-        return list(dataset.column_names)
-    fields = settings.wanted_fields()
+def wanted_fields(settings: Corpus) -> tuple[str, ...] | None:
+    """None for all."""
+    return None if settings.needs_every_field else settings.wanted_fields()
+
+
+def wanted_columns(names: list[str], fields: tuple[str, ...] | None) -> list[str]:
+    if fields is None:
+        return list(names)
     wanted = {*fields, *(field.partition(".")[0] for field in fields)}
-    if not (columns := [name for name in dataset.column_names if name in wanted]):
-        listed = ", ".join(map(repr, dataset.column_names))
+    if not (columns := [name for name in names if name in wanted]):
+        listed = ", ".join(map(repr, names))
         raise DataError(f"The dataset has no column {fields[0]!r}, but {listed}. Set text_field.")
     return columns
 
 
-def _exported(dataset: Any, settings: Corpus) -> Iterator[Buffer]:
+def as_file(tables: list[Any]) -> Buffer:
     import pyarrow as pa
 
-    columns = _columns(dataset, settings)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, tables[0].schema.remove_metadata()) as writer:
+        for table in tables:
+            writer.write_table(table.combine_chunks())
+    return memoryview(sink.getvalue()).cast("B")
 
-    def as_file(tables: list[pa.Table]) -> Buffer:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, tables[0].schema.remove_metadata()) as writer:
-            for table in tables:
-                writer.write_table(table.combine_chunks())
-        return memoryview(sink.getvalue()).cast("B")
 
+def _exported(dataset: Any, settings: Corpus) -> Iterator[Buffer]:
+    columns = wanted_columns(dataset.column_names, wanted_fields(settings))
     tables, size = [], 0
     for table in dataset.select_columns(columns).with_format("arrow").iter(batch_size=256):
         tables.append(table)

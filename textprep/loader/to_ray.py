@@ -1,0 +1,41 @@
+"""A split's shards as a Ray dataset. Each task reads one shard."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+
+from textprep.loader.files import ShardFiles
+
+BATCH_IDS = 2 << 20
+
+
+def to_ray(files: ShardFiles) -> ray.data.Dataset:
+    folder, layout, shards = files.folder, files.layout, files.shards
+
+    def read_shards(numbers: dict[str, Any]) -> Iterator[Any]:
+        for number in numbers["id"]:
+            one = ShardFiles(folder, layout, [shards[number]])
+            yield from _full_rows(one, layout.seq_len) if layout.seq_len else _documents(one)
+
+    numbers = ray.data.range(len(shards), override_num_blocks=max(len(shards), 1))
+    rows: ray.data.Dataset = numbers.map_batches(read_shards, batch_size=None)
+    return rows
+
+
+def _full_rows(shard: ShardFiles, seq_len: int) -> Iterator[dict[str, Any]]:
+    slots, step = shard.slot_count(0), max(BATCH_IDS // seq_len, 1) * seq_len
+    for start in range(0, slots, step):
+        yield {"input_ids": shard.slots(0, start, min(start + step, slots)).reshape(-1, seq_len)}
+
+
+def _documents(shard: ShardFiles) -> Iterator[pa.Table]:
+    """Rows of any length, which no two-dimensional array could hold."""
+    edges = shard.extents(0).tokens_before
+    firsts = np.flatnonzero(np.diff(edges[:-1] // BATCH_IDS, prepend=-1)).tolist()
+    for first, end in zip(firsts, [*firsts[1:], len(edges) - 1], strict=True):
+        ids = shard.slots(0, int(edges[first]), int(edges[end]))
+        lists = pa.LargeListArray.from_arrays(edges[first : end + 1] - edges[first], ids)
+        yield pa.table({"input_ids": lists})
