@@ -43,7 +43,7 @@ def test_one_worker_gives_the_inline_bytes_without_noise(case, out):
     }
 
 
-# As on a release that is newer than our tests, in a program that has imported Ray already.
+# As on a release that is newer than our tests.
 UNPATCHED = """
 from textprep.cli import main
 from textprep.execution.on_ray import lean

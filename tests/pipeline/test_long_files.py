@@ -136,7 +136,9 @@ def test_a_retry_parses_no_line_of_a_finished_block(tmp_path, out, preempting, m
     )
 
 
-def test_damage_at_the_end_condemns_the_finished_blocks_too(tmp_path, out, preempting, monkeypatch):
+def test_damage_at_the_end_condemns_the_finished_blocks_too(
+    tmp_path, out, preempting, small_units, monkeypatch
+):
     monkeypatch.setattr("textprep.sources.compression.BUFFER_BYTES", 4096)
     write(tmp_path / "in/a.jsonl.gz", gzip.compress(b"".join(LINES) * 2)[:-4])
     write(tmp_path / "in/b.jsonl", texts(3))

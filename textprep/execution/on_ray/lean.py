@@ -8,9 +8,8 @@ joined, nor a release that it was not tested on.
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
-
-import ray
 
 from textprep.patching import replaced
 
@@ -32,6 +31,8 @@ def _nothing(*_: object, **__: object) -> None:
 
 
 def is_tested() -> bool:
+    import ray
+
     return ray.__version__ in TESTED_RELEASES
 
 
@@ -68,7 +69,7 @@ def _without_agents(start_raylet: Any) -> Any:
     """The agents export metrics and build runtime environments, and we use neither."""
     from ray._private import services
 
-    native: Any = ray._raylet
+    native: Any = import_module("ray._raylet")
 
     def start(node: Any, *arguments: object, **keywords: object) -> None:
         for name in AGENT_PORTS:  # the node waits for these; -1 says "not in use"
@@ -86,7 +87,7 @@ def _without_agents(start_raylet: Any) -> Any:
 
 def _promptly(get_node: Any) -> Any:
     """Ray looks for the new node once a second."""
-    native: Any = ray._raylet
+    native: Any = import_module("ray._raylet")
 
     def wait_then_get(gcs_address: str, node_id: str) -> Any:
         client, deadline = native.GcsClient(address=gcs_address), time.monotonic() + 10
@@ -100,6 +101,7 @@ def _promptly(get_node: Any) -> Any:
 @contextmanager
 def lean_data() -> Iterator[None]:
     """Without the two actors that Ray Data would start for metrics and for autoscaling."""
+    import ray
     from ray.data._internal.execution import streaming_executor
     from ray.data._internal.execution.interfaces import ExecutionResources
     from ray.data._internal.stats import _StatsManager

@@ -47,6 +47,8 @@ def running(address: str | None, workers: int | None) -> Iterator[bool]:
         return
     is_private = address in (None, "local")
     with ExitStack() as stack:
+        if is_private:
+            _provide_token()
         stack.enter_context(_environment(ENVIRONMENT))
         with _signals_kept():
             stack.enter_context(_private(workers) if is_private else _joined(address))
@@ -98,17 +100,27 @@ def _joined(address: str | None) -> Iterator[None]:
         ray.shutdown()
 
 
-@cache  # Ray keeps the mode from its import, and the first token, for as long as the process lives
-def _authentication() -> dict[str, str]:
-    # With a token in the environment, Ray writes none to the user's home.
-    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    return token if "ray" in sys.modules else token | {"RAY_AUTH_MODE": "token"}
+@cache  # the first answer, since it is we who import it next
+def _ray_was_imported() -> bool:
+    """Ray reads some of its environment only then."""
+    return "ray" in sys.modules
+
+
+def _provide_token() -> None:
+    """It stays in the environment: Ray holds on to it, and so any later Ray needs it too."""
+    if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
+        return
+    if (saved := Path.home() / ".ray/auth_token").exists():
+        os.environ["RAY_AUTH_TOKEN_PATH"] = str(saved)
+    else:  # Ray would write one to the user's home
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
 
 
 @contextmanager
 def _private(workers: int | None) -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(_environment(PRIVATE_ENVIRONMENT | _authentication()))
+        mode = {} if _ray_was_imported() else {"RAY_AUTH_MODE": "token"}
+        stack.enter_context(_environment(PRIVATE_ENVIRONMENT | mode))
         parent = tempfile.gettempdir()
         folder = stack.enter_context(
             tempfile.TemporaryDirectory(
@@ -147,9 +159,10 @@ def _start_as_it_is(start: Callable[..., object], folder: str) -> None:
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
     # The workers get the real home back, with its credentials and caches.
     of_workers = {"env_vars": {"HOME": str(Path.home())}}
-    # Ray reads the switch for loopback when it is imported, which the caller may have done already.
-    # It would take 127.0.0.1 to mean the machine's own address. Other systems start on loopback.
-    address = {"_node_ip_address": "127.0.0.2"} if sys.platform == "linux" else {}
+    # If our switch for loopback came too late, Ray would look for a route to the internet, even for
+    # 127.0.0.1. Systems other than Linux start on loopback anyway.
+    is_late = _ray_was_imported() and sys.platform == "linux"
+    address = {"_node_ip_address": "127.0.0.2"} if is_late else {}
     with _environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
         start(runtime_env=of_workers, **address)
 
