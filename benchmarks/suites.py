@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory, running_ray
+from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory
 from curation import curation, curation_extremes, quality_peer
 from input_formats import inputs
 from limits import extremes, refusals
 from measure import Failed, Run, timed
+from on_ray import joining, ray_steps, running
 from overlaps import (
     leak_accuracy,
     many_items,
@@ -179,25 +180,6 @@ def many_files(bench: Bench) -> Lines:
         )
 
 
-def running(bench: Bench) -> Lines:
-    """On a Ray that is up, less a 1 MB build there."""
-    with running_ray() as address:
-        cases = {"floor": bench.floor, "floor 1": lambda out: bench.floor(out, "taskset", "1")}
-        for workers in (2, 1):
-            flags = "--address", address, "--workers", workers
-            cases[f"all {workers}"] = bench.build(*flags)
-            cases[f"1 MB {workers}"] = bench.build(*flags, corpus=bench.megabyte)
-        seconds = {name: run.seconds for name, run in bench.compare(cases).items()}
-    two, one = (seconds[f"all {n}"] - seconds[f"1 MB {n}"] for n in (2, 1))
-    scaling = seconds["floor 1"] / seconds["floor"]
-    yield "floor", f"{seconds['floor']:.1f} s, {scaling:.2f} times its rate on one core"
-    yield (
-        "two workers",
-        f"{two:.1f} s, {two / seconds['floor']:.2f} times the floor",
-    )
-    yield "one worker", f"{one:.1f} s; two have {one / two:.2f} times its rate"
-
-
 def options(bench: Bench) -> Lines:
     import zstandard
 
@@ -271,6 +253,8 @@ SUITES = {
     for suite in (
         peers,
         running,
+        joining,
+        ray_steps,
         release,
         tunings,
         options,
