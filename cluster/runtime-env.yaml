@@ -1,7 +1,7 @@
 # From the checkout's root:
 #   ray job submit --working-dir . --runtime-env cluster/runtime-env.yaml -- python -m textprep ...
-# textprep itself travels in the working folder. The cluster's Ray must be the one pinned here.
-pip: requirements/dev.txt
+# textprep itself travels in the working folder. These pins leave out Ray, which is the cluster's.
+pip: requirements/cluster.txt
 # Beside what .gitignore names.
 excludes: [/.git, /.ci, /benchmarks, /data, /docs, /tests]
 env_vars:

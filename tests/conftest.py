@@ -1,5 +1,7 @@
+import gc
 import json
 import os
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +11,7 @@ from support.stock_ray import stock_ray
 from textprep.cli.main import app
 from textprep.execution import warm
 from textprep.pipeline import plan
+from textprep.tokenization import loading
 
 settings.register_profile(
     "seeded",
@@ -30,7 +33,30 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_itemcollected(item):
+    if "running_ray" in item.fixturenames:
+        item.add_marker("ray")
+
+
+def pytest_collection_finish():
+    """Else every full collection walks all that torch, Ray and transformers have loaded."""
+    gc.freeze()
+
+
 FORGET = warm.forget
+FROM_HUB = loading._from_hub
+loaded_once = cache(FROM_HUB)
+
+
+@pytest.fixture(autouse=True)
+def _keep_gpt2(request, monkeypatch):
+    """Parsing its file is half of a small build. The tests of tokenizers do it every time."""
+
+    def from_hub(name):
+        return loaded_once(name) if name == "gpt2" else FROM_HUB(name)
+
+    if request.path.parent.name != "tokenization":
+        monkeypatch.setattr(loading, "_from_hub", from_hub)
 
 
 @pytest.fixture(autouse=True)

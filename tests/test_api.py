@@ -28,8 +28,8 @@ PAIRS = [
     (SampleSettings, keywords.SamplingKeywords, {"tokenizer", "kind"}),
     (BpeTraining, keywords.BpeKeywords, {"vocab_size"}),
 ]
-# One function in place of a list of them, and thresholds as a list of flags.
-ALSO_OFFERED = {"apply": {"Callable"}, "thresholds": {"tuple"}}
+# One function in place of a list of them, thresholds as a list of flags, and a dataset object.
+ALSO_OFFERED = {"apply": {"Callable"}, "thresholds": {"tuple"}, "inputs": {"Any"}}
 
 
 def kinds_in(annotation):

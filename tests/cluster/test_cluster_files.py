@@ -14,6 +14,7 @@ from support import ROOT, cli, manifest
 
 FOLDER = ROOT / "cluster"
 PINS = (ROOT / "requirements/dev.txt").read_text()
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 RAY_VERSION = re.search(r"^ray==(\S+)", PINS, re.MULTILINE)[1]
 DOCKERFILE = (FOLDER / "Dockerfile").read_text()
 IMAGE = re.search(r" -t (\S+)", DOCKERFILE)[1]
@@ -43,8 +44,17 @@ def test_ray_accepts_the_runtime_environment(monkeypatch):
 
     monkeypatch.chdir(ROOT)
     packages = RuntimeEnv(**loaded("runtime-env.yaml"))["pip"]["packages"]
-    assert f"ray=={RAY_VERSION}" in packages
-    assert any(package.startswith("s3fs==") for package in packages)
+    pins = dict(re.findall(r"^(\S+)==(\S+)", "\n".join(packages), re.MULTILINE))
+    assert "ray" not in pins  # Ray refuses an environment with another release than the cluster's
+    assert {name for name in pins if f"{name}=={pins[name]}" not in PINS} <= {"colorama"}  # Windows
+    needed = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["s3"]
+    names = {re.match(r"[\w.-]+", requirement)[0].replace(".", "-") for requirement in needed}
+    assert names - pins.keys() == {"ray"}
+
+
+def test_the_oldest_ray_that_is_tested_is_the_oldest_that_installs():
+    oldest = re.search(r"^ray==(.+)\.0$", (ROOT / "requirements/oldest-ray.txt").read_text(), re.M)
+    assert f"ray[data]>={oldest[1]}" in PROJECT["dependencies"]
 
 
 def test_the_launcher_file_fits_rays_schema():
@@ -115,9 +125,8 @@ def test_the_slurm_script_is_sound_shell(checker):
 def test_the_dockerfile_names_real_files_and_extras():
     copies = re.findall(r"^COPY (.+) \S+$", DOCKERFILE, re.MULTILINE)
     assert {(ROOT / source).exists() for line in copies for source in line.split()} == {True}
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = re.search(r'"/src\[(.+)\]"', DOCKERFILE)[1].split(",")
-    assert set(extras) <= set(project["optional-dependencies"])
+    assert set(extras) <= set(PROJECT["optional-dependencies"])
 
 
 def test_the_nightly_job_builds(corpus, out):

@@ -240,7 +240,7 @@ def test_the_nightly_job_outlives_a_worker_node(cluster, checkout, s3, tmp_path)
     arguments = "build", "jobs/nightly.toml", "--shard-size=1MB"
     victim = cluster.nodes["worker2"]
     job = cluster.submit(checkout, *arguments, options=[*RUNTIME_ENV, "--submission-id=nightly"])
-    while not victim.freeze_a_task("ray::MapBatches"):
+    while not victim.freeze_a_task("process_unit"):
         assert job.poll() is None, job.communicate()[0]
         time.sleep(0.02)
     assert cluster.ask("jobs/nightly")["status"] == "RUNNING"
@@ -250,7 +250,7 @@ def test_the_nightly_job_outlives_a_worker_node(cluster, checkout, s3, tmp_path)
     assert "Tokenizing: 100%" in finished(job, 0)
     states = {node["node_ip"]: node["state"] for node in cluster.listed("nodes")}
     assert [address for address in states if states[address] == "DEAD"] == [victim.address]
-    tasks = [task for task in cluster.listed("tasks") if task["name"].startswith("MapBatches")]
+    tasks = [task for task in cluster.listed("tasks") if "process_unit" in task["name"]]
     assert any(task["attempt_number"] for task in tasks), "Ray ran no task a second time"
     assert_same_as_inline(s3, url, checkout, tmp_path, *arguments, corpus)
 
@@ -278,7 +278,7 @@ def test_a_stalled_node_that_wakes_after_a_later_run_publishes_nothing(cluster, 
     committed = snapshot(out)
     (tmp_path / "go on").touch()
     for node in workers:
-        node.wake("ray::MapBatches")
+        node.wake("write_group")
     wait_for(tmp_path / "gone on")
     assert snapshot(out).keys() == committed.keys()
     textprep.verify(out)

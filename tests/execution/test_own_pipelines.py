@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 import subprocess
 import sys
 from datetime import datetime
@@ -230,6 +231,14 @@ def test_to_ray_gives_whole_documents_as_lists(corpus, out):
     build(corpus, out, pack="none", shard_size="30kB")
     rows = taken(textprep.open_dataset(out).to_ray())
     assert sorted(row["input_ids"] for row in rows) == sorted(documents(out))
+
+
+def test_the_manuals_examples_run(corpus, monkeypatch):
+    monkeypatch.chdir(corpus.parent)
+    page, names = (ROOT / "docs/ray.md").read_text(), {}
+    for code in re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        exec(code, names)
+    assert names["rows"].count() == names["summary"].splits["train"].rows > 8
 
 
 def test_the_example_trains_on_two_workers(corpus, out, tmp_path, on_ray, monkeypatch):

@@ -75,7 +75,9 @@ def build_from(tmp_path, out):
     return run
 
 
-@pytest.mark.parametrize(("folders", "executor"), [(1, "inline"), (100, "ray")])
+@pytest.mark.parametrize(
+    ("folders", "executor"), [(1, "inline"), pytest.param(100, "ray", marks=pytest.mark.ray)]
+)
 def test_3000_files_take_under_50_api_calls(folders, executor, build_from, out):
     names = (f"data/{n % folders // 10}/{n % folders}/{n}.jsonl" for n in range(3000))
     with fake_hub("org/corpus", {"main": {name: jsonl([name]) for name in names}}) as hub:
