@@ -1,11 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Python compiles a module when it is first imported, and most never are.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+OLDEST_RAY := .cache/oldest-ray
 # Where the system allows it, tests run with no network but loopback.
 OFFLINE := $(shell scripts/loopback-only true 2>/dev/null && echo scripts/loopback-only)
 STDLIB = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('stdlib'))")
 
-.PHONY: demo test test-cluster setup benchmark lint pins
+.PHONY: demo test test-oldest-ray test-cluster setup benchmark lint pins
 
 demo: setup
 	$(BIN)/textprep train-bpe "$(STDLIB)/*.py" -o out/demo-tokenizer --vocab-size 8000
@@ -15,6 +18,13 @@ demo: setup
 test: setup
 	$(BIN)/python tests/fetch.py
 	$(OFFLINE) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+test-oldest-ray: setup $(OLDEST_RAY)/ray
+	PYTHONPATH="$(CURDIR)/$(OLDEST_RAY)" $(MAKE) test TESTS="-m ray $(TESTS)"
+
+$(OLDEST_RAY)/ray: requirements/oldest-ray.txt | setup
+	rm -rf $(OLDEST_RAY)
+	$(INSTALL) --no-deps --target $(OLDEST_RAY) -r $<
 
 # Needs Linux, root and SeaweedFS's weed. Its own process namespace ends whatever it started.
 test-cluster: setup
@@ -27,8 +37,8 @@ setup: $(VENV)/installed
 $(VENV)/installed: requirements/dev.txt pyproject.toml
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'textprep needs Python 3.11 or later. Try: make PYTHON=python3.12')"
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-deps -r requirements/dev.txt
-	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	$(INSTALL) --no-deps -r requirements/dev.txt
+	$(INSTALL) --no-deps --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q textprep
 	touch $@
 

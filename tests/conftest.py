@@ -2,6 +2,7 @@ import gc
 import json
 import os
 from functools import cache
+from importlib.metadata import version
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,6 +32,10 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("TEXTPREP_NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+def pytest_report_header():
+    return f"ray: {version('ray')}"
 
 
 def pytest_itemcollected(item):

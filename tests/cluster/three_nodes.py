@@ -40,7 +40,10 @@ def checkout(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout")
     for name in ("textprep", "jobs", "cluster", "docs"):
         shutil.copytree(ROOT / name, folder / name)
-    shutil.copy(ROOT / ".gitignore", folder)
+    # The upload carries the kernels that are compiled already, which saves each node a minute.
+    (folder / ".gitignore").write_text(
+        (ROOT / ".gitignore").read_text().replace("__pycache__/", "")
+    )
     # Now a node that took the installed textprep, and not the uploaded one, fails the job.
     write(folder / "textprep/only_in_the_upload.py", b"# Changes the source's hash.\n")
     write(folder / "out/earlier.npy", b"not for upload")

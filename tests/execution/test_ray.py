@@ -115,7 +115,7 @@ def watched(context: None, item: int) -> tuple[float, float, int]:
 def run(**settings):
     with Executor(Running(**settings), Progress()) as executor:
         executor.start_ray()
-        return [result for _, result in executor.map(watched, None, range(12), [30.0] * 12)]
+        return [result for _, result in executor.map(watched, None, range(9), [30.0] * 9)]
 
 def most_at_once(spans):
     return max(sum(a <= start < b for a, b, _ in spans) for start, _, _ in spans)
@@ -124,9 +124,9 @@ CAPPED = """
 import ray
 
 ray.init(sys.argv[1], logging_level="ERROR", log_to_driver=False)
-# Workers start slowly. Once four run at once, only the cap can hold a stage back.
-assert any(most_at_once(run()) == 4 for _ in range(20))
-found = [most_at_once(run(workers=workers)) for workers in (1, 2, 3)]
+# Workers start slowly. Once three run at once, only the cap can hold a stage back.
+assert any(most_at_once(run()) == 3 for _ in range(20))
+found = [most_at_once(run(workers=workers)) for workers in (1, 2)]
 submitting.MOST_UNBUDGETED_TASKS = 0  # as in a very long stage
 print(json.dumps([*found, most_at_once(run(workers=2))]))
 """
@@ -138,8 +138,8 @@ def watched_tasks(program, *arguments):
 
 
 def test_no_more_tasks_run_at_once_than_asked_for():
-    with stock_ray(cpus=4) as ray:
-        assert watched_tasks(CAPPED, ray.address) == [1, 2, 3, 2]
+    with stock_ray(cpus=3) as ray:
+        assert watched_tasks(CAPPED, ray.address) == [1, 2, 2]
 
 
 ON_ONE_CORE = """

@@ -178,6 +178,7 @@ def running_cluster(root, credentials):
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+        "RAY_OVERRIDE_RUNTIME_ENV_DEFAULT_EXCLUDES": "",  # so that .gitignore decides
         "RAY_USAGE_STATS_ENABLED": "0",
     }
     head = ["--head", "--num-cpus=0", f"--temp-dir={root}/ray"]
