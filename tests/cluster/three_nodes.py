@@ -242,8 +242,10 @@ def test_the_nightly_job_outlives_a_worker_node(cluster, checkout, s3, tmp_path)
     s3.put(f"{corpus}/", "my-bucket/corpus/", recursive=True)
     arguments = "build", "jobs/nightly.toml", "--shard-size=1MB"
     victim = cluster.nodes["worker2"]
-    job = cluster.submit(checkout, *arguments, options=[*RUNTIME_ENV, "--submission-id=nightly"])
-    while not victim.freeze_a_task("process_unit"):
+    slowly = "--engine=reference"  # so that the stage is long enough for Ray Data
+    options = [*RUNTIME_ENV, "--submission-id=nightly"]
+    job = cluster.submit(checkout, *arguments, slowly, options=options)
+    while not victim.freeze_a_task("ray::MapBatches(process_unit)"):
         assert job.poll() is None, job.communicate()[0]
         time.sleep(0.02)
     assert cluster.ask("jobs/nightly")["status"] == "RUNNING"

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from typing import Any, TypeAlias
 
 from textprep.execution.on_ray import failures
@@ -19,7 +18,9 @@ MOST_UNBUDGETED_TASKS = 2000
 def through_ray_data(name: str, parcel: Parcel, tasks: list[bytes], workers: int | None) -> Replies:
     import ray.data
 
-    run: Any = partial(run_batch, parcel)
+    def run(table: Any) -> Any:
+        return run_batch(parcel, table)
+
     run.__name__ = name  # shown in Ray's dashboard
     with _quiet_data():
         with _data_settings(len(tasks)):
