@@ -1,8 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Python compiles a module when it is first imported, and most never are.
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 OLDEST_RAY := .cache/oldest-ray
 # Where the system allows it, tests run with no network but loopback.
 OFFLINE := $(shell scripts/loopback-only true 2>/dev/null && echo scripts/loopback-only)
@@ -24,7 +22,7 @@ test-oldest-ray: setup $(OLDEST_RAY)/ray
 
 $(OLDEST_RAY)/ray: requirements/oldest-ray.txt | setup
 	rm -rf $(OLDEST_RAY)
-	$(INSTALL) --no-deps --target $(OLDEST_RAY) -r $<
+	$(BIN)/python -m pip install --quiet --no-deps --target $(OLDEST_RAY) -r $<
 
 # Needs Linux, root and SeaweedFS's weed. Its own process namespace ends whatever it started.
 test-cluster: setup
@@ -37,8 +35,8 @@ setup: $(VENV)/installed
 $(VENV)/installed: requirements/dev.txt pyproject.toml
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'textprep needs Python 3.11 or later. Try: make PYTHON=python3.12')"
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) --no-deps -r requirements/dev.txt
-	$(INSTALL) --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m pip install --quiet --no-deps -r requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q textprep
 	touch $@
 

@@ -1,18 +1,20 @@
-"""Small, real fastText models. Each is trained in a new process, since a second training gives NaN.
+"""Small, real fastText models. Each is trained in a new process, whose memory starts as zeros.
 
 `quality_model(folder)` has the labels `good` and `spam`. `prose(seed)` and `spam(seed)` are texts
 that it has not seen, and `blend(seed)` scores anywhere between them.
 """
 
 import json
+import os
 import random
 import subprocess
 import sys
 
 PROSE = "the river rose and the old mill was rebuilt in spring by people of that valley"
 SPAM = "buy cheap pills now click here free casino bonus winner deal offer"
-# One thread fills only a tenth of a new matrix. The rest is zero only if its memory is fresh.
 SETTINGS = {"dim": 16, "bucket": 5000, "epoch": 10, "lr": 0.5, "thread": 1, "verbose": 0}
+# One thread fills only a tenth of a new matrix, and whatever the heap held there may give NaN.
+ZEROED_MEMORY = {"MALLOC_PERTURB_": "255"}  # glibc fills new memory with this byte's complement
 
 TRAIN = """
 import json, sys
@@ -32,7 +34,8 @@ def trained(path, lines, function="train_supervised", quantizing=(), **settings)
     examples = path.with_suffix(".txt")
     examples.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     job = [function, str(examples), str(path), SETTINGS | settings, dict(quantizing)]
-    subprocess.run([sys.executable, "-c", TRAIN, json.dumps(job)], check=True, timeout=120)
+    command = [sys.executable, "-c", TRAIN, json.dumps(job)]
+    subprocess.run(command, env=os.environ | ZEROED_MEMORY, check=True, timeout=120)
     examples.unlink()
     return path
 
