@@ -68,9 +68,14 @@ def test_two_workers_give_the_inline_bytes_on_loopback_alone(is_patched, case, o
     flags = [*FLAGS, "--executor", "ray", "--workers", 2]
     program = ["-m", "textprep"] if is_patched else ["-c", UNPATCHED]
     command = [*strace, sys.executable, *program, "build", case[0], "-o", out, *flags]
-    result = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, env=environment, timeout=240
-    )
+    for _ in range(3):
+        shutil.rmtree(out, ignore_errors=True)
+        result = subprocess.run(
+            list(map(str, command)), capture_output=True, text=True, env=environment, timeout=240
+        )
+        # strace itself may fail when Ray's shutdown kills a process that it has just stopped.
+        if "strace: ptrace(" not in result.stderr or result.returncode == 0:
+            break
     assert result.returncode == 0, result.stderr
     assert snapshot(out) == case[1]
     addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
