@@ -51,6 +51,8 @@ def stock_ray(cpus):
         command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
         command += [f"--port={port}", f"--num-cpus={cpus}", "--include-dashboard=false"]
         command += [f"--temp-dir={home}/ray", "--object-store-memory=200000000"]
+        # Every head counts up from the same port by default, so two at once would collide.
+        command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
         log = Path(home, "log")
         with log.open("wb") as output:
             head = psutil.Popen(command, env=environment, stdout=output, stderr=subprocess.STDOUT)
