@@ -156,4 +156,5 @@ def verify(dataset: Path) -> None:
     from textprep.dataset.verify import verify
 
     folder = storage.absolute(dataset)
-    verify(folder).raise_if_damaged(folder)
+    if (verdict := verify(folder)).problems:
+        raise verdict.failure(folder)

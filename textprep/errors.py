@@ -1,7 +1,7 @@
 """Failures that users are expected to meet. Each message has the cause, the place and the fix."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 
@@ -9,25 +9,85 @@ class TextprepError(Exception):
     """Bad data or a failed check."""
 
     exit_status = 1
+    kind = "check"  # as `--json` names it
+    retryable = False  # whether the same command may succeed later, with nothing mended
     with_flags = ""  # the message for the command line, once it has been reworded for Python
+    details: Mapping[str, object] = {}  # what `--json` prints beside the error
 
 
 class UsageError(TextprepError, ValueError):
     """A wrong setting, or settings that clash."""
 
-    exit_status = 2
+    exit_status, kind = 2, "usage"
+
+
+class Unreachable(UsageError):
+    """A Ray or a Hub that does not answer. Its name may be wrong, or it may be down."""
+
+    kind, retryable = "unreachable", True
 
 
 class DataError(TextprepError, ValueError):
     """A file that cannot be read as what it claims to be."""
+
+    kind = "data"
 
 
 class NothingToWrite(DataError):
     pass
 
 
+class InputInFlux(DataError):
+    """A file that someone is still writing."""
+
+    retryable = True
+
+
+class TooMuchLost(DataError):
+    kind = "shrink"
+
+
+class TooMuchDropped(DataError):
+    kind = "dropped"
+
+
+class StrictRefusal(DataError):
+    kind = "strict"
+
+
 class StorageError(TextprepError):
-    """A disk or object store that refused or kept failing."""
+    """A disk or object store that refused."""
+
+    kind = "storage"
+
+
+class StorageFailing(StorageError):
+    """One that kept failing in a way that passes, such as a timeout."""
+
+    retryable = True
+
+
+class Busy(TextprepError):
+    """Another run has the output."""
+
+    kind, retryable = "busy", True
+
+
+class ClusterFault(TextprepError):
+    """Ray lost nodes, workers or results."""
+
+    kind, retryable = "cluster", True
+
+
+class OutOfResources(TextprepError):
+    """Memory, or a node's disk."""
+
+    kind = "resources"
+
+
+def nearest_class(error: TextprepError) -> type[TextprepError]:
+    """Of this module's, which take only a message and which a worker can name to the driver."""
+    return next(base for base in type(error).__mro__ if base.__module__ == __name__)
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:
@@ -53,10 +113,10 @@ def errors_prefixed(place: str) -> Iterator[None]:
         raise
 
 
-def strict_refusal(undone: str, warnings: Iterable[str]) -> DataError:
+def strict_refusal(undone: str, warnings: Iterable[str]) -> StrictRefusal:
     """`undone` is such as "committed"."""
     listed = "".join(f"\n- {warning}" for warning in warnings)
-    return DataError(
+    return StrictRefusal(
         f"Nothing was {undone}, since --strict allows no warning. Mend these, or leave it out:"
         + listed
     )

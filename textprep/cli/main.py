@@ -4,12 +4,17 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from importlib import import_module
+from typing import Any
 
-from textprep.cli.app import app
+from textprep.cli.app import app, print_json
 from textprep.cli.terminal import say
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, UsageError
 from textprep.execution.heap import tune_heap
+from textprep.failure import Failure
+
+SIGNAL_STATUSES = 128  # a signal's number is added to it
 
 # Each adds its commands, in the order of --help.
 for _module in ("jobs", "inspection", "reporting", "export", "upkeep"):
@@ -17,7 +22,35 @@ for _module in ("jobs", "inspection", "reporting", "export", "upkeep"):
 
 
 def _terminated(*_: object) -> None:
-    raise SystemExit(128 + signal.SIGTERM)
+    raise SystemExit(SIGNAL_STATUSES + signal.SIGTERM)
+
+
+def _run_command() -> int:
+    """Returns the exit status."""
+    try:
+        app(prog_name="textprep")
+    except TextprepError as error:
+        say(f"error: {error.with_flags or error}", error=True)
+        _print_if_asked(error, error.details)
+        return error.exit_status
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        if stop.code == UsageError.exit_status:  # Typer has refused the command line
+            refusal: Any = stop.__context__
+            _print_if_asked(UsageError(refusal.format_message()))
+        elif stop.code > SIGNAL_STATUSES:
+            _print_if_asked(stop)
+        return stop.code
+    except Exception as error:
+        _print_if_asked(error)
+        raise
+    return 0
+
+
+def _print_if_asked(error: BaseException, details: Mapping[str, object] = {}) -> None:
+    if "--json" in sys.argv:  # the command line may be what has failed
+        print_json({**details, "error": Failure.of(error)})
 
 
 def main() -> None:
@@ -26,16 +59,7 @@ def main() -> None:
     tune_heap()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    status = 0
-    try:
-        app(prog_name="textprep")
-    except TextprepError as error:
-        say(f"error: {error.with_flags or error}", error=True)
-        status = error.exit_status
-    except SystemExit as stop:
-        if not isinstance(stop.code, int):
-            raise
-        status = stop.code
+    status = _run_command()
     # All is closed by now, and unloading Ray's and Numba's modules would take half a second.
     sys.stdout.flush()
     sys.stderr.flush()

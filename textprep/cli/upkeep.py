@@ -20,9 +20,14 @@ def verify(dataset: Dataset, as_json: Json = False) -> None:
         folder = storage.absolute(dataset)
         verdict = verify(folder, lambda total: progress.start("Verifying", total), progress.advance)
     manifest = verdict.manifest
+    if verdict.problems:
+        say_warnings(verdict.notes)
+        failure = verdict.failure(folder)
+        failure.details = {"ok": False, "problems": verdict.problems}
+        raise failure
     if as_json:
-        print_json({"ok": not verdict.problems, "problems": verdict.problems})
-    elif not verdict.problems:
+        print_json({"ok": True, "problems": []})
+    else:
         if isinstance(manifest, TokenizerManifest):
             held = f"a tokenizer of {manifest.vocab_size:,} ids"
         elif manifest.kind == "records":
@@ -33,7 +38,6 @@ def verify(dataset: Dataset, as_json: Json = False) -> None:
             held = f"{len(list(manifest.shards)):,} shard(s), {tokens:,} tokens"
         say(f"{storage.shown(folder)} is whole: {held}.")
     say_warnings(verdict.notes)
-    verdict.raise_if_damaged(folder)
 
 
 @app.command()

@@ -14,7 +14,7 @@ from textprep import storage
 from textprep.errors import UsageError, some_of
 from textprep.hashing import key_of
 from textprep.storage.entry import Entry
-from textprep.storage.failures import cause_of
+from textprep.storage.failures import cause_of, hub_failure
 from textprep.storage.paths import reporting, without_secrets
 from textprep.tokenization.places import HubRepository
 
@@ -114,7 +114,7 @@ class OnHub(ModelPlace):
                 return cached
             return hf_hub_download(self.repository, self.file, revision=self.revision)
         except Exception as error:  # the library's errors share no base
-            raise UsageError(
+            raise hub_failure(error)(
                 f"There is no file {self.shown} on this machine, and the Hub does not give it "
                 f"({without_secrets(cause_of(error))}). Check the name and the connection. For a "
                 "gated or private model, log in with `hf auth login` or HF_TOKEN, on every node."

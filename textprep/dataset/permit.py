@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from textprep import storage
 from textprep.dataset.folder import STATE, is_own
-from textprep.errors import TextprepError
+from textprep.errors import Busy, TextprepError
 from textprep.hashing import Buffer
 from textprep.storage.local import LocalDisk
 from textprep.storage.lock import Lock
@@ -39,7 +39,7 @@ class Permit(Struct, frozen=True):
 
     def check(self) -> None:
         if not self.is_valid():
-            raise TextprepError(
+            raise Busy(
                 f"This run may no longer write to {storage.shown(self.output)}: another has taken "
                 f"over, or {PERMIT} was removed. Run the command again."
             )

@@ -37,18 +37,17 @@ class Verdict(NamedTuple):
     problems: list[str]
     notes: list[str]
 
-    def raise_if_damaged(self, folder: str) -> None:
-        if self.problems:
-            more = [f"and {len(self.problems) - 50:,} more"] if self.problems[50:] else []
-            listed = "".join(f"\n  {problem}" for problem in self.problems[:50] + more)
-            command = "curate" if self.manifest.kind == "records" else "build"
-            fix = (
-                "Remove stray files, and mend the rest with the same "
-                f"{command} command and --recheck."
-            )
-            if isinstance(self.manifest, TokenizerManifest):
-                fix = f"Mend it with the same {self.manifest.command} command."
-            raise DataError(f"{storage.shown(folder)} is not whole:{listed}\n{fix}")
+    def failure(self, folder: str) -> DataError:
+        """For one that has problems."""
+        more = [f"and {len(self.problems) - 50:,} more"] if self.problems[50:] else []
+        listed = "".join(f"\n  {problem}" for problem in self.problems[:50] + more)
+        command = "curate" if self.manifest.kind == "records" else "build"
+        fix = (
+            f"Remove stray files, and mend the rest with the same {command} command and --recheck."
+        )
+        if isinstance(self.manifest, TokenizerManifest):
+            fix = f"Mend it with the same {self.manifest.command} command."
+        return DataError(f"{storage.shown(folder)} is not whole:{listed}\n{fix}")
 
 
 def verify(

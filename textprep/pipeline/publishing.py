@@ -10,7 +10,7 @@ from textprep.dataset.folder import listing, mark_unfinished
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import DropFile, File, Shard
 from textprep.dataset.permit import Permit
-from textprep.errors import StorageError
+from textprep.errors import StorageFailing
 from textprep.execution.executor import Stage
 from textprep.execution.tasks import Context, Item
 from textprep.execution.workspace import Workspace
@@ -39,7 +39,7 @@ def confirmed(output: str, written: Written) -> Written:
     for file in written.files:
         entry = storage.status(f"{output}/{file.path}")
         if entry is None or entry.size != file.bytes:
-            raise StorageError(
+            raise StorageFailing(
                 f"{storage.shown(output)}/{file.path} was written but is not there, whole. "
                 "Check the storage and run the command again."
             )

@@ -4,9 +4,11 @@ from collections import Counter
 from pkgutil import resolve_name
 from typing import Any
 
+from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.records import CurateJob
+from textprep.dataset.run_records import record_failure, record_success
 from textprep.errors import strict_refusal
 from textprep.execution.progress import Progress, Timed
 from textprep.execution.workspace import Workspace, workspace
@@ -16,7 +18,6 @@ from textprep.pipeline.forecast import forecast
 from textprep.pipeline.input_warnings import Read, distinct, input_warnings, passed_over_members
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
-from textprep.pipeline.run_records import record_run
 from textprep.pipeline.summary import Changes, Summary
 
 # By name, so that a job imports only its own stages.
@@ -31,7 +32,15 @@ RECIPES: dict[type[Job], str] = {
 
 def run(job: Job, progress: Progress) -> Any:
     """Returns the job's own kind of `Summary`."""
-    timed = Timed(progress)
+    try:
+        return _run(job, Timed(progress))
+    except (Exception, KeyboardInterrupt, SystemExit) as error:
+        if not job.dry_run:
+            record_failure(storage.absolute(job.output), error)
+        raise
+
+
+def _run(job: Job, timed: Timed) -> Summary:
     recipe: Recipe[Any] = resolve_name(RECIPES[type(job)])(job)
     summary = recipe.summary
     with workspace(job, recipe.holds, timed) as space:
@@ -97,4 +106,4 @@ def _finish(space: Workspace, summary: Summary, timed: Timed) -> None:
     summary.executor = space.executor.name
     space.memo.compact()
     space.clear_scratch()
-    record_run(space.output, summary)
+    record_success(space.output, summary)

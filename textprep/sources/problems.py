@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from textprep.config.quantities import format_size
-from textprep.errors import TextprepError
+from textprep.errors import DataError, TextprepError
 
 REPAIR = "Fetch or write the file again."
 NOT_TEXT = "Leave the file out, or unpack it if it is compressed."
@@ -20,6 +20,8 @@ class BadRecord(NamedTuple):
 
 class BadFile(TextprepError):
     """Nothing from this file can be trusted. As one of ours, it is not taken for the storage's."""
+
+    kind = DataError.kind
 
     def __init__(self, cause: str, fix: str = REPAIR, record: int | None = None) -> None:
         self.cause, self.fix, self.record = cause, fix, record

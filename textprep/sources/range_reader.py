@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from textprep import storage
 from textprep.config.sections import Reading
-from textprep.errors import DataError
+from textprep.errors import DataError, InputInFlux
 from textprep.hashing import checksum, key_of
 from textprep.sources import formats, streams
 from textprep.sources.archives.reading import archive_records
@@ -235,7 +235,7 @@ class RangeReader:
         if not (changed or by_status_alone or file.settled) and storage.is_local(self.path):
             changed = self.bytes_hash != self._hash_bytes()
         if changed:
-            raise DataError(
+            raise InputInFlux(
                 f"{storage.shown(self.path)} changed while it was being read. "
                 "Wait until it is complete and run the command again."
             )

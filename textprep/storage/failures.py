@@ -5,7 +5,7 @@ import http.client
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, Unreachable, UsageError
 
 FINAL_ERRORS = (
     FileNotFoundError,
@@ -68,6 +68,11 @@ def is_transient(error: Exception) -> bool:
         or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EINVAL)
         or type(error).__name__ == "OfflineModeIsEnabled"
     )
+
+
+def hub_failure(cause: object) -> type[UsageError]:
+    """For a download that failed. The Hub's library gives this name to a Hub that is away."""
+    return Unreachable if type(cause).__name__ == "LocalEntryNotFoundError" else UsageError
 
 
 def cause_of(error: Exception) -> str:

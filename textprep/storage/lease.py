@@ -14,7 +14,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 from textprep import storage
-from textprep.errors import StorageError, TextprepError
+from textprep.errors import Busy, StorageError, TextprepError
 from textprep.storage.failures import answer_in
 from textprep.storage.lock import Lock, busy
 from textprep.storage.paths import reporting
@@ -80,7 +80,7 @@ class Lease(Lock):
             raise self._overtaken()
 
     def _overtaken(self) -> TextprepError:
-        return TextprepError(
+        return Busy(
             f"Another writer has taken over {storage.shown(self.folder)}. Run the command again."
         )
 

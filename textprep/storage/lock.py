@@ -6,12 +6,12 @@ import os
 from typing import Self
 
 from textprep import storage
-from textprep.errors import TextprepError
+from textprep.errors import Busy, TextprepError
 from textprep.storage.paths import reporting
 
 
 def busy(folder: str) -> TextprepError:
-    return TextprepError(
+    return Busy(
         f"Another textprep is writing to {storage.shown(folder)}. "
         "Wait for it to end, or choose another output."
     )
@@ -71,6 +71,6 @@ class FileLock(Lock):
     def confirm(self) -> None:
         entry, held = storage.status(self.path), os.fstat(self.descriptor)
         if entry is None or entry.identity != (held.st_dev, held.st_ino):
-            raise TextprepError(
+            raise Busy(
                 f"{storage.shown(self.path)} was removed during the run. Run the command again."
             )

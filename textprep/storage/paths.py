@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from textprep.errors import StorageError, TextprepError
-from textprep.storage.failures import cause_of, needs_login
+from textprep.errors import StorageError, StorageFailing, TextprepError
+from textprep.storage.failures import cause_of, is_transient, needs_login
 from textprep.storage.rate_limit import StillLimited
 
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
@@ -17,6 +17,7 @@ FIXES = {
     errno.EDQUOT: "Free some space and run the command again: finished work is kept.",
     errno.EROFS: "Choose a writable place.",
 }
+PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN)  # as on a network disk
 HUB_LOGIN = (
     "If the dataset is private or gated, log in with `hf auth login` or HF_TOKEN, on every node, "
     "and ask for access on its page."
@@ -89,7 +90,8 @@ def reporting(action: str, path: str) -> Iterator[None]:
             raise
         cause = without_secrets(cause_of(error))
         message = f"Cannot {action} {shown(path)}: {cause}. {_fix(error, path)}"
-        raise StorageError(message) from None
+        passes = getattr(error, "errno", None) in PASSING if is_local(path) else is_transient(error)
+        raise (StorageFailing if passes else StorageError)(message) from None
 
 
 def _fix(error: Exception, path: str) -> str:

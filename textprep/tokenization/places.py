@@ -8,6 +8,7 @@ from typing import Any
 
 from textprep import storage
 from textprep.errors import DataError, StorageError, UsageError
+from textprep.storage.failures import hub_failure
 
 TEMPLATE_FOLDER = "additional_chat_templates"
 HEAD_BYTES = 4096
@@ -167,4 +168,5 @@ def _names_in(folder: str) -> set[str]:
 
 def cannot_load(place: Place, cause: object) -> UsageError:
     reason = str(cause).strip().partition("\n")[0].partition(". ")[0][:160]
-    return UsageError(f"Cannot load the tokenizer {place.shown!r} ({reason}). {WHAT_TO_NAME}")
+    message = f"Cannot load the tokenizer {place.shown!r} ({reason}). {WHAT_TO_NAME}"
+    return hub_failure(cause)(message)

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from textprep.errors import TextprepError
+from textprep.errors import ClusterFault
 from textprep.execution.headway import Listener
 from textprep.execution.on_ray.batching import encoded_tasks, waves
 from textprep.execution.on_ray.cluster_check import ask_every_node
@@ -197,4 +197,4 @@ class _RunningStage:
                         yield index, outcome
                 reply.raise_error()
         if waiting:
-            raise TextprepError(f"Ray lost {len(waiting)} results. Run the command again.")
+            raise ClusterFault(f"Ray lost {len(waiting)} results. Run the command again.")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from textprep.cache.blocks import CacheMiss
-from textprep.errors import TextprepError, UsageError
+from textprep.errors import ClusterFault, OutOfResources, TextprepError, UsageError
 from textprep.execution.on_ray.proof import SAME_TEXTPREP
 
 # For lost workers. Ray's default has no end, and a record that kills its worker does so every time.
@@ -50,24 +50,26 @@ def _explanation(error: BaseException) -> TextprepError | None:
     cause = _first_cause(error)
     name, again = type(cause).__name__, "finished work is kept."
     if isinstance(cause, kinds.WorkerCrashedError | kinds.OutOfMemoryError):
-        return TextprepError(
+        return OutOfResources(
             f"A worker died {MOST_RETRIES + 1} times on one task ({name}), perhaps for lack of "
             f"memory. Run again with fewer --workers; {again}"
         )
     if isinstance(cause, MemoryError):
-        return TextprepError(f"A worker ran out of memory. Run again with fewer --workers; {again}")
+        return OutOfResources(
+            f"A worker ran out of memory. Run again with fewer --workers; {again}"
+        )
     if isinstance(cause, kinds.NodeDiedError | kinds.LocalRayletDiedError):
-        return TextprepError(
+        return ClusterFault(
             f"One task lost its node {MOST_RETRIES + 1} times ({name}). Check why nodes are "
             f"leaving the cluster, and run the command again; {again}"
         )
     if isinstance(cause, kinds.ObjectLostError | kinds.RayActorError):
-        return TextprepError(
+        return ClusterFault(
             f"Ray lost a process or its results ({name}), and cannot make them again. Check why "
             f"nodes or workers are dying, and run the command again; {again}"
         )
     if isinstance(cause, kinds.ObjectStoreFullError | kinds.OutOfDiskError):
-        return TextprepError(
+        return OutOfResources(
             f"A node has no room for Ray's own data ({name}). Free its object store and the disk "
             f"of Ray's temporary folder, and run the command again; {again}"
         )
@@ -82,7 +84,7 @@ def _explanation(error: BaseException) -> TextprepError | None:
         node = f"The node {address}" if address else "A node"
         return UsageError(f"{node} cannot run textprep ({last_line(cause)}). {SAME_TEXTPREP}")
     if isinstance(cause, kinds.RayError):
-        return TextprepError(
+        return ClusterFault(
             f"Ray failed ({name}: {last_line(cause)}). Check the cluster, and run the command "
             f"again; {again}"
         )

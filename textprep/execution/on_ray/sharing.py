@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from textprep import storage
-from textprep.errors import StorageError, UsageError
+from textprep.errors import StorageError, UsageError, nearest_class
 from textprep.execution.on_ray.proof import this_node
 from textprep.storage.paths import never_changes
 
@@ -55,7 +55,7 @@ def _check_once(view: View) -> None:
         for path, stamp in view.stamps:
             _check_file(path, stamp)
     except StorageError as error:
-        raise StorageError(f"{this_node()}: {error}") from None
+        raise nearest_class(error)(f"{this_node()}: {error}") from None
 
 
 def _check_markers(markers: Iterable[str]) -> None:

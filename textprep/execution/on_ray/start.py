@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from textprep.errors import UsageError
+from textprep.errors import Unreachable, UsageError
 from textprep.execution.cores import usable_cores
 
 # Under `uv run`, Ray would otherwise build a new environment for every worker.
@@ -93,7 +93,8 @@ def _joined(address: str | None) -> Iterator[None]:
         ray.init(address, **QUIET)
     except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
         reason = str(error).strip().partition("\n")[0]
-        raise UsageError(f"Cannot join the Ray at {address} ({reason}). {fix}") from None
+        failure = UsageError if isinstance(error, ValueError | OverflowError) else Unreachable
+        raise failure(f"Cannot join the Ray at {address} ({reason}). {fix}") from None
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from textprep import errors
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, nearest_class
 from textprep.execution.heap import tune_heap
 from textprep.execution.on_ray.mailbox import sending_mail
 from textprep.execution.on_ray.proof import Parcel
@@ -56,7 +56,7 @@ def run_on_own_rows(parcel: Parcel, table: Any) -> Any:
         for result in function(context, table) if len(table) else ():
             reply.add(0, result)
     except TextprepError as error:
-        reply.error = type(error).__name__, str(error)
+        reply.error = nearest_class(error).__name__, str(error)
     return reply.as_table()
 
 
@@ -77,5 +77,5 @@ def _work_through(parcel: Parcel, tasks: list[bytes]) -> Iterator[Reply]:
                 yield reply
                 reply = Reply([], [])
     except TextprepError as error:  # a value, so that Ray neither retries nor wraps it
-        reply.error = type(error).__name__, str(error)
+        reply.error = nearest_class(error).__name__, str(error)
         yield reply

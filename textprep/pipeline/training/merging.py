@@ -12,7 +12,7 @@ from textprep.bpe_training.local_mergers import LocalMergers
 from textprep.bpe_training.merger import BYTES_PER_CELL, Merger, Report
 from textprep.cache.blocks import Block
 from textprep.cache.folder import Cache
-from textprep.errors import TextprepError
+from textprep.errors import OutOfResources
 from textprep.execution.heap import release_heap
 from textprep.execution.on_ray.actors import ActorLost, Actors
 from textprep.execution.progress import Progress
@@ -101,7 +101,7 @@ def _merge_on_actors(job: MergeJob, loaders: list[Loader], progress: Progress) -
         except ActorLost:
             # A merger's state cannot be had without replaying every round, so all start over.
             progress.start("Merging", job.rule.merges, "merges")
-    raise TextprepError(
+    raise OutOfResources(
         f"A merge shard died {MOST_RESTARTS} times, perhaps for lack of memory. "
         "Raise --merge-shards; the counts are kept."
     )

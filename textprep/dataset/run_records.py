@@ -1,0 +1,41 @@
+"""How the last runs ended. Times and engines belong here, and never in the manifest."""
+
+import time
+from contextlib import suppress
+
+from textprep import storage
+from textprep.dataset.folder import STATE, is_own, stem_for
+from textprep.dataset.manifest import to_json
+from textprep.dataset.ownership import owner_of
+from textprep.errors import TextprepError
+from textprep.failure import Failure
+
+RECORDS_KEPT = 30
+RUNS = f"{STATE}/runs"
+
+
+def record_success(output: str, summary: object) -> None:
+    _record(output, {"summary": summary})
+
+
+def record_failure(output: str, error: BaseException) -> None:
+    """Only in a folder of ours. The run may have failed before it had the lock."""
+    with suppress(TextprepError):  # the storage may be what has failed
+        if owner_of(output):
+            _record(output, {"error": Failure.of(error)})
+
+
+def _record(output: str, outcome: dict[str, object]) -> None:
+    earlier = _records_of(output)
+    last_number = earlier[-1].name[:8] if earlier else ""
+    number = int(last_number) + 1 if last_number.isdigit() else 1
+    data = to_json({"ended": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), **outcome})
+    # Named by its content too, since a run that was refused may take the same number.
+    storage.write(f"{output}/{RUNS}/{number:08d}-{stem_for(data)}.json", [data], durable=False)
+    for entry in earlier[: 1 - RECORDS_KEPT]:
+        storage.delete(entry.path)
+
+
+def _records_of(output: str) -> list[storage.Entry]:
+    entries = storage.children(f"{output}/{RUNS}")
+    return [entry for entry in entries if is_own(entry.path) and entry.name.endswith(".json")]
