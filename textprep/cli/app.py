@@ -23,6 +23,14 @@ Inputs = Annotated[
     ),
 ]
 Dataset = Annotated[str, typer.Argument(metavar="OUT", help="A dataset's folder or URL.")]
+Version = Annotated[
+    str,
+    typer.Option(
+        metavar="V",
+        help="An id, a pin's name, or a number: 1 is the version before the current one.",
+        show_default=False,
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

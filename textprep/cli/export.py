@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from textprep import storage
-from textprep.cli.app import Dataset, Json, app, print_json
+from textprep.cli.app import Dataset, Json, Version, app, print_json
 from textprep.cli.terminal import say, say_warnings, shown_progress
 from textprep.errors import UsageError
 
@@ -25,6 +25,7 @@ def export(
     split: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Repeatable. Else every split.")
     ] = None,
+    version: Version = "0",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
     hashed_names: Annotated[
         bool,
@@ -54,6 +55,7 @@ def export(
             progress.advance,
             hashed_names=hashed_names,
             strict=strict,
+            version=version,
         )
     if as_json:
         print_json(result)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from textprep import storage
-from textprep.cli.app import Dataset, app, print_json
+from textprep.cli.app import Dataset, Version, app, print_json
 from textprep.cli.terminal import say, say_table
 from textprep.config.quantities import format_size
 from textprep.errors import UsageError
@@ -27,9 +27,7 @@ def inspect(
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="For --row and --files. Default: train.")
     ] = None,
-    version: Annotated[
-        int, typer.Option(metavar="N", min=0, help="1 is the version before the current one.")
-    ] = 0,
+    version: Version = "0",
     dropped: Annotated[
         bool, typer.Option("--dropped", help="List the documents that went, and why.")
     ] = False,
@@ -161,6 +159,8 @@ def _summary(manifest: "Manifest") -> dict[str, Any]:
 
 
 def _contents(manifest: "AnyManifest") -> dict[str, Any]:
+    from textprep.dataset.versions import id_of
+
     splits = {
         name: {
             "shards": len(split.shards),
@@ -172,6 +172,7 @@ def _contents(manifest: "AnyManifest") -> dict[str, Any]:
         for name, split in manifest.splits.items()
     }
     return {
+        "version": id_of(manifest),
         "settings": manifest.settings,
         "input_files": len(manifest.inputs),
         "input_bytes": sum(file.bytes for file in manifest.inputs),
@@ -194,7 +195,11 @@ def _summary_rows(manifest: "Manifest") -> list[tuple[str, str]]:
     vocabulary = [tokenizer.name or tokenizer.kind, counted(tokenizer.vocab_size, "id")]
     vocabulary += [f"{name} {value}" for name, value in added.items() if value is not None]
     size = format_size(summary["input_bytes"])
+    appends = (
+        f", after {counted(len(manifest.appended_to), 'append')}" if manifest.appended_to else ""
+    )
     rows = [
+        ("Version", summary["version"] + appends),
         ("Format", f"{layout.format}, {layout.dtype}, {shape}"),
         ("Tokenizer", ", ".join(vocabulary)),
         ("Input", f"{counted(summary['input_files'], 'file')}, {size}"),

@@ -17,7 +17,7 @@ from textprep.failure import Failure
 SIGNAL_STATUSES = 128  # a signal's number is added to it
 
 # Each adds its commands, in the order of --help.
-for _module in ("jobs", "inspection", "reporting", "export", "upkeep"):
+for _module in ("jobs", "inspection", "reporting", "export", "versions", "upkeep"):
     import_module(f"{__package__}.{_module}")
 
 

@@ -7,6 +7,7 @@ from textprep.config.quantities import format_size
 from textprep.dataset.ledger import Ledger, by_rule_set
 from textprep.dataset.manifest import BenchmarkRecord, RecordsManifest
 from textprep.dataset.trained import TokenizerManifest
+from textprep.dataset.versions import id_of
 from textprep.errors import some_of
 from textprep.pipeline.summary import (
     BenchmarkSummary,
@@ -14,6 +15,7 @@ from textprep.pipeline.summary import (
     CurateSummary,
     DatasetSummary,
     SamplesSummary,
+    ShardedSummary,
     Summary,
     TrainSummary,
 )
@@ -101,7 +103,15 @@ def _unknown_rows(summary: DatasetSummary) -> Rows:
 def run_rows(summary: Summary) -> Rows:
     if summary.dry_run:
         return [("Dry run", f"nothing was written; the executor would be {summary.executor}")]
-    return [("Output", f"{summary.output}, in {summary.seconds:.1f} s ({summary.executor})")]
+    output = "Output", f"{summary.output}, in {summary.seconds:.1f} s ({summary.executor})"
+    return [_version_row(summary), output] if isinstance(summary, ShardedSummary) else [output]
+
+
+def _version_row(summary: ShardedSummary) -> tuple[str, str]:
+    now, before = summary.version, summary.previous_version
+    if not before:
+        return "Version", str(now)
+    return "Version", f"{now}, as before" if now == before else f"{now}, after {before}"
 
 
 def _units_row(summary: Summary, made: int, verb: str) -> tuple[str, str]:
@@ -157,7 +167,10 @@ def curate_rows(summary: CurateSummary) -> Rows:
 
 def records_rows(manifest: RecordsManifest) -> Rows:
     size = format_size(sum(file.bytes for file in manifest.inputs))
-    rows = [("Format", f"{manifest.format} records, with their text in {manifest.text_field!r}")]
+    rows = [
+        ("Version", id_of(manifest)),
+        ("Format", f"{manifest.format} records, with their text in {manifest.text_field!r}"),
+    ]
     rows += [(f"  {name}", kind) for name, kind in manifest.fields.items()]
     rows.append(("Input", f"{counted(len(manifest.inputs), 'file')}, {size}"))
     rows += _record_ledger_rows(manifest.ledger) + benchmark_rows(manifest.benchmarks or ())

@@ -37,6 +37,12 @@ def say_table(rows: Sequence[tuple[str, str]]) -> None:
         say(f"{label:<{width}}  {value}".replace("\n", "\\n"))
 
 
+def say_columns(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say("  ".join(map(str.ljust, row, widths)).rstrip().replace("\n", "\\n"))
+
+
 class _Lines(Progress):
     """For logs."""
 

@@ -1,24 +1,25 @@
 """`textprep verify` and `textprep gc`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from textprep import storage
-from textprep.cli.app import Dataset, Json, app, print_json
+from textprep.cli.app import Dataset, Json, Version, app, print_json
 from textprep.cli.terminal import say, say_warnings, shown_progress
 from textprep.config.quantities import format_size
 
 
 @app.command()
-def verify(dataset: Dataset, as_json: Json = False) -> None:
+def verify(dataset: Dataset, version: Version = "0", as_json: Json = False) -> None:
     """Check a dataset's hashes, shapes, ids, index, ledger and files, or a trained tokenizer's."""
     from textprep.dataset.trained import TokenizerManifest
     from textprep.dataset.verify import verify
 
     with shown_progress() as progress:
-        folder = storage.absolute(dataset)
-        verdict = verify(folder, lambda total: progress.start("Verifying", total), progress.advance)
+        folder, start = storage.absolute(dataset), partial(progress.start, "Verifying")
+        verdict = verify(folder, start, progress.advance, version)
     manifest = verdict.manifest
     if verdict.problems:
         say_warnings(verdict.notes)
@@ -51,7 +52,7 @@ def gc(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Free the cache and what crashes left. Every kept version stays whole."""
+    """Free the cache and what crashes left. Every kept or pinned version stays whole."""
     from textprep.cache.gc import gc
 
     freed = gc(storage.absolute(dataset), cache_dir and storage.absolute(cache_dir), keep_current)

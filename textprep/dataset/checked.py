@@ -11,6 +11,8 @@ from textprep.dataset.manifest import File
 from textprep.errors import DataError
 from textprep.hashing import sha256
 
+MISSING = "missing"
+
 
 class DamagedFile(DataError):
     """`cause` is the message without the file and the fix."""
@@ -34,8 +36,11 @@ def blaming(folder: str, file: File) -> Iterator[None]:
     try:
         yield
     except storage.MissingFile:
-        fix = "If the dataset was refreshed, open it again (see --keep-versions). If not, mend"
-        raise _failure(folder, file, "missing", f"is missing. {fix}") from None
+        fix = (
+            "If the dataset was refreshed, open it again (see `textprep pin` and --keep-versions). "
+            "If not, mend"
+        )
+        raise _failure(folder, file, MISSING, f"is missing. {fix}") from None
     except (BadShard, pa.ArrowException, OSError, KeyError) as error:
         raise damaged(folder, file, str(error).strip().rstrip(".")) from None
 

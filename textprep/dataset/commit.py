@@ -1,6 +1,6 @@
 """Makes a new version current in one step, and only then removes what it supersedes."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 
 from textprep import storage
@@ -108,18 +108,9 @@ def tidy(
     """Make the folder agree with `manifest`, touching only our own files."""
     _write_tokenizer(output, manifest, tokenizer)
     present = names.listing(output)
-    needed = {MANIFEST, names.CARD}
-    needed |= {file.path for file in [*manifest.data_files, *manifest.tokenizer_files]}
-    stems = {versions.stem_of(manifest)}
-    for path in versions.older_versions(present):
-        stem = path.rpartition("-")[2].removesuffix(".json")
-        if stem not in stems and (keep_versions is None or len(stems) < keep_versions):
-            with suppress(DataError):  # a damaged one keeps nothing alive
-                older = load_any_manifest(output, path)
-                stems.add(stem)
-                needed |= {path, *(file.path for file in older.data_files)}
-                changed = (f for f in older.tokenizer_files if f not in manifest.tokenizer_files)
-                needed |= set(map(names.spare_path, changed))
+    older = _older_to_keep(output, present, manifest, keep_versions)
+    older |= _pins_of(output)
+    needed = {MANIFEST, names.CARD, *_paths_of(manifest), *_needed_by(older, manifest)}
     unneeded = [path for path in present if path not in needed]
     old_tokenizer = [path for path in unneeded if _is_old_tokenizer_file(output, path, present)]
     # Manifests go before their shards, and a tokenizer file before the spare that vouches for it.
@@ -127,10 +118,41 @@ def tidy(
     lock.confirm()  # else what was listed might be a later run's work
     for path in dict.fromkeys(old_tokenizer + own):
         storage.delete(f"{output}/{path}")
-    for folder in {names.VERSIONS} | {path.rpartition("/")[0] for path in own} - {""}:
+    for folder in {names.VERSIONS, names.PINS} | {path.rpartition("/")[0] for path in own} - {""}:
         storage.prune(f"{output}/{folder}")
-    _write_card(output, manifest, has_older_versions=len(stems) > 1)
+    _write_card(output, manifest, has_older_versions=bool(older))
     storage.delete(f"{output}/{names.UNFINISHED}")
+
+
+def _older_to_keep(
+    output: str, present: Iterable[str], current: AnyManifest, keep_versions: int | None
+) -> dict[str, AnyManifest]:
+    """By their paths."""
+    kept, stems = {}, {versions.stem_of(current)}
+    for path in versions.older_versions(present):
+        stem = path.rpartition("-")[2].removesuffix(".json")
+        if stem not in stems and (keep_versions is None or len(stems) < keep_versions):
+            with suppress(DataError):  # a damaged one keeps nothing alive
+                kept[path] = load_any_manifest(output, path)
+                stems.add(stem)
+    return kept
+
+
+def _pins_of(output: str) -> dict[str, AnyManifest]:
+    """By their paths."""
+    return {versions.pin_path(name): own for name, own in versions.pinned(output).items()}
+
+
+def _paths_of(manifest: AnyManifest) -> set[str]:
+    return {file.path for file in [*manifest.data_files, *manifest.tokenizer_files]}
+
+
+def _needed_by(others: Mapping[str, AnyManifest], current: AnyManifest | None) -> set[str]:
+    needed, in_place = set(others), current.tokenizer_files if current else []
+    for other in others.values():
+        needed |= {file.path for file in other.data_files}
+        needed |= {names.spare_path(file) for file in other.tokenizer_files if file not in in_place}
+    return needed
 
 
 def remove_uncommitted(output: str, lock: Lock, manifest: AnyManifest | None) -> None:
@@ -140,9 +162,9 @@ def remove_uncommitted(output: str, lock: Lock, manifest: AnyManifest | None) ->
         record = manifest.tokenizer if isinstance(manifest, Manifest) else None
         tidy(output, lock, manifest, None, names.tokenizer_files(output, record) if record else {})
         return
-    present = names.listing(output)
+    unneeded = names.listing(output).keys() - _needed_by(_pins_of(output), None)
     lock.confirm()
-    for path in filter(names.is_own, present):
+    for path in filter(names.is_own, unneeded):
         storage.delete(f"{output}/{path}")
 
 
@@ -155,9 +177,9 @@ def _is_old_tokenizer_file(output: str, path: str, present: Container[str]) -> b
 
 def stray_warnings(output: str, *manifests: AnyManifest | None) -> list[str]:
     """About the first files in the folder that are not ours, by name or by these manifests."""
-    known = {MANIFEST, names.CARD}
+    known = {MANIFEST, names.CARD, *map(versions.pin_path, versions.pin_names(output))}
     for manifest in filter(None, manifests):
-        known |= {file.path for file in [*manifest.data_files, *manifest.tokenizer_files]}
+        known |= _paths_of(manifest)
     present = names.listing(output)
     strays = [
         path

@@ -14,9 +14,10 @@ from textprep.dataset.folder import tokenizer_files
 from textprep.dataset.formats import shard_format
 from textprep.dataset.formats.megatron import index_parts
 from textprep.dataset.joining import JoinedSplit
-from textprep.dataset.manifest import Manifest, load_manifest
+from textprep.dataset.manifest import Manifest
 from textprep.dataset.megatron_cache import remove_index_cache
 from textprep.dataset.nanogpt_meta import META, is_own_meta, meta_for
+from textprep.dataset.versions import id_of, load_version
 from textprep.errors import DataError, StorageError, UsageError, strict_refusal, suggest
 from textprep.hashing import Buffer, checksum, key_of
 from textprep.tokenization.loading import restore
@@ -37,6 +38,7 @@ class Exported(Struct):
     splits: dict[str, ExportedSplit]
     warnings: list[str]
     other_files: list[str] = []
+    version: str = ""
 
 
 class _Changes(NamedTuple):
@@ -58,9 +60,10 @@ def export(
     *,
     hashed_names: bool = False,
     strict: bool = False,
+    version: int | str = 0,
 ) -> Exported:
     """`output` is a folder, or for one split a name that ends in `.bin`."""
-    manifest = load_manifest(folder)
+    manifest = load_version(folder, version)
     if manifest.kind != "tokens":
         raise UsageError(
             f"{storage.shown(folder)} holds {manifest.kind} samples, which cannot be joined. "
@@ -70,7 +73,8 @@ def export(
     if format not in EXPORT_FORMATS:
         raise UsageError(f"Export has no --format {format!r}. {suggest(format, EXPORT_FORMATS)}")
     target = shard_format(format)
-    result = Exported(format, target.dtype_for(manifest.tokenizer.vocab_size - 1), {}, [])
+    dtype = target.dtype_for(manifest.tokenizer.vocab_size - 1)
+    result = Exported(format, dtype, {}, [], version=id_of(manifest))
     chosen = _chosen_splits(folder, manifest, splits, result.warnings)
     _check_place(folder, output)
 

@@ -13,8 +13,9 @@ CARD = "README.md"
 STATE = ".textprep"
 TOKENIZER = "tokenizer"
 VERSIONS = "versions"
+PINS = "pins"
 PREVIOUS = f"{STATE}/previous.json"  # the manifest before this one, for reports
-UNFINISHED = f"{STATE}/unfinished"  # present from a build's start until its leftovers are gone
+UNFINISHED = f"{STATE}/unfinished"  # present while files of ours may belong to no version
 
 OWN_NAME = re.compile(r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})(\..+)")
 # Besides those of the shards of tokens.

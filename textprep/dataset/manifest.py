@@ -123,6 +123,13 @@ class SourceRecord(Struct):
     epochs: float
 
 
+class Earlier(Struct):
+    """A version that `--append` has added to. Its shards are the first ones of each split."""
+
+    version: str
+    shards: dict[Name, Count]
+
+
 class _Sharded(Struct):
     """What the manifests of tokens and of records share."""
 
@@ -142,11 +149,11 @@ class _Sharded(Struct):
     def data_files(self) -> list[File]:
         """The files that never change under their name."""
         files = [file for shard in self.shards for file in shard.files]
-        return files + self.drop_records
+        return files + self.side_files
 
     @property
-    def drop_records(self) -> list[File]:
-        """The files that say what is not in the shards."""
+    def side_files(self) -> list[File]:
+        """Those that are no part of a shard, such as the lists of what was dropped."""
         return [file for file in (self.rejected, *(self.dropped or ()), self.filters) if file]
 
     def unlisted_drops(self) -> list[str]:
@@ -177,6 +184,8 @@ class Manifest(_Sharded, kw_only=True):
     sources: list[SourceRecord] = []
     splits: dict[Name, Split]
     inputs: list[Input]
+    hashes: list[File] | UnsetType = UNSET  # of the documents, for a later append to dedup against
+    appended_to: list[Earlier] | UnsetType = UNSET  # oldest first
 
     def __post_init__(self) -> None:
         if (self.kind == "evaluation") != isinstance(self.samples, Samples):
@@ -185,6 +194,10 @@ class Manifest(_Sharded, kw_only=True):
     @property
     def tokenizer_files(self) -> list[File]:
         return self.tokenizer.files
+
+    @property
+    def side_files(self) -> list[File]:
+        return [*super().side_files, *(self.hashes or ())]
 
 
 class RecordSource(Struct):

@@ -3,6 +3,9 @@
 import time
 from contextlib import suppress
 
+import msgspec
+from msgspec import Struct
+
 from textprep import storage
 from textprep.dataset.folder import STATE, is_own, stem_for
 from textprep.dataset.manifest import to_json
@@ -23,6 +26,27 @@ def record_failure(output: str, error: BaseException) -> None:
     with suppress(TextprepError):  # the storage may be what has failed
         if owner_of(output):
             _record(output, {"error": Failure.of(error)})
+
+
+class _Versions(Struct):
+    version: str | None = None
+    previous_version: str | None = None
+
+
+class _Record(Struct):
+    ended: str
+    summary: _Versions
+
+
+def commit_times(output: str) -> dict[str, str]:
+    """By the versions' ids, as far back as the records go."""
+    times = {}
+    for entry in _records_of(output):
+        with suppress(msgspec.DecodeError):  # a failure's record, or one that a crash has cut short
+            record = msgspec.json.decode(storage.read_if_present(entry.path) or b"", type=_Record)
+            if (made := record.summary.version) and made != record.summary.previous_version:
+                times[made] = record.ended
+    return times
 
 
 def _record(output: str, outcome: dict[str, object]) -> None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from textprep import storage
 from textprep.dataset import folder as names
+from textprep.dataset import versions
 from textprep.dataset.card import names_the_shards
 from textprep.dataset.checked import DamagedFile, opened
 from textprep.dataset.formats import FORMATS, BadShard, Rows, shard_format
@@ -27,7 +28,6 @@ from textprep.dataset.manifest import (
 from textprep.dataset.records import check_records
 from textprep.dataset.samples import check_samples
 from textprep.dataset.trained import TokenizerManifest, load_tokenizer_manifest
-from textprep.dataset.versions import older_versions
 from textprep.errors import DataError
 from textprep.hashing import sha256
 
@@ -54,9 +54,10 @@ def verify(
     folder: str,
     start: Callable[[int], None] = lambda _: None,
     advance: Callable[[int], None] = lambda _: None,
+    version: int | str = 0,
 ) -> Verdict:
     try:
-        manifest = load_any_manifest(folder)
+        manifest = versions.load_any_version(folder, version)
     except HoldsTokenizer:
         return _verify_tokenizer(folder)
     start(sum(shard.bytes for shard in manifest.shards))
@@ -66,7 +67,7 @@ def verify(
             names.tokenizer_files(folder, manifest.tokenizer)
     except DataError as error:
         problems.append(str(error).removesuffix(". Build again."))
-    for file in manifest.drop_records:
+    for file in manifest.side_files:
         problems += _read_checked(folder, [file])[1]
     for shard in manifest.shards:
         contents, damage = _read_checked(folder, shard.files)
@@ -77,7 +78,7 @@ def verify(
         except (BadShard, pa.ArrowException, OSError, KeyError) as error:
             problems.append(f"{shard.path}: {error}")
         advance(shard.bytes)
-    strays, notes = _stray_files(folder, manifest)
+    strays, notes = _folder_problems(folder, load_any_manifest(folder))
     return Verdict(manifest, problems + strays, notes)
 
 
@@ -175,20 +176,30 @@ def _check_ids(manifest: Manifest, rows: Rows) -> None:
         raise BadShard("it holds ids that are neither in its index nor padding")
 
 
-def _stray_files(folder: str, manifest: AnyManifest) -> tuple[list[str], list[str]]:
-    present = names.listing(folder)
-    versions = older_versions(present)
-    expected = {MANIFEST, names.CARD, *versions, *(file.path for file in manifest.tokenizer_files)}
-    problems = []
-    for kept in [manifest, *(load_any_manifest(folder, path) for path in versions)]:
+def _folder_problems(folder: str, manifest: AnyManifest) -> tuple[list[str], list[str]]:
+    """Problems and notes about all but the files of the current version, which is `manifest`."""
+    present, pins = names.listing(folder), versions.pinned(folder)
+    older = versions.older_versions(present)
+    expected = {MANIFEST, names.CARD, *older, *map(versions.pin_path, pins)}
+    expected |= {file.path for file in manifest.tokenizer_files}
+    problems = [
+        f"{file.path}: missing, and the pin {name} needs it"
+        for name, kept in pins.items()
+        for file in kept.data_files
+        if file.path not in present
+    ]
+    for kept in [manifest, *(load_any_manifest(folder, path) for path in older), *pins.values()]:
         expected |= {file.path for file in kept.data_files}
         expected |= {names.spare_path(file) for file in kept.tokenizer_files}
     strays = [path for path in present if path not in expected and not names.is_hidden(path)]
     if storage.status(f"{folder}/{names.UNFINISHED}"):
-        # That build's files are no part of this version, and the next build removes them.
+        # Those files are no part of this version, and the next build or `gc` removes them.
         own = {path for path in strays if names.is_own(path) or path.startswith(names.TOKENIZER)}
-        note = f"A build is running or was interrupted; {len(own)} of its files were not checked."
-        return [f"{path}: a stray file" for path in strays if path not in own], [note]
+        note = (
+            "A build is running or was interrupted, or a pin was removed; "
+            f"{len(own)} file(s) of no version were not checked."
+        )
+        return problems + [f"{path}: a stray file" for path in strays if path not in own], [note]
     card = storage.read_if_present(f"{folder}/{names.CARD}") or b""
     if not names_the_shards(card, manifest):
         problems.append(f"{names.CARD}: it does not list the manifest's shards")

@@ -1,19 +1,58 @@
-"""The older manifests that `--keep-versions` holds."""
+"""A dataset's versions: their ids, which of them are kept, and how a reader names one.
 
-from collections.abc import Iterable
+A version is a manifest. The current one is `manifest.json`. `--keep-versions` holds the ones before
+it in `versions/`, and a pin is a copy of any of them in `pins/`.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 from textprep import storage
-from textprep.dataset.folder import VERSIONS, is_own, listing, stem_for
+from textprep.dataset.folder import PINS, VERSIONS, is_own, listing, stem_for
 from textprep.dataset.manifest import (
     MANIFEST,
     AnyManifest,
+    File,
     Manifest,
+    Shard,
     load_any_manifest,
     of_tokens,
     to_json,
 )
-from textprep.errors import DataError
-from textprep.hashing import sha256
+from textprep.errors import DataError, UsageError, some_of
+from textprep.hashing import key_of, sha256
+
+# The letter keeps YAML and spreadsheets from taking an id for a number.
+ID = re.compile(r"v[0-9a-f]{11}")
+NUMBER = re.compile(r"[-+]?[0-9]{1,10}")
+FINGERPRINT = re.compile(r"[0-9a-f]{32}")
+PIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+HOW_TO_KEEP = (
+    "To keep a version for as long as a run needs it, use `textprep pin` before the run starts. "
+    "--keep-versions keeps the last few."
+)
+
+
+class Kept(NamedTuple):
+    manifest: AnyManifest
+    number: int | None  # None for one that only a pin keeps
+    pin: str | None
+
+
+def stem_of(manifest: AnyManifest) -> str:
+    """The end of an archived manifest's name, which follows from its content."""
+    return stem_for(sha256([to_json(manifest)]))
+
+
+def id_of(manifest: AnyManifest) -> str:
+    return f"v{stem_of(manifest)[:11]}"
+
+
+def fingerprint_of(shards: Sequence[Shard]) -> str:
+    """A sampler state's `dataset`. It follows from the content, so that a dataset may move."""
+    return key_of([(shard.sha256, shard.index.sha256) for shard in shards])
 
 
 def older_versions(paths: Iterable[str]) -> list[str]:
@@ -27,24 +66,6 @@ def kept_versions(folder: str) -> list[str]:
     return older_versions(f"{VERSIONS}/{entry.name}" for entry in entries)
 
 
-def load_version(folder: str, version: int) -> Manifest:
-    """For whatever needs tokens."""
-    return of_tokens(load_any_version(folder, version), storage.shown(f"{folder}/{MANIFEST}"))
-
-
-def load_any_version(folder: str, version: int) -> AnyManifest:
-    """0 is the current one, 1 the one before it."""
-    if version == 0:
-        return load_any_manifest(folder)
-    kept = kept_versions(folder)
-    if not 0 < version <= len(kept):
-        raise DataError(
-            f"{storage.shown(folder)} keeps {len(kept)} older version(s), so there is no version "
-            f"{version}. Build with --keep-versions to keep more."
-        )
-    return load_any_manifest(folder, kept[version - 1])
-
-
 def archive(folder: str, manifest: AnyManifest) -> None:
     kept, stem = older_versions(listing(folder)), stem_of(manifest)
     if kept and stem in kept[0]:  # archived by a run that did not get to its commit
@@ -53,6 +74,105 @@ def archive(folder: str, manifest: AnyManifest) -> None:
     storage.write(f"{folder}/{VERSIONS}/{number:08d}-{stem}.json", [to_json(manifest)])
 
 
-def stem_of(manifest: AnyManifest) -> str:
-    """The end of an archived manifest's name, which follows from its content."""
-    return stem_for(sha256([to_json(manifest)]))
+def pin_path(name: str) -> str:
+    return f"{PINS}/{name}.json"
+
+
+def pin_names(folder: str) -> list[str]:
+    files = (entry.name for entry in storage.children(f"{folder}/{PINS}"))
+    names = (name.removesuffix(".json") for name in files if name.endswith(".json"))
+    return list(filter(PIN_NAME.fullmatch, names))
+
+
+def pinned(folder: str) -> dict[str, AnyManifest]:
+    """By name. A damaged pin is an error, since nobody can tell which files it keeps."""
+    found = {}
+    for name in pin_names(folder):
+        try:
+            found[name] = load_any_manifest(folder, pin_path(name))
+        except DataError:
+            if storage.status(f"{folder}/{pin_path(name)}"):  # else it was unpinned just now
+                raise DataError(
+                    f"{storage.shown(folder)}/{pin_path(name)} is no manifest that this textprep "
+                    "can read, so the files that it pins are unknown. Restore it, or give it up "
+                    "with `textprep unpin`."
+                ) from None
+    return found
+
+
+def all_kept(folder: str) -> Iterator[Kept]:
+    """Newest first, and then the pins. A version comes once for each thing that keeps it."""
+    yield Kept(load_any_manifest(folder), 0, None)
+    for number, path in enumerate(kept_versions(folder), 1):
+        with suppress(DataError):  # a damaged one keeps nothing alive
+            yield Kept(load_any_manifest(folder, path), number, None)
+    for name, manifest in pinned(folder).items():
+        yield Kept(manifest, None, name)
+
+
+def load_version(folder: str, version: int | str) -> Manifest:
+    """For whatever needs tokens."""
+    return of_tokens(load_any_version(folder, version), storage.shown(f"{folder}/{MANIFEST}"))
+
+
+def load_any_version(folder: str, version: int | str) -> AnyManifest:
+    """By a number, an id, a pin's name, or a sampler state's `dataset`."""
+    if isinstance(version, int) or NUMBER.fullmatch(version):
+        return _numbered(folder, int(version))
+    if ID.fullmatch(version) or FINGERPRINT.fullmatch(version):
+        for manifest, _, _ in all_kept(folder):
+            if version in _names_of(manifest):
+                return manifest
+        raise gone(folder, version)
+    if version not in (names := pin_names(folder)):
+        load_any_manifest(folder)  # the likelier mistake is the path
+        has = f"Its pins are {some_of(names)}" if names else "It has no pins"
+        raise DataError(
+            f"{storage.shown(folder)} has no version or pin {version!r}. {has}, and "
+            "`textprep versions` lists its ids."
+        )
+    return load_any_manifest(folder, pin_path(version))
+
+
+def _numbered(folder: str, number: int) -> AnyManifest:
+    """0 is the current one, 1 the one before it."""
+    if number < 0:
+        raise UsageError(f"There is no version {number}. The one before the current one is 1.")
+    if number == 0:
+        return load_any_manifest(folder)
+    kept = kept_versions(folder)
+    if number > len(kept):
+        raise DataError(
+            f"{storage.shown(folder)} keeps {len(kept)} older version(s), so there is no version "
+            f"{number}. Build with --keep-versions to keep more."
+        )
+    return load_any_manifest(folder, kept[number - 1])
+
+
+def _names_of(manifest: AnyManifest) -> set[str]:
+    splits = manifest.splits.values()
+    return {id_of(manifest), *(fingerprint_of(split.shards) for split in splits)}
+
+
+def raise_if_gone(folder: str, version: str, missing: File) -> None:
+    """For a reader that finds a file missing. It returns if the file should be there."""
+    needed = (file for kept in all_kept(folder) for file in kept.manifest.data_files)
+    if not any(missing.path == file.path for file in needed):
+        raise gone(folder, version) from None
+
+
+def gone(folder: str, version: str) -> DataError:
+    """`version` is an id, or a sampler state's `dataset`."""
+    shown, current = storage.shown(folder), load_any_manifest(folder)
+    for earlier in (current.appended_to or ()) if isinstance(current, Manifest) else ():
+        splits = current.splits.items()
+        shards = (split.shards[: earlier.shards.get(name, 0)] for name, split in splits)
+        if version == earlier.version or version in map(fingerprint_of, shards):
+            return DataError(
+                f"{shown} no longer keeps the version {version}, but the current one has only "
+                f"appended to it. Open that: a sampler's state goes on there. {HOW_TO_KEEP}"
+            )
+    return DataError(
+        f"{shown} no longer has the version {version}: a refresh has removed it, unless it is "
+        f"another dataset's. {HOW_TO_KEEP}"
+    )

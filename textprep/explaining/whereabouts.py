@@ -9,7 +9,7 @@ from textprep import storage
 from textprep.cache.sealed import read_sealed, write_sealed
 from textprep.dataset.folder import STATE, is_own, stem_for
 from textprep.dataset.manifest import MANIFEST, AnyManifest
-from textprep.dataset.versions import kept_versions, stem_of
+from textprep.dataset.versions import kept_versions, pinned, stem_of
 from textprep.hashing import sha256
 from textprep.sources.units import TablePart
 
@@ -53,7 +53,11 @@ def write_whereabouts(folder: str, manifest: AnyManifest, note: Whereabouts) -> 
     if note != read_whereabouts(folder, manifest):
         write_sealed(_path_for(folder, manifest), note)
     current = storage.read_if_present(f"{folder}/{MANIFEST}") or b""
-    needed = {stem_of(manifest), stem_for(sha256([current]))}
+    needed = {
+        stem_of(manifest),
+        stem_for(sha256([current])),
+        *map(stem_of, pinned(folder).values()),
+    }
     needed |= {path.rpartition("-")[2].removesuffix(".json") for path in kept_versions(folder)}
     for entry in storage.children(f"{folder}/{NOTES}"):
         if is_own(entry.path) and entry.name.removesuffix(".json") not in needed:

@@ -1,7 +1,7 @@
 """Reads a built dataset for training. It loads neither Ray nor torch unasked."""
 
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from textprep import storage
 from textprep.arrays import Array
 from textprep.config.python_wording import naming_keywords
 from textprep.dataset.manifest import AnyManifest, Manifest, Shard
-from textprep.dataset.versions import load_version
+from textprep.dataset.versions import id_of, load_version
 from textprep.errors import UsageError, suggest
 from textprep.loader.documents import Documents
-from textprep.loader.files import ShardFiles, locate, spans
+from textprep.loader.files import Home, ShardFiles, locate, spans
+from textprep.loader.one_source import SourceFiles
 from textprep.loader.sampler import View, whole_number
 
 if TYPE_CHECKING:
@@ -36,11 +37,8 @@ class _Rows:
     def __init__(self, files: ShardFiles) -> None:
         self._files = files
 
-    def __len__(self) -> int:
-        return int(self._files.row_edges[-1])
-
-    def _identity(self) -> dict[str, Any]:
-        return {"dataset": self._files.fingerprint, "samples": "rows"}
+    def _count_in(self, shards: int) -> int:
+        return int(self._files.row_edges[shards])
 
     def _span(self, row: int) -> tuple[int, int, int]:
         shard, own = locate(self._files.row_edges, row)
@@ -74,12 +72,11 @@ class Windows(View[tuple[Array, Array]]):
         self._length = whole_number("length", length, 1)
         self._stride = whole_number("stride", stride, 1)
 
-    def __len__(self) -> int:
-        return max((int(self._files.token_edges[-1]) - self._length - 1) // self._stride + 1, 0)
+    def _count_in(self, shards: int) -> int:
+        return max((int(self._files.token_edges[shards]) - self._length - 1) // self._stride + 1, 0)
 
-    def _identity(self) -> dict[str, Any]:
-        samples = f"windows of {self._length} at stride {self._stride}"
-        return {"dataset": self._files.fingerprint, "samples": samples}
+    def _samples(self) -> str:
+        return f"windows of {self._length} at stride {self._stride}"
 
     def _read(self, number: int) -> tuple[Array, Array]:
         start = number * self._stride
@@ -91,13 +88,19 @@ class Windows(View[tuple[Array, Array]]):
 class Dataset(_Rows, View[Array]):
     """One split. `dataset[n]` is row `n`, as int64."""
 
-    def __init__(self, folder: str, manifest: Manifest, split: str) -> None:
+    def __init__(
+        self, folder: str, manifest: Manifest, split: str, source: str | None = None
+    ) -> None:
         if manifest.kind != "tokens":
             raise UsageError(
                 f"{storage.shown(folder)} holds evaluation samples, not rows of tokens. "
                 "Read it with textprep.evaluation.load_samples."
             )
-        super().__init__(ShardFiles(folder, manifest.layout, shards_of(folder, manifest, split)))
+        self.version = id_of(manifest)
+        earlier_counts = [earlier.shards.get(split, 0) for earlier in manifest.appended_to or ()]
+        home = Home(folder, manifest.layout, self.version, earlier_counts)
+        files = ShardFiles(home, shards_of(folder, manifest, split))
+        super().__init__(files if source is None else _of_source(files, manifest, source))
         self.layout, self.vocab_size = manifest.layout, manifest.tokenizer.vocab_size
         were_cut = bool(manifest.ledger.delimiter_cuts or manifest.ledger.hard_cuts)
         self.documents = Documents(self._files, were_cut)
@@ -138,8 +141,26 @@ def shards_of(folder: str, manifest: AnyManifest, split: str) -> list[Shard]:
     return manifest.splits[split].shards
 
 
+def _of_source(files: ShardFiles, manifest: Manifest, source: str) -> ShardFiles:
+    if source not in (names := [own.name for own in manifest.sources]):
+        fix = suggest(str(source), names) if names else "It is no mix, so leave source= out."
+        raise UsageError(f"{storage.shown(files.folder)} has no source {source!r}. {fix}")
+    return SourceFiles(files, source, is_concat=manifest.settings["pack"] == "concat")
+
+
 @naming_keywords()
-def open_dataset(path: str | os.PathLike[str], split: str = "train", version: int = 0) -> Dataset:
-    """Version 0 is the current one, and 1 the one before it."""
+def open_dataset(
+    path: str | os.PathLike[str],
+    split: str = "train",
+    version: int | str = 0,
+    *,
+    source: str | None = None,
+) -> Dataset:
+    """With `source`, the rows have only the documents of that source of a mix.
+
+    `version` is an id, a pin's name, a sampler state's `dataset`, or a number: 0 is the current
+    version, and 1 the one before it.
+    """
     folder = storage.absolute(path)
-    return Dataset(folder, load_version(folder, whole_number("version", version, 0)), split)
+    named = version if isinstance(version, str) else whole_number("version", version, 0)
+    return Dataset(folder, load_version(folder, named), split, source)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -45,11 +45,8 @@ class Documents(View[Document]):
     def __init__(self, files: ShardFiles, were_cut: bool) -> None:
         self._files, self._were_cut = files, were_cut
 
-    def __len__(self) -> int:
-        return int(self._files.document_edges[-1])
-
-    def _identity(self) -> dict[str, Any]:
-        return {"dataset": self._files.fingerprint, "samples": "documents"}
+    def _count_in(self, shards: int) -> int:
+        return int(self._files.document_edges[shards])
 
     def _read(self, number: int) -> Document:
         files = self._files
@@ -73,7 +70,7 @@ class Documents(View[Document]):
         yield shard, piece
         while piece == len(files.extents(shard).starts) - 1 and shard + 1 < len(files.shards):
             shard, piece = shard + 1, 0
-            if 0 in files.extents(shard).firsts[:1]:
+            if not files.shards[shard].tokens or 0 in files.extents(shard).firsts[:1]:
                 return
             yield shard, piece
 

@@ -1,6 +1,7 @@
 """One split's shards and indexes, opened on demand and closed when others are needed."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,14 +15,23 @@ from textprep.config.python_wording import naming_keywords
 from textprep.dataset import checked
 from textprep.dataset.formats import BadShard, shard_format
 from textprep.dataset.index import SCHEMA, decode_index
-from textprep.dataset.manifest import Layout, Shard
-from textprep.hashing import key_of
+from textprep.dataset.manifest import File, Layout, Shard
+from textprep.dataset.versions import fingerprint_of, raise_if_gone
 
 MAPPED_SHARDS = 128  # each takes a file descriptor
 DOWNLOADED_SHARDS = 4  # each takes its size in memory
 INDEXES = 64
 ORIGINS = 4
 ROW_GROUPS = 16
+
+
+class Home(NamedTuple):
+    """The version that a split belongs to."""
+
+    folder: str
+    layout: Layout
+    version: str
+    earlier_counts: list[int]  # how many shards the split had before each append
 
 
 class Extents(NamedTuple):
@@ -54,25 +64,45 @@ def spans(edges: Array, start: int, end: int) -> Iterator[tuple[int, int, int]]:
 
 
 class ShardFiles:
-    def __init__(self, folder: str, layout: Layout, shards: list[Shard]) -> None:
-        self.folder, self.layout, self.shards = folder, layout, shards
-        self.format = shard_format(layout.format)
+    def __init__(self, home: Home, shards: list[Shard]) -> None:
+        self.home, self.shards = home, shards
+        self.folder, self.layout = home.folder, home.layout
+        self.format = shard_format(home.layout.format)
         self.row_edges = offsets_of([shard.rows for shard in shards])
         self.token_edges = offsets_of([shard.tokens for shard in shards])
         self.document_edges = offsets_of([shard.documents for shard in shards])
-        most_open = MAPPED_SHARDS if storage.is_local(folder) else DOWNLOADED_SHARDS
+        most_open = MAPPED_SHARDS if storage.is_local(home.folder) else DOWNLOADED_SHARDS
         self._opened = lru_cache(most_open)(self._open)
         self._row_group = lru_cache(ROW_GROUPS)(self._read_row_group)
         self.extents = lru_cache(INDEXES)(self._read_extents)
         self.origins = lru_cache(ORIGINS)(self._read_origins)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShardFiles, (self.folder, self.layout, self.shards)
+        return ShardFiles, (self.home, self.shards)
 
-    @property
-    def fingerprint(self) -> str:
-        """Of the content, so that a dataset may move."""
-        return key_of([(shard.sha256, shard.index.sha256) for shard in self.shards])
+    def only(self, shard: int) -> "ShardFiles":
+        return ShardFiles(self.home, [self.shards[shard]])
+
+    def described(self, samples: str) -> str:
+        """For a sampler's state, which must not fit other samples of the same shards."""
+        return samples
+
+    def shards_in(self, fingerprint: object) -> int | None:
+        """How many shards the split had in that version, if it has only been appended to since."""
+        for count in [len(self.shards), *reversed(self.home.earlier_counts)]:
+            if fingerprint_of(self.shards[:count]) == fingerprint:
+                return count
+        return None
+
+    @contextmanager
+    def _reading(self, file: File) -> Iterator[memoryview]:
+        try:
+            with checked.opened(self.folder, file, hashed=False) as data:
+                yield data
+        except checked.DamagedFile as damage:
+            if damage.cause == checked.MISSING:
+                raise_if_gone(self.folder, self.home.version, file)
+            raise
 
     def slot_count(self, shard: int) -> int:
         record, seq_len = self.shards[shard], self.layout.seq_len
@@ -98,7 +128,7 @@ class ShardFiles:
 
     @naming_keywords()
     def index(self, shard: int, columns: list[str]) -> pa.Table:
-        with checked.opened(self.folder, self.shards[shard].index, hashed=False) as data:
+        with self._reading(self.shards[shard].index) as data:
             table = decode_index(data, columns)
             if not table.schema.equals(pa.schema(map(SCHEMA.field, columns))):
                 raise BadShard("it lacks the columns of an index")
@@ -124,7 +154,7 @@ class ShardFiles:
 
     @naming_keywords()
     def _open(self, shard: int) -> Array | RowGroups:
-        with checked.opened(self.folder, self.shards[shard], hashed=False) as data:
+        with self._reading(self.shards[shard]) as data:
             if self.layout.format == "parquet":
                 return self._open_parquet(shard, data)
             ids = self.format.ids(data, self.layout)

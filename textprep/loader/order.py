@@ -1,5 +1,8 @@
 """Seeded orders that are computed position by position, and so take no memory."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from textprep.arrays import Array
@@ -54,3 +57,44 @@ def shuffled(positions: Array, count: int, seed: int, block: int | None) -> Arra
     turn = (keys % np.uint64(count)).astype(np.int64)
     samples: Array = (blocks * block + places + turn) % count
     return samples
+
+
+class Growth(NamedTuple):
+    """An append that a sampler met within an epoch."""
+
+    samples: int  # before it
+    used: int  # of that epoch's, by then
+
+
+def with_growth(
+    places: Array, count: int, growths: Sequence[Growth], epoch: int, seed: int, block: int | None
+) -> Array:
+    """The samples at these places of an epoch in which the dataset has grown to `count`.
+
+    The old samples that were left keep their order, and the new ones are spread evenly among them.
+    So each place is traced back, from the latest growth on, until it is a new sample's.
+    """
+    samples, waiting = np.empty_like(places), np.arange(len(places))
+    for growth in reversed(growths):
+        added, since = count - growth.samples, places - growth.used
+        left, run = growth.samples - growth.used, block or 1
+        new_before = _new_among_first(since, left, added, run)
+        is_new = _new_among_first(since + 1, left, added, run) > new_before
+        new = shuffled(epoch * added + new_before[is_new], added, seed + growth.samples, block)
+        samples[waiting[is_new]] = growth.samples + new
+        places, waiting, count = (places - new_before)[~is_new], waiting[~is_new], growth.samples
+    samples[waiting] = shuffled(epoch * count + places, count, seed, block)
+    return samples
+
+
+def _new_among_first(places: Array, old: int, new: int, run: int) -> Array:
+    """Whole runs of old and of new samples are mixed. The rest of the old and new ones follow."""
+    new_runs, runs = new // run, new // run + old // run
+    passed, in_run = np.divmod(np.minimum(places, runs * run), run)
+    exact = passed.astype(object)  # the products may not fit in 64 bits
+    before, after = (
+        (own * new_runs // max(runs, 1)).astype(np.int64) for own in (exact, exact + 1)
+    )
+    in_rest = np.maximum(places - runs * run - old % run, 0)
+    total: Array = before * run + (after - before) * in_run + in_rest
+    return total

@@ -2,22 +2,30 @@
 
 All ranks share one stream, epoch after epoch, and are dealt its samples in turn. So a single
 number, how far the stream is used up, is the state for any number of ranks and workers.
+An epoch in which the dataset was appended to also has the list of those appends.
 """
 
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
+import msgspec
 import numpy as np
 
+from textprep.arrays import Array
+from textprep.dataset.versions import fingerprint_of
 from textprep.errors import UsageError
-from textprep.loader.order import ORDER_VERSION, shuffled
+from textprep.loader.files import ShardFiles
+from textprep.loader.order import ORDER_VERSION, Growth, shuffled, with_growth
 
 Sample = TypeVar("Sample")
 
 POSITIONS_AT_ONCE = 4096
 ENDLESS = 1 << 62
+GROWTHS = "appends"  # a key that a state has only if it needs it
+NO_STATE = "This is no sampler's state. Give what state_dict() returned."
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -30,16 +38,21 @@ class View(ABC, Generic[Sample]):
     """Samples by number: what torch calls a map-style dataset."""
 
     _noun: str
+    _files: ShardFiles
 
     @abstractmethod
-    def __len__(self) -> int: ...
+    def _count_in(self, shards: int) -> int:
+        """The samples in so many of the first shards. Later shards change none of them."""
 
     @abstractmethod
     def _read(self, number: int) -> Sample: ...
 
-    @abstractmethod
-    def _identity(self) -> dict[str, Any]:
-        """All that decides which sample a number stands for."""
+    def _samples(self) -> str:
+        """What decides, besides the shards, which sample a number stands for."""
+        return f"{self._noun}s"
+
+    def __len__(self) -> int:
+        return self._count_in(len(self._files.shards))
 
     def _checked(self, number: int) -> int:
         number, count = operator.index(number), len(self)
@@ -91,7 +104,11 @@ class Sampler(Generic[Sample]):
                 f"{len(view):,} {view._noun}(s) are too few for {world_size} rank(s). "
                 "Use more data or shorter samples."
             )
-        self._settings = view._identity() | {
+        self._growths: list[Growth] = []
+        self._grown_epoch = 0  # the one that they belong to
+        self._settings = {
+            "dataset": fingerprint_of(view._files.shards),
+            "samples": view._files.described(view._samples()),
             "order_version": ORDER_VERSION,
             "shuffle": self._shuffle,
             "seed": self._seed,
@@ -112,11 +129,18 @@ class Sampler(Generic[Sample]):
         return self._numbers(range(first, first + self._left * step, step))
 
     def _numbers(self, positions: range) -> Iterator[int]:
-        count = len(self._view)
         for start in range(0, len(positions), POSITIONS_AT_ONCE):
             own = np.array(positions[start : start + POSITIONS_AT_ONCE], np.int64)
-            own = shuffled(own, count, self._seed, self._block) if self._shuffle else own % count
-            yield from own.tolist()
+            yield from (self._shuffled(own) if self._shuffle else own % len(self._view)).tolist()
+
+    def _shuffled(self, positions: Array) -> Array:
+        count, epoch, seed, block = len(self._view), self._grown_epoch, self._seed, self._block
+        numbers = shuffled(positions, count, seed, block)
+        if self._growths:
+            has_grown = positions // count == epoch
+            places = positions[has_grown] % count
+            numbers[has_grown] = with_growth(places, count, self._growths, epoch, seed, block)
+        return numbers
 
     def samples(self) -> Iterator[Sample]:
         """The samples themselves, each counted as it is handed out. For use without DataLoader."""
@@ -136,20 +160,49 @@ class Sampler(Generic[Sample]):
 
     def state_dict(self) -> dict[str, Any]:
         """The same on every rank."""
-        return self._settings | {"position": self._position}
+        state = self._settings | {"position": self._position}
+        if self._growths and _epoch_of(self._position, len(self._view)) == self._grown_epoch:
+            state[GROWTHS] = list(map(list, self._growths))
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or state.keys() != self.state_dict().keys():
-            raise UsageError("This is no sampler's state. Give what state_dict() returned.")
-        if state["dataset"] != self._settings["dataset"]:
+        """It may be of a version before an append. Its epoch then gets the new samples too."""
+        keys = {*self._settings, "position"}
+        if not isinstance(state, Mapping) or state.keys() - {GROWTHS} != keys:
+            raise UsageError(NO_STATE)
+        if (shards := self._view._files.shards_in(state["dataset"])) is None:
             raise UsageError(
                 "The state belongs to another dataset, split or version. Open the one it was "
-                "saved from, with version= if it was refreshed since, or start without a state."
+                'saved from, with version=state["dataset"], or start without a state. A state goes '
+                "on in a later version only if that was built with `--append`."
             )
         for name, value in self._settings.items():
-            if state[name] != value:
+            if name != "dataset" and state[name] != value:
                 raise UsageError(
                     f"The state was saved with {name}={state[name]!r}, and this sampler has "
                     f"{name}={value!r}. Use the same settings, or start without a state."
                 )
-        self._position = whole_number("The state's position", state["position"], 0)
+        position = whole_number("The state's position", state["position"], 0)
+        count_then, count = self._view._count_in(shards), len(self._view)
+        epoch = _epoch_of(position, count_then)
+        used = position - epoch * count_then
+        growths = _checked_growths(state.get(GROWTHS, []), Growth(count_then, used))
+        if used and count > count_then:
+            growths.append(Growth(count_then, used))
+        self._position, self._growths, self._grown_epoch = epoch * count + used, growths, epoch
+
+
+def _epoch_of(position: int, count: int) -> int:
+    """At an epoch's very end, still that one: new samples are seen before any is repeated."""
+    return max(position - 1, 0) // max(count, 1)
+
+
+def _checked_growths(saved: object, now: Growth) -> list[Growth]:
+    try:
+        growths = msgspec.convert(saved, list[Growth])
+    except msgspec.ValidationError:
+        raise UsageError(NO_STATE) from None
+    for growth, later in pairwise([*growths, now]):
+        if not (0 < growth.used <= growth.samples < later.samples and growth.used <= later.used):
+            raise UsageError(NO_STATE)
+    return growths

@@ -13,14 +13,14 @@ BATCH_IDS = 2 << 20
 
 
 def to_ray(files: ShardFiles) -> ray.data.Dataset:
-    folder, layout, shards = files.folder, files.layout, files.shards
+    seq_len, filled = files.layout.seq_len, np.flatnonzero(np.diff(files.row_edges))
 
     def read_shards(numbers: dict[str, Any]) -> Iterator[Any]:
         for number in numbers["id"]:
-            one = ShardFiles(folder, layout, [shards[number]])
-            yield from _full_rows(one, layout.seq_len) if layout.seq_len else _documents(one)
+            one = files.only(filled[number])
+            yield from _full_rows(one, seq_len) if seq_len else _documents(one)
 
-    numbers = ray.data.range(len(shards), override_num_blocks=max(len(shards), 1))
+    numbers = ray.data.range(len(filled), override_num_blocks=max(len(filled), 1))
     rows: ray.data.Dataset = numbers.map_batches(read_shards, batch_size=None)
     return rows
 

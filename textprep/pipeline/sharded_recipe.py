@@ -21,6 +21,7 @@ from textprep.dataset.manifest import (
     RecordsManifest,
     parse_any_manifest,
 )
+from textprep.dataset.versions import id_of, pinned
 from textprep.errors import DataError, UsageError
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
@@ -63,6 +64,7 @@ class ShardedRecipe(Recipe[Made]):
     def open_output(self, space: Workspace) -> list[Input]:
         self.publisher = Publisher(space)
         self.previous: Made | None = None
+        self.pins = pinned(space.output)  # a damaged one fails the run before any work
         if data := space.lock.read(f"{space.output}/{MANIFEST}"):
             try:
                 found = parse_any_manifest(data, f"{storage.shown(space.output)}/{MANIFEST}")
@@ -76,7 +78,7 @@ class ShardedRecipe(Recipe[Made]):
                     f"{storage.shown(space.output)} holds {HELD[found.kind]}, which this command "
                     "would replace. Choose a new or empty folder for --output."
                 )
-            self.previous = found
+            self.previous, self.summary.previous_version = found, id_of(found)
         return self.previous.inputs if self.previous else []
 
     def check_input(self, reading: ReadingStage) -> None:
@@ -121,7 +123,7 @@ class ShardedRecipe(Recipe[Made]):
         tokenizer, keep_versions = self.tokenizer_files(), self.job.keep_versions
         commit(space.output, space.lock, made, self.previous, tokenizer, keep_versions)
         summary = self.summary
-        summary.ledger = made.ledger
+        summary.version, summary.ledger = id_of(made), made.ledger
         summary.benchmarks = list(map(BenchmarkSummary.of, made.benchmarks or ()))
         summary.shards_written = self.publisher.shards_written
         summary.shards_reused = len(list(made.shards)) - summary.shards_written

@@ -89,6 +89,8 @@ class Summary(Struct, kw_only=True):
 
 
 class ShardedSummary(Summary, kw_only=True):
+    version: str | None = None  # its id; None in a dry run
+    previous_version: str | None = None
     shards_written: int = 0
     shards_reused: int = 0
     splits: dict[str, SplitSummary] = {}
