@@ -19,6 +19,7 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import DropFile, File, Shard
 from textprep.execution.exchange import TASK_BLOCKS, TASK_BYTES
 from textprep.hashing import key_of
+from textprep.pipeline.hash_files import MOST_SIGNATURES
 from textprep.pipeline.publishing import Written
 from textprep.pipeline.unit_task import Outcome
 from textprep.pipeline.unit_work import EncodingNotes, Receipt
@@ -224,6 +225,13 @@ class Tasks:
         file = self._published("dropped", ".parquet", 8 * copies)
         dropped = DropFile(*astuple(file), {"near_duplicate": copies})
         return self._confirmed(Written([], Ledger(), dropped=[dropped]))
+
+    def write_hashes(self, run) -> Written:
+        self.requests += 3 * len(run)
+        kept = sum(block.kept.documents for block in run)
+        counts = [min(MOST_SIGNATURES, kept - start) for start in range(0, kept, MOST_SIGNATURES)]
+        files = [self._published("hashes", ".parquet", (16 + PLACES) * own) for own in counts]
+        return self._confirmed(Written([], Ledger(), hashes=files))
 
     def clear_folder(self, folder: str) -> None:
         """A deletion for each of its files, and a listing for each thousand."""

@@ -9,8 +9,9 @@ from support import build, cli, manifest, pieces, reference, shards, snapshot, t
 
 from textprep import TextprepError
 from textprep.dataset.manifest import SourceRecord, load_manifest
+from textprep.dataset.versions import previous_manifest
 from textprep.report import charts, survey
-from textprep.report.changes import changes_between, previous_manifest
+from textprep.report.changes import changes_between
 from textprep.report.destination import check_destination
 from textprep.report.page import render
 from textprep.report.sample_rows import sample_rows

@@ -39,7 +39,7 @@ def input_rows(summary: Summary) -> Rows:
     for reason in Counter(summary.passed_over.values()):
         paths = [path for path, why in summary.passed_over.items() if why == reason]
         rows.append(("  passed over", f"{some_of(paths)} ({reason})"))
-    return rows
+    return rows + [("Changed", str(change)) for change in changes.settings]
 
 
 def _account(counts: dict[str, int], written: int, dropped: dict[str, int]) -> str:
@@ -91,10 +91,19 @@ def benchmark_rows(benchmarks: Iterable[BenchmarkSummary | BenchmarkRecord]) -> 
     return rows
 
 
-def _unknown_rows(summary: DatasetSummary) -> Rows:
-    if not summary.ledger or not summary.unknown_tokens:
+def _appended_rows(ledger: Ledger | None) -> Rows:
+    if not ledger:
         return []
-    share = summary.unknown_tokens / summary.ledger.tokens.encoded
+    if not ledger.documents.read:
+        return [("Appended", "nothing")]
+    documents = ledger_rows(ledger)[0][1]
+    return [("Appended", f"{documents}; {counted(ledger.tokens.written, 'token')}")]
+
+
+def _unknown_rows(summary: DatasetSummary, ledger: Ledger) -> Rows:
+    if not summary.unknown_tokens:
+        return []
+    share = summary.unknown_tokens / ledger.tokens.encoded
     return [
         ("Unknown", f"{counted(summary.unknown_tokens, 'token')}, {share:.2%} of those encoded")
     ]
@@ -133,7 +142,9 @@ def build_rows(summary: BuildSummary) -> Rows:
                 f"; the reference checked {format_size(summary.checked_bytes)} "
                 f"and took {counted(summary.reference_documents, 'document')}"
             )
-        rows += [("Engine", engine), *ledger_rows(summary.ledger), *_unknown_rows(summary)]
+        rows += [("Engine", engine)] if summary.engine else []
+        rows += [*_appended_rows(summary.appended), *ledger_rows(summary.ledger)]
+        rows += _unknown_rows(summary, summary.appended or summary.ledger)
         rows += benchmark_rows(summary.benchmarks)
         rows.append(
             ("Shards", f"{summary.shards_written:,} written, {summary.shards_reused:,} reused")
@@ -224,7 +235,7 @@ def samples_rows(summary: SamplesSummary) -> Rows:
         note = ", every choice one token" if summary.is_single_token else ""
         rows += [
             *ledger_rows(summary.ledger),
-            *_unknown_rows(summary),
+            *_unknown_rows(summary, summary.ledger),
             ("Samples", f"{summary.samples:,} {summary.kind}{note}"),
             ("Shards", f"{summary.shards_written:,} written, {summary.shards_reused:,} reused"),
         ]

@@ -1,12 +1,17 @@
-"""`textprep versions`, `pin` and `unpin`."""
+"""`textprep versions`, `pin`, `unpin` and `diff`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from textprep import storage
 from textprep.cli.app import Dataset, Json, Version, app, print_json
-from textprep.cli.terminal import say, say_columns
+from textprep.cli.terminal import say, say_columns, say_table
+from textprep.errors import some_of
+
+if TYPE_CHECKING:
+    from textprep.explaining.difference import Difference
 
 PinName = Annotated[str, typer.Argument(metavar="NAME", help="Such as the training run's name.")]
 
@@ -51,3 +56,61 @@ def unpin(dataset: Dataset, name: PinName, as_json: Json = False) -> None:
         print_json({"pin": name})
     else:
         say(f"Removed the pin {name}. The next refresh or gc frees what only it kept.")
+
+
+@app.command()
+def diff(
+    dataset: Dataset,
+    others: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[V1 [V2] | OTHER]",
+            help="Two versions, or another folder. Else the last version and the current one.",
+            show_default=False,
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two versions or datasets: settings, tokenizer, inputs, ledger and documents."""
+    from textprep.explaining.difference import difference_between, versions_named
+
+    difference = difference_between(*versions_named(dataset, others or []))
+    if as_json:
+        print_json(difference)
+    else:
+        say_table(list(_rows_of(difference)))
+
+
+def _rows_of(difference: "Difference") -> Iterator[tuple[str, str]]:
+    for label, side in ("From", difference.before), ("To", difference.after):
+        yield label, f"{side.version} in {side.folder}"
+    tokenizer = difference.tokenizer
+    yield "Tokenizer", f"from {tokenizer.before} to {tokenizer.after}" if tokenizer else "the same"
+    yield from _headed("Settings", list(map(str, difference.settings)))
+
+    inputs = difference.inputs
+    lists = {"added": inputs.added, "changed": inputs.changed, "removed": inputs.removed}
+    lines = [f"{len(own):,} {verb}: {some_of(own)}" for verb, own in lists.items() if own]
+    yield from _headed("Inputs", lines and [*lines, f"{inputs.unchanged:,} unchanged"])
+
+    lines = [
+        f"{own.name} from {own.before:,} to {own.after:,} ({own.after - own.before:+,})"
+        for own in difference.ledger
+    ]
+    yield from _headed("Ledger", lines)
+
+    for own in difference.documents or ():
+        sides = {"came": (own.came, own.first_came), "went": (own.went, own.first_went)}
+        lines = [
+            f"{count:,} {verb}, such as {', '.join(first)}"
+            for verb, (count, first) in sides.items()
+            if count
+        ]
+        yield from _headed(f"Documents of {own.source}" if own.source else "Documents", lines)
+    for note in difference.notes:
+        yield "Note", note
+
+
+def _headed(label: str, lines: list[str]) -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(lines or ["the same"]):
+        yield "" if number else label, line

@@ -7,7 +7,7 @@ from pydantic import model_validator
 from textprep.config.base import Path, setting
 from textprep.config.curating import Curating
 from textprep.config.overlaps import Overlaps, is_dataset_object, is_ray_dataset
-from textprep.config.quantities import Count, Whole
+from textprep.config.quantities import Count, Share, Whole
 from textprep.config.sections import (
     BpeTraining,
     Corpus,
@@ -21,6 +21,8 @@ from textprep.config.sections import (
 )
 
 BUDGET_AND_WEIGHTS = "token_budget and sources with a weight go together. Add the other."
+# Settings of a job that a source may replace. Not every command has them.
+OWN_SELECTION = ("validation", "min_tokens")
 
 
 class Job(Corpus, Running):
@@ -46,8 +48,15 @@ class Source(CuratedCorpus):
     """One part of a mix. A reading or curation setting that it leaves out is the job's."""
 
     name: str = setting(..., "Letters, digits, - and _.", pattern=r"^[\w-]+$")
-    weight: float | None = setting(None, "Its part of token_budget.", gt=0, allow_inf_nan=False)
+    weight: float | None = setting(None, "Its part of the mix.", gt=0, allow_inf_nan=False)
     epochs: float | None = setting(None, "How often it is read.", gt=0, le=100)
+    validation: Share | None = setting(None, "Its own share to set aside.", lt=1)
+    min_tokens: Whole | None = setting(None, "Its own least length of a document.")
+
+    @property
+    def own_selection(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in OWN_SELECTION}
+        return {name: value for name, value in given.items() if value is not None}
 
     def reading_mistakes(self) -> list[str]:
         return []  # the job looks for them, once this source has inherited its settings
@@ -74,16 +83,27 @@ class CuratedJob(Job, CuratedCorpus):
     left_out: tuple[str, ...] = ()  # keys of a build's job file that would have dropped documents
 
     def left_out_warnings(self, command: str) -> list[str]:
+        of_sources = [
+            name
+            for source in self.sources
+            for name, value in source.own_selection.items()
+            if value and name not in type(self).model_fields
+        ]
         return [
             f"{command} does not apply the job file's {name}, so it takes documents that the "
             "build would keep out of train."
-            for name in self.left_out
+            for name in dict.fromkeys([*self.left_out, *of_sources])
         ]
+
+    def selection_of(self, source: Source) -> dict[str, Any]:
+        """What the source sets for itself, and this command applies."""
+        known = type(self).model_fields
+        return {name: value for name, value in source.own_selection.items() if name in known}
 
     def of_source(self, source: Source) -> Self:
         """The job as this source sees it."""
         overridden = source.model_fields_set & CuratedCorpus.model_fields.keys()
-        own = {name: getattr(source, name) for name in overridden}
+        own = {name: getattr(source, name) for name in overridden} | self.selection_of(source)
         return self.model_copy(update=own | {"thresholds": self.thresholds | source.thresholds})
 
     def of_file_set(self, name: str) -> Self:
@@ -111,7 +131,18 @@ class CuratedJob(Job, CuratedCorpus):
         return self
 
 
-class BuildJob(CuratedJob, Tokenizing, Framing, Selecting, Overlaps, Packing, Sharding, Versioning):
+class SplittingJob(CuratedJob, Selecting):
+    """One that can set a validation split aside."""
+
+    @property
+    def validation_shares(self) -> list[float]:
+        return [self.of_source(source).validation for source in self.sources] or [self.validation]
+
+
+class BuildJob(SplittingJob, Tokenizing, Framing, Overlaps, Packing, Sharding, Versioning):
+    title = "Shards"
+    append: bool = setting(False, "Add new files as new shards, and change no old shard.")
+
     @property
     def most_tokens(self) -> int | None:
         """With `--overflow drop`, how many tokens of its own a document may have."""
@@ -121,12 +152,27 @@ class BuildJob(CuratedJob, Tokenizing, Framing, Selecting, Overlaps, Packing, Sh
 
     @model_validator(mode="after")
     def _the_mix_is_whole(self) -> Self:
-        if any(source.weight for source in self.sources) != bool(self.token_budget):
+        if self.token_budget and not any(source.weight for source in self.sources):
             raise ValueError(BUDGET_AND_WEIGHTS)
         if self.sources:
             self.refuse("holdout", "beside sources", "Give each source its own inputs.")
         elif not self.shuffle:
             self.refuse("seed", "without --shuffle", "Add that, or leave it out.")
+        return self
+
+    @model_validator(mode="after")
+    def _it_can_be_appended_to(self) -> Self:
+        if self.append and any(source.weight for source in self.sources):
+            raise ValueError(
+                "--append cannot keep a source at its weight, since old shards stay as they are. "
+                "Give each source epochs in its place."
+            )
+        corpora: list[Corpus] = [self, *self.sources]
+        if self.append and any(own.dataset_object is not None for own in corpora):
+            raise ValueError(
+                "--append tells new input from old by its files, and a dataset object has none. "
+                "Write each batch to files of its own, and name their folder."
+            )
         return self
 
 

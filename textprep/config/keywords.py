@@ -65,6 +65,8 @@ class SourceKeywords(CorpusKeywords, CurationKeywords, total=False):
     inputs: Path | Sequence[Path] | Any  # or a dataset, of Ray Data or of `datasets`
     weight: float | None
     epochs: float | None
+    validation: Share | None
+    min_tokens: int | None
 
 
 class JobKeywords(CorpusKeywords, total=False):
@@ -99,6 +101,8 @@ class DatasetKeywords(JobKeywords, EncodingKeywords, total=False):
     shard_size: Size
     keep_versions: int
     allow_shrink: bool
+    max_shrink: Share | None
+    max_dropped: Share | None
 
 
 class SelectionKeywords(TypedDict, total=False):
@@ -122,6 +126,8 @@ class CurateKeywords(JobKeywords, CurationKeywords, SelectionKeywords, total=Fal
     shard_size: Size
     keep_versions: int
     allow_shrink: bool
+    max_shrink: Share | None
+    max_dropped: Share | None
 
 
 class BuildKeywords(
@@ -135,6 +141,7 @@ class BuildKeywords(
     overflow: Literal["split", "chop", "drop"]
     min_tokens: int
     format: str
+    append: bool
 
 
 class SamplingKeywords(ReadingKeywords, EncodingKeywords, total=False):

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import BeforeValidator, model_validator
 
 from textprep.config.base import Section, setting
-from textprep.config.jobs import BuildJob, CuratedJob, Source
+from textprep.config.jobs import BuildJob, Source, SplittingJob
 from textprep.config.overlaps import Overlaps
 from textprep.config.quantities import Count, Size, Whole
-from textprep.config.sections import Selecting, Versioning
+from textprep.config.sections import Versioning
 
 TOKEN_FORMATS = ("npy", "megatron", "nanotron", "llmc", "bin")  # of a build's job file
 
@@ -30,7 +30,7 @@ def _each_once(sources: Any) -> Any:
     return list(map(completed, sources)) if isinstance(sources, list | tuple) else sources
 
 
-class CurateJob(CuratedJob, Selecting, Overlaps, RecordShards, Versioning):
+class CurateJob(SplittingJob, Overlaps, RecordShards, Versioning):
     title = "Selection"
     sources: Annotated[tuple[Source, ...], BeforeValidator(_each_once)] = ()
     seed: Whole = setting(0, "For --shuffle.")

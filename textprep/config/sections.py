@@ -171,21 +171,28 @@ class Selecting(Section):
     seed: Whole = setting(0, "For --shuffle, and for a mix's samples.")
     validation: Share = setting(0.0, "The share of documents to set aside, by their text.", lt=1)
     validation_seed: Whole = setting(0, "Its own, so that a new shuffle leaks nothing.")
-    token_budget: Count | None = setting(None, "The size of a mix whose sources have weights.")
+    token_budget: Count | None = setting(
+        None, "The size of a mix with weights. Else the largest that repeats nothing."
+    )
     holdout: Share = setting(
         0.0, "The presets' validation share: exact, by a permutation of all rows.", lt=1
     )
 
     @property
+    def validation_shares(self) -> list[float]:
+        """A mix overrides this, with one for each source."""
+        return [self.validation]
+
+    @property
     def draws_validation(self) -> bool:
-        return bool(self.validation or self.holdout)
+        return any(self.validation_shares) or bool(self.holdout)
 
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
         if self.holdout:
             for name in ("validation", "shuffle"):
                 self.refuse(name, "with --holdout", "Choose one of them.")
-        if not self.validation:
+        if not (self.validation or any(self.validation_shares)):
             self.refuse("validation_seed", "without --validation", "Add that, or leave it out.")
         return self
 
@@ -247,6 +254,8 @@ class Versioning(Section):
     title = "Shards"
     keep_versions: Whole = setting(1, "Keep this many versions readable.", gt=0)
     allow_shrink: bool = setting(False, "Go on though missing inputs cost over half the tokens.")
+    max_shrink: Share | None = setting(None, "Fail if a refresh loses a larger share of tokens.")
+    max_dropped: Share | None = setting(None, "Fail if a larger share of documents is dropped.")
 
 
 class BpeTraining(Section):

@@ -4,7 +4,9 @@ import unicodedata
 
 from textprep.curation.steps import Result, Step, Texts
 
-VERSION = 1  # raise it when the same text would get another signature
+# Raise it when the same text would get another signature. Datasets keep theirs in `hashes/`, and
+# `--append` compares them with new ones, so that needs a migration too.
+VERSION = 1
 SIGNATURE = "signature"  # the name of the step, and of its column
 
 

@@ -14,7 +14,7 @@ STATE = ".textprep"
 TOKENIZER = "tokenizer"
 VERSIONS = "versions"
 PINS = "pins"
-PREVIOUS = f"{STATE}/previous.json"  # the manifest before this one, for reports
+PREVIOUS = f"{STATE}/previous.json"  # the manifest before this one, for reports and `diff`
 UNFINISHED = f"{STATE}/unfinished"  # present while files of ours may belong to no version
 
 OWN_NAME = re.compile(r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})(\..+)")

@@ -1,11 +1,13 @@
 """`manifest.json`: the truth about a dataset. It holds nothing that a fresh build would not."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 import msgspec
+import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import replace
 
 from textprep import storage
 from textprep.config.evaluation import Kind
@@ -108,6 +110,19 @@ class BenchmarkRecord(Struct):
     origin: dict[str, str | bool]  # of a Hub dataset
     items_found: Count = 0
     documents_dropped: Count = 0
+    found_bits: bytes = b""  # which items, so that an append counts none of them twice
+
+    @property
+    def found(self) -> list[int]:
+        packed = np.frombuffer(self.found_bits, np.uint8)
+        found: list[int] = np.flatnonzero(np.unpackbits(packed)).tolist()
+        return found
+
+    def with_finds(self, items: Sequence[int], documents: int) -> Self:
+        is_found = np.zeros(self.items, np.bool_)
+        is_found[list(items)] = True
+        count, bits = int(is_found.sum()), np.packbits(is_found).tobytes().rstrip(b"\0")
+        return replace(self, items_found=count, documents_dropped=documents, found_bits=bits)
 
 
 class SourceRecord(Struct):
@@ -121,6 +136,10 @@ class SourceRecord(Struct):
     tokens_wanted: Count  # for train, as is what follows
     tokens_written: Count
     epochs: float
+
+    @classmethod
+    def with_nothing_read(cls, name: str, settings: dict[str, Any]) -> Self:
+        return cls(name, settings, 0, 0, 0, 0, 0, 0.0)
 
 
 class Earlier(Struct):

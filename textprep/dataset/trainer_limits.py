@@ -4,10 +4,10 @@ A format serves several trainers and `--strict` fails on any warning. So a limit
 all of them have it, or if meeting it costs the users of the others nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from textprep.arrays import narrowest_dtype
-from textprep.dataset.manifest import Manifest, Shard
+from textprep.dataset.manifest import AnyManifest, Manifest, Shard
 from textprep.dataset.nanogpt_meta import GPT2_VOCAB_SIZE
 from textprep.tokenization.base import Tokenizer
 
@@ -23,29 +23,40 @@ MODDED_VALIDATION = 10_485_760
 MODDED_VALIDATION_BATCH = 2_097_152
 
 
-def trainer_warnings(manifest: Manifest, tokenizer: Tokenizer, keep_versions: int) -> list[str]:
+def trainer_warnings(
+    manifest: Manifest,
+    tokenizer: Tokenizer,
+    keep_versions: int,
+    pins: Mapping[str, AnyManifest] = {},
+) -> list[str]:
     match manifest.layout.format:
         case "llmc":
-            found = [*_llmc(manifest), *_modded_nanogpt(manifest)]
-            return found + _older_shards("llm.c and modded-nanogpt read", keep_versions)
+            older = _older_shards("llm.c and modded-nanogpt read", manifest, keep_versions, pins)
+            return [*_llmc(manifest), *_modded_nanogpt(manifest), *older]
         case "nanotron":
-            return [
-                *_nanotron(manifest, tokenizer),
-                *_older_shards("nanotron reads", keep_versions),
-            ]
+            older = _older_shards("nanotron reads", manifest, keep_versions, pins)
+            return [*_nanotron(manifest, tokenizer), *older]
         case "bin":
             return list(_raw_ids(manifest))
     return []
 
 
-def _older_shards(who_reads: str, keep_versions: int) -> list[str]:
-    if keep_versions == 1:
-        return []
-    return [
-        f"{who_reads} every shard in a folder, so after a refresh also the older ones that "
-        f"--keep-versions {keep_versions} keeps there. Use --keep-versions 1, and a new --output "
-        "while a trainer is reading."
-    ]
+def _older_shards(
+    who_reads: str, manifest: Manifest, keep_versions: int, pins: Mapping[str, AnyManifest]
+) -> Iterator[str]:
+    if keep_versions > 1:
+        yield (
+            f"{who_reads} every shard in a folder, so after a refresh also the older ones that "
+            f"--keep-versions {keep_versions} keeps there. Use --keep-versions 1, and a new "
+            "--output while a trainer is reading."
+        )
+    current = {shard.path for shard in manifest.shards}
+    for name, pinned in pins.items():
+        if any(shard.path not in current for shard in pinned.shards):
+            yield (
+                f"{who_reads} every shard in a folder, so also the older ones that the pin "
+                f"{name!r} keeps there. Unpin it, or use a new --output."
+            )
 
 
 def _is_widened_by_padding(manifest: Manifest) -> bool:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from textprep import storage
-from textprep.dataset.folder import PINS, VERSIONS, is_own, listing, stem_for
+from textprep.dataset.folder import PINS, PREVIOUS, VERSIONS, is_own, listing, stem_for
 from textprep.dataset.manifest import (
     MANIFEST,
     AnyManifest,
@@ -108,6 +108,13 @@ def all_kept(folder: str) -> Iterator[Kept]:
             yield Kept(load_any_manifest(folder, path), number, None)
     for name, manifest in pinned(folder).items():
         yield Kept(manifest, None, name)
+
+
+def previous_manifest(folder: str) -> AnyManifest | None:
+    """The one before the current one, whether its shards are kept or not."""
+    if storage.status(f"{folder}/{PREVIOUS}"):
+        return load_any_manifest(folder, PREVIOUS)
+    return _numbered(folder, 1) if kept_versions(folder) else None
 
 
 def load_version(folder: str, version: int | str) -> Manifest:

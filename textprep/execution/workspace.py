@@ -24,7 +24,7 @@ class Workspace:
         self.output = storage.absolute(job.output)
         self.lock, self.permits = lock, Permits(self.output, lock)
         self.cache = Cache.of(job)
-        self.recheck = job.recheck
+        self.recheck, self.is_dry_run = job.recheck, job.dry_run
         state = f"{self.output}/{STATE}"
         self.memo = Memo(f"{state}/memo")
         libraries = ["regex"] if isinstance(job, TrainBpeJob) else []  # it cuts the pieces

@@ -73,7 +73,7 @@ class Reasons:
 
     def __init__(self, folder: str, manifest: AnyManifest) -> None:
         self.manifest = manifest
-        self.filters = _filter_records(folder, manifest)
+        self.filters = filter_records(folder, manifest)
         self.settings = {source.name: source.settings for source in manifest.sources}
         self.thresholds = {
             (own.source, own.reason): Threshold(own.side, own.limit, own.description, own.scale)
@@ -91,7 +91,8 @@ class Reasons:
         checks = [own.reason for own in self.filters if source in (None, own.source)]
         checks = [reason for reason in checks if reason not in AFTER_CURATION]
         later = list(AFTER_CURATION)
-        if self.manifest.settings.get("near_dedup"):  # it waits for the limits on tokens
+        has_own_limit = any("min_tokens" in own for own in self.settings.values())
+        if self.manifest.settings.get("near_dedup") or has_own_limit:  # then the limits go first
             later = [reason for reason in later if reason not in COPIES]
             later[later.index("not_sampled") : 0] = COPIES
         known, reasons = [*WHILE_READING, *checks, *later], set(reasons)
@@ -151,7 +152,7 @@ def _matches(typed: str, reason: str) -> bool:
     return typed in (reason, reason.partition(".")[0])
 
 
-def _filter_records(folder: str, manifest: AnyManifest) -> list[FilterRecord]:
+def filter_records(folder: str, manifest: AnyManifest) -> list[FilterRecord]:
     if not manifest.filters:
         return []
     with opened(folder, manifest.filters, hashed=True) as data:

@@ -61,7 +61,7 @@ class Texts:
         return next((name for name, file in noted.items() if _path_of(file) == path), None)
 
     def of(self, name: str, record: int) -> Text:
-        if not self.note:
+        if not self.note or name not in self.note.files:
             return Text(why_not=NO_NOTE)
         noted = self.note.files[name]
         number = bisect_left(noted.stretches, record, key=lambda own: own.lines_before) - 1

@@ -40,6 +40,7 @@ class NotedFile(Struct, omit_defaults=True):
     had_secret: bool = False  # whether its URL has lost a password or a query
     table: TablePart | None = None
     settings: tuple[tuple[str, str | bool], ...] = ()  # from its dataset's card
+    stamp: str | None = None  # its status when it was read, if that can be trusted
 
 
 class Whereabouts(Struct):

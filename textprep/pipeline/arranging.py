@@ -8,28 +8,32 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from textprep import selection
+from textprep.config.jobs import BuildJob
 from textprep.config.records import SelectingJob
 from textprep.config.sections import Selecting
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import BenchmarkRecord, DropFile, Shard
+from textprep.dataset.manifest import BenchmarkRecord, DropFile, File, Manifest, Shard
 from textprep.dataset.permit import Permit
 from textprep.errors import NothingToWrite
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of, key_of_all
+from textprep.pipeline import hash_files
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.comparing import Comparing
 from textprep.pipeline.drop_files import key_of_early_drops, list_drops
 from textprep.pipeline.filter_records import added_up
+from textprep.pipeline.hash_files import store_hashes
 from textprep.pipeline.publishing import Publisher, Written
 from textprep.pipeline.reading import ReadingStage
 from textprep.selection.corpus_blocks import CorpusBlock, Origin
 from textprep.selection.drop_lists import MEMO_PREFIX
+from textprep.selection.extent import Extent
 from textprep.selection.filters import filters_of
 from textprep.selection.grouping import Group, compacted, groups_of
 from textprep.selection.leaks import Leaks, count_leaks
 from textprep.selection.mixing import Amount
-from textprep.selection.steps import select
+from textprep.selection.steps import Selected, select
 from textprep.sequences import SpilledList
 
 
@@ -57,9 +61,10 @@ class Arrangement(Struct):
     """What selection and grouping came to. Remembered, it spares an unchanged corpus both."""
 
     splits: dict[str, str]  # by each group's key, in reading order
-    drop_keys: list[str]  # of the tasks that list the dropped documents
+    side_keys: list[str]  # of the tasks that list the dropped documents, and that keep hashes
     ledger: Ledger
     amounts: list[Amount]
+    validated: list[int]  # the sources that have a document in validation
     fields: dict[str, str]
     leaks: list[Leaks]  # for each benchmark
 
@@ -73,87 +78,132 @@ class Arranged(NamedTuple):
     filters: list[FilterRecord]
     benchmarks: list[BenchmarkRecord]
     fields: dict[str, str]
+    hashes: list[File]
+    extent: Extent
 
 
-def arrange(
-    job: SelectingJob,
-    reading: ReadingStage,
-    account: Account,
-    publisher: Publisher,
-    writer: GroupWriter,
-    comparing: Comparing,
-) -> Arranged:
-    arrangement, written = _select_and_write(job, reading, publisher, writer, comparing)
-    ledger = Ledger()
-    ledger.add(arrangement.ledger)
-    shards = {split: list[Shard]() for split in _split_names(job, reading)}
-    for key, split in arrangement.splits.items():
-        ledger.add(written[key].ledger)
-        shards[split] += written[key].shards
-    if not ledger.documents.written:
-        ledger.add(account.ledger)
-        raise _nothing_left(ledger)
+class Arranger:
+    def __init__(
+        self,
+        job: SelectingJob,
+        reading: ReadingStage,
+        publisher: Publisher,
+        comparing: Comparing,
+        appending_to: Manifest | None = None,
+    ) -> None:
+        self.job, self.reading, self.space = job, reading, reading.space
+        self.publisher, self.comparing = publisher, comparing
+        file_sets = reading.file_sets
+        self.blocks = SpilledList(CorpusBlock, corpus_blocks(job, reading))
+        self.extent = Extent(
+            train_records=sum(own.records for own in file_sets if own.name == "train"),
+            is_trial=any(own.records == job.limit for own in file_sets),
+            is_addition=appending_to is not None,
+            earlier_hashes=(appending_to.hashes or []) if appending_to else [],
+        )
+        # By file set. Without a mix, every split has the same, and the source number 0.
+        has_empty = any(unit.receipt.encoding.documents_without_tokens for unit in reading.units)
+        self.checks = [own.work.curation.checks for own in file_sets]
+        self.filters = [
+            [*comparing.filters, *filters_of(job.of_file_set(own.name), has_empty)]
+            for own in file_sets
+        ]
 
-    empty = [split for split in shards if not shards[split]]
-    reading.space.warnings += [f"The {split} split is empty." for split in empty]
-    results = [written[key] for key in [*arrangement.drop_keys, *arrangement.splits]]
-    return Arranged(
-        ledger,
-        shards,
-        train=[written[key] for key, split in arrangement.splits.items() if split == "train"],
-        amounts=arrangement.amounts,
-        dropped=[file for result in results for file in result.dropped],
-        filters=added_up(record for result in results for record in result.filters),
-        benchmarks=comparing.records_with(arrangement.leaks),
-        fields=arrangement.fields,
-    )
+    def arrange(self, account: Account, writer: GroupWriter) -> Arranged:
+        arrangement, written = self._remembered_or_made(writer)
+        ledger = Ledger()
+        ledger.add(arrangement.ledger)
+        shards = {split: list[Shard]() for split in _split_names(self.job, self.reading)}
+        for key, split in arrangement.splits.items():
+            ledger.add(written[key].ledger)
+            shards[split] += written[key].shards
+        if not self.extent.is_addition:  # which may rightly have nothing for a split, or at all
+            if not ledger.documents.written:
+                ledger.add(account.ledger)
+                raise _nothing_left(ledger)
+            self.space.warnings += _emptiness_warnings(self.job, shards, arrangement.validated)
 
+        results = [written[key] for key in [*arrangement.side_keys, *arrangement.splits]]
+        return Arranged(
+            ledger,
+            shards,
+            train=[written[key] for key, split in arrangement.splits.items() if split == "train"],
+            amounts=arrangement.amounts,
+            dropped=[file for result in results for file in result.dropped],
+            filters=added_up(record for result in results for record in result.filters),
+            benchmarks=self.comparing.records_with(arrangement.leaks),
+            fields=arrangement.fields,
+            hashes=[file for result in results for file in result.hashes],
+            extent=self.extent,
+        )
 
-def _select_and_write(
-    job: SelectingJob,
-    reading: ReadingStage,
-    publisher: Publisher,
-    writer: GroupWriter,
-    comparing: Comparing,
-) -> tuple[Arrangement, dict[str, Written]]:
-    space, blocks = reading.space, SpilledList(CorpusBlock, corpus_blocks(job, reading))
-    some_are_empty = any(unit.receipt.encoding.documents_without_tokens for unit in reading.units)
-    filters = [*comparing.filters, *filters_of(job, some_are_empty)]
-    items = [benchmark.items for benchmark in comparing.records]
-    train_records = sum(files.records for files in reading.file_sets if files.name == "train")
+    def hashes_alone(self) -> list[File]:
+        """For a dataset that has its shards, and lacks these."""
+        return [file for own in self._hashes(self._select()).values() for file in own.hashes]
 
-    # Without a mix, every split has the same checks, and the source number 0.
-    checks = [file_set.work.curation.checks for file_set in reading.file_sets]
-    key = _arrangement_key(
-        job, reading, blocks, [checks, filters, items, writer.key], train_records
-    )
-    if not space.recheck and (arrangement := space.memo.get(key, Arrangement)):
-        keys = [*arrangement.splits, *arrangement.drop_keys]
-        if len(written := publisher.reusable(keys)) == len(keys):
-            space.memo.keep(MEMO_PREFIX)  # the drop lists, for the next run that needs them
-            return arrangement, written
+    def _remembered_or_made(self, writer: GroupWriter) -> tuple[Arrangement, dict[str, Written]]:
+        memo, key = self.space.memo, self._key(writer)
+        if not self.space.recheck and (arrangement := memo.get(key, Arrangement)):
+            keys = [*arrangement.splits, *arrangement.side_keys]
+            if len(written := self.publisher.reusable(keys)) == len(keys):
+                memo.keep(MEMO_PREFIX)  # the drop lists, for the next run that needs them
+                return arrangement, written
+        arrangement, written = self._select_and_write(writer)
+        memo.put(key, arrangement)
+        return arrangement, written
 
-    selected = select(space, job, blocks, checks, filters, train_records)
-    task = writer.task_for(space, chain(*selected.splits.values()))
-    groups = groups_of(space, job, selected.splits, train_records, writer.least_tokens)
-    splits = {key_of(group.identity, task.key): group.split for group in groups}
-    written = publisher.publish(
-        task.function,
-        task.context,
-        list(splits),
-        groups,
-        size_of=lambda group: group.size.token_bytes,
-        prepare=lambda due: compacted(space, due, job.shard_size),
-    )
+    def _select(self) -> Selected:
+        return select(self.space, self.job, self.blocks, self.checks, self.filters, self.extent)
 
-    listed = list_drops(space, publisher, reading, selected.judged, filters, bool(job.sources))
+    def _select_and_write(self, writer: GroupWriter) -> tuple[Arrangement, dict[str, Written]]:
+        job, space, selected = self.job, self.space, self._select()
+        task = writer.task_for(space, chain(*selected.splits.values()))
+        train_records = self.extent.train_records
+        groups = groups_of(space, job, selected.splits, train_records, writer.least_tokens)
+        splits = {key_of(group.identity, task.key): group.split for group in groups}
+        written = self.publisher.publish(
+            task.function,
+            task.context,
+            list(splits),
+            groups,
+            size_of=lambda group: group.size.token_bytes,
+            prepare=lambda due: compacted(space, due, job.shard_size),
+        )
 
-    leaks = count_leaks(space, selected.judged, items) if items else []
-    arrangement = Arrangement(
-        splits, list(listed), selected.ledger, selected.amounts, task.fields, leaks
-    )
-    space.memo.put(key, arrangement)
-    return arrangement, written | listed
+        judged, is_mix = selected.judged, bool(job.sources)
+        beside = list_drops(space, self.publisher, self.reading, judged, self.filters, is_mix)
+        beside |= self._hashes(selected)
+
+        items = [benchmark.items for benchmark in self.comparing.records]
+        validated = {block.origin.source for block in selected.splits.get("validation", ())}
+        arrangement = Arrangement(
+            splits=splits,
+            side_keys=list(beside),
+            ledger=selected.ledger,
+            amounts=selected.amounts,
+            validated=sorted(validated),
+            fields=task.fields,
+            leaks=count_leaks(space, judged, items) if items else [],
+        )
+        return arrangement, written | beside
+
+    def _hashes(self, selected: Selected) -> dict[str, Written]:
+        job = self.job
+        if not (isinstance(job, BuildJob) and (job.dedup or job.near_dedup)):
+            return {}
+        return store_hashes(self.space, self.publisher, selected.judged, job.near_dedup)
+
+    def _key(self, writer: GroupWriter) -> str:
+        """All that decides which groups there are, their shards, and the files beside them."""
+        return key_of(
+            (selection.VERSION, hash_files.VERSION, writer.key),
+            key_of_all((block.seen_by_filters, block.records_before) for block in self.blocks),
+            key_of_early_drops(self.reading),
+            (self.extent, self.checks, self.filters),
+            [benchmark.items for benchmark in self.comparing.records],
+            self.job.as_recorded(Selecting),
+            [(own.name, own.weight, own.epochs, own.own_selection) for own in self.job.sources],
+        )
 
 
 def corpus_blocks(job: SelectingJob, reading: ReadingStage) -> Iterator[CorpusBlock]:
@@ -169,29 +219,21 @@ def corpus_blocks(job: SelectingJob, reading: ReadingStage) -> Iterator[CorpusBl
                 yield CorpusBlock(name, split, block, origin, records_before, own)
 
 
-def _arrangement_key(
-    job: SelectingJob,
-    reading: ReadingStage,
-    blocks: Iterable[CorpusBlock],
-    rules: object,
-    train_records: int,
-) -> str:
-    """All that decides which groups there are, their shards, and the lists of drops."""
-    return key_of(
-        selection.VERSION,
-        key_of_all((block.seen_by_filters, block.records_before) for block in blocks),
-        key_of_early_drops(reading),
-        [source.name for source in job.sources],
-        train_records,
-        rules,
-        job.as_recorded(Selecting),
-        [(source.weight, source.epochs) for source in job.sources],
-    )
-
-
 def _split_names(job: SelectingJob, reading: ReadingStage) -> list[str]:
     read = ["train"] if job.sources else [file_set.name for file_set in reading.file_sets]
     return [*read, "validation"] if job.draws_validation else read
+
+
+def _emptiness_warnings(
+    job: SelectingJob, shards: dict[str, list[Shard]], validated: list[int]
+) -> list[str]:
+    warnings = [f"The {split} split is empty." for split in shards if not shards[split]]
+    return warnings + [
+        f"The source {source.name!r} has no document in the validation split, so its loss cannot "
+        "be watched. Give it a larger validation of its own, or 0 if it needs none."
+        for number, source in enumerate(job.sources)
+        if job.of_source(source).validation and number not in validated
+    ]
 
 
 def _nothing_left(ledger: Ledger) -> NothingToWrite:

@@ -1,7 +1,5 @@
 """What `build` and `curate` compare their documents with: one another, and benchmarks."""
 
-from msgspec.structs import replace
-
 from textprep.config.records import SelectingJob
 from textprep.curation.signing import Sign
 from textprep.curation.steps import Step
@@ -23,21 +21,20 @@ class Comparing:
         if job.decontaminate and not job.sources and "train" not in corpus.splits:
             raise UsageError("--decontaminate drops documents from train. Set --split train.")
         self.job, self.benchmarks = job, list_benchmarks(job)
+        self.steps: list[Step] = [Sign()] if job.near_dedup else []
         self._prepared: Prepared | None = None
 
-    def steps(self, space: Workspace) -> list[Step]:
+    def prepare(self, space: Workspace) -> None:
         """Call this first. It reads the benchmarks, if they have changed."""
-        steps: list[Step] = [Sign()] if self.job.near_dedup else []
         if self.benchmarks:
             self._prepared = prepared(space, self.job, self.benchmarks)
-            steps.append(FindLeaks(space.cache, self._prepared))
+            self.steps.append(FindLeaks(space.cache, self._prepared))
         space.warnings += [
             f"{record.too_short:,} of the {record.items:,} items of the benchmark {record.name!r} "
             "are too short to look for, so documents that hold them stay."
             for record in self.records
             if record.too_short > MOST_TOO_SHORT * record.items
         ]
-        return steps
 
     @property
     def records(self) -> list[BenchmarkRecord]:
@@ -53,6 +50,6 @@ class Comparing:
 
     def records_with(self, leaks: list[Leaks]) -> list[BenchmarkRecord]:
         return [
-            replace(record, items_found=own.items, documents_dropped=own.documents)
+            record.with_finds(own.items, own.documents)
             for record, own in zip(self.records, leaks, strict=True)
         ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob
@@ -14,6 +15,7 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import (
     BenchmarkRecord,
     DropFile,
+    File,
     Layout,
     Manifest,
     Samples,
@@ -35,15 +37,14 @@ from textprep.tokenization.loading import is_name
 class Contents(NamedTuple):
     """What a job adds to the manifest."""
 
-    layout: Layout
-    settings: dict[str, Any]  # those that shape the output
     ledger: Ledger  # what became of the documents and tokens that were read
     shards: dict[str, list[Shard]]  # by split
-    sources: tuple[SourceRecord, ...] = ()
+    sources: Sequence[SourceRecord] = ()
     samples: Samples | UnsetType = UNSET
     dropped: Sequence[DropFile] = ()
     filters: Sequence[FilterRecord] = ()
     benchmarks: Sequence[BenchmarkRecord] = ()
+    hashes: Sequence[File] = ()
 
 
 class DatasetRecipe(ShardedRecipe[Manifest]):
@@ -66,19 +67,28 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
     def tokenizer_files(self) -> Mapping[str, bytes]:
         return self.tokenizer.files
 
-    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Manifest:
-        job, ledger = self.job, account.ledger
-        contents = self.write_shards(space, reading, account)
-        ledger.tokens.encoded = reading.tokens
-        ledger.add(contents.ledger)
+    def outline_with(self, layout: Layout, settings: dict[str, Any]) -> Manifest:
+        """`settings` are those that shape the output."""
+        job = self.job
         shared_settings = {"special_tokens": job.special_tokens, "limit": job.limit}
         tokenizer_name = job.tokenizer if is_name(job.tokenizer) else None
         return Manifest(
-            kind="tokens" if contents.samples is UNSET else "evaluation",
-            layout=contents.layout,
-            samples=contents.samples,
-            settings=shared_settings | contents.settings | self.listing.origin,
+            layout=layout,
+            settings=shared_settings | settings | self.listing.origin,
             tokenizer=tokenizer_record(self.tokenizer, tokenizer_name),
+            ledger=Ledger(),
+            splits={},
+            inputs=[],
+        )
+
+    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Manifest:
+        contents, ledger = self.write_shards(space, reading, account), account.ledger
+        ledger.tokens.encoded = reading.tokens
+        ledger.add(contents.ledger)
+        return replace(
+            self.outline(),
+            kind="tokens" if contents.samples is UNSET else "evaluation",
+            samples=contents.samples,
             ledger=ledger,
             rejected=write_rejections(space.output, account),
             dropped=list(contents.dropped) or UNSET,
@@ -87,6 +97,7 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
             sources=list(contents.sources),
             splits={split: Split.of(shards) for split, shards in contents.shards.items()},
             inputs=account.inputs,
+            hashes=list(contents.hashes) or UNSET,
         )
 
     def own_warnings(self, made: Manifest) -> list[str]:
@@ -97,7 +108,10 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
                 "textprep corrects how the old ones were sized or packed, or pyarrow was "
                 "upgraded. A sampler state saved on the old shards does not fit the new ones."
             )
-        return [*warnings, *trainer_warnings(made, self.tokenizer, self.job.keep_versions)]
+        # The versions before an append have no shards of their own.
+        is_appended_to = isinstance(self.job, BuildJob) and self.job.append
+        keep_versions = 1 if is_appended_to else self.job.keep_versions
+        return [*warnings, *trainer_warnings(made, self.tokenizer, keep_versions, self.pins)]
 
 
 def _only_the_shards_differ(old: Manifest, new: Manifest) -> bool:
@@ -110,4 +124,4 @@ def _only_the_shards_differ(old: Manifest, new: Manifest) -> bool:
         read = manifest.inputs, list(manifest.splits), manifest.rejected
         return to_json([asked, read, manifest.tokenizer.fingerprint])
 
-    return shards(old) != shards(new) and request(old) == request(new)
+    return not old.appended_to and shards(old) != shards(new) and request(old) == request(new)

@@ -71,7 +71,8 @@ class DropWork(Struct, frozen=True):
     output: str
     cache: Cache
     checks: dict[str, list[Check]]  # by file set
-    before_lengths: list[str]  # the reasons of the filters that judge before the limits on tokens
+    # The same, for the reasons of the filters that judge before the limits on tokens.
+    before_lengths: dict[str, list[str]]
     is_mix: bool  # whether the file sets are sources, and not splits
 
 
@@ -80,18 +81,18 @@ def list_drops(
     publisher: Publisher,
     reading: ReadingStage,
     judged: Sequence[CorpusBlock],
-    filters: Sequence[Filter],
+    filters: Sequence[Sequence[Filter]],
     is_mix: bool,
 ) -> dict[str, Written]:
-    """What each task wrote, by its key, in corpus order. `filters` followed curation."""
-    checks = {
-        file_set.name: [*file_set.work.curation.checks, *length_checks(filters)]
-        for file_set in reading.file_sets
-    }
-    keys, runs, before_lengths = [], SpilledList(DropRun), reasons_before_lengths(filters)
+    """What each task wrote, by its key, in corpus order. `filters` has each file set's own."""
+    checks, before_lengths = {}, {}
+    for file_set, own in zip(reading.file_sets, filters, strict=True):
+        checks[file_set.name] = [*file_set.work.curation.checks, *length_checks(own)]
+        before_lengths[file_set.name] = reasons_before_lengths(own)
+    keys, runs = [], SpilledList(DropRun)
     for run in _runs(reading, judged, checks, is_mix):
         units = [unit.identity for unit in run.units]
-        rules = checks[run.name], before_lengths
+        rules = checks[run.name], before_lengths[run.name]
         keys.append(key_of(VERSION, pa.__version__, run.name, is_mix, rules, units))
         runs.append(run)
     work = DropWork(space.output, space.cache, checks, before_lengths, is_mix)
@@ -154,6 +155,7 @@ def _units_with_drops(
 def write_run(permitted: tuple[DropWork, Permit], run: DropRun) -> Written:
     work, permit = permitted
     source = run.name if work.is_mix else None
+    checks, before_lengths = work.checks[run.name], work.before_lengths[run.name]
     written, held = Written([], Ledger()), list[pa.Table]()
 
     def flush() -> None:
@@ -175,7 +177,7 @@ def write_run(permitted: tuple[DropWork, Permit], run: DropRun) -> Written:
             documents = BlockDocuments(work.cache, block)
             if block.drop_lists:
                 add(_dropped_from(documents))
-            records = records_of(documents, work.checks[run.name], work.before_lengths, source)
+            records = records_of(documents, checks, before_lengths, source)
             written.filters = added_up([*written.filters, *records])
     flush()
     return confirmed(work.output, written)

@@ -19,13 +19,19 @@ from textprep.sources.units import InputFile
 
 
 def note_inputs(
-    reading: ReadingStage, benchmarks: Mapping[str, InputFile], manifest: AnyManifest
+    reading: ReadingStage,
+    benchmarks: Mapping[str, InputFile],
+    manifest: AnyManifest,
+    earlier: Whereabouts | None = None,
 ) -> None:
-    note = Whereabouts()
-    for number, file_set in enumerate(reading.file_sets):
+    """An append adds its files to the `earlier` note."""
+    note = earlier or Whereabouts()
+    for file_set in reading.file_sets:
         settings = file_set.work.reading.model_dump(mode="json")
         asked = next((unit.receipt.tally.asked for unit in file_set.units), ((), False))
-        note.how_read.append(HowRead(settings, *asked))
+        if (how_read := HowRead(settings, *asked)) not in note.how_read:
+            note.how_read.append(how_read)
+        number = note.how_read.index(how_read)
         for unit, _, lines_before, *_ in file_set.placed_units():
             for file_range, before in zip(unit.ranges, lines_before, strict=True):
                 if not file_range.start:
@@ -43,4 +49,5 @@ def note_inputs(
 def _noted(file: InputFile, how_read: int) -> NotedFile:
     path = file.path if storage.is_local(file.path) else storage.shown(file.path)
     encoded = quote(os.fsencode(path), safe="/:@ ")
-    return NotedFile(encoded, how_read, [], path != file.path, file.table, file.settings)
+    stamp = file.stamp if file.settled else None
+    return NotedFile(encoded, how_read, [], path != file.path, file.table, file.settings, stamp)

@@ -29,10 +29,12 @@ class Written(Struct):
     tokens_by_source: list[int] = []
     dropped: list[DropFile] = []
     filters: list[FilterRecord] = []
+    hashes: list[File] = []
 
     @property
     def files(self) -> list[File]:
-        return [file for shard in self.shards for file in shard.files] + list[File](self.dropped)
+        of_shards = (file for shard in self.shards for file in shard.files)
+        return [*of_shards, *self.dropped, *self.hashes]
 
 
 def confirmed(output: str, written: Written) -> Written:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, TypeVar
 
+from textprep.dataset.changes import Changes
 from textprep.dataset.manifest import Input
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
@@ -31,6 +32,9 @@ class Recipe(ABC, Generic[Output]):
     def read(self, space: Workspace, reading: ReadingStage) -> None:
         reading.run()
 
+    def changes(self, before: list[Input], read: list[Input]) -> Changes:
+        return Changes.between(before, read)
+
     def check_input(self, reading: ReadingStage) -> None:
         """Raise if what was read must not replace the output."""
 
@@ -39,10 +43,13 @@ class Recipe(ABC, Generic[Output]):
         """The job's own stages. After a `CacheMiss` has been repaired, this is called again."""
 
     def review(self, space: Workspace, made: Output) -> None:
-        """Add the warnings that need the result. No later step warns, so `--strict` sees all."""
+        """Add the warnings that need the result. No later step warns, so `--strict` sees all.
+
+        Raise `DataError` if the result must not replace the output.
+        """
 
     def discard(self, space: Workspace) -> None:
-        """In place of `commit`, under `--strict`: remove what `make` put in the output."""
+        """In place of `commit`, after a refusal: remove what `make` put in the output."""
 
     @abstractmethod
     def commit(self, space: Workspace, reading: ReadingStage, made: Output) -> None:

@@ -9,7 +9,7 @@ from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.records import CurateJob
 from textprep.dataset.run_records import record_failure, record_success
-from textprep.errors import strict_refusal
+from textprep.errors import DataError, strict_refusal
 from textprep.execution.progress import Progress, Timed
 from textprep.execution.workspace import Workspace, workspace
 from textprep.pipeline.accounting import account_of, inputs_of
@@ -18,7 +18,7 @@ from textprep.pipeline.forecast import forecast
 from textprep.pipeline.input_warnings import Read, distinct, input_warnings, passed_over_members
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
-from textprep.pipeline.summary import Changes, Summary
+from textprep.pipeline.summary import Summary
 
 # By name, so that a job imports only its own stages.
 RECIPES: dict[type[Job], str] = {
@@ -28,6 +28,7 @@ RECIPES: dict[type[Job], str] = {
     TrainBpeJob: "textprep.pipeline.training.bpe:TrainBpe",
     TrainWordsJob: "textprep.pipeline.training.words:TrainWords",
 }
+APPEND = "textprep.pipeline.appending.recipe:Append"
 
 
 def run(job: Job, progress: Progress) -> Any:
@@ -41,7 +42,8 @@ def run(job: Job, progress: Progress) -> Any:
 
 
 def _run(job: Job, timed: Timed) -> Summary:
-    recipe: Recipe[Any] = resolve_name(RECIPES[type(job)])(job)
+    is_append = isinstance(job, BuildJob) and job.append
+    recipe: Recipe[Any] = resolve_name(APPEND if is_append else RECIPES[type(job)])(job)
     summary = recipe.summary
     with workspace(job, recipe.holds, timed) as space:
         summary.warnings = space.warnings
@@ -56,7 +58,7 @@ def _run(job: Job, timed: Timed) -> Summary:
         _stop_if_strict(job, space)  # the sooner, the less work is in vain
         if job.dry_run:
             expected = forecast(reading, inputs_before)
-            summary.changes = Changes.between(inputs_before, expected.inputs)
+            summary.changes = recipe.changes(inputs_before, expected.inputs)
             summary.count_units(expected.units_to_make, expected.units_reused)
             summary.units_measured = expected.units_to_measure
             summary.executor = expected.executor
@@ -66,7 +68,7 @@ def _run(job: Job, timed: Timed) -> Summary:
             return summary
 
         recipe.read(space, reading)
-        summary.changes = Changes.between(inputs_before, inputs_of(reading))
+        summary.changes = recipe.changes(inputs_before, inputs_of(reading))
         reads = distinct(
             Read(one.task.file_set, one.unit, one.receipt.tally) for one in reading.units
         )
@@ -75,10 +77,12 @@ def _run(job: Job, timed: Timed) -> Summary:
         recipe.check_input(reading)
         _stop_if_strict(job, space)
         made = reading.repairing(lambda: recipe.make(space, reading, account_of(reading)))
-        recipe.review(space, made)
-        if job.strict and space.warnings:
+        try:
+            recipe.review(space, made)
+            _stop_if_strict(job, space)
+        except DataError:
             recipe.discard(space)
-        _stop_if_strict(job, space)
+            raise
 
         timed.lap("Committing")
         recipe.commit(space, reading, made)

@@ -1,37 +1,15 @@
 """What a job reports when it ends. `--json` prints exactly this."""
 
-from collections.abc import Iterable
 from typing import Self
 
 from msgspec import Struct, field
 
 from textprep import storage
 from textprep.config.jobs import Job
+from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import BenchmarkRecord, Input, SourceRecord
+from textprep.dataset.manifest import BenchmarkRecord, SourceRecord
 from textprep.sources.listing import Listing
-
-
-class Changes(Struct):
-    """Input files, against the version that was there before."""
-
-    added: list[str] = []
-    changed: list[str] = []
-    removed: list[str] = []
-    unchanged: int = 0
-
-    @classmethod
-    def between(cls, before: Iterable[Input], after: Iterable[Input]) -> "Changes":
-        old, changes = {file.path: file for file in before}, cls()
-        for file in after:
-            if file.path not in old:
-                changes.added.append(file.path)
-            elif old.pop(file.path).xxh128 != file.xxh128:
-                changes.changed.append(file.path)
-            else:
-                changes.unchanged += 1
-        changes.removed = list(old)
-        return changes
 
 
 class SplitSummary(Struct):
@@ -119,6 +97,7 @@ class BuildSummary(DatasetSummary, kw_only=True):
     reference_documents: int = 0  # encoded by the reference in this run
     checked_bytes: int = 0  # encoded by both in this run
     sources: list[SourceRecord] = []
+    appended: Ledger | None = None  # of the new files alone, if they were appended
 
 
 class SamplesSummary(DatasetSummary, kw_only=True):

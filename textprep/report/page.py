@@ -7,10 +7,11 @@ from textprep import storage
 from textprep.config.quantities import format_size
 from textprep.dataset.ledger import by_rule_set
 from textprep.dataset.manifest import MANIFEST, Manifest, load_any_manifest
+from textprep.dataset.versions import previous_manifest
 from textprep.errors import UsageError
 from textprep.explaining.drops import lacks_lists
 from textprep.report import charts
-from textprep.report.changes import changes_between, previous_manifest
+from textprep.report.changes import changes_between
 from textprep.report.destination import OPENING
 from textprep.report.funnel import funnels_of
 from textprep.report.sample_rows import sample_rows

@@ -82,12 +82,20 @@ class TooLong(_OnLength, frozen=True):
 
 
 def filters_of(job: SelectingJob, some_are_empty: bool) -> list[Filter]:
-    """Those that follow curation and decontamination, in their order. A plain build has none."""
+    """Those that follow curation and decontamination, in their order. A plain build has none.
+
+    In a mix, `job` is as one source sees it.
+    """
     on_length = _on_length(job, some_are_empty)
-    if not job.near_dedup:  # equal texts are equally long, so here the order loses no text
-        return [Duplicate(), *on_length] if job.dedup else on_length
-    kinds = [EqualCopy, NearCopy] if job.dedup else [NearCopy]
-    return [*on_length, *(kind(job.near_threshold) for kind in kinds)]
+    if job.near_dedup:
+        kinds = [EqualCopy, NearCopy] if job.dedup else [NearCopy]
+        return [*on_length, *(kind(job.near_threshold) for kind in kinds)]
+    if not job.dedup:
+        return on_length
+    # Equal texts are equally long. So the order loses no text, unless the sources' limits differ.
+    if any("min_tokens" in job.selection_of(source) for source in job.sources):
+        return [*on_length, Duplicate()]
+    return [Duplicate(), *on_length]
 
 
 def _on_length(job: SelectingJob, some_are_empty: bool) -> list[Filter]:

@@ -48,7 +48,7 @@ class Contaminated(Filter, frozen=True):
 class Leaks(Struct, array_like=True):
     """Of one benchmark. A document that holds items of two benchmarks counts for both."""
 
-    items: int
+    items: list[int]  # those that were found, by their numbers in it
     documents: int
 
 
@@ -79,7 +79,7 @@ def count_leaks(
     for _, leaks in space.executor.stream(stage, work, tables, [own.bytes for own in tables]):
         is_found[leaks.items] = True
         documents += leaks.documents
-    found = [int(own.sum()) for own in np.split(is_found, edges[1:-1])]
+    found = [np.flatnonzero(own).tolist() for own in np.split(is_found, edges[1:-1])]
     return list(map(Leaks, found, documents.tolist()))
 
 

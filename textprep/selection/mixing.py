@@ -22,6 +22,7 @@ from textprep.execution.workspace import Workspace
 from textprep.selection import draws
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter, filtered
+from textprep.selection.extent import Extent
 from textprep.sequences import LazyList, SpilledList
 
 MOST_EPOCHS = 100
@@ -37,7 +38,7 @@ class Amount(Struct, frozen=True):
 
     @property
     def epochs(self) -> float:
-        return self.wanted / self.available
+        return self.wanted / (self.available or 1)
 
 
 class Portion(NamedTuple):
@@ -63,14 +64,17 @@ def _bins_of(documents: BlockDocuments, seed: int) -> Array:
 
 
 def mixed(
-    space: Workspace, job: BuildJob, blocks: Sequence[CorpusBlock]
+    space: Workspace, job: BuildJob, blocks: Sequence[CorpusBlock], extent: Extent
 ) -> tuple[Sequence[CorpusBlock], list[Amount]]:
     """The blocks source after source, each as often as it is read; and each source's amount."""
     tokens_by_bin = _weigh(space, job, blocks)
     available = tokens_by_bin.sum(axis=1).tolist()
-    wanted = _wanted_tokens(job.sources, job.token_budget, available)
+    wanted = _wanted_tokens(job, available, extent.is_trial)
+    if not extent.is_addition:  # in which a source may have nothing new
+        _check_enough(job.sources, wanted, available)
     portions = list(map(_portion, tokens_by_bin, wanted))
-    check_amounts(job.sources, wanted, [portion.tokens for portion in portions])
+    if extent.is_whole:
+        check_amounts(job.sources, wanted, [portion.tokens for portion in portions])
 
     mix = SpilledList(CorpusBlock)
     for source, of_source in groupby(blocks, key=lambda block: block.origin.source):
@@ -120,32 +124,47 @@ def count_bins(work: Weighing, blocks: list[CorpusBlock]) -> dict[int, list[int]
     return {source: tokens.tolist() for source, tokens in by_source.items()}
 
 
-def _wanted_tokens(
-    sources: Sequence[Source], budget: int | None, available: list[int]
-) -> list[int]:
-    fixed = [round((s.epochs or 0) * tokens) for s, tokens in zip(sources, available, strict=True)]
-    left, weights = (budget or 0) - sum(fixed), sum(source.weight or 0 for source in sources)
-    if weights and left <= 0:
-        raise UsageError(
-            f"The sources with epochs take {sum(fixed):,} tokens, all of token_budget. "
-            "Raise the budget, or lower the epochs."
-        )
-    wanted = [
-        round(left * s.weight / weights) if s.weight else n
-        for s, n in zip(sources, fixed, strict=True)
+def _wanted_tokens(job: BuildJob, available: list[int], is_trial: bool) -> list[int]:
+    sized = list(zip(job.sources, available, strict=True))
+    fixed = [round((source.epochs or 0) * tokens) for source, tokens in sized]
+    weights = sum(source.weight or 0 for source in job.sources)
+    if not weights:
+        return fixed
+
+    # What the sources with a weight have together, when the first of them runs out.
+    total = min(tokens / source.weight for source, tokens in sized if source.weight) * weights
+    if job.token_budget:
+        left = job.token_budget - sum(fixed)
+        if left <= 0:
+            raise UsageError(
+                f"The sources with epochs take {sum(fixed):,} tokens, all of token_budget. "
+                "Raise the budget, or lower the epochs."
+            )
+        total = min(total, left) if is_trial else left
+    return [
+        round(total * source.weight / weights) if source.weight else tokens
+        for source, tokens in zip(job.sources, fixed, strict=True)
     ]
+
+
+def _check_enough(sources: Sequence[Source], wanted: list[int], available: list[int]) -> None:
     for source, tokens, has in zip(sources, wanted, available, strict=True):
-        if not has or tokens > MOST_EPOCHS * has:
+        if not has and not tokens:
+            raise UsageError(
+                f"The source {source.name!r} has 0 tokens to train on. Check its inputs."
+            )
+        if tokens > MOST_EPOCHS * has:
             raise UsageError(
                 f"The source {source.name!r} has {has:,} tokens to train on, too few for "
                 f"{tokens:,} in {MOST_EPOCHS} epochs. Check its inputs, or ask for less of it."
             )
-    return wanted
 
 
 def _portion(tokens_by_bin: Array, wanted: int) -> Portion:
-    epochs, missing = divmod(wanted, int(tokens_by_bin.sum()))
     is_taken = np.zeros(len(tokens_by_bin), np.bool_)
+    if not tokens_by_bin.any():
+        return Portion(0, is_taken, 0)
+    epochs, missing = divmod(wanted, int(tokens_by_bin.sum()))
     for index in np.flatnonzero(tokens_by_bin).tolist():
         if tokens_by_bin[index] <= missing:  # a bin with a huge document is stepped over
             is_taken[index] = True

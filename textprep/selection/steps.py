@@ -13,12 +13,14 @@ from textprep.dataset.ledger import Ledger
 from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.dedup import Duplicate, with_copies_measured
-from textprep.selection.drop_lists import Filter, filtered, filtered_by_source
+from textprep.selection.drop_lists import Filter, filtered_by_source
+from textprep.selection.earlier import earlier_blocks
+from textprep.selection.extent import Extent
 from textprep.selection.filters import FailsCheck
 from textprep.selection.mixing import Amount, mixed
 from textprep.selection.near.verdicts import NearCopy
 from textprep.selection.validation import OTHER_SPLIT, train_and_validation
-from textprep.sequences import SpilledList
+from textprep.sequences import SpilledList, picked
 
 
 class Selected(NamedTuple):
@@ -33,26 +35,29 @@ def select(
     job: SelectingJob,
     blocks: Sequence[CorpusBlock],
     checks: Sequence[Sequence[Check]],
-    filters: Sequence[Filter],
-    train_records: int,
+    filters: Sequence[Sequence[Filter]],
+    extent: Extent,
 ) -> Selected:
-    """`checks` has each source's own, by its number."""
-    # These come before the search for copies, so that the copy which stays passes them.
-    early = list(takewhile(lambda rule: not isinstance(rule, Duplicate | NearCopy), filters))
-    by_source = {source: [*map(FailsCheck, own), *early] for source, own in enumerate(checks)}
-    blocks = filtered_by_source(space, "Filtering", blocks, by_source)
-    blocks = _with_copies(space, job, blocks) if blocks else []
-    blocks = filtered(space, "Dropping copies", blocks, filters[len(early) :])
+    """`checks` and `filters` have each source's own, by its number."""
+    early, late = dict[int, list[Filter]](), dict[int, Sequence[Filter]]()
+    for source, (own_checks, own) in enumerate(zip(checks, filters, strict=True)):
+        # These come before the search for copies, so that the copy which stays passes them.
+        first = list(takewhile(lambda rule: not isinstance(rule, Duplicate | NearCopy), own))
+        early[source], late[source] = [*map(FailsCheck, own_checks), *first], own[len(first) :]
+    blocks = filtered_by_source(space, "Filtering", blocks, early)
+    if blocks and (job.dedup or job.near_dedup):
+        blocks = _with_copies(space, job, earlier_blocks(space, extent.earlier_hashes), blocks)
+    blocks = filtered_by_source(space, "Dropping copies", blocks, late)
 
     splits = _by_split(blocks)
     validation: Sequence[CorpusBlock] = []
     if job.draws_validation:
         splits["train"], validation = train_and_validation(
-            space, job, splits["train"], train_records
+            space, job, splits["train"], extent.train_records
         )
     amounts: list[Amount] = []
     if job.sources and isinstance(job, BuildJob):  # amounts are counted in tokens
-        splits["train"], amounts = mixed(space, job, splits["train"])
+        splits["train"], amounts = mixed(space, job, splits["train"], extent)
 
     # Validation's blocks are train's once more, so their drop lists are counted there.
     judged, ledger = _judged(chain(*splits.values()))
@@ -70,13 +75,20 @@ def _by_split(blocks: Iterable[CorpusBlock]) -> dict[str, Sequence[CorpusBlock]]
 
 
 def _with_copies(
-    space: Workspace, job: SelectingJob, blocks: Sequence[CorpusBlock]
+    space: Workspace,
+    job: SelectingJob,
+    earlier: Sequence[CorpusBlock],
+    blocks: Sequence[CorpusBlock],
 ) -> Sequence[CorpusBlock]:
+    """`earlier` stand for the documents that an append finds in the dataset."""
+    both = SpilledList(CorpusBlock, chain(earlier, blocks)) if earlier else blocks
     if job.near_dedup:
         from textprep.selection.near.finding import with_near_copies  # which loads Numba
 
-        return with_near_copies(space, blocks, job.near_threshold)
-    return with_copies_measured(space, blocks) if job.dedup else blocks
+        measured = with_near_copies(space, both, job.near_threshold)
+    else:
+        measured = with_copies_measured(space, both)
+    return picked(measured, range(len(earlier), len(both)))
 
 
 def _judged(blocks: Iterable[CorpusBlock]) -> tuple[Sequence[CorpusBlock], Ledger]:

@@ -17,7 +17,7 @@ from textprep.config.sections import Selecting
 from textprep.execution.workspace import Workspace
 from textprep.selection import draws
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
-from textprep.selection.drop_lists import Filter, filtered
+from textprep.selection.drop_lists import Filter, filtered_by_source
 from textprep.sequences import LazyList, SpilledList
 
 OTHER_SPLIT = "other split"  # such a document is not lost, so the ledger leaves this reason out
@@ -59,12 +59,17 @@ def train_and_validation(
     space: Workspace, settings: Selecting, blocks: Sequence[CorpusBlock], train_records: int
 ) -> tuple[Sequence[CorpusBlock], Sequence[CorpusBlock]]:
     """`train_records` is the number of records that the blocks were read from."""
-    held_out: Filter = HeldOutByText(settings.validation, settings.validation_seed)
+    held_out: dict[int, Filter] = {
+        source: HeldOutByText(share, settings.validation_seed)
+        for source, share in enumerate(settings.validation_shares)
+    }
     if settings.holdout:
         blocks = _with_ranks(space, blocks, train_records)
-        held_out = HeldOutByRank(held_out_records(settings, train_records))
-    train = filtered(space, "Splitting", blocks, [held_out])
-    drawn = filtered(space, "Splitting", blocks, [NotHeldOut(held_out)])
+        held_out = {0: HeldOutByRank(held_out_records(settings, train_records))}
+    for_train = {source: [rule] for source, rule in held_out.items()}
+    for_validation = {source: [NotHeldOut(rule)] for source, rule in held_out.items()}
+    train = filtered_by_source(space, "Splitting", blocks, for_train)
+    drawn = filtered_by_source(space, "Splitting", blocks, for_validation)
     validation = (replace(block, split="validation") for block in drawn if block.kept.documents)
     return train, SpilledList(CorpusBlock, validation)
 

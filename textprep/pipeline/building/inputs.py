@@ -1,6 +1,7 @@
 """What a build reads: each split of its input, or each source of its mix."""
 
 from contextlib import AbstractContextManager
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -58,6 +59,11 @@ def curations_of(job: CuratedJob, listing: Listing) -> dict[str, Curation]:
         with in_source(source):
             curations[source.name] = Curation(own.section(Parsing), own.section(Curating))
     return curations
+
+
+def recorded_for(job: CuratedJob, source: Source, curation: Curation) -> dict[str, Any]:
+    """A source's settings in a manifest."""
+    return job.of_source(source).as_recorded(Parsing) | curation.recorded | job.selection_of(source)
 
 
 def in_source(source: Source) -> AbstractContextManager[None]:

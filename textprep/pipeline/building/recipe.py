@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from textprep.config.jobs import BuildJob
 from textprep.config.sections import Packing, Parsing, Reading, Selecting, Sharding, Tokenizing
-from textprep.dataset.manifest import Input, Manifest
+from textprep.dataset.manifest import Input, Manifest, SourceRecord
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
-from textprep.pipeline.arranging import GroupTask, GroupWriter, arrange
-from textprep.pipeline.building.inputs import curations_of, list_build_inputs
+from textprep.pipeline.arranging import Arranger, GroupTask, GroupWriter
+from textprep.pipeline.building.inputs import curations_of, list_build_inputs, recorded_for
 from textprep.pipeline.building.shard_rule import ShardRule, shard_rule, with_format_defaults
 from textprep.pipeline.building.sources import mix_warnings, source_records
 from textprep.pipeline.building.writing import Writing, write_group
@@ -36,6 +39,7 @@ class PackedShards(GroupWriter):
 class Build(DatasetRecipe):
     job: BuildJob
     summary: BuildSummary
+    appending_to: Manifest | None = None
 
     def __init__(self, job: BuildJob) -> None:
         self.job = with_format_defaults(job)
@@ -49,16 +53,28 @@ class Build(DatasetRecipe):
     def benchmark_files(self) -> Mapping[str, InputFile]:
         return self.comparing.files
 
+    def outline(self) -> Manifest:
+        sources = []
+        for source in self.job.sources:
+            settings = recorded_for(self.job, source, self.curations[source.name])
+            settings |= {"weight": source.weight, "epochs": source.epochs}
+            sources.append(SourceRecord.with_nothing_read(source.name, settings))
+        outline = self.outline_with(self.rule.layout, self._recorded_settings())
+        return replace(outline, sources=sources, benchmarks=self.comparing.records or UNSET)
+
     def open_output(self, space: Workspace) -> list[Input]:
         space.warnings += self.tokenizer.warnings
+        self.comparing.prepare(space)
         return super().open_output(space)
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
+        return self.file_sets_of(space, self.listing.splits)
+
+    def file_sets_of(self, space: Workspace, by_name: dict[str, list[InputFile]]) -> list[FileSet]:
         file_sets, tokenizing = [], self.job.section(Tokenizing)
-        steps = self.comparing.steps(space)
-        for name, files in self.listing.splits.items():
+        for name, files in by_name.items():
             settings = self.job.of_file_set(name).section(Reading)
-            curation = self.curations[name].also_measuring(steps)
+            curation = self.curations[name].also_measuring(self.comparing.steps)
             work = Tokenize(space, settings, curation, self.tokenizer, tokenizing)
             file_sets.append(FileSet(name, files, work))
         return file_sets
@@ -68,19 +84,18 @@ class Build(DatasetRecipe):
         report_unknown_tokens(reading, self.summary)
 
     def write_shards(self, space: Workspace, reading: ReadingStage, account: Account) -> Contents:
-        writer = PackedShards(self.rule)
-        arranged = arrange(self.job, reading, account, self.publisher, writer, self.comparing)
-        sources = source_records(self.job, reading, arranged.amounts, arranged.train)
-        space.warnings += mix_warnings(self.job, arranged.amounts)
+        arranger = Arranger(self.job, reading, self.publisher, self.comparing, self.appending_to)
+        arranged = arranger.arrange(account, PackedShards(self.rule))
+        sources = source_records(self.job, self.outline().sources, reading, arranged)
+        space.warnings += mix_warnings(self.job, arranged)
         return Contents(
-            self.rule.layout,
-            self._recorded_settings(),
             arranged.ledger,
             arranged.shards,
             sources,
             dropped=arranged.dropped,
             filters=arranged.filters,
             benchmarks=arranged.benchmarks,
+            hashes=arranged.hashes,
         )
 
     def _recorded_settings(self) -> dict[str, Any]:
@@ -107,6 +122,6 @@ class Build(DatasetRecipe):
                 summary.reference_documents += encoding.reference_documents
                 summary.checked_bytes += encoding.checked_bytes
         shown = notes_by_engine[True] or notes_by_engine[False]
-        summary.engine = " and ".join(sorted(shown))
+        summary.engine = " and ".join(sorted(shown)) or None
         summary.engine_note = next(filter(None, shown.values()), None)
         summary.sources = made.sources

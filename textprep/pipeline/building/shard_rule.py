@@ -83,9 +83,10 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
     )
     overflow = job.overflow if job.keeps_documents_in_a_row else None
     delimiter, cut_after = cuts_for(job.delimiter, tokenizer) if overflow == "split" else (None, ())
-    if job.most_tokens is not None and job.most_tokens < max(job.min_tokens, 1):
+    min_tokens = max(own.min_tokens for own in [*map(job.of_source, job.sources)] or [job])
+    if job.most_tokens is not None and job.most_tokens < max(min_tokens, 1):
         raise UsageError(
-            f"--min-tokens {job.min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "
+            f"--min-tokens {min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "
             "no document. Lower the first or raise the second."
         )
     dtype: Any = format.dtype_for(max(tokenizer.vocab_size - 1, ids.pad or 0))

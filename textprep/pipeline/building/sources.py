@@ -1,28 +1,29 @@
 """What a mix came to, source by source, for the manifest and the summary."""
 
+from msgspec.structs import replace
+
 from textprep.config.jobs import BuildJob
-from textprep.config.sections import Parsing
 from textprep.dataset.manifest import SourceRecord
-from textprep.pipeline.publishing import Written
+from textprep.pipeline.arranging import Arranged
 from textprep.pipeline.reading import ReadingStage
-from textprep.selection.mixing import Amount, check_amounts
+from textprep.selection.mixing import check_amounts
 
 
 def source_records(
-    job: BuildJob, reading: ReadingStage, amounts: list[Amount], train: list[Written]
-) -> tuple[SourceRecord, ...]:
+    job: BuildJob, outlines: list[SourceRecord], reading: ReadingStage, arranged: Arranged
+) -> list[SourceRecord]:
     """Fails if the train split, as it was written, is too far from what was asked for."""
     if not job.sources:
-        return ()
-    by_group = [written.tokens_by_source for written in train]
-    tokens_written = [sum(tokens) for tokens in zip(*by_group, strict=True)]
-    check_amounts(job.sources, [amount.wanted for amount in amounts], tokens_written)
-    return tuple(
-        SourceRecord(
-            source.name,
-            file_set.work.reading.as_recorded(Parsing)
-            | file_set.work.curation.recorded
-            | {"weight": source.weight, "epochs": source.epochs},
+        return []
+    tokens_written = [
+        sum(written.tokens_by_source[number] for written in arranged.train)
+        for number in range(len(job.sources))
+    ]
+    if arranged.extent.is_whole:
+        check_amounts(job.sources, [amount.wanted for amount in arranged.amounts], tokens_written)
+    return [
+        replace(
+            outline,
             documents_read=file_set.records,
             text_bytes=file_set.text_bytes,
             tokens_encoded=file_set.tokens,
@@ -30,13 +31,14 @@ def source_records(
             tokens_written=tokens,
             epochs=round(amount.epochs, 4),
         )
-        for source, file_set, amount, tokens in zip(
-            job.sources, reading.file_sets, amounts, tokens_written, strict=True
+        for outline, file_set, amount, tokens in zip(
+            outlines, reading.file_sets, arranged.amounts, tokens_written, strict=True
         )
-    )
+    ]
 
 
-def mix_warnings(job: BuildJob, amounts: list[Amount]) -> list[str]:
+def mix_warnings(job: BuildJob, arranged: Arranged) -> list[str]:
+    amounts = arranged.amounts
     warnings = [
         f"The source {source.name!r} is read {amount.epochs:.2f} times."
         for source, amount in zip(job.sources, amounts, strict=True)
@@ -48,6 +50,12 @@ def mix_warnings(job: BuildJob, amounts: list[Amount]) -> list[str]:
         for source in job.sources
         if "separator" in job.of_source(source).without_effect()
     ]
+    wanted = sum(amount.wanted for amount in amounts)
+    if arranged.extent.is_trial and job.token_budget and wanted < job.token_budget - len(amounts):
+        warnings.append(
+            f"With --limit, the mix is scaled down from {job.token_budget:,} tokens to "
+            f"{wanted:,}, so that its weights repeat nothing."
+        )
     if len(job.sources) > 1 and not job.shuffle:
         warnings.append("Without --shuffle, the sources follow one another.")
     return warnings

@@ -5,17 +5,18 @@ from typing import Any
 
 import pyarrow as pa
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from textprep.config.records import CurateJob, RecordShards
 from textprep.config.sections import Parsing, Reading, Selecting
-from textprep.dataset.ledger import Tokens
+from textprep.dataset.ledger import Ledger, Tokens
 from textprep.dataset.manifest import Input, RecordsManifest, RecordSource, Split
 from textprep.dataset.records import described
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.pipeline.accounting import Account
-from textprep.pipeline.arranging import GroupTask, GroupWriter, arrange
-from textprep.pipeline.building.inputs import curations_of, list_build_inputs
+from textprep.pipeline.arranging import Arranger, GroupTask, GroupWriter
+from textprep.pipeline.building.inputs import curations_of, list_build_inputs, recorded_for
 from textprep.pipeline.comparing import Comparing
 from textprep.pipeline.curating import survey, writing
 from textprep.pipeline.curating.shapes import Shape, schema_for
@@ -71,13 +72,14 @@ class Curate(ShardedRecipe[RecordsManifest]):
 
     def open_output(self, space: Workspace) -> list[Input]:
         space.warnings += self.job.left_out_warnings("curate") + self.job.amount_warnings()
+        self.comparing.prepare(space)
         return super().open_output(space)
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
-        file_sets, steps = [], self.comparing.steps(space)
+        file_sets = []
         for name, files in self.listing.splits.items():
             settings = self.job.of_file_set(name).section(Reading)
-            curation = self.curations[name].also_measuring(steps)
+            curation = self.curations[name].also_measuring(self.comparing.steps)
             work = StoreRecords(space, settings, curation, self.text_field)
             file_sets.append(FileSet(name, files, work))
         return file_sets
@@ -85,23 +87,41 @@ class Curate(ShardedRecipe[RecordsManifest]):
     def sizes(self, reading: ReadingStage, previous: RecordsManifest) -> tuple[int, int]:
         return reading.text_bytes, previous.ledger.text_bytes
 
-    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> RecordsManifest:
-        job, ledger = self.job, account.ledger
-        writer = RecordFiles(job.section(RecordShards))
-        arranged = arrange(job, reading, account, self.publisher, writer, self.comparing)
-        ledger.add(arranged.ledger)
-        ledger.tokens = Tokens()  # selection took the records' bytes for tokens
+    def outline(self) -> RecordsManifest:
+        job = self.job
         return RecordsManifest(
             format=job.format,
             text_field=self.text_field,
-            fields=arranged.fields,
+            fields={},
             settings=self._recorded_settings(),
+            ledger=Ledger(),
+            benchmarks=self.comparing.records or UNSET,
+            sources=[
+                RecordSource(own.name, recorded_for(job, own, self.curations[own.name]), 0, 0)
+                for own in job.sources
+            ],
+            splits={},
+            inputs=[],
+        )
+
+    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> RecordsManifest:
+        outline, ledger = self.outline(), account.ledger
+        arranger = Arranger(self.job, reading, self.publisher, self.comparing)
+        arranged = arranger.arrange(account, RecordFiles(self.job.section(RecordShards)))
+        ledger.add(arranged.ledger)
+        ledger.tokens = Tokens()  # selection took the records' bytes for tokens
+        return replace(
+            outline,
+            fields=arranged.fields,
             ledger=ledger,
             rejected=write_rejections(space.output, account),
             dropped=arranged.dropped or UNSET,
             filters=write_filters(space.output, arranged.filters),
             benchmarks=arranged.benchmarks or UNSET,
-            sources=list(map(_source_of, reading.file_sets)) if job.sources else [],
+            sources=[
+                replace(source, documents_read=read.records, text_bytes=read.text_bytes)
+                for source, read in zip(outline.sources, reading.file_sets, strict=False)
+            ],
             splits={split: Split.of(shards) for split, shards in arranged.shards.items()},
             inputs=account.inputs,
         )
@@ -118,8 +138,3 @@ class Curate(ShardedRecipe[RecordsManifest]):
     def commit(self, space: Workspace, reading: ReadingStage, made: RecordsManifest) -> None:
         super().commit(space, reading, made)
         self.summary.output_bytes = sum(shard.bytes for shard in made.shards)
-
-
-def _source_of(file_set: FileSet) -> RecordSource:
-    settings = file_set.work.reading.as_recorded(Parsing) | file_set.work.curation.recorded
-    return RecordSource(file_set.name, settings, file_set.records, file_set.text_bytes)

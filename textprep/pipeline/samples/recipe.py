@@ -36,6 +36,10 @@ class EvalSamples(DatasetRecipe):
         self.summary = SamplesSummary.of(job, self.listing)
         self.summary.kind = job.kind
 
+    def outline(self) -> Manifest:
+        settings = self.job.as_recorded(Sampling, Parsing) | {"shard_size": self.job.shard_size}
+        return self.outline_with(LAYOUT, settings)
+
     def open_output(self, space: Workspace) -> list[Input]:
         space.warnings += self.tokenizer.warnings
         return super().open_output(space)
@@ -75,9 +79,8 @@ class EvalSamples(DatasetRecipe):
         for key, block in blocks.items():
             ledger.add(written[key].ledger)
             shards[block.split] += written[key].shards
-        settings = job.as_recorded(Sampling, Parsing) | {"shard_size": job.shard_size}
         samples = Samples(job.kind, job.max_seq_length, rule.blank, rule.sop, rule.is_single_token)
-        return Contents(LAYOUT, settings, ledger, shards, samples=samples)
+        return Contents(ledger, shards, samples=samples)
 
     def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
         super().commit(space, reading, made)

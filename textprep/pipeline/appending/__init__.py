@@ -1,0 +1,5 @@
+"""`build --append`: a build of the new files alone, whose result is added to the manifest.
+
+Start at `recipe`. `admission` decides whether a dataset may be appended to, `old_files` tells the
+new files from those that it holds, and `joining` makes one manifest of the old and the new.
+"""

@@ -1,0 +1,52 @@
+"""The documents that an append finds in the dataset, as blocks that have no tokens.
+
+They go before the new blocks in the search for copies, and take no other part in selection.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from textprep.cache.blocks import Block, write_tables
+from textprep.cache.folder import Cache
+from textprep.curation.signing import SIGNATURE
+from textprep.dataset.hashes import read_hash_file
+from textprep.dataset.manifest import File
+from textprep.execution.executor import Stage
+from textprep.execution.workspace import Workspace
+from textprep.selection.corpus_blocks import CorpusBlock, Origin
+from textprep.sequences import SpilledList
+
+
+class Fetching(Struct, frozen=True):
+    output: str
+    cache: Cache
+
+
+def earlier_blocks(space: Workspace, files: list[File]) -> Sequence[CorpusBlock]:
+    stage, work = Stage("Reading hashes", fetch_hashes), Fetching(space.output, space.cache)
+    blocks = SpilledList(CorpusBlock)
+    for index, block in space.executor.stream(stage, work, files, [own.bytes for own in files]):
+        blocks[index] = block
+    return blocks
+
+
+def fetch_hashes(work: Fetching, file: File) -> CorpusBlock:
+    stored = read_hash_file(work.output, file)
+    files, ordinals = stored["file"].combine_chunks(), np.arange(len(stored))
+    columns = {name: stored[name] for name in ("record", "hash_high", "hash_low")}
+    tables = [pa.table(columns | {"file": files.indices, "ordinal": ordinals})]
+    if SIGNATURE in stored.column_names:
+        tables.append(pa.table({SIGNATURE: stored[SIGNATURE], "ordinal": ordinals}))
+    table, *signatures = write_tables(work.cache, work.cache.scratch, tables)
+    names = files.dictionary.to_pylist()
+    return CorpusBlock(
+        name=file.path,
+        split="",
+        block=Block(table, {}),
+        origin=Origin(0, names, lines_before=[0] * len(names)),
+        records_before=0,
+        text_measures={SIGNATURE: signatures},
+    )
