@@ -170,6 +170,26 @@ def near_refresh(bench: Bench) -> Lines:
     yield from refresh(bench, "--near-dedup")
 
 
+def append(bench: Bench) -> Lines:
+    """Five files are held back from the first build. Each is then appended, after a `gc`."""
+    selecting = ["--dedup", "--shuffle", "--validation", "1%"]
+    cases = {"plain": [], "dedup": selecting, "near-dedup": [*selecting, "--near-dedup"]}
+    bench.compare({"": bench.build(*cases["near-dedup"], corpus=bench.megabyte)}, once=True)
+    late = bench.files[:: max(len(bench.files) // 5, 1)][:5]
+    for name, flags in cases.items():
+        corpus = bench.linked(name, [file for file in bench.files if file not in late])
+        build, out = bench.build("--append", *flags, corpus=corpus), bench.scratch / "appended"
+        first, seconds = build(out).seconds, []
+        for file in late:
+            timed([*TEXTPREP, "gc", out])
+            (corpus / f"late-{file.name}").hardlink_to(file)
+            seconds.append(build(out).seconds)
+        shutil.rmtree(out)
+        shares = np.array(seconds) / first
+        spread = f"{shares.min():.0%} to {shares.max():.0%}"
+        yield name, f"{first:.1f} s first; an append takes {np.median(shares):.0%} ({spread})"
+
+
 def many_files(bench: Bench) -> Lines:
     for count, corpus in bench.tiny_files(25_000, 50_000, 100_000, 200_000):
         build, out = bench.build(corpus=corpus), bench.scratch / f"out-{count}"
@@ -277,6 +297,7 @@ SUITES = {
         near_tenfold,
         near_crowds,
         near_refresh,
+        append,
         many_items,
         fill,
         exact,

@@ -1,7 +1,7 @@
 import gc
 import json
 import os
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 
 import pytest
@@ -119,15 +119,20 @@ def running_ray():
 
 
 @pytest.fixture
-def inspect(capsys):
-    """The command's output, without a process of its own."""
+def command(capsys):
+    """A command's output, without a process of its own."""
 
     def run(*arguments):
         capsys.readouterr()
-        app(["inspect", *map(str, arguments)], standalone_mode=False)
+        app(list(map(str, arguments)), standalone_mode=False)
         return capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture
+def inspect(command):
+    return partial(command, "inspect")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, build, documents, manifest, texts, tokenizer_named, write
+from support import ROOT, build, documents, jsonl, manifest, texts, tokenizer_named, write
 from support.public_names import facts
 
 import textprep
@@ -36,6 +36,27 @@ def test_a_dataset_opens_verifies_and_refreshes(format, stored):
     write(stored / "corpus/c.jsonl", texts(3, seed=2))
     assert build("job.toml", format, format=format).changes.added == ["c.jsonl"]
     textprep.verify(format)
+
+
+def test_a_datasets_id_never_changes(stored):
+    assert textprep.open_dataset("npy").version == "v57759e64b0b"
+
+
+def test_a_dataset_is_appended_to_and_its_sampler_goes_on(stored):
+    before, saved = all_rows("npy"), json.loads((stored / "sampler.json").read_text())
+    old = (stored / "corpus/a.jsonl").rename(stored / "a.jsonl")
+    write(stored / "corpus/c.jsonl", old.read_bytes() + jsonl(texts(9, seed=2)))
+    with pytest.raises(textprep.TextprepError, match=r"old input files, but a\.jsonl is missing"):
+        build("job.toml", "npy", append=True)
+    shutil.copy(old, stored / "corpus")
+    assert build("job.toml", "npy", append=True).appended.documents.written == 9
+    textprep.verify("npy")
+    assert [rows[: len(own)] for own, rows in zip(before, all_rows("npy"), strict=True)] == before
+
+    sampler = (dataset := textprep.open_dataset("npy")).sampler(seed=1)
+    sampler.load_state_dict(saved["state"])
+    left = saved["rest"][: -len(before[0])]  # of the first of its two epochs
+    assert sorted(sampler) == sorted(left) + list(range(len(before[0]), len(dataset)))
 
 
 def test_the_tokenizers_load_and_train_again_to_the_same(stored):

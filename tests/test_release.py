@@ -108,12 +108,11 @@ def assert_opens_and_resumes(folder):
 
 
 def as_the_release_wrote(folder):
-    """Every published file, but for the lists of dropped documents, which it did not write."""
-    files = {
-        name: data for name, data in snapshot(folder).items() if not name.startswith("dropped")
-    }
+    """Every published file, but for the lists of drops and the hashes, which it did not write."""
+    later = "dropped", "hashes"
+    files = {name: data for name, data in snapshot(folder).items() if not name.startswith(later)}
     listed = manifest(folder)
-    for key in ("dropped", "filters"):  # both name files in dropped/
+    for key in (*later, "filters"):  # the last names a file in dropped/
         listed.pop(key, None)
     return files | {"manifest.json": json.dumps(listed)}
 

@@ -76,10 +76,10 @@ def test_a_revision_may_stand_above_the_source_that_names_its_dataset(tmp_path):
         ("keep_newlines = true", "", "^--keep-newlines has no effect"),
         (
             "",
-            "validation = 0.1",
-            "source 's1': 'validation' is a setting of the whole job. Move it to the top",
+            "shuffle = true",
+            "source 's1': 'shuffle' is a setting of the whole job. Move it to the top",
         ),
-        ("", "min-tokens = 5", "source 's1': 'min_tokens' is a setting of the whole job"),
+        ("", "seq-len = 5", "source 's1': 'seq_len' is a setting of the whole job"),
         ("weight = 2", "", "job.toml: 'weight' is a setting of a source"),
         ("", "text_mode = 'lines'", "job.toml: In the source 's1': text_mode cannot be 'lines'"),
         ("", "weight = 1", "source 's1': It needs either a weight or epochs"),

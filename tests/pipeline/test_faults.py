@@ -6,43 +6,18 @@ import signal
 import subprocess
 import sys
 import time
-from itertools import count
 
 import psutil
 import pytest
 from support import build, cli, small_tokenizer, snapshot, texts, write
 from support.ended_runs import JOBS, interrupted, later_run
+from support.faults import after_each_fault
 
 import textprep
 from textprep import TextprepError
 from textprep.cache.gc import gc
 from textprep.dataset.permit import Permit
 from textprep.storage.local import LocalDisk
-
-READS = [(LocalDisk, name) for name in ("status", "children", "read", "view", "opener")]
-WRITES = [(LocalDisk, "staged"), (os, "fsync"), (os, "replace"), (os, "unlink")]
-
-
-class Killed(BaseException):
-    pass
-
-
-def with_fault(patch, operations, number, dies):
-    """Operation `number` fails. If the process dies there, so does all that it does afterwards."""
-    calls, hit = count(), []
-
-    def faulty(honest):
-        def operation(*arguments, **keywords):
-            if next(calls) == number or (hit and dies):
-                hit.append(True)
-                raise Killed if dies else OSError(errno.ENOSPC, "No space left on device")
-            return honest(*arguments, **keywords)
-
-        return operation
-
-    for owner, name in operations:
-        patch.setattr(owner, name, faulty(getattr(owner, name)))
-    return hit
 
 
 @pytest.mark.parametrize(("dies", "is_refresh"), [(False, True), (True, True), (True, False)])
@@ -62,17 +37,7 @@ def test_a_fault_at_every_storage_operation(dies, is_refresh, tmp_path, out, sma
     settings["tokenizer"] = small_tokenizer(tmp_path / "second", 280)
     build(corpus, shutil.copytree(old, clean), **settings)
     versions = [snapshot(folder).get("manifest.json") for folder in (old, clean)]
-    for number in count():
-        shutil.rmtree(out, ignore_errors=True)
-        shutil.copytree(old, out)
-        with pytest.MonkeyPatch.context() as patch:
-            hit = with_fault(patch, WRITES if dies else READS + WRITES, number, dies)
-            try:
-                build(corpus, out, **settings)
-            except (Killed, TextprepError) as error:
-                assert hit and (dies or "No space" in str(error))
-        if not hit:
-            break
+    for number in after_each_fault(old, out, lambda: build(corpus, out, **settings), dies):
         assert snapshot(out).get("manifest.json") in versions
         if (out / "manifest.json").exists():
             textprep.verify(out)

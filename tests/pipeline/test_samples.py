@@ -165,7 +165,7 @@ def test_missing_inputs_leave_the_samples_alone(other_tokenizer, tmp_path, out):
 def test_a_trial_over_older_samples_warns(small_units, questions, out):
     run("generation", questions, out)
     summary = run("generation", questions, out, limit=2)
-    assert summary.samples == 2 and "With this --limit the dataset has lost" in summary.warnings[0]
+    assert summary.samples == 2 and "because of --limit 2" in summary.warnings[0]
 
 
 def test_refusals(corpus, tmp_path, out):

@@ -45,7 +45,7 @@ def test_a_doubtful_file_is_warned_of_until_the_user_decides(name, tmp_path, out
     file = write(tmp_path / name, data)
     [warning] = build(file, out).warnings
     assert name in warning and advice in warning
-    assert build(file, out, strict=True, **settings).warnings == []
+    assert build(file, tmp_path / "decided", strict=True, **settings).warnings == []
 
 
 @pytest.mark.parametrize("name", HARMLESS)

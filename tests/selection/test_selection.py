@@ -219,7 +219,7 @@ def test_epochs_from_a_job_file(tmp_path, out):
         (({"weight": 1}, {"weight": 1}), "1B", "too few"),
         (({"weight": 1}, {"weight": 1}), 9, "Whole documents cannot come closer"),
         (({"epochs": 2}, {"weight": 1}), 1000, "all of token_budget"),
-        (({"weight": 1}, {"weight": 1}), None, "go together"),
+        (({"epochs": 1}, {"epochs": 1}), 1000, "go together"),
         (({"weight": 1, "epochs": 1}, {"weight": 1}), 1000, "either a weight or epochs"),
         (({"wieght": 1}, {"weight": 1}), 1000, "Did you mean 'weight'"),
     ],

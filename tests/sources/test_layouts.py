@@ -59,7 +59,7 @@ def test_stale_files_that_a_shell_named_are_read_with_a_warning(edited_table, ou
     [warning] = build(list(edited_table.glob("year=*/*.parquet")), out).warnings
     assert "in a Delta table, but not its data" in warning
     live = deltalake.DeltaTable(edited_table).file_uris()
-    assert build(live, out, allow_shrink=True).warnings == []
+    assert build(live, out.with_name("live")).warnings == []
 
 
 def test_a_tables_columns_are_the_logs(tmp_path, out):

@@ -96,6 +96,33 @@ def test_near_dedup_and_decontamination_keep_their_files_in_the_bucket(
     assert downloaded(f"{root}/out") == snapshot(out)
 
 
+def test_appends_pins_and_diffs_on_s3_give_the_local_bytes(s3, root, tmp_path, out, command):
+    for night in range(2):
+        file = write(tmp_path / f"in/{night}.jsonl", texts(20 + 5 * night))
+        s3.put(str(file), f"{root}/in/{file.name}")
+        for inputs, output in (f"{root}/in", f"{root}/out"), (tmp_path / "in", str(out)):
+            build(inputs, output, append=True, dedup=True)
+            command("pin", output, f"night-{night}")
+            gc(output, None, False)
+        s3.rm(f"{root}/in/{file.name}")
+    assert downloaded(f"{root}/out") == snapshot(out)
+    assert "5 came" in command("diff", f"{root}/out", "night-0")
+
+    s3.pipe(f"{root}/in/other.jsonl", jsonl(["other"]))
+    with pytest.raises(TextprepError, match="would lose"):
+        build(f"{root}/in", f"{root}/out", max_shrink=0.5)
+    assert b'"kind": "shrink"' in s3.cat_file(
+        max(s3.ls(f"{root}/out/.textprep/runs", refresh=True))
+    )
+    build(f"{root}/in", f"{root}/out", max_shrink=1)
+    command("unpin", f"{root}/out", "night-1")
+    command("pin", f"{root}/out", "again", "--version", "night-0")
+    gc(f"{root}/out", None, False)
+    textprep.verify(f"{root}/out")
+    assert len(textprep.open_dataset(f"{root}/out", version="again").documents[19].ids)
+    assert "night-1" not in command("versions", f"{root}/out")
+
+
 def test_a_listing_of_several_pages_is_whole(s3, root, out):
     s3.pipe({f"{root}/{number:04d}.txt": b"x" for number in range(1050)})
     assert build(root, out, dry_run=True).input_files == 1050
