@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any
 
 from textprep.cli.app import app, print_json
 from textprep.cli.terminal import say
@@ -14,15 +13,13 @@ from textprep.errors import TextprepError, UsageError
 from textprep.execution.heap import tune_heap
 from textprep.failure import Failure
 
-SIGNAL_STATUSES = 128  # a signal's number is added to it
-
 # Each adds its commands, in the order of --help.
 for _module in ("jobs", "inspection", "reporting", "export", "versions", "upkeep"):
     import_module(f"{__package__}.{_module}")
 
 
 def _terminated(*_: object) -> None:
-    raise SystemExit(SIGNAL_STATUSES + signal.SIGTERM)
+    raise SystemExit(128 + signal.SIGTERM)
 
 
 def _run_command() -> int:
@@ -36,11 +33,10 @@ def _run_command() -> int:
     except SystemExit as stop:
         if not isinstance(stop.code, int):
             raise
-        if stop.code == UsageError.exit_status:  # Typer has refused the command line
-            refusal: Any = stop.__context__
-            _print_if_asked(UsageError(refusal.format_message()))
-        elif stop.code > SIGNAL_STATUSES:
-            _print_if_asked(stop)
+        # Typer exits while it handles its own refusal of a command line.
+        refusal = getattr(stop.__context__, "format_message", None)
+        if stop.code:
+            _print_if_asked(UsageError(refusal()) if refusal else stop)
         return stop.code
     except Exception as error:
         _print_if_asked(error)

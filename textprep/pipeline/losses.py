@@ -40,7 +40,10 @@ def shrink_warnings(
     if not (is_refused or share > MOST_LOST):
         return []
     loss = f"{share:.1%} of its {noun}, from {then:,} to {now:,}"
-    causes = " ".join(_causes(before, after, changes))
+    causes = (
+        " ".join(_causes(before, after, changes))
+        or f"No one cause stands out{_because_of_files(changes)}"
+    )
     if is_refused:
         raise TooMuchLost(
             f"The dataset would lose {loss}, above the limit of {settings.max_shrink:.1%}, so it "
