@@ -32,6 +32,7 @@ from textprep.dataset.formats import FORMATS
 from textprep.dataset.pinning import pin
 from textprep.pipeline import hash_files
 from textprep.report.page import render
+from textprep.selection import sieve, steps
 from textprep.selection.near import spans
 from textprep.sources import range_reader
 
@@ -103,6 +104,28 @@ def test_a_rolling_series_has_the_documents_of_a_fresh_build(nights, chosen, pac
         assert manifest(rolling)["inputs"] == manifest(fresh)["inputs"]
         assert not any("sampler" in own for own in build(root / "all", growing, **job).warnings)
         assert snapshot(growing) == snapshot(fresh)
+
+
+@pytest.mark.parametrize("job", [{"dedup": True}, {"near_dedup": True, "near_threshold": 0.6}])
+def test_the_sieve_spares_work_and_changes_no_byte(job, tmp_path, monkeypatch):
+    old, moved = texts(400, words=100), []
+    build(write(tmp_path / "in/a.jsonl", old).parent, tmp_path / "start", **job)
+    write(tmp_path / "in/b.jsonl", old[::40] + [f"{text} a b c" for text in old[7::40]])
+    honest = steps.earlier_blocks
+
+    def noted(*arguments):
+        blocks = honest(*arguments)
+        moved.append(sum(block.size.documents for block in blocks))
+        return blocks
+
+    monkeypatch.setattr(steps, "earlier_blocks", noted)
+    results = []
+    for most_bits in (sieve.MOST_BITS, 0):
+        monkeypatch.setattr(sieve, "MOST_BITS", most_bits)
+        out = shutil.copytree(tmp_path / "start", tmp_path / str(most_bits))
+        assert sum(append(tmp_path / "in", out, **job).appended.documents.dropped.values()) >= 10
+        results.append(snapshot(out))
+    assert results[0] == results[1] and moved[0] < 40 and moved[1] == 400
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -11,30 +11,41 @@ from msgspec import Struct
 
 from textprep.cache.blocks import Block, write_tables
 from textprep.cache.folder import Cache
+from textprep.cache.gathering import without_unused_values
 from textprep.curation.signing import SIGNATURE
 from textprep.dataset.hashes import read_hash_file
 from textprep.dataset.manifest import File
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import CorpusBlock, Origin
+from textprep.selection.sieve import Sieve, sieve_of
 from textprep.sequences import SpilledList
 
 
 class Fetching(Struct, frozen=True):
     output: str
     cache: Cache
+    sieve: Sieve | None
 
 
-def earlier_blocks(space: Workspace, files: list[File]) -> Sequence[CorpusBlock]:
-    stage, work = Stage("Reading hashes", fetch_hashes), Fetching(space.output, space.cache)
+def earlier_blocks(
+    space: Workspace, files: list[File], new: Sequence[CorpusBlock], threshold: float | None
+) -> Sequence[CorpusBlock]:
+    """They may lack any document that no `new` one resembles. `threshold` is near-dedup's."""
+    if not files:
+        return []
+    work = Fetching(space.output, space.cache, sieve_of(space, new, threshold))
+    stage = Stage("Reading hashes", fetch_hashes)
     blocks = SpilledList(CorpusBlock)
     for index, block in space.executor.stream(stage, work, files, [own.bytes for own in files]):
         blocks[index] = block
-    return blocks
+    return SpilledList(CorpusBlock, (block for block in blocks if block.size.documents))
 
 
 def fetch_hashes(work: Fetching, file: File) -> CorpusBlock:
     stored = read_hash_file(work.output, file)
+    if work.sieve:
+        stored = without_unused_values(stored.take(work.sieve.passing(work.cache, stored)))
     files, ordinals = stored["file"].combine_chunks(), np.arange(len(stored))
     columns = {name: stored[name] for name in ("record", "hash_high", "hash_low")}
     tables = [pa.table(columns | {"file": files.indices, "ordinal": ordinals})]

@@ -10,6 +10,7 @@ from textprep.config.jobs import BuildJob
 from textprep.config.records import SelectingJob
 from textprep.curation.checks import Check
 from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import File
 from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.dedup import Duplicate, with_copies_measured
@@ -46,7 +47,7 @@ def select(
         early[source], late[source] = [*map(FailsCheck, own_checks), *first], own[len(first) :]
     blocks = filtered_by_source(space, "Filtering", blocks, early)
     if blocks and (job.dedup or job.near_dedup):
-        blocks = _with_copies(space, job, earlier_blocks(space, extent.earlier_hashes), blocks)
+        blocks = _with_copies(space, job, blocks, extent.earlier_hashes)
     blocks = filtered_by_source(space, "Dropping copies", blocks, late)
 
     splits = _by_split(blocks)
@@ -77,10 +78,11 @@ def _by_split(blocks: Iterable[CorpusBlock]) -> dict[str, Sequence[CorpusBlock]]
 def _with_copies(
     space: Workspace,
     job: SelectingJob,
-    earlier: Sequence[CorpusBlock],
     blocks: Sequence[CorpusBlock],
+    earlier_hashes: list[File],
 ) -> Sequence[CorpusBlock]:
-    """`earlier` stand for the documents that an append finds in the dataset."""
+    threshold = job.near_threshold if job.near_dedup else None
+    earlier = earlier_blocks(space, earlier_hashes, blocks, threshold)
     both = SpilledList(CorpusBlock, chain(earlier, blocks)) if earlier else blocks
     if job.near_dedup:
         from textprep.selection.near.finding import with_near_copies  # which loads Numba
