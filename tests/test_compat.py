@@ -59,6 +59,24 @@ def test_a_dataset_is_appended_to_and_its_sampler_goes_on(stored):
     assert sorted(sampler) == sorted(left) + list(range(len(before[0]), len(dataset)))
 
 
+def test_a_stored_series_keeps_its_pin_its_sampler_and_its_hashes(stored, monkeypatch):
+    shutil.copytree(stored, stored.with_name("v1"))  # for its tokenizer
+    folder = shutil.copytree(ROOT / "tests/compat/v1-appended", stored.with_name("series"))
+    monkeypatch.chdir(folder)
+    textprep.verify("data")
+    assert len(textprep.open_dataset("data", version="run-1").documents) == 3
+    saved = json.loads((folder / "sampler.json").read_text())
+    sampler = textprep.open_dataset("data").sampler(seed=1)
+    sampler.load_state_dict(saved["state"])
+    assert list(sampler) == saved["rest"]
+
+    old = [json.loads(line)["text"] for line in (folder / "crawl/0.jsonl").read_text().splitlines()]
+    (folder / "crawl/0.jsonl").unlink()
+    write(folder / "crawl/2.jsonl", [old[0], f"{old[1]} more", "new"])
+    added = build("job.toml", "data").appended.documents
+    assert (added.written, added.dropped) == (1, {"duplicate": 1, "near_duplicate": 1})
+
+
 def test_the_tokenizers_load_and_train_again_to_the_same(stored):
     text = json.loads((stored / "corpus/a.jsonl").read_text().splitlines()[0])["text"]
     ids = textprep.BPETokenizer.load("bpe").encode(text)

@@ -249,6 +249,9 @@ def test_what_cannot_be_appended_to_is_refused(corpus, out, tmp_path):
     with pytest.raises(TextprepError, match="not a valid dataset manifest"):
         append(corpus, out)
     assert (out / "manifest.json").read_bytes() == b"{"
+    (out / "manifest.json").unlink()
+    with pytest.raises(TextprepError, match="has lost its manifest"):
+        append(corpus, out)
 
 
 def test_the_accounts_of_all_nights_add_up(tmp_path, out, dropped, inspect):

@@ -28,7 +28,7 @@ def test_a_fault_at_every_storage_operation(dies, is_refresh, tmp_path, out, sma
         settings |= {"quality": "fineweb", "thresholds": {"fineweb.min_punctuated_lines": False}}
     if dies and not is_refresh:
         benchmark = write(tmp_path / "items.jsonl", texts(1, seed=1, words=200))
-        settings |= {"near_dedup": True, "decontaminate": benchmark}
+        settings |= {"near_dedup": True, "decontaminate": benchmark, "append": True}
     write(corpus / "a.jsonl", [*texts(3), "short", "short"])
     old.mkdir()
     if is_refresh:

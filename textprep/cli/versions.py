@@ -64,8 +64,8 @@ def diff(
     others: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[V1 [V2] | OTHER]",
-            help="Two versions, or another folder. Else the last version and the current one.",
+            metavar="VERSION | FOLDER",
+            help="One or two versions, or another folder. Else the last two versions.",
             show_default=False,
         ),
     ] = None,

@@ -91,10 +91,12 @@ def _new_among_first(places: Array, old: int, new: int, run: int) -> Array:
     """Whole runs of old and of new samples are mixed. The rest of the old and new ones follow."""
     new_runs, runs = new // run, new // run + old // run
     passed, in_run = np.divmod(np.minimum(places, runs * run), run)
-    exact = passed.astype(object)  # the products may not fit in 64 bits
-    before, after = (
-        (own * new_runs // max(runs, 1)).astype(np.int64) for own in (exact, exact + 1)
-    )
+
+    def new_among(first_runs: Array) -> Array:
+        exact = first_runs.astype(object)  # the products may not fit in 64 bits
+        return np.array(exact * new_runs // max(runs, 1), np.int64)
+
+    before, after = new_among(passed), new_among(passed + 1)
     in_rest = np.maximum(places - runs * run - old % run, 0)
     total: Array = before * run + (after - before) * in_run + in_rest
     return total

@@ -2,8 +2,8 @@
 
 from textprep import storage
 from textprep.dataset.changes import SettingChange
-from textprep.dataset.folder import listing
-from textprep.dataset.manifest import File, Manifest
+from textprep.dataset.folder import CARD, UNFINISHED, listing
+from textprep.dataset.manifest import MANIFEST, File, Manifest
 from textprep.errors import DataError, UsageError
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
@@ -12,6 +12,14 @@ from textprep.pipeline.publishing import HASH_RATE
 
 BUILD_AFRESH = "leave out --append to build afresh from the files that are there now"
 REVISION = "revision"  # of a Hub dataset: a later commit is how its new files come
+
+
+def check_never_committed(output: str) -> None:
+    """For a folder with no manifest. A plain build would remove the shards of one that was lost."""
+    if storage.status(f"{output}/{CARD}") and not storage.status(f"{output}/{UNFINISHED}"):
+        raise DataError(
+            f"{storage.shown(output)} has lost its {MANIFEST}. Restore it, or {BUILD_AFRESH}."
+        )
 
 
 def check_settings(previous: Manifest, changed: list[SettingChange]) -> None:

@@ -83,15 +83,14 @@ class OldFiles:
         unknown = [file for file in files if not hashes[file]]
         units = plan_units(unknown, settings)
         executor.shared_files += [file.path for file in unknown[:1]]
-        stage, sizes = (
-            Stage("Checking old files", hash_unit, HASH_RATE),
-            [one.size for one in units],
-        )
+        stage = Stage("Checking old files", hash_unit, HASH_RATE)
+        sizes = [unit.size for unit in units]
         for unit, own in zip(units, executor.run(stage, settings, units, sizes), strict=True):
             for file_range, digest in zip(unit.ranges, own, strict=True):
                 hashes[file_range.file].append(digest)
-        for file in () if self.space.is_dry_run else unknown:
-            memo.put(keys.get(file), hashes[file])
+        if not self.space.is_dry_run:
+            for file in unknown:
+                memo.put(keys.get(file), hashes[file])
         return hashes
 
 

@@ -11,7 +11,12 @@ from textprep.errors import DataError
 from textprep.execution.workspace import Workspace
 from textprep.explaining.whereabouts import Whereabouts, read_whereabouts
 from textprep.pipeline.accounting import Account
-from textprep.pipeline.appending.admission import BUILD_AFRESH, check_settings, check_whole
+from textprep.pipeline.appending.admission import (
+    BUILD_AFRESH,
+    check_never_committed,
+    check_settings,
+    check_whole,
+)
 from textprep.pipeline.appending.joining import joined
 from textprep.pipeline.appending.old_files import OldFiles
 from textprep.pipeline.arranging import Arranger
@@ -29,6 +34,7 @@ class Append(Build):
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
         if not self.previous:
+            check_never_committed(space.output)
             return super().file_sets(space)
         check_settings(self.previous, self.changed_settings)
         check_whole(space, self.previous)
