@@ -102,8 +102,8 @@ def shout(record):
 """
 
 
-@pytest.mark.parametrize("command", [textprep.build, textprep.curate])
-def test_the_reasons_of_curation_with_the_texts_as_read(command, tmp_path, out, dropped, inspect):
+@pytest.mark.parametrize("job", [textprep.build, textprep.curate])
+def test_the_reasons_of_curation_with_the_texts_as_read(job, tmp_path, out, dropped, inspect):
     english = "The mill stood by the river, and it was the first to be lost in the flood. " * 5
     german = "Die Mühle stand am Fluss, bis das Hochwasser sie im Frühjahr mit sich nahm. " * 5
     documents = ["unwanted", "refused", "failing", german, english[:75], english, english * 2]
@@ -113,7 +113,7 @@ def test_the_reasons_of_curation_with_the_texts_as_read(command, tmp_path, out, 
     settings = {"where": "n > 1", "apply": f"{module}:shout", "language": "en", "id_field": "n"}
     thresholds = {"gopher.max_words": 100, "gopher.min_stop_words": False}
     settings |= {"quality": "gopher", "thresholds": thresholds, "executor": "inline"}
-    command(tmp_path / "in.parquet", out, on_error="skip", max_rejected=1, **settings)
+    job(tmp_path / "in.parquet", out, on_error="skip", max_rejected=1, **settings)
     (tmp_path / "ran").unlink()
 
     found = dropped(out)
