@@ -92,9 +92,12 @@ def _description(manifest: AnyManifest, where: str) -> list[str]:
     shape = f"rows of {layout.seq_len:,} ids" if layout.seq_len else "rows of varying length"
     ids = {"start": layout.bos_id, "end": layout.eos_id, "pad": layout.pad_id}
     special = "".join(f", {role} id {id_}" for role, id_ in ids.items() if id_ is not None)
+    place = "the column `loss_mask`" if layout.format == "parquet" else "a `.mask` file beside it"
+    of_mask = [f"Each shard has {place}, which says what to train on."] if layout.has_mask else []
     return [
         "# Token dataset",
         "",
         f"{layout.format} shards with {shape}, {where}.",
         f"The tokenizer is in `tokenizer/`: {tokenizer.vocab_size:,} ids{special}.",
+        *of_mask,
     ]

@@ -69,6 +69,11 @@ def export(
             f"{storage.shown(folder)} holds {manifest.kind} samples, which cannot be joined. "
             "Export a dataset that textprep build made."
         )
+    if manifest.layout.has_mask:
+        raise UsageError(
+            f"{storage.shown(folder)} has a loss mask, for which a joined file has no place. "
+            "Read it with textprep.open_dataset, or build with --format bin for OLMo-core."
+        )
     format = format or ("megatron" if manifest.layout.format == "megatron" else "bin")
     if format not in EXPORT_FORMATS:
         raise UsageError(f"Export has no --format {format!r}. {suggest(format, EXPORT_FORMATS)}")

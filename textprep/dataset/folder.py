@@ -3,7 +3,7 @@
 import re
 
 from textprep import storage
-from textprep.dataset.formats import FORMATS, shard_format
+from textprep.dataset.formats import FORMATS, MASK_SUFFIX, shard_format
 from textprep.dataset.manifest import File, TokenizerRecord
 from textprep.dataset.megatron_cache import CACHED_FILE
 from textprep.errors import DataError
@@ -19,7 +19,7 @@ UNFINISHED = f"{STATE}/unfinished"  # present while files of ours may belong to 
 
 OWN_NAME = re.compile(r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})(\..+)")
 # Besides those of the shards of tokens.
-OWN_SUFFIXES = (".parquet", ".jsonl", ".jsonl.zst", ".json", ".ids", ".tokenizer")
+OWN_SUFFIXES = (".parquet", ".jsonl", ".jsonl.zst", ".json", ".ids", ".tokenizer", MASK_SUFFIX)
 
 
 def stem_for(*identity: object) -> str:

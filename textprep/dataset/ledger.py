@@ -2,7 +2,7 @@
 
 from typing import SupportsInt
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 
 class Documents(Struct):
@@ -18,6 +18,7 @@ class Tokens(Struct):
     repeated: int = 0
     written: int = 0
     dropped: dict[str, int] = {}
+    trained: int | UnsetType = UNSET  # of those written, where there is a loss mask
 
 
 class Ledger(Struct):
@@ -61,8 +62,10 @@ def _add(total: Struct, other: Struct) -> None:
         ours, theirs = getattr(total, name), getattr(other, name)
         if isinstance(ours, Struct):
             _add(ours, theirs)
-        else:
-            setattr(total, name, _sum(ours, theirs) if isinstance(ours, dict) else ours + theirs)
+        elif isinstance(ours, dict):
+            setattr(total, name, _sum(ours, theirs))
+        elif theirs is not UNSET:
+            setattr(total, name, (ours or 0) + theirs)
 
 
 def by_rule_set(dropped: dict[str, int]) -> dict[str, int]:

@@ -15,7 +15,8 @@ from textprep.dataset.ledger import Ledger
 from textprep.errors import DataError
 
 FORMAT_VERSION = 1
-RECORDS_VERSION = 2  # release 5ae15ae would take a manifest of records with 1 for a damaged one
+# Only for what release 5ae15ae would misread: it would take records for damage, and ignore a mask.
+NEWEST_VERSION = 2
 MANIFEST = "manifest.json"
 TRAINED = "tokenizer"  # the `kind` of a trained tokenizer's manifest, which has other fields
 
@@ -74,6 +75,11 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     eos_id: Count | None
     pad_id: Count | None
     tokenizer_name: str | None = None  # for formats whose files hold it
+    has_mask: bool = False  # whether each token also says if it is trained on
+
+    @property
+    def format_version(self) -> int:
+        return NEWEST_VERSION if self.has_mask else FORMAT_VERSION
 
 
 class Samples(Struct, frozen=True):
@@ -136,6 +142,7 @@ class SourceRecord(Struct):
     tokens_wanted: Count  # for train, as is what follows
     tokens_written: Count
     epochs: float
+    tokens_trained: Count | UnsetType = UNSET  # where the dataset has a loss mask
 
     @classmethod
     def with_nothing_read(cls, name: str, settings: dict[str, Any]) -> Self:
@@ -231,7 +238,7 @@ class RecordSource(Struct):
 class RecordsManifest(_Sharded, kw_only=True):
     """What `textprep curate` writes. A row is a record, and every count of tokens is 0."""
 
-    format_version: int = RECORDS_VERSION
+    format_version: int = NEWEST_VERSION
     kind: Literal["records"] = "records"
     format: Literal["parquet", "jsonl"]
     text_field: str
@@ -275,7 +282,7 @@ def of_tokens(manifest: AnyManifest, place: str) -> Manifest:
 def parse_any_manifest(data: bytes, place: str) -> AnyManifest:
     try:
         head = msgspec.json.decode(data, type=_Versioned)
-        newest = RECORDS_VERSION if head.kind == "records" else FORMAT_VERSION
+        newest = FORMAT_VERSION if head.kind == TRAINED else NEWEST_VERSION
         if head.format_version <= newest:
             if head.format_version < 1:
                 raise ValueError(f"there is no format_version {head.format_version}")

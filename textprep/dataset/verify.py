@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep import storage
+from textprep.arrays import Array
 from textprep.dataset import folder as names
 from textprep.dataset import versions
 from textprep.dataset.card import names_the_shards
@@ -69,15 +70,20 @@ def verify(
         problems.append(str(error).removesuffix(". Build again."))
     for file in manifest.side_files:
         problems += _read_checked(folder, [file])[1]
+    trained = 0
     for shard in manifest.shards:
         contents, damage = _read_checked(folder, shard.files)
         problems += damage
         try:
             if not damage:
-                _check_shard(manifest, shard, contents)
+                trained += _check_shard(manifest, shard, contents)
         except (BadShard, pa.ArrowException, OSError, KeyError) as error:
             problems.append(f"{shard.path}: {error}")
         advance(shard.bytes)
+    if not problems and trained != (claimed := manifest.ledger.tokens.trained or 0):
+        problems.append(
+            f"{MANIFEST}: the ledger has {claimed:,} tokens trained, and the masks {trained:,}"
+        )
     strays, notes = _folder_problems(folder, load_any_manifest(folder))
     return Verdict(manifest, problems + strays, notes)
 
@@ -126,13 +132,14 @@ def _read_checked(folder: str, files: list[File]) -> tuple[list[memoryview], lis
     return contents, problems
 
 
-def _check_shard(manifest: AnyManifest, shard: Shard, contents: list[memoryview]) -> None:
+def _check_shard(manifest: AnyManifest, shard: Shard, contents: list[memoryview]) -> int:
+    """Returns how many tokens its loss mask covers."""
     if isinstance(manifest, RecordsManifest):
         check_records(manifest, shard, contents)
-        return
+        return 0
     if isinstance(manifest.samples, Samples):
         check_samples(manifest.samples, shard, contents)
-        return
+        return 0
     layout, index = manifest.layout, decode_index(contents[-1])
     if not index.schema.equals(SCHEMA) or not index.num_rows:
         raise BadShard("its index is empty or has other columns")
@@ -145,18 +152,35 @@ def _check_shard(manifest: AnyManifest, shard: Shard, contents: list[memoryview]
     if layout.format not in FORMATS:
         raise BadShard(f"there is no format {layout.format!r}")
     format = shard_format(layout.format)
-    if len(format.suffixes) != len(contents) - 1:
-        raise BadShard(f"it should have the files {', '.join(format.suffixes)}")
-    rows = Rows(format.ids(contents[0], layout), starts, lengths)
+    suffixes = format.suffixes_for(layout)
+    if len(suffixes) != len(contents) - 1:
+        raise BadShard(f"it should have the files {', '.join(suffixes)}")
+    files = dict(zip(suffixes, contents, strict=False))
+    mask = format.mask(files) if layout.has_mask else None
+    rows = Rows(format.ids(contents[0], layout), starts, lengths, mask)
     slots = shard.rows * layout.seq_len if layout.seq_len else shard.tokens
     if len(rows.ids) != slots or (not layout.seq_len and shard.rows != len(starts)):
         raise BadShard(f"its shape is not the manifest's: it has {len(rows.ids):,} ids")
     _check_ids(manifest, rows)
-    format.check(dict(zip(format.suffixes, contents, strict=False)), rows, layout)
+    format.check(files, rows, layout)
+    return 0 if mask is None else _check_mask(mask, rows)
+
+
+def _check_mask(mask: Array, rows: Rows) -> int:
+    """Returns how many tokens it covers."""
+    if len(mask) != len(rows.ids):
+        raise BadShard(f"its loss mask has {len(mask):,} values for {len(rows.ids):,} ids")
+    trained = np.flatnonzero(mask)
+    by_piece = trained.searchsorted(rows.starts + rows.lengths) - trained.searchsorted(rows.starts)
+    if by_piece.sum() != len(trained):
+        raise BadShard("its loss mask covers padding")
+    if not by_piece.all():
+        raise BadShard("its loss mask covers nothing of a document")
+    return len(trained)
 
 
 def _check_ids(manifest: Manifest, rows: Rows) -> None:
-    ids, starts, lengths = rows
+    ids, starts, lengths, _ = rows
     ends, next_starts = starts + lengths, np.append(starts[1:], len(ids))
     if starts[0] != 0 or (lengths <= 0).any() or (ends > next_starts).any():
         raise BadShard("its index has pieces that overlap or lie outside it")

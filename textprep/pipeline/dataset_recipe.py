@@ -73,6 +73,7 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
         shared_settings = {"special_tokens": job.special_tokens, "limit": job.limit}
         tokenizer_name = job.tokenizer if is_name(job.tokenizer) else None
         return Manifest(
+            format_version=layout.format_version,
             layout=layout,
             settings=shared_settings | settings | self.listing.origin,
             tokenizer=tokenizer_record(self.tokenizer, tokenizer_name),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textprep.arrays import Array, narrowest_dtype
+from textprep.arrays import Array, bytes_of, narrowest_dtype
 from textprep.dataset.manifest import Layout
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer
@@ -24,6 +24,7 @@ FORMATS = [
     "bin",
 ]
 FLAT: dict[str, object] = {"pack": "none"}  # for trainers that cut their own windows
+MASK_SUFFIX = ".mask"  # a byte for each id and no header, which is how OLMo-core reads one
 
 
 class Rows(NamedTuple):
@@ -32,6 +33,11 @@ class Rows(NamedTuple):
     ids: Array  # the rows laid end to end, padding included
     starts: Array  # of the documents' pieces, ascending
     lengths: Array
+    mask: Array | None = None  # for each id, whether it is trained on
+
+    @property
+    def mask_file(self) -> dict[str, list[Buffer]]:
+        return {} if self.mask is None else {MASK_SUFFIX: [bytes_of(self.mask)]}
 
     def row_offsets(self, seq_len: int | None) -> Array:
         return (
@@ -52,6 +58,10 @@ class ShardFormat(ABC):
     needs_large_shards = False
     most_tokens: int | None = None  # that a shard can hold
     names_tokenizer = False  # whether its files need `Layout.tokenizer_name`
+    takes_mask = False  # whether its trainers can be given a loss mask
+
+    def suffixes_for(self, layout: Layout) -> tuple[str, ...]:
+        return (*self.suffixes, MASK_SUFFIX) if layout.has_mask else self.suffixes
 
     def dtype_for(self, largest_id: int) -> str:
         return narrowest_dtype(largest_id)
@@ -63,6 +73,13 @@ class ShardFormat(ABC):
     @abstractmethod
     def ids(self, data: memoryview, layout: Layout) -> Array:
         """The flat ids of the main file, as a view where the format allows."""
+
+    def mask(self, files: Mapping[str, memoryview]) -> Array:
+        """The flat loss mask, of a shard that has one."""
+        values = np.frombuffer(files[MASK_SUFFIX], np.uint8)
+        if values.max(initial=0) > 1:
+            raise BadShard("its loss mask has a value other than 0 and 1")
+        return values.view(np.bool_)
 
     def check(self, files: Mapping[str, memoryview], rows: Rows, layout: Layout) -> None:
         """Raise `BadShard` unless all that the files say besides the ids agrees with `rows`."""

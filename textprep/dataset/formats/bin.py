@@ -9,9 +9,10 @@ from textprep.hashing import Buffer
 class Bin(ShardFormat):
     suffixes: tuple[str, ...] = (".bin",)
     defaults = FLAT
+    takes_mask = True
 
     def encode(self, rows: Rows, layout: Layout) -> dict[str, list[Buffer]]:
-        return {self.suffixes[0]: [bytes_of(rows.ids)]}
+        return {self.suffixes[0]: [bytes_of(rows.ids)]} | rows.mask_file
 
     def ids(self, data: memoryview, layout: Layout) -> Array:
         return raw_ids(data, layout)

@@ -42,6 +42,7 @@ def index_parts(dtype: str, lengths: Callable[[], Iterable[Array]]) -> Iterator[
 
 class Megatron(Bin):
     suffixes = (".bin", ".idx")
+    takes_mask = False
 
     def dtype_for(self, largest_id: int) -> str:
         return "uint16" if largest_id < 1 << 16 else "int32"

@@ -19,6 +19,7 @@ def short_count(tokens: int) -> str:
 class Nanotron(Bin):
     suffixes = (".ds", ".ds.index", ".ds.metadata")
     names_tokenizer = True
+    takes_mask = False
 
     def encode(self, rows: Rows, layout: Layout) -> dict[str, list[Buffer]]:
         count = len(rows.ids)

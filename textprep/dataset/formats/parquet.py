@@ -1,4 +1,7 @@
-"""Parquet with zstd: `input_ids`, `length` before padding, and the row's `document_lengths`."""
+"""Parquet with zstd: `input_ids`, `length` before padding, and the row's `document_lengths`.
+
+A dataset with a loss mask also has `loss_mask`.
+"""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -17,6 +20,8 @@ ROW_GROUP_TOKENS = 1 << 20
 IDS = pa.list_(pa.field("element", pa.int32(), nullable=False))
 COLUMNS = {"input_ids": IDS, "length": pa.int32(), "document_lengths": IDS}
 SCHEMA = pa.schema(pa.field(name, kind, nullable=False) for name, kind in COLUMNS.items())
+FLAGS = pa.list_(pa.field("element", pa.bool_(), nullable=False))
+MASK = pa.field("loss_mask", FLAGS, nullable=False)
 
 
 def _document_lengths(rows: Rows, row_offsets: Array) -> tuple[Array, Array]:
@@ -28,22 +33,28 @@ def _document_lengths(rows: Rows, row_offsets: Array) -> tuple[Array, Array]:
 
 
 def _lists(values: Array, offsets: Array) -> pa.ListArray:
-    own = values[offsets[0] : offsets[-1]].astype(np.int32)
-    return pa.ListArray.from_arrays((offsets - offsets[0]).astype(np.int32), own, IDS)
+    own, starts = values[offsets[0] : offsets[-1]], (offsets - offsets[0]).astype(np.int32)
+    if values.dtype == np.bool_:
+        return pa.ListArray.from_arrays(starts, own, FLAGS)
+    return pa.ListArray.from_arrays(starts, own.astype(np.int32), IDS)
 
 
 class Parquet(ShardFormat):
     suffixes = (".parquet",)
     version = (1, pa.__version__)
+    takes_mask = True
+
+    def suffixes_for(self, layout: Layout) -> tuple[str, ...]:
+        return self.suffixes
 
     def encode(self, rows: Rows, layout: Layout) -> dict[str, list[Buffer]]:
         offsets = rows.row_offsets(layout.seq_len)
         lengths, firsts = _document_lengths(rows, offsets)
         filled = np.diff(offsets_of(lengths)[firsts]).astype(np.int32)
         edges = np.searchsorted(offsets, np.arange(0, len(rows.ids), ROW_GROUP_TOKENS))
-        sink = pa.BufferOutputStream()
+        sink, schema = pa.BufferOutputStream(), SCHEMA if rows.mask is None else SCHEMA.append(MASK)
         with pq.ParquetWriter(
-            sink, SCHEMA, compression="zstd", use_dictionary=False, write_statistics=False
+            sink, schema, compression="zstd", use_dictionary=False, write_statistics=False
         ) as writer:
             for first, last in pairwise(np.union1d(edges, [len(offsets) - 1])):
                 columns = [
@@ -51,7 +62,9 @@ class Parquet(ShardFormat):
                     filled[first:last],
                     _lists(lengths, firsts[first : last + 1]),
                 ]
-                writer.write_table(pa.table(columns, schema=SCHEMA), row_group_size=last - first)
+                if rows.mask is not None:
+                    columns.append(_lists(rows.mask, offsets[first : last + 1]))
+                writer.write_table(pa.table(columns, schema=schema), row_group_size=last - first)
         return {".parquet": [memoryview(sink.getvalue()).cast("B")]}
 
     def ids(self, data: memoryview, layout: Layout) -> Array:
@@ -64,14 +77,22 @@ class Parquet(ShardFormat):
             parts.append(ids.astype(layout.dtype))
         return np.concatenate(parts)
 
+    def mask(self, files: Mapping[str, memoryview]) -> Array:
+        file = pq.ParquetFile(pa.BufferReader(files[".parquet"]))
+        if MASK not in file.schema_arrow:
+            raise BadShard(f"it has no column {MASK.name}")
+        batches = file.iter_batches(1024, columns=[MASK.name])
+        return np.concatenate([own[0].flatten().to_numpy(zero_copy_only=False) for own in batches])
+
     def check(self, files: Mapping[str, memoryview], rows: Rows, layout: Layout) -> None:
         offsets = rows.row_offsets(layout.seq_len)
         lengths, firsts = _document_lengths(rows, offsets)
         file = pq.ParquetFile(pa.BufferReader(files[".parquet"]))
-        batches = file.iter_batches(1024, columns=["input_ids"])
-        widths = np.concatenate([batch[0].value_lengths().to_numpy() for batch in batches])
-        if not np.array_equal(widths, np.diff(offsets)):
-            raise BadShard("its rows do not have the manifest's shape")
+        for column in ["input_ids", MASK.name] if layout.has_mask else ["input_ids"]:
+            batches = file.iter_batches(1024, columns=[column])
+            widths = np.concatenate([batch[0].value_lengths().to_numpy() for batch in batches])
+            if not np.array_equal(widths, np.diff(offsets)):
+                raise BadShard("its rows do not have the manifest's shape")
         table = file.read(["length", "document_lengths"])
         if not (
             table[1].combine_chunks().equals(_lists(lengths, firsts))
