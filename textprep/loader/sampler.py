@@ -3,6 +3,9 @@
 All ranks share one stream, epoch after epoch, and are dealt its samples in turn. So a single
 number, how far the stream is used up, is the state for any number of ranks and workers.
 An epoch in which the dataset was appended to also has the list of those appends.
+
+A loop over a sampler reads one stretch of the stream: `epochs` epochs long, and the first such
+stretch unless `set_epoch` chose another. It starts at the state's position.
 """
 
 import operator
@@ -81,7 +84,7 @@ class View(ABC, Generic[Sample]):
 
 
 class Sampler(Generic[Sample]):
-    """Yields sample numbers. Only `advance` moves its state, so prefetching cannot."""
+    """Yields sample numbers. That does not move its state, so prefetching cannot."""
 
     def __init__(
         self,
@@ -98,7 +101,11 @@ class Sampler(Generic[Sample]):
         self._block = None if block is None else whole_number("block", block, 1)
         self._rank = whole_number("rank", rank, 0)
         self._world_size = whole_number("world_size", world_size, self._rank + 1)
-        self._end = ENDLESS if epochs is None else whole_number("epochs", epochs, 1) * len(view)
+        self._epochs = None if epochs is None else whole_number("epochs", epochs, 1)
+        self._epoch: int | None = None  # what `set_epoch` was last given
+        self._restored = 0  # the position that was last loaded
+        # Until the caller moves the sampler, loops start at 0, even after a loader resumed one.
+        self._starts_over = True
         if not len(view) or self._end < world_size:
             raise UsageError(
                 f"{len(view):,} {view._noun}(s) are too few for {world_size} rank(s). "
@@ -116,17 +123,32 @@ class Sampler(Generic[Sample]):
         }
 
     @property
-    def _left(self) -> int:
-        return max(self._end - self._position, 0) // self._world_size
+    def _start(self) -> int:
+        """Of the stretch that loops read."""
+        return (self._epoch or 0) * (self._epochs or 1) * len(self._view)
+
+    @property
+    def _end(self) -> int:
+        return ENDLESS if self._epochs is None else self._start + self._epochs * len(self._view)
+
+    @property
+    def _loop_start(self) -> int:
+        return 0 if self._starts_over else self._position
+
+    def _left_from(self, position: int) -> int:
+        return max(self._end - position, 0) // self._world_size
 
     def __len__(self) -> int:
-        if self._end == ENDLESS:
+        if self._epochs is None:
             raise TypeError("A sampler with epochs=None has no length.")
-        return self._left
+        return self._left_from(self._loop_start)
 
     def __iter__(self) -> Iterator[int]:
-        first, step = self._position + self._rank, self._world_size
-        return self._numbers(range(first, first + self._left * step, step))
+        return _Loop(self)
+
+    def _numbers_from(self, position: int) -> Iterator[int]:
+        first, step = position + self._rank, self._world_size
+        return self._numbers(range(first, first + self._left_from(position) * step, step))
 
     def _numbers(self, positions: range) -> Iterator[int]:
         for start in range(0, len(positions), POSITIONS_AT_ONCE):
@@ -151,17 +173,33 @@ class Sampler(Generic[Sample]):
 
     def advance(self, count: int) -> None:
         """Say that this rank, like every other, has used `count` more samples."""
-        if whole_number("count", count, 0) > self._left:
+        left = self._left_from(self._position)
+        if whole_number("count", count, 0) > left:
             raise UsageError(
-                f"Cannot advance by {count:,}: this rank has {self._left:,} sample(s) left. "
+                f"Cannot advance by {count:,}: this rank has {left:,} sample(s) left. "
                 "Give the size of this rank's own batch, once."
             )
         self._position += int(count) * self._world_size
+        self._starts_over = False
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop read this epoch, counted from 0, in that epoch's own order.
+
+        What a loaded state has used stays used: its epoch goes on, and earlier ones are empty.
+        """
+        epoch = whole_number("epoch", epoch, 0)
+        if epoch < (self._epoch or 0):
+            self._position = self._restored
+        self._epoch, self._starts_over = epoch, False
+        self._position = max(self._position, self._start)
 
     def state_dict(self) -> dict[str, Any]:
         """The same on every rank."""
-        state = self._settings | {"position": self._position}
-        if self._growths and _epoch_of(self._position, len(self._view)) == self._grown_epoch:
+        return self._state_at(self._position)
+
+    def _state_at(self, position: int) -> dict[str, Any]:
+        state = self._settings | {"position": position}
+        if self._growths and _epoch_of(position, len(self._view)) == self._grown_epoch:
             state[GROWTHS] = list(map(list, self._growths))
         return state
 
@@ -189,7 +227,45 @@ class Sampler(Generic[Sample]):
         growths = _checked_growths(state.get(GROWTHS, []), Growth(count_then, used))
         if used and count > count_then:
             growths.append(Growth(count_then, used))
-        self._position, self._growths, self._grown_epoch = epoch * count + used, growths, epoch
+        self._growths, self._grown_epoch = growths, epoch
+        self._restored, self._starts_over = epoch * count + used, False
+        self._position = max(self._restored, self._start)
+
+
+class _Loop(Iterator[int]):
+    """One loop over a sampler. Its own state counts what it has handed out.
+
+    torchdata's `StatefulDataLoader` saves that state as it asks for each batch, and keeps the one
+    of the last batch that it delivered. So that loader resumes exactly, with no call to `advance`.
+    """
+
+    def __init__(self, sampler: Sampler[Any]) -> None:
+        self._sampler = sampler
+        self._go_to(sampler._loop_start)
+
+    def _go_to(self, position: int) -> None:
+        self._position = position
+        self._numbers = self._sampler._numbers_from(position)
+
+    def __next__(self) -> int:
+        number = next(self._numbers)
+        self._position += self._sampler._world_size
+        return number
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "sampler": self._sampler._state_at(self._position),
+            "epoch": self._sampler._epoch,
+            "starts_over": self._sampler._starts_over,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        sampler = self._sampler
+        sampler.load_state_dict(state["sampler"])
+        # The loader loads only when its loop begins. A `set_epoch` before that is the later word.
+        if sampler._epoch is None:
+            sampler._epoch, sampler._starts_over = state["epoch"], state["starts_over"]
+        self._go_to(sampler._position)
 
 
 def _epoch_of(position: int, count: int) -> int:
