@@ -26,7 +26,10 @@ def train_loop(config: dict[str, Any]) -> None:
     rows, losses = ray.train.get_dataset_shard("train"), []
     for batch in rows.iter_torch_batches(batch_size=config["batch_size"], drop_last=True):
         ids = batch["input_ids"]  # batch_size × seq_len
-        loss = nn.functional.cross_entropy(model(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten())
+        targets = ids[:, 1:]
+        if "loss_mask" in batch:  # chat data says which tokens to train on
+            targets = targets.masked_fill(~batch["loss_mask"][:, 1:], -100)
+        loss = nn.functional.cross_entropy(model(ids[:, :-1]).flatten(0, 1), targets.flatten())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

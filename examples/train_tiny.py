@@ -20,7 +20,13 @@ class TinyModel(nn.Module):
         self.layer = nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, 0.0, batch_first=True)
         self.head = nn.Linear(WIDTH, vocab_size)
 
-    def forward(self, input_ids: Tensor, position_ids: Tensor, document_ids: Tensor) -> Tensor:
+    def forward(
+        self,
+        input_ids: Tensor,
+        position_ids: Tensor,
+        document_ids: Tensor,
+        loss_mask: Tensor | None = None,
+    ) -> Tensor:
         """The mean loss. No token sees or predicts another document, or padding."""
         is_token = document_ids >= 0
         same_document = document_ids[:, :, None] == document_ids[:, None, :]
@@ -29,6 +35,8 @@ class TinyModel(nn.Module):
         states = self.tokens(input_ids * is_token) + self.positions(position_ids)
         states = self.layer(states, src_mask=hidden_from)
         scored = is_token[:, 1:] & (document_ids[:, 1:] == document_ids[:, :-1])
+        if loss_mask is not None:  # chat data says which tokens to train on
+            scored &= loss_mask[:, 1:]
         logits, targets = self.head(states[:, :-1][scored]), input_ids[:, 1:][scored]
         return nn.functional.cross_entropy(logits, targets, reduction="sum") / max(len(targets), 1)
 

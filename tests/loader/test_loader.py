@@ -242,7 +242,8 @@ def test_a_short_or_missing_file_is_named(name, tmp_path):
 def test_reading_imports_neither_ray_nor_torch(tmp_path):
     code = (
         "import sys, textprep; data = textprep.open_dataset(sys.argv[1]); data.documents[0]; "
-        "next(data.windows(8).sampler().samples()); print({'ray', 'torch'} & set(sys.modules))"
+        "next(data.windows(8).sampler().samples()); "
+        "print({'ray', 'torch', 'transformers', 'datasets'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", code, built(tmp_path)]
     assert subprocess.check_output(command, text=True) == "set()\n"

@@ -2,5 +2,5 @@
 
 `dataset.open_dataset` gives them by number. `sampler` says which numbers each rank reads next, and
 can resume. `files` maps or fetches the shards behind them, and `one_source` leaves out the other
-sources of a mix.
+sources of a mix. `for_transformers` and `to_ray` hand the rows to those libraries.
 """

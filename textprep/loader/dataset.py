@@ -12,11 +12,12 @@ from textprep.dataset.manifest import AnyManifest, Manifest, Shard
 from textprep.dataset.versions import id_of, load_version
 from textprep.errors import UsageError, suggest
 from textprep.loader.documents import Documents
-from textprep.loader.files import Home, ShardFiles, locate, spans
+from textprep.loader.files import MASK, Home, ShardFiles, locate, spans
 from textprep.loader.one_source import SourceFiles
 from textprep.loader.sampler import View, whole_number
 
 if TYPE_CHECKING:
+    import datasets
     import ray.data
 
 
@@ -61,7 +62,10 @@ class RowsWithBoundaries(_Rows, View[dict[str, Array]]):
         positions, documents = np.zeros_like(ids), np.full_like(ids, -1)
         for document, (_, start, end) in enumerate(self._boundaries(*span)):
             positions[start:end], documents[start:end] = np.arange(end - start), document
-        return {"input_ids": ids, "position_ids": positions, "document_ids": documents}
+        row = {"input_ids": ids, "position_ids": positions, "document_ids": documents}
+        if self._files.layout.has_mask:
+            row[MASK] = self._files.slots(*span, MASK)
+        return row
 
 
 class Windows(View[tuple[Array, Array]]):
@@ -102,6 +106,7 @@ class Dataset(_Rows, View[Array]):
         files = ShardFiles(home, shards_of(folder, manifest, split))
         super().__init__(files if source is None else _of_source(files, manifest, source))
         self.layout, self.vocab_size = manifest.layout, manifest.tokenizer.vocab_size
+        self._is_packed = manifest.settings["pack"] in ("concat", "best-fit")
         were_cut = bool(manifest.ledger.delimiter_cuts or manifest.ledger.hard_cuts)
         self.documents = Documents(self._files, were_cut)
 
@@ -119,17 +124,35 @@ class Dataset(_Rows, View[Array]):
         return found
 
     def with_boundaries(self) -> RowsWithBoundaries:
-        """The rows as `input_ids`, `position_ids` and `document_ids`, which are -1 at padding."""
+        """The rows as `input_ids`, `position_ids` and `document_ids`, which are -1 at padding.
+
+        A dataset with a loss mask also has `loss_mask`, which is true at the tokens to train on.
+        """
         return RowsWithBoundaries(self._files)
 
+    def for_transformers(self) -> "datasets.Dataset":
+        """The rows as `input_ids`, `position_ids` and `labels`, for `Trainer` and `SFTTrainer`.
+
+        It is lazy, and needs torch.
+        """
+        from textprep.loader.for_transformers.rows import TrainerRows
+
+        return TrainerRows(self.with_boundaries(), self.vocab_size, self._is_packed)
+
     def to_ray(self) -> "ray.data.Dataset":
-        """The rows as the column `input_ids` of a lazy Ray dataset, in no promised order."""
+        """The rows as a lazy Ray dataset of `input_ids` and any `loss_mask`, in no set order."""
         from textprep.loader.to_ray import to_ray
 
         return to_ray(self._files)
 
     def windows(self, length: int, stride: int | None = None) -> Windows:
         """`(inputs, targets)` over all tokens but padding. The stride defaults to the length."""
+        if self.layout.has_mask:
+            raise UsageError(
+                f"{storage.shown(self._files.folder)} has a loss mask, which windows have no "
+                "place for, so every token would be trained on. Read it with with_boundaries() "
+                "or for_transformers()."
+            )
         return Windows(self._files, length, length if stride is None else stride)
 
 

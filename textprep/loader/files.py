@@ -24,6 +24,9 @@ INDEXES = 64
 ORIGINS = 4
 ROW_GROUPS = 16
 
+IDS, MASK = "input_ids", "loss_mask"
+COLUMN_TYPES = {IDS: np.int64, MASK: np.bool_}
+
 
 class Home(NamedTuple):
     """The version that a split belongs to."""
@@ -71,9 +74,12 @@ class ShardFiles:
         self.row_edges = offsets_of([shard.rows for shard in shards])
         self.token_edges = offsets_of([shard.tokens for shard in shards])
         self.document_edges = offsets_of([shard.documents for shard in shards])
-        most_open = MAPPED_SHARDS if storage.is_local(home.folder) else DOWNLOADED_SHARDS
+        self.columns = [IDS, MASK] if home.layout.has_mask else [IDS]
+        most_mapped = MAPPED_SHARDS // len(self.columns)  # a mask's file takes a descriptor too
+        most_open = most_mapped if storage.is_local(home.folder) else DOWNLOADED_SHARDS
         self._opened = lru_cache(most_open)(self._open)
-        self._row_group = lru_cache(ROW_GROUPS)(self._read_row_group)
+        self._mask_file = lru_cache(most_open)(self._open_mask_file)
+        self._row_group = lru_cache(ROW_GROUPS * len(self.columns))(self._read_row_group)
         self.extents = lru_cache(INDEXES)(self._read_extents)
         self.origins = lru_cache(ORIGINS)(self._read_origins)
 
@@ -108,13 +114,15 @@ class ShardFiles:
         record, seq_len = self.shards[shard], self.layout.seq_len
         return record.rows * seq_len if seq_len else record.tokens
 
-    def slots(self, shard: int, start: int, end: int) -> Array:
-        """A copy of these ids, padding included."""
-        opened = self._opened(shard)
+    def slots(self, shard: int, start: int, end: int, column: str = IDS) -> Array:
+        """A copy of these ids, or of their loss mask, padding included."""
+        opened, dtype = self._opened(shard), COLUMN_TYPES[column]
         if not isinstance(opened, RowGroups):
-            return opened[start:end].astype(np.int64)
-        parts = [self._row_group(shard, n)[a:b] for n, a, b in spans(opened.edges, start, end)]
-        return np.concatenate([np.empty(0, np.int64), *parts])
+            values = opened if column == IDS else self._mask_file(shard)
+            return values[start:end].astype(dtype)
+        wanted = spans(opened.edges, start, end)
+        parts = [self._row_group(shard, group, column)[a:b] for group, a, b in wanted]
+        return np.concatenate([np.empty(0, dtype), *parts])
 
     def tokens(self, shard: int, start: int, end: int) -> Array:
         """Like `slots`, but padding is neither counted nor returned."""
@@ -162,6 +170,13 @@ class ShardFiles:
                 raise BadShard("it has another number of ids than the manifest says")
             return ids
 
+    @naming_keywords()
+    def _open_mask_file(self, shard: int) -> Array:
+        with self._reading(self.shards[shard].companions[0]) as data:
+            if len(data) != self.slot_count(shard):
+                raise BadShard("it masks another number of ids than the manifest says")
+            return np.frombuffer(data, np.uint8)
+
     def _open_parquet(self, shard: int, data: memoryview) -> RowGroups:
         file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -173,12 +188,12 @@ class ShardFiles:
         return RowGroups(file, self.extents(shard).tokens_before[rows])
 
     @naming_keywords()
-    def _read_row_group(self, shard: int, group: int) -> Array:
+    def _read_row_group(self, shard: int, group: int, column: str) -> Array:
         opened = self._opened(shard)
         assert isinstance(opened, RowGroups)
         with checked.blaming(self.folder, self.shards[shard]):
-            table = opened.file.read_row_group(group, ["input_ids"], use_threads=False)
-            ids: Array = table["input_ids"].combine_chunks().flatten().to_numpy()
-            if len(ids) != opened.edges[group + 1] - opened.edges[group]:
+            table = opened.file.read_row_group(group, [column], use_threads=False)
+            values: Array = table[column].combine_chunks().flatten().to_numpy(zero_copy_only=False)
+            if len(values) != opened.edges[group + 1] - opened.edges[group]:
                 raise BadShard("its rows do not have the manifest's shape")
-            return ids
+            return values

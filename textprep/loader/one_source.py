@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
 from textprep.dataset.manifest import Shard
-from textprep.loader.files import INDEXES, ShardFiles
+from textprep.loader.files import COLUMN_TYPES, IDS, INDEXES, ShardFiles
 
 
 class SourceFiles(ShardFiles):
@@ -70,13 +70,14 @@ class SourceFiles(ShardFiles):
             table = table.set_column(columns.index("start"), "start", [self._laid_out(shard)[0]])
         return table
 
-    def slots(self, shard: int, start: int, end: int) -> Array:
-        ids = np.full(end - start, self.layout.pad_id or 0, np.int64)
+    def slots(self, shard: int, start: int, end: int, column: str = IDS) -> Array:
+        padding = (self.layout.pad_id or 0) if column == IDS else False
+        values: Array = np.full(end - start, padding, COLUMN_TYPES[column])
         starts, ends, _, _ = self.extents(shard)
         old_starts, own = self.whole.extents(shard).starts, self._own_pieces(shard)
         for piece in range(ends.searchsorted(start, "right"), starts.searchsorted(end)):
             first, last = max(starts[piece], start), min(ends[piece], end)
             moved_by = old_starts[own[piece]] - starts[piece]
-            old = self.whole.slots(shard, first + moved_by, last + moved_by)
-            ids[first - start : last - start] = old
-        return ids
+            old = self.whole.slots(shard, first + moved_by, last + moved_by, column)
+            values[first - start : last - start] = old
+        return values

@@ -28,7 +28,11 @@ def to_ray(files: ShardFiles) -> ray.data.Dataset:
 def _full_rows(shard: ShardFiles, seq_len: int) -> Iterator[dict[str, Any]]:
     slots, step = shard.slot_count(0), max(BATCH_IDS // seq_len, 1) * seq_len
     for start in range(0, slots, step):
-        yield {"input_ids": shard.slots(0, start, min(start + step, slots)).reshape(-1, seq_len)}
+        end = min(start + step, slots)
+        yield {
+            column: shard.slots(0, start, end, column).reshape(-1, seq_len)
+            for column in shard.columns
+        }
 
 
 def _documents(shard: ShardFiles) -> Iterator[pa.Table]:
@@ -36,6 +40,8 @@ def _documents(shard: ShardFiles) -> Iterator[pa.Table]:
     edges = shard.extents(0).tokens_before
     firsts = np.flatnonzero(np.diff(edges[:-1] // BATCH_IDS, prepend=-1)).tolist()
     for first, end in zip(firsts, [*firsts[1:], len(edges) - 1], strict=True):
-        ids = shard.slots(0, int(edges[first]), int(edges[end]))
-        lists = pa.LargeListArray.from_arrays(edges[first : end + 1] - edges[first], ids)
-        yield pa.table({"input_ids": lists})
+        offsets, lists = edges[first : end + 1] - edges[first], {}
+        for column in shard.columns:
+            values = shard.slots(0, int(edges[first]), int(edges[end]), column)
+            lists[column] = pa.LargeListArray.from_arrays(offsets, values)
+        yield pa.table(lists)
