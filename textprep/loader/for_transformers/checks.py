@@ -1,8 +1,10 @@
 """Refuses a trainer that would train on masked tokens, or let a row's documents see each other."""
 
+import inspect
 from typing import Any
 
 import torch
+import transformers
 
 from textprep.errors import UsageError
 from textprep.loader.for_transformers.examples import IGNORED, Example, NoMask
@@ -32,11 +34,15 @@ def _why_documents_join(trainer: Any, batch: Any, is_training: bool) -> str | No
         return "the collator adds an attention mask. Leave data_collator out."
     if "position_ids" not in batch:
         return f"the model gets no position_ids. If it takes none, {UNPACK}"
-    config = getattr(trainer.model, "config", None)
-    # TRL gives each kind of kernel the boundaries, and turns the cache off.
-    if "cu_seq_lens_q" in batch or not hasattr(config, "get_text_config"):
+    is_adapted = hasattr(trainer.model, "get_base_model")  # as by LoRA
+    model = trainer.model.get_base_model() if is_adapted else trainer.model
+    if not isinstance(model, transformers.PreTrainedModel):
         return None
-    config = trainer.model.config.get_text_config()
+    if "position_ids" not in inspect.signature(type(model).forward).parameters:
+        return f"the model takes no position_ids. To train it, {UNPACK}"
+    if "cu_seq_lens_q" in batch:
+        return None  # TRL gives each kind of kernel the boundaries, and turns the cache off
+    config = model.config.get_text_config()
     if getattr(config, "use_cache", False):
         return (
             "the model uses a cache. Once the trainer is made, set "

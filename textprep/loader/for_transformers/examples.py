@@ -7,7 +7,7 @@
 | `SFTTrainer`                     | drop `position_ids`            | `seq_lengths`     |
 """
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -40,10 +40,18 @@ class NoMask(torch.Tensor):  # type: ignore[misc]
     """Holds the place of `attention_mask`, and becomes None on its way to the model's device.
 
     A tokenizer's `pad` adds a mask of ones unless it finds one, and it cannot batch None. This one
-    is empty, so if it ever reached attention, the shapes would clash and nothing would be trained.
+    has a shape that no mask has, so a model would fail if it ever arrived as a plain tensor.
     """
 
-    ndim = 2  # `pad` only stacks a mask of several dimensions, which keeps this class
+    # So `pad` only stacks these, which keeps their class, and a model calls `to` on one.
+    ndim = 2
+
+    @classmethod
+    def made(cls) -> Any:
+        return torch.empty(0, 0).as_subclass(cls)
+
+    def pin_memory(self, *args: Any) -> Self:
+        return self
 
     def to(self, *args: Any, **kwargs: Any) -> None:
         return None

@@ -53,6 +53,9 @@ class TrainerRows(datasets.Dataset):  # type: ignore[misc]
         """The inherited one looks for the table."""
         self.__dict__.update(state)
 
+    def __del__(self) -> None:
+        """So does this one."""
+
     def __repr__(self) -> str:
         return f"<{len(self):,} rows of {', '.join(self._columns)}>"
 
@@ -84,7 +87,7 @@ class TrainerRows(datasets.Dataset):  # type: ignore[misc]
         examples = self._examples(numbers)
         if self._is_packed:
             for example in examples:
-                example["attention_mask"] = NoMask()
+                example["attention_mask"] = NoMask.made()
         return examples
 
     def _examples(self, numbers: Sequence[int]) -> list[Example]:
