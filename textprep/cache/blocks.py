@@ -22,6 +22,7 @@ from textprep.dataset.folder import stem_for
 from textprep.hashing import Buffer, checksum
 
 IDS = "ids"  # the token column that every block of documents has
+MASK = "loss_mask"  # that of conversations. Where a block lacks it, every token is trained
 ALIGNMENT = 8  # so that a column can be viewed where it lies
 
 

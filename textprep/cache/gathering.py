@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array, offsets_of
-from textprep.cache.blocks import Block, BlockData, StoredColumn, read_column, read_table
+from textprep.cache.blocks import MASK, Block, BlockData, StoredColumn, read_column, read_table
 from textprep.cache.folder import Cache
 from textprep.packing.gather import copy_runs
 
@@ -37,8 +37,8 @@ def all_rows(cache: Cache, block: Block) -> Chosen:
 class Spacing(NamedTuple):
     """Slots to leave free among the tokens, for the caller to fill."""
 
-    before_each: int = 0
-    after_each: int = 0
+    before_each: int | Array = 0  # one number, or one for each row as they are gathered
+    after_each: int | Array = 0
     at_end: int = 0
 
 
@@ -79,16 +79,18 @@ class Gatherer:
         spacing: Spacing = NO_SPACING,
         dtypes: Mapping[str, str] = {},
     ) -> Gathered:
-        """A token column keeps its type unless `dtypes` names another."""
+        """A token column keeps its type unless `dtypes` names another. That may also add a mask."""
         table = self.table if order is None else self.table.take(order)
         offsets = offsets_of(token_counts(table) + spacing.before_each + spacing.after_each)
         # Where each row's tokens go, with the rows in the order in which they came.
         positions = np.empty(len(table), np.int64)
         positions[slice(None) if order is None else order] = offsets[:-1] + spacing.before_each
 
+        stored = {name: own.dtype for columns, _ in self._stored for name, own in columns.items()}
         columns = {}
-        for name, column in self._stored[0][0].items():
-            columns[name] = np.empty(offsets[-1] + spacing.at_end, dtypes.get(name, column.dtype))
+        for name, dtype in (stored | dict(dtypes)).items():
+            make = np.ones if name == MASK else np.empty
+            columns[name] = make(offsets[-1] + spacing.at_end, dtype)
             self._copy(name, columns[name], positions)
         return Gathered(table, columns, offsets)
 
@@ -96,7 +98,7 @@ class Gatherer:
         lengths, first = token_counts(self.table), 0
         for columns, starts in self._stored:
             rows = slice(first, first + len(starts))
-            if len(starts):
+            if len(starts) and name in columns:
                 values = read_column(self.cache, columns[name])
                 copy_runs(values, starts, lengths[rows], out, positions[rows])
             first = rows.stop

@@ -1,5 +1,6 @@
 """`textprep inspect`."""
 
+from itertools import groupby
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -231,7 +232,7 @@ def _traced_row(folder: str, manifest: "Manifest", split: str, row: int) -> dict
         )
     ids, pieces = dataset[row].tolist(), dataset.pieces(row)
     tokenizer = restore(record.kind, tokenizer_files(folder, record))
-    return {
+    traced: dict[str, Any] = {
         "split": split,
         "row": row,
         "ids": ids,
@@ -241,11 +242,22 @@ def _traced_row(folder: str, manifest: "Manifest", split: str, row: int) -> dict
             for piece in pieces
         ],
     }
+    if manifest.layout.has_mask:
+        mask = traced["loss_mask"] = dataset.with_boundaries()[row]["loss_mask"].tolist()
+        for piece in traced["pieces"]:
+            runs = groupby(range(piece["start"], piece["end"]), key=mask.__getitem__)
+            piece["stretches"] = [
+                {"trained": is_trained, "text": tokenizer.decode(ids[slot] for slot in slots)}
+                for is_trained, slots in runs
+            ]
+    return traced
 
 
 def _say_row(traced: dict[str, Any]) -> None:
     size = f"{len(traced['ids']):,} ids, {traced['padding']:,} of them padding"
     say(f"Row {traced['row']} of {traced['split']}: {size}")
+    if "loss_mask" in traced:
+        say(f"{sum(traced['loss_mask']):,} are trained: those on the lines marked +")
     for piece in traced["pieces"]:
         origin = f"{piece['file']}, record {piece['record']}"
         origin += f", id {piece['id']}" if piece["id"] is not None else ""
@@ -253,5 +265,9 @@ def _say_row(traced: dict[str, Any]) -> None:
         say("")
         say(f"[{piece['start']}:{piece['end']}] {origin}".replace("\n", "\\n"))
         # With a margin, no text can pass for a heading.
-        for line in piece["text"].split("\n"):
+        for line in [] if "stretches" in piece else piece["text"].split("\n"):
             say(f"  | {line}")
+        for stretch in piece.get("stretches", ()):
+            # A line also ends where the mask changes, so the text's own line breaks are shown.
+            for line in stretch["text"].replace("\n", "↵\n").removesuffix("\n").split("\n"):
+                say(f"  {'+' if stretch['trained'] else '|'} {line}")

@@ -15,6 +15,7 @@ SHORT_FLAGS = {"output": "-o"}
 PANELS = (
     "Job",
     "Tokenizer",
+    "Chat",
     "Curation",
     "Selection",
     "Packing",

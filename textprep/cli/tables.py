@@ -67,6 +67,13 @@ def ledger_rows(ledger: Ledger) -> Rows:
         *_rule_rows(documents.dropped),
         ("Tokens", _account(came, tokens.written, tokens.dropped)),
     ]
+    if tokens.trained:
+        share = tokens.trained / tokens.written
+        rows.append(
+            ("Trained", f"{counted(tokens.trained, 'token')}, {share:.1%} of those written")
+        )
+    if documents.truncated:
+        rows.append(("Truncated", counted(documents.truncated, "conversation")))
     if ledger.padding:
         fill = tokens.written / (tokens.written + ledger.padding)
         rows.append(("Padding", f"{ledger.padding:,} ({fill:.2%} of the slots are filled)"))
@@ -143,6 +150,8 @@ def build_rows(summary: BuildSummary) -> Rows:
                 f"and took {counted(summary.reference_documents, 'document')}"
             )
         rows += [("Engine", engine)] if summary.engine else []
+        if checked := summary.checked_conversations:
+            rows.append(("Template", f"transformers checked {counted(checked, 'conversation')}"))
         rows += [*_appended_rows(summary.appended), *ledger_rows(summary.ledger)]
         rows += _unknown_rows(summary, summary.appended or summary.ledger)
         rows += benchmark_rows(summary.benchmarks)
@@ -155,6 +164,7 @@ def build_rows(summary: BuildSummary) -> Rows:
     total = sum(source.tokens_written for source in summary.sources)
     for source in summary.sources:
         share = f"{source.tokens_written / total:.2%} of train, {source.epochs:g} epochs"
+        share += f", {source.tokens_trained:,} tokens trained" if source.tokens_trained else ""
         rows.append((f"  from {source.name}", share))
     return rows + run_rows(summary)
 

@@ -17,7 +17,7 @@ from pydantic import (
 SectionType = TypeVar("SectionType", bound="Section")
 
 PLACES = (
-    *("inputs", "output", "cache_dir", "tokenizer"),
+    *("inputs", "output", "cache_dir", "tokenizer", "chat_template"),
     *("apply", "classifier", "language_model", "decontaminate"),
 )
 SURROGATE = re.compile("[\ud800-\udfff]")

@@ -78,7 +78,7 @@ class EvalSamplesJob(Job, SampleSettings, Versioning):
 
     @model_validator(mode="after")
     def _settings_are_used(self) -> Self:
-        for name in IGNORED[self.kind]:
+        for name in (*IGNORED[self.kind], "chat"):
             self.refuse(name, f"on {self.kind} samples", "Leave it out.")
         if self.dataset_object is not None and self.kind != "language-model":
             raise ValueError(f"{self.kind} samples need files. Save the dataset, and name them.")

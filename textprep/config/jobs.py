@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from textprep.config.base import Path, setting
+from textprep.config.chat import Templating
 from textprep.config.curating import Curating
 from textprep.config.overlaps import Overlaps, is_dataset_object, is_ray_dataset
 from textprep.config.quantities import Count, Share, Whole
@@ -38,7 +39,7 @@ class CuratedCorpus(Corpus, Curating):
 
     @property
     def needs_every_field(self) -> bool:
-        return bool(self.where or self.apply)
+        return bool(self.chat or self.where or self.apply)
 
     def without_effect(self) -> dict[str, str]:
         return super().without_effect() | self.unused_curation()
@@ -106,6 +107,19 @@ class CuratedJob(Job, CuratedCorpus):
         own = {name: getattr(source, name) for name in overridden} | self.selection_of(source)
         return self.model_copy(update=own | {"thresholds": self.thresholds | source.thresholds})
 
+    @property
+    def chat_by_source(self) -> list[bool]:
+        """Without a mix, the job is its own source."""
+        return [self.of_source(source).chat for source in self.sources] or [self.chat]
+
+    @property
+    def has_chat(self) -> bool:
+        return any(self.chat_by_source)
+
+    @property
+    def has_only_chat(self) -> bool:
+        return all(self.chat_by_source)
+
     def of_file_set(self, name: str) -> Self:
         """`name` is a source's in a mix, and else a split's."""
         return next((self.of_source(one) for one in self.sources if one.name == name), self)
@@ -139,16 +153,53 @@ class SplittingJob(CuratedJob, Selecting):
         return [self.of_source(source).validation for source in self.sources] or [self.validation]
 
 
-class BuildJob(SplittingJob, Tokenizing, Framing, Overlaps, Packing, Sharding, Versioning):
+class BuildJob(
+    SplittingJob, Tokenizing, Templating, Framing, Overlaps, Packing, Sharding, Versioning
+):
     title = "Shards"
     append: bool = setting(False, "Add new files as new shards, and change no old shard.")
 
     @property
+    def pack_in_effect(self) -> str:
+        return "best-fit" if self.has_chat and "pack" not in self.model_fields_set else self.pack
+
+    @property
+    def added_tokens(self) -> int:
+        """To each document. A conversation has only what its template writes."""
+        return 0 if self.chat else self.bos + self.eos
+
+    @property
     def most_tokens(self) -> int | None:
-        """With `--overflow drop`, how many tokens of its own a document may have."""
-        if self.keeps_documents_in_a_row and self.overflow == "drop":
-            return self.seq_len - self.bos - self.eos
+        """How many tokens of its own a document may have, where a longer one is dropped."""
+        if self.keeps_documents_in_a_row and (self.chat or self.overflow == "drop"):
+            return self.seq_len - self.added_tokens
         return None
+
+    @model_validator(mode="after")
+    def _the_chat_settings_are_used(self) -> Self:
+        if not self.has_chat:
+            for name in Templating.model_fields:
+                self.refuse(name, "without --chat", "Add that, or leave it out.")
+            if self.overflow == "truncate":
+                raise ValueError("--overflow truncate is for --chat. Use split, chop or drop.")
+        elif self.pack_in_effect == "concat":
+            raise ValueError(
+                "--pack concat would cut conversations across rows. Use best-fit, pad or none."
+            )
+        if self.has_only_chat:
+            given = self.model_fields_set
+            for name in ("bos", "eos", "delimiter"):
+                if name in given and getattr(self, name):
+                    raise ValueError(
+                        f"--{name} has no effect with --chat: a conversation has just what its "
+                        "template writes, and is never split. Leave it out."
+                    )
+            if "overflow" in given and self.overflow in ("split", "chop"):
+                raise ValueError(
+                    f"--overflow {self.overflow} would cut conversations across rows. "
+                    "Use drop or truncate."
+                )
+        return self
 
     @model_validator(mode="after")
     def _the_mix_is_whole(self) -> Self:

@@ -4,6 +4,7 @@ Each class mirrors a section of `sections`, which has the defaults, limits and d
 holds the names and types here to those models.
 """
 
+import datetime
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Required, TypeAlias, TypedDict
@@ -18,6 +19,8 @@ Share: TypeAlias = float | str  # from 0 to 1, or such as "2%"
 
 
 class ReadingKeywords(TypedDict, total=False):
+    chat: bool
+    messages_field: str
     text_field: str
     id_field: str | None
     records_field: str | None
@@ -138,7 +141,10 @@ class BuildKeywords(
     pad_id: int | None
     pack: Literal["concat", "best-fit", "pad", "none"]
     seq_len: int
-    overflow: Literal["split", "chop", "drop"]
+    overflow: Literal["split", "chop", "drop", "truncate"]
+    chat_template: Path | None
+    chat_date: datetime.date | str
+    loss: Literal["assistant", "last", "all"]
     min_tokens: int
     format: str
     append: bool

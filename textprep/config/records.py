@@ -54,6 +54,16 @@ class CurateJob(SplittingJob, Overlaps, RecordShards, Versioning):
         return []
 
     @model_validator(mode="after")
+    def _conversations_stay_as_they_are(self) -> Self:
+        for own in [*map(self.of_source, self.sources)] or [self]:
+            if own.chat and (own.clean or own.apply):
+                raise ValueError(
+                    "curate writes conversations as it reads them, so --clean and --apply would "
+                    "have no effect with --chat. Give them to the build."
+                )
+        return self
+
+    @model_validator(mode="after")
     def _the_order_is_used(self) -> Self:
         if self.sources:
             self.refuse("holdout", "beside sources", "Give each source its own inputs.")

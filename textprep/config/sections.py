@@ -23,6 +23,7 @@ from textprep.config.base import (
     later_setting,
     setting,
 )
+from textprep.config.chat import Conversing
 from textprep.config.quantities import Count, Share, Size, TokenId, Whole, count_of
 
 
@@ -44,7 +45,7 @@ class Tolerance(Section):
     max_nesting: Whole = setting(256, "Refuse JSON that is nested deeper.", gt=0, le=900)
 
 
-class Parsing(Section):
+class Parsing(Conversing):
     """How files become documents."""
 
     title = "Reading"
@@ -69,14 +70,25 @@ class Parsing(Section):
     )
     clean: Names = setting((), "wikitext, squeeze or pii. Repeatable, applied in order.")
 
+    @property
+    def main_field(self) -> str:
+        """The one that a record is read for."""
+        return self.messages_field if self.chat else self.text_field
+
     def wanted_fields(self, *others: str) -> tuple[str, ...]:
         """The text's, or `others` in its place; then the id's."""
-        fields = others or (self.text_field,)
+        fields = others or (self.main_field,)
         return (*fields, self.id_field) if self.id_field else fields
 
     def without_effect(self) -> dict[str, str]:
         """A complaint about each reading setting that the others make pointless, by its name."""
         found: dict[str, str] = {}
+        if self.chat:
+            found |= self.complaint("text_field", "with --chat", "Use --messages-field.")
+        else:
+            found |= self.complaint(
+                "messages_field", "without --chat", "Add that, or leave it out."
+            )
         if self.text_mode != "file":
             clashing = f"with --text-mode {self.text_mode}"
             found |= self.complaint("separator", clashing, "Choose one of them.")
@@ -142,7 +154,7 @@ class Packing(Section):
     title = "Packing"
     pack: Literal["concat", "best-fit", "pad", "none"] = setting("concat", "How rows are filled.")
     seq_len: Whole = setting(1024, "Tokens in a row.", gt=0, le=1 << 24)
-    overflow: Literal["split", "chop", "drop"] = setting(
+    overflow: Literal["split", "chop", "drop", "truncate"] = setting(
         "split", "For best-fit and pad: what becomes of a document longer than a row."
     )
     delimiter: Annotated[tuple[TokenId, ...], BeforeValidator(comma_list)] | None = setting(
@@ -151,8 +163,13 @@ class Packing(Section):
     min_tokens: Whole = setting(0, "Drop documents with fewer tokens of their own.")
 
     @property
+    def pack_in_effect(self) -> str:
+        """A build overrides this, since conversations have another default."""
+        return self.pack
+
+    @property
     def keeps_documents_in_a_row(self) -> bool:
-        return self.pack in ("best-fit", "pad")
+        return self.pack_in_effect in ("best-fit", "pad")
 
     @model_validator(mode="after")
     def _cuts_are_used(self) -> Self:
@@ -234,7 +251,7 @@ class Corpus(Reading):
     @property
     def needs_every_field(self) -> bool:
         """Whether fields other than the text and the id may be looked at."""
-        return False
+        return self.chat
 
     @model_validator(mode="after")
     def _there_is_one_input(self) -> Self:

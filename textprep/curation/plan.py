@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from textprep.arrays import arrow_column
+from textprep.chat import batches as chat
 from textprep.config.curating import Curating
 from textprep.config.sections import Parsing
 from textprep.curation.checks import Check, Filtered
 from textprep.curation.steps import Clean, Step, Texts
+from textprep.errors import UsageError
 from textprep.hashing import key_of
 from textprep.sources.documents import Batch, batches
 from textprep.sources.unit_reader import UnitReader
@@ -30,6 +32,7 @@ class Curation:
     """It is made on the driver, and travels to the workers."""
 
     def __init__(self, parsing: Parsing, settings: Curating | None = None) -> None:
+        self.is_chat = parsing.chat
         self.where = _where(settings)
         self.apply = _apply(settings)
         # These take records, and so they come before the steps, which take texts.
@@ -42,6 +45,11 @@ class Curation:
         cleaners: list[Step] = list(map(Clean, parsing.clean))
         late = [*parsing.clean, LATE_CLEANER].index(LATE_CLEANER)
         self.steps = [*cleaners[:late], *(one.step for one in filters), *cleaners[late:]]
+        if self.is_chat and any(one.step.edits for one in filters):
+            raise UsageError(
+                "--quality c4 removes lines, which would break up the messages of --chat. "
+                "Leave it out."
+            )
         self.checks: list[Check] = [check for one in filters for check in one.checks]
         self.recorded: dict[str, object] = {}
         for recorded in (one.recorded for one in (*self.record_steps, *filters)):
@@ -87,27 +95,41 @@ class Curation:
 
     def documents(self, reader: UnitReader, with_records: bool = False) -> Iterator[Batch]:
         """The unit's documents, as the steps get them."""
-        is_whole = with_records or self.runs_user_code
+        is_whole = with_records or self.runs_user_code or self.is_chat
         if self.where:
             records = self.where.passing(reader, is_whole)
         else:
             records = reader.records(reader.settings.wanted_fields(), is_whole)
         if self.apply:
             records = self.apply.rewritten(reader, records)
-        return batches(reader, with_records, records)
+        return (chat.batches if self.is_chat else batches)(reader, with_records, records)
 
     def run(
         self, batch: Batch, wanted: Container[str], load: Callable[[Step], Any]
     ) -> tuple[Batch, dict[str, pa.Table]]:
         """The batch with its texts edited, and the measures of those steps that are `wanted`."""
+        if self.is_chat:
+            return self._run_on_conversations(batch, wanted, load)
         texts, tables = Texts(batch.texts), {}
         for step in self.steps:
             if step.edits or step.name in wanted:
                 texts, measures = step.run(texts, load(step))
                 if step.name in wanted:
-                    columns = [_as_arrow(column) for column in measures.values()]
-                    tables[step.name] = pa.Table.from_arrays(columns, list(measures))
+                    tables[step.name] = _as_table(measures)
         return batch._replace(texts=texts.each), tables
+
+    def _run_on_conversations(
+        self, batch: Batch, wanted: Container[str], load: Callable[[Step], Any]
+    ) -> tuple[Batch, dict[str, pa.Table]]:
+        tables = {}
+        for step in self.steps:
+            if step.edits:
+                edited = step.run(Texts(chat.texts_to_edit(batch)), load(step)).texts
+                batch = chat.with_edited_texts(batch, edited.each)
+            elif step.name in wanted:
+                texts = batch.texts if step.reads_instructions else chat.dialogues(batch)
+                tables[step.name] = _as_table(step.run(Texts(texts), load(step)).measures)
+        return batch, tables
 
 
 def _where(settings: Curating | None) -> "Where | None":
@@ -126,5 +148,6 @@ def _apply(settings: Curating | None) -> "Apply | None":
     return Apply(settings.apply, settings.apply_version)
 
 
-def _as_arrow(column: Any) -> pa.Array:
-    return column if isinstance(column, pa.Array) else arrow_column(column)
+def _as_table(measures: dict[str, Any]) -> pa.Table:
+    columns = [own if isinstance(own, pa.Array) else arrow_column(own) for own in measures.values()]
+    return pa.Table.from_arrays(columns, list(measures))

@@ -37,6 +37,7 @@ class Step(ABC):
     identity: object  # plain data with all that decides its result, such as a model's hash
     edits: bool = False
     measures: bool = True
+    reads_instructions: bool = False  # whether it sees a conversation's system prompt too
     bytes_per_second: float  # a rough rate on one core
     libraries: tuple[str, ...] = ()  # those whose release decides its result
     in_kernels: ClassVar[bool] = False  # whether threads may share the work

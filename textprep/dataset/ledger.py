@@ -10,6 +10,7 @@ class Documents(Struct):
     repeated: int = 0
     written: int = 0
     dropped: dict[str, int] = {}
+    truncated: int | UnsetType = UNSET  # of those read, conversations that lost their last turns
 
 
 class Tokens(Struct):

@@ -26,6 +26,7 @@ AFTER_CURATION = {
     "duplicate": "an earlier document has the same text",
     "near_duplicate": "an earlier document that stays has nearly the same text",
     "no_tokens": "its text encodes to no token",
+    "nothing_trained": "the loss mask covers none of its tokens",
     "too_short": "it has fewer tokens than --min-tokens",
     "too_long": "it does not fit in a row",
     "not_sampled": "the mix takes less than one epoch of its source, and the draw left it out",

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote_to_bytes
 
 from textprep import storage
+from textprep.chat.conversations import conversation_of
+from textprep.chat.messages import BadConversation
+from textprep.config.base import SURROGATE
 from textprep.config.sections import Reading
 from textprep.dataset.manifest import AnyManifest, Input
 from textprep.errors import StorageError, TextprepError
@@ -120,10 +123,20 @@ def _document_in(record: dict[str, Any], reader: RangeReader) -> Text:
     settings = reader.settings
     id = field_as_text(record, settings, "id_field") if settings.id_field else reader.member
     id = None if isinstance(id, BadRecord) else id
+    if settings.chat:
+        return _conversation_in(record, reader)._replace(id=id)
     text = field_as_text(record, settings, "text_field")
     if isinstance(text, BadRecord):
         return Text(why_not=f"the record has no field {settings.text_field!r}", id=id)
     return Text(text or "", id=id)
+
+
+def _conversation_in(record: dict[str, Any], reader: RangeReader) -> Text:
+    try:
+        found = conversation_of(record, reader.settings.messages_field, reader.schema is not None)
+    except BadConversation:
+        return Text(why_not="the record has no valid conversation")
+    return Text(SURROGATE.sub("\ufffd", found.transcript()))
 
 
 def _path_of(noted: NotedFile) -> str:

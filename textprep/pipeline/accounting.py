@@ -58,6 +58,9 @@ def _ledger_of(reading: ReadingStage) -> Ledger:
         for reason, count in tally.dropped.items():
             ledger.drop(reason, count)
         ledger.drop("rejected", tally.rejected_records)
+        if truncated := read.receipt.encoding.truncated_documents:
+            ledger.drop("truncated", tokens=read.receipt.encoding.truncated_tokens)
+            ledger.documents.truncated = (ledger.documents.truncated or 0) + truncated
         ledger.text_bytes += tally.text_bytes
         ledger.replaced_surrogates += tally.surrogates
         rejected_files |= {read.unit.ranges[file].file for file in tally.rejected_files}

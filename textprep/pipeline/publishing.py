@@ -27,6 +27,7 @@ class Written(Struct):
     ledger: Ledger
     stamps: list[str | None] = []  # the status of each of `files`, as the task left it
     tokens_by_source: list[int] = []
+    trained_by_source: list[int] = []  # where there is a loss mask
     dropped: list[DropFile] = []
     filters: list[FilterRecord] = []
     hashes: list[File] = []

@@ -63,6 +63,7 @@ class FileSet:
         if not unit.task.redo:  # else it was made again, with the same records
             self.records += unit.receipt.tally.records
             self.tokens += sum(block.size.tokens for block in unit.receipt.blocks)
+            self.tokens += unit.receipt.encoding.truncated_tokens
             self.text_bytes += unit.receipt.tally.text_bytes
 
     def placed_units(self) -> Iterator[PlacedUnit]:

@@ -96,6 +96,7 @@ class BuildSummary(DatasetSummary, kw_only=True):
     engine_note: str | None = None  # why it is not the fast one
     reference_documents: int = 0  # encoded by the reference in this run
     checked_bytes: int = 0  # encoded by both in this run
+    checked_conversations: int = 0  # against `apply_chat_template`, in this run
     sources: list[SourceRecord] = []
     appended: Ledger | None = None  # of the new files alone, if they were appended
 

@@ -14,6 +14,9 @@ from textprep.tokenization.loading import converted_tokenizer_of, tokenizer_of
 def tokenizer_for(job: BuildJob | EvalSamplesJob) -> Tokenizer:
     tokenizer = tokenizer_of(job)
     if tokenizer.kind == "sentencepiece":
+        if isinstance(job, BuildJob) and job.has_chat:  # `apply_chat_template` would convert it too
+            with suppress(UsageError):  # it is a bare model, and `chat_tokenizer` will say so
+                return converted_tokenizer_of(job)
         return _conversion_in_use(job) or tokenizer
     return tokenizer
 

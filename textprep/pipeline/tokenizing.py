@@ -1,5 +1,6 @@
 """The work of `build` on one unit: documents in, blocks of ids out."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -79,13 +80,7 @@ class Tokenize(UnitWork):
         writer = BlockWriter(self.cache, narrowest_dtype(self.tokenizer.vocab_size - 1))
         for batch in batches:
             batch, encoded = _encode(encoder, batch, reader)
-            if (wrong := check.mismatch(batch.texts, encoded)) is not None:
-                file, record = batch.place(wrong)
-                raise TextprepError(
-                    f"{reader.files[file].place(record)}: {FAST} and "
-                    f"{self.tokenizer.reference_name} give different ids, so nothing was "
-                    "committed. Run again with --engine reference."
-                )
+            spot_check(check, batch.texts, encoded, batch, reader)
             encoding.reference_documents += len(encoded.by_reference)
             encoding.documents_without_tokens += int(np.count_nonzero(encoded.ids.lengths == 0))
             encoding.unknown_tokens += self.tokenizer.count_unknown(encoded.ids.values)
@@ -94,6 +89,18 @@ class Tokenize(UnitWork):
                 break
         encoding.checked_bytes = check.checked_bytes
         return writer.write(encoding)
+
+
+def spot_check(
+    check: SpotCheck, texts: list[bytes], encoded: Encoded, batch: Batch, reader: UnitReader
+) -> None:
+    if (wrong := check.mismatch(texts, encoded)) is not None:
+        file, record = batch.place(wrong)
+        raise TextprepError(
+            f"{reader.files[file].place(record)}: {FAST} and "
+            f"{check.encoder.tokenizer.reference_name} give different ids, so nothing was "
+            "committed. Run again with --engine reference."
+        )
 
 
 def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> tuple[Batch, Encoded]:
@@ -111,7 +118,7 @@ def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> tuple[Batch, 
 
 
 def table_of(batch: Batch, lengths: Array) -> pa.Table:
-    digests = b"".join(map(xxhash.xxh3_128_digest, batch.texts))
+    digests = b"".join(map(xxhash.xxh3_128_digest, batch.identities or batch.texts))
     hashes = np.frombuffer(digests, "<u8").reshape(-1, 2)
     columns = {
         "length": lengths,
@@ -128,14 +135,16 @@ class BlockWriter:
 
     def __init__(self, cache: Cache, dtype: str) -> None:
         self.cache, self.dtype = cache, dtype
-        self.ids: list[Array] = []
+        self.columns: dict[str, list[Array]] = defaultdict(list)
         self.tables: list[pa.Table] = []
         self.size = self.string_bytes = 0
 
-    def add(self, table: pa.Table, ids: Array) -> None:
+    def add(self, table: pa.Table, ids: Array, **other_columns: Array) -> None:
         self.tables.append(table)
-        self.ids.append(ids.astype(self.dtype, copy=False))
-        self.size += self.ids[-1].nbytes + TABLE_BYTES_PER_DOCUMENT * len(table)
+        for name, values in {IDS: ids.astype(self.dtype, copy=False), **other_columns}.items():
+            self.columns[name].append(values)
+            self.size += values.nbytes
+        self.size += TABLE_BYTES_PER_DOCUMENT * len(table)
         self.string_bytes += int(string_bytes_by_row(table).sum())
 
     @property
@@ -146,5 +155,5 @@ class BlockWriter:
         if not any(map(len, self.tables)):
             return Made([], encoding)
         table = pa.concat_tables(self.tables)
-        blocks = write_blocks(self.cache, KEPT, [BlockData(table, {IDS: self.ids})])
+        blocks = write_blocks(self.cache, KEPT, [BlockData(table, self.columns)])
         return Made(blocks, encoding, (table["ordinal"][0].as_py(),), is_last=not self.is_full)

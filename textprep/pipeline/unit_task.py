@@ -178,7 +178,8 @@ class _Pass:
         ordinals = np.concatenate(list(map(np.from_dlpack, batch.table["ordinal"].chunks)))
         hashes = scrambled(ordinals)
         if self.work.curation.runs_user_code:  # all else gives the same text every time
-            texts = np.fromiter(map(xxhash.xxh3_64_intdigest, batch.texts), np.uint64)
+            contents = batch.identities or batch.texts
+            texts = np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64)
             hashes = scrambled(hashes ^ texts)
         self.documents = (self.documents + int(hashes.sum())) % 2**64
         self.latest_place = batch.place(-1)[1], int(ordinals[-1])

@@ -4,6 +4,7 @@ A result's key is the unit's content and what is done with it, never a name.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
@@ -34,6 +35,10 @@ class EncodingNotes(Struct):
     checked_bytes: int = 0
     documents_without_tokens: int = 0
     unknown_tokens: int = 0  # ids that stand for text which the vocabulary lacks
+    checked_conversations: int = 0
+    truncated_documents: int = 0
+    truncated_tokens: int = 0  # what those lost, which is in no block
+    chat_counts: dict[str, int] = {}  # see `chat/omissions.py`
 
     def __add__(self, later: "EncodingNotes") -> "EncodingNotes":
         return EncodingNotes(
@@ -43,6 +48,10 @@ class EncodingNotes(Struct):
             self.checked_bytes + later.checked_bytes,
             self.documents_without_tokens + later.documents_without_tokens,
             self.unknown_tokens + later.unknown_tokens,
+            self.checked_conversations + later.checked_conversations,
+            self.truncated_documents + later.truncated_documents,
+            self.truncated_tokens + later.truncated_tokens,
+            dict(Counter(self.chat_counts) + Counter(later.chat_counts)),
         )
 
 

@@ -1,6 +1,7 @@
 """Picks and reads the shards that a page shows."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import TypeVar
 
 import pyarrow as pa
@@ -27,3 +28,15 @@ def read_index(folder: str, shard: Shard) -> pa.Table:
 def read_ids(folder: str, shard: Shard, layout: Layout) -> Array:
     with opened(folder, shard, hashed=False) as data:
         return shard_format(layout.format).ids(data, layout)
+
+
+def read_mask(folder: str, shard: Shard, layout: Layout) -> Array:
+    format = shard_format(layout.format)
+    with ExitStack() as stack:
+        files = zip(format.suffixes_for(layout), shard.files, strict=False)  # without the index
+        return format.mask(
+            {
+                suffix: stack.enter_context(opened(folder, own, hashed=False))
+                for suffix, own in files
+            }
+        )

@@ -9,7 +9,7 @@ import numpy as np
 from textprep.arrays import Array
 from textprep.dataset.folder import tokenizer_files
 from textprep.dataset.manifest import Layout, Manifest, Shard
-from textprep.report.reading import evenly_spaced, read_ids, read_index
+from textprep.report.reading import evenly_spaced, read_ids, read_index, read_mask
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import restore
 
@@ -24,6 +24,7 @@ class Span(NamedTuple):
     text: str
     ids: list[int]
     special: bool
+    trained: bool  # always, where there is no loss mask
 
 
 class ShownPiece(NamedTuple):
@@ -62,6 +63,7 @@ def sample_rows(folder: str, manifest: Manifest) -> Iterator[Row]:
 class _RowReader:
     def __init__(self, folder: str, shard: Shard, layout: Layout, tokenizer: Tokenizer) -> None:
         self.index, self.ids = read_index(folder, shard), read_ids(folder, shard, layout)
+        self.mask = read_mask(folder, shard, layout) if layout.has_mask else None
         self.starts = self.index["start"].to_numpy()
         self.ends = self.starts + self.index["length"].to_numpy()
         self.seq_len, self.tokenizer = layout.seq_len, tokenizer
@@ -79,22 +81,25 @@ class _RowReader:
 
     def _piece(self, entry: dict[str, Any], row_start: int, row_end: int) -> ShownPiece:
         skipped = max(row_start - entry["start"], 0)  # with concat, a piece runs over rows
-        ids = self.ids[entry["start"] + skipped : min(entry["start"] + entry["length"], row_end)]
+        slots = slice(entry["start"] + skipped, min(entry["start"] + entry["length"], row_end))
+        ids = self.ids[slots]
+        mask = np.ones(len(ids), np.bool_) if self.mask is None else self.mask[slots]
         left_out = max(len(ids) - HEAD_TOKENS - TAIL_TOKENS, 0)
-        head, tail = (ids[:HEAD_TOKENS], ids[-TAIL_TOKENS:]) if left_out else (ids, ids[:0])
+        head = slice(HEAD_TOKENS if left_out else len(ids))
+        tail = slice(head.stop + left_out, len(ids))
         return ShownPiece(
             entry["file"],
             entry["record"],
             first=entry["first"] and not skipped,
             offset=entry["offset"] + skipped,
             length=len(ids),
-            head=list(spans_of(head, self.tokenizer)),
+            head=list(spans_of(ids[head], mask[head], self.tokenizer)),
             left_out=left_out,
-            tail=list(spans_of(tail, self.tokenizer)),
+            tail=list(spans_of(ids[tail], mask[tail], self.tokenizer)),
         )
 
 
-def spans_of(ids: Array, tokenizer: Tokenizer) -> Iterator[Span]:
+def spans_of(ids: Array, mask: Array, tokenizer: Tokenizer) -> Iterator[Span]:
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
     special = set(tokenizer.special_tokens.values())
     text, joined = "", []
@@ -103,5 +108,5 @@ def spans_of(ids: Array, tokenizer: Tokenizer) -> Iterator[Span]:
         text += decoder.decode(b"[%d]" % token_id if data is None else data, position == len(ids))
         joined.append(token_id)
         if not decoder.getstate()[0]:  # no character is left half read
-            yield Span(text, joined, token_id in special)
+            yield Span(text, joined, token_id in special, bool(mask[position - 1]))
             text, joined = "", []

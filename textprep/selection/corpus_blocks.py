@@ -25,6 +25,7 @@ TOKENIZED = pa.schema(
         "hash_low": pa.uint64(),
     }
 )
+TRAINED = "trained"  # a further column, for conversations: how many tokens the mask covers
 # The documents that stay, on their way to a shard. A shuffle adds the column `key`.
 SELECTED = pa.schema(
     {

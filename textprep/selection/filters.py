@@ -14,7 +14,7 @@ from textprep.arrays import Array
 from textprep.config.jobs import BuildJob
 from textprep.config.records import SelectingJob
 from textprep.curation.checks import Check
-from textprep.selection.corpus_blocks import BlockDocuments
+from textprep.selection.corpus_blocks import TRAINED, BlockDocuments
 from textprep.selection.dedup import Duplicate
 from textprep.selection.drop_lists import Filter
 from textprep.selection.near.verdicts import EqualCopy, NearCopy
@@ -50,6 +50,15 @@ class NoTokens(Filter, frozen=True):
 
     def drops(self, documents: BlockDocuments) -> Array:
         return documents.lengths < 1
+
+
+class NothingTrained(Filter, frozen=True):
+    """A conversation in which the assistant never speaks, say."""
+
+    reason: ClassVar[str] = "nothing_trained"
+
+    def drops(self, documents: BlockDocuments) -> Array:
+        return documents.column(TRAINED) < 1
 
 
 class NoText(Filter, frozen=True):
@@ -102,6 +111,8 @@ def _on_length(job: SelectingJob, some_are_empty: bool) -> list[Filter]:
     if not isinstance(job, BuildJob):
         return [NoText()] if some_are_empty else []
     filters: list[Filter] = [NoTokens()] if some_are_empty else []
+    if job.chat:
+        filters.append(NothingTrained())
     if job.min_tokens:
         filters.append(TooShort(job.min_tokens))
     if job.most_tokens is not None:

@@ -98,7 +98,7 @@ def _epochs(
 class Weighing(Struct, frozen=True):
     cache: Cache
     seed: int
-    added_tokens: int  # to each document
+    added_tokens: list[int]  # to each document, by source
 
 
 def _weigh(space: Workspace, job: BuildJob, blocks: Sequence[CorpusBlock]) -> Array:
@@ -106,7 +106,8 @@ def _weigh(space: Workspace, job: BuildJob, blocks: Sequence[CorpusBlock]) -> Ar
     shares = shares_of(blocks, lambda block: block.size)
     tasks = LazyList(lambda share: list(blocks[share.inputs]), shares)
     sizes = [sum(block.block.table.bytes for block in task) for task in tasks]
-    context = Weighing(space.cache, job.seed, job.bos + job.eos)
+    added_tokens = [job.of_source(source).added_tokens for source in job.sources]
+    context = Weighing(space.cache, job.seed, added_tokens)
     tokens = np.zeros((len(job.sources), draws.BINS), np.int64)
     for _, counted in space.executor.stream(Stage("Weighing", count_bins), context, tasks, sizes):
         for source, of_source in counted.items():
@@ -120,7 +121,8 @@ def count_bins(work: Weighing, blocks: list[CorpusBlock]) -> dict[int, list[int]
         documents = BlockDocuments(work.cache, block)
         tokens = by_source.setdefault(block.origin.source, np.zeros(draws.BINS, np.int64))
         bins = _bins_of(documents, work.seed)[documents.is_kept]
-        np.add.at(tokens, bins, documents.lengths[documents.is_kept] + work.added_tokens)
+        added = work.added_tokens[block.origin.source]
+        np.add.at(tokens, bins, documents.lengths[documents.is_kept] + added)
     return {source: tokens.tolist() for source, tokens in by_source.items()}
 
 

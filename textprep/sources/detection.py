@@ -122,7 +122,7 @@ def _format_of(name: str, head: bytes, settings: Parsing) -> str:
             "Fetch it again, or pass --input-format text if the page is the document.",
         )
     if kind in (None, "text") and _looks_like_json_lines(
-        head, settings.records_field or settings.text_field
+        head, settings.records_field or settings.main_field
     ):
         if kind is None:
             return "json"

@@ -44,6 +44,9 @@ class Batch(NamedTuple):
     texts: list[bytes]  # valid UTF-8
     table: pa.Table
     records: list[dict[str, Any]] | None = None  # as they were read, if they were asked for
+    # With --chat: see `chat/batches.py`. Each text then has all that its messages say.
+    conversations: list[Any] | None = None
+    identities: list[bytes] | None = None  # what dedup compares, where that is not the text
 
     def place(self, index: int) -> tuple[int, int]:
         """A document's file and record."""
@@ -55,14 +58,16 @@ class Batch(NamedTuple):
             texts=[self.texts[i] for i in kept],
             table=self.table.take(kept),
             records=self.records and [self.records[i] for i in kept],
+            conversations=self.conversations and [self.conversations[i] for i in kept],
+            identities=self.identities and [self.identities[i] for i in kept],
         )
 
 
 class Rewritten(dict[str, Any]):
-    """A record with a new text, which remembers how it was read."""
+    """A record with a new text, or new messages, which remembers how it was read."""
 
-    def __init__(self, record: dict[str, Any], text_field: str, text: str) -> None:
-        super().__init__(record, **{text_field: text})
+    def __init__(self, record: dict[str, Any], field: str, value: object) -> None:
+        super().__init__(record, **{field: value})
         self.as_read = record
 
 
@@ -143,11 +148,15 @@ def size_of(record: dict[str, Any]) -> int:
 def drop_record(reader: UnitReader, found: Found, reason: str, note: str | None = None) -> None:
     """The latest record goes, whether or not it has a text or an id."""
     file, number, record = found
-    settings = reader.settings
-    id = (
-        field_as_text(record, settings, "id_field") if settings.id_field else reader.member_of(file)
-    )
+    id = id_of(reader, file, record)
     reader.drop(file, number, None if isinstance(id, BadRecord) else id, reason, note)
+
+
+def id_of(reader: UnitReader, file: int, record: dict[str, Any]) -> str | BadRecord | None:
+    """Of the latest record."""
+    if reader.settings.id_field:
+        return field_as_text(record, reader.settings, "id_field")
+    return reader.member_of(file)
 
 
 def _field_values(
@@ -162,7 +171,7 @@ def _field_values(
     return values
 
 
-def _look_up(record: dict[str, Any], name: str) -> Any:
+def look_up(record: dict[str, Any], name: str) -> Any:
     if name in record:
         return record[name]
     value: Any = record
@@ -187,7 +196,7 @@ def missing_field(record: dict[str, Any], name: str, fix: str) -> BadRecord:
 
 def _unusual_text(record: dict[str, Any], reader: UnitReader, file: int) -> bytes | BadRecord:
     name, limit = reader.settings.text_field, reader.settings.max_record_size
-    value = _look_up(record, name)
+    value = look_up(record, name)
     if isinstance(value, bytes):
         try:
             if not value.isascii():
@@ -206,10 +215,13 @@ def _unusual_text(record: dict[str, Any], reader: UnitReader, file: int) -> byte
         return b""
     if value is ABSENT and record.keys() == {"index"}:
         return missing_field(record, name, BULK_FILE)
+    fix = "Name the text with --text-field."
+    if not record.keys().isdisjoint(("messages", "conversations", "completion")):
+        fix += " For conversations, pass --chat."
     if value is ABSENT:
-        return missing_field(record, name, "Name the text with --text-field.")
+        return missing_field(record, name, fix)
     kind = KINDS.get(type(value), f"of type {type(value).__name__}")
-    return BadRecord(f"field {name!r} is {kind}, not text", "Name the text with --text-field.")
+    return BadRecord(f"field {name!r} is {kind}, not text", fix)
 
 
 def field_as_text(
@@ -217,7 +229,7 @@ def field_as_text(
 ) -> str | BadRecord | None:
     """The value of the field that a setting, such as "id_field", names."""
     name = getattr(settings, setting)
-    value = _look_up(record, name)
+    value = look_up(record, name)
     if value is ABSENT:
         return missing_field(record, name, f"Name another with {flag(setting)}.")
     if isinstance(value, bytes):

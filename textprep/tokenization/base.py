@@ -49,7 +49,7 @@ class Tokenizer(ABC):
 
     # What loading found out. These are in no file, so workers do not see them.
     warnings: Sequence[str] = ()
-    end_candidates: Sequence[int] = ()  # what the model's configs list, if there is no "eos" role
+    end_candidates: Sequence[int] = ()  # the ids at which the model's configs say that it stops
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.files = dict(files)

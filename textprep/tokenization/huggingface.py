@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -57,16 +57,30 @@ class HuggingFaceTokenizer(Tokenizer):
         return cls.of(*huggingface_files.from_definition(Folder(folder)))
 
     def with_special_tokens(self, added: Iterable[str]) -> "HuggingFaceTokenizer":
-        backend = self._load()
+        backend = self.new_backend()
         backend.add_special_tokens(list(added))
-        return self.of(backend, self._role_tokens, json.loads(self.files[CONFIG]))
+        return self.of(backend, self._role_tokens, self.settings)
 
-    def _load(self) -> tokenizers.Tokenizer:
+    def with_settings(self, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
+        """With other keys in its config, which change no id."""
+        if not settings:
+            return self
+        config = json.dumps(self.settings | dict(settings), indent=2).encode() + b"\n"
+        changed = type(self)(self.files | {CONFIG: config})
+        changed.warnings, changed.end_candidates = self.warnings, self.end_candidates
+        return changed
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        config: dict[str, Any] = json.loads(self.files[CONFIG])
+        return config
+
+    def new_backend(self) -> tokenizers.Tokenizer:
         return tokenizers.Tokenizer.from_buffer(self.files[DEFINITION])
 
     @cached_property
     def _backend(self) -> tokenizers.Tokenizer:
-        return self._load()
+        return self.new_backend()
 
     @cached_property
     def _rules(self) -> dict[str, Any]:
@@ -86,7 +100,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @cached_property
     def _role_tokens(self) -> dict[str, str]:
-        return roles_in(json.loads(self.files[CONFIG]))
+        return roles_in(self.settings)
 
     @cached_property
     def _is_byte_level(self) -> bool:
@@ -95,6 +109,11 @@ class HuggingFaceTokenizer(Tokenizer):
     @property
     def vocab_size(self) -> int:
         return int(self._rules["size"])
+
+    @property
+    def added_ids(self) -> Collection[int]:
+        """Those of the special tokens, and of others that were added, such as `<think>`."""
+        return self._added.keys()
 
     @property
     def special_tokens(self) -> dict[str, int]:

@@ -124,7 +124,8 @@ def _from_place(place: Place) -> Tokenizer:
         tokenizer = SentencePieceTokenizer(sentencepiece_files.settled(place))
     else:
         tokenizer = older_files.load(place)
-    if "eos" not in tokenizer.roles:
+    has_template = b'"chat_template"' in tokenizer.files.get(configs.CONFIG, b"")
+    if "eos" not in tokenizer.roles or has_template:
         tokenizer.end_candidates = configs.end_candidates(place)
     tokenizer.warnings = list(dict.fromkeys(place.warnings))
     return tokenizer

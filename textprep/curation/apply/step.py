@@ -43,7 +43,7 @@ class Apply:
     def rewritten(self, reader: UnitReader, records: Iterator[Found]) -> Iterator[Found]:
         """The records with their new texts. The others are dropped, or rejected."""
         functions = [(own.name, own.load()) for own in self.functions]
-        text_field = reader.settings.text_field
+        text_field = reader.settings.main_field
         for found in records:
             file, number, record = found
             text = None
@@ -60,8 +60,8 @@ class Apply:
 
 def _text_from(
     name: str, loaded: Loaded, given: dict[str, Any], reader: UnitReader, found: Found
-) -> str | None:
-    """None once the record has been dropped or rejected."""
+) -> str | list[Any] | None:
+    """With --chat, the messages. None once the record has been dropped or rejected."""
     file, number, _ = found
     try:
         result = _call(loaded, given)
@@ -78,7 +78,10 @@ def _text_from(
         if result is None:
             drop_record(reader, found, "apply", name)
             return None
-        if isinstance(result, str) and _fits(result, reader.settings.max_record_size):
+        if reader.settings.chat:
+            if isinstance(result, list):
+                return result
+        elif isinstance(result, str) and _fits(result, reader.settings.max_record_size):
             return result
         problem, details = _wrong_result(name, result, reader), ""
     reader.reject(file, number, problem, details)
@@ -99,15 +102,16 @@ def _fits(text: str, limit: int) -> bool:
 
 
 def _wrong_result(name: str, result: object, reader: UnitReader) -> BadRecord:
-    if isinstance(result, str):
+    if isinstance(result, str) and not reader.settings.chat:
         cause, _ = too_large(reader.settings.max_record_size)
         return BadRecord(f"after --apply {name!r}, {cause}", "Raise --max-record-size.")
     shown = (
         reprlib.repr(result) if isinstance(result, int | float) else f"a {type(result).__name__}"
     )
+    kept = "messages to keep, as a list" if reader.settings.chat else "text to keep, as a str"
     return BadRecord(
         f"--apply {name!r} returned {shown}",
-        "It must return the text to keep, as a str, or None to drop the record.",
+        f"It must return the {kept}, or None to drop the record.",
     )
 
 
@@ -118,7 +122,7 @@ def _copy_of(value: Any) -> Any:
     return list(map(_copy_of, value)) if isinstance(value, list) else value
 
 
-def _set_text(record: dict[str, Any], text_field: str, text: str) -> None:
+def _set_text(record: dict[str, Any], text_field: str, text: object) -> None:
     *steps, last = [text_field] if text_field in record else text_field.split(".")
     for step in steps:
         if not isinstance(record.get(step), dict):

@@ -12,7 +12,7 @@ class Bin(ShardFormat):
     takes_mask = True
 
     def encode(self, rows: Rows, layout: Layout) -> dict[str, list[Buffer]]:
-        return {self.suffixes[0]: [bytes_of(rows.ids)]} | rows.mask_file
+        return {self.suffixes[0]: [bytes_of(rows.ids)], **rows.mask_file}
 
     def ids(self, data: memoryview, layout: Layout) -> Array:
         return raw_ids(data, layout)

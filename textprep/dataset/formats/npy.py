@@ -20,7 +20,7 @@ class Npy(ShardFormat):
         ids = rows.ids.reshape(-1, layout.seq_len) if layout.seq_len else rows.ids
         header = io.BytesIO()
         np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(ids))
-        return {".npy": [header.getvalue(), bytes_of(ids)]} | rows.mask_file
+        return {".npy": [header.getvalue(), bytes_of(ids)], **rows.mask_file}
 
     def ids(self, data: memoryview, layout: Layout) -> Array:
         if data[:8] != MAGIC:

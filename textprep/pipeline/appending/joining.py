@@ -19,6 +19,7 @@ SOURCE_COUNTS = (
     "tokens_encoded",
     "tokens_wanted",
     "tokens_written",
+    "tokens_trained",
 )
 
 
@@ -51,7 +52,8 @@ def _joined_split(name: str, old: Manifest, new: Manifest) -> Split:
 
 
 def _joined_source(old: SourceRecord, new: SourceRecord) -> SourceRecord:
-    return replace(old, **{name: getattr(old, name) + getattr(new, name) for name in SOURCE_COUNTS})
+    counts = [name for name in SOURCE_COUNTS if getattr(old, name) is not UNSET]
+    return replace(old, **{name: getattr(old, name) + getattr(new, name) for name in counts})
 
 
 def _joined_benchmark(old: BenchmarkRecord, new: BenchmarkRecord) -> BenchmarkRecord:

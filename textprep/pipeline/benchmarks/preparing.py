@@ -107,6 +107,7 @@ def _all_too_short(name: str, count: int) -> DataError:
 
 class FindLeaks(Step):
     name, in_kernels, bytes_per_second = LEAKS, True, 200e6
+    reads_instructions = True
 
     def __init__(self, cache: Cache, benchmarks: Prepared) -> None:
         self.cache, self.index, self.identity = (

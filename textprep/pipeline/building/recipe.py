@@ -12,6 +12,8 @@ from textprep.dataset.manifest import Input, Manifest, SourceRecord
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.arranging import Arranger, GroupTask, GroupWriter
+from textprep.pipeline.building.chat_warnings import chat_warnings
+from textprep.pipeline.building.conversations import Chat, TokenizeChat
 from textprep.pipeline.building.inputs import curations_of, list_build_inputs, recorded_for
 from textprep.pipeline.building.shard_rule import ShardRule, shard_rule, with_format_defaults
 from textprep.pipeline.building.sources import mix_warnings, source_records
@@ -47,6 +49,9 @@ class Build(DatasetRecipe):
         self.curations = curations_of(self.job, self.listing)
         self.comparing = Comparing(self.job, self.listing)
         self.tokenizer = tokenizer_for(self.job)
+        self.chat = Chat(self.job, self.tokenizer) if self.job.has_chat else None
+        if self.chat:
+            self.tokenizer = self.chat.tokenizer
         self.rule = shard_rule(self.job, self.tokenizer)
         self.summary = BuildSummary.of(self.job, self.listing)
 
@@ -64,6 +69,7 @@ class Build(DatasetRecipe):
 
     def open_output(self, space: Workspace) -> list[Input]:
         space.warnings += self.tokenizer.warnings
+        space.warnings += self.chat.warnings if self.chat else []
         self.comparing.prepare(space)
         return super().open_output(space)
 
@@ -76,6 +82,8 @@ class Build(DatasetRecipe):
             settings = self.job.of_file_set(name).section(Reading)
             curation = self.curations[name].also_measuring(self.comparing.steps)
             work = Tokenize(space, settings, curation, self.tokenizer, tokenizing)
+            if self.chat and settings.chat:
+                work = TokenizeChat(space, settings, curation, self.chat, tokenizing)
             file_sets.append(FileSet(name, files, work))
         return file_sets
 
@@ -88,6 +96,7 @@ class Build(DatasetRecipe):
         arranged = arranger.arrange(account, PackedShards(self.rule))
         sources = source_records(self.job, self.outline().sources, reading, arranged)
         space.warnings += mix_warnings(self.job, arranged)
+        space.warnings += chat_warnings(self.job, reading, arranged.filters) if self.chat else []
         return Contents(
             arranged.ledger,
             arranged.shards,
@@ -101,13 +110,14 @@ class Build(DatasetRecipe):
     def _recorded_settings(self) -> dict[str, Any]:
         settings = self.job.as_recorded(Parsing, Selecting, Packing, Sharding)
         settings |= self.job.recorded_overlaps
+        settings |= self.chat.rule.recorded if self.chat else {}
         if not self.job.sources:  # else each source records its own
             settings |= next(iter(self.curations.values())).recorded
         # These three as they took effect, with their defaults resolved.
         packing = self.rule.packing
         return settings | {
             "seq_len": packing.seq_len,
-            "overflow": packing.overflow,
+            "overflow": packing.overflow and self.job.overflow,
             "delimiter": packing.delimiter,
         }
 
@@ -121,6 +131,7 @@ class Build(DatasetRecipe):
             if unit.is_new:
                 summary.reference_documents += encoding.reference_documents
                 summary.checked_bytes += encoding.checked_bytes
+                summary.checked_conversations += encoding.checked_conversations
         shown = notes_by_engine[True] or notes_by_engine[False]
         summary.engine = " and ".join(sorted(shown)) or None
         summary.engine_note = next(filter(None, shown.values()), None)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from textprep.config.jobs import BuildJob
 from textprep.config.sections import Framing
-from textprep.dataset.formats import shard_format
+from textprep.dataset.formats import FORMATS, shard_format
 from textprep.dataset.manifest import Layout
 from textprep.errors import UsageError
 from textprep.hashing import key_of
@@ -29,6 +29,7 @@ class ShardRule(Struct, frozen=True):
     least_tokens: int  # in a shard, while the corpus allows
     row_seed: int | None  # to shuffle rows with
     sources: int  # how many a mix has; else 0
+    chat_sources: tuple[int, ...]  # those whose documents get no start or end token
 
     @property
     def key(self) -> str:
@@ -38,7 +39,12 @@ class ShardRule(Struct, frozen=True):
 def with_format_defaults(job: BuildJob) -> BuildJob:
     """What the format's trainers expect, wherever the user has not chosen."""
     chosen = job.model_fields_set
-    defaults = shard_format(job.format).defaults
+    defaults = dict(shard_format(job.format).defaults)
+    if job.has_chat:
+        _check_takes_mask(job.format)
+        defaults["pack"] = job.pack_in_effect
+    if job.has_only_chat:
+        defaults |= {"eos": False} | ({"overflow": "drop"} if job.keeps_documents_in_a_row else {})
     job = job.model_copy(
         update={n: v for n, v in defaults.items() if n not in job.model_fields_set}
     )
@@ -47,9 +53,18 @@ def with_format_defaults(job: BuildJob) -> BuildJob:
             f"--seq-len has no effect with --pack none (--format {job.format}). "
             "Leave it out, or choose another --pack."
         )
-    if job.bos_token and not job.bos:
+    if job.bos_token and not job.bos and not job.has_chat:
         raise UsageError("--bos-token has no effect without --bos. Add that, or leave it out.")
     return job
+
+
+def _check_takes_mask(format: str) -> None:
+    if not shard_format(format).takes_mask:
+        others = [name for name in FORMATS if shard_format(name).takes_mask]
+        raise UsageError(
+            f"--format {format} has no place for the loss mask of --chat, and its trainers would "
+            f"learn the prompts too. Use one of {', '.join(others)}."
+        )
 
 
 def _tokenizer_name(job: BuildJob, tokenizer: Tokenizer) -> str:
@@ -82,6 +97,8 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
         separator_first=bool(format.defaults.get("bos")),
     )
     overflow = job.overflow if job.keeps_documents_in_a_row else None
+    if overflow == "truncate" and not job.has_only_chat:
+        overflow = "split"  # for the other sources. Conversations fit by now
     delimiter, cut_after = cuts_for(job.delimiter, tokenizer) if overflow == "split" else (None, ())
     min_tokens = max(own.min_tokens for own in [*map(job.of_source, job.sources)] or [job])
     if job.most_tokens is not None and job.most_tokens < max(min_tokens, 1):
@@ -99,10 +116,11 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
         )
     name = _tokenizer_name(job, tokenizer) if format.names_tokenizer else None
     return ShardRule(
-        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name),
+        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name, job.has_chat),
         PackingRule(job.pack, seq_len, overflow, delimiter, cut_after),
         shard_size=job.shard_size,
         least_tokens=shard_tokens // 4 if format.needs_large_shards else 0,
         row_seed=job.seed if job.shuffle and job.keeps_documents_in_a_row else None,
         sources=len(job.sources),
+        chat_sources=tuple(n for n, is_chat in enumerate(job.chat_by_source) if is_chat),
     )

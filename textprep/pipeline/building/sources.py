@@ -15,10 +15,11 @@ def source_records(
     """Fails if the train split, as it was written, is too far from what was asked for."""
     if not job.sources:
         return []
-    tokens_written = [
-        sum(written.tokens_by_source[number] for written in arranged.train)
-        for number in range(len(job.sources))
-    ]
+    numbers = range(len(job.sources))
+    tokens_written = [sum(own.tokens_by_source[n] for own in arranged.train) for n in numbers]
+    if job.has_chat:
+        trained = [sum(own.trained_by_source[n] for own in arranged.train) for n in numbers]
+        outlines = [replace(outlines[n], tokens_trained=trained[n]) for n in numbers]
     if arranged.extent.is_whole:
         check_amounts(job.sources, [amount.wanted for amount in arranged.amounts], tokens_written)
     return [

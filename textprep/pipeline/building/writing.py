@@ -7,7 +7,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array, Ragged
-from textprep.cache.blocks import IDS
+from textprep.cache.blocks import IDS, MASK
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import Gathered, Gatherer, Spacing, without_unused_values
 from textprep.dataset.dropped import drop_table, write_drop_file
@@ -44,11 +44,16 @@ def write_group(permitted: tuple[Writing, Permit], group: Group) -> Written:
     for first_slot, last_slot in pairwise(_shard_edges(placement, work.rule).tolist()):
         pieces = placement.pieces.between(first_slot, last_slot)
         ids = fill(documents.columns[IDS], pieces, last_slot - first_slot, layout.pad_id)
+        mask = None
+        if layout.has_mask:
+            mask = fill(documents.columns[MASK], pieces, len(ids), 0).view(np.bool_)
+            ledger.tokens.trained = (ledger.tokens.trained or 0) + int(np.count_nonzero(mask))
+        rows = Rows(ids, pieces.position, pieces.length, mask)
         shard = write_shard(
             permit,
             group.split,
             (group.name, len(shards)),
-            shard_format(layout.format).encode(Rows(ids, pieces.position, pieces.length), layout),
+            shard_format(layout.format).encode(rows, layout),
             _index(documents, pieces),
             rows=len(ids) // layout.seq_len if layout.seq_len else len(pieces.length),
         )
@@ -63,7 +68,11 @@ def write_group(permitted: tuple[Writing, Permit], group: Group) -> Written:
         table = drop_table(ONLY_DELIMITERS, file=lost["file"], record=lost["record"], id=lost["id"])
         written.dropped.append(write_drop_file(permit, (group.split, group.name), table))
     if work.rule.sources:
-        written.tokens_by_source = _tokens_by_source(documents, placement.pieces, work.rule.sources)
+        pieces, sources = placement.pieces, work.rule.sources
+        written.tokens_by_source = _by_source(documents, pieces, pieces.length, sources)
+        if layout.has_mask:
+            trained = _trained_in(documents.columns[MASK], pieces)
+            written.trained_by_source = _by_source(documents, pieces, trained, sources)
     return confirmed(work.output, written)
 
 
@@ -72,20 +81,22 @@ def _framed_documents(work: Writing, group: Group, ledger: Ledger) -> Gathered:
     layout = work.rule.layout
     gatherer = Gatherer(work.cache, kept_rows(work.cache, group.blocks))
     order = np.argsort(gatherer.table["key"].to_numpy(), kind="stable") if group.is_keyed else None
+    sources = gatherer.table["source"].to_numpy()
+    is_framed = ~np.isin(sources if order is None else sources[order], work.rule.chat_sources)
+    has_bos, has_eos = (is_framed & (own is not None) for own in (layout.bos_id, layout.eos_id))
     spacing = Spacing(
-        before_each=int(layout.bos_id is not None),
-        after_each=int(layout.eos_id is not None),
+        before_each=has_bos,
+        after_each=has_eos,
         at_end=layout.seq_len or 0,  # with a row of padding here, `concat` needs no second copy
     )
-    documents = gatherer.gather(order, spacing, {IDS: layout.dtype})
+    dtypes = {IDS: layout.dtype, MASK: "uint8"} if layout.has_mask else {IDS: layout.dtype}
+    documents = gatherer.gather(order, spacing, dtypes)
 
     ids, offsets = documents.columns[IDS], documents.offsets
     ids[offsets[-1] :] = layout.pad_id or 0
-    if layout.bos_id is not None:
-        ids[offsets[:-1]] = layout.bos_id
-    if layout.eos_id is not None:
-        ids[offsets[1:] - 1] = layout.eos_id
-    ledger.tokens.added += (spacing.before_each + spacing.after_each) * len(documents.table)
+    ids[offsets[:-1][has_bos]] = layout.bos_id or 0
+    ids[offsets[1:][has_eos] - 1] = layout.eos_id or 0
+    ledger.tokens.added += int(has_bos.sum() + has_eos.sum())
     return documents
 
 
@@ -108,9 +119,18 @@ def _has_a_record_twice(table: pa.Table) -> bool:
     return bool((places[1:] == places[:-1]).any())
 
 
-def _tokens_by_source(documents: Gathered, pieces: Pieces, sources: int) -> list[int]:
+def _trained_in(mask: Array, pieces: Pieces) -> Array:
+    """By piece. The tokens between two pieces are a delimiter that was cut out."""
+    order = np.argsort(pieces.start)
+    edges = np.column_stack([pieces.start, pieces.start + pieces.length])[order].ravel()
+    trained = np.empty(len(order), np.int64)
+    trained[order] = np.add.reduceat(np.append(mask, np.uint8(0)), edges, dtype=np.int32)[::2]
+    return trained
+
+
+def _by_source(documents: Gathered, pieces: Pieces, of_pieces: Array, sources: int) -> list[int]:
     tokens = np.zeros(sources, np.int64)
-    np.add.at(tokens, documents.table["source"].to_numpy()[pieces.document], pieces.length)
+    np.add.at(tokens, documents.table["source"].to_numpy()[pieces.document], of_pieces)
     return list(map(int, tokens))
 
 

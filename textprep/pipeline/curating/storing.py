@@ -58,7 +58,8 @@ class StoreRecords(UnitWork):
         packed, rejected = [], set()
         for index, (record, text) in enumerate(zip(batch.records, batch.texts, strict=True)):
             try:
-                self._put_text(record, text.decode())
+                if not self.reading.chat:
+                    self._put_text(record, text.decode())
                 packed.append(packer.pack(record))
             except (TypeError, ValueError, RecursionError) as error:
                 problem = BadRecord(f"the record cannot be written, since {error}")

@@ -104,10 +104,11 @@ def _lists_of_objects(head: bytes) -> dict[str, set[str]]:
 
 def wrapper_advice(problem: BadRecord, head: bytes, settings: Reading) -> BadRecord:
     """The problem of a file's first record, with a better fix if that holds all the others."""
-    is_about_shape = "--text-field" in problem.fix or "--max-record-size" in problem.fix
+    flags = ("--text-field", "--messages-field", "--max-record-size")
+    is_about_shape = any(flag in problem.fix for flag in flags) and "--chat" not in problem.fix
     if settings.records_field or not is_about_shape or not (found := _lists_of_objects(head)):
         return problem
-    field = settings.text_field.partition(".")[0]
+    field = settings.main_field.partition(".")[0]
     for name, keys in found.items():
         if field in keys:
             return problem._replace(

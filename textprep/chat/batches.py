@@ -1,0 +1,108 @@
+"""Records to batches of conversations: what `sources/documents.py` does for texts."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.arrays import arrow_column
+from textprep.chat.conversations import Conversation, conversation_of
+from textprep.chat.messages import REASONING_FIELDS, BadConversation, are_parts
+from textprep.config.base import SURROGATE
+from textprep.sources.documents import Batch, Rewritten, drop_record, id_of, size_of
+from textprep.sources.problems import BadRecord
+from textprep.sources.unit_reader import Found, UnitReader
+
+# Less than for texts: a conversation is held as messages, as JSON, as text and as it is rendered.
+BATCH_BYTES = 4 << 20
+BYTES_PER_CONVERSATION = 256
+PLACES = {"file": np.int32, "record": np.int64, "ordinal": np.int64}
+
+
+def batches(reader: UnitReader, with_records: bool, records: Iterator[Found]) -> Iterator[Batch]:
+    while batch := _next_batch(reader, with_records, records):
+        yield batch
+
+
+def _next_batch(reader: UnitReader, with_records: bool, records: Iterator[Found]) -> Batch | None:
+    conversations, identities, places, ids, whole, size = [], [], [], [], [], 0
+    for found in records:
+        file, number, record = found
+        try:
+            conversation, identity = _read(record, reader, file)
+        except BadConversation as problem:
+            reader.reject(file, number, BadRecord(str(problem), problem.fix))
+            continue
+        if isinstance(id := id_of(reader, file, record), BadRecord):
+            reader.reject(file, number, id)
+            continue
+        if not conversation.messages:
+            drop_record(reader, found, "empty")
+            continue
+        conversations.append(conversation)
+        identities.append(identity)
+        places.append((file, number, reader.ordinal))
+        ids.append(id)
+        size += len(identity) + len(id or "") + BYTES_PER_CONVERSATION
+        if with_records:
+            whole.append(record.as_read if isinstance(record, Rewritten) else record)
+            size += size_of(whole[-1])
+        if size >= BATCH_BYTES:
+            break
+    if not conversations:
+        return None
+    by_place = zip(PLACES.values(), zip(*places, strict=True), strict=True)
+    columns = [arrow_column(np.array(values, dtype)) for dtype, values in by_place]
+    table = pa.Table.from_arrays([*columns, pa.array(ids, pa.large_string())], [*PLACES, "id"])
+    texts = [conversation.text().encode() for conversation in conversations]
+    return Batch(texts, table, whole or None, conversations, identities)
+
+
+def _read(record: dict[str, Any], reader: UnitReader, file: int) -> tuple[Conversation, bytes]:
+    is_of_table = reader.files[file].schema is not None
+    conversation = conversation_of(record, reader.settings.messages_field, is_of_table)
+    try:
+        return conversation, conversation.identity
+    except UnicodeEncodeError:
+
+        def without_surrogates(text: str) -> str:
+            text, replaced = SURROGATE.subn("\ufffd", text)
+            reader.tally.surrogates += replaced
+            return text
+
+        conversation = conversation.with_each_text(without_surrogates)
+        return conversation, conversation.identity
+    except (TypeError, ValueError, RecursionError) as error:  # from a function of --apply
+        raise BadConversation(f"the messages are not made of JSON's types ({error})") from None
+
+
+def dialogues(batch: Batch) -> list[bytes]:
+    """The texts without system prompts. A long one that is shared would make them all alike."""
+    return [own.text(with_instructions=False).encode() for own in batch.conversations or ()]
+
+
+def texts_to_edit(batch: Batch) -> list[bytes]:
+    """A cleaner takes each content and reasoning alone. It could break a tool call's JSON."""
+    return [holder[name].encode() for holder, name in _places_of_texts(batch.conversations or [])]
+
+
+def with_edited_texts(batch: Batch, texts: list[bytes]) -> Batch:
+    conversations = [own.with_each_text(str) for own in batch.conversations or ()]  # copies
+    for (holder, name), text in zip(list(_places_of_texts(conversations)), texts, strict=True):
+        holder[name] = text.decode()
+    return batch._replace(
+        texts=[own.text().encode() for own in conversations],
+        conversations=conversations,
+        identities=[own.identity for own in conversations],
+    )
+
+
+def _places_of_texts(conversations: list[Conversation]) -> Iterator[tuple[dict[str, Any], str]]:
+    for message in chain.from_iterable(own.messages for own in conversations):
+        for name in ("content", *REASONING_FIELDS):
+            if isinstance(message.get(name), str):
+                yield message, name
+        if are_parts(message.get("content")):
+            yield from ((part, "text") for part in message["content"])

@@ -1,0 +1,83 @@
+"""Holds a seeded sample of every batch to transformers, and to the definition of the mask."""
+
+import datetime
+import os
+import random
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from textprep.chat.encoding import ChatEncoder, EncodedChats
+from textprep.chat.messages import BadConversation
+from textprep.chat.spans import unproven
+from textprep.chat.writing import Written
+from textprep.patching import replaced
+
+SHARE, LEAST = 0.001, 3  # of a batch's conversations
+MOST_CHARACTERS = 200_000  # a longer one is checked only if the batch has no other
+
+
+class ChatCheck:
+    def __init__(self, encoder: ChatEncoder) -> None:
+        self.encoder = encoder
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+        from transformers import PreTrainedTokenizerFast
+
+        with tempfile.TemporaryDirectory() as folder:
+            for name, data in encoder.tokenizer.files.items():
+                Path(folder, name).write_bytes(data)
+            self.reference: Any = PreTrainedTokenizerFast.from_pretrained(folder)
+
+    def sample(self, chats: EncodedChats, draw: random.Random) -> list[int]:
+        sizes = {number: len(own.text) for number, own in chats.written.items()}
+        short = [number for number in sizes if sizes[number] <= MOST_CHARACTERS]
+        if not short and sizes and min(sizes.values()) <= self.encoder.max_uncut_size // 4:
+            return [min(sizes, key=sizes.__getitem__)]
+        return sorted(draw.sample(short, min(max(int(len(short) * SHARE), LEAST), len(short))))
+
+    def mistake(self, chats: EncodedChats, number: int, draw: random.Random) -> str | None:
+        written = chats.written[number]
+        try:
+            if not np.array_equal(self._reference_ids(written), chats.encoded.ids.at(number)):
+                return "apply_chat_template gives other ids for it"
+        except Exception as error:
+            return f"apply_chat_template fails on it ({str(error)[:200]})"
+        try:
+            self._check_a_turn(written, draw)
+        except BadConversation as problem:
+            return f"{problem}. {problem.fix.removesuffix('.')}"
+        return None
+
+    def _reference_ids(self, written: Written) -> Any:
+        from transformers.utils import chat_template_utils
+
+        conversation, day = written.conversation, self.encoder.rule.date or datetime.date.min
+        with replaced(chat_template_utils, datetime=SimpleNamespace(now=lambda: day)):
+            return self.reference.apply_chat_template(
+                conversation.messages,
+                conversation.tools,
+                return_dict=False,
+                **conversation.variables,
+            )
+
+    def _check_a_turn(self, written: Written, draw: random.Random) -> None:
+        """What the trials showed of the generation prompt must hold for real messages too."""
+        conversation = written.conversation
+        writer = self.encoder.writers.of(conversation)
+        template, roles = writer.template, [own["role"] for own in conversation.messages]
+        numbers = [n for n in conversation.answers if n and roles[n - 1] != roles[n]]
+        if template.has_tags or self.encoder.rule.loss == "all" or not numbers:
+            return
+        number = draw.choice(numbers)
+        through_it = conversation.first(number + 1)
+        try:
+            prompted = template.render(conversation.first(number), with_prompt=True).text
+            answered = template.render(through_it)
+        except BadConversation:  # the template does not let a conversation end there
+            return
+        start, _ = writer.finder.answers(through_it, answered, len(through_it.answers))[-1][0]
+        if answered.text.startswith(prompted) and start != len(prompted):
+            raise unproven("the generation prompt depends on what the messages say", number + 1)

@@ -1,0 +1,176 @@
+"""Which forms of a message a template can write, and a conversation put into those forms.
+
+Given another form, many templates raise no error. They write nothing, or Python's `repr`, or JSON
+within JSON, and the model would learn that.
+"""
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from textprep.chat import trials
+from textprep.chat.conversations import Conversation
+from textprep.chat.messages import (
+    ASSISTANT,
+    INSTRUCTING,
+    TOOL_ROLES,
+    BadConversation,
+    Message,
+    are_parts,
+    content_of,
+    unpacked,
+)
+from textprep.chat.template import Template
+from textprep.chat.trials import ANSWER, ANSWERING, ASKING, OTHER, QUESTION, calls, says
+
+OTHER_TEMPLATE = "Give a --chat-template that writes them, or leave such conversations out."
+
+
+def as_parts(text: str) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text}]
+
+
+class Habits:
+    def __init__(self, template: Template) -> None:
+        self.template = template
+        self.takes_text = self._writes_well(str)
+        self.takes_parts = self._writes_well(as_parts)
+        self._written_roles = {"user", ASSISTANT}
+
+    def fitted(self, conversation: Conversation) -> Conversation:
+        """Raises if the template would leave a message or a tool call out."""
+        for turn, message in enumerate(conversation.messages, 1):
+            if message["role"] not in self._written_roles:
+                self._check_role(message["role"], turn)
+            if "tool_calls" in message and not self._writes_calls:
+                raise BadConversation("the chat template omits tool calls", OTHER_TEMPLATE, turn)
+        if conversation.is_plain and self.takes_text:
+            return conversation
+        return self.reformed(conversation)
+
+    def reformed(self, conversation: Conversation) -> Conversation:
+        messages = list(map(self._in_form, conversation.messages))
+        return conversation._replace(messages=messages, is_plain=False)
+
+    def _in_form(self, message: Message) -> Message:
+        if "tool_calls" in message:
+            message = message | {"tool_calls": list(map(self._call_in_form, message["tool_calls"]))}
+        if "content" not in message and self._needs_content:
+            message = message | {"content": ""}
+        return self._content_in_form(message)
+
+    def _content_in_form(self, message: Message) -> Message:
+        content = message.get("content")
+        if isinstance(content, str):
+            is_fine = self.takes_text or not self.takes_parts
+            return message if is_fine else message | {"content": as_parts(content)}
+        if content is None:
+            return message
+        is_fine = (
+            self._takes_parts_from(message["role"]) if are_parts(content) else self._takes_json
+        )
+        return message if is_fine else message | {"content": content_of(message)}
+
+    def _call_in_form(self, call: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(call.get("function"), dict):
+            return call | {"function": self._call_in_form(call["function"])}
+        arguments = call.get("arguments")
+        if isinstance(arguments, str) and not self._takes_arguments_as_text:
+            arguments = unpacked(arguments.strip() or "{}")
+            if not isinstance(arguments, dict):
+                raise BadConversation("a tool call's arguments are no JSON object")
+            return call | {"arguments": arguments}
+        if isinstance(arguments, dict) and not self._takes_arguments_as_object:
+            return call | {"arguments": json.dumps(arguments, ensure_ascii=False)}
+        return call
+
+    def _written(self, *messages: Message, tools: list[Any] | None = None) -> str:
+        """Empty if the template refuses them."""
+        try:
+            return self.template.render(Conversation(list(messages), tools)).text
+        except BadConversation:
+            return ""
+
+    def _tried(self, *messages: Message, tools: list[Any] | None = None) -> str:
+        return self._written(*map(self._content_in_form, messages), tools=tools)
+
+    def _writes_well(self, form: Callable[[str], object]) -> bool:
+        text = self._written(says("user", form(QUESTION)), says(ASSISTANT, form(ANSWER)))
+        return _has_bare(text, QUESTION, ANSWER)
+
+    def _takes_parts_from(self, role: str) -> bool:
+        return self.takes_parts and role not in self._roles_without_parts
+
+    @cached_property
+    def _roles_without_parts(self) -> set[str]:
+        def writes(role: str) -> bool:
+            return _has_bare(self._written(*self._around(says(role, as_parts(OTHER)))), OTHER)
+
+        return {role for role in (*INSTRUCTING, *TOOL_ROLES) if not writes(role)}
+
+    @cached_property
+    def _takes_json(self) -> bool:
+        """As a tool's result."""
+        text = self._written(*self._around(trials.result() | {"content": {"result": OTHER}}))
+        return _has_bare(text, OTHER)
+
+    def _around(self, message: Message) -> list[Message]:
+        """A conversation in which a message of this role has its usual place."""
+        asking, answering = map(self._content_in_form, (ASKING, ANSWERING))
+        if message["role"] in INSTRUCTING:
+            return [message, asking, answering]
+        before = self._in_form(calls()) if self._writes_calls else answering
+        return [asking, before, trials.result(message["role"]) | message, answering]
+
+    def _check_role(self, role: str, turn: int) -> None:
+        text = self._written(*self._around(self._content_in_form(says(role, OTHER))))
+        if text and OTHER not in text:
+            cause = f"the chat template omits messages of the role {role!r}"
+            raise BadConversation(cause, OTHER_TEMPLATE, turn)
+        self._written_roles.add(role)  # or it raises an error of its own
+
+    def _with_call(self, arguments: object, **content: str) -> str:
+        return self._tried(ASKING, calls(arguments) | content)
+
+    def _with_call_in_any_form(self, arguments: object) -> str:
+        return self._with_call(arguments) or self._with_call(arguments, content="")
+
+    @cached_property
+    def _takes_arguments_as_object(self) -> bool:
+        return _has_bare(self._with_call_in_any_form(trials.ARGUMENTS), trials.ARGUMENT)
+
+    @cached_property
+    def _takes_arguments_as_text(self) -> bool:
+        as_text = json.dumps(trials.ARGUMENTS)
+        text = self._with_call_in_any_form(as_text)
+        if not self._takes_arguments_as_object:
+            return as_text in text
+        return text == self._with_call_in_any_form(trials.ARGUMENTS)
+
+    @cached_property
+    def _writes_calls(self) -> bool:
+        return self._takes_arguments_as_object or self._takes_arguments_as_text
+
+    @cached_property
+    def _needs_content(self) -> bool:
+        as_text = not self._takes_arguments_as_object
+        return not self._with_call(json.dumps(trials.ARGUMENTS) if as_text else trials.ARGUMENTS)
+
+    @cached_property
+    def writes_tools(self) -> bool:
+        return trials.DESCRIPTION in self._tried(ASKING, ANSWERING, tools=trials.TOOLS)
+
+    @cached_property
+    def writes_reasoning(self) -> bool:
+        """Of the last turn, at least. Many templates leave out that of earlier ones."""
+        reasoning = dict.fromkeys(("reasoning_content", "thinking"), trials.REASONING)
+        return trials.REASONING in self._tried(ASKING, ANSWERING | reasoning)
+
+
+def _has_bare(text: str, *contents: str) -> bool:
+    """Whether each content was written, and not as a field of a dict or a part in JSON."""
+    return all(
+        own in text and f": {own!r}" not in text and f'"text": "{own}"' not in text
+        for own in contents
+    )

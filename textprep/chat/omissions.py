@@ -1,0 +1,20 @@
+"""What a conversation has that the model will not see as it may be meant. Each is counted."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from textprep.chat.conversations import Conversation
+
+if TYPE_CHECKING:
+    from textprep.chat.habits import Habits
+
+OMITTED_TOOLS, OMITTED_REASONING = "omitted tools", "omitted reasoning"
+TYPED = "typed "  # followed by the special token that stays text
+
+
+def omissions(conversation: Conversation, habits: "Habits") -> Iterator[str]:
+    if conversation.tools and not habits.writes_tools:
+        yield OMITTED_TOOLS
+    has_reasoning = any(own.get("reasoning_content") for own in conversation.messages)
+    if has_reasoning and not habits.writes_reasoning:
+        yield OMITTED_REASONING
