@@ -12,6 +12,8 @@ HUB_FILES = {
     "google-t5/t5-small": ["spiece.model", "config.json"],
     "google-bert/bert-base-uncased": ["vocab.txt"],
     "openai-community/gpt2": ["vocab.json", "merges.txt"],
+    "EleutherAI/pythia-70m": ["config.json"],
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ["config.json"],
 }
 
 

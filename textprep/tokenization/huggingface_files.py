@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tokenizers
 
 from textprep.errors import DataError, TextprepError
-from textprep.tokenization import configs
+from textprep.tokenization import auto_tokenizer, configs
 from textprep.tokenization.configs import ADDED_TOKEN_FLAGS, CONFIG, roles_in
 from textprep.tokenization.places import Place, cannot_load
 from textprep.tokenization.recognition import refuse_foreign
@@ -36,6 +36,7 @@ def from_definition(place: Place, name: str = DEFINITION) -> Loaded:
             f"{place.shown}/{name} is not a valid tokenizer ({str(error)[:200]}). "
             "Fetch or save it again."
         ) from None
+    place.warnings += auto_tokenizer.warnings_about(place, backend)
     return Loaded(backend, roles, _chat_settings(place, backend))
 
 
