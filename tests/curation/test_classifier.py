@@ -136,6 +136,7 @@ def test_a_model_is_loaded_once_for_all_units_and_sources(
 
 
 @pytest.mark.ray
+@pytest.mark.any_ray
 def test_on_ray_it_gives_the_same_bytes(run, out, tmp_path, ray_address):
     settings = {"language": "en", "language_threshold": 0.3, "clean": "pii"}
     run(**settings)

@@ -140,6 +140,7 @@ EVERYTHING = {
 
 
 @pytest.mark.ray
+@pytest.mark.any_ray
 def test_ray_gives_the_inline_bytes(crawl, out, tmp_path, on_ray):
     dropped = build(crawl, tmp_path / "inline", **EVERYTHING).ledger.documents.dropped
     assert {"where", "apply", "duplicate"} < dropped.keys()

@@ -319,6 +319,7 @@ def test_a_fault_at_every_storage_operation_of_an_append(dies, tmp_path, out):
 
 
 @pytest.mark.ray
+@pytest.mark.any_ray
 def test_appends_on_ray_give_the_inline_bytes(corpus, out, tmp_path, on_ray):
     build(corpus, out, **EVERYTHING)
     shutil.copytree(out, tmp_path / "inline")

@@ -187,6 +187,7 @@ def test_missing_input_does_not_replace_the_records(corpus, out):
         curate(corpus, out, limit=5)
 
 
+@pytest.mark.any_ray
 def test_workers_give_the_inline_bytes(tmp_path, out, ray_address):
     for number in range(3):  # each is large enough to be a unit
         own = [record | {f"field{number}": number} for record in records(number % 2, 500)]

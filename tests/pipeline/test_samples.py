@@ -188,6 +188,7 @@ def test_command(tmp_path, out):
     assert cli("eval-samples", "choice", file, *flags).returncode == 2
 
 
+@pytest.mark.any_ray
 def test_ray_writes_the_same_bytes(on_ray, small_units, questions, tmp_path):
     for kind in KINDS:
         run(kind, questions, tmp_path / "inline")

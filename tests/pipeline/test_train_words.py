@@ -110,6 +110,7 @@ def test_a_long_document_is_not_cut(tmp_path, out):
 
 
 @pytest.mark.ray
+@pytest.mark.any_ray
 def test_ray_gives_the_same_bytes(corpus, tmp_path, small_units, on_ray):
     for executor in ("inline", "ray"):
         words, dataset = tmp_path / f"{executor}-words", tmp_path / executor

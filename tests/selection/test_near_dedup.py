@@ -248,6 +248,7 @@ def test_curate_keeps_the_documents_that_build_keeps(chains, out, tmp_path):
 
 
 @pytest.mark.ray
+@pytest.mark.any_ray
 def test_ray_gives_the_inline_bytes(chains, out, tmp_path, monkeypatch, on_ray):
     monkeypatch.setattr(spans, "MOST_DOCUMENTS", 12)  # the driver alone cuts the spans
     item = write(tmp_path / "items.jsonl", [" ".join(made_up(120, "one")[108:120])])

@@ -75,6 +75,7 @@ def build_from(tmp_path, out):
     return run
 
 
+@pytest.mark.any_ray
 @pytest.mark.parametrize(
     ("folders", "executor"), [(1, "inline"), pytest.param(100, "ray", marks=pytest.mark.ray)]
 )
