@@ -185,7 +185,9 @@ def test_a_repository_whose_model_config_is_out_of_reach_has_no_warning(tmp_path
     from huggingface_hub import constants
 
     commit = "a" * 40
-    cached = {name: hub_file(SMOL, name) for name in ("tokenizer.json", "tokenizer_config.json")}
+    roles = dict.fromkeys(["eos_token", "bos_token", "pad_token"], "a")
+    config = {"tokenizer_class": "GPT2Tokenizer"} | roles
+    cached = {"tokenizer.json": definition("digits"), "tokenizer_config.json": config}
     listing = "\n".join([*cached, "config.json"]).encode()
     folder_of(tmp_path / "models--org--model/snapshots" / commit, cached)
     folder_of(tmp_path / "textprep/models--org--model", {commit: listing})

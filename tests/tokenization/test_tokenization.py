@@ -41,6 +41,8 @@ AWKWARD = [
     "<|endoftext|> <mask> x <s></s> [SEP]<|im_end|>",
     "   indented\n\n\n        deeper\t\r\n",
     "\0 \x1c\x85\u2028 1234567890",
+    "x²  ½  1 a\n\n2's ٣٤ 𝟘",
+    "a byte that SmolLM2 lacks: th\x04e",
 ]
 
 
@@ -70,7 +72,7 @@ def cl100k_file(tmp_path):
         ("gpt2", "gigatoken"),
         (NEOX, "gigatoken"),
         (ROBERTA, "gigatoken"),
-        (SMOL, "tokenizers"),
+        (SMOL, "gigatoken"),
         (BERT, "tokenizers"),
         (T5, "tokenizers"),
     ],
@@ -112,7 +114,7 @@ def test_an_unknown_rank_file_needs_its_pattern(cl100k_file):
     assert load_tokenizer(str(cl100k_file), "cl100k").vocab_size == 1000
 
 
-@pytest.mark.parametrize("name", ["gpt2", "cl100k_base", NEOX])
+@pytest.mark.parametrize("name", ["gpt2", "cl100k_base", NEOX, SMOL])
 def test_code_points_where_the_engines_differ_go_to_the_reference(name):
     tokenizer = tokenizer_named(name)
     encoder, right = Encoder(tokenizer, Tokenizing()), tokenizer.reference(False)

@@ -78,12 +78,24 @@ class Encoder:
         doubted = set(self._guard.disputed_documents(texts))
         if self._doubtful:
             doubted |= {i for i, text in enumerate(texts) if self._doubtful.search(text)}
+        trusted = (
+            [b"" if i in doubted else text for i, text in enumerate(texts)] if doubted else texts
+        )
+        fast = self._encode_fast(trusted)
+        doubted.update(self._given_up(fast))
         if not doubted:
-            return Encoded(self._encode_fast(texts), [])
-        fast = self._encode_fast([b"" if i in doubted else text for i, text in enumerate(texts)])
+            return Encoded(fast, [])
         right = self.reference([text if i in doubted else b"" for i, text in enumerate(texts)])
         both = [(right if i in doubted else fast).at(i) for i in range(len(texts))]
         return Encoded(Ragged.of_arrays(both), sorted(doubted))
+
+    def _given_up(self, ids: Ragged) -> list[int]:
+        """An engine marks a text that it cannot encode with an id past the vocabulary."""
+        if ids.values.max(initial=0) < self.tokenizer.vocab_size:
+            return []
+        places = np.flatnonzero(ids.values >= self.tokenizer.vocab_size)
+        documents: list[int] = (ids.offsets.searchsorted(places, "right") - 1).tolist()
+        return documents
 
     def _encode_fast(self, texts: list[bytes]) -> Ragged:
         if (

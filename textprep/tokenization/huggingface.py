@@ -10,7 +10,7 @@ import orjson
 import tokenizers
 
 from textprep.arrays import Ragged
-from textprep.tokenization import gigatoken_engine, huggingface_files, patterns
+from textprep.tokenization import gigatoken_engine, gigatoken_gaps, huggingface_files, patterns
 from textprep.tokenization.base import Engine, Tokenizer
 from textprep.tokenization.byte_level import spell, unspell
 from textprep.tokenization.configs import ADDED_TOKEN_FLAGS, CONFIG, NEUTRAL_CLASS, ROLES, roles_in
@@ -175,6 +175,8 @@ class HuggingFaceTokenizer(Tokenizer):
         definition = orjson.loads(self.files[DEFINITION])
         if not parse_special:
             definition["added_tokens"] = [t for t in self._added.values() if not t["special"]]
+        if self._is_byte_level and definition["model"]["type"] == "BPE":
+            return gigatoken_gaps.engine_for(definition, self.vocab_size, self.reference(False))
         return gigatoken_engine.from_json(orjson.dumps(definition))
 
     def doubtful_strings(self, parse_special: bool) -> list[bytes]:
