@@ -68,5 +68,5 @@ def _about_the_ending(written: Written, tokenizer: HuggingFaceTokenizer) -> Iter
         token = tokenizer.decode(added[-1:])
         yield (
             f"The chat template ends a turn with {token!r}, which is not the tokenizer's end "
-            f"token, so generation will not stop there. Pass --eos-token {token!r} to make it so."
+            f"token, so generation will not stop there. Pass --eos-token {token!r}."
         )

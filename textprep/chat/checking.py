@@ -17,7 +17,28 @@ from textprep.chat.writing import Written
 from textprep.patching import replaced
 
 SHARE, LEAST = 0.001, 3  # of a batch's conversations
-MOST_CHARACTERS = 200_000  # a longer one is checked only if the batch has no other
+# The reference needs a second for a megabyte, so long conversations are checked more rarely.
+LONG = 20_000  # characters
+SHARE_OF_LONG = 0.005
+
+
+class Sample:
+    """Chooses the conversations to check, in the batches of one block."""
+
+    def __init__(self, draw: random.Random, most_characters: int) -> None:
+        self.draw, self.most_characters = draw, most_characters
+        self._allowance = 0.0  # in characters of long conversations
+
+    def of(self, chats: EncodedChats) -> list[int]:
+        sizes = {number: len(own.text) for number, own in chats.written.items()}
+        short = [number for number, size in sizes.items() if size <= LONG]
+        long = [number for number, size in sizes.items() if LONG < size <= self.most_characters]
+        chosen = self.draw.sample(short, min(max(int(len(short) * SHARE), LEAST), len(short)))
+        self._allowance += SHARE_OF_LONG * sum(sizes[number] for number in long)
+        if long and self._allowance > 0:
+            chosen.append(self.draw.choice(long))
+            self._allowance -= sizes[chosen[-1]]
+        return sorted(chosen)
 
 
 class ChatCheck:
@@ -30,13 +51,6 @@ class ChatCheck:
             for name, data in encoder.tokenizer.files.items():
                 Path(folder, name).write_bytes(data)
             self.reference: Any = PreTrainedTokenizerFast.from_pretrained(folder)
-
-    def sample(self, chats: EncodedChats, draw: random.Random) -> list[int]:
-        sizes = {number: len(own.text) for number, own in chats.written.items()}
-        short = [number for number in sizes if sizes[number] <= MOST_CHARACTERS]
-        if not short and sizes and min(sizes.values()) <= self.encoder.max_uncut_size // 4:
-            return [min(sizes, key=sizes.__getitem__)]
-        return sorted(draw.sample(short, min(max(int(len(short) * SHARE), LEAST), len(short))))
 
     def mistake(self, chats: EncodedChats, number: int, draw: random.Random) -> str | None:
         written = chats.written[number]

@@ -19,6 +19,7 @@ ROLE_OF_SPEAKER = {
 }
 CALLING_SPEAKER = "function_call"
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+IN_PLACE_OF_CONTENT = ("tool_calls", "function_calls", *REASONING_FIELDS)  # the second is OLMo's
 
 
 class BadConversation(Exception):
@@ -50,6 +51,8 @@ def message_of(given: object) -> Message:
     message = {name: value for name, value in given.items() if value is not None}
     if "from" in message and "role" not in message:
         message = _from_sharegpt(message)
+    if "function_call" in message and "tool_calls" not in message:  # OpenAI's older form
+        message["tool_calls"] = [{"type": "function", "function": message.pop("function_call")}]
     _check_role(message)
     _check_content(message)
     if "tool_calls" in message:
@@ -92,9 +95,13 @@ def _from_sharegpt(message: Message) -> Message:
     return {"role": role} | ({} if value is None else {"content": value}) | message
 
 
+def _listed(message: Message) -> str:
+    return ", ".join(repr(str(name)[:40]) for name in list(message)[:10]) or "none"
+
+
 def _check_role(message: Message) -> None:
     if "role" not in message:
-        fields = ", ".join(repr(str(name)[:40]) for name in list(message)[:10]) or "none"
+        fields = _listed(message)
         raise BadConversation(f"the message has no 'role' or 'from'; its fields are {fields}")
     role = str(message["role"])[:40]
     if role not in ROLES:
@@ -106,10 +113,8 @@ def _check_role(message: Message) -> None:
 def _check_content(message: Message) -> None:
     content = message.get("content")
     if content is None:
-        if message.keys() <= {"role", "weight", "name"}:
-            raise BadConversation("the message has no content")
-        if message["role"] != ASSISTANT:
-            raise BadConversation("the message has no field 'content'")
+        if message["role"] != ASSISTANT or not any(map(message.get, IN_PLACE_OF_CONTENT)):
+            raise BadConversation(f"the message has no content; its fields are {_listed(message)}")
     elif message["role"] in TOOL_ROLES and not (isinstance(content, str) or are_parts(content)):
         return  # a tool may answer with any JSON
     elif not isinstance(content, str) and not are_parts(content):

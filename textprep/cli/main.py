@@ -1,6 +1,5 @@
 """The process: its signals, its heap and its exit status."""
 
-import gc
 import os
 import signal
 import sys
@@ -51,7 +50,6 @@ def _print_if_asked(error: BaseException, details: Mapping[str, object] = {}) ->
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _terminated)
-    gc.set_threshold(100_000)  # at the default, collecting takes a fifth of the time to start
     tune_heap()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")

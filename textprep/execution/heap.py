@@ -4,6 +4,7 @@ The `tunings` suite in benchmarks/ measures what this gains.
 """
 
 import ctypes
+import gc
 import mmap
 from functools import cache
 
@@ -19,6 +20,8 @@ def _glibc() -> ctypes.CDLL | None:
 @cache
 def tune_heap() -> None:
     """By default glibc hands back each batch's buffers, and the next batch faults them in anew."""
+    # At its default, Python's collector takes a fifth of the time to start or to parse.
+    gc.set_threshold(100_000)
     if not (libc := _glibc()):
         return
     libc.mallopt(MMAP_THRESHOLD, 32 << 20)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from textprep.chat.encoding import EncodedChats
 
 VERSION = 1  # raise it when the same conversations would give other blocks or notes
-RENDERING_RATE = 25e6
+RENDERING_RATE = 20e6
 
 
 class Chat:
@@ -77,9 +77,12 @@ class TokenizeChat(Tokenize):
         return warm.kept_for(process_unit, key, make, place="chat")
 
     def make(self, reader: UnitReader, batches: Iterator[Batch]) -> Made:
+        from textprep.chat.checking import Sample
+
         check = self._checked_encoder()
         encoder, seed = check.encoder.encoder, f"{reader.key} {reader.tally.records}"
         of_engine, draw = SpotCheck(encoder, seed), random.Random(seed)
+        sample = Sample(draw, most_characters=self.settings.max_uncut_size // 4)
         notes = EncodingNotes(encoder.name, "" if encoder.fast else encoder.why_not_fast)
         writer = BlockWriter(self.cache, narrowest_dtype(self.tokenizer.vocab_size - 1))
         for batch in batches:
@@ -90,7 +93,7 @@ class TokenizeChat(Tokenize):
                 reader.tally.text_bytes -= len(batch.texts[number])
 
             spot_check(of_engine, chats.texts, chats.encoded, batch, reader)
-            for number in check.sample(chats, draw):
+            for number in sample.of(chats):
                 if mistake := check.mistake(chats, number, draw):
                     file, record = batch.place(number)
                     place = reader.files[file].place(record)

@@ -7,11 +7,12 @@ from typing import Any
 import orjson
 
 from textprep.sources.formats import Records, Scan, json_stream, json_wrapped
-from textprep.sources.formats.json_parsing import WHOLE_RECORD, is_deeper, parse
+from textprep.sources.formats.json_parsing import WHOLE_RECORD, parse
 from textprep.sources.problems import too_large
 
 # orjson builds every value, at up to 30 times the line's size. Longer lines skip unwanted fields.
 LONG_LINE = 16 << 20
+CONTAINERS = frozenset((dict, list))
 SPANS_LINES = re.compile(rb'\s*(\[|\{[ \t\r]*\n\s*")')
 
 
@@ -55,8 +56,14 @@ def records(scan: Scan) -> Records:
 
 def _is_shallow(record: dict[str, Any], limit: int) -> bool:
     """Looks at the nested values alone: the text is long, and may be full of brackets."""
-    nested = [value for value in record.values() if type(value) in (dict, list)]
-    try:
-        return not nested or not is_deeper(orjson.dumps(nested), limit)
-    except orjson.JSONEncodeError:
-        return False
+    level: list[Any] = [record]
+    for _ in range(limit):
+        level = [
+            value
+            for holder in level
+            for value in (holder.values() if type(holder) is dict else holder)
+            if type(value) in CONTAINERS
+        ]
+        if not level:
+            return True
+    return False

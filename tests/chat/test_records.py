@@ -1,0 +1,273 @@
+"""The forms in which conversations come, and what is said of bad ones and of bad settings."""
+
+import csv
+import json
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import SMOL, build, write
+from support.chats import (
+    CHATML,
+    TOOLS,
+    assistant,
+    build_chats,
+    call,
+    marked,
+    result,
+    saved_tokenizer,
+    stored,
+    system,
+    trl_template,
+    user,
+    write_chats,
+)
+
+from textprep import TextprepError
+
+HELLO = [user("Hi"), assistant("Hello")]
+ROME = {"city": "Rome"}
+
+
+def calling(arguments=ROME, **fields):
+    asking = {"role": "assistant", "tool_calls": [call(arguments)], **fields}
+    return [user("Weather?"), asking, result("Sun"), assistant("Sunny", reasoning_content="Hm")]
+
+
+def speaker(name, value):
+    return {"from": name, "value": value}
+
+
+def test_every_form_gives_the_same(tmp_path, out):
+    messages = [system("Be brief"), *HELLO]
+    parts = [own | {"content": [{"type": "text", "text": own["content"]}]} for own in messages]
+    records = [
+        messages,
+        parts,
+        [own | {"tool_calls": [], "name": None} for own in messages],
+        {"messages": json.dumps(messages)},
+        {"messages": list(map(json.dumps, messages)), "prompt": "other", "tools": ""},
+        {"messages": HELLO, "system": "Be brief"},
+        {
+            "conversations": [
+                speaker("system", "Be brief"),
+                speaker("human", "Hi"),
+                speaker("gpt", "Hello"),
+            ]
+        },
+        {"prompt": "Hi", "completion": "Hello", "system": "Be brief", "messages": None},
+        {"prompt": messages[:2], "completion": messages[2:]},
+    ]
+    build_chats([*records, [], {"messages": None}], tmp_path, trl_template("qwen3"))
+    found = list(stored(out).values())
+    assert found == [found[0]] * len(records)
+    assert found[0][0] == saved_tokenizer(out).apply_chat_template(messages)["input_ids"]
+
+
+def test_tables_give_what_json_gives(tmp_path, out):
+    other_tools = [
+        {"type": "function", "function": {"name": "now", "parameters": {"type": "object"}}}
+    ]
+    records = [
+        {"data": {"turns": calling()}, "tools": TOOLS},
+        {"data": {"turns": calling({"day": 3})}, "tools": other_tools},
+        {"data": {"turns": HELLO}, "tools": None},
+    ]
+    settings = {"chat": True, "tokenizer": SMOL, "messages_field": "data.turns"}
+    settings["chat_template"] = write(tmp_path / "t.jinja", trl_template("qwen3").encode())
+    build(write_chats(tmp_path / "a.jsonl", records), out, **settings)
+    expected, reference = list(stored(out).values()), saved_tokenizer(out)
+    for (ids, _), record in zip(expected, records, strict=True):
+        assert (
+            ids
+            == reference.apply_chat_template(record["data"]["turns"], record["tools"])["input_ids"]
+        )
+
+    pq.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        cells = [(json.dumps(own["data"]["turns"]), json.dumps(own["tools"])) for own in records]
+        csv.writer(file).writerows([("data.turns", "tools"), *cells])
+    datasets = pytest.importorskip("datasets")
+    for given in (tmp_path / "a.parquet", tmp_path / "a.csv", datasets.Dataset.from_list(records)):
+        build(given, out, **settings)
+        assert list(stored(out).values()) == expected
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "deepseekv3", "llama3_1", "gptoss"])
+def test_a_tool_call_is_written_alike_in_any_form(name, tmp_path, out):
+    forms = [calling(), calling(json.dumps(ROME)), calling(content=None)]
+    build_chats(forms, tmp_path, trl_template(name))
+    first, *others = marked(out)
+    assert others == [first, first] and '{"city": "Rome"}' in first.partition("«")[2]
+
+
+def test_sharegpts_tool_calls(tmp_path, out):
+    function = json.dumps({"name": "weather", "arguments": ROME})
+    turns = [
+        speaker("human", "Weather?"),
+        speaker("function_call", function),
+        speaker("observation", "Sun"),
+    ]
+    records = [
+        {"conversations": turns, "tools": json.dumps(TOOLS)},
+        {"messages": calling()[:3], "tools": TOOLS},
+    ]
+    build_chats(records, tmp_path, trl_template("qwen3"))
+    first, second = marked(out)
+    assert first == second
+
+
+def test_answers_in_a_prompt_or_of_no_weight_are_only_context(tmp_path, out):
+    records = [
+        {"prompt": [*HELLO, user("More")], "completion": [assistant("Yes")]},
+        [user("Hi"), assistant("Hello", weight=0), user("More"), assistant("Yes", weight=1)],
+    ]
+    build_chats(records, tmp_path, CHATML)
+    assert [(text.count("«"), "«Yes<" in text) for text in marked(out)] == [(1, True)] * 2
+
+
+def test_a_lone_surrogate_is_replaced(tmp_path, out):
+    summary = build_chats([[user("a"), assistant("b\ud800")]], tmp_path)
+    assert summary.ledger.replaced_surrogates == 1 and "«b\ufffd<" in marked(out)[0]
+
+
+BAD_RECORDS = {
+    "in turn 2, there is no role 'asistant'. Did you mean 'assistant'": [
+        user("a"),
+        {"role": "asistant", "content": "b"},
+    ],
+    "in turn 1, there is no role 'human'. Did you mean 'user'": [{"role": "human", "content": "a"}],
+    "in turn 1, there is no role \"\\['user'\\]\"": [{"role": ["user"], "content": "a"}],
+    "in turn 2, there is no role 'alien'": {
+        "conversations": [speaker("human", "a"), speaker("alien", "b")]
+    },
+    "in turn 1, the message has no 'role' or 'from'; its fields are 'who'": [{"who": "user"}],
+    "in turn 2, the message has no content": [user("a"), assistant(None)],
+    "in turn 2, the message has no content; its fields are 'role', 'text'": [
+        user("a"),
+        {"role": "assistant", "text": "b"},
+    ],
+    "in turn 1, the content is neither text": [user([{"type": "image"}])],
+    "in turn 1, the message is no object": ["Hi"],
+    "field 'messages' is no list": {"messages": "Hi"},
+    "no field 'messages'; the fields are 'text'. Name the list": {"text": "Hi"},
+    "'tools' is no list of objects": {"messages": HELLO, "tools": "{"},
+    "'chat_template_kwargs' cannot set 'tools'": {
+        "messages": HELLO,
+        "chat_template_kwargs": {"tools": 1},
+    },
+    "in turn 2, the chat template omits tool calls": calling(),
+    "in turn 3, the chat template fails: Conversation roles must alternate": [
+        *HELLO,
+        *HELLO[::-1],
+        *HELLO,
+    ],
+}
+
+
+def test_a_bad_record_is_named_with_its_turn(tmp_path, out):
+    for message, record in BAD_RECORDS.items():
+        with pytest.raises(TextprepError, match=rf"chats\.jsonl, line 2: {message}"):
+            build_chats([HELLO, record], tmp_path, trl_template("gemma"))
+    records = [*BAD_RECORDS.values(), HELLO]
+    summary = build_chats(records, tmp_path, trl_template("gemma"), on_error="skip", max_rejected=1)
+    assert summary.ledger.documents.dropped == {"rejected": len(BAD_RECORDS)}
+    assert list(stored(out)) == [("chats.jsonl", len(records))]
+
+
+def test_what_a_template_omits_is_not_lost_silently(tmp_path):
+    with pytest.raises(
+        TextprepError, match="in turn 3, the chat template omits messages of the role 'tool'"
+    ):
+        build_chats([[*HELLO, result("Sun"), assistant("Yes")]], tmp_path, trl_template("phi3"))
+    record = {"messages": [user("a"), assistant("b", thinking="c")], "tools": TOOLS}
+    warnings = " ".join(build_chats([record], tmp_path).warnings)
+    assert "omits the tools of 1 conv" in warnings and "omits the reasoning of 1 conv" in warnings
+
+
+def test_an_ending_that_would_not_stop_a_model_warns(tmp_path, out):
+    def warnings(template=CHATML, **settings):
+        shutil.rmtree(out, ignore_errors=True)  # or a changed tokenizer would warn too
+        summary = build_chats([HELLO], tmp_path, template, tokenizer="gpt2", **settings)
+        return " ".join(summary.warnings)
+
+    assert "'<|im_end|>', which is no special token" in warnings()
+    added = {"add_token": ["<|im_start|>", "<|im_end|>"]}
+    assert "Pass eos_token='<|im_end|>'" in warnings(**added)
+    assert warnings(**added, eos_token="<|im_end|>") == ""
+    assert saved_tokenizer(out).eos_token == "<|im_end|>"
+    assert "ends the last turn nowhere" in warnings(trl_template("glm4moe"))
+    only_content = "{% generation %}{{ m.content }}{% endgeneration %}"
+    said = warnings(CHATML.replace("{{ m.content }}", only_content))
+    assert "outside its {% generation %} tags" in said and "the user's text too" in said
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        *(
+            ({"format": own}, "has no place for the loss mask")
+            for own in ("megatron", "nanotron", "llmc")
+        ),
+        ({"pack": "concat"}, "would cut conversations"),
+        ({"overflow": "chop"}, "would cut conversations"),
+        ({"bos": True}, "--bos has no effect with --chat"),
+        ({"text_field": "body"}, "Use --messages-field"),
+        ({"quality": "c4"}, "would break up the messages"),
+        ({"tokenizer": "gpt2"}, "has no chat template. Give one with --chat-template"),
+        ({"chat_template": "absent.jinja"}, "There is no file .*absent.jinja"),
+        ({"chat_date": "today"}, "chat_date.* cannot be 'today'"),
+        ({"template": "a\n{% for m in messages %}"}, r"template\.jinja, line 2: not valid Jinja"),
+        ({"template": "{{ 1 | random }}"}, "not valid Jinja"),
+        ({"template": " "}, "does not write what the user and the assistant say"),
+        (
+            {"template": CHATML + "{% generation %}x{% endgeneration %}"},
+            "leave out the assistant's text",
+        ),
+        ({"chat": False}, "For conversations, pass --chat"),
+        ({"chat": False, "loss": "all"}, "--loss has no effect without --chat"),
+        ({"chat": False, "pack": "pad", "overflow": "truncate"}, "is for --chat"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(settings, message, tmp_path, command):
+    template = settings.get("template")
+    flags = (
+        ["--chat-template", write(tmp_path / "template.jinja", template.encode())]
+        if template
+        else []
+    )
+    for name, value in ({"chat": True, "tokenizer": SMOL} | settings).items():
+        if value and name != "template":
+            flags += [f"--{name.replace('_', '-')}", *([] if value is True else [value])]
+    with pytest.raises(TextprepError, match=message.replace("chat_date", "chat.date")):
+        command("build", write_chats(tmp_path / "a.jsonl", [HELLO]), "-o", tmp_path / "out", *flags)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "''.__class__.__mro__",
+        "messages.append(1)",
+        "messages[0].update(role='x')",
+        "dict.update(messages[0], role='x')",
+        "namespace(__html__=1)",
+        "'{0.__class__.__name__}'.format(1)",
+        "strftime_now.__globals__.keys()",
+    ],
+)
+def test_a_template_stays_in_its_sandbox(expression, tmp_path):
+    with pytest.raises(TextprepError, match="line 1: in turn 1, the chat template fails"):
+        build_chats([HELLO], tmp_path, "{{ " + expression + " }}" + CHATML)
+
+
+def test_a_template_file_as_people_save_it(tmp_path, out):
+    build_chats([HELLO], tmp_path, CHATML)
+    expected = marked(out)
+    build_chats([HELLO], tmp_path, "\ufeff" + CHATML.replace("\n", "\r\n") + "\r\n")
+    assert marked(out) == expected
+    config = write(tmp_path / "config.json", json.dumps({"chat_template": CHATML}).encode())
+    build_chats([HELLO], tmp_path, chat_template=config)
+    assert marked(out) == expected
+    with pytest.raises(TextprepError, match="is not UTF-8"):
+        build_chats([HELLO], tmp_path, chat_template=write(tmp_path / "t", CHATML.encode("utf-16")))

@@ -1,0 +1,146 @@
+"""Every template that trl ships, against transformers and against its twin with tags."""
+
+import datetime
+import re
+from types import SimpleNamespace
+
+import pytest
+from support.chats import TOOLS, assistant, call, result, system, trl_templates, user
+from transformers.utils import chat_template_utils
+
+from textprep.chat.conversations import conversation_of
+from textprep.chat.messages import BadConversation
+from textprep.chat.rule import ChatRule
+from textprep.chat.writing import Writer
+
+TEMPLATES = trl_templates()
+TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
+DAY = datetime.date(2024, 2, 29)
+THOUGHT = {"reasoning_content": "think0"}
+CALLING = assistant("", tool_calls=[call({"city": "answer0"})])
+RECORDS = {
+    "one round": {"messages": [user("ask0"), assistant("answer0")]},
+    "one thought": {"messages": [user("ask0"), assistant("answer0", **THOUGHT)]},
+    "two rounds": {
+        "messages": [user("ask0"), assistant("<b>answer0"), user("ask1"), assistant("answer1")]
+    },
+    "unanswered": {"messages": [system("ask2"), user("ask0"), assistant("answer0"), user("ask1")]},
+    "two thoughts": {
+        "messages": [
+            user("ask0"),
+            assistant("answer0", **THOUGHT),
+            user("ask1"),
+            assistant("answer1", **THOUGHT),
+        ]
+    },
+    "no thinking": {
+        "messages": [user("ask0"), assistant("answer0")],
+        "chat_template_kwargs": {"enable_thinking": False},
+    },
+    "tools": {
+        "messages": [user("ask0"), CALLING, result("ask1"), assistant("answer1")],
+        "tools": TOOLS,
+    },
+}
+
+# Where we differ from a twin: what it alone trains, what we alone train, and why.
+DIFFERENCES = {
+    # The turn has ended at <|end|>. The twin also trains the end token of the whole text.
+    r"phi3|phi3_5|phi4_mini(_reasoning)?": ({"</s>"}, set()),
+    # Every generation prompt has this, so the model never writes it.
+    r"nemotron_.*": ({"<think>"}, set()),
+    # After a tool's result the generation prompt is empty, so the model writes the header.
+    r"diffusion_gemma": (set(), {"<|turn>model"}),
+    # The twin takes a turn's reasoning for a part of the prompt, though no prompt can hold it.
+    r"qwen3_5_nothink": (set(), {"<think>think0</think>"}),
+    # These have tags of their own, around more than the twin's. We follow them.
+    r"laguna(_v2)?": (set(), {"<assistant></think>", "<assistant><think>think0</think>"}),
+    r"laguna_v3": (set(), {"<assistant></think>"}),
+    r"laguna_v4": (set(), {"<assistant><think>", "<assistant></think>"}),
+    r"muse_spark": (set(), {"<|start|>assistant"}),
+}
+
+
+@pytest.fixture(autouse=True)
+def _on_that_day(monkeypatch):
+    monkeypatch.setattr(chat_template_utils, "datetime", SimpleNamespace(now=lambda: DAY))
+
+
+def by_transformers(template, conversation, count=None, **options):
+    """The text, and the spans of its tags."""
+    texts, spans = chat_template_utils.render_jinja_template(
+        [conversation.messages[:count]],
+        conversation.tools,
+        chat_template=template,
+        **options,
+        **TOKENS,
+        **conversation.variables,
+    )
+    return texts[0], spans and spans[0]
+
+
+def characters(text, spans):
+    """Without white space: some twins train the newline after a turn, which no model writes."""
+    return {at for start, end in spans for at in range(start, end) if not text[at].isspace()}
+
+
+def stretches(text, places):
+    kept = "".join(
+        own if at in places else "" if own.isspace() else "\0" for at, own in enumerate(text)
+    )
+    return set(kept.split("\0")) - {""}
+
+
+def has_tags(template):
+    return re.search(r"\{%-?\s*generation", template)
+
+
+def written_by(template):
+    writer = Writer(ChatRule({"default": template}, TOKENS, DAY, "assistant", None), "default")
+    for case, record in RECORDS.items():
+        try:
+            yield case, writer.write(conversation_of(record, "messages", is_of_table=False))
+        except BadConversation as refusal:
+            assert (case, refusal.turn) in {("tools", 2), ("unanswered", 1)}, refusal
+            assert re.search("omits tool calls|System role not|must alternate", str(refusal))
+
+
+def test_trl_has_its_templates():
+    if not TEMPLATES:
+        pytest.skip("trl is not installed")
+    assert sum(not name.endswith("_training") for name in TEMPLATES) > 100
+
+
+@pytest.mark.parametrize("name", [name for name in TEMPLATES if not name.endswith("_training")])
+def test_a_stock_template(name):
+    template, twin = TEMPLATES[name], TEMPLATES.get(f"{name}_training")
+    only_theirs, only_ours, compared = set(), set(), 0
+    for case, (conversation, text, spans) in written_by(template):
+        tagged = {"return_assistant_tokens_mask": bool(has_tags(template))}
+        expected, of_tags = by_transformers(template, conversation, **tagged)
+        assert text == expected
+        trained = "".join(text[start:end] for start, end in spans)
+        assert "ask" not in trained
+        assert re.findall(r"answer\d", trained) == re.findall(r"answer\d", text) != []
+
+        if has_tags(template):
+            assert characters(text, spans) == characters(text, of_tags)
+        elif case != "unanswered":
+            prompted, _ = by_transformers(template, conversation, -1, add_generation_prompt=True)
+            assert spans[-1][0] == len(prompted) or not text.startswith(prompted)
+
+        if twin:
+            twins_text, twins_spans = by_transformers(
+                twin, conversation, return_assistant_tokens_mask=True
+            )
+            # A twin may write more: GLM's ends the last turn, and OLMo's ends it differently.
+            shared = text.removesuffix("</s>") if name.startswith("olmo3_instruct") else text
+            if twins_text.startswith(shared):
+                ours, theirs = characters(text, spans), characters(twins_text, twins_spans)
+                only_theirs |= stretches(shared, theirs - ours)
+                only_ours |= stretches(shared, ours - theirs)
+                compared += 1
+
+    known = [own for pattern, own in DIFFERENCES.items() if re.fullmatch(pattern, name)]
+    assert [(only_theirs, only_ours)] == (known or [(set(), set())])
+    assert compared or not twin
