@@ -186,6 +186,12 @@ def test_what_a_template_omits_is_not_lost_silently(tmp_path):
     assert "omits the tools of 1 conv" in warnings and "omits the reasoning of 1 conv" in warnings
 
 
+def test_an_empty_answer_warns(tmp_path):
+    records = [{"prompt": "Hi", "completion": ""}, [user(""), assistant("a")], calling(content="")]
+    warnings = " ".join(build_chats(records, tmp_path, trl_template("qwen3")).warnings)
+    assert "1 conversation(s) have an empty answer" in warnings
+
+
 def test_an_ending_that_would_not_stop_a_model_warns(tmp_path, out):
     def warnings(template=CHATML, **settings):
         shutil.rmtree(out, ignore_errors=True)  # or a changed tokenizer would warn too

@@ -128,7 +128,7 @@ def _listed_messages(record: dict[str, Any], field: str) -> tuple[list[Any], int
         elif SHAREGPT_FIELD in record or record.keys() >= {"prompt", "completion"}:
             given = None
     if given is ABSENT:
-        fix = "Name the list of messages with --messages-field."
+        fix = "Name the list of messages with --messages-field, or use 'prompt' and 'completion'."
         raise BadConversation(*missing_field(record, field, fix))
     if given is None or given == "":
         return [], 0

@@ -13,7 +13,7 @@ from textprep.chat.conversations import Conversation
 from textprep.chat.masks import masks_of, spellings_of
 from textprep.chat.messages import BadConversation
 from textprep.chat.offsets import OffsetEncoder
-from textprep.chat.omissions import TYPED, omissions
+from textprep.chat.omissions import EMPTY_ANSWER, TYPED, has_empty_answer, omissions
 from textprep.chat.rule import ChatRule
 from textprep.chat.typed_tokens import TypedTokens
 from textprep.chat.writing import Writers, Written
@@ -72,6 +72,8 @@ class ChatEncoder:
                 problems[number] = problem
             if conversation.tools or not conversation.is_plain:
                 counts.update(omissions(conversation, self.writers.of(conversation).habits))
+            if b'"content":""' in identity and has_empty_answer(conversation):  # the first is quick
+                counts[EMPTY_ANSWER] += 1
 
         texts, encoded = self._encode_texts(written, len(conversations), problems)
         spans = [written[n].spans if n in written else [] for n in range(len(texts))]

@@ -4,12 +4,24 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from textprep.chat.conversations import Conversation
+from textprep.chat.messages import ASSISTANT, IN_PLACE_OF_CONTENT
 
 if TYPE_CHECKING:
     from textprep.chat.habits import Habits
 
 OMITTED_TOOLS, OMITTED_REASONING = "omitted tools", "omitted reasoning"
+EMPTY_ANSWER = "empty answer"
 TYPED = "typed "  # followed by the special token that stays text
+
+
+def has_empty_answer(conversation: Conversation) -> bool:
+    """It teaches the model to end its turn at once."""
+    return any(
+        message["role"] == ASSISTANT
+        and message.get("content") == ""
+        and not any(map(message.get, IN_PLACE_OF_CONTENT))
+        for message in conversation.messages
+    )
 
 
 def omissions(conversation: Conversation, habits: "Habits") -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from textprep.chat.omissions import OMITTED_REASONING, OMITTED_TOOLS, TYPED
+from textprep.chat.omissions import EMPTY_ANSWER, OMITTED_REASONING, OMITTED_TOOLS, TYPED
 from textprep.config.jobs import BuildJob
 from textprep.dataset.dropped import FilterRecord
 from textprep.pipeline.reading import ReadingStage
@@ -18,7 +18,7 @@ def chat_warnings(
     counts = sum(
         (Counter(unit.receipt.encoding.chat_counts) for unit in reading.units), Counter[str]()
     )
-    return [*_too_long(job, filters), *_typed_tokens(counts), *_omissions(counts)]
+    return [*_too_long(job, filters), *_typed_tokens(counts), *_omissions(counts), *_empty(counts)]
 
 
 def _too_long(job: BuildJob, filters: Sequence[FilterRecord]) -> Iterator[str]:
@@ -42,6 +42,14 @@ def _typed_tokens(counts: Counter[str]) -> Iterator[str]:
         yield (
             f"{typed.total():,} conversation(s) spell out a special token, such as {commonest!r}, "
             "which stays ordinary text. If it is meant as the token, pass --special-tokens parse."
+        )
+
+
+def _empty(counts: Counter[str]) -> Iterator[str]:
+    if counts[EMPTY_ANSWER]:
+        yield (
+            f"{counts[EMPTY_ANSWER]:,} conversation(s) have an empty answer, which teaches the "
+            "model to say nothing. Fill them in, or drop them with --where or --apply."
         )
 
 
