@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import ROOT, build, documents, jsonl, manifest, texts, tokenizer_named, write
 from support.public_names import facts
+from support.release import run_with_release, unpack_release
 
 import textprep
 from textprep.evaluation import load_samples
@@ -119,6 +120,57 @@ def test_evaluation_samples_open_and_refresh(stored):
     assert summary.changes.unchanged == 1
     textprep.verify("samples")
     np.testing.assert_equal(load_samples("samples")[0], before)
+
+
+@pytest.fixture
+def second(stored, monkeypatch):
+    """What has format_version 2. It uses the tokenizer and the corpus of version 1."""
+    shutil.copytree(stored, stored.with_name("v1"))
+    folder = shutil.copytree(ROOT / "tests/compat/v2", stored.with_name("v2"))
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet", "bin"])
+def test_a_chat_dataset_opens_verifies_and_refreshes(format, second):
+    textprep.verify(format)
+    dataset, tokenizer = textprep.open_dataset(format), tokenizer_named(f"{second}/npy/tokenizer")
+    trained = [row["input_ids"][row["loss_mask"]] for row in dataset.with_boundaries()]
+    answers = tokenizer.decode(np.concatenate(trained)).split("<|end|>")
+    assert sorted(map(str.strip, answers)) == ["", "5", "Hello", "The Nile", "Yes"]
+    assert build("job.toml", format, format=format, pack="best-fit").version == dataset.version
+
+
+def test_a_chat_datasets_hashes_still_find_its_conversations(second):
+    record = {
+        "conversations": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
+    }
+    new = {"prompt": "A lake?", "completion": "Baikal"}
+    write(second / "chats/b.jsonl", f"{json.dumps(record)}\n{json.dumps(new)}".encode())
+    added = build("job.toml", "npy", pack="best-fit", append=True).appended.documents
+    assert (added.written, added.dropped) == (1, {"duplicate": 1})
+
+
+@pytest.mark.parametrize("format", ["parquet", "jsonl"])
+def test_curated_records_verify_refresh_and_build(format, second):
+    folder = f"records-{format}"
+    textprep.verify(folder)
+    assert build(folder, "built", tokenizer="../v1/bpe").ledger.documents.written == 12
+    refreshed = textprep.curate("../v1/corpus", folder, format=format, dedup=True)
+    assert refreshed.changes.unchanged == 2
+
+
+def test_a_data_loaders_state_resumes(second):
+    saved = json.loads((second / "sampler_loop.json").read_text())
+    loop = iter(textprep.open_dataset("../v1/npy").sampler(seed=1))
+    loop.load_state_dict(saved["state"])
+    assert list(loop) == saved["rest"]
+
+
+def test_the_release_refuses_a_dataset_with_a_mask(second, tmp_path_factory):
+    release = unpack_release(tmp_path_factory.mktemp("release"))
+    with pytest.raises(AssertionError, match=r"format_version 2.*Upgrade textprep"):
+        run_with_release(release, [("build", [second / "../v1/corpus", second / "npy"], {})])
 
 
 def test_a_newer_format_is_refused_and_left_alone(stored):
