@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory
+from conversations import chat, long_chats
 from curation import curation, curation_extremes, quality_peer
 from input_formats import inputs
 from limits import extremes, refusals
@@ -300,6 +301,8 @@ SUITES = {
         near_refresh,
         append,
         many_items,
+        chat,
+        long_chats,
         fill,
         exact,
         sentinel,
