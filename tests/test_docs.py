@@ -1,6 +1,6 @@
 """Runs the `python` and `sh` blocks of each page, the README too, in order in a scratch folder.
 
-The folder starts with `corpus/`, five JSON Lines files, with `jobs/`, and with
+The folder starts with `corpus/`, five JSON Lines files, with `jobs/` and `examples/`, and with
 `cl100k_base.tiktoken`. A block that needs more than this machine is marked `bash` or `py` instead.
 """
 
@@ -15,7 +15,8 @@ import pytest
 from support import ROOT, tokenizer_named, write
 
 BLOCK = re.compile(r"^```(python|sh|toml title=\S+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ANY_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_examples_run(page, corpus, tmp_path, monkeypatch):
     if re.search(r"^(import|from) torch|torch=True", page.read_text(), re.MULTILINE):
         pytest.importorskip("torch")
-    shutil.copytree(ROOT / "jobs", tmp_path / "jobs")
+    for folder in ("jobs", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     write(
         tmp_path / "cl100k_base.tiktoken",
         tokenizer_named("cl100k_base").files["tokenizer.tiktoken"],
@@ -50,7 +52,23 @@ def test_the_readmes_demo_runs(tmp_path):
     assert result.returncode == 0 and "out/demo is whole" in result.stdout, result.stderr
 
 
+def prose_of(page):
+    return ANY_BLOCK.sub("", page.read_text())
+
+
+def anchors_of(page):
+    """As GitHub makes them from headings: lower case, no punctuation, and hyphens for spaces."""
+    headings = re.findall(r"^#+ (.+)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(page))
+    assert [link for link in links if not leads_somewhere(link, page)] == []
