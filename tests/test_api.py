@@ -105,7 +105,8 @@ def test_flags_become_keywords_and_the_users_text_stays(message, reworded):
 def test_every_flag_in_a_message_has_a_keyword():
     commands_only = {"cli", "explaining", "report", "export.py", "pinning.py"}
     commands_only |= {"python_wording.py", "lean.py"}
-    paths = [p for p in ROOT.glob("textprep/**/*.py") if not commands_only.intersection(p.parts)]
+    paths = ROOT.glob("textprep/**/*.py")
+    paths = [p for p in paths if commands_only.isdisjoint(p.relative_to(ROOT).parts)]
     nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
     strings = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]

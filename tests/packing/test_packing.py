@@ -13,9 +13,9 @@ from textprep.packing.splitting import split_documents
 from textprep.tokenization.masked_decoding import masked_decode
 
 
-def split(tokens, max_length, delimiter, cut_after=()):
+def split(tokens, max_length, delimiter, cut_after=(), keep=False):
     ids = Ragged.of_lists([tokens])
-    chunks = split_documents(ids, max_length, delimiter, cut_after)
+    chunks = split_documents(ids, max_length, delimiter, cut_after, keep)
     return [
         ids.values[s : s + n].tolist() for s, n in zip(chunks.start, chunks.length, strict=True)
     ]
@@ -90,6 +90,17 @@ def test_split_equals_the_plain_recursion(tokens, max_length, delimiter):
 
     expected = plain_split(tokens, max_length, cuts_of, len(delimiter))
     assert split(tokens, max_length, delimiter) == expected
+
+
+@given(small_ids, st.integers(1, 9), st.lists(st.integers(0, 2), max_size=3))
+def test_split_that_keeps_the_delimiter_equals_the_plain_recursion(tokens, max_length, delimiter):
+    def cuts_of(part):
+        ends = range(max(len(delimiter), 1), len(part))
+        return [at for at in ends if part[at - len(delimiter) : at] == delimiter]
+
+    chunks = split(tokens, max_length, delimiter, keep=True)
+    assert chunks == plain_split(tokens, max_length, cuts_of, 0)
+    assert [id_ for chunk in chunks for id_ in chunk] == tokens
 
 
 @given(small_ids, st.integers(1, 9))

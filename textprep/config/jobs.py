@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from textprep.config.base import Path, setting
+from textprep.config.base import Path, flag, setting
 from textprep.config.chat import Templating
 from textprep.config.curating import Curating
 from textprep.config.overlaps import Overlaps, is_dataset_object, is_ray_dataset
@@ -188,11 +188,11 @@ class BuildJob(
             )
         if self.has_only_chat:
             given = self.model_fields_set
-            for name in ("bos", "eos", "delimiter"):
+            for name in ("bos", "eos", "delimiter", "keep_delimiter"):
                 if name in given and getattr(self, name):
                     raise ValueError(
-                        f"--{name} has no effect with --chat: a conversation has just what its "
-                        "template writes, and is never split. Leave it out."
+                        f"{flag(name)} has no effect with --chat: a conversation has just what "
+                        "its template writes, and is never split. Leave it out."
                     )
             if "overflow" in given and self.overflow in ("split", "chop"):
                 raise ValueError(

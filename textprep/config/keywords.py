@@ -142,6 +142,7 @@ class BuildKeywords(
     pack: Literal["concat", "best-fit", "pad", "none"]
     seq_len: int
     overflow: Literal["split", "chop", "drop", "truncate"]
+    keep_delimiter: bool
     chat_template: Path | None
     chat_date: datetime.date | str
     loss: Literal["assistant", "last", "all"]

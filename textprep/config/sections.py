@@ -160,6 +160,12 @@ class Packing(Section):
     delimiter: Annotated[tuple[TokenId, ...], BeforeValidator(comma_list)] | None = setting(
         None, "ID,ID: where --overflow split cuts. Else at paragraph breaks."
     )
+    keep_delimiter: bool = setting(
+        False,
+        "Keep the ids at which --overflow split cuts, so that no token is lost. Without this, it "
+        "discards the paragraph break of GPT-2's tokenizer, and any --delimiter.",
+        exclude_if=lambda keep: not keep,  # so that older manifests keep their bytes
+    )
     min_tokens: Whole = setting(0, "Drop documents with fewer tokens of their own.")
 
     @property
@@ -174,10 +180,13 @@ class Packing(Section):
     @model_validator(mode="after")
     def _cuts_are_used(self) -> Self:
         if not self.keeps_documents_in_a_row:
-            for name in ("overflow", "delimiter"):
+            for name in ("overflow", "delimiter", "keep_delimiter"):
                 self.refuse(name, f"with --pack {self.pack}", "Use --pack best-fit or --pack pad.")
         elif self.overflow != "split":
             self.refuse("delimiter", f"with --overflow {self.overflow}", "Use --overflow split.")
+        # Beside conversations that are truncated, a mix still splits its texts.
+        if self.overflow in ("chop", "drop"):
+            self.refuse("keep_delimiter", f"with --overflow {self.overflow}", "Leave it out.")
         return self
 
 

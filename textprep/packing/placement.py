@@ -9,14 +9,15 @@ from textprep.arrays import Array, Ragged, offsets_of
 from textprep.packing.gather import copy_runs
 
 
-class PackingRule(Struct, frozen=True):
-    """The settings with every default resolved."""
+class PackingRule(Struct, frozen=True, omit_defaults=True):
+    """The settings with every default resolved. A later field is in no key until it is set."""
 
     pack: str
     seq_len: int | None  # None where there are no rows of fixed length
     overflow: str | None
     delimiter: tuple[int, ...] | None
     cut_after: tuple[int, ...]
+    keep_delimiter: bool = False
 
 
 class Pieces(NamedTuple):
@@ -61,7 +62,9 @@ def place(documents: Ragged, rule: PackingRule, has_copies: bool = False) -> Pla
     if rule.overflow == "split":
         from textprep.packing.splitting import split_documents
 
-        chunks = split_documents(documents, rule.seq_len, rule.delimiter, rule.cut_after)
+        chunks = split_documents(
+            documents, rule.seq_len, rule.delimiter, rule.cut_after, rule.keep_delimiter
+        )
         document, start, length, delimiter_cuts, hard_cuts = chunks
         number = np.arange(len(document)) - np.searchsorted(document, document)
     else:
@@ -80,7 +83,7 @@ def place(documents: Ragged, rule: PackingRule, has_copies: bool = False) -> Pla
         position, rows = best_fit(length, rule.seq_len, originals)
     order = np.argsort(position)
     pieces = Pieces(*(column[order] for column in (document, number, start, length, position)))
-    discarded = delimiter_cuts * len(rule.delimiter or ())
+    discarded = 0 if rule.keep_delimiter else delimiter_cuts * len(rule.delimiter or ())
     return Placement(pieces, rows * rule.seq_len, delimiter_cuts, hard_cuts, discarded)
 
 

@@ -100,6 +100,7 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
     if overflow == "truncate" and not job.has_only_chat:
         overflow = "split"  # for the other sources. Conversations fit by now
     delimiter, cut_after = cuts_for(job.delimiter, tokenizer) if overflow == "split" else (None, ())
+    keep_delimiter = job.keep_delimiter and bool(delimiter)  # else no cut discards anything
     min_tokens = max(own.min_tokens for own in [*map(job.of_source, job.sources)] or [job])
     if job.most_tokens is not None and job.most_tokens < max(min_tokens, 1):
         raise UsageError(
@@ -117,7 +118,7 @@ def shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
     name = _tokenizer_name(job, tokenizer) if format.names_tokenizer else None
     return ShardRule(
         Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name, job.has_chat),
-        PackingRule(job.pack, seq_len, overflow, delimiter, cut_after),
+        PackingRule(job.pack, seq_len, overflow, delimiter, cut_after, keep_delimiter),
         shard_size=job.shard_size,
         least_tokens=shard_tokens // 4 if format.needs_large_shards else 0,
         row_seed=job.seed if job.shuffle and job.keeps_documents_in_a_row else None,

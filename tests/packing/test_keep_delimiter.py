@@ -1,0 +1,80 @@
+import pytest
+from msgspec import defstruct
+from support import EOS, build, manifest, pieces, reference, shards, small_tokenizer, texts, write
+
+import textprep
+from textprep import TextprepError
+from textprep.hashing import key_of
+from textprep.packing.placement import PackingRule
+
+SPLIT = {"pack": "best-fit", "seq_len": 32}
+
+
+@pytest.mark.parametrize(("delimiter", "ids"), [(None, [198, 198]), ("262", [262])])
+def test_no_token_is_lost(delimiter, ids, tmp_path, out):
+    documents = texts(60)
+    corpus = write(tmp_path / "a.jsonl", documents)
+    discarding = build(corpus, out, delimiter=delimiter, **SPLIT).ledger
+    assert discarding.tokens.dropped["delimiter"] == discarding.delimiter_cuts * len(ids) > 0
+    assert "keep_delimiter" not in manifest(out)["settings"]
+
+    summary = build(corpus, out, delimiter=delimiter, keep_delimiter=True, **SPLIT)
+    assert (summary.units_tokenized, summary.shards_reused) == (0, 0)
+    assert summary.ledger.tokens.dropped == {}
+    assert manifest(out)["settings"]["keep_delimiter"] is True
+    textprep.verify(out)
+
+    expected = [[*reference()(text), EOS] for text in documents]
+    read = {own.record: own.ids.tolist() for own in textprep.open_dataset(out).documents}
+    assert read == dict(enumerate(expected, 1))
+    after_delimiter = 0
+    for piece in pieces(out):
+        whole, offset = expected[piece["record"] - 1], piece["offset"]
+        assert piece["ids"] == whole[offset : offset + piece["length"]]
+        after_delimiter += whole[:offset][-len(ids) :] == ids
+    assert after_delimiter == summary.ledger.delimiter_cuts > 0
+
+
+def test_a_document_of_only_delimiters_stays(tmp_path, out):
+    corpus = write(tmp_path / "a.jsonl", [" the" * 3, "other"])
+    settings = {"pack": "pad", "seq_len": 1, "eos": False, "delimiter": "262"}
+    assert build(corpus, out, keep_delimiter=True, **settings).ledger.documents.written == 2
+    assert [piece["ids"] for piece in pieces(out)][:3] == [[262]] * 3
+
+
+def test_where_no_cut_discards_anything_the_shards_stay(corpus, tmp_path, out):
+    settings = SPLIT | {"delimiter": "", "tokenizer": small_tokenizer(tmp_path / "tokenizer")}
+    build(corpus, out, eos=False, pad_id=0, **settings)
+    before = shards(out)
+    summary = build(corpus, out, eos=False, pad_id=0, keep_delimiter=True, **settings)
+    assert shards(out) == before and summary.shards_written == 0
+
+
+def test_the_default_rule_has_the_key_that_caches_hold():
+    earlier = {"pack": "pad", "seq_len": 8, "overflow": "split", "delimiter": (1,), "cut_after": ()}
+    assert key_of(PackingRule(**earlier)) == key_of(defstruct("Rule", list(earlier))(**earlier))
+
+
+def test_an_append_needs_the_same_choice(corpus, out):
+    build(corpus, out, keep_delimiter=True, **SPLIT)
+    write(corpus / "new.jsonl", texts(20, seed=9))
+    with pytest.raises(TextprepError, match="keep_delimiter from true to unset"):
+        build(corpus, out, append=True, **SPLIT)
+    ledger = build(corpus, out, append=True, keep_delimiter=True, **SPLIT).ledger
+    assert ledger.tokens.written == ledger.tokens.encoded + 220
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"pack": "none"},
+        {"pack": "pad", "overflow": "chop"},
+        {"pack": "pad", "overflow": "drop"},
+        {"chat": True},
+        {"chat": True, "overflow": "truncate"},
+    ],
+)
+def test_it_is_refused_where_nothing_is_split(settings, corpus, out):
+    with pytest.raises(TextprepError, match="keep_delimiter=True has no effect"):
+        build(corpus, out, keep_delimiter=True, **settings)
