@@ -42,12 +42,15 @@ $(VENV)/installed: requirements/dev.txt pyproject.toml
 
 benchmark: setup .venv-peers/installed
 	@test -d "$(CORPUS)" || { echo "Usage: make benchmark CORPUS=folder [SUITES=...]"; exit 2; }
-	$(BIN)/python tests/fetch.py
+	$(BIN)/python -m pip install --quiet --no-deps -r requirements/readers.txt
+	$(BIN)/python tests/fetch.py FacebookAI/xlm-roberta-base
 	$(OFFLINE) $(BIN)/python benchmarks/run.py "$(CORPUS)" $(SUITES)
 
 .venv-peers/installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet -r $<
+	.venv-peers/bin/python -m pip install --quiet --no-deps --upgrade \
+		--target .venv-peers/tokenizers-1 tokenizers==1.0.1
 	touch $@
 
 lint: setup

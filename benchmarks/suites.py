@@ -14,6 +14,7 @@ from input_formats import inputs
 from limits import extremes, refusals
 from measure import Failed, Run, timed
 from on_ray import joining, ray_steps, running
+from other_tokenizers import every_code_point, exact_tokenizers, tokenizers
 from overlaps import (
     leak_accuracy,
     many_items,
@@ -304,7 +305,10 @@ SUITES = {
         chat,
         long_chats,
         fill,
+        tokenizers,
         exact,
+        exact_tokenizers,
+        every_code_point,
         sentinel,
         bpe,
         bpe_hf,

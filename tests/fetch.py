@@ -1,4 +1,7 @@
-"""Downloads what the tests load by name, so that they can then run without a network."""
+"""Downloads what the tests load by name, so that they can then run without a network.
+
+The arguments name more tokenizers.
+"""
 
 import os
 import sys
@@ -11,7 +14,7 @@ from textprep import TextprepError
 from textprep.tokenization.loading import load_tokenizer
 
 if not os.environ.get("HF_HUB_OFFLINE"):
-    for name in HUB_TOKENIZERS + ([] if DATA else ["cl100k_base"]):
+    for name in HUB_TOKENIZERS + sys.argv[1:] + ([] if DATA else ["cl100k_base"]):
         try:
             load_tokenizer(name)
             for file in HUB_FILES.get(name, []):

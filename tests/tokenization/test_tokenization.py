@@ -73,8 +73,8 @@ def cl100k_file(tmp_path):
         (NEOX, "gigatoken"),
         (ROBERTA, "gigatoken"),
         (SMOL, "gigatoken"),
-        (BERT, "tokenizers"),
-        (T5, "tokenizers"),
+        (BERT, "textprep"),
+        (T5, "textprep"),
     ],
 )
 def test_a_build_has_the_references_ids(name, engine, special, tmp_path, out):
@@ -84,7 +84,7 @@ def test_a_build_has_the_references_ids(name, engine, special, tmp_path, out):
     summary = build(file, out, tokenizer=name, special_tokens=special, pack="none", eos=False)
     assert documents(out) == list(map(right, corpus))
     assert summary.engine == engine
-    assert (summary.checked_bytes > 0) == (engine == "gigatoken") == (summary.engine_note is None)
+    assert summary.checked_bytes > 0 and summary.engine_note is None
 
 
 @pytest.mark.parametrize("special", ["text", "parse"])
@@ -210,10 +210,11 @@ def test_a_wrong_fast_engine_fails_the_run(fault, words, tmp_path, out, monkeypa
     assert documents(out) == [[*reference()(text), EOS] for text in corpus]
 
 
-def test_asking_for_the_reference_reuses_nothing_from_the_fast_engine(corpus, out):
-    build(corpus, out)
+@pytest.mark.parametrize("name", ["gpt2", T5])
+def test_asking_for_the_reference_reuses_nothing_from_the_fast_engine(name, corpus, out):
+    build(corpus, out, tokenizer=name)
     before = snapshot(out)
-    assert build(corpus, out, engine="reference").units_reused == 0
+    assert build(corpus, out, tokenizer=name, engine="reference").units_reused == 0
     assert snapshot(out) == before
 
 

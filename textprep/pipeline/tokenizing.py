@@ -23,7 +23,7 @@ from textprep.sources.documents import Batch
 from textprep.sources.problems import BadRecord
 from textprep.sources.unit_reader import UnitReader
 from textprep.tokenization.base import CannotEncode, Tokenizer
-from textprep.tokenization.encoder import FAST, Encoded, Encoder
+from textprep.tokenization.encoder import FAST_ENGINES, GIGATOKEN_RATE, Encoded, Encoder
 from textprep.tokenization.spot_check import SpotCheck
 
 VERSION = 4  # raise it when the same documents would give other blocks or notes
@@ -31,7 +31,6 @@ VERSION = 4  # raise it when the same documents would give other blocks or notes
 BLOCK_BYTES = 48 << 20
 BLOCK_STRING_BYTES = 64 << 20
 TABLE_BYTES_PER_DOCUMENT = 64
-FAST_RATE = 70e6
 
 
 def encoder_for(tokenizer: Tokenizer, settings: Tokenizing) -> Encoder:
@@ -63,15 +62,14 @@ class Tokenize(UnitWork):
 
     def accepts(self, receipt: Receipt | Checkpoint) -> bool:
         # Whoever asks for the reference has stopped trusting what the fast engine made.
-        distrusted = self.settings.engine == "reference" and receipt.encoding.engine == FAST
+        distrusted = self.settings.engine == "reference" and receipt.encoding.engine in FAST_ENGINES
         return super().accepts(receipt) and not distrusted
 
     def bytes_per_second(self, runs_here: bool) -> float:
         # Only an encoder knows its engine. Making one is free if this process will use it.
-        fast = encoder_for(self.tokenizer, self.settings).fast if runs_here else True
-        return (
-            FAST_RATE if fast and self.settings.engine == "auto" else self.tokenizer.reference_rate
-        )
+        if runs_here:
+            return encoder_for(self.tokenizer, self.settings).bytes_per_second
+        return GIGATOKEN_RATE if self.settings.engine == "auto" else self.tokenizer.reference_rate
 
     def make(self, reader: UnitReader, batches: Iterator[Batch]) -> Made:
         encoder = encoder_for(self.tokenizer, self.settings)
@@ -97,7 +95,7 @@ def spot_check(
     if (wrong := check.mismatch(texts, encoded)) is not None:
         file, record = batch.place(wrong)
         raise TextprepError(
-            f"{reader.files[file].place(record)}: {FAST} and "
+            f"{reader.files[file].place(record)}: {check.encoder.name} and "
             f"{check.encoder.tokenizer.reference_name} give different ids, so nothing was "
             "committed. Run again with --engine reference."
         )

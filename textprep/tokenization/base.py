@@ -16,6 +16,15 @@ from textprep.hashing import sha256
 Engine: TypeAlias = Callable[[list[bytes]], Ragged]
 
 
+class OwnEngine(ABC):
+    """A fast engine that is textprep's, and not gigatoken."""
+
+    bytes_per_second: float  # roughly
+
+    @abstractmethod
+    def __call__(self, texts: list[bytes]) -> Ragged: ...
+
+
 class NoFastEngine(Exception):
     """Says why."""
 

@@ -8,11 +8,12 @@ import psutil
 
 from textprep.arrays import Ragged
 from textprep.config.sections import Tokenizing
-from textprep.tokenization.base import Engine, NoFastEngine, Tokenizer
+from textprep.tokenization.base import Engine, NoFastEngine, OwnEngine, Tokenizer
 from textprep.tokenization.code_points import CodePointGuard
 from textprep.tokenization.reference import bounded_reference
 
-FAST = "gigatoken"
+GIGATOKEN, OWN = FAST_ENGINES = "gigatoken", "textprep"
+GIGATOKEN_RATE = 70e6
 
 # gigatoken caches every piece that it has seen, without bound. A new engine starts cold, so we wait
 # for real growth, and for enough text that something else's growth cannot make us thrash.
@@ -66,11 +67,20 @@ class Encoder:
             self.tokenizer.reference(self._parse_special)(trials),
         )
         if not all(map(np.array_equal, ours, theirs)):
-            raise NoFastEngine("gigatoken gives other ids for it on a trial text")
+            raise NoFastEngine(f"{self.name} gives other ids for it on a trial text")
 
     @property
     def name(self) -> str:
-        return FAST if self.fast else self.tokenizer.reference_name
+        if self.fast is None:
+            return self.tokenizer.reference_name
+        return OWN if isinstance(self.fast, OwnEngine) else GIGATOKEN
+
+    @property
+    def bytes_per_second(self) -> float:
+        """Roughly."""
+        if self.fast is None:
+            return self.tokenizer.reference_rate
+        return self.fast.bytes_per_second if isinstance(self.fast, OwnEngine) else GIGATOKEN_RATE
 
     def encode(self, texts: list[bytes]) -> Encoded:
         if self.fast is None:

@@ -1,27 +1,26 @@
-"""A `tokenizer.json`, run as it is written. The only module that uses `tokenizers` to encode."""
+"""A `tokenizer.json`, run as it is written."""
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 import tokenizers
 
 from textprep.arrays import Ragged
 from textprep.tokenization import gigatoken_engine, gigatoken_gaps, huggingface_files, patterns
-from textprep.tokenization.base import Engine, Tokenizer
+from textprep.tokenization.base import Engine, NoFastEngine, Tokenizer
 from textprep.tokenization.byte_level import spell, unspell
 from textprep.tokenization.configs import ADDED_TOKEN_FLAGS, CONFIG, NEUTRAL_CLASS, ROLES, roles_in
 from textprep.tokenization.huggingface_files import DEFINITION
+from textprep.tokenization.pieces.rules import rules_of
 from textprep.tokenization.places import Folder
+from textprep.tokenization.steps import LOCAL_NORMALIZERS, WORD_SPLITTERS, steps_of
 
-# These act on one character, or one with its marks, at a time.
-LOCAL_NORMALIZERS = {
-    *("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer", "Precompiled")
-}
-CUT_AT_SPACES = {"Whitespace", "WhitespaceSplit", "BertPreTokenizer"}
+if TYPE_CHECKING:
+    from textprep.tokenization.pieces.new_pieces import Model
 
 
 class HuggingFaceTokenizer(Tokenizer):
@@ -104,7 +103,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @cached_property
     def _is_byte_level(self) -> bool:
-        return any(step["type"] == "ByteLevel" for step in _steps(self._rules["pre_tokenizer"]))
+        return any(step["type"] == "ByteLevel" for step in steps_of(self._rules["pre_tokenizer"]))
 
     @property
     def vocab_size(self) -> int:
@@ -172,10 +171,34 @@ class HuggingFaceTokenizer(Tokenizer):
         return encode
 
     def fast_engine(self, parse_special: bool) -> Engine:
+        why_not = "no place is known where a text can be cut for it"
+        if self._rules["model"]["type"] == "BPE":
+            try:
+                return self._gigatoken(parse_special)
+            except NoFastEngine as refusal:
+                why_not = str(refusal)
+        rules = rules_of(self._rules)
+        if not (rules or self.safe_cut):
+            raise NoFastEngine(why_not)
+
+        from textprep.tokenization.pieces.engine import PieceEngine  # it loads Numba
+
+        added = [t["content"] for t in self._added.values() if parse_special or not t["special"]]
+        model = self._model_for_kernels if rules else None
+        return PieceEngine(rules, model, added, self.reference(parse_special), self.vocab_size)
+
+    @cached_property
+    def _model_for_kernels(self) -> "Model | None":
+        from textprep.tokenization.pieces.new_pieces import Model
+
+        # Asked of the reference, whose JSON parser may be off in the last bit of a score.
+        return Model.of(orjson.loads(self._backend.to_str())["model"], self.vocab_size)
+
+    def _gigatoken(self, parse_special: bool) -> Engine:
         definition = orjson.loads(self.files[DEFINITION])
         if not parse_special:
             definition["added_tokens"] = [t for t in self._added.values() if not t["special"]]
-        if self._is_byte_level and definition["model"]["type"] == "BPE":
+        if self._is_byte_level:
             return gigatoken_gaps.engine_for(definition, self.vocab_size, self.reference(False))
         return gigatoken_engine.from_json(orjson.dumps(definition))
 
@@ -206,15 +229,15 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @cached_property
     def normalizes(self) -> bool:  # type: ignore[override]
-        return any(_steps(self._rules["normalizer"]))
+        return any(steps_of(self._rules["normalizer"]))
 
     @cached_property
     def safe_cut(self) -> re.Pattern[bytes] | None:  # type: ignore[override]
         tokens = self._added.values()
         if any(token["rstrip"] or re.search(r"\S ", token["content"]) for token in tokens):
             return None
-        normalizers = {step["type"] for step in _steps(self._rules["normalizer"])}
-        steps = list(_steps(self._rules["pre_tokenizer"]))
+        normalizers = {step["type"] for step in steps_of(self._rules["normalizer"])}
+        steps = list(steps_of(self._rules["pre_tokenizer"]))
         if not normalizers <= LOCAL_NORMALIZERS or not _cuts_before_spaces(steps):
             return None
         lines_too = (
@@ -224,14 +247,6 @@ class HuggingFaceTokenizer(Tokenizer):
             and not any(t["lstrip"] or "\n" in t["content"] for t in tokens)
         )
         return patterns.BEFORE_SPACE_OR_LINE if lines_too else patterns.BEFORE_SPACE
-
-
-def _steps(part: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
-    if part and part["type"] == "Sequence":
-        for step in part.get("normalizers") or part.get("pretokenizers") or []:
-            yield from _steps(step)
-    elif part:
-        yield part
 
 
 def _cuts_before_spaces(steps: list[dict[str, Any]]) -> bool:
@@ -247,7 +262,7 @@ def _cuts_before_spaces(steps: list[dict[str, Any]]) -> bool:
             case {"type": "Digits" | "Punctuation"} if step.get("behavior") in (None, "Isolated"):
                 continue
             case _:
-                return step["type"] in CUT_AT_SPACES
+                return step["type"] in WORD_SPLITTERS
     return False
 
 

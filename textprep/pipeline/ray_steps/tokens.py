@@ -25,7 +25,7 @@ from textprep.pipeline.ray_steps.columns import (
     with_texts,
 )
 from textprep.tokenization.base import CannotEncode
-from textprep.tokenization.encoder import FAST, Encoder
+from textprep.tokenization.encoder import Encoder
 from textprep.tokenization.loading import tokenizer_of
 from textprep.tokenization.special_ids import special_ids
 from textprep.tokenization.spot_check import SpotCheck
@@ -65,8 +65,9 @@ class Tokenize:
             check = SpotCheck(self.encoder, seed=checksum(texts[:1]))
             if (wrong := check.mismatch(texts, encoded)) is not None:
                 raise TextprepError(
-                    f"{_place_of(rows, texts, wrong)}: {FAST} and {self.tokenizer.reference_name} "
-                    "give different ids. Run again with --engine reference."
+                    f"{_place_of(rows, texts, wrong)}: {self.encoder.name} and "
+                    f"{self.tokenizer.reference_name} give different ids. "
+                    "Run again with --engine reference."
                 )
             yield with_column(rows, INPUT_IDS, as_lists(encoded.ids))
 

@@ -23,7 +23,6 @@ from textprep.pipeline.unit_work import EncodingNotes, Made
 from textprep.sources.documents import Batch
 from textprep.sources.unit_reader import UnitReader
 from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.encoder import FAST
 from textprep.tokenization.spot_check import SpotCheck
 
 VERSION = 2  # raise it when the same records would give other items
@@ -81,8 +80,8 @@ class ReadItems(Tokenize):
             data = [text.encode() for text in texts]
             if check.mismatch(data, encoded := encoder.encode(data)) is not None:
                 raise TextprepError(
-                    f"{FAST} and {self.tokenizer.reference_name} disagree on a text in or near "
-                    f"{reader.files[0].place(None)}. Run again with --engine reference."
+                    f"{encoder.name} and {self.tokenizer.reference_name} disagree on a text in or "
+                    f"near {reader.files[0].place(None)}. Run again with --engine reference."
                 )
             return encoded.ids.to_arrays()
 

@@ -1,0 +1,79 @@
+"""The tokenizers that gigatoken does not take as they are."""
+
+import json
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+from bench import HERE, Bench, Lines, megabytes, memory
+from measure import timed
+
+from textprep.config.sections import Tokenizing
+from textprep.tokenization.encoder import Encoder
+from textprep.tokenization.loading import load_tokenizer
+
+TOKENIZERS = {
+    "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "BERT": "google-bert/bert-base-uncased",
+    "T5": "google-t5/t5-small",
+    "XLM-R": "FacebookAI/xlm-roberta-base",
+}
+TOKENIZERS_1 = HERE.parent / ".venv-peers/tokenizers-1"  # it cannot share an environment
+
+
+def tokenizers(bench: Bench) -> Lines:
+    names = {"GPT-2": "gpt2"} | TOKENIZERS
+    flags = {
+        label: ("--tokenizer", name, "--no-eos", "--pad-id", 0) for label, name in names.items()
+    }
+    for own in flags.values():  # compiles the kernels
+        bench.compare({"": bench.build(*own, corpus=bench.megabyte)}, once=True)
+    runs = bench.compare({label: bench.build(*own) for label, own in flags.items()})
+    few = bench.linked("few", bench.files[:3])  # the peer would need minutes for all
+    for label, run in runs.items():
+        definition = bench.scratch / "tokenizer.json"
+        definition.write_bytes(load_tokenizer(names[label]).files["tokenizer.json"])
+        script = HERE / "peers/with_tokenizers_1.py"
+        peer = timed(["env", f"PYTHONPATH={TOKENIZERS_1}", bench.peers, script, few, definition])
+        ours, theirs = (
+            megabytes(bench.files) / run.seconds,
+            megabytes(bench.files[:3]) / peer.seconds,
+        )
+        yield (
+            label,
+            f"{run.seconds:.1f} s, {run.seconds / runs['GPT-2'].seconds:.2f} times GPT-2's; "
+            f"{ours:.0f} MB/s against {theirs:.1f} for tokenizers 1.0; {memory(run)}",
+        )
+
+
+def exact_tokenizers(bench: Bench) -> Lines:
+    """Every id of the corpus against the reference, which takes minutes for each tokenizer."""
+    for label, name in TOKENIZERS.items():
+        encoder, count, handed_over = Encoder(load_tokenizer(name), Tokenizing()), 0, 0
+        for file in bench.files:
+            texts = [json.loads(line)["text"].encode() for line in file.open("rb")]
+            encoded = encoder.encode(texts)
+            if not all(map(np.array_equal, encoded.ids, encoder.reference(texts))):
+                sys.exit(f"{label}: the ids of {file} differ")
+            count += len(encoded.ids.values)
+            handed_over += len(encoded.by_reference)
+        yield label, f"all {count:,} ids are equal; {handed_over} documents went to the reference"
+
+
+def _trials_of_code_points() -> Iterator[list[bytes]]:
+    characters = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
+    for start in range(0, len(characters), 1 << 14):
+        some = characters[start : start + (1 << 14)]
+        yield [f"{c} a{c}'s \u00b2{c}{c}\u0301  {c}1".encode() for c in some]
+
+
+def every_code_point(bench: Bench) -> Lines:
+    """Our own engine has no guard here. gigatoken needs one, since its Unicode is newer."""
+    for label, name in TOKENIZERS.items():
+        encoder = Encoder(load_tokenizer(name), Tokenizing())
+        for trials in _trials_of_code_points():
+            is_own = encoder.name == "textprep"
+            ids = encoder.fast(trials) if is_own else encoder.encode(trials).ids
+            if not all(map(np.array_equal, ids, encoder.reference(trials))):
+                sys.exit(f"{label}: the ids differ for a code point near {trials[0].decode()[0]!a}")
+        yield label, "all 1,112,064 code points give the reference's ids"

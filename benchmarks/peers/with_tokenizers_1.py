@@ -1,0 +1,14 @@
+"""Usage: with_tokenizers_1.py CORPUS TOKENIZER_JSON. It only encodes, on all cores."""
+
+import sys
+from pathlib import Path
+
+import orjson
+from tokenizers import Tokenizer
+
+if __name__ == "__main__":
+    corpus, definition = sys.argv[1:]
+    tokenizer = Tokenizer.from_file(definition).compile()
+    for file in sorted(Path(corpus).glob("*.jsonl")):
+        texts = [orjson.loads(line)["text"] for line in file.open("rb")]
+        tokenizer.encode_batch(texts, add_special_tokens=False)
