@@ -98,12 +98,12 @@ def test_rows_that_share_a_value_are_made_one_at_a_time(monkeypatch, tmp_path):
 
 def test_a_large_dictionary_page_makes_for_small_batches(monkeypatch, tmp_path):
     file = written(tmp_path / "a.parquet", ["a" * 10_000] * 100, pq.write_table)
-    sizes, records_of = [], parquet.records_of
+    sizes, runs_of = [], parquet.runs_of
 
     def weighed(batches, *others):
-        return records_of((sizes.append(batch.nbytes) or batch for batch in batches), *others)
+        return runs_of((sizes.append(batch.nbytes) or batch for batch in batches), *others)
 
     monkeypatch.setattr(parquet, "WORST_BATCH_BYTES", 50_000)
-    monkeypatch.setattr(parquet, "records_of", weighed)
+    monkeypatch.setattr(parquet, "runs_of", weighed)
     assert len(read(file)) == 100
     assert 30_000 < max(sizes) <= 50_000

@@ -116,8 +116,8 @@ def _encode(encoder: Encoder, batch: Batch, reader: UnitReader) -> tuple[Batch, 
 
 
 def table_of(batch: Batch, lengths: Array) -> pa.Table:
-    digests = b"".join(map(xxhash.xxh3_128_digest, batch.identities or batch.texts))
-    hashes = np.frombuffer(digests, "<u8").reshape(-1, 2)
+    digests = map(xxhash.xxh3_128_digest, batch.identities or batch.texts)
+    hashes = np.fromiter(digests, "S16", len(batch.texts)).view("<u8").reshape(-1, 2)
     columns = {
         "length": lengths,
         "hash_high": hashes[:, 0],

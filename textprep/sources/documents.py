@@ -2,18 +2,20 @@
 
 from array import array
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from textprep.arrays import arrow_column
+from textprep.arrays import Array, arrow_column
 from textprep.config.base import SURROGATE, flag
 from textprep.config.sections import Parsing
 from textprep.sources.detection import TAR
+from textprep.sources.formats.runs import Run
 from textprep.sources.problems import BadRecord, too_large, undecodable
-from textprep.sources.unit_reader import Found, UnitReader
+from textprep.sources.unit_reader import Found, FoundOrRun, UnitReader
 
 # Each batch costs half a millisecond, and one twice as large costs more in page faults.
 BATCH_BYTES = 8 << 20
@@ -76,14 +78,15 @@ def batches(
 ) -> Iterator[Batch]:
     """Of all of the reader's records, or of those that earlier steps hand on."""
     settings = reader.settings
-    records = records or reader.records(settings.wanted_fields(), is_whole=with_records)
+    wanted = settings.wanted_fields()
+    found = records or (reader.records(wanted, True) if with_records else reader.runs(wanted))
     asked = {column: setting for column, setting in FIELDS.items() if getattr(settings, setting)}
-    while batch := _next_batch(records, reader, asked, with_records):
+    while batch := _next_batch(found, reader, asked, with_records):
         yield batch
 
 
 def _next_batch(
-    records: Iterator[Found],
+    records: Iterator[FoundOrRun],
     reader: UnitReader,
     asked: dict[str, str],
     with_records: bool,
@@ -100,6 +103,19 @@ def _next_batch(
         fields["id"] = []
     size = field_size = 0
     for file, number, record in records:
+        if isinstance(record, Run):
+            room = BATCH_BYTES - size, BATCH_FIELD_BYTES - field_size
+            part = _take_documents(reader, file, record, *room)
+            texts += part.texts
+            files += array("i", [file]) * len(part.texts)
+            numbers.frombytes(part.numbers.tobytes())
+            ordinals.frombytes(part.ordinals.tobytes())
+            if fields:
+                fields["id"] += part.ids or [None] * len(part.texts)
+            size, field_size = size + part.size, field_size + part.id_size
+            if size >= BATCH_BYTES or field_size >= BATCH_FIELD_BYTES:
+                break
+            continue
         try:
             text = record[text_field].encode()
         except (KeyError, AttributeError, UnicodeEncodeError):
@@ -135,6 +151,36 @@ def _next_batch(
     columns = [arrow_column(np.asarray(column)) for column in places.values()]
     columns += [pa.array(column, pa.large_string()) for column in fields.values()]
     return Batch(texts, pa.Table.from_arrays(columns, [*places, *fields]), whole)
+
+
+class _Documents(NamedTuple):
+    texts: list[bytes]
+    ids: list[str | None] | None
+    numbers: Array
+    ordinals: Array
+    size: int  # what they add to a batch
+    id_size: int
+
+
+def _take_documents(reader: UnitReader, file: int, run: Run, room: int, id_room: int) -> _Documents:
+    """From a run, up to the same document at which single records would have filled the batch."""
+    lengths = np.fromiter(map(len, run.texts), np.int64, len(run.texts))
+    has_text = lengths > 0
+    sizes = np.cumsum((lengths + BYTES_PER_DOCUMENT) * has_text)
+    id_lengths = np.array([len((id or "").encode()) for id in run.ids]) if run.ids else 0
+    id_sizes = np.cumsum(id_lengths * has_text)
+    filling = min(sizes.searchsorted(room), id_sizes.searchsorted(id_room))
+    count = min(int(filling) + 1, len(lengths))
+
+    ordinals = np.arange(reader.tally.records, reader.tally.records + count)
+    taken, has_text = reader.take(run, count), has_text[:count]
+    texts, ids = taken.texts, taken.ids
+    if not has_text.all():
+        for index in np.flatnonzero(~has_text).tolist():
+            reader.drop(file, int(taken.numbers[index]), ids[index] if ids else None, "empty")
+        texts, ids = list(filter(None, texts)), ids and list(compress(ids, texts))
+    size, id_size = int(sizes[count - 1]), int(id_sizes[count - 1])
+    return _Documents(texts, ids, taken.numbers[has_text], ordinals[has_text], size, id_size)
 
 
 def size_of(record: dict[str, Any]) -> int:

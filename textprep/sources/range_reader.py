@@ -16,6 +16,7 @@ from textprep.sources.detection import TAR, detect, unpacked
 from textprep.sources.formats import FORMATS, Records, Scan
 from textprep.sources.formats.json_records import is_line_based
 from textprep.sources.formats.json_wrapped import wrapper_advice
+from textprep.sources.formats.runs import Runs
 from textprep.sources.notes import Notes
 from textprep.sources.partitions import partition_of, with_partition
 from textprep.sources.problems import BadFile, BadRecord
@@ -156,23 +157,46 @@ class RangeReader:
         stored = tuple(stored_names(table, fields).values()) if table else fields
         if is_whole:
             stored = stored or fields  # --apply may make a text that the table lacks
+        with self._scanning(stored, is_whole, finished) as scan:
+            records = (archive_records if kind.format == TAR else formats.records)(scan)
+            if finished:
+                records = dropwhile(lambda found: found[0] <= finished, records)
+            yield from self._completed(records, fields, is_whole)
+
+    def runs(self, fields: tuple[str, ...]) -> Runs:
+        """Like `records`, with ordinary ones joined into runs where the format can do that."""
+        if self._has_runs(fields):
+            with self._scanning(fields) as scan:
+                yield from formats.module_of(scan.format).runs(scan)
+        else:
+            yield from self.records(fields)
+
+    def _has_runs(self, fields: tuple[str, ...]) -> bool:
+        if self.damage or self.start == self.end or self.format == TAR:
+            return False
+        if self.range.file.table or not self.partition.keys().isdisjoint(fields):
+            return False  # see `_completed`
+        is_id_the_text = len(set(fields)) < len(fields)
+        return not is_id_the_text and hasattr(formats.module_of(self.kind.format), "runs")
+
+    @contextmanager
+    def _scanning(
+        self, fields: tuple[str, ...], is_whole: bool = False, finished: int = 0
+    ) -> Iterator[Scan]:
         with reporting("read", self.path), self._stream() as stream:
             self.scan = Scan(
                 stream,
-                kind.format,
+                self.kind.format,
                 self.head,
-                stored,
+                fields,
                 self.settings,
-                kind.encoding,
+                self.kind.encoding,
                 self.row_groups,
                 is_whole,
                 finished,
             )
-            records = (archive_records if kind.format == TAR else formats.records)(self.scan)
-            if finished:
-                records = dropwhile(lambda found: found[0] <= finished, records)
             try:
-                yield from self._completed(records, fields, is_whole)
+                yield self.scan
             except MemoryError:  # never skipped: on a larger machine the file might be read
                 raise DataError(
                     f"{storage.shown(self.path)} asks for more memory than there is. "

@@ -79,17 +79,19 @@ def next_line_start(file: BinaryIO, position: int, size: int) -> int:
     return file.tell()
 
 
-def lines_of(stream: BinaryIO, limit: int) -> Iterator[bytes | None]:
+def lines_of(stream: BinaryIO, limit: int, only_one: bool = False) -> Iterator[bytes | None]:
     """Lines with their ends; None for a line above `limit`, which is never held whole."""
     while line := stream.readline(limit + 1):
         if len(line) <= limit:
             yield line
-            continue
-        ended = line.endswith(b"\n")
-        del line
-        yield None
-        while not ended and (piece := stream.readline(BUFFER_BYTES)):
-            ended = piece.endswith(b"\n")
+        else:
+            ended = line.endswith(b"\n")
+            del line
+            yield None
+            while not ended and (piece := stream.readline(BUFFER_BYTES)):
+                ended = piece.endswith(b"\n")
+        if only_one:
+            return
 
 
 class _Chunks(io.RawIOBase):

@@ -5,7 +5,7 @@ from bisect import insort
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from textprep.config.sections import Reading
 from textprep.errors import DataError
 from textprep.hashing import key_of
 from textprep.sources.drops import DropLog
+from textprep.sources.formats.runs import Run
 from textprep.sources.notes import Notes
 from textprep.sources.problems import BadFile, BadRecord
 from textprep.sources.range_reader import RangeReader
@@ -21,6 +22,7 @@ from textprep.sources.units import Unit
 
 T = TypeVar("T")
 Found: TypeAlias = tuple[int, int, dict[str, Any]]  # see `UnitReader.records`
+FoundOrRun: TypeAlias = tuple[int, int, dict[str, Any] | Run]
 Held: TypeAlias = tuple[Found, int, str | None]  # with its ordinal, and its member of an archive
 
 
@@ -142,6 +144,20 @@ class UnitReader:
 
         A format may leave out what is not among `fields`, unless `is_whole`.
         """
+        return cast(Iterator[Found], self._read(fields, is_whole, in_runs=False))
+
+    def runs(self, fields: tuple[str, ...]) -> Iterator[FoundOrRun]:
+        """Like `records`, with ordinary ones joined. A run recurs until `take` has emptied it."""
+        # A limit or a bookmark would fall within a run.
+        return self._read(fields, False, in_runs=self.limit is None and not self._finished)
+
+    def take(self, run: Run, count: int) -> Run:
+        """Its first records. Only these count as read, so that a bookmark can follow them."""
+        self.tally.records += count
+        self.ordinal = self.tally.records - 1
+        return run.take(count)
+
+    def _read(self, fields: tuple[str, ...], is_whole: bool, in_runs: bool) -> Iterator[FoundOrRun]:
         tally, self._revisited_member = self.tally, None
         tally.asked, self._has_ended = (fields, is_whole), False
         for index, file in enumerate(self.files):
@@ -150,8 +166,14 @@ class UnitReader:
                 return
             tally.records += self._finished_records
             try:
-                records = file.records(fields, is_whole, self._finished)
+                records = (
+                    file.runs(fields) if in_runs else file.records(fields, is_whole, self._finished)
+                )
                 for number, record in () if index in self._damaged else records:
+                    if isinstance(record, Run):
+                        while record.texts:
+                            yield index, number, record
+                        continue
                     self.ordinal = tally.records
                     tally.records += 1
                     if isinstance(record, BadRecord):

@@ -31,15 +31,15 @@ class CodePointGuard:
             self.verdicts[span] = AGREED
 
     def disputed_documents(self, texts: list[bytes]) -> list[int]:
-        others = {i: text for i, text in enumerate(texts) if not text.isascii()}
-        codes = _code_points(b"".join(others.values()))
+        codes = _code_points(b"".join([text for text in texts if not text.isascii()]))
         verdicts = self.verdicts.take(codes)
         if not verdicts.any():
             return []
         self._try(np.unique(codes[verdicts == UNTRIED]).tolist())
         if not self.verdicts.take(codes).any():
             return []
-        return [i for i, text in others.items() if self.verdicts.take(_code_points(text)).any()]
+        others = ((i, text) for i, text in enumerate(texts) if not text.isascii())
+        return [i for i, text in others if self.verdicts.take(_code_points(text)).any()]
 
     @cached_property
     def _engines(self) -> tuple[Engine, Engine]:

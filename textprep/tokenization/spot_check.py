@@ -1,8 +1,6 @@
 """Holds a seeded sample of the fast engine's real output to the reference, in every batch."""
 
 import random
-from bisect import bisect
-from itertools import accumulate
 
 import numpy as np
 
@@ -21,16 +19,15 @@ class SpotCheck:
 
     def mismatch(self, texts: list[bytes], encoded: Encoded) -> int | None:
         """The index of a document whose ids are wrong."""
-        sizes = list(map(len, texts))
-        for index in encoded.by_reference:
-            sizes[index] = 0
-        ends = list(accumulate(sizes))
-        if not ends or not ends[-1]:
+        sizes = np.fromiter(map(len, texts), np.int64, len(texts))
+        sizes[encoded.by_reference] = 0
+        ends, total = np.cumsum(sizes), int(sizes.sum())
+        if not total:
             return None
-        budget = max(int(ends[-1] * SHARE), LEAST_BYTES)
-        goal, tried = self.checked_bytes + min(budget, ends[-1]), set()
+        budget = max(int(total * SHARE), LEAST_BYTES)
+        goal, tried = self.checked_bytes + min(budget, total), set()
         while self.checked_bytes < goal:
-            index = bisect(ends, self.random.randrange(ends[-1]))
+            index = int(ends.searchsorted(self.random.randrange(total), "right"))
             if index in tried:
                 break
             tried.add(index)

@@ -1,12 +1,14 @@
 """Input formats. Each is a module with `records(scan: Scan) -> Records`, and one line here.
 
-A decompressed stream goes in, and numbered records come out.
+A decompressed stream goes in, and numbered records come out. For speed, a format may also
+have `runs(scan)`: see `runs.py`.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import import_module
 from itertools import islice
+from types import ModuleType
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from textprep.config.sections import Reading
@@ -72,5 +74,9 @@ def format_by_name(name: str) -> str | None:
 
 def records(scan: Scan) -> Records:
     """Each record, or what is wrong with it, with its line or row from 1."""
-    found: Records = import_module(f"{__name__}.{FORMATS[scan.format].module}").records(scan)
+    found: Records = module_of(scan.format).records(scan)
     return found
+
+
+def module_of(format: str) -> ModuleType:
+    return import_module(f"{__name__}.{FORMATS[format].module}")

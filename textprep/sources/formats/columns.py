@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from textprep.config.quantities import format_size
 from textprep.sources.formats import Records, Scan
+from textprep.sources.formats.runs import Run, Runs, ids_as_text, numbers_after
 from textprep.sources.formats.whole_rows import (
     AS_BYTES,
     BYTES_AT_ONCE,
@@ -21,6 +22,7 @@ WRAPPERS = (pa.DictionaryScalar, pa.RunEndEncodedScalar, pa.ExtensionScalar)
 # Arrow holds up to four copies of what it unpacks. Up to here, that stays within 2 GB.
 UNPACKED_UNSEEN = 400_000_000
 OVERSIZED = object()
+STRINGS = (pa.string(), pa.large_string())
 
 
 class Packed(NamedTuple):
@@ -75,12 +77,54 @@ def records_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan: Scan)
     return (whole_records_of if scan.is_whole else _wanted_of)(batches, schema, scan)
 
 
-def _wanted_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan: Scan) -> Records:
+def runs_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan: Scan) -> Runs:
+    paths = column_paths(schema, scan.fields)
+    if not _are_plain(schema, scan.fields, paths):
+        yield from _wanted_of(batches, schema, scan)
+        return
+    passed, most_bytes = 0, min(BYTES_AT_ONCE, scan.settings.max_record_size)
+    for batch in batches:
+        columns = [batch.column(field) for field in scan.fields]
+        if batch.num_rows and batch.get_total_buffer_size() <= most_bytes and _are_valid(columns):
+            yield passed + 1, _as_run(passed, *columns)
+        else:
+            yield from _wanted_of([batch], schema, scan, passed)
+        passed += batch.num_rows
+
+
+def _are_plain(schema: pa.Schema, fields: tuple[str, ...], paths: dict[str, list[str]]) -> bool:
+    """Whether the text is a column of strings, and any id one of strings or whole numbers."""
+    if any(paths.get(field) != [field] for field in fields):
+        return False
+    text, *ids = (schema.field(field).type for field in fields)
+    return text in STRINGS and all(id in STRINGS or pa.types.is_integer(id) for id in ids)
+
+
+def _are_valid(columns: list[pa.Array]) -> bool:
+    try:
+        for column in columns:
+            column.validate(full=True)  # for strings, that includes their UTF-8
+    except pa.ArrowException:
+        return False
+    return True
+
+
+def _as_run(passed: int, text_column: pa.Array, id_column: pa.Array | None = None) -> Run:
+    texts = _as_bytes(text_column).to_pylist()
+    if text_column.null_count:
+        texts = [text or b"" for text in texts]
+    ids = None if id_column is None else ids_as_text(id_column.to_pylist())
+    return Run(numbers_after(passed, len(texts)), texts, ids)
+
+
+def _wanted_of(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan: Scan, passed: int = 0
+) -> Records:
     paths = column_paths(schema, scan.fields)
     # The other columns are not read. They appear empty, so that an error can list them.
     others = {name: None for name in _leaf_names(schema) if name not in paths}
     others = {} if len(paths) == len(scan.fields) else others
-    number, limit = 0, scan.settings.max_record_size
+    number, limit = passed, scan.settings.max_record_size
     for batch in batches:
         columns = [_values(batch, path, limit) for path in paths.values()]
         for row in zip(*columns, strict=True) if columns else repeat((), batch.num_rows):

@@ -11,6 +11,12 @@ BACKSLASH_FIX = (
     "Where a backslash escapes outside quotes too, pass --csv-escapes anywhere."
 )
 SPARK_ESCAPE = re.compile(r'\\([\\"])')
+MOST_LINES_KEPT = 100  # of a row, to look for such signs in
+
+
+def line_as_text(line: bytes) -> str:
+    """Bytes that are not UTF-8 stay, so that the row with them can be refused by its number."""
+    return line.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
 
 
 def without_spark_escapes(lines: Iterable[str], separator: str) -> Iterator[str]:

@@ -5,22 +5,27 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from textprep.sources import streams
 from textprep.sources.formats import Records, Scan
 from textprep.sources.formats.csv_quoting import (
     BACKSLASH_FIX,
+    MOST_LINES_KEPT,
     QUOTING_FIX,
     QuoteWatch,
+    line_as_text,
     without_spark_escapes,
 )
+from textprep.sources.formats.csv_runs import NAME_LENGTH, RowCutter
+from textprep.sources.formats.runs import Runs
 from textprep.sources.formats.text import BINARY
 from textprep.sources.problems import BadFile, BadRecord, too_large, undecodable
-from textprep.sources.streams import lines_of
 
 SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
 MOST_TITLE_ROWS = 20
-MOST_LINES_KEPT = 100
+# While no row ends, what is held is searched again after each read. So a longer row goes by lines.
+MOST_HELD_BYTES = 4 << 20
 ESCAPED = re.compile(r'\\[",;|\t]')
 SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\r?\n')  # Excel's
 ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
@@ -34,6 +39,14 @@ class _Header(NamedTuple):
 
 
 def records(scan: Scan) -> Records:
+    return cast(Records, _read(scan, in_runs=False))
+
+
+def runs(scan: Scan) -> Runs:
+    return _read(scan, in_runs=True)
+
+
+def _read(scan: Scan, in_runs: bool) -> Runs:
     if not scan.head.strip():
         return
     csv.field_size_limit(max(csv.field_size_limit(), scan.settings.max_record_size))
@@ -42,22 +55,41 @@ def records(scan: Scan) -> Records:
     watch = QuoteWatch(header.separator, len(header.cells), scan.notes)
     names = _distinct(header.cells) if scan.is_whole else header.cells
     are_quotes_plain = scan.settings.csv_quotes and not scan.settings.csv_escapes
+
+    def is_record(row: list[str]) -> bool:
+        # Files that were joined repeat their header.
+        is_header = len(row) > 1 and _names(row, scan) == header.cells
+        return not is_header and any(cell.strip() for cell in row)
+
+    cutter = None
+    if in_runs and _is_plain(header, scan):
+        cutter = RowCutter(scan, header.cells, watch, is_record)
     try:
         for number, row in enumerate(rows):
             line, typed = lines.start_row()
-            # Files that were joined repeat their header.
-            is_header = len(row) > 1 and _names(row, scan) == header.cells
-            if number > header.titles and not is_header and any(cell.strip() for cell in row):
+            if number > header.titles and is_record(row):
                 record = _record(row, header.cells, names, scan)
                 if isinstance(record, BadRecord):
                     record = record._replace(fix=_better_fix(record.fix, typed, scan))
                 elif are_quotes_plain and '"' in typed[0] and not header.is_spaced:
                     watch.look_at(typed, line)
                 yield line, record
+            if cutter and number >= header.titles and lines.may_try_runs:
+                yield from lines.runs(cutter)
     except csv.Error as error:
         line, typed = lines.start_row()
         fix = _better_fix(QUOTING_FIX, typed, scan)
         raise BadFile(f"broken quoting ({error})", fix, line) from None
+
+
+def _is_plain(header: _Header, scan: Scan) -> bool:
+    """Whether `RowCutter` knows this kind of table."""
+    return (
+        header.separator in SEPARATORS["csv"]
+        and not header.is_spaced
+        and not scan.settings.csv_escapes
+        and all(field in header.cells for field in scan.fields)
+    )
 
 
 def _better_fix(fix: str, typed: list[str], scan: Scan) -> str:
@@ -81,7 +113,7 @@ def _rows(
 
 def _names(row: list[str], scan: Scan) -> list[str]:
     """A wanted column is found in any letter case, unless it is there as spelled."""
-    names = [cell[:200].strip() for cell in row]
+    names = [cell[:NAME_LENGTH].strip() for cell in row]
     wanted = {field.lower(): field for field in scan.fields if field not in names}
     return [wanted.get(name.lower(), name) for name in names]
 
@@ -172,18 +204,46 @@ class _Lines:
     def __init__(self, scan: Scan) -> None:
         self.scan, self.row_line, self.row_bytes = scan, 1, 0
         self.typed: list[str] = []
+        self.held = io.BytesIO()  # read from the stream for a run, which could not take it
+        self.may_try_runs = True  # not until all that is held has gone by lines
 
     def __iter__(self) -> Iterator[str]:
         limit = self.scan.settings.max_record_size
-        for line in lines_of(self.scan.stream, limit):
+        while line := self._next_line(limit + 1):
             self.scan.count += 1
-            self.row_bytes += len(line or b"")
-            if line is None or self.row_bytes > limit:
+            self.row_bytes += len(line)
+            if self.row_bytes > limit:
+                del line
                 raise BadFile(*too_large(limit), self.row_line)
-            text = line.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+            text = line_as_text(line)
             if len(self.typed) < MOST_LINES_KEPT:
                 self.typed.append(text)
             yield text
+
+    def _next_line(self, most: int) -> bytes:
+        line = self.held.readline(most)
+        if line.endswith(b"\n"):
+            return line
+        self.may_try_runs = True
+        return line + self.scan.stream.readline(most - len(line))
+
+    def runs(self, cutter: RowCutter) -> Runs:
+        """From the start of a row, for as long as the rows are regular.
+
+        It reads on only once every complete row is handed over, as `__iter__` would. So a bad
+        record is reported before any damage further on in the file.
+        """
+        stream, held = cast(io.BufferedReader, self.scan.stream), b""
+        most = min(MOST_HELD_BYTES, self.scan.settings.max_record_size)
+        while more := stream.read1(streams.BUFFER_BYTES):
+            held += more
+            if len(held) > most or not (cut := cutter.cut(held)):
+                break
+            run, held = cut
+            if run.texts:
+                yield int(run.numbers[0]), run
+        self.held, self.may_try_runs = io.BytesIO(held), False
+        self.start_row()
 
     def start_row(self) -> tuple[int, list[str]]:
         """The line on which the row just read began, and its first lines as they were typed."""

@@ -2,12 +2,14 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import orjson
 
-from textprep.sources.formats import Records, Scan, json_stream, json_wrapped
+from textprep.sources.formats import Records, Scan, json_runs, json_stream, json_wrapped
 from textprep.sources.formats.json_parsing import WHOLE_RECORD, parse
+from textprep.sources.formats.runs import Runs, runs_of_lines
 from textprep.sources.problems import too_large
 
 # orjson builds every value, at up to 30 times the line's size. Longer lines skip unwanted fields.
@@ -22,15 +24,23 @@ def is_line_based(head: bytes) -> bool:
 
 def records(scan: Scan) -> Records:
     if scan.settings.records_field:
-        yield from json_wrapped.records(scan)
-        return
+        return json_wrapped.records(scan)
     if not is_line_based(scan.head):
-        yield from json_stream.records(scan)
-        return
+        return json_stream.records(scan)
+    return _records_of(scan.unfinished_lines(), scan)
+
+
+def runs(scan: Scan) -> Runs:
+    if scan.settings.records_field or not is_line_based(scan.head):
+        return records(scan)
+    return runs_of_lines(scan, json_runs.as_run, _records_of)
+
+
+def _records_of(lines: Iterator[bytes | None], scan: Scan) -> Records:
     limit, max_nesting = scan.settings.max_record_size, scan.settings.max_nesting
     id_holder = "" if scan.is_whole else (scan.settings.id_field or "").partition(".")[0]
     loads = WHOLE_RECORD.decode if scan.is_whole else orjson.loads
-    for line in scan.unfinished_lines():
+    for line in lines:
         scan.count += 1
         if line is None:
             yield scan.count, too_large(limit)

@@ -3,6 +3,7 @@
 import io
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple
 
@@ -10,8 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textprep.sources.formats import Records, Scan
-from textprep.sources.formats.columns import column_paths, damage_reported, records_of
+from textprep.sources.formats.columns import column_paths, damage_reported, records_of, runs_of
 from textprep.sources.formats.headers.parquet import chunk_start, pages_of
+from textprep.sources.formats.runs import Runs
 from textprep.sources.problems import BadFile
 
 BATCH_BYTES, MOST_BATCH_ROWS = 4 << 20, 256
@@ -91,11 +93,22 @@ def locate(file: BinaryIO, start: int, end: int, size: int) -> Place:
 
 
 def records(scan: Scan) -> Records:
+    with _opened(scan) as (batches, schema):
+        yield from records_of(batches, schema, scan)
+
+
+def runs(scan: Scan) -> Runs:
+    with _opened(scan) as (batches, schema):
+        yield from runs_of(batches, schema, scan)
+
+
+@contextmanager
+def _opened(scan: Scan) -> Iterator[tuple[Iterator[pa.RecordBatch], pa.Schema]]:
     with damage_reported("Parquet"):
         reader = _open(scan.stream)
         own = range(reader.num_row_groups) if scan.row_groups is None else scan.row_groups
         scan.count = sum(reader.metadata.row_group(index).num_rows for index in own)
-        yield from records_of(_batches(reader, own, scan), reader.schema_arrow, scan)
+        yield _batches(reader, own, scan), reader.schema_arrow
 
 
 def _batches(reader: pq.ParquetFile, own: range, scan: Scan) -> Iterator[pa.RecordBatch]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from textprep.sources.formats import Records, Scan
 from textprep.sources.formats.decoding import with_text_decoded
+from textprep.sources.formats.runs import Run, Runs, numbers_after, runs_of_lines
 from textprep.sources.notes import Doubt
 from textprep.sources.problems import BadFile, BadRecord, too_large
 from textprep.sources.streams import chunks_of, lines_of
@@ -28,9 +29,36 @@ DUMPS = [
 
 
 def records(scan: Scan) -> Records:
+    if scan.settings.separator:
+        return _checked(_separated(scan), scan)
+    if scan.settings.text_mode == "line":
+        return _line_records(scan.unfinished_lines(), scan)
+    return _checked(_whole(scan) if scan.settings.text_mode == "file" else _paragraphs(scan), scan)
+
+
+def runs(scan: Scan) -> Runs:
     settings = scan.settings
-    modes = {"file": _whole, "line": _lines, "paragraph": _paragraphs}
-    for line, text in (_separated if settings.separator else modes[settings.text_mode])(scan):
+    if settings.text_mode != "line" or settings.separator or settings.id_field:
+        return records(scan)
+    return runs_of_lines(scan, _as_run, _line_records)
+
+
+def _as_run(stretch: bytes, scan: Scan) -> Run | None:
+    if b"\0" in stretch:
+        return None
+    lines = stretch.replace(b"\r\n", b"\n").split(b"\n")[:-1]
+    end = b"\n" if scan.settings.keep_newlines else b""
+    texts = [line + end if line.strip() else b"" for line in lines]
+    return Run(numbers_after(scan.count, len(texts)), texts)
+
+
+def _line_records(lines: Iterator[bytes | None], scan: Scan) -> Records:
+    return _checked(_lines(lines, scan), scan)
+
+
+def _checked(texts: Texts, scan: Scan) -> Records:
+    settings = scan.settings
+    for line, text in texts:
         if text is None:
             yield line, too_large(settings.max_record_size)
         elif b"\0" in text and not settings.input_format:
@@ -66,8 +94,8 @@ def _stands_alone(token: bytes, text: bytearray) -> bool:
     return bool(re.search(re.escape(token) + rb"\r?\n\s*\S", text))
 
 
-def _lines(scan: Scan) -> Texts:
-    for line in scan.unfinished_lines():
+def _lines(lines: Iterator[bytes | None], scan: Scan) -> Texts:
+    for line in lines:
         scan.count += 1
         if line is not None and line.isspace():
             line = b""
