@@ -19,12 +19,19 @@ ANY_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.stem
-)
+def as_case(page):
+    code = "".join(code for _, code in BLOCK.findall(page.read_text()))
+    # A page only sends jobs through the executor, whose own tests run on the oldest Ray.
+    marks = [pytest.mark.ray, pytest.mark.any_ray] if "--executor ray" in code else []
+    return pytest.param(page, id=page.stem, marks=marks)
+
+
+@pytest.mark.parametrize("page", [as_case(p) for p in PAGES if BLOCK.search(p.read_text())])
 def test_examples_run(page, corpus, tmp_path, monkeypatch):
     if re.search(r"^(import|from) torch|torch=True", page.read_text(), re.MULTILINE):
         pytest.importorskip("torch")
+    if "TrainingArguments" in page.read_text():
+        pytest.importorskip("accelerate")
     for folder in ("jobs", "examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     write(
