@@ -103,7 +103,7 @@ def test_flags_become_keywords_and_the_users_text_stays(message, reworded):
 
 
 def test_every_flag_in_a_message_has_a_keyword():
-    commands_only = {"cli", "explaining", "report", "export.py", "pinning.py"}
+    commands_only = {"cli", "comparison", "explaining", "report", "export.py", "pinning.py"}
     commands_only |= {"python_wording.py", "lean.py"}
     paths = ROOT.glob("textprep/**/*.py")
     paths = [p for p in paths if commands_only.isdisjoint(p.relative_to(ROOT).parts)]

@@ -1,13 +1,21 @@
 """The Typer app, and what its commands share."""
 
 import json
+from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
 import typer
 
+from textprep.cli.help import Command, Commands
+from textprep.cli.options import Function
+
 app = typer.Typer(
-    help="Turn text into language-model training data: exact, reproducible, incremental, fast.",
+    cls=Commands,
+    help="Turn text into training data for language models: filter it, tokenize it, and pack the "
+    "tokens into files that trainers read.",
+    epilog="textprep build corpus/ -o dataset/ --tokenizer gpt2 --seq-len 2048",
+    rich_markup_mode=None,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -18,20 +26,32 @@ Inputs = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[JOB.toml] INPUT...",
-        help="Files, folders, globs or URLs. Flags override a job file.",
+        help="The text: files, folders, globs or URLs. A job file holds inputs and settings in "
+        "TOML, and what you give here overrides it.",
         show_default=False,
     ),
 ]
-Dataset = Annotated[str, typer.Argument(metavar="OUT", help="A dataset's folder or URL.")]
+Dataset = Annotated[
+    str, typer.Argument(metavar="DATASET", help="The folder or URL that a job wrote.")
+]
 Version = Annotated[
     str,
     typer.Option(
         metavar="V",
-        help="An id, a pin's name, or a number: 1 is the version before the current one.",
+        help="Take this version in place of the current one: its id, a pin's name, or a number, "
+        "where 1 is the version before the current one.",
         show_default=False,
     ),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+JSON_HELP = "Print the result as one JSON object."
+Json = Annotated[bool, typer.Option("--json", help=JSON_HELP)]
+
+
+def command(
+    summary: str, *examples: str, kind: type[Command] = Command
+) -> Callable[[Function], Function]:
+    """Adds a command. `summary` is its line in `textprep --help`, and its docstring says more."""
+    return app.command(cls=kind, short_help=summary, epilog="\n".join(examples))
 
 
 def print_json(value: object) -> None:

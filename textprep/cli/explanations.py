@@ -10,7 +10,7 @@ from typing import Any
 
 from textprep.cli.app import print_json
 from textprep.cli.tables import counted
-from textprep.cli.terminal import say, say_table
+from textprep.cli.terminal import say, say_table, say_wrapped
 from textprep.dataset.manifest import AnyManifest
 from textprep.errors import some_of
 from textprep.explaining.drops import REJECTED, Drop, drops_of
@@ -30,7 +30,7 @@ def show_dropped(folder: str, manifest: AnyManifest, typed: Sequence[str], as_js
     with _quiet_on_a_closed_pipe():
         if not chosen:
             nothing = f"No document was dropped as {' or '.join(typed)}. " if typed else ""
-            say(nothing + reasons.listed(), error=as_json)
+            say_wrapped(nothing + reasons.listed(), error=as_json)
         elif as_json:
             for drop, text in map(texts.with_text, drops):
                 print(json.dumps(_drop_fields(drop, reasons) | _text_fields(text)))
@@ -151,7 +151,7 @@ def _heading(file: str, record: int | None, id: str | None) -> str:
 
 
 def _say_line(line: str) -> None:
-    say(line.replace("\n", "\\n"))
+    say_wrapped(line.replace("\n", "\\n"), indent=4)
 
 
 def _say_text(text: Text, start: int = 0) -> None:

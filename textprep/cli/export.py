@@ -6,24 +6,35 @@ from typing import Annotated
 import typer
 
 from textprep import storage
-from textprep.cli.app import Dataset, Json, Version, app, print_json
+from textprep.cli.app import Dataset, Json, Version, command, print_json
 from textprep.cli.terminal import say, say_warnings, shown_progress
 from textprep.errors import UsageError
 
 
-@app.command()
+@command(
+    "Join the shards into one file for each split.",
+    "textprep export dataset/ -o exported/ --format megatron",
+)
 def export(
     dataset: Dataset,
     output: Annotated[
         str,
-        typer.Option("--output", "-o", metavar="PATH", help="A folder; for one split, NAME.bin."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="The folder to write, or for one split a file NAME.bin. Required.",
+        ),
     ],
     format: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="bin or megatron. Else bin, unless OUT is megatron."),
+        typer.Option(
+            metavar="NAME",
+            help="bin or megatron. By default bin, unless the dataset is in megatron.",
+        ),
     ] = None,
     split: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Repeatable. Else every split.")
+        list[str] | None, typer.Option(metavar="NAME", help="Export only this split. Repeatable.")
     ] = None,
     version: Version = "0",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
@@ -31,7 +42,8 @@ def export(
         bool,
         typer.Option(
             "--hashed-names",
-            help="Name files by content, so no trainer's cache goes stale. See train.name.",
+            help="Name the files by their content, so that no trainer's cache goes stale. "
+            "The file train.name then holds the name.",
         ),
     ] = False,
     strict: Annotated[

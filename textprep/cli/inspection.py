@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from textprep import storage
-from textprep.cli.app import Dataset, Version, app, print_json
+from textprep.cli.app import Dataset, Version, command, print_json
 from textprep.cli.terminal import say, say_table
 from textprep.config.quantities import format_size
 from textprep.errors import UsageError
@@ -15,36 +15,53 @@ if TYPE_CHECKING:
     from textprep.dataset.manifest import AnyManifest, Manifest, RecordsManifest
 
 
-@app.command()
+@command(
+    "Show a dataset's contents, a row, or what was dropped.",
+    "textprep inspect dataset/ --row 0",
+    "textprep inspect dataset/ --dropped --reason duplicate",
+)
 def inspect(
     dataset: Dataset,
     row: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Show this row, from 0, with its documents' sources."),
+        typer.Option(
+            metavar="N", help="Show this row, counted from 0, and where its text came from."
+        ),
     ] = None,
     files: Annotated[
         bool, typer.Option("--files", help="Print the shards' paths in reading order.")
     ] = False,
     split: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For --row and --files. Default: train.")
+        str | None,
+        typer.Option(metavar="NAME", help="The split for --row and --files. [default: train]"),
     ] = None,
     version: Version = "0",
     dropped: Annotated[
-        bool, typer.Option("--dropped", help="List the documents that went, and why.")
+        bool, typer.Option("--dropped", help="List the dropped documents, and why each went.")
     ] = False,
     reason: Annotated[
         list[str] | None,
-        typer.Option(metavar="R", help="Repeatable, for --dropped: such as duplicate or gopher."),
+        typer.Option(
+            metavar="NAME",
+            help="With --dropped, list only this reason, such as duplicate or gopher. Repeatable.",
+        ),
     ] = None,
     document: Annotated[
         str | None,
-        typer.Option("--id", metavar="ID", help="Say what became of this id, or of FILE:RECORD."),
+        typer.Option(
+            "--id",
+            metavar="ID",
+            help="Say what became of the document with this id, or at FILE:RECORD.",
+        ),
     ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one JSON object; with --dropped, one a line.")
     ] = False,
 ) -> None:
-    """Show what a dataset or trained tokenizer holds, trace a row or a document, or list drops."""
+    """Show what a dataset or a trained tokenizer holds.
+
+    With a flag, it traces one row or one document, or lists the documents that were dropped.
+    """
     views = {
         "--row": row is not None,
         "--files": files,

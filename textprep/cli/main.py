@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from importlib import import_module
 
 from textprep.cli.app import app, print_json
-from textprep.cli.terminal import say
+from textprep.cli.terminal import say_wrapped
 from textprep.errors import TextprepError, UsageError
 from textprep.execution.heap import tune_heap
 from textprep.failure import Failure
 
-# Each adds its commands, in the order of --help.
-for _module in ("jobs", "inspection", "reporting", "export", "versions", "upkeep"):
+# Each adds its commands.
+for _module in ("jobs", "comparison", "inspection", "reporting", "export", "versions", "upkeep"):
     import_module(f"{__package__}.{_module}")
 
 
@@ -26,7 +26,7 @@ def _run_command() -> int:
     try:
         app(prog_name="textprep")
     except TextprepError as error:
-        say(f"error: {error.with_flags or error}", error=True)
+        say_wrapped(f"error: {error.with_flags or error}", error=True)
         _print_if_asked(error, error.details)
         return error.exit_status
     except SystemExit as stop:

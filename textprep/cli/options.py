@@ -5,44 +5,31 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from pydantic.fields import FieldInfo
 
-from textprep.config.base import Section, choices_of, flag
-from textprep.config.quantities import format_size
+from textprep.config.base import Section
+from textprep.config.catalog import Setting, settings_of
 
-Command = Callable[..., None]
+Function = Callable[..., None]
 SHORT_FLAGS = {"output": "-o"}
-PANELS = (
-    "Job",
-    "Tokenizer",
-    "Chat",
-    "Curation",
-    "Selection",
-    "Packing",
-    "Shards",
-    "Reading",
-    "Bad input",
-    "Running",
-)
 KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
-def with_settings(kind: type[Section]) -> Callable[[Command], Command]:
-    """The command's `**flags` receives each flag as typed, or None. The model checks them."""
+def with_settings(kind: type[Section], common: str) -> Callable[[Function], Function]:
+    """The command's `**flags` receives each flag as typed, or None. The model checks them.
 
-    def add_flags(command: Command) -> Command:
+    `common` has the names of the flags that the help shows first.
+    """
+
+    def add_flags(command: Function) -> Function:
         own = inspect.signature(command).parameters
-        parameters = [p.replace(kind=KEYWORD) for p in own.values() if p.kind != p.VAR_KEYWORD]
-        panels = {
-            name: section.title
-            for section in kind.__mro__[::-1]
-            if issubclass(section, Section)
-            for name in inspect.get_annotations(section)
-        }
-        for name in sorted(kind.model_fields, key=lambda name: PANELS.index(panels[name])):
-            if name not in own and kind.model_fields[name].description:
-                option = _option(name, kind.model_fields[name], panels[name])
-                parameters.append(inspect.Parameter(name, KEYWORD, default=None, annotation=option))
+        settings = {setting.key: setting for setting in settings_of(kind) if setting.key not in own}
+        named = {n: p.replace(kind=KEYWORD) for n, p in own.items() if p.kind != p.VAR_KEYWORD}
+        first = [
+            named.pop(name) if name in named else _parameter(settings.pop(name), None)
+            for name in common.split()
+        ]
+        others = [_parameter(setting, setting.topic) for setting in settings.values()]
+        parameters = [*first, *named.values(), *others]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in parameters}
         return command
@@ -54,28 +41,26 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None and value != []}
 
 
-def _option(name: str, field: FieldInfo, panel: str) -> Any:
-    kind: Any = str | None
-    names, text, default = [flag(name)], str(field.description), field.default
-    metavar: str | None = "SIZE" if name.endswith("_size") and name != "vocab_size" else None
-    if field.annotation is bool:
-        kind, names, metavar = bool | None, [f"{flag(name)}/--no-{flag(name)[2:]}"], None
-        default = "on" if default else None
-    elif isinstance(default, tuple | dict):
-        kind, metavar = list[str] | None, "NAME=N" if isinstance(default, dict) else "NAME"
-    elif choices := choices_of(field.annotation):
-        metavar = "NAME"
-        text += f" {' | '.join(choices)}"
-    elif metavar:
-        default = format_size(default).replace(".0 ", "")
-    else:
-        metavar = (
-            "N" if any(word in repr(field.annotation) for word in ("int", "float")) else "TEXT"
-        )
-    if not field.is_required() and default is not None and not isinstance(default, tuple | dict):
-        text += f" ({default})"
-    short = [SHORT_FLAGS[name]] if name in SHORT_FLAGS else []
+def _parameter(setting: Setting, heading: str | None) -> inspect.Parameter:
+    kind: Any = list[str] | None if setting.is_repeatable else str | None
+    names = [setting.flag]
+    if setting.placeholder is None:
+        kind, names = bool | None, [f"{setting.flag}/{setting.off_flag}"]
+    short = [SHORT_FLAGS[setting.key]] if setting.key in SHORT_FLAGS else []
     option = typer.Option(
-        *short, *names, help=text, metavar=metavar, show_default=False, rich_help_panel=panel
+        *short, *names, help=_help(setting), metavar=setting.placeholder, rich_help_panel=heading
     )
-    return Annotated[kind, option]
+    return inspect.Parameter(setting.key, KEYWORD, default=None, annotation=Annotated[kind, option])
+
+
+def _help(setting: Setting) -> str:
+    sentences = [setting.meaning]
+    if not all(choice in setting.meaning for choice in setting.choices):
+        sentences.append(f"One of: {', '.join(setting.choices)}.")
+    if setting.is_repeatable:
+        sentences.append("Repeatable.")
+    if setting.default == "on":
+        sentences.append(f"On, unless you give {setting.off_flag}.")
+    elif setting.default and setting.placeholder:
+        sentences.append(f"[default:\N{NO-BREAK SPACE}{setting.default}]")
+    return " ".join(sentences)

@@ -5,18 +5,21 @@ from typing import Annotated
 import typer
 
 from textprep import storage
-from textprep.cli.app import Dataset, app
+from textprep.cli.app import Dataset, command
 from textprep.cli.terminal import say
 
 
-@app.command()
+@command("Write an HTML page about a dataset.", "textprep report dataset/ -o report.html")
 def report(
     dataset: Dataset,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")
+        str,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The page to write. [default: report.html]"
+        ),
     ] = "report.html",
 ) -> None:
-    """Write one HTML page about a dataset: its ledger, lengths, sources and sample rows."""
+    """Write one HTML page about a dataset: its counts, lengths, sources and sample rows."""
     from textprep.report.destination import check_destination
     from textprep.report.page import render
 

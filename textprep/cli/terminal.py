@@ -1,7 +1,9 @@
 """All that reaches the terminal passes here, so that no file name or document can drive it."""
 
+import os
 import re
 import sys
+import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ from textprep.execution.progress import Progress
 # C0 and C1 controls, surrogates, and the marks that reorder or break lines.
 UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 SECONDS_BETWEEN_LINES = 5.0
+LEAST_WRAPPED_WIDTH = 20
 
 
 def printable(text: str) -> str:
@@ -24,17 +27,31 @@ def say(text: str, *, error: bool = False) -> None:
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
+def say_wrapped(text: str, *, error: bool = False, indent: int = 2) -> None:
+    """On a terminal, long lines break between words. In a log each stays whole, for grep."""
+    stream = sys.stderr if error else sys.stdout
+    width = os.get_terminal_size(stream.fileno()).columns if stream.isatty() else 0
+    if width < indent + LEAST_WRAPPED_WIDTH:
+        say(text, error=error)
+        return
+    # A path or a flag must stay in one piece, to be copied.
+    wrapper = textwrap.TextWrapper(
+        width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
+    )
+    say("\n".join(map(wrapper.fill, printable(text).split("\n"))), error=error)
+
+
 def say_warnings(warnings: Sequence[str]) -> None:
     """Call it last, where the warnings are seen."""
     sys.stdout.flush()  # else a log of both streams would have the summary after them
     for warning in warnings:
-        say(f"warning: {warning}", error=True)
+        say_wrapped(f"warning: {warning}", error=True)
 
 
 def say_table(rows: Sequence[tuple[str, str]]) -> None:
     width = max(len(label) for label, _ in rows)
     for label, value in rows:
-        say(f"{label:<{width}}  {value}".replace("\n", "\\n"))
+        say_wrapped(f"{label:<{width}}  {value}".replace("\n", "\\n"), indent=width + 2)
 
 
 def say_columns(rows: Sequence[Sequence[str]]) -> None:

@@ -6,14 +6,17 @@ from typing import Annotated
 import typer
 
 from textprep import storage
-from textprep.cli.app import Dataset, Json, Version, app, print_json
-from textprep.cli.terminal import say, say_warnings, shown_progress
+from textprep.cli.app import Dataset, Json, Version, command, print_json
+from textprep.cli.terminal import say, say_warnings, say_wrapped, shown_progress
 from textprep.config.quantities import format_size
 
 
-@app.command()
+@command("Check that a dataset is whole and undamaged.")
 def verify(dataset: Dataset, version: Version = "0", as_json: Json = False) -> None:
-    """Check a dataset's hashes, shapes, ids, index, ledger and files, or a trained tokenizer's."""
+    """Check a dataset's files, hashes, shapes, ids, index and counts, or a tokenizer's files.
+
+    The exit status is 1 if anything is wrong.
+    """
     from textprep.dataset.trained import TokenizerManifest
     from textprep.dataset.verify import verify
 
@@ -37,22 +40,25 @@ def verify(dataset: Dataset, version: Version = "0", as_json: Json = False) -> N
         else:
             tokens = manifest.ledger.tokens.written
             held = f"{len(list(manifest.shards)):,} shard(s), {tokens:,} tokens"
-        say(f"{storage.shown(folder)} is whole: {held}.")
+        say_wrapped(f"{storage.shown(folder)} is whole: {held}.")
     say_warnings(verdict.notes)
 
 
-@app.command()
+@command("Free the disk space of a dataset's cache.")
 def gc(
     dataset: Dataset,
     keep_current: Annotated[
         bool, typer.Option("--keep-current", help="Keep what the next refresh can reuse.")
     ] = False,
     cache_dir: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Free this cache too, whoever shares it.")
+        str | None,
+        typer.Option(
+            metavar="FOLDER", help="Free this cache too, even if other datasets share it."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Free the cache and what crashes left. Every kept or pinned version stays whole."""
+    """Delete a dataset's cache, and what crashes left. Every kept or pinned version stays whole."""
     from textprep.cache.gc import gc
 
     freed = gc(storage.absolute(dataset), cache_dir and storage.absolute(cache_dir), keep_current)

@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from textprep import storage
-from textprep.cli.app import Dataset, Json, Version, app, print_json
+from textprep.cli.app import Dataset, Json, Version, command, print_json
 from textprep.cli.terminal import say, say_columns, say_table
 from textprep.errors import some_of
 
 if TYPE_CHECKING:
     from textprep.explaining.difference import Difference
 
-PinName = Annotated[str, typer.Argument(metavar="NAME", help="Such as the training run's name.")]
+PinName = Annotated[
+    str, typer.Argument(metavar="NAME", help="The pin's name, such as that of a training run.")
+]
 
 
-@app.command()
+@command("List the versions that a dataset keeps.")
 def versions(dataset: Dataset, as_json: Json = False) -> None:
     """List the versions that a dataset keeps, with their ids, numbers and pins."""
     from textprep.dataset.history import versions_of
@@ -33,7 +35,7 @@ def versions(dataset: Dataset, as_json: Json = False) -> None:
     say_columns(rows)
 
 
-@app.command()
+@command("Keep a version until it is unpinned.", "textprep pin dataset/ run-7")
 def pin(dataset: Dataset, name: PinName, version: Version = "0", as_json: Json = False) -> None:
     """Keep a version, by default the current one, through every refresh and gc until unpin."""
     from textprep.dataset.pinning import pin
@@ -46,7 +48,7 @@ def pin(dataset: Dataset, name: PinName, version: Version = "0", as_json: Json =
         say(f"Pinned {pinned} as {name}.")
 
 
-@app.command()
+@command("Remove a pin.")
 def unpin(dataset: Dataset, name: PinName, as_json: Json = False) -> None:
     """Remove a pin. The next refresh or gc frees what only that pin kept."""
     from textprep.dataset.pinning import unpin
@@ -58,20 +60,24 @@ def unpin(dataset: Dataset, name: PinName, as_json: Json = False) -> None:
         say(f"Removed the pin {name}. The next refresh or gc frees what only it kept.")
 
 
-@app.command()
+@command(
+    "Compare two versions, or two datasets.",
+    "textprep diff dataset/",
+    "textprep diff dataset/ other-dataset/",
+)
 def diff(
     dataset: Dataset,
     others: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="VERSION | FOLDER",
-            help="One or two versions, or another folder. Else the last two versions.",
+            metavar="[VERSION... | FOLDER]",
+            help="One or two versions, or another dataset. By default, the last two versions.",
             show_default=False,
         ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Compare two versions or datasets: settings, tokenizer, inputs, ledger and documents."""
+    """Compare two versions or datasets: their settings, tokenizer, inputs, counts and documents."""
     from textprep.explaining.difference import difference_between, versions_named
 
     difference = difference_between(*versions_named(dataset, others or []))

@@ -80,7 +80,9 @@ def choices_of(annotation: Any) -> tuple[str, ...]:
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-    title: ClassVar[str] = ""  # heads the section's flags in --help
+    title: ClassVar[str] = ""  # its heading in --help; see `catalog.TOPICS`
+    # What it inherits and has no use for. Neither --help nor the manual lists these.
+    without_flags: ClassVar[tuple[str, ...]] = ()
 
     @field_validator("*")
     @classmethod

@@ -13,11 +13,13 @@ class Conversing(Section):
 
     title = "Chat"
     chat: bool = setting(
-        False, "Each record is a conversation, not a text.", exclude_if=lambda chat: not chat
+        False,
+        "Read each record as a conversation, for fine-tuning.",
+        exclude_if=lambda chat: not chat,
     )
     messages_field: str = setting(
         USUAL_MESSAGES_FIELD,
-        "The field with the list of messages; a.b if nested.",
+        "The field that holds a conversation's list of messages. Write a.b for a nested one.",
         exclude_if=lambda field: field == USUAL_MESSAGES_FIELD,
     )
 
@@ -26,10 +28,15 @@ class Templating(Section):
     """How conversations become tokens."""
 
     title = "Chat"
-    chat_template: Path | None = setting(None, "A Jinja file. Else the tokenizer's own template.")
+    chat_template: Path | None = setting(
+        None,
+        "A Jinja template that writes a conversation as text. By default, the tokenizer's own.",
+    )
     chat_date: datetime.date = setting(
-        datetime.date(2026, 1, 1), "What a template takes for today, as YYYY-MM-DD."
+        datetime.date(2026, 1, 1), "The date that a template takes for today, as YYYY-MM-DD."
     )
     loss: Literal["assistant", "last", "all"] = setting(
-        "assistant", "Train on the assistant's turns, on its last one, or on every token."
+        "assistant",
+        "Which tokens the model is trained on: those of the `assistant`, of its `last` turn, or "
+        "`all`.",
     )

@@ -103,29 +103,49 @@ class Curating(Section):
     title = "Curation"
     where: Annotated[
         Annotated[str, AfterValidator(_not_blank)] | None, BeforeValidator(_none_if_false)
-    ] = setting(None, "Keep the records whose fields pass this SQL condition.")
+    ] = setting(
+        None, 'Keep only the records whose fields pass this SQL condition, such as "score > 3".'
+    )
     apply: Annotated[tuple[str | Function, ...], PlainValidator(_functions)] = setting(
-        (), "Repeatable: module:function or file.py:function, from a record to its text or None."
+        (),
+        "Run your function on each record. It returns the text, or None to drop the record. Name "
+        "it as module:function or file.py:function.",
     )
-    apply_version: str | None = setting(None, "Any new value makes --apply run again.")
+    apply_version: str | None = setting(
+        None,
+        "Any label. Change it to make --apply run again, as when a file that your function reads "
+        "has changed.",
+    )
     language: Annotated[Names, BeforeValidator(_listed)] = setting(
-        (), "Keep these languages, such as en,de."
+        (), "Keep only the documents in these languages, such as en,de."
     )
-    language_threshold: Share = setting(0.65, "The least score for one of those languages.")
+    language_threshold: Share = setting(
+        0.65, "The least score, from 0 to 1, that a document needs for one of those languages."
+    )
     language_model: Annotated[Path | None, BeforeValidator(_none_if_false)] = setting(
-        None, "A fastText language model, by path or Hub name. Else CLD2."
+        None,
+        "A fastText model that detects languages, by its path or Hub name. By default, CLD2 "
+        "detects them.",
     )
     quality: Annotated[Names, BeforeValidator(_listed), AfterValidator(_rule_sets)] = setting(
-        (), "Repeatable, applied in order: gopher, gopher-repetition, c4 or fineweb."
+        (),
+        "Drop the documents that fail these published quality rules: `gopher`, "
+        "`gopher-repetition`, `c4` or `fineweb`. They apply in the order given.",
     )
     thresholds: Annotated[Thresholds, PlainValidator(as_thresholds)] = setting(
-        {}, "Repeatable, for --quality: such as gopher.min_words=100."
+        {},
+        "Change one limit of --quality, as in gopher.min_words=100. The value `false` switches a "
+        "rule off.",
     )
     classifier: Annotated[Path | None, BeforeValidator(_none_if_false)] = setting(
-        None, "A fastText model, by path or Hub name."
+        None, "A fastText model that scores each document, by its path or Hub name."
     )
-    classifier_label: str | None = setting(None, "The classifier's label to keep.")
-    min_score: Share = setting(0.5, "The least score for that label.")
+    classifier_label: str | None = setting(
+        None, "The classifier's label for the documents to keep."
+    )
+    min_score: Share = setting(
+        0.5, "The least score, from 0 to 1, that a document needs for that label."
+    )
 
     def unused_curation(self) -> dict[str, str]:
         """A complaint about each setting whose step is not asked for, by its name."""

@@ -28,12 +28,19 @@ NameOrId = Annotated[str, BeforeValidator(_spelled)]
 
 
 class Sampling(Section):
-    title = "Job"
-    kind: Kind = setting(..., "What to make.")
+    title = "Evaluation samples"
+    kind: Kind = setting(..., "Which kind of sample to make.")
     max_seq_length: Whole = setting(2048, "The most tokens in a sample.", gt=0, le=1 << 24)
-    max_gen_length: Whole = setting(128, "For generation: room for the answer.", le=1 << 24)
-    generation_length: Whole = setting(256, "For language-model: the stride between windows.")
-    use_task_mask: bool = setting(False, "Blanks are --gmask-token, and positions count on.")
+    max_gen_length: Whole = setting(
+        128, "For generation: how many tokens of room are left for the answer.", le=1 << 24
+    )
+    generation_length: Whole = setting(
+        256, "For language-model: how many tokens each window lies beyond the one before."
+    )
+    use_task_mask: bool = setting(
+        False,
+        "Make the blank a --gmask-token, and let the answer's positions follow the context's.",
+    )
     use_multitask_encoding: bool = setting(
         False, "For multiple-choice: a choice's positions count on from the blank."
     )
@@ -61,11 +68,15 @@ class SampleTokens(Tokenizing):
     title = "Tokenizer"
     # A prompt spells out its blank, so the default differs from that of a build.
     special_tokens: Literal["text", "parse"] = setting(
-        "parse", "Whether a special token in raw text is ordinary text."
+        "parse",
+        "Where raw text spells out a special token such as [MASK], `parse` gives that token's id, "
+        "and `text` encodes it as ordinary text.",
     )
-    mask_token: NameOrId = setting("[MASK]", "The short blank: a token or an id.")
-    gmask_token: NameOrId = setting("[gMASK]", "The blank of --use-task-mask: a token or an id.")
-    sop_token: NameOrId = setting("sop", "What starts an answer: a token or an id.")
+    mask_token: NameOrId = setting("[MASK]", "The token, or the id, that marks a short blank.")
+    gmask_token: NameOrId = setting(
+        "[gMASK]", "The token, or the id, that marks the blank with --use-task-mask."
+    )
+    sop_token: NameOrId = setting("sop", "The token, or the id, that starts an answer.")
 
 
 class SampleSettings(Reading, SampleTokens, Sampling):
@@ -74,7 +85,10 @@ class SampleSettings(Reading, SampleTokens, Sampling):
 
 class EvalSamplesJob(Job, SampleSettings, Versioning):
     title = "Shards"
-    shard_size: Size = setting(128_000_000, "A target before compression, such as 256MB.", ge=1000)
+    without_flags = ("chat", "messages_field")
+    shard_size: Size = setting(
+        128_000_000, "About how large each output file should be, before compression.", ge=1000
+    )
 
     @model_validator(mode="after")
     def _settings_are_used(self) -> Self:

@@ -24,14 +24,17 @@ from textprep.config.sections import (
 BUDGET_AND_WEIGHTS = "token_budget and sources with a weight go together. Add the other."
 # Settings of a job that a source may replace. Not every command has them.
 OWN_SELECTION = ("validation", "min_tokens")
+NOT_BESIDE_SOURCES = ("inputs", "dataset", "dataset_object")
 
 
 class Job(Corpus, Running):
     """What every command that reads a corpus has."""
 
     title = "Job"
-    output: Path = setting(..., "The folder to write.")
-    limit: Count | None = setting(None, "Only the first N documents, for a trial.")
+    output: Path = setting(..., "The folder to write, on a disk or in an object store.")
+    limit: Count | None = setting(
+        None, "Read only the first N records of each split or source, for a trial."
+    )
 
 
 class CuratedCorpus(Corpus, Curating):
@@ -48,9 +51,22 @@ class CuratedCorpus(Corpus, Curating):
 class Source(CuratedCorpus):
     """One part of a mix. A reading or curation setting that it leaves out is the job's."""
 
-    name: str = setting(..., "Letters, digits, - and _.", pattern=r"^[\w-]+$")
-    weight: float | None = setting(None, "Its part of the mix.", gt=0, allow_inf_nan=False)
-    epochs: float | None = setting(None, "How often it is read.", gt=0, le=100)
+    title = "Job"
+    name: str = setting(
+        ..., "What the source is called. It may have letters, digits, - and _.", pattern=r"^[\w-]+$"
+    )
+    weight: float | None = setting(
+        None,
+        "Its share of the mix's tokens, in proportion to the other sources' weights.",
+        gt=0,
+        allow_inf_nan=False,
+    )
+    epochs: float | None = setting(
+        None,
+        "How many times it is read. 2.5 is every document twice, and a sample once more.",
+        gt=0,
+        le=100,
+    )
     validation: Share | None = setting(None, "Its own share to set aside.", lt=1)
     min_tokens: Whole | None = setting(None, "Its own least length of a document.")
 
@@ -140,7 +156,7 @@ class CuratedJob(Job, CuratedCorpus):
     def _the_sources_are_apart(self) -> Self:
         if len({source.name for source in self.sources}) < len(self.sources):
             raise ValueError("Two sources have one name. Rename one.")
-        for name in ("inputs", "dataset", "dataset_object") if self.sources else ():
+        for name in NOT_BESIDE_SOURCES if self.sources else ():
             self.refuse(name, "beside sources", "Give each source its own inputs.")
         return self
 
@@ -156,8 +172,10 @@ class SplittingJob(CuratedJob, Selecting):
 class BuildJob(
     SplittingJob, Tokenizing, Templating, Framing, Overlaps, Packing, Sharding, Versioning
 ):
-    title = "Shards"
-    append: bool = setting(False, "Add new files as new shards, and change no old shard.")
+    title = "Versions"
+    append: bool = setting(
+        False, "Add only the new input files, as new shards, and change no old shard."
+    )
 
     @property
     def pack_in_effect(self) -> str:
@@ -231,7 +249,10 @@ class TrainBpeJob(CuratedJob, BpeTraining):
     title = "Running"
     token_budget: Count | None = None  # no flag, since it goes with a job file's sources
     merge_shards: Whole | None = setting(
-        None, "Actors that share the distinct pieces. Else as few as fit in memory.", gt=0, le=64
+        None,
+        "How many Ray actors share the counted text. By default, as few as it fits in.",
+        gt=0,
+        le=64,
     )
 
     @model_validator(mode="after")

@@ -12,7 +12,8 @@ from pydantic_core import ErrorDetails
 
 from textprep import storage
 from textprep.config.base import Section, choices_of, flag
-from textprep.config.jobs import BuildJob, CuratedJob, Source
+from textprep.config.comparison import CompareJob
+from textprep.config.jobs import BuildJob, CuratedJob, Source, TrainBpeJob
 from textprep.config.overlaps import is_dataset_object, is_ray_dataset
 from textprep.config.presets import mode_settings, preset_file
 from textprep.config.records import TOKEN_FORMATS, CurateJob
@@ -91,11 +92,13 @@ def _without_build_settings(
 ) -> dict[str, Any]:
     """A build's job file serves the other commands too, so that all see the same corpus."""
     foreign = values.keys() & BuildJob.model_fields.keys() - kind.model_fields.keys()
+    if kind is CompareJob:  # it writes nothing, and may follow a tokenizer's training
+        foreign |= values.keys() & TrainBpeJob.model_fields.keys() - kind.model_fields.keys()
     if kind is CurateJob and values.get("format") in TOKEN_FORMATS:
         foreign.add("format")
     if not foreign:
         return values
-    if "output" in values and not has_own_output:
+    if "output" in values and not has_own_output and kind is not CompareJob:
         raise UsageError(
             f"{storage.shown(job_file)} has settings of `textprep build`, such as {min(foreign)}, "
             "so its output is that command's folder. Name another with --output."

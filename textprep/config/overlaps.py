@@ -30,12 +30,22 @@ def _benchmarks(value: Any) -> tuple[Any, ...]:
 
 class Overlaps(Section):
     title = "Selection"
-    near_dedup: bool = setting(False, "Keep only the first of texts that are nearly the same.")
-    near_threshold: Share = setting(0.8, "How alike they must be, from 0.5 to 1.", ge=0.5)
-    decontaminate: Annotated[tuple[Any, ...], PlainValidator(_benchmarks)] = setting(
-        (), "Repeatable: a benchmark's files or Hub name. Drops documents that hold its items."
+    near_dedup: bool = setting(
+        False, "Drop each document whose text is nearly the same as an earlier one's."
     )
-    decontaminate_field: Names = setting((), "Repeatable: an item's field. Else each long one.")
+    near_threshold: Share = setting(
+        0.8, "How alike two texts must be for --near-dedup, from 0.5 to 1.", ge=0.5
+    )
+    decontaminate: Annotated[tuple[Any, ...], PlainValidator(_benchmarks)] = setting(
+        (),
+        "Drop the training documents that hold an item of this benchmark. Name it by its files or "
+        "its Hub name.",
+    )
+    decontaminate_field: Names = setting(
+        (),
+        "Look only for this field of the benchmark's items. By default, every long field is "
+        "looked for.",
+    )
 
     @property
     def recorded_overlaps(self) -> dict[str, Any]:

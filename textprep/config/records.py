@@ -16,11 +16,15 @@ TOKEN_FORMATS = ("npy", "megatron", "nanotron", "llmc", "bin")  # of a build's j
 
 class RecordShards(Section):
     title = "Shards"
-    format: Literal["parquet", "jsonl"] = setting("parquet", "Either is compressed with zstd.")
-    shard_size: Size = setting(128_000_000, "A target for each file, such as 256MB.", ge=1000)
+    format: Literal["parquet", "jsonl"] = setting(
+        "parquet", "The output's file format: `parquet` or `jsonl`. Both are compressed with zstd."
+    )
+    shard_size: Size = setting(
+        128_000_000, "About how large each output file, or shard, should be.", ge=1000
+    )
 
 
-def _each_once(sources: Any) -> Any:
+def each_once(sources: Any) -> Any:
     """A source needs no amount here."""
 
     def completed(source: Any) -> Any:
@@ -32,8 +36,8 @@ def _each_once(sources: Any) -> Any:
 
 class CurateJob(SplittingJob, Overlaps, RecordShards, Versioning):
     title = "Selection"
-    sources: Annotated[tuple[Source, ...], BeforeValidator(_each_once)] = ()
-    seed: Whole = setting(0, "For --shuffle.")
+    sources: Annotated[tuple[Source, ...], BeforeValidator(each_once)] = ()
+    seed: Whole = setting(0, "The seed for --shuffle.")
     token_budget: Count | None = None  # no flag: a build's job file may have it
 
     @property

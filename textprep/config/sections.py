@@ -39,36 +39,63 @@ class Tolerance(Section):
     """Decides whether a record is read, never how. Loosening it keeps finished work."""
 
     title = "Bad input"
-    on_error: Literal["fail", "skip"] = setting("fail", "Stop at a bad record or file, or list it.")
-    max_rejected: Share = setting(0.1, "With --on-error skip, still fail above this share.")
-    max_record_size: Size = setting(320_000_000, "Refuse a larger record.", le=2_000_000_000)
-    max_nesting: Whole = setting(256, "Refuse JSON that is nested deeper.", gt=0, le=900)
+    on_error: Literal["fail", "skip"] = setting(
+        "fail",
+        "At a bad record or file, `fail` stops the job, and `skip` leaves it out and lists it.",
+    )
+    max_rejected: Share = setting(
+        0.1, "With `--on-error skip`, still fail if more than this share of the input is bad."
+    )
+    max_record_size: Size = setting(
+        320_000_000, "A record that is larger than this counts as bad.", le=2_000_000_000
+    )
+    max_nesting: Whole = setting(
+        256, "JSON that is nested more levels deep than this counts as bad.", gt=0, le=900
+    )
 
 
 class Parsing(Conversing):
     """How files become documents."""
 
     title = "Reading"
-    text_field: str = setting("text", "The field or column with the text; a.b if nested.")
-    id_field: str | None = setting(None, "A field to copy into the index.")
+    text_field: str = setting(
+        "text", "The field or column that holds the text. Write a.b for a nested one."
+    )
+    id_field: str | None = setting(
+        None, "The field that holds each document's id, which is kept to trace it by."
+    )
     records_field: str | None = later_setting(
-        "The key of a JSON object that holds the list of records; a.b if nested."
+        "For a file that is one JSON object: the key that holds its list of records. Write a.b "
+        "for a nested one."
     )
     input_format: str | None = setting(
-        None, "json, parquet, arrow, csv, tsv, wet or text; else detected."
+        None,
+        "Read the files as `json`, `parquet`, `arrow`, `csv`, `tsv`, `wet` or `text`. By default, "
+        "each file's format is detected.",
     )
-    text_mode: Literal["file", "line", "paragraph"] = setting("file", "A text file's documents.")
-    separator: Typed | None = setting(None, "Cut text files into documents at this string.")
-    keep_newlines: bool = setting(False, "With --text-mode line, keep each line's newline.")
+    text_mode: Literal["file", "line", "paragraph"] = setting(
+        "file", "What one document of a plain text file is: the `file`, a `line` or a `paragraph`."
+    )
+    separator: Typed | None = setting(None, "Cut plain text files into documents at this string.")
+    keep_newlines: bool = setting(False, "With `--text-mode line`, keep each line's newline.")
     encoding: Annotated[str, AfterValidator(_known_encoding)] = setting(
-        "utf-8", "The encoding of files that have no byte-order mark."
+        "utf-8", "The text encoding of the files that have no byte-order mark."
     )
-    csv_separator: Annotated[Typed, Field(max_length=1)] | None = setting(None, "Else detected.")
-    csv_quotes: bool = setting(True, "Whether double quotes enclose CSV and TSV cells.")
+    csv_separator: Annotated[Typed, Field(max_length=1)] | None = setting(
+        None, "The character between the cells of a CSV file. By default, it is detected."
+    )
+    csv_quotes: bool = setting(
+        True, "Take double quotes to enclose the cells of CSV and TSV files."
+    )
     csv_escapes: Literal["quoted", "anywhere"] | None = later_setting(
-        "Where a backslash escapes: in quoted cells, as Spark writes, or as pandas does."
+        "Where a backslash escapes the next character of a CSV file: in `quoted` cells, as Spark "
+        "writes, or `anywhere`, as pandas does. By default, nowhere."
     )
-    clean: Names = setting((), "wikitext, squeeze or pii. Repeatable, applied in order.")
+    clean: Names = setting(
+        (),
+        "Clean each text, in the order given. `wikitext` undoes WikiText's spacing, `squeeze` "
+        "shortens runs of spaces and newlines, and `pii` replaces e-mail and IP addresses.",
+    )
 
     @property
     def main_field(self) -> str:
@@ -117,31 +144,49 @@ class Reading(Parsing, Tolerance):
 class Tokenizing(Section):
     title = "Tokenizer"
     tokenizer: Path = setting(
-        "gpt2", "A Hub or tiktoken name, a folder, tokenizer.json, a .model or a rank file."
+        "gpt2",
+        "A name on the Hugging Face Hub or of tiktoken, a folder, or a file: a tokenizer.json, a "
+        "SentencePiece .model or a tiktoken rank file.",
     )
     tokenizer_pattern: str | None = setting(
-        None, "For a rank file of your own: gpt2, cl100k, o200k or an expression."
+        None,
+        "For a tiktoken rank file of your own: how text is cut into words. Give `gpt2`, `cl100k`, "
+        "`o200k` or a regular expression.",
     )
-    add_token: Names = setting((), "Repeatable: a special token to append to the vocabulary.")
+    add_token: Names = setting((), "Add this special token at the end of the vocabulary.")
     special_tokens: Literal["text", "parse"] = setting(
-        "text", "Whether <|endoftext|> in a document is ordinary text."
+        "text",
+        "Where a document spells out a special token such as <|endoftext|>, `text` encodes it as "
+        "ordinary text, and `parse` gives that token's id.",
     )
-    engine: Literal["auto", "reference"] = setting("auto", "auto uses gigatoken where it is exact.")
+    engine: Literal["auto", "reference"] = setting(
+        "auto",
+        "`auto` uses a fast encoder wherever that gives the same ids as the tokenizer's own "
+        "library. `reference` uses only that library.",
+    )
     max_uncut_size: Size = setting(
-        16_000_000, "The most text that the reference encodes in one piece."
+        16_000_000,
+        "The most text that the tokenizer's own library gets in one piece, which bounds its "
+        "memory. A longer stretch with no safe place to cut is a bad record.",
     )
 
 
 class Framing(Section):
     """The tokens around documents."""
 
-    title = "Tokenizer"
-    eos: bool = setting(True, "One end token after each document.")
-    bos: bool = setting(False, "One start token before each document.")
-    eos_token: str | None = setting(None, "Else the tokenizer's own.")
-    bos_token: str | None = setting(None, "Else the tokenizer's own.")
-    pad_token: str | None = setting(None, "Else as --pad-id says.")
-    pad_id: TokenId | None = setting(None, "Else the tokenizer's pad token, else its end token.")
+    title = "Start, end and pad tokens"
+    eos: bool = setting(True, "Put an end token after each document.")
+    bos: bool = setting(False, "Put a start token before each document.")
+    eos_token: str | None = setting(None, "The end token. By default, the tokenizer's own.")
+    bos_token: str | None = setting(None, "The start token. By default, the tokenizer's own.")
+    pad_token: str | None = setting(
+        None,
+        "The token that fills up rows. By default, the tokenizer's pad token, or else its end "
+        "token.",
+    )
+    pad_id: TokenId | None = setting(
+        None, "The id that fills up rows, in place of --pad-token. It may lie past the vocabulary."
+    )
 
     @model_validator(mode="after")
     def _tokens_are_used(self) -> Self:
@@ -152,21 +197,33 @@ class Framing(Section):
 
 class Packing(Section):
     title = "Packing"
-    pack: Literal["concat", "best-fit", "pad", "none"] = setting("concat", "How rows are filled.")
-    seq_len: Whole = setting(1024, "Tokens in a row.", gt=0, le=1 << 24)
+    pack: Literal["concat", "best-fit", "pad", "none"] = setting(
+        "concat",
+        "How rows are filled. `concat` lays documents end to end, `best-fit` keeps them whole "
+        "where it can, `pad` gives each its own row, and `none` makes no rows. With --chat the "
+        "default is `best-fit`, and some formats have their own.",
+    )
+    seq_len: Whole = setting(
+        1024, "The number of tokens in a row, which is one training sample.", gt=0, le=1 << 24
+    )
     overflow: Literal["split", "chop", "drop", "truncate"] = setting(
-        "split", "For best-fit and pad: what becomes of a document longer than a row."
+        "split",
+        "With --pack `best-fit` or `pad`, what becomes of a document longer than a row. `split` "
+        "cuts it at paragraph breaks, `chop` cuts it where the row ends, and `drop` leaves it "
+        "out. With --chat the default is `drop`, and `truncate` keeps the turns that fit.",
     )
     delimiter: Annotated[tuple[TokenId, ...], BeforeValidator(comma_list)] | None = setting(
-        None, "ID,ID: where --overflow split cuts. Else at paragraph breaks."
+        None, "The sequence of ids at which `--overflow split` cuts, in place of a paragraph break."
     )
     keep_delimiter: bool = setting(
         False,
-        "Keep the ids at which --overflow split cuts, so that no token is lost. Without this, it "
-        "discards the paragraph break of GPT-2's tokenizer, and any --delimiter.",
+        "Keep the ids at which `--overflow split` cuts, so that no token is lost. Without this, "
+        "it discards the paragraph break of GPT-2's tokenizer, and any --delimiter.",
         exclude_if=lambda keep: not keep,  # so that older manifests keep their bytes
     )
-    min_tokens: Whole = setting(0, "Drop documents with fewer tokens of their own.")
+    min_tokens: Whole = setting(
+        0, "Drop the documents that have fewer tokens, not counting start and end tokens."
+    )
 
     @property
     def pack_in_effect(self) -> str:
@@ -192,16 +249,30 @@ class Packing(Section):
 
 class Selecting(Section):
     title = "Selection"
-    dedup: bool = setting(False, "Keep only the first of equal texts.")
-    shuffle: bool = setting(False, "Shuffle all documents.")
-    seed: Whole = setting(0, "For --shuffle, and for a mix's samples.")
-    validation: Share = setting(0.0, "The share of documents to set aside, by their text.", lt=1)
-    validation_seed: Whole = setting(0, "Its own, so that a new shuffle leaks nothing.")
+    dedup: bool = setting(False, "Drop each document whose text an earlier one has.")
+    shuffle: bool = setting(False, "Put the documents in a random order.")
+    seed: Whole = setting(0, "The seed for --shuffle, and for the samples that a mix draws.")
+    validation: Share = setting(
+        0.0,
+        "Set this share of the documents aside as a validation split. They are chosen by a hash "
+        "of their text.",
+        lt=1,
+    )
+    validation_seed: Whole = setting(
+        0,
+        "The seed for --validation. It is separate from --seed, so that a new shuffle moves no "
+        "document between the splits.",
+    )
     token_budget: Count | None = setting(
-        None, "The size of a mix with weights. Else the largest that repeats nothing."
+        None,
+        "The total tokens of a mix whose sources have weights, such as 10B. By default, the most "
+        "that repeats no source.",
     )
     holdout: Share = setting(
-        0.0, "The presets' validation share: exact, by a permutation of all rows.", lt=1
+        0.0,
+        "Set exactly this share aside for validation, by shuffling all records, as the presets "
+        "do. For your own data, prefer --validation.",
+        lt=1,
     )
 
     @property
@@ -225,21 +296,39 @@ class Selecting(Section):
 
 class Sharding(Section):
     title = "Shards"
-    format: str = setting("npy", "npy, parquet, megatron, nanotron, llmc or bin.")
-    shard_size: Size = setting(128_000_000, "A target, such as 256MB.", ge=1000)
+    format: str = setting(
+        "npy", "The shards' file format: `npy`, `parquet`, `megatron`, `nanotron`, `llmc` or `bin`."
+    )
+    shard_size: Size = setting(
+        128_000_000, "About how large each output file, or shard, should be.", ge=1000
+    )
 
 
 class Running(Section):
     """Where and how a job runs. None of it changes the output."""
 
     title = "Running"
-    executor: Literal["auto", "ray", "inline"] = setting("auto", "auto starts Ray when it pays.")
-    workers: Whole | None = setting(None, "Tasks at a time. Else one a core.", gt=0)
-    address: str | None = setting(None, "A running Ray to join. Else $RAY_ADDRESS.")
-    cache_dir: Path | None = setting(None, "For finished work; may be shared. Else OUT/.textprep.")
-    recheck: bool = setting(False, "Trust no file's status: hash everything again.")
+    executor: Literal["auto", "ray", "inline"] = setting(
+        "auto",
+        "Where the work runs: `inline` in this process, or on Ray with `ray`. `auto` uses Ray if "
+        "one is named or running, or if it would save time.",
+    )
+    workers: Whole | None = setting(
+        None, "How many tasks run at a time. By default, one for each core.", gt=0
+    )
+    address: str | None = setting(
+        None, "The address of a running Ray cluster to join. By default, $RAY_ADDRESS."
+    )
+    cache_dir: Path | None = setting(
+        None,
+        "Where finished work is kept for later runs. Jobs may share it. By default, .textprep in "
+        "the output folder.",
+    )
+    recheck: bool = setting(
+        False, "Hash every file again, even if its size and times say that it is unchanged."
+    )
     dry_run: bool = setting(False, "Say what would be done, and write nothing.")
-    strict: bool = setting(False, "Fail at any warning, before the output is replaced.")
+    strict: bool = setting(False, "Fail at any warning, and leave the output as it was.")
 
     @model_validator(mode="after")
     def _ray_is_used(self) -> Self:
@@ -249,12 +338,20 @@ class Running(Section):
 
 
 class Corpus(Reading):
-    title = "Reading"
+    title = "Input"
     inputs: Paths = setting((), "Files, folders, globs or URLs.")
-    dataset: str | None = setting(None, "A Hugging Face Hub dataset, in place of files.")
-    dataset_config: str | None = setting(None, "Its configuration.")
-    revision: str | None = setting(None, "Its branch, tag or commit.")
-    split: Names = setting((), "Repeatable, or all: a dataset's splits, or files by their names.")
+    dataset: str | None = setting(
+        None, "Read this dataset of the Hugging Face Hub, in place of files."
+    )
+    dataset_config: str | None = setting(
+        None, "Which configuration, or subset, of --dataset to read."
+    )
+    revision: str | None = setting(None, "Which branch, tag or commit of --dataset to read.")
+    split: Names = setting(
+        (),
+        "Read this split, such as `train` or `test`, or all of them with `all`. A file's split is "
+        "told by its name.",
+    )
     dataset_object: Any = Field(default=None, exclude=True)  # from Python
 
     @property
@@ -277,28 +374,50 @@ class Corpus(Reading):
 
 
 class Versioning(Section):
-    title = "Shards"
-    keep_versions: Whole = setting(1, "Keep this many versions readable.", gt=0)
-    allow_shrink: bool = setting(False, "Go on though missing inputs cost over half the tokens.")
-    max_shrink: Share | None = setting(None, "Fail if a refresh loses a larger share of tokens.")
-    max_dropped: Share | None = setting(None, "Fail if a larger share of documents is dropped.")
+    title = "Versions"
+    keep_versions: Whole = setting(
+        1, "How many of the output's latest versions stay readable.", gt=0
+    )
+    allow_shrink: bool = setting(
+        False, "Go on even if missing input files would cost the output over half of its tokens."
+    )
+    max_shrink: Share | None = setting(
+        None, "Fail if the output would lose more than this share of its tokens."
+    )
+    max_dropped: Share | None = setting(
+        None, "Fail if more than this share of the documents is dropped."
+    )
 
 
 class BpeTraining(Section):
     title = "Tokenizer"
     vocab_size: Annotated[int, BeforeValidator(count_of)] = setting(
-        32_000, "Ids in all: special tokens, bytes and merges.", lt=1 << 28
+        32_000, "The number of ids in all: special tokens, the 256 bytes, and merges.", lt=1 << 28
     )
     special_token: Names = setting(
         ("<|endoftext|>", "<|padding|>", "<|unk|>", "<|system|>", "<|user|>", "<|assistant|>"),
-        "Repeatable: your own, in place of the usual six.",
+        "A special token. Those that you give replace the usual six.",
     )
-    allowed_special: Names = setting((), "Repeatable, or all: cut these out of the text uncounted.")
-    pattern: str = setting("gpt2", "What cuts text into pieces: gpt2, cl100k or an expression.")
-    min_frequency: Whole = setting(1, "Merge no rarer pair.", gt=0)
-    max_token_bytes: Whole | None = setting(None, "The most bytes in a token.", gt=0)
+    allowed_special: Names = setting(
+        (),
+        "Cut this special token out of the text, so that its spelling is not learned. `all` "
+        "stands for every one.",
+    )
+    pattern: str = setting(
+        "gpt2",
+        "How text is cut into words, which no token crosses: `gpt2`, `cl100k` or a regular "
+        "expression.",
+    )
+    min_frequency: Whole = setting(
+        1, "Merge no pair of tokens that occurs less often than this.", gt=0
+    )
+    max_token_bytes: Whole | None = setting(
+        None, "Make no token that has more bytes than this.", gt=0
+    )
     tie_break: Literal["first", "hf"] = setting(
-        "first", "Of equal pairs, the first in the corpus, or BpeTrainer's choice."
+        "first",
+        "Which of two equally common pairs is merged: the `first` in the corpus, or with `hf` the "
+        "one that Hugging Face's BpeTrainer takes.",
     )
 
     @model_validator(mode="after")
