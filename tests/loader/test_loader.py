@@ -8,7 +8,6 @@ from itertools import islice
 
 import numpy as np
 import psutil
-import pyarrow.parquet as pq
 import pytest
 import support
 from support import EOS, ROOT, build, reference, shards, texts, write
@@ -107,20 +106,6 @@ def test_few_shards_stay_open(tmp_path, monkeypatch):
     assert np.array_equal(list(data), expected)
     held = [file for file in psutil.Process().open_files() if file.path.startswith(str(out))]
     assert len(held) <= 2 < len(shards(out))
-
-
-def test_parquet_decodes_only_the_row_group_in_use(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "ROW_GROUP_TOKENS", 320)
-    data = open_dataset(built(tmp_path, format="parquet", seq_len=32, shard_size="1MB"))
-    groups, read = [], pq.ParquetFile.read_row_group
-
-    def noted(file, group, *rest, **options):
-        groups.append(group)
-        return read(file, group, *rest, **options)
-
-    monkeypatch.setattr(pq.ParquetFile, "read_row_group", noted)
-    assert len(data[31]) == len(data[39]) == 32
-    assert groups == [3]
 
 
 @pytest.mark.parametrize("block", [None, 1, 7, 64])

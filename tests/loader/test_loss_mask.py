@@ -11,6 +11,7 @@ from support import EOS, ROOT, build, reference, shards, texts, write
 
 from textprep import TextprepError, open_dataset
 from textprep.dataset.formats import parquet
+from textprep.loader.stored import ReadPattern
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}:\n{{ m.content }}<|endoftext|>{% endfor %}"
 TEMPLATE += "{% if add_generation_prompt %}assistant:\n{% endif %}"
@@ -70,6 +71,16 @@ def test_the_mask_is_read_from_a_url(tmp_path):
     url = f"memory://store/{tmp_path.name}"
     fsspec.filesystem("memory").put(str(built(tmp_path)), url, recursive=True)
     assert_masks_are_right(open_dataset(url), 50)
+
+
+@pytest.mark.parametrize("name", ["npy", "parquet"])
+def test_the_mask_is_read_in_ranges(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "ROW_GROUP_TOKENS", 256)
+    monkeypatch.setattr(ReadPattern, "wants_whole", lambda *_: False)
+    url = f"memory://store/{tmp_path.name}"
+    fsspec.filesystem("memory").put(str(built(tmp_path, format=name)), url, recursive=True)
+    monkeypatch.delattr("textprep.storage.view")  # which fetches a whole file
+    assert_masks_are_right(open_dataset(url, source="chat"), 30)
 
 
 def test_a_plain_dataset_has_no_mask(corpus, out):

@@ -8,7 +8,7 @@ import pyarrow as pa
 from textprep import storage
 from textprep.dataset.formats import BadShard
 from textprep.dataset.manifest import File
-from textprep.errors import DataError
+from textprep.errors import DataError, StorageError
 from textprep.hashing import sha256
 
 MISSING = "missing"
@@ -50,8 +50,35 @@ def opened(folder: str, file: File, *, hashed: bool) -> Iterator[memoryview]:
     """Its size is always checked. What the block finds wrong with it is blamed on it too."""
     with blaming(folder, file):
         data = storage.view(f"{folder}/{file.path}")
-        if len(data) != file.bytes:
-            raise BadShard(f"{len(data):,} bytes where {file.bytes:,} were written")
+        check_size(file, len(data))
         if hashed and sha256([data]) != file.sha256:
             raise BadShard("its SHA-256 is not the manifest's")
         yield data
+
+
+def check_size(file: File, size: int) -> None:
+    if size != file.bytes:
+        raise BadShard(f"{size:,} bytes where {file.bytes:,} were written")
+
+
+def fetch_range(path: str, file: File, start: int, end: int) -> memoryview:
+    """These bytes, or the whole file from a server that ignores ranges. Use it within `blaming`.
+
+    At the file's end it asks for one byte more, so the same request proves the file's size.
+    """
+    try:
+        data = memoryview(storage.read(path, start, end + 1 if end == file.bytes else end))
+    except storage.MissingFile:
+        raise
+    except StorageError:  # perhaps the file ends before `start`
+        _check_listed_size(path, file)
+        raise
+    if len(data) not in (end - start, file.bytes):
+        _check_listed_size(path, file)
+        raise BadShard(f"a read of {end - start:,} bytes gave {len(data):,}")
+    return data
+
+
+def _check_listed_size(path: str, file: File) -> None:
+    if entry := storage.status(path):
+        check_size(file, entry.size)

@@ -12,13 +12,17 @@ from textprep.dataset.manifest import AnyManifest, Manifest, Shard
 from textprep.dataset.versions import id_of, load_version
 from textprep.errors import UsageError, suggest
 from textprep.loader.documents import Documents
-from textprep.loader.files import MASK, Home, ShardFiles, locate, spans
+from textprep.loader.edges import locate, spans
+from textprep.loader.files import ShardFiles
 from textprep.loader.one_source import SourceFiles
 from textprep.loader.sampler import View, whole_number
+from textprep.loader.stored import MASK, Home
 
 if TYPE_CHECKING:
     import datasets
     import ray.data
+
+COUNTING = np.arange(1 << 14)
 
 
 class Piece(NamedTuple):
@@ -41,30 +45,31 @@ class _Rows:
     def _count_in(self, shards: int) -> int:
         return int(self._files.row_edges[shards])
 
-    def _span(self, row: int) -> tuple[int, int, int]:
-        shard, own = locate(self._files.row_edges, row)
+    def _span(self, shard: int, row: int) -> tuple[int, int]:
+        """The slots at which a row starts and ends. Rows are counted within the shard."""
         if seq_len := self._files.layout.seq_len:
-            return shard, own * seq_len, (own + 1) * seq_len
-        extents = self._files.extents(shard)
-        return shard, int(extents.starts[own]), int(extents.ends[own])
+            return row * seq_len, (row + 1) * seq_len
+        return self._files.pieces_in(shard, row)[0]
 
-    def _boundaries(self, shard: int, start: int, end: int) -> list[tuple[int, int, int]]:
-        """The number of each piece in a row, and where in the row it starts and ends."""
-        starts, ends, _, _ = self._files.extents(shard)
-        pieces = range(ends.searchsorted(start, "right"), starts.searchsorted(end))
-        return [(n, max(int(starts[n]) - start, 0), min(int(ends[n]), end) - start) for n in pieces]
+
+def _counting(count: int) -> Array:
+    """`np.arange(count)`, which a slice gives in less time."""
+    return COUNTING[:count] if count <= len(COUNTING) else np.arange(count)
 
 
 class RowsWithBoundaries(_Rows, View[dict[str, Array]]):
     def _read(self, number: int) -> dict[str, Array]:
-        span = self._span(number)
-        ids = self._files.slots(*span)
-        positions, documents = np.zeros_like(ids), np.full_like(ids, -1)
-        for document, (_, start, end) in enumerate(self._boundaries(*span)):
-            positions[start:end], documents[start:end] = np.arange(end - start), document
+        shard, own = locate(self._files.row_edges, number)
+        row_start, row_end = self._span(shard, own)
+        ids = self._files.slots(shard, row_start, row_end)
+        positions, documents = np.zeros(len(ids), np.int64), np.empty(len(ids), np.int64)
+        documents.fill(-1)
+        for document, (start, end) in enumerate(self._files.pieces_in(shard, own)):
+            start, end = max(start, row_start) - row_start, min(end, row_end) - row_start
+            positions[start:end], documents[start:end] = _counting(end - start), document
         row = {"input_ids": ids, "position_ids": positions, "document_ids": documents}
         if self._files.layout.has_mask:
-            row[MASK] = self._files.slots(*span, MASK)
+            row[MASK] = self._files.slots(shard, row_start, row_end, MASK)
         return row
 
 
@@ -111,16 +116,20 @@ class Dataset(_Rows, View[Array]):
         self.documents = Documents(self._files, were_cut)
 
     def _read(self, number: int) -> Array:
-        return self._files.slots(*self._span(number))
+        shard, own = locate(self._files.row_edges, number)
+        return self._files.slots(shard, *self._span(shard, own))
 
     def pieces(self, row: int) -> list[Piece]:
         """The documents in a row, and where they came from. The rest of the row is padding."""
-        shard, row_start, row_end = self._span(self._checked(row))
-        starts, origins, found = self._files.extents(shard).starts, self._files.origins(shard), []
-        for piece, start, end in self._boundaries(shard, row_start, row_end):
+        shard, own = locate(self._files.row_edges, self._checked(row))
+        row_start, row_end = self._span(shard, own)
+        starts, ends, _, _ = self._files.extents(shard)
+        origins, found = self._files.origins(shard), []
+        for piece in range(*self._files.piece_range(shard, own)):
+            start, end = max(int(starts[piece]), row_start), min(int(ends[piece]), row_end)
             (origin,) = origins.slice(piece, 1).to_pylist()
-            origin["offset"] += row_start + start - int(starts[piece])
-            found.append(Piece(start, end, **origin))
+            origin["offset"] += start - int(starts[piece])
+            found.append(Piece(start - row_start, end - row_start, **origin))
         return found
 
     def with_boundaries(self) -> RowsWithBoundaries:

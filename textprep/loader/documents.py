@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from textprep.arrays import Array
 from textprep.hashing import number_of
-from textprep.loader.files import ShardFiles, locate
+from textprep.loader.edges import locate
+from textprep.loader.files import ShardFiles
 from textprep.loader.sampler import View
 
 

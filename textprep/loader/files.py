@@ -1,40 +1,32 @@
 """One split's shards and indexes, opened on demand and closed when others are needed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from textprep import storage
 from textprep.arrays import Array, offsets_of
-from textprep.config.python_wording import naming_keywords
-from textprep.dataset import checked
 from textprep.dataset.formats import BadShard, shard_format
-from textprep.dataset.index import SCHEMA, decode_index
-from textprep.dataset.manifest import File, Layout, Shard
-from textprep.dataset.versions import fingerprint_of, raise_if_gone
+from textprep.dataset.index import SCHEMA
+from textprep.dataset.manifest import File, Shard
+from textprep.dataset.versions import fingerprint_of
+from textprep.loader.edges import spans
+from textprep.loader.parquet_shards import ParquetShards
+from textprep.loader.row_pieces import MOST_SLOTS, stash_pieces, stashed_pieces
+from textprep.loader.stash import Stash
+from textprep.loader.stored import DOWNLOADED_SHARDS, IDS, MASK, Home, ReadPattern, StoredFile
 
 MAPPED_SHARDS = 128  # each takes a file descriptor
-DOWNLOADED_SHARDS = 4  # each takes its size in memory
 INDEXES = 64
 ORIGINS = 4
-ROW_GROUPS = 16
+GAP_SLOTS = 1 << 14  # reading this many in vain costs less than one more read
 
-IDS, MASK = "input_ids", "loss_mask"
 COLUMN_TYPES = {IDS: np.int64, MASK: np.bool_}
-
-
-class Home(NamedTuple):
-    """The version that a split belongs to."""
-
-    folder: str
-    layout: Layout
-    version: str
-    earlier_counts: list[int]  # how many shards the split had before each append
+# Their ids are the file's last bytes, as they are in memory. So any range of them can be fetched.
+RAW_FORMATS = ("npy", "megatron", "nanotron", "llmc", "bin")
 
 
 class Extents(NamedTuple):
@@ -46,26 +38,6 @@ class Extents(NamedTuple):
     firsts: Array  # the numbers of the pieces that start a document
 
 
-class RowGroups(NamedTuple):
-    file: pq.ParquetFile
-    edges: Array  # in the shard's rows laid end to end
-
-
-def locate(edges: Array, number: int) -> tuple[int, int]:
-    """The part that holds item `number`, and the item's number in that part."""
-    part = int(edges.searchsorted(number, "right")) - 1
-    return part, number - int(edges[part])
-
-
-def spans(edges: Array, start: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """Each part that `[start, end)` touches, with the range in that part's own numbers."""
-    while start < end:
-        part, own_start = locate(edges, start)
-        length = min(end, int(edges[part + 1])) - start
-        yield part, own_start, own_start + length
-        start += length
-
-
 class ShardFiles:
     def __init__(self, home: Home, shards: list[Shard]) -> None:
         self.home, self.shards = home, shards
@@ -75,11 +47,19 @@ class ShardFiles:
         self.token_edges = offsets_of([shard.tokens for shard in shards])
         self.document_edges = offsets_of([shard.documents for shard in shards])
         self.columns = [IDS, MASK] if home.layout.has_mask else [IDS]
+        self._slot_edges = offsets_of(list(map(self.slot_count, range(len(shards)))))
+        is_local = storage.is_local(home.folder)
         most_mapped = MAPPED_SHARDS // len(self.columns)  # a mask's file takes a descriptor too
-        most_open = most_mapped if storage.is_local(home.folder) else DOWNLOADED_SHARDS
-        self._opened = lru_cache(most_open)(self._open)
-        self._mask_file = lru_cache(most_open)(self._open_mask_file)
-        self._row_group = lru_cache(ROW_GROUPS * len(self.columns))(self._read_row_group)
+        most_open = most_mapped if is_local else DOWNLOADED_SHARDS
+        self._pattern, self._stash = ReadPattern(), Stash()
+        # Mapping a file for one row takes twice as long as reading that row.
+        if is_local and len(shards) <= 2 * most_mapped:
+            self._pattern.is_all_wanted = True
+        self._id_file = lru_cache(most_open)(lambda n: self._stored(shards[n]))
+        self._mask_file = lru_cache(most_open)(lambda n: self._stored(shards[n].companions[0]))
+        self._all_ids = lru_cache(DOWNLOADED_SHARDS)(self._read_all_ids)
+        self._parquet = ParquetShards(self._id_file, self._slots_before, self._stash)
+        self._checked: set[str] = set()  # the raw files whose size and header are right
         self.extents = lru_cache(INDEXES)(self._read_extents)
         self.origins = lru_cache(ORIGINS)(self._read_origins)
 
@@ -88,6 +68,10 @@ class ShardFiles:
 
     def only(self, shard: int) -> "ShardFiles":
         return ShardFiles(self.home, [self.shards[shard]])
+
+    def expect_all(self) -> None:
+        """Say that every row will be read, so that no file is fetched in parts."""
+        self._pattern.is_all_wanted = True
 
     def described(self, samples: str) -> str:
         """For a sampler's state, which must not fit other samples of the same shards."""
@@ -100,52 +84,82 @@ class ShardFiles:
                 return count
         return None
 
-    @contextmanager
-    def _reading(self, file: File) -> Iterator[memoryview]:
-        try:
-            with checked.opened(self.folder, file, hashed=False) as data:
-                yield data
-        except checked.DamagedFile as damage:
-            if damage.cause == checked.MISSING:
-                raise_if_gone(self.folder, self.home.version, file)
-            raise
-
     def slot_count(self, shard: int) -> int:
         record, seq_len = self.shards[shard], self.layout.seq_len
         return record.rows * seq_len if seq_len else record.tokens
 
     def slots(self, shard: int, start: int, end: int, column: str = IDS) -> Array:
         """A copy of these ids, or of their loss mask, padding included."""
-        opened, dtype = self._opened(shard), COLUMN_TYPES[column]
-        if not isinstance(opened, RowGroups):
-            values = opened if column == IDS else self._mask_file(shard)
-            return values[start:end].astype(dtype)
-        wanted = spans(opened.edges, start, end)
-        parts = [self._row_group(shard, group, column)[a:b] for group, a, b in wanted]
-        return np.concatenate([np.empty(0, dtype), *parts])
+        if column == IDS:
+            before = int(self._slot_edges[shard])
+            self._pattern.note(shard, before + start, before + end)
+        dtype = COLUMN_TYPES[column]
+        if self.layout.format == "parquet":
+            with self.home.blaming(self.shards[shard]):
+                parts = self._parquet.parts(shard, start, end, column)
+                return np.concatenate([np.empty(0, dtype), *parts])
+        if column == IDS and self.layout.format not in RAW_FORMATS:
+            return self._all_ids(shard)[start:end].astype(dtype)
+        return self._raw_values(shard, start, end, column).astype(dtype)
+
+    def ranges(self, shard: int, starts: Array, ends: Array, column: str = IDS) -> list[Array]:
+        """`slots` for each of several ascending ranges. Those near each other are read at once."""
+        after_gaps = np.flatnonzero(starts[1:] - ends[:-1] > GAP_SLOTS) + 1
+        parts = []
+        for first, last in pairwise([0, *after_gaps.tolist(), len(starts)] if len(starts) else []):
+            base = int(starts[first])
+            values = self.slots(shard, base, int(ends[last - 1]), column)
+            parts += [values[starts[n] - base : ends[n] - base] for n in range(first, last)]
+        return parts
 
     def tokens(self, shard: int, start: int, end: int) -> Array:
         """Like `slots`, but padding is neither counted nor returned."""
         if self.shards[shard].tokens == self.slot_count(shard):
             return self.slots(shard, start, end)
         starts, _, tokens_before, _ = self.extents(shard)
-        wanted = spans(tokens_before, start, end)
-        return np.concatenate(
-            [self.slots(shard, starts[n] + a, starts[n] + b) for n, a, b in wanted]
-        )
+        wanted = np.array(list(spans(tokens_before, start, end)), np.int64).reshape(-1, 3)
+        pieces, firsts, lasts = wanted.T
+        parts = self.ranges(shard, starts[pieces] + firsts, starts[pieces] + lasts)
+        return np.concatenate([np.empty(0, np.int64), *parts])
 
-    @naming_keywords()
+    def pieces_in(self, shard: int, row: int) -> list[tuple[int, int]]:
+        """The slots at which each piece of a row starts and ends, which may be in other rows."""
+        if (pieces := stashed_pieces(self._stash, shard, row)) is not None:
+            return pieces
+        starts, ends, _, _ = self.extents(shard)
+        if self._pays_to_stash(shard):
+            rows = np.arange(self.shards[shard].rows)
+            ranges = np.column_stack(self.piece_range(shard, rows))
+            stash_pieces(self._stash, shard, starts, ends, ranges)
+        first, last = self.piece_range(shard, row)
+        return list(zip(starts[first:last].tolist(), ends[first:last].tolist(), strict=True))
+
+    def _pays_to_stash(self, shard: int) -> bool:
+        """Where the indexes do not all stay in memory, a shuffle would decode one for each row."""
+        has_room = not self._stash.is_full and self.slot_count(shard) <= MOST_SLOTS
+        return has_room and len(self.shards) > INDEXES and not self._pattern.is_in_order
+
+    def piece_range(self, shard: int, row: int | Array) -> tuple[Any, Any]:
+        """The number of a row's first piece, and of the one after its last."""
+        if not (seq_len := self.layout.seq_len):
+            return row, row + 1
+        starts, ends, _, _ = self.extents(shard)
+        return ends.searchsorted(row * seq_len, "right"), starts.searchsorted((row + 1) * seq_len)
+
     def index(self, shard: int, columns: list[str]) -> pa.Table:
-        with self._reading(self.shards[shard].index) as data:
-            table = decode_index(data, columns)
+        file = self.shards[shard].index
+        with self.home.blaming(file):
+            table = self._stored(file).columns(columns)
             if not table.schema.equals(pa.schema(map(SCHEMA.field, columns))):
                 raise BadShard("it lacks the columns of an index")
             return table
 
+    def _stored(self, file: File) -> StoredFile:
+        return StoredFile(self.folder, file, self._pattern)
+
     def _read_origins(self, shard: int) -> pa.Table:
         return self.index(shard, ["offset", "file", "record", "id"])
 
-    @naming_keywords()
     def _read_extents(self, shard: int) -> Extents:
         record, table = self.shards[shard], self.index(shard, ["start", "length", "first"])
         starts, lengths, is_first = (column.to_numpy() for column in table.columns)
@@ -156,44 +170,47 @@ class ShardFiles:
             or (lengths.sum(), is_first.sum()) != (record.tokens, record.documents)
             or (not self.layout.seq_len and len(starts) != record.rows)
         ):
-            cause = "its pieces disagree with the manifest"
-            raise checked.damaged(self.folder, record.index, cause)
+            with self.home.blaming(record.index):
+                raise BadShard("its pieces disagree with the manifest")
         return Extents(starts, ends, offsets_of(lengths), np.flatnonzero(is_first))
 
-    @naming_keywords()
-    def _open(self, shard: int) -> Array | RowGroups:
-        with self._reading(self.shards[shard]) as data:
-            if self.layout.format == "parquet":
-                return self._open_parquet(shard, data)
-            ids = self.format.ids(data, self.layout)
+    def _slots_before(self, shard: int, rows: Array) -> Array:
+        if rows[-1] != self.shards[shard].rows or (np.diff(rows) < 0).any():
+            raise BadShard("it has another number of rows than the manifest says")
+        if self.layout.seq_len:
+            return rows * self.layout.seq_len
+        slots: Array = self.extents(shard).tokens_before[rows]
+        return slots
+
+    def _read_all_ids(self, shard: int) -> Array:
+        with self.home.blaming(self.shards[shard]):
+            ids = self.format.ids(self._id_file(shard).whole(), self.layout)
             if len(ids) != self.slot_count(shard):
                 raise BadShard("it has another number of ids than the manifest says")
             return ids
 
-    @naming_keywords()
-    def _open_mask_file(self, shard: int) -> Array:
-        with self._reading(self.shards[shard].companions[0]) as data:
-            if len(data) != self.slot_count(shard):
+    def _raw_values(self, shard: int, start: int, end: int, column: str) -> Array:
+        stored = self._id_file(shard) if column == IDS else self._mask_file(shard)
+        dtype = np.dtype(self.layout.dtype if column == IDS else np.uint8)
+        header_bytes = stored.file.bytes - self.slot_count(shard) * dtype.itemsize
+        with self.home.blaming(stored.file):
+            if stored.file.path not in self._checked:
+                self._check_raw(stored, header_bytes, column)
+            first, last = header_bytes + start * dtype.itemsize, header_bytes + end * dtype.itemsize
+            return np.frombuffer(stored.read(first, last), dtype)
+
+    def _check_raw(self, stored: StoredFile, header_bytes: int, column: str) -> None:
+        """What lies before the manifest's number of values must be a header and nothing more."""
+        size = stored.file.bytes
+        stored.read(max(size - 1, 0), size)  # this proves the size
+        if column == MASK:
+            if header_bytes:
                 raise BadShard("it masks another number of ids than the manifest says")
-            return np.frombuffer(data, np.uint8)
+        elif header_bytes < 0 or not self._is_header(stored, header_bytes):
+            raise BadShard("it has another number of ids than the manifest says")
+        self._checked.add(stored.file.path)
 
-    def _open_parquet(self, shard: int, data: memoryview) -> RowGroups:
-        file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        rows = offsets_of([group.num_rows for group in groups])
-        if rows[-1] != self.shards[shard].rows:
-            raise BadShard("it has another number of rows than the manifest says")
-        if self.layout.seq_len:
-            return RowGroups(file, rows * self.layout.seq_len)
-        return RowGroups(file, self.extents(shard).tokens_before[rows])
-
-    @naming_keywords()
-    def _read_row_group(self, shard: int, group: int, column: str) -> Array:
-        opened = self._opened(shard)
-        assert isinstance(opened, RowGroups)
-        with checked.blaming(self.folder, self.shards[shard]):
-            table = opened.file.read_row_group(group, [column], use_threads=False)
-            values: Array = table[column].combine_chunks().flatten().to_numpy(zero_copy_only=False)
-            if len(values) != opened.edges[group + 1] - opened.edges[group]:
-                raise BadShard("its rows do not have the manifest's shape")
-            return values
+    def _is_header(self, stored: StoredFile, size: int) -> bool:
+        """With one id after them, these first bytes must be a shard of that one id."""
+        end = min(size + np.dtype(self.layout.dtype).itemsize, stored.file.bytes)
+        return len(self.format.ids(stored.read(0, end), self.layout)) == (end > size)

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
 from textprep.dataset.manifest import Shard
-from textprep.loader.files import COLUMN_TYPES, IDS, INDEXES, ShardFiles
+from textprep.loader.files import COLUMN_TYPES, INDEXES, ShardFiles
+from textprep.loader.stored import IDS
 
 
 class SourceFiles(ShardFiles):
@@ -32,6 +33,9 @@ class SourceFiles(ShardFiles):
         return SourceFiles(
             self.whole.only(shard), self.source, self.is_concat, [self.shards[shard]]
         )
+
+    def expect_all(self) -> None:
+        self.whole.expect_all()
 
     def described(self, samples: str) -> str:
         return f"{samples} of the source {self.source}"
@@ -74,10 +78,11 @@ class SourceFiles(ShardFiles):
         padding = (self.layout.pad_id or 0) if column == IDS else False
         values: Array = np.full(end - start, padding, COLUMN_TYPES[column])
         starts, ends, _, _ = self.extents(shard)
-        old_starts, own = self.whole.extents(shard).starts, self._own_pieces(shard)
-        for piece in range(ends.searchsorted(start, "right"), starts.searchsorted(end)):
-            first, last = max(starts[piece], start), min(ends[piece], end)
-            moved_by = old_starts[own[piece]] - starts[piece]
-            old = self.whole.slots(shard, first + moved_by, last + moved_by, column)
-            values[first - start : last - start] = old
+        pieces = slice(ends.searchsorted(start, "right"), starts.searchsorted(end))
+        firsts, lasts = np.maximum(starts[pieces], start), np.minimum(ends[pieces], end)
+        old_starts = self.whole.extents(shard).starts[self._own_pieces(shard)[pieces]]
+        moved_by = old_starts - starts[pieces]
+        parts = self.whole.ranges(shard, firsts + moved_by, lasts + moved_by, column)
+        for first, part in zip(firsts - start, parts, strict=True):
+            values[first : first + len(part)] = part
         return values

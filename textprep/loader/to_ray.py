@@ -18,6 +18,7 @@ def to_ray(files: ShardFiles) -> ray.data.Dataset:
     def read_shards(numbers: dict[str, Any]) -> Iterator[Any]:
         for number in numbers["id"]:
             one = files.only(filled[number])
+            one.expect_all()
             yield from _full_rows(one, seq_len) if seq_len else _documents(one)
 
     numbers = ray.data.range(len(filled), override_num_blocks=max(len(filled), 1))

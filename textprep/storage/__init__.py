@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from textprep.errors import StorageError
 from textprep.hashing import Buffer
-from textprep.storage.download import expect
+from textprep.storage.download import expect, ranged_file
 from textprep.storage.entry import Entry
 from textprep.storage.local import TEMPORARY_NAME, LocalDisk
 from textprep.storage.paths import MissingFile, absolute, is_local, never_changes, reporting, shown
@@ -25,6 +25,7 @@ __all__ = [
     "absolute",
     "is_local",
     "never_changes",
+    "ranged_file",
     "shown",
 ]
 

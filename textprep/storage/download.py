@@ -3,8 +3,9 @@
 import io
 import tempfile
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
+from textprep.hashing import Buffer
 from textprep.storage.paths import reporting
 
 PAGE_BYTES = 64 << 10
@@ -71,9 +72,14 @@ def expect(file: BinaryIO, start: int, end: int) -> None:
         reader.download.expected = range(start, end)
 
 
-class _Reader(io.RawIOBase):
-    def __init__(self, download: Download) -> None:
-        self.download, self.position = download, 0
+def ranged_file(size: int, fetch: Callable[[int, int], Buffer]) -> BinaryIO:
+    """A file whose every read is one `fetch(start, end)`, with nothing read ahead or kept."""
+    return cast(BinaryIO, _Ranges(size, fetch))
+
+
+class _Seekable(io.RawIOBase):
+    def __init__(self, size: int) -> None:
+        self.size, self.position = size, 0
 
     def readable(self) -> bool:
         return True
@@ -82,8 +88,27 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.download.size)[whence]
+        self.position = offset + (0, self.position, self.size)[whence]
         return self.position
+
+
+class _Ranges(_Seekable):
+    def __init__(self, size: int, fetch: Callable[[int, int], Buffer]) -> None:
+        super().__init__(size)
+        self.fetch = fetch
+
+    def readinto(self, buffer: Any) -> int:
+        start = min(self.position, self.size)
+        data = self.fetch(start, min(start + len(buffer), self.size))
+        buffer[: len(data)] = data
+        self.position += len(data)
+        return len(data)
+
+
+class _Reader(_Seekable):
+    def __init__(self, download: Download) -> None:
+        super().__init__(download.size)
+        self.download = download
 
     def readinto(self, buffer: Any) -> int:
         with reporting("read", self.download.path):
