@@ -20,7 +20,7 @@ from support.s3_server import flat_s3_server
 
 from textprep import TextprepError, open_dataset
 from textprep.dataset.formats import FORMATS, parquet
-from textprep.loader import files, pages, parquet_shards, stash, stored
+from textprep.loader import files, footer, pages, parquet_shards, stash, stored
 
 PACKINGS = {
     "concat": {"pack": "concat", "seq_len": 32},
@@ -201,14 +201,53 @@ def test_a_damaged_header_is_named(name, place, built, serve, tmp_path):
             open_dataset(folder)[20]
 
 
+def chunks_in(data):
+    return footer.chunks_of(lambda start, end: data[start:end], len(data))
+
+
+def first_pages(data):
+    chunk = chunks_in(data)[0][0]
+    return pages.pages_in(data[chunk.start : chunk.end], chunk.start)
+
+
+def test_the_footer_is_read_as_pyarrow_reads_it(built):
+    shard = shards(built("parquet"))[0]
+    for path in built("parquet") / shard["path"], built("parquet") / shard["index"]["path"]:
+        expected = [
+            [
+                (
+                    column["path_in_schema"].partition(".")[0],
+                    start := column["dictionary_page_offset"] or column["data_page_offset"],
+                    start + column["total_compressed_size"],
+                    (column["physical_type"], column["compression"]) == ("INT32", "ZSTD"),
+                )
+                for column in group["columns"]
+            ]
+            for group in pq.read_metadata(path).to_dict()["row_groups"]
+        ]
+        assert chunks_in(memoryview(path.read_bytes())) == expected
+
+
+def test_any_damage_to_a_footer_gives_the_right_row_or_an_error(built, tmp_path):
+    out = shutil.copytree(built("parquet"), tmp_path / "out")
+    data, path, errors = open_dataset(out), out / shards(out)[0]["path"], 0
+    whole, expected = path.read_bytes(), open_dataset(built("parquet"))[0]
+    for place in range(len(whole) - 8 - pq.read_metadata(path).serialized_size, len(whole))[:400]:
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :])
+        try:
+            assert np.array_equal(data._files.only(0).slots(0, 0, 32), expected)
+        except TextprepError as error:
+            errors += f"{path.name} is damaged" in str(error)
+    assert errors > 50
+
+
 def parquet_of(rows, **options):
     """The file, and the pages of its one row group."""
     sink = pa.BufferOutputStream()
     table = pa.table([pa.array(rows, parquet.IDS)], pa.schema([parquet.SCHEMA.field(0)]))
     pq.write_table(table, sink, **{"compression": "zstd", "use_dictionary": False} | options)
     data = memoryview(sink.getvalue()).cast("B")
-    start, end = stored.bytes_in(pq.read_metadata(pa.BufferReader(data)).row_group(0).column(0))
-    return data, pages.pages_in(data[start:end], start)
+    return data, first_pages(data)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -253,9 +292,8 @@ def test_todays_shards_are_read_by_the_page(built, monkeypatch):
 def test_damage_at_a_pages_end_is_found_by_a_read_of_its_start(tmp_path, out):
     build(write(tmp_path / "in.jsonl", texts(500)), out, format="parquet", seq_len=32)
     path = out / shards(out)[0]["path"]
-    start, end = stored.bytes_in(pq.read_metadata(path).row_group(0).column(0))
     data = bytearray(path.read_bytes())
-    page = pages.pages_in(memoryview(data)[start:end], start)[0]
+    page = first_pages(memoryview(data))[0]
     data[page.end - 1] = 0  # zstd's last byte is never that
     assert len(pages.some_ids(page, memoryview(data)[page.start : page.end], 0, 32)) == 32
     path.write_bytes(data)

@@ -41,7 +41,7 @@ def blaming(folder: str, file: File) -> Iterator[None]:
             "If not, mend"
         )
         raise _failure(folder, file, MISSING, f"is missing. {fix}") from None
-    except (BadShard, pa.ArrowException, OSError, KeyError) as error:
+    except (BadShard, pa.ArrowException, OSError, KeyError, UnicodeDecodeError) as error:
         raise damaged(folder, file, str(error).strip().rstrip(".")) from None
 
 

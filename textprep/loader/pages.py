@@ -6,7 +6,7 @@ of page that a build writes: version 2, with plain int32 values and no nulls.
 """
 
 import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ import pyarrow as pa
 from textprep.arrays import Array
 from textprep.dataset.formats import BadShard
 from textprep.hashing import Buffer
+from textprep.loader import thrift
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -27,8 +28,6 @@ FULL_SIZE, STORED_SIZE, HEADER_V2 = 2, 3, 8
 VALUE_COUNT, NULL_COUNT, ENCODING, DEFINITION_BYTES, REPETITION_BYTES = 1, 2, 4, 5, 6
 IS_COMPRESSED = 7
 PLAIN = 0
-# The types of Thrift's compact protocol that such a header has.
-TRUE, FALSE, INT32, STRUCT = 1, 2, 5, 12
 
 
 class Page(NamedTuple):
@@ -38,49 +37,19 @@ class Page(NamedTuple):
     is_compressed: bool
 
 
-class OtherKind(Exception):
-    """The bytes are not pages of the known kind."""
-
-
-def _integer(data: memoryview, position: int) -> tuple[int, int]:
-    """Its value and its end. Each byte gives seven bits, and the lowest bit is the sign."""
-    bits = 0
-    for count, byte in enumerate(data[position : position + 5]):
-        bits |= (byte & 0x7F) << 7 * count
-        if byte < 0x80 and not bits & 1:
-            return bits >> 1, position + count + 1
-    raise OtherKind
-
-
-def _struct(data: memoryview, position: int, depth: int = 0) -> tuple[dict[int, Any], int]:
-    """Its fields by number, and its end."""
-    fields: dict[int, Any] = {}
-    number = 0
-    while data[position]:
-        step, kind = divmod(data[position], 16)
-        number, position = number + step, position + 1
-        if kind in (TRUE, FALSE):
-            fields[number] = kind == TRUE
-        elif kind == INT32:
-            fields[number], position = _integer(data, position)
-        elif kind == STRUCT and depth < 2:
-            fields[number], position = _struct(data, position, depth + 1)
-        else:
-            raise OtherKind
-    return fields, position + 1
-
-
 def _page_at(chunk: memoryview, position: int, chunk_start: int) -> Page:
-    header, position = _struct(chunk, position)
+    reader = thrift.Reader(chunk, position)
+    header, position = reader.struct(), reader.position
     details = header[HEADER_V2]
     level_bytes = details[DEFINITION_BYTES] + details[REPETITION_BYTES]
     if (
         details[ENCODING] != PLAIN
         or details[NULL_COUNT]
         or header[FULL_SIZE] != level_bytes + details[VALUE_COUNT] * ID_BYTES
-        or not level_bytes <= header[STORED_SIZE] <= len(chunk) - position
+        or details[VALUE_COUNT] <= 0
+        or not 0 <= level_bytes <= header[STORED_SIZE] <= len(chunk) - position
     ):
-        raise OtherKind
+        raise ValueError("the page is of another kind")
     return Page(
         start=chunk_start + position + level_bytes,
         end=chunk_start + position + header[STORED_SIZE],
@@ -96,7 +65,7 @@ def pages_in(chunk: memoryview, chunk_start: int) -> list[Page]:
         while position < len(chunk):
             pages.append(_page_at(chunk, position, chunk_start))
             position = pages[-1].end - chunk_start
-    except (OtherKind, LookupError, TypeError):
+    except thrift.UNREADABLE:
         return []
     return pages
 

@@ -10,14 +10,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from textprep.arrays import Array, bytes_of, offsets_of
 from textprep.dataset.formats import BadShard
 from textprep.loader.edges import spans
+from textprep.loader.footer import Chunk
 from textprep.loader.pages import Page, all_ids, pages_in, some_ids
 from textprep.loader.stash import Stash
-from textprep.loader.stored import IDS, MASK, StoredFile, bytes_in
+from textprep.loader.stored import IDS, MASK, StoredFile
 
 FOOTERS = 8192  # about 3 kB each
 PAGE_LISTS = 32768  # about 1.5 kB each, and a million ids
@@ -94,10 +94,12 @@ class ParquetShards:
         return mask[start:end]
 
     def _read_footer(self, shard: int) -> Footer:
-        metadata = self._stored(shard).parquet().metadata
-        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        edges = self._slots_before(shard, offsets_of([group.num_rows for group in groups]))
-        return Footer(edges, np.array(list(map(_bytes_of_ids, groups)), np.int64))
+        stored = self._stored(shard)
+        file = stored.parquet()
+        chunks = np.array(list(map(_bytes_of_ids, stored.chunks(file))), np.int64)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        rows = offsets_of([group.num_rows for group in groups])
+        return Footer(self._slots_before(shard, rows), chunks)
 
     def _read_page_list(self, shard: int, group: int) -> PageList:
         start, end = self._footer(shard).chunks[group].tolist()
@@ -118,10 +120,9 @@ class ParquetShards:
         return int(edges[group + 1] - edges[group])
 
 
-def _bytes_of_ids(group: pq.RowGroupMetaData) -> tuple[int, int]:
+def _bytes_of_ids(chunks: list[Chunk]) -> tuple[int, int]:
     """Where they start and end in the file. The range is empty if they are stored another way."""
-    if not group.num_columns:
-        return 0, 0
-    chunk = group.column(0)
-    kind = chunk.path_in_schema, chunk.physical_type, chunk.compression
-    return bytes_in(chunk) if kind == (f"{IDS}.list.element", "INT32", "ZSTD") else (0, 0)
+    for chunk in chunks:
+        if chunk.column == IDS and chunk.is_zstd_int32:
+            return chunk.start, chunk.end
+    return 0, 0

@@ -17,6 +17,7 @@ from textprep.dataset import checked
 from textprep.dataset.formats import BadShard
 from textprep.dataset.manifest import File, Layout
 from textprep.dataset.versions import raise_if_gone
+from textprep.loader.footer import Chunk, chunks_of
 
 IDS, MASK = "input_ids", "loss_mask"  # what a shard stores for each slot
 
@@ -132,22 +133,21 @@ class StoredFile:
             return pq.ParquetFile(pa.BufferReader(self.whole()), pre_buffer=False)
         return pq.ParquetFile(storage.ranged_file(self.file.bytes, self.read), pre_buffer=False)
 
+    def chunks(self, file: pq.ParquetFile) -> list[list[Chunk]]:
+        """`file` is what `parquet` has just returned, so its footer is at hand."""
+        groups = chunks_of(self.read, self.file.bytes)
+        if len(groups) != file.num_row_groups:
+            raise BadShard("its footer does not list each row group once")
+        return groups
+
     def columns(self, names: list[str]) -> pa.Table:
         """Of a Parquet file without lists. pyarrow alone would make a request for each column."""
         file = self.parquet()
         if self.is_read_whole:
             return file.read(names, use_threads=False)
         tables = [file.read_row_groups([], names)]
-        for number in range(file.num_row_groups):
-            group = file.metadata.row_group(number)
-            chunks = map(group.column, range(group.num_columns))
-            if wanted := [bytes_in(chunk) for chunk in chunks if chunk.path_in_schema in names]:
-                self.read(min(wanted)[0], max(wanted)[1])
+        for number, chunks in enumerate(self.chunks(file)):
+            if wanted := [chunk for chunk in chunks if chunk.column in names]:
+                self.read(min(own.start for own in wanted), max(own.end for own in wanted))
             tables.append(file.read_row_group(number, names, use_threads=False))
         return pa.concat_tables(tables)
-
-
-def bytes_in(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
-    """Where one column of one row group starts and ends in its file."""
-    start = chunk.dictionary_page_offset or chunk.data_page_offset
-    return start, start + chunk.total_compressed_size
