@@ -171,9 +171,46 @@ def test_a_tokenizer_that_cannot_be_cut_runs_on_the_reference(name):
     assert encoder.name == "tokenizers" and "no place is known" in encoder.why_not_fast
 
 
-@pytest.mark.parametrize("token", ["a b", AddedToken("<x>", rstrip=True)])
+@pytest.mark.parametrize(
+    "token", ["a b", AddedToken("<x>", rstrip=True), AddedToken(" x", single_word=True)]
+)
 def test_so_does_one_with_a_token_that_reaches_over_a_space(token):
     assert Encoder(made(*IN_KERNELS["cased"](), token), Tokenizing()).name == "tokenizers"
+
+
+@pytest.mark.parametrize(
+    ("name", "token", "can_cut"),
+    [(T5, "New▁York", False), (BERT, "New\tYork", False), (BERT, "A股", True)],
+)
+def test_a_token_may_get_its_space_from_the_normalizer(name, token, can_cut):
+    backend = tokenizer_named(name).new_backend()
+    backend.add_tokens([token])
+    encoder = Encoder(HuggingFaceTokenizer.of(backend, {}), Tokenizing())
+    assert (encoder.name == "textprep") == can_cut
+    text = "in New York, A股 or A 股"
+    expected = backend.encode(text, add_special_tokens=False).ids
+    assert encoder.encode([text.encode()]).ids.values.tolist() == expected
+    assert backend.token_to_id(token) in expected
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        models.Unigram([("a", -1.0)]),
+        models.WordPiece({"a": 0}, unk_token="</s>"),
+        models.WordLevel({"a": 0}, unk_token="?"),
+        models.BPE({"a": 0}, [], unk_token="?"),
+    ],
+)
+def test_a_vocabulary_without_its_unknown_token_encodes_what_it_knows(model):
+    encoder = Encoder(made(model, None, pre_tokenizers.Whitespace()), Tokenizing())
+    assert encoder.encode([b"a a"]).ids.values.tolist() == [0, 0]
+
+
+def test_unknown_characters_that_outscore_a_token_still_become_it():
+    model = models.Unigram([("<unk>", 30.0), ("▁", 30.0), ("日本", 30.0)], 0)
+    tokenizer = made(model, None, METASPACE)
+    assert_same_ids(tokenizer.fast_engine(False), tokenizer.reference(False), ["日本"])
 
 
 def test_a_full_table_is_emptied(monkeypatch):

@@ -180,12 +180,21 @@ class HuggingFaceTokenizer(Tokenizer):
         rules = rules_of(self._rules)
         if not (rules or self.safe_cut):
             raise NoFastEngine(why_not)
+        if self._fails_on_unknown_text():  # the guards' trials would then stop any build
+            raise NoFastEngine("its vocabulary has no unknown token")
 
         from textprep.tokenization.pieces.engine import PieceEngine  # it loads Numba
 
         added = [t["content"] for t in self._added.values() if parse_special or not t["special"]]
         model = self._model_for_kernels if rules else None
         return PieceEngine(rules, model, added, self.reference(parse_special), self.vocab_size)
+
+    def _fails_on_unknown_text(self) -> bool:
+        model = self._rules["model"]
+        if model["type"] == "Unigram":
+            return model["unk_id"] is None
+        unknown = model["unk_token"]  # BPE may name none, and then skips what it does not know
+        return unknown is not None and self._backend.model.token_to_id(unknown) is None
 
     @cached_property
     def _model_for_kernels(self) -> "Model | None":
@@ -234,7 +243,7 @@ class HuggingFaceTokenizer(Tokenizer):
     @cached_property
     def safe_cut(self) -> re.Pattern[bytes] | None:  # type: ignore[override]
         tokens = self._added.values()
-        if any(token["rstrip"] or re.search(r"\S ", token["content"]) for token in tokens):
+        if any(map(self._reaches_over_a_cut, tokens)):
             return None
         normalizers = {step["type"] for step in steps_of(self._rules["normalizer"])}
         steps = list(steps_of(self._rules["pre_tokenizer"]))
@@ -247,6 +256,20 @@ class HuggingFaceTokenizer(Tokenizer):
             and not any(t["lstrip"] or "\n" in t["content"] for t in tokens)
         )
         return patterns.BEFORE_SPACE_OR_LINE if lines_too else patterns.BEFORE_SPACE
+
+    def _reaches_over_a_cut(self, token: dict[str, Any]) -> bool:
+        """Whether a cut between a visible character and a space can change where it is found."""
+        if token["rstrip"] or re.search(r"\S ", token["content"]):
+            return True
+        # It may be sought in its normalized form, in which "▁" or a tab may have become a space.
+        is_normalized = token["normalized"] and self.normalizes
+        normalized = self._backend.normalizer.normalize_str if is_normalized else str
+        sought = normalized(token["content"])
+        if token["single_word"]:  # then the character before it counts too
+            sought = "a" + sought
+        # BERT's normalizer puts spaces around an ideograph. No text is cut at those.
+        after_spaces = re.findall(r"(?s)[!-~] (?=(.?))", sought)
+        return any(normalized(following) != f" {following} " for following in after_spaces)
 
 
 def _cuts_before_spaces(steps: list[dict[str, Any]]) -> bool:

@@ -10,14 +10,11 @@ from textprep.jit import kernel
 from textprep.tokenization.base import Engine
 from textprep.tokenization.pieces.characters import MAY_END_PIECE, Characters
 from textprep.tokenization.pieces.normalizing import normalized, texts_at
-from textprep.tokenization.pieces.rules import Rules
 from textprep.tokenization.pieces.trie import MOST_IDS, have_tokens, trie_of
 from textprep.tokenization.pieces.unigram import Unigram
 from textprep.tokenization.pieces.utf8 import character_before
 from textprep.tokenization.pieces.wordpiece import WordPiece
 from textprep.tokenization.pieces.words import words_of
-
-MODELS: dict[str, type[WordPiece | Unigram]] = {"WordPiece": WordPiece, "Unigram": Unigram}
 
 
 class Model(NamedTuple):
@@ -28,10 +25,14 @@ class Model(NamedTuple):
 
     @classmethod
     def of(cls, model: dict[str, Any], vocab_size: int) -> Self | None:
-        kind = MODELS.get(model["type"])
-        if kind is None or not kind.can_follow(model) or vocab_size > MOST_IDS:
+        """For one that has an unknown token. None if no kernel can follow it."""
+        if vocab_size > MOST_IDS:
             return None
-        return cls(kind(model), model["unk_id"] if model.get("byte_fallback") else -1)
+        if model["type"] == "WordPiece":
+            return cls(WordPiece(model), doubtful_id=-1)
+        if model["type"] == "Unigram" and Unigram.can_follow(model):
+            return cls(Unigram(model), model["unk_id"] if model["byte_fallback"] else -1)
+        return None
 
 
 class KernelEncoder:
@@ -40,8 +41,7 @@ class KernelEncoder:
     ) -> None:
         """`added` has the added tokens that the reference looks for."""
         self.characters, self.model, self.reference = characters, model, reference
-        rules: Rules = characters.rules
-        sought = [*added, *map(rules.normalized, added)]
+        sought = [*added, *map(characters.rules.normalized, added)]
         self._added = trie_of(sought, [0] * len(sought)) if sought else None
 
     def __call__(self, pieces: Ragged) -> Ragged:

@@ -11,11 +11,11 @@ from textprep.tokenization.pieces.utf8 import character_at, copy
 def normalized(pieces: Ragged, characters: Characters) -> Ragged:
     """By the table. The reference's normalizer takes a piece that has marks, say."""
     sizes = _sizes(pieces, characters.table)
-    joined = np.flatnonzero(sizes < 0)
+    is_joined = sizes < 0
+    joined = np.flatnonzero(is_joined)
     forms = [
         characters.rules.normalized(text.decode()).encode() for text in texts_at(pieces, joined)
     ]
-    is_joined = sizes < 0
     sizes[joined] = list(map(len, forms))
     values = _forms(pieces, characters.table, is_joined, Ragged.of_bytes(forms), int(sizes.sum()))
     characters.learn_from(values)

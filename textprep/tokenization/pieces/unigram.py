@@ -36,13 +36,13 @@ class _Paths(NamedTuple):
 class Unigram:
     @staticmethod
     def can_follow(model: dict[str, Any]) -> bool:
-        if model["unk_id"] is None:
+        tokens, scores = zip(*model["vocab"], strict=True)
+        if max(map(len, tokens)) > LONGEST_TOKEN or max(map(abs, scores)) > LARGEST_SCORE:
             return False
-        if any(len(own) > LONGEST_TOKEN or abs(n) > LARGEST_SCORE for own, n in model["vocab"]):
-            return False
-        # The reference joins neighbouring unknown tokens, and looks the result up once more.
-        unknown = model["vocab"][model["unk_id"]][0]
-        return sum(unknown in token for token, _ in model["vocab"]) == 1
+        # The reference joins neighbouring unknown tokens, and looks the result up once more. That
+        # finds a token only if it spells the unknown one, or if unknown characters add to a score.
+        unknown = tokens[model["unk_id"]]
+        return sum(unknown in token for token in tokens) == 1 and min(scores) <= UNKNOWN_PENALTY
 
     def __init__(self, model: dict[str, Any]) -> None:
         tokens = [token for token, _ in model["vocab"]]
@@ -60,7 +60,7 @@ class Unigram:
 
 @kernel
 def _find_paths(words: Ragged, model: _Model, paths: _Paths) -> None:
-    """Over all the words end to end, a few thousand characters at a time."""
+    """Over all the words end to end, `AT_ONCE` characters at a time."""
     starts, word_ends = np.empty(AT_ONCE + 1, np.int64), np.empty(AT_ONCE, np.int64)
     matches = np.empty((AT_ONCE * model.most_matches + 1, 3), np.int32)
     at = word = last_word_end = 0

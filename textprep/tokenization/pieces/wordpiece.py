@@ -11,18 +11,12 @@ from textprep.tokenization.pieces.utf8 import is_continuation
 
 
 class WordPiece:
-    @staticmethod
-    def can_follow(model: dict[str, Any]) -> bool:
-        return model["unk_token"] in model["vocab"]
-
     def __init__(self, model: dict[str, Any]) -> None:
         vocab = model["vocab"]
         self._trie = trie_of(list(vocab), list(vocab.values()))
         self._prefix = np.frombuffer(model["continuing_subword_prefix"].encode(), np.uint8)
-        self._unknown, self._most_characters = (
-            vocab[model["unk_token"]],
-            model["max_input_chars_per_word"],
-        )
+        self._unknown = vocab[model["unk_token"]]
+        self._most_characters = model["max_input_chars_per_word"]
 
     def __call__(self, words: Ragged) -> Ragged:
         most_characters = min(self._most_characters, len(words.values))
