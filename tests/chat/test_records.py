@@ -58,6 +58,9 @@ def test_every_form_gives_the_same(tmp_path, out):
         },
         {"prompt": "Hi", "completion": "Hello", "system": "Be brief", "messages": None},
         {"prompt": messages[:2], "completion": messages[2:]},
+        {"prompt": json.dumps(messages[:2]), "completion": json.dumps(messages[2:])},
+        {"prompt": json.dumps(messages[:2]), "completion": "Hello"},
+        {"messages": HELLO, "system": parts[0]["content"]},
     ]
     build_chats([*records, [], {"messages": None}], tmp_path, trl_template("qwen3"))
     found = list(stored(out).values())
@@ -94,6 +97,35 @@ def test_tables_give_what_json_gives(tmp_path, out):
         assert list(stored(out).values()) == expected
 
 
+def test_json_that_is_no_list_of_messages_is_what_was_said(tmp_path, out):
+    pairs = [('[{"role": "admin"}]', "[]"), ("Write a chat", json.dumps(HELLO))]
+    build_chats([{"prompt": one, "completion": other} for one, other in pairs], tmp_path, CHATML)
+    for (prompt, completion), text in zip(pairs, marked(out), strict=True):
+        assert f"\n{prompt}<" in text and f"«{completion}<" in text
+
+
+def test_a_binary_column_holds_text(tmp_path, out):
+    file, settings = tmp_path / "a.parquet", {"chat": True, "tokenizer": SMOL}
+    pq.write_table(pa.table({"messages": [[user(b"Hi"), assistant("Olá".encode())]]}), file)
+    build(file, out, **settings)
+    assert "«Olá<" in marked(out)[0]
+    pq.write_table(pa.table({"messages": [[user(b"Hi"), assistant(b"\xff")]]}), file)
+    with pytest.raises(TextprepError, match="in turn 2, the content is neither text"):
+        build(file, out, **settings)
+
+
+def test_an_empty_field_does_not_hide_its_namesake(tmp_path, out):
+    function = {"name": "weather", "arguments": ROME}
+    answers = [
+        assistant("a", reasoning_content="Hm", tool_calls=[call(ROME)]),
+        assistant("a", reasoning_content="", thinking="Hm", tool_calls=[], function_call=function),
+        assistant("a", thinking="", reasoning="Hm", function_call=json.dumps(function)),
+    ]
+    build_chats([[user("Hi"), own] for own in answers], tmp_path, trl_template("qwen3"))
+    first, *others = marked(out)
+    assert others == [first, first] and "Hm" in first and "Rome" in first
+
+
 @pytest.mark.parametrize("name", ["qwen2_5", "deepseekv3", "llama3_1", "gptoss"])
 def test_a_tool_call_is_written_alike_in_any_form(name, tmp_path, out):
     forms = [calling(), calling(json.dumps(ROME)), calling(content=None)]
@@ -122,9 +154,10 @@ def test_answers_in_a_prompt_or_of_no_weight_are_only_context(tmp_path, out):
     records = [
         {"prompt": [*HELLO, user("More")], "completion": [assistant("Yes")]},
         [user("Hi"), assistant("Hello", weight=0), user("More"), assistant("Yes", weight=1)],
+        {"prompt": [assistant("Hello")], "completion": [user("More"), assistant("Yes")]},
     ]
     build_chats(records, tmp_path, CHATML)
-    assert [(text.count("«"), "«Yes<" in text) for text in marked(out)] == [(1, True)] * 2
+    assert [(text.count("«"), "«Yes<" in text) for text in marked(out)] == [(1, True)] * 3
 
 
 def test_a_lone_surrogate_is_replaced(tmp_path, out):
@@ -178,12 +211,18 @@ def test_a_bad_record_is_named_with_its_turn(tmp_path, out):
 
 def test_what_a_template_omits_is_not_lost_silently(tmp_path):
     with pytest.raises(
-        TextprepError, match="in turn 3, the chat template omits messages of the role 'tool'"
+        TextprepError, match="in turn 3, the chat template omits this message of the role 'tool'"
     ):
         build_chats([[*HELLO, result("Sun"), assistant("Yes")]], tmp_path, trl_template("phi3"))
     record = {"messages": [user("a"), assistant("b", thinking="c")], "tools": TOOLS}
     warnings = " ".join(build_chats([record], tmp_path).warnings)
     assert "omits the tools of 1 conv" in warnings and "omits the reasoning of 1 conv" in warnings
+
+
+def test_text_that_a_template_omits_beside_a_call_warns(tmp_path):
+    records = [calling(content="Let me look"), calling(content=""), calling()]
+    warnings = " ".join(build_chats(records, tmp_path, trl_template("llama3_1")).warnings)
+    assert "omits the text beside the tool calls of 1 conv" in warnings
 
 
 def test_an_empty_answer_warns(tmp_path):

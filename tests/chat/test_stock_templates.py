@@ -5,7 +5,7 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from support.chats import TOOLS, assistant, call, result, system, trl_templates, user
+from support.chats import TOOLS, assistant, call, result, system, trl_template, trl_templates, user
 from transformers.utils import chat_template_utils
 
 from textprep.chat.conversations import conversation_of
@@ -144,3 +144,46 @@ def test_a_stock_template(name):
     known = [own for pattern, own in DIFFERENCES.items() if re.fullmatch(pattern, name)]
     assert [(only_theirs, only_ours)] == (known or [(set(), set())])
     assert compared or not twin
+
+
+def parts(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+ROUND = [user("ask0"), assistant("answer0")]
+TWO_CALLS = {"role": "assistant", "tool_calls": [call({"city": f"answer{n}"}, n) for n in (1, 2)]}
+OLMOS_CALL = {"role": "assistant", "function_calls": "answer0()"}
+ODD_SHAPES = {
+    "later system": [*ROUND, system("ask1"), user("ask2"), assistant("answer1")],
+    "two systems": [system("ask1"), system("ask2"), *ROUND],
+    "two calls": [user("ask0"), TWO_CALLS, result("ask1", 1), result("ask2", 2)],
+    "result of no call": [*ROUND, result("ask1"), assistant("answer1")],
+    "function_calls": [user("ask0"), OLMOS_CALL],
+    "parts": [system(parts("ask1", "ask2")), user("ask0"), assistant(parts("answer0", "answer1"))],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "omitted"),
+    [
+        ("qwen3", {"function_calls": 2}),
+        ("qwen3_vl", {"later system": 3, "two systems": 2, "function_calls": 2}),
+        ("gptoss", {"later system": 3, "two systems": 2, "two calls": 2}),
+        ("deepseek_r1_distill", {"two systems": 1, "two calls": 2, "function_calls": 2}),
+        ("gemma3", {"two calls": 2, "function_calls": 2}),
+        ("gemma4", {"result of no call": 3, "function_calls": 2}),
+        ("olmo3_instruct", {}),
+    ],
+)
+def test_a_conversation_is_written_whole_or_refused(name, omitted):
+    rule = ChatRule({"default": trl_template(name)}, TOKENS, DAY, "all", None)
+    writer, refused = Writer(rule, "default"), {}
+    for case, messages in ODD_SHAPES.items():
+        try:
+            text = writer.write(conversation_of({"messages": messages}, "messages", False)).text
+        except BadConversation as refusal:
+            if "omits" in refusal.cause:
+                refused[case] = refusal.turn
+        else:
+            assert all(word in text for word in re.findall(r"(?:ask|answer)\d", str(messages)))
+    assert refused == omitted

@@ -4,5 +4,6 @@
                                          └─spans─▶ trained stretches ─masks─▶ loss mask
 
 Start at `encoding`. `habits` and `delimiters` learn how a template writes, by trying it on the
-made-up conversations of `trials`. `checking` holds a sample of the result to transformers.
+made-up conversations of `trials` and `shapes`. `checking` holds a sample of the result to
+transformers.
 """

@@ -17,16 +17,17 @@ NEVER_STOPS = "so a model that is trained on this data may not learn to stop"
 
 def template_warnings(rule: ChatRule, tokenizer: HuggingFaceTokenizer) -> list[str]:
     """Raises where no conversation could get a right mask."""
-    writer = Writer(rule, DEFAULT)
+    writer, trial = Writer(rule, DEFAULT), Conversation([ASKING, ANSWERING])
     try:
-        written = writer.write(Conversation([ASKING, ANSWERING]))
+        text = writer.template.render(writer.habits.reformed(trial)).text
+        if QUESTION not in text or ANSWER not in text:
+            raise UsageError(
+                "The chat template does not write what the user and the assistant say. It must "
+                "loop over `messages`, and write each one's `content`. Check --chat-template."
+            )
+        written = writer.write(trial)
     except BadConversation:
         return []  # it may need a system prompt, say. The records will tell
-    if QUESTION not in written.text or ANSWER not in written.text:
-        raise UsageError(
-            "The chat template does not write what the user and the assistant say. It must loop "
-            "over `messages`, and write each one's `content`. Check --chat-template."
-        )
     if rule.loss == "all":
         return []
     trained = "".join(written.text[start:end] for start, end in written.spans)

@@ -10,6 +10,7 @@ from textprep.chat.messages import (
     INSTRUCTING,
     BadConversation,
     Message,
+    are_parts,
     content_of,
     is_plain,
     message_of,
@@ -98,9 +99,11 @@ def conversation_of(record: dict[str, Any], field: str, is_of_table: bool) -> Co
 
     untrained: tuple[int, ...] = ()
     system = record.get("system")
+    if system and are_parts(system):
+        system = content_of({"content": system})
     if messages and system and isinstance(system, str) and messages[0]["role"] not in INSTRUCTING:
         messages, in_prompt = [{"role": "system", "content": system}, *messages], in_prompt + 1
-    if in_prompt > 1 or not is_plain_throughout:
+    if in_prompt or not is_plain_throughout:
         untrained = tuple(
             number
             for number, message in enumerate(messages)
@@ -123,8 +126,7 @@ def _listed_messages(record: dict[str, Any], field: str) -> tuple[list[Any], int
         if record.get(SHAREGPT_FIELD) is not None:
             field, given = SHAREGPT_FIELD, record[SHAREGPT_FIELD]
         elif record.get("prompt") is not None and record.get("completion") is not None:
-            prompt = _as_messages(record["prompt"], "prompt", "user")
-            return prompt + _as_messages(record["completion"], "completion", ASSISTANT), len(prompt)
+            return _prompt_and_completion(record["prompt"], record["completion"])
         elif SHAREGPT_FIELD in record or record.keys() >= {"prompt", "completion"}:
             given = None
     if given is ABSENT:
@@ -138,6 +140,26 @@ def _listed_messages(record: dict[str, Any], field: str) -> tuple[list[Any], int
             "Name the list of messages with --messages-field.",
         )
     return listed, 0
+
+
+def _prompt_and_completion(prompt: object, completion: object) -> tuple[list[Any], int]:
+    if isinstance(prompt := _unpacked_if_messages(prompt), list):
+        # After a prompt that is text, such JSON is what the model is asked to write.
+        completion = _unpacked_if_messages(completion)
+    asking = _as_messages(prompt, "prompt", "user")
+    return asking + _as_messages(completion, "completion", ASSISTANT), len(asking)
+
+
+def _unpacked_if_messages(value: object) -> object:
+    """Any other JSON is what someone said."""
+    listed = unpacked(value)
+    if listed is value or not listed or not isinstance(listed, list):
+        return value
+    try:
+        _checked(listed)
+    except BadConversation:
+        return value
+    return listed
 
 
 def _as_messages(value: object, field: str, role: str) -> list[Any]:
@@ -176,4 +198,9 @@ def _as_json(value: Any) -> Any:
         return list(map(_as_json, value))
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, bytes):  # some writers store text so. JSON's form would be base64
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value
     return msgspec.to_builtins(value, enc_hook=str)

@@ -6,10 +6,10 @@ within JSON, and the model would learn that.
 
 import json
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
-from textprep.chat import trials
+from textprep.chat import shapes, trials
 from textprep.chat.conversations import Conversation
 from textprep.chat.messages import (
     ASSISTANT,
@@ -25,6 +25,7 @@ from textprep.chat.template import Template
 from textprep.chat.trials import ANSWER, ANSWERING, ASKING, OTHER, QUESTION, calls, says
 
 OTHER_TEMPLATE = "Give a --chat-template that writes them, or leave such conversations out."
+SHAPES_KEPT = 1024
 
 
 def as_parts(text: str) -> list[dict[str, str]]:
@@ -36,18 +37,28 @@ class Habits:
         self.template = template
         self.takes_text = self._writes_well(str)
         self.takes_parts = self._writes_well(as_parts)
-        self._written_roles = {"user", ASSISTANT}
+        self._left_out_of_shape = lru_cache(SHAPES_KEPT)(self._try_shape)
 
     def fitted(self, conversation: Conversation) -> Conversation:
         """Raises if the template would leave a message or a tool call out."""
-        for turn, message in enumerate(conversation.messages, 1):
-            if message["role"] not in self._written_roles:
-                self._check_role(message["role"], turn)
-            if "tool_calls" in message and not self._writes_calls:
-                raise BadConversation("the chat template omits tool calls", OTHER_TEMPLATE, turn)
+        if refusal := self.left_out(conversation).refusal:
+            what, turn = refusal
+            raise BadConversation(f"the chat template omits {what}", OTHER_TEMPLATE, turn)
         if conversation.is_plain and self.takes_text:
             return conversation
         return self.reformed(conversation)
+
+    def left_out(self, conversation: Conversation) -> shapes.LeftOut:
+        return self._left_out_of_shape(shapes.shape_of(conversation), bool(conversation.tools))
+
+    def _try_shape(self, shape: shapes.Shape, has_tools: bool) -> shapes.LeftOut:
+        for turn, message in enumerate(shape, 1):
+            if message.calls and not self._writes_calls:
+                return shapes.LeftOut(("tool calls", turn), False)
+        messages = map(self._in_form, shapes.made_up(shape))
+        text = self._written(*messages, tools=trials.TOOLS if has_tools else None)
+        # A template that refuses the shape says why when it gets the real conversation.
+        return shapes.left_out(shape, text) if text else shapes.LeftOut(None, False)
 
     def reformed(self, conversation: Conversation) -> Conversation:
         messages = list(map(self._in_form, conversation.messages))
@@ -105,7 +116,8 @@ class Habits:
     @cached_property
     def _roles_without_parts(self) -> set[str]:
         def writes(role: str) -> bool:
-            return _has_bare(self._written(*self._around(says(role, as_parts(OTHER)))), OTHER)
+            two_parts = as_parts(QUESTION) + as_parts(OTHER)  # some write only the first
+            return _has_bare(self._written(*self._around(says(role, two_parts))), OTHER)
 
         return {role for role in (*INSTRUCTING, *TOOL_ROLES) if not writes(role)}
 
@@ -122,13 +134,6 @@ class Habits:
             return [message, asking, answering]
         before = self._in_form(calls()) if self._writes_calls else answering
         return [asking, before, trials.result(message["role"]) | message, answering]
-
-    def _check_role(self, role: str, turn: int) -> None:
-        text = self._written(*self._around(self._content_in_form(says(role, OTHER))))
-        if text and OTHER not in text:
-            cause = f"the chat template omits messages of the role {role!r}"
-            raise BadConversation(cause, OTHER_TEMPLATE, turn)
-        self._written_roles.add(role)  # or it raises an error of its own
 
     def _with_call(self, arguments: object, **content: str) -> str:
         return self._tried(ASKING, calls(arguments) | content)

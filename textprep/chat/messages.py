@@ -51,18 +51,19 @@ def message_of(given: object) -> Message:
     message = {name: value for name, value in given.items() if value is not None}
     if "from" in message and "role" not in message:
         message = _from_sharegpt(message)
-    if "function_call" in message and "tool_calls" not in message:  # OpenAI's older form
-        message["tool_calls"] = [{"type": "function", "function": message.pop("function_call")}]
     _check_role(message)
+    if calls := objects_in(message.pop("tool_calls", []), "tool_calls"):
+        message["tool_calls"] = calls
+    elif called := message.pop("function_call", None):  # OpenAI's older form
+        message["tool_calls"] = _as_calls(called)
     _check_content(message)
-    if "tool_calls" in message:
-        if calls := objects_in(message.pop("tool_calls"), "tool_calls"):
-            message["tool_calls"] = calls
-    reasoning = next((message[name] for name in REASONING_FIELDS if name in message), None)
-    if reasoning is not None:  # templates differ in the name that they read
+    if reasonings := [message[name] for name in REASONING_FIELDS if name in message]:
+        reasoning = next(filter(None, reasonings), reasonings[0])
         if not isinstance(reasoning, str):
             raise BadConversation("the reasoning is not text")
-        message = {"thinking": reasoning, **message, "reasoning_content": reasoning}
+        # Templates differ in the name that they read.
+        message["thinking"] = message.get("thinking") or reasoning
+        message["reasoning_content"] = reasoning
     return message
 
 
@@ -84,13 +85,17 @@ def objects_in(value: object, name: str) -> list[dict[str, Any]]:
     return found
 
 
+def _as_calls(value: object) -> list[dict[str, Any]]:
+    """From one function with its arguments, or a list of them."""
+    called = unpacked(value)
+    functions = objects_in([called] if isinstance(called, dict) else called, "function_call")
+    return [{"type": "function", "function": function} for function in functions]
+
+
 def _from_sharegpt(message: Message) -> Message:
     speaker, value = message.pop("from"), message.pop("value", None)
     if speaker == CALLING_SPEAKER:
-        called = unpacked(value)
-        functions = objects_in([called] if isinstance(called, dict) else called, CALLING_SPEAKER)
-        calls = [{"type": "function", "function": function} for function in functions]
-        return {"role": ASSISTANT, "tool_calls": calls} | message
+        return message | {"role": ASSISTANT, "tool_calls": _as_calls(value)}
     role = ROLE_OF_SPEAKER.get(speaker, speaker) if isinstance(speaker, str) else speaker
     return {"role": role} | ({} if value is None else {"content": value}) | message
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from textprep.chat.habits import Habits
 
 OMITTED_TOOLS, OMITTED_REASONING = "omitted tools", "omitted reasoning"
+OMITTED_BESIDE_CALLS = "omitted text beside calls"
 EMPTY_ANSWER = "empty answer"
 TYPED = "typed "  # followed by the special token that stays text
 
@@ -30,3 +31,5 @@ def omissions(conversation: Conversation, habits: "Habits") -> Iterator[str]:
     has_reasoning = any(own.get("reasoning_content") for own in conversation.messages)
     if has_reasoning and not habits.writes_reasoning:
         yield OMITTED_REASONING
+    if habits.left_out(conversation).text_beside_calls:
+        yield OMITTED_BESIDE_CALLS

@@ -25,10 +25,13 @@ def says(role: str, content: Any) -> Message:
     return {"role": role, "content": content}
 
 
-def calls(arguments: object = ARGUMENTS) -> Message:
+def call(arguments: object, call_id: str = CALL_ID) -> dict[str, Any]:
     function = {"name": FUNCTION, "arguments": arguments}
-    call = {"id": CALL_ID, "type": "function", "function": function}
-    return {"role": ASSISTANT, "tool_calls": [call]}
+    return {"id": call_id, "type": "function", "function": function}
+
+
+def calls(arguments: object = ARGUMENTS) -> Message:
+    return {"role": ASSISTANT, "tool_calls": [call(arguments)]}
 
 
 def result(role: str = "tool") -> Message:

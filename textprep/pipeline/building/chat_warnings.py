@@ -3,13 +3,24 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from textprep.chat.omissions import EMPTY_ANSWER, OMITTED_REASONING, OMITTED_TOOLS, TYPED
+from textprep.chat.omissions import (
+    EMPTY_ANSWER,
+    OMITTED_BESIDE_CALLS,
+    OMITTED_REASONING,
+    OMITTED_TOOLS,
+    TYPED,
+)
 from textprep.config.jobs import BuildJob
 from textprep.dataset.dropped import FilterRecord
 from textprep.pipeline.reading import ReadingStage
 from textprep.selection.filters import TooLong
 
 MOST_TOO_LONG = 0.01
+OMITTED = {
+    OMITTED_TOOLS: "tools",
+    OMITTED_REASONING: "reasoning",
+    OMITTED_BESIDE_CALLS: "text beside the tool calls",
+}
 
 
 def chat_warnings(
@@ -54,7 +65,7 @@ def _empty(counts: Counter[str]) -> Iterator[str]:
 
 
 def _omissions(counts: Counter[str]) -> Iterator[str]:
-    for name, what in ((OMITTED_TOOLS, "tools"), (OMITTED_REASONING, "reasoning")):
+    for name, what in OMITTED.items():
         if counts[name]:
             yield (
                 f"The chat template omits the {what} of {counts[name]:,} conversation(s). If the "

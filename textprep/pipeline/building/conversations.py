@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from textprep.chat.checking import ChatCheck
     from textprep.chat.encoding import EncodedChats
 
-VERSION = 1  # raise it when the same conversations would give other blocks or notes
+VERSION = 2  # raise it when the same conversations would give other blocks or notes
 RENDERING_RATE = 20e6
 
 
