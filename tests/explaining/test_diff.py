@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from support import build, small_tokenizer, texts, write
+from support.chats import CHATML, assistant, build_chats, user
 
 import textprep
 from textprep import TextprepError
@@ -109,3 +110,18 @@ def test_records_are_compared_by_their_places(corpus, out, tmp_path, diff):
     textprep.curate(corpus, out)
     build(corpus, tmp_path / "tokens", dedup=True)
     assert moves(diff(out, tmp_path / "tokens")) == {None: (0, 40)}
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet"])
+def test_a_conversation_with_another_mask_is_another_document(format, tmp_path, out, diff):
+    def built(template=CHATML, **first_answer):
+        longer = [user("a"), assistant("b", **first_answer), user("c"), assistant("d")]
+        chats = [[user("Hi"), assistant("Hello")], longer]
+        build_chats(chats, tmp_path, template, format=format, keep_versions=2)
+
+    built()
+    built(weight=0)
+    [documents] = diff(out)["documents"]
+    assert documents["first_came"] == documents["first_went"] == ["chats.jsonl:2"]
+    built("Another " + CHATML)
+    assert "no tokens to compare" in diff(out)["notes"][0]

@@ -154,7 +154,7 @@ def _stale_cache_warnings(changes: _Changes) -> list[str]:
 
 
 def _content_hash(joined: JoinedSplit, result: Exported) -> str:
-    shards = [(shard.sha256, shard.index.sha256) for shard in joined.shards]
+    shards = [shard.content for shard in joined.shards]
     pack = joined.manifest.settings.get("pack")
     return key_of(shards, pack, result.format, result.dtype)[:HASH_DIGITS]
 

@@ -3,8 +3,8 @@
 import re
 
 from textprep import storage
-from textprep.dataset.formats import FORMATS, MASK_SUFFIX, shard_format
-from textprep.dataset.manifest import File, TokenizerRecord
+from textprep.dataset.formats import FORMATS, shard_format
+from textprep.dataset.manifest import MASK_SUFFIX, File, TokenizerRecord
 from textprep.dataset.megatron_cache import CACHED_FILE
 from textprep.errors import DataError
 from textprep.hashing import key_of, sha256

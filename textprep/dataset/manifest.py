@@ -19,6 +19,7 @@ FORMAT_VERSION = 1
 NEWEST_VERSION = 2
 MANIFEST = "manifest.json"
 TRAINED = "tokenizer"  # the `kind` of a trained tokenizer's manifest, which has other fields
+MASK_SUFFIX = ".mask"  # a byte for each id and no header, which is how OLMo-core reads one
 
 Count = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 # A manifest may come from anywhere, so it can name nothing outside its folder.
@@ -42,6 +43,12 @@ class Shard(File):
     @property
     def files(self) -> list[File]:
         return [File(self.path, self.sha256, self.bytes), *self.companions, self.index]
+
+    @property
+    def content(self) -> tuple[str, ...]:
+        """Equal for shards that give equal samples. Any other companion follows from these."""
+        masks = [file.sha256 for file in self.companions if file.path.endswith(MASK_SUFFIX)]
+        return self.sha256, self.index.sha256, *masks
 
 
 class DropFile(File):

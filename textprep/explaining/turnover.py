@@ -1,8 +1,8 @@
 """The documents that came and went between two versions.
 
 A document of an unchanged file is known by its place there. In any other file places may have
-moved, so a document is known by its tokens. Either gives it a 64-bit mark, which is all that is
-held of it besides its place.
+moved, so a document is known by its tokens and their loss mask. Either gives it a 64-bit mark,
+which is all that is held of it besides its place.
 """
 
 from collections.abc import Iterator
@@ -16,12 +16,13 @@ from textprep.arrays import Array, offsets_of
 from textprep.dataset.checked import opened
 from textprep.dataset.formats import shard_format
 from textprep.dataset.index import decode_index
-from textprep.dataset.manifest import AnyManifest, Manifest, Shard
+from textprep.dataset.manifest import AnyManifest, Layout, Manifest, Shard
 from textprep.selection.draws import scrambled
 
 RECORD_BITS = 40  # of a place. The file's number stands above them
 EXAMPLES = 3
 TOKENS_AT_ONCE = 4 << 20
+CHAT_SETTINGS = ("chat_template", "chat_date", "loss")  # they change every conversation
 
 
 class Version(NamedTuple):
@@ -48,6 +49,9 @@ def have_comparable_tokens(before: AnyManifest, after: AnyManifest) -> bool:
             return None
         return manifest.tokenizer.fingerprint, manifest.layout.bos_id, manifest.layout.eos_id
 
+    of_both = before.settings.keys() & after.settings.keys() & set(CHAT_SETTINGS)
+    if any(before.settings[name] != after.settings[name] for name in of_both):
+        return False
     return framing(before) is not None and framing(before) == framing(after)
 
 
@@ -96,8 +100,8 @@ def _own_shards(manifest: AnyManifest, other: AnyManifest) -> list[Shard]:
     """A shard that both have can hold no difference, unless its documents are elsewhere too."""
     if manifest.ledger.documents.repeated or other.ledger.documents.repeated:
         return list(manifest.shards)
-    shared = {(shard.sha256, shard.index.sha256) for shard in other.shards}
-    return [shard for shard in manifest.shards if (shard.sha256, shard.index.sha256) not in shared]
+    shared = {shard.content for shard in other.shards}
+    return [shard for shard in manifest.shards if shard.content not in shared]
 
 
 def _marked(version: Version, other: Version, files: _Files, salt: str) -> _Marked:
@@ -126,17 +130,29 @@ def _marked(version: Version, other: Version, files: _Files, salt: str) -> _Mark
 def _hashes_of(version: Version, shard: Shard, pieces: pa.Table) -> Iterator[Array]:
     """Each piece's sum of a hash of every token with its position, so cuts make no difference."""
     assert isinstance(version.manifest, Manifest)
-    layout = version.manifest.layout
-    with opened(version.folder, shard, hashed=False) as data:
-        ids = shard_format(layout.format).ids(data, layout)
+    ids, mask = _ids_and_mask(version.folder, shard, version.manifest.layout)
     starts, lengths, offsets = (pieces[name].to_numpy() for name in ("start", "length", "offset"))
     cuts = np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // TOKENS_AT_ONCE)) + 1
     for own in np.split(np.arange(len(pieces)), cuts):
         edges = offsets_of(lengths[own])
         in_piece = np.arange(edges[-1]) - np.repeat(edges[:-1], lengths[own])
-        tokens = ids[np.repeat(starts[own], lengths[own]) + in_piece]
+        slots = np.repeat(starts[own], lengths[own]) + in_piece
         positions = np.repeat(offsets[own], lengths[own]) + in_piece
-        yield np.add.reduceat(scrambled((positions << 32) + tokens, "tokens"), edges[:-1])
+        hashes = scrambled((positions << 32) + ids[slots], "tokens")
+        if mask is not None:  # without one, every token is trained
+            hashes = np.where(mask[slots], hashes, scrambled(hashes, "untrained"))
+        yield np.add.reduceat(hashes, edges[:-1])
+
+
+def _ids_and_mask(folder: str, shard: Shard, layout: Layout) -> tuple[Array, Array | None]:
+    format = shard_format(layout.format)
+    with opened(folder, shard, hashed=False) as data:
+        ids = format.ids(data, layout)
+    if not layout.has_mask:
+        return ids, None
+    holder = [shard, *shard.companions][-1]  # Parquet has the mask in the shard itself
+    with opened(folder, holder, hashed=False) as data:
+        return ids, format.mask({format.suffixes_for(layout)[-1]: data})
 
 
 def _of_files(marked: _Marked, is_wanted: Array) -> _Marked:

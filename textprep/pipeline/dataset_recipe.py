@@ -117,7 +117,7 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
 
 def _only_the_shards_differ(old: Manifest, new: Manifest) -> bool:
     def shards(manifest: Manifest) -> object:
-        return [(shard.sha256, shard.index.sha256) for shard in manifest.shards]
+        return [shard.content for shard in manifest.shards]
 
     def request(manifest: Manifest) -> bytes:
         sources = [(source.name, source.settings) for source in manifest.sources]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textprep.arrays import Array, bytes_of, narrowest_dtype
-from textprep.dataset.manifest import Layout
+from textprep.dataset.manifest import MASK_SUFFIX, Layout
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer
 
@@ -24,7 +24,6 @@ FORMATS = [
     "bin",
 ]
 FLAT: dict[str, object] = {"pack": "none"}  # for trainers that cut their own windows
-MASK_SUFFIX = ".mask"  # a byte for each id and no header, which is how OLMo-core reads one
 
 
 class Rows(NamedTuple):
