@@ -29,6 +29,7 @@ from support import (
     texts,
     write,
 )
+from support.chats import TOOLS, assistant, user
 
 import textprep
 from textprep import TextprepError
@@ -251,3 +252,9 @@ def test_the_example_trains_on_two_workers(corpus, out, tmp_path, on_ray, monkey
     workers = json.loads(result.stdout.splitlines()[-1])
     assert [worker["steps"] for worker in workers] == [len(textprep.open_dataset(out)) // 8] * 2
     assert all(worker["last_loss"] < 0.8 * worker["first_loss"] for worker in workers)
+
+
+def test_tools_that_a_dataset_holds_as_objects_get_a_warning(out):
+    rows = of_rows([{"messages": [user("Hi"), assistant("Hello")], "tools": TOOLS}])
+    [warning] = textprep.curate(rows, out, chat=True, format="jsonl").warnings
+    assert warning.startswith("A Ray dataset gives all tools")

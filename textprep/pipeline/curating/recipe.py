@@ -17,6 +17,7 @@ from textprep.hashing import key_of
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.arranging import Arranger, GroupTask, GroupWriter
 from textprep.pipeline.building.inputs import curations_of, list_build_inputs, recorded_for
+from textprep.pipeline.chat_tables import reshaping_warnings
 from textprep.pipeline.comparing import Comparing
 from textprep.pipeline.curating import survey, writing
 from textprep.pipeline.curating.shapes import Shape, schema_for
@@ -80,7 +81,7 @@ class Curate(ShardedRecipe[RecordsManifest]):
         for name, files in self.listing.splits.items():
             settings = self.job.of_file_set(name).section(Reading)
             curation = self.curations[name].also_measuring(self.comparing.steps)
-            work = StoreRecords(space, settings, curation, self.text_field)
+            work = StoreRecords(space, settings, curation, self.text_field, self.job.format)
             file_sets.append(FileSet(name, files, work))
         return file_sets
 
@@ -125,6 +126,10 @@ class Curate(ShardedRecipe[RecordsManifest]):
             splits={split: Split.of(shards) for split, shards in arranged.shards.items()},
             inputs=account.inputs,
         )
+
+    def own_warnings(self, made: RecordsManifest) -> list[str]:
+        fix = "Pass --format jsonl, which keeps them as they are."
+        return reshaping_warnings(made.fields, "Parquet", fix) if self.job.has_chat else []
 
     def _recorded_settings(self) -> dict[str, Any]:
         settings = {"limit": self.job.limit} | self.job.as_recorded(

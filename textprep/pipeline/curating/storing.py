@@ -12,6 +12,7 @@ from textprep.cache.blocks import IDS, Block, read_column
 from textprep.config.sections import Reading
 from textprep.curation.plan import Curation
 from textprep.execution.workspace import Workspace
+from textprep.pipeline.chat_tables import remove_absent_fields
 from textprep.pipeline.curating.packed import Packer
 from textprep.pipeline.tokenizing import BlockWriter, table_of
 from textprep.pipeline.unit_work import EncodingNotes, Made, UnitWork
@@ -29,11 +30,12 @@ class StoreRecords(UnitWork):
     needs_records = True
 
     def __init__(
-        self, space: Workspace, reading: Reading, curation: Curation, text_field: str
+        self, space: Workspace, reading: Reading, curation: Curation, text_field: str, format: str
     ) -> None:
-        """`text_field` is the output's."""
+        """`text_field` and `format` are the output's."""
+        self.is_chat_for_json = reading.chat and format == "jsonl"
         identity = "records", VERSION, text_field, pa.__version__  # its zstd sizes the groups
-        super().__init__(space, reading, curation, *identity)
+        super().__init__(space, reading, curation, *identity, self.is_chat_for_json)
         self.text_field = text_field
 
     def bytes_per_second(self, runs_here: bool) -> float:
@@ -56,6 +58,10 @@ class StoreRecords(UnitWork):
         """Also returns the batch, without the records that are rejected."""
         assert batch.records is not None
         packed, rejected = [], set()
+        if self.is_chat_for_json:
+            for record, file in zip(batch.records, batch.table["file"].to_pylist(), strict=True):
+                if reader.files[file].schema is not None:
+                    remove_absent_fields(record, self.reading.messages_field)
         for index, (record, text) in enumerate(zip(batch.records, batch.texts, strict=True)):
             try:
                 if not self.reading.chat:

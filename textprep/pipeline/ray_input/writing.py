@@ -26,6 +26,7 @@ from textprep.execution.exchange import Bucket, even_edges, regrouped
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.hashing import Buffer, checksum
+from textprep.pipeline.chat_tables import reshaping_warnings
 from textprep.pipeline.curating.packed import slices_of, unpacked_rows
 from textprep.pipeline.ray_input.rows import common_schema, hashed_rows, plain_schema, plain_table
 from textprep.sources.listing import Listing
@@ -87,6 +88,9 @@ def _files_of(space: Workspace, settings: Corpus) -> list[InputFile]:
     count = 2 ** math.ceil(math.log2(max(weight / FILE_BYTES, 1)))
     buckets = [own for own in regrouped(space, "Sorting", blocks, even_edges(count)) if own]
     schema = common_schema(pa.ipc.read_schema(pa.py_buffer(data)) for data in sorted(schemas))
+    if settings.chat:
+        types = {field.name: str(field.type) for field in schema}
+        space.warnings += reshaping_warnings(types, "A Ray dataset", "Store them as JSON text.")
     sizes = [sum(bundle.bytes for bundle in bucket) for bucket in buckets]
     stage, filing = Stage("Sorting", write_files, 100e6), Filing(space.cache, schema, FILE_BYTES)
     return [file for own in space.executor.run(stage, filing, buckets, sizes) for file in own]
