@@ -71,10 +71,8 @@ def commit(
 def _write_tokenizer(output: str, manifest: AnyManifest, tokenizer: Mapping[str, bytes]) -> None:
     """Like the card, the tokenizer's files keep their names while their content changes."""
     for file in manifest.tokenizer_files:
-        new, old = (
-            tokenizer[file.path.partition("/")[2]],
-            storage.read_if_present(f"{output}/{file.path}"),
-        )
+        new = tokenizer[file.path.partition("/")[2]]
+        old = storage.read_if_present(f"{output}/{file.path}")
         if new != old:
             # The old spare serves the manifests that name it. The new one marks the file as ours.
             for data in filter(None, (old, new)):

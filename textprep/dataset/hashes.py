@@ -18,7 +18,7 @@ SCHEMA = pa.schema(
     {
         "file": pa.dictionary(pa.int32(), pa.string()),
         "record": pa.int64(),
-        "hash_high": pa.uint64(),  # the two halves of the XXH3-128 of the cleaned text
+        "hash_high": pa.uint64(),  # the two halves of the XXH3-128 of the text, or conversation
         "hash_low": pa.uint64(),
     }
 )

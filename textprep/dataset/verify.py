@@ -144,10 +144,8 @@ def _check_shard(manifest: AnyManifest, shard: Shard, contents: list[memoryview]
     if not index.schema.equals(SCHEMA) or not index.num_rows:
         raise BadShard("its index is empty or has other columns")
     starts, lengths = index["start"].to_numpy(), index["length"].to_numpy()
-    if (lengths.sum(), index["first"].combine_chunks().true_count) != (
-        shard.tokens,
-        shard.documents,
-    ):
+    documents = index["first"].combine_chunks().true_count
+    if lengths.sum() != shard.tokens or documents != shard.documents:
         raise BadShard("its index does not add up to the manifest's tokens and documents")
     if layout.format not in FORMATS:
         raise BadShard(f"there is no format {layout.format!r}")

@@ -95,7 +95,8 @@ class Reasons:
         has_own_limit = any("min_tokens" in own for own in self.settings.values())
         if self.manifest.settings.get("near_dedup") or has_own_limit:  # then the limits go first
             later = [reason for reason in later if reason not in COPIES]
-            later[later.index("not_sampled") : 0] = COPIES
+            place = later.index("not_sampled")
+            later = [*later[:place], *COPIES, *later[place:]]
         known, reasons = [*WHILE_READING, *checks, *later], set(reasons)
         return [reason for reason in dict.fromkeys([*known, *sorted(reasons)]) if reason in reasons]
 

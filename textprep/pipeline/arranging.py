@@ -101,8 +101,8 @@ class Arranger:
             is_addition=appending_to is not None,
             earlier_hashes=(appending_to.hashes or []) if appending_to else [],
         )
-        # By file set. Without a mix, every split has the same, and the source number 0.
         has_empty = any(unit.receipt.encoding.documents_without_tokens for unit in reading.units)
+        # By file set. Without a mix, every split has the same, and the source number 0.
         self.checks = [own.work.curation.checks for own in file_sets]
         self.filters = [
             [*comparing.filters, *filters_of(job.of_file_set(own.name), has_empty)]

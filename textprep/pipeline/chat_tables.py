@@ -33,7 +33,9 @@ def _remove_nulls(value: object) -> None:
 def reshaping_warnings(types: Mapping[str, str], table: str, fix: str) -> list[str]:
     """`types` has each column's Arrow type, in Arrow's words."""
     has_tools = "struct<" in types.get("tools", "")
-    has_objects = any(f"{name}: struct<" in own for own in types.values() for name in WRITTEN_AS_JSON)
+    has_objects = any(
+        f"{name}: struct<" in own for own in types.values() for name in WRITTEN_AS_JSON
+    )
     if not (has_tools or has_objects):
         return []
     return [

@@ -21,7 +21,7 @@ TOKENIZED = pa.schema(
         "record": pa.int64(),  # the line or row, counted from where the unit starts in that file
         "ordinal": pa.int64(),  # how many records of the unit come before it
         "id": pa.large_string(),  # the value of --id-field, or null
-        "hash_high": pa.uint64(),  # the two halves of the cleaned text's hash
+        "hash_high": pa.uint64(),  # the two halves of the edited text's hash, or the conversation's
         "hash_low": pa.uint64(),
     }
 )

@@ -68,9 +68,8 @@ class NoText(Filter, frozen=True):
 
     def drops(self, documents: BlockDocuments) -> Array:
         high, low = np.frombuffer(xxhash.xxh3_128_digest(b""), "<u8")
-        is_empty: Array = (documents.column("hash_high") == high) & (
-            documents.column("hash_low") == low
-        )
+        is_empty: Array = documents.column("hash_high") == high
+        is_empty &= documents.column("hash_low") == low
         return is_empty
 
 

@@ -34,9 +34,8 @@ class Contaminated(Filter, frozen=True):
     def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
         measures = documents.text_measures(LEAKS).take(numbers)
         items = measures["items"].combine_chunks()
-        places = read_table(documents.cache, self.places).take(
-            items.values.take(items.offsets[:-1])
-        )
+        fullest = items.values.take(items.offsets[:-1])
+        places = read_table(documents.cache, self.places).take(fullest)
         return {
             "value": measures["coverage"],
             "benchmark_file": pa.DictionaryArray.from_arrays(places["file"].to_numpy(), self.files),
@@ -72,10 +71,8 @@ def count_leaks(
     tables = SpilledList(StoredTable, (own.details for own in lists if own.details))
     edges = offsets_of(sizes)
     is_found, documents = np.zeros(edges[-1], np.bool_), np.zeros(len(sizes), np.int64)
-    stage, work = (
-        Stage("Counting leaks", leaks_of_block),
-        Counting(space.cache, edges[:-1].tolist()),
-    )
+    stage = Stage("Counting leaks", leaks_of_block)
+    work = Counting(space.cache, first_items=edges[:-1].tolist())
     for _, leaks in space.executor.stream(stage, work, tables, [own.bytes for own in tables]):
         is_found[leaks.items] = True
         documents += leaks.documents

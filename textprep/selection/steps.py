@@ -40,11 +40,12 @@ def select(
     extent: Extent,
 ) -> Selected:
     """`checks` and `filters` have each source's own, by its number."""
+    # The early filters come before the search for copies, so that the copy which stays passes them.
     early, late = dict[int, list[Filter]](), dict[int, Sequence[Filter]]()
     for source, (own_checks, own) in enumerate(zip(checks, filters, strict=True)):
-        # These come before the search for copies, so that the copy which stays passes them.
         first = list(takewhile(lambda rule: not isinstance(rule, Duplicate | NearCopy), own))
-        early[source], late[source] = [*map(FailsCheck, own_checks), *first], own[len(first) :]
+        early[source] = [*map(FailsCheck, own_checks), *first]
+        late[source] = own[len(first) :]
     blocks = filtered_by_source(space, "Filtering", blocks, early)
     if blocks and (job.dedup or job.near_dedup):
         blocks = _with_copies(space, job, blocks, extent.earlier_hashes)

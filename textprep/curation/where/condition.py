@@ -99,10 +99,8 @@ def _one_expression(typed: str) -> Node:
         cause = syntax["error_message"].partition("\n")[0]
         raise refusal(typed, f"it is not valid SQL ({cause}). {advice_on(typed, SYNTAX_FIX)}")
     if not syntax["error"] and len(syntax["statements"]) == 1:
-        query, bare = (
-            syntax["statements"][0]["node"],
-            syntax_of("SELECT 1")["statements"][0]["node"],
-        )
+        query = syntax["statements"][0]["node"]
+        bare = syntax_of("SELECT 1")["statements"][0]["node"]
         expressions = query.get("select_list", [])
         has_no_more = query | {"select_list": None} == bare | {"select_list": None}
         if has_no_more and len(expressions) == 1 and not expressions[0]["alias"]:

@@ -38,10 +38,8 @@ def check_settings(previous: Manifest, changed: list[SettingChange]) -> None:
 
 def check_whole(space: Workspace, previous: Manifest) -> None:
     """An append cannot write old files again, and must not commit a version that lacks one."""
-    files, sizes = (
-        previous.data_files,
-        {p: entry.size for p, entry in listing(space.output).items()},
-    )
+    files = previous.data_files
+    sizes = {path: entry.size for path, entry in listing(space.output).items()}
     damaged = [file for file in files if sizes.get(file.path) != file.bytes]
     if space.recheck and not damaged:
         stage = Stage("Rechecking", has_its_hash, HASH_RATE)

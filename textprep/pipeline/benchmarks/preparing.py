@@ -110,11 +110,8 @@ class FindLeaks(Step):
     reads_instructions = True
 
     def __init__(self, cache: Cache, benchmarks: Prepared) -> None:
-        self.cache, self.index, self.identity = (
-            cache,
-            benchmarks.index,
-            (LEAKS, benchmarks.identity),
-        )
+        self.cache, self.index = cache, benchmarks.index
+        self.identity = LEAKS, benchmarks.identity
 
     def load(self) -> Any:
         from textprep.curation.leaks.index import Index

@@ -132,9 +132,8 @@ class Curate(ShardedRecipe[RecordsManifest]):
         return reshaping_warnings(made.fields, "Parquet", fix) if self.job.has_chat else []
 
     def _recorded_settings(self) -> dict[str, Any]:
-        settings = {"limit": self.job.limit} | self.job.as_recorded(
-            Parsing, Selecting, RecordShards
-        )
+        settings: dict[str, Any] = {"limit": self.job.limit}
+        settings |= self.job.as_recorded(Parsing, Selecting, RecordShards)
         del settings["token_budget"]
         if not self.job.sources:  # else each source records its own
             settings |= next(iter(self.curations.values())).recorded

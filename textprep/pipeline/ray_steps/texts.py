@@ -35,8 +35,8 @@ class Curate:
     def filtering(cls, filters: Mapping[str, object], text_field: str) -> Self:
         check_keywords(filters, FilterKeywords)
         settings = load_settings(Curating, filters)
-        for complaint in settings.unused_curation().values():
-            raise UsageError(complaint)
+        if complaints := list(settings.unused_curation().values()):
+            raise UsageError(complaints[0])
         curation = Curation(Parsing(), settings)
         if not curation.steps:
             raise UsageError("No filter is named. Give --quality, --language or --classifier.")

@@ -64,7 +64,8 @@ class OpenSpan(NamedTuple):
 
 def open_span(cache: Cache, span: Span, banding: Banding) -> OpenSpan:
     tables, numbers, first = [], [], span.first
-    for numbered, start, stop in ((one.numbered, one.start, one.stop) for one in span.parts):
+    for part in span.parts:
+        numbered, start, stop = part.numbered, part.start, part.stop
         documents = BlockDocuments(cache, numbered.block)
         kept = start + np.flatnonzero(documents.is_kept[start:stop])
         ordinals = documents.column("ordinal")[kept]

@@ -28,9 +28,9 @@ class _Held(NamedTuple):
 class Survivors:
     def __init__(self, banding: Banding, room: int) -> None:
         self.banding, self.count = banding, 0
-        slots = np.zeros(
-            (1 << (3 * room * banding.keys_per_document // 2).bit_length(), 2), np.int64
-        )
+        # A power of two, of which the keys fill under two thirds.
+        capacity = 1 << (3 * room * banding.keys_per_document // 2).bit_length()
+        slots = np.zeros((capacity, 2), np.int64)
         self._held = _Held(slots, np.empty((room, PLACES), np.uint8))
 
     def judge(self, signatures: Array) -> tuple[Array, Array]:
