@@ -10,12 +10,10 @@ import pytest
 from support import build, cli, documents, manifest, settle, shards, snapshot, texts, write
 from support.records import curate, lines, stored
 from support.release import unpack_release
-from typer.testing import CliRunner
 
 import textprep
 from textprep import TextprepError
 from textprep.cache.gc import gc
-from textprep.cli import inspection
 from textprep.dataset.export import export
 from textprep.pipeline import plan, tokenizing
 from textprep.pipeline.curating import writing
@@ -199,12 +197,12 @@ def test_workers_give_the_inline_bytes(tmp_path, out, ray_address):
     assert snapshot(out) == snapshot(tmp_path / "inline")
 
 
-def test_inspect_and_report_show_what_applies(corpus, out):
+def test_inspect_and_report_show_what_applies(corpus, out, inspect):
     curate(corpus, out, on_error="skip")
     curate(corpus, out, **FILTERS)
 
     def inspected(*flags):
-        return CliRunner().invoke(inspection.app, ["inspect", str(out), *flags]).stdout
+        return inspect(out, *flags)
 
     assert f"1 shard, {len(stored(out))} records" in inspected()
     assert json.loads(inspected("--json"))["fields"] == {"id": "string", "text": "string"}
