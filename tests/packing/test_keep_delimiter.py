@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from msgspec import defstruct
 from support import EOS, build, manifest, pieces, reference, shards, small_tokenizer, texts, write
@@ -78,3 +80,17 @@ def test_an_append_needs_the_same_choice(corpus, out):
 def test_it_is_refused_where_nothing_is_split(settings, corpus, out):
     with pytest.raises(TextprepError, match="keep_delimiter=True has no effect"):
         build(corpus, out, keep_delimiter=True, **settings)
+
+
+def test_it_holds_for_the_texts_beside_truncated_conversations(corpus, tmp_path, out):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    chats = write(tmp_path / "chats.jsonl", json.dumps({"messages": messages}).encode())
+    sources = [
+        {"name": "texts", "inputs": corpus, "epochs": 1},
+        {"name": "chats", "inputs": chats, "chat": True, "epochs": 1},
+    ]
+    template = b"{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
+    chat = {"chat_template": write(tmp_path / "t.jinja", template), "loss": "all"}
+    settings = {"sources": sources, "overflow": "truncate", "keep_delimiter": True}
+    ledger = build(None, out, **settings, **chat, **SPLIT).ledger
+    assert ledger.delimiter_cuts and ledger.tokens.dropped == {}
