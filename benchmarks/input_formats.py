@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import tarfile
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -67,9 +68,18 @@ CASES = {
 
 
 def inputs(bench: Bench) -> Lines:
+    return _against_json_lines(bench, list(CASES))
+
+
+def csv_input(bench: Bench) -> Lines:
+    return _against_json_lines(bench, ["JSON Lines", "CSV"])
+
+
+def _against_json_lines(bench: Bench, labels: list[str]) -> Lines:
     builds = {}
-    for number, (label, (write, suffix, flags)) in enumerate(CASES.items()):
-        (folder := bench.scratch / f"format-{number}").mkdir()
+    for label in labels:
+        write, suffix, flags = CASES[label]
+        folder = Path(tempfile.mkdtemp(dir=bench.scratch))
         for file in bench.files:
             texts = [json.loads(line)["text"].replace("\0", "") for line in file.open("rb")]
             write(texts, folder / f"{file.stem}.{suffix}")

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from textprep.config.quantities import format_size
 from textprep.sources.formats import Records, Scan
-from textprep.sources.formats.runs import Run, Runs, ids_as_text, numbers_after
+from textprep.sources.formats.runs import Run, Runs, ids_as_text, is_valid, numbers_after
 from textprep.sources.formats.whole_rows import (
     AS_BYTES,
     BYTES_AT_ONCE,
@@ -85,7 +85,8 @@ def runs_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan: Scan) ->
     passed, most_bytes = 0, min(BYTES_AT_ONCE, scan.settings.max_record_size)
     for batch in batches:
         columns = [batch.column(field) for field in scan.fields]
-        if batch.num_rows and batch.get_total_buffer_size() <= most_bytes and _are_valid(columns):
+        is_small = batch.get_total_buffer_size() <= most_bytes
+        if batch.num_rows and is_small and all(map(is_valid, columns)):
             yield passed + 1, _as_run(passed, *columns)
         else:
             yield from _wanted_of([batch], schema, scan, passed)
@@ -98,15 +99,6 @@ def _are_plain(schema: pa.Schema, fields: tuple[str, ...], paths: dict[str, list
         return False
     text, *ids = (schema.field(field).type for field in fields)
     return text in STRINGS and all(id in STRINGS or pa.types.is_integer(id) for id in ids)
-
-
-def _are_valid(columns: list[pa.Array]) -> bool:
-    try:
-        for column in columns:
-            column.validate(full=True)  # for strings, that includes their UTF-8
-    except pa.ArrowException:
-        return False
-    return True
 
 
 def _as_run(passed: int, text_column: pa.Array, id_column: pa.Array | None = None) -> Run:

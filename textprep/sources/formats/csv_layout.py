@@ -43,10 +43,9 @@ def layout_of(text: bytes, separator: int, width: int, has_quotes: bool) -> Layo
     if not _are_followed_by(data, places[is_outside & (marks == CR)], [LF]):
         return None
 
-    is_newline, is_separator = marks == LF, marks == separator
-    line_ends = places[is_newline]
-    ends_row = is_outside[is_newline]  # by line
-    last_lines = np.flatnonzero(ends_row)
+    newlines, is_separator = np.flatnonzero(marks == LF), marks == separator
+    line_ends = places[newlines]
+    last_lines = np.flatnonzero(is_outside[newlines])  # of each row
     line_count = int(last_lines[-1]) + 1 if len(last_lines) else 0
     line_starts = np.append(0, line_ends[:line_count] + 1)
     size = int(line_starts[-1])
@@ -62,6 +61,7 @@ def layout_of(text: bytes, separator: int, width: int, has_quotes: bool) -> Layo
     if (separators_by_row != width - 1).any():
         return None
     between_cells = between_cells.reshape(len(row_starts), width - 1)
+    separators_so_far = np.cumsum(is_separator)[newlines[:line_count]]
     return Layout(
         size,
         line_count,
@@ -70,7 +70,7 @@ def layout_of(text: bytes, separator: int, width: int, has_quotes: bool) -> Layo
         first_lines=first_lines[is_filled],
         last_lines=last_lines[is_filled],
         line_starts=line_starts,
-        line_separators=np.diff(places[is_separator].searchsorted(line_starts)),
+        line_separators=np.diff(separators_so_far, prepend=0),
     )
 
 

@@ -34,7 +34,7 @@ class RowCutter:
     def cut(self, data: bytes) -> tuple[Run, bytes] | None:
         """The complete rows at the start of `data`, and the rest. None if any is in doubt."""
         layout = layout_of(data, self.separator, self.width, self.scan.settings.csv_quotes)
-        if layout is None or b"\0" in data or not is_utf8(data[: layout.size]):
+        if layout is None or b"\0" in data or not is_utf8(memoryview(data)[: layout.size]):
             return None
         texts = self._cells(data, layout, self.columns[0])
         is_record = np.ones(len(texts), np.bool_)
@@ -83,16 +83,16 @@ class RowCutter:
     def _may_raise_doubt(self, data: bytes, layout: Layout) -> Array:
         """By row. Where this is false, `QuoteWatch` would surely see nothing new."""
         firsts, lasts = layout.first_lines, layout.last_lines
-        bytes_ = np.frombuffer(data, np.uint8)
+        codes = np.frombuffer(data, np.uint8)
         # It looks for rows whose every line, unless blank, has as many cells as the header.
-        first_bytes = bytes_[layout.line_starts[:-1]]
+        first_bytes = codes[layout.line_starts[:-1]]
         is_visible = (first_bytes >= ord("!")) & (first_bytes <= ord("~"))
         misfits = offsets_of(is_visible & (layout.line_separators != self.width - 1))
         all_fit = misfits[np.minimum(lasts + 1, firsts + MOST_LINES_KEPT)] == misfits[firsts]
         is_tsv = self.watch.separator == "\t"
         suspects: Array = all_fit & ((lasts > firsts) | is_tsv) & (self.width > 1)
         if Doubt.DOUBLED_BACKSLASHES not in self.scan.notes.doubts and b"\\" in data:
-            backslashes = np.flatnonzero(bytes_[: layout.size] == ord("\\"))
+            backslashes = np.flatnonzero(codes[: layout.size] == ord("\\"))
             doubled = backslashes[1:][np.diff(backslashes) == 1]
             suspects[layout.starts[:, 0].searchsorted(doubled, "right") - 1] = True
         return suspects

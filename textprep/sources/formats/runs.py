@@ -12,8 +12,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 import numpy as np
+import pyarrow as pa
 
 from textprep.arrays import Array
+from textprep.hashing import Buffer
 from textprep.sources.formats import Records, Scan
 from textprep.sources.problems import BadRecord
 from textprep.sources.streams import lines_of
@@ -50,11 +52,18 @@ def ids_as_text(values: Iterable[str | int | None]) -> list[str | None]:
     return [None if value is None else str(value) for value in values]
 
 
-def is_utf8(data: bytes) -> bool:
+def is_utf8(data: Buffer) -> bool:
+    """Arrow checks it without making a string, as Python would."""
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
+    text = pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)])
+    return is_valid(text)
+
+
+def is_valid(column: pa.Array) -> bool:
+    """For strings, that includes their UTF-8."""
     try:
-        if not data.isascii():
-            data.decode()
-    except UnicodeDecodeError:
+        column.validate(full=True)
+    except pa.ArrowException:
         return False
     return True
 
