@@ -128,9 +128,8 @@ class ShardFiles:
             return pieces
         starts, ends, _, _ = self.extents(shard)
         if self._pays_to_stash(shard):
-            rows = np.arange(self.shards[shard].rows)
-            ranges = np.column_stack(self.piece_range(shard, rows))
-            stash_pieces(self._stash, shard, starts, ends, ranges)
+            rows = self.piece_range(shard, np.arange(self.shards[shard].rows))
+            stash_pieces(self._stash, shard, rows, (starts, ends))
         first, last = self.piece_range(shard, row)
         return list(zip(starts[first:last].tolist(), ends[first:last].tolist(), strict=True))
 
@@ -164,9 +163,10 @@ class ShardFiles:
         record, table = self.shards[shard], self.index(shard, ["start", "length", "first"])
         starts, lengths, is_first = (column.to_numpy() for column in table.columns)
         ends = starts + lengths
-        edges = np.r_[0, np.column_stack([starts, ends]).ravel(), self.slot_count(shard)]
+        gaps = np.append(starts, self.slot_count(shard))
+        gaps[1:] -= ends
         if (
-            (np.diff(edges) < 0).any()
+            min(gaps.min(), lengths.min(initial=0)) < 0
             or (lengths.sum(), is_first.sum()) != (record.tokens, record.documents)
             or (not self.layout.seq_len and len(starts) != record.rows)
         ):

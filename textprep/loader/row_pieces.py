@@ -11,15 +11,18 @@ import numpy as np
 from textprep.arrays import Array, bytes_of
 from textprep.loader.stash import Stash
 
+Pairs = tuple[Array, Array]
 PAIR = struct.Struct("<II")
 MOST_SLOTS = 1 << 31  # of a shard whose numbers are sure to fit
 
 
-def stash_pieces(stash: Stash, shard: int, starts: Array, ends: Array, rows: Array) -> None:
-    """`rows` has the two numbers for each row."""
-    # Pieces are then counted from the entry's start, so that a reader needs nothing else.
-    pairs = np.concatenate([rows + len(rows), np.column_stack([starts, ends])])
-    stash.put(shard, bytes_of(pairs.astype("<u4")))
+def stash_pieces(stash: Stash, shard: int, rows: Pairs, pieces: Pairs) -> None:
+    row_count = len(rows[0])
+    pairs = np.empty((row_count + len(pieces[0]), 2), "<u4")
+    pairs[:row_count, 0], pairs[:row_count, 1] = rows
+    pairs[row_count:, 0], pairs[row_count:, 1] = pieces
+    pairs[:row_count] += row_count  # so a row's numbers count pairs from the entry's start
+    stash.put(shard, bytes_of(pairs))
 
 
 def stashed_pieces(stash: Stash, shard: int, row: int) -> list[tuple[int, int]] | None:
