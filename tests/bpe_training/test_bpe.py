@@ -146,18 +146,56 @@ def test_kernels_cut_documents_as_regex_does(pattern, documents):
     assert pieces_of([text.encode() for text in documents], pattern).to_bytes() == expected
 
 
-@given(st.lists(st.text("ab\0", min_size=1, max_size=20).map(str.encode)), st.booleans())
-def test_counting_equals_a_counter_even_if_all_hashes_collide(words, collide):
-    counter, honest = PieceCounter(expected=1), counting._tags
-    with pytest.MonkeyPatch.context() as patch:
-        if collide:
-            patch.setattr(counting, "_tags", lambda *a: np.maximum(honest(*a), -1))
-        counter.add(Ragged.of_bytes(words))
-        counter.add(Ragged.of_bytes(words[::2]))
+def with_the_same_hash(piece, first_word):
+    """Another piece of 16 bytes, whose second word undoes what its first does to the hash."""
+
+    def state_after(word):
+        state = np.array([16 ^ word], np.int64) * counting.MIXER
+        return state ^ state >> 32
+
+    first, second = np.frombuffer(piece, np.int64)
+    return np.append(first_word, second ^ state_after(first) ^ state_after(first_word)).tobytes()
+
+
+COLLIDING = [with_the_same_hash(b"sixteen bytes ok", word) for word in range(5)]
+
+
+def counted(words):
+    counter = PieceCounter(expected=1)
+    counter.add(Ragged.of_bytes(words))
+    return counter
+
+
+@given(
+    st.lists(
+        st.text("ab\0", min_size=1, max_size=26).map(str.encode)
+        | st.integers(1, 26).map(bytes)
+        | st.sampled_from(COLLIDING),
+        max_size=80,
+    )
+)
+def test_counting_equals_a_counter_even_if_hashes_collide(words):
+    counter = counted(words)
+    counter.add(Ragged.of_bytes(words[::2]))
     found = counter.result()
     assert list(zip(found.pieces.to_bytes(), found.counts, strict=True)) == list(
         Counter(words + words[::2]).items()
     )
+
+
+def test_the_colliding_pieces_do_collide():
+    hashes = counted(COLLIDING).result().hashes
+    assert len(hashes) == 5 and len(set(hashes)) == 1
+
+
+def test_hashes_are_those_by_which_stored_counts_were_partitioned():
+    words = [b"a", b"seven b", b"eight by", b"a piece of more than two words"]
+    assert counted(words).result().hashes.tolist() == [
+        72057594037928033,
+        532023364503889267,
+        -2436099861665385999,
+        -3157960412343485804,
+    ]
 
 
 @given(
@@ -183,6 +221,17 @@ def test_merges_equal_the_plain_trainers_for_any_number_of_shards(weighted, rule
         [lambda part=part: [part] for part in counter.result().partitions(shard_count)]
     )
     learned = learn(shards, rule, sum(len(word) * n for word, n in weighted), lambda _: None)
+    assert (learned.merges, learned.tokens) == plain_merges(weighted, rule)
+
+
+def test_ids_and_weights_that_do_not_fit_32_bits_together():
+    words = Counter(piece.encode() for text in CORPUS[:20] for piece in pieces(text, "gpt2"))
+    weighted = [(word, count * 5000 + n) for n, (word, count) in enumerate(words.items())][:60]
+    counter, rule = PieceCounter(), MergeRule(1 << 20)
+    counter.add(Ragged.of_bytes([w for w, _ in weighted]), np.array([n for _, n in weighted]))
+    shards = LocalMergers([lambda: [counter.result()]])
+    learned = learn(shards, rule, sum(len(word) * n for word, n in weighted), lambda _: None)
+    assert shards.mergers[0]._state.cells.dtype == np.int64
     assert (learned.merges, learned.tokens) == plain_merges(weighted, rule)
 
 

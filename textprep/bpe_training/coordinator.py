@@ -9,16 +9,17 @@ the one that it replaces. Those can overlap (a, b), so the batch has ended befor
 """
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from msgspec import Struct
 
 from textprep.arrays import Array, with_room
-from textprep.bpe_training.merger import COUNT, FIRST, NOWHERE, Report
+from textprep.bpe_training.merger import COUNT, FIRST, LOOK_AHEAD, NOWHERE, Report
 from textprep.bpe_training.pair_table import EMPTY, halves, key_of, new_table, slot_of
 from textprep.config.sections import BpeTraining
-from textprep.jit import inlined, kernel
+from textprep.jit import inlined, kernel, prefetch
 from textprep.tokenization.byte_level import spell
 
 # In text, the last merge's count is near bytes / (30 × merges), and nearly all pairs are far rarer.
@@ -104,12 +105,12 @@ class _Coordinator:
         room = self.pairs + len(new)
         self.board = _Board(*(with_room(array, room) for array in (keys, shares, heap)), *rest)
         for merger, report in enumerate(reports):
-            self.board.shares[report.changed[:, 0], merger] = report.changed[:, 1:]
+            _update_shares(self.board.shares, merger, report.changed)
         owners = np.repeat(np.arange(len(reports)), sizes)
         verdicts, self.pairs, self.heap_size = _admit(
             self.board, new, owners, self.bar, self.longest, self.pairs, self.heap_size
         )
-        return np.split(verdicts, np.cumsum(sizes)[:-1])
+        return [verdicts[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
     def pick(self, most: int) -> Array:
         batch, self.heap_size = _pick(self.board, self.heap_size, self.bar, self.next_id, most)
@@ -150,6 +151,14 @@ def _settle(heap: Array, size: int, at: int, entry: tuple[int, int, int]) -> Non
         heap[at, 0], heap[at, 1], heap[at, 2] = _entry(heap, child)
         at = child
     heap[at, 0], heap[at, 1], heap[at, 2] = entry
+
+
+@kernel
+def _update_shares(shares: Array, merger: int, changed: Array) -> None:
+    for row in range(len(changed)):
+        prefetch(shares, shares.strides[0] * changed[min(row + LOOK_AHEAD, len(changed) - 1), 0])
+        shares[changed[row, 0], merger, 0] = changed[row, COUNT]
+        shares[changed[row, 0], merger, 1] = changed[row, FIRST]
 
 
 @kernel

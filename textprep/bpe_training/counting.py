@@ -1,7 +1,8 @@
 """Counts distinct pieces, keeping them in order of first appearance.
 
-A slot of the hash table is (tag, number of the piece). A piece of up to seven bytes is its own tag.
-A longer one's tag is a hash, and its bytes are compared too.
+The hash table knows a piece by two words, its head and its tail. A short piece, of up to 15 bytes,
+fits in them with its length, so counting it again touches nothing but its slot. A long piece's
+head is a hash, its tail is minus its length, and its bytes are compared too. No tail is 0.
 """
 
 from itertools import pairwise
@@ -10,10 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from textprep.arrays import Array, Ragged, offsets_of, with_room
-from textprep.jit import inlined, kernel, load_word, prefetch
+from textprep.jit import inlined, kernel, load_word, prefetch, signed, store_word, times
 
 WORD = 8
-LOOK_AHEAD = 16
+PADDING = bytes(2 * WORD)  # text that ends in it is counted without a copy
+LONGEST_SHORT = 2 * WORD - 1
+HEAD, TAIL, COUNT, NUMBER = range(4)  # of a slot; NUMBER is the piece's place among the distinct
+SLOT_BYTES = 4 * WORD
+LOW_BYTES = np.array([(1 << 8 * size) - 1 for size in range(WORD)] + [-1])  # masks, by size
+LOOK_AHEAD = 32  # pieces whose slots are on their way from memory
 MIXER = -0x61C8864680B583EB  # 2^64 divided by the golden ratio
 NONE = np.empty(0, np.int64)
 
@@ -26,12 +32,11 @@ class Counts(NamedTuple):
     @property
     def hashes(self) -> Array:
         """One for each piece, from its bytes alone."""
-        return _tags(_padded(self.pieces), self.pieces.offsets)
+        return _hashes(_padded(self.pieces), self.pieces.offsets)
 
     def take(self, order: Array) -> "Counts":
         offsets = offsets_of(self.pieces.lengths[order])
-        values = np.empty(offsets[-1], np.uint8)
-        _copy_pieces(_readonly(self.pieces.values), self.pieces.offsets[order], offsets, values)
+        values = _gathered(_padded(self.pieces), self.pieces.offsets[order], offsets)
         return Counts(Ragged(values, offsets), self.counts[order], self.firsts[order])
 
     def partitions(self, count: int) -> list["Counts"]:
@@ -50,24 +55,24 @@ class Counts(NamedTuple):
 
 
 def _padded(pieces: Ragged) -> Array:
-    """With room to read a word past its end."""
-    return np.concatenate([pieces.values, np.zeros(WORD, np.uint8)])
+    """Their bytes, with room to read past the last."""
+    text = pieces.values
+    if len(text) < pieces.offsets[-1] + len(PADDING):
+        text = np.concatenate([text, np.frombuffer(PADDING, np.uint8)])
+    return _readonly(text)
 
 
 class _Table(NamedTuple):
-    slots: Array
-    text: Array
+    slots: Array  # a power of two of them, at most half of which are filled
+    text: Array  # the distinct pieces, end to end
     offsets: Array
-    counts: Array
     firsts: Array
 
 
 class PieceCounter:
     def __init__(self, expected: int = 1 << 10) -> None:
         self.size = 0
-        self._table = _Table(
-            NONE.reshape(0, 2), np.zeros(WORD, np.uint8), *np.zeros((3, 1), np.int64)
-        )
+        self._table = _Table(NONE.reshape(0, 4), np.zeros(0, np.uint8), *np.zeros((2, 1), np.int64))
         self._grow(1 << expected.bit_length())
 
     @property
@@ -77,32 +82,35 @@ class PieceCounter:
     def add(self, pieces: Ragged, counts: Array = NONE, firsts: Array = NONE) -> None:
         """In corpus order. Without `counts` and `firsts`, each piece is one occurrence."""
         text, offsets, done = _padded(pieces), pieces.offsets, 0
-        tags = _tags(text, offsets)
         self._table = self._table._replace(
             text=with_room(self._table.text, self.text_bytes + len(text))
         )
         counts, firsts = _readonly(counts), _readonly(firsts)
         while True:
-            done, self.size = _add(
-                self._table, self.size, text, offsets, tags, counts, firsts, done
-            )
-            if done == len(tags):
+            done, self.size = _add(self._table, self.size, text, offsets, counts, firsts, done)
+            if done == len(offsets) - 1:
                 return
-            self._grow(4 * self.size)
+            self._grow(2 * self.size)
 
     def result(self) -> Counts:
-        _, text, offsets, counts, firsts = self._table
+        slots, text, offsets, firsts = self._table
         pieces = Ragged(text[: self.text_bytes], offsets[: self.size + 1])
-        return Counts(pieces, counts[: self.size], firsts[: self.size])
+        return Counts(pieces, _counts_in(slots, self.size), firsts[: self.size])
 
     def _grow(self, capacity: int) -> None:
-        old, text, *columns = self._table
+        old, text, offsets, firsts = self._table
+        slots = _empty_slots(2 * capacity)
+        _move_slots(old, slots)
         self._table = _Table(
-            np.zeros((2 * capacity, 2), np.int64),
-            text,
-            *(with_room(c, capacity + 1) for c in columns),
+            slots, text, with_room(offsets, capacity + 1), with_room(firsts, capacity)
         )
-        _move_slots(old, self._table.slots)
+
+
+def _empty_slots(count: int) -> Array:
+    """Aligned, so that no slot lies in two of the processor's cache lines."""
+    memory = np.zeros((count + 1) * SLOT_BYTES, np.uint8)
+    skipped = -memory.ctypes.data % SLOT_BYTES
+    return memory[skipped : skipped + count * SLOT_BYTES].view(np.int64).reshape(count, 4)
 
 
 def _readonly(array: Array) -> Array:
@@ -113,94 +121,122 @@ def _readonly(array: Array) -> Array:
 
 
 @inlined
-def _home(tag: int, mask: int) -> int:
-    mixed = (tag ^ tag >> 29) * MIXER
-    return (mixed >> 24) & mask
-
-
-@inlined
-def _tail(text: Array, at: int, size: int) -> int:
-    return load_word(text, at) & ((1 << 8 * size) - 1)
+def _hash(text: Array, start: int, end: int) -> int:
+    """It decides a piece's partition in the cache, and how a mix rounds its count."""
+    if end - start < WORD:
+        return load_word(text, start) & signed(LOW_BYTES[end - start]) | (end - start) << 56
+    mixed = end - start
+    while start < end - WORD:
+        mixed = times(mixed ^ mixed >> 32 ^ load_word(text, start), MIXER)
+        start += WORD
+    return times(mixed ^ mixed >> 32 ^ load_word(text, end - WORD), MIXER) | -(1 << 63)
 
 
 @kernel
-def _tags(text: Array, offsets: Array) -> Array:
-    tags = np.empty(len(offsets) - 1, np.int64)
-    for piece in range(len(tags)):
-        start, end = offsets[piece], offsets[piece + 1]
-        if end - start < WORD:
-            tags[piece] = _tail(text, start, end - start) | (end - start) << 56
-            continue
-        mixed = end - start
-        while start < end - WORD:
-            mixed = (mixed ^ mixed >> 32 ^ load_word(text, start)) * MIXER
-            start += WORD
-        mixed = (mixed ^ mixed >> 32 ^ load_word(text, end - WORD)) * MIXER
-        tags[piece] = mixed | -(1 << 63)
-    return tags
+def _hashes(text: Array, offsets: Array) -> Array:
+    hashes = np.empty(len(offsets) - 1, np.int64)
+    for piece in range(len(hashes)):
+        hashes[piece] = _hash(text, offsets[piece], offsets[piece + 1])
+    return hashes
+
+
+@inlined
+def _head_and_tail(text: Array, start: int, end: int) -> tuple[int, int]:
+    length = end - start
+    if length > LONGEST_SHORT:
+        return _hash(text, start, end), -length
+    in_head = min(length, WORD)
+    head = load_word(text, start) & LOW_BYTES[np.uint64(in_head)]
+    tail = load_word(text, start + WORD) & LOW_BYTES[np.uint64(length - in_head)]
+    return head, tail | length << 56
+
+
+@inlined
+def _home(slots: Array, head: int, tail: int) -> int:
+    """The first slot to try."""
+    mixed = times(head, MIXER) ^ tail
+    return times(mixed ^ mixed >> 32, MIXER) >> 32 & (len(slots) - 1)
+
+
+@inlined
+def _are_equal(text: Array, start: int, other: Array, other_start: int, length: int) -> bool:
+    """Of two stretches of at least a word."""
+    for step in range(0, length, WORD):
+        at = min(step, length - WORD)
+        if load_word(text, start + at) != load_word(other, other_start + at):
+            return False
+    return True
+
+
+@inlined
+def _copy(text: Array, start: int, target: Array, target_start: int, length: int) -> None:
+    """In whole words, so both arrays need room after the piece."""
+    for at in range(0, length, WORD):
+        store_word(target, target_start + at, load_word(text, start + at))
 
 
 @kernel
 def _add(
-    table: _Table,
-    size: int,
-    text: Array,
-    offsets: Array,
-    tags: Array,
-    counts: Array,
-    firsts: Array,
-    begin: int,
+    table: _Table, size: int, text: Array, offsets: Array, counts: Array, firsts: Array, begin: int
 ) -> tuple[int, int]:
     """Stops when the table is half full. Returns the next piece to add, and the table's size."""
-    slots, own_text, own_offsets, own_counts, own_firsts = table
-    mask = len(slots) - 1
-    for piece in range(begin, len(tags)):
-        if piece + LOOK_AHEAD < len(tags):
-            prefetch(slots, 16 * _home(tags[piece + LOOK_AHEAD], mask))
-        tag, start, length = tags[piece], offsets[piece], offsets[piece + 1] - offsets[piece]
-        slot = _home(tag, mask)
-        while slots[slot, 0] != 0:
-            if slots[slot, 0] == tag:
-                if tag > 0:
-                    break
-                own, same = own_offsets[slots[slot, 1]], 0
-                if own_offsets[slots[slot, 1] + 1] - own == length:
-                    while same < length:
-                        at = min(same, length - WORD)
-                        if load_word(text, start + at) != load_word(own_text, own + at):
-                            break
-                        same += WORD
-                if same >= length:
-                    break
-            slot = (slot + 1) & mask
-        if slots[slot, 0] == 0:
-            if 2 * size == len(slots):
-                return piece, size
-            own = own_offsets[size]
-            for at in range(length):
-                own_text[own + at] = text[start + at]
-            own_offsets[size + 1], own_firsts[size] = (
-                own + length,
-                firsts[piece] if len(firsts) else own,
-            )
-            slots[slot, 0], slots[slot, 1] = tag, size
-            size += 1
-        own_counts[slots[slot, 1]] += counts[piece] if len(counts) else 1
-    return len(tags), size
+    slots, kept_text, kept_offsets, kept_firsts = table
+    pieces, ahead = len(offsets) - 1, np.empty((LOOK_AHEAD, 3), np.int64)
+    for group in range(begin, pieces, LOOK_AHEAD):
+        starts = offsets[group : group + LOOK_AHEAD + 1]
+        for index in range(len(starts) - 1):
+            head, tail = _head_and_tail(text, starts[index], starts[index + 1])
+            slot = _home(slots, head, tail)
+            prefetch(slots, SLOT_BYTES * slot)
+            ahead[index, 0], ahead[index, 1], ahead[index, 2] = head, tail, slot
+
+        for index in range(len(starts) - 1):
+            head, tail, slot = ahead[index, 0], ahead[index, 1], ahead[index, 2] & (len(slots) - 1)
+            piece, start = group + index, starts[index]
+            while slots[slot, TAIL] != 0:
+                if slots[slot, HEAD] == head and slots[slot, TAIL] == tail:
+                    if tail > 0:
+                        break
+                    if _are_equal(text, start, kept_text, kept_offsets[slots[slot, NUMBER]], -tail):
+                        break
+                slot = (slot + 1) & (len(slots) - 1)
+            if slots[slot, TAIL] == 0:
+                if 2 * size == len(slots):
+                    return piece, size
+                kept_start, length = kept_offsets[size], starts[index + 1] - start
+                _copy(text, start, kept_text, kept_start, length)
+                kept_offsets[size + 1] = kept_start + length
+                kept_firsts[size] = firsts[piece] if len(firsts) else kept_start
+                slots[slot, HEAD], slots[slot, TAIL], slots[slot, NUMBER] = head, tail, size
+                size += 1
+            slots[slot, COUNT] += counts[piece] if len(counts) else 1
+    return pieces, size
 
 
 @kernel
 def _move_slots(old: Array, new: Array) -> None:
     for index in range(len(old)):
-        if old[index, 0] != 0:
-            slot = _home(old[index, 0], len(new) - 1)
-            while new[slot, 0] != 0:
+        if old[index, TAIL] != 0:
+            slot = _home(new, old[index, HEAD], old[index, TAIL])
+            while new[slot, TAIL] != 0:
                 slot = (slot + 1) & (len(new) - 1)
-            new[slot, 0], new[slot, 1] = old[index, 0], old[index, 1]
+            for column in range(4):
+                new[slot, column] = old[index, column]
 
 
 @kernel
-def _copy_pieces(text: Array, starts: Array, offsets: Array, out: Array) -> None:
+def _counts_in(slots: Array, size: int) -> Array:
+    counts = np.zeros(max(size, 1), np.int64)
+    for slot in range(len(slots)):
+        counts[slots[slot, NUMBER]] += slots[slot, COUNT]  # an empty slot adds 0 to the first
+    return counts[:size]
+
+
+@kernel
+def _gathered(text: Array, starts: Array, offsets: Array) -> Array:
+    """The pieces that begin at `starts`, laid end to end at `offsets`."""
+    values = np.empty(offsets[-1] + WORD, np.uint8)
     for piece in range(len(starts)):
-        for at in range(offsets[piece + 1] - offsets[piece]):
-            out[offsets[piece] + at] = text[starts[piece] + at]
+        prefetch(text, starts[min(piece + LOOK_AHEAD, len(starts) - 1)])
+        _copy(text, starts[piece], values, offsets[piece], offsets[piece + 1] - offsets[piece])
+    return values[: offsets[-1]]

@@ -1,7 +1,8 @@
 """A merger holds some of the distinct pieces, laid end to end in order of first appearance.
 
-There is a cell for each byte and one between pieces. A token's first cell holds its id and its last
-holds `-2 - id`, so both neighbours are found from lengths; no cell inside it looks like an id.
+There is a cell for each byte and one between pieces. A token's first cell holds its id, and in the
+bits below that, the index of its piece's count in `weights`. A longer token's last cell holds minus
+its length, which leads back to the first. No cell inside a token looks like an id.
 
 All occurrences of a pair are made by one merge, in ascending position, so they form a fixed slice
 of `places`, in which they later die. So a pair's count only falls, and its first place only rises.
@@ -17,15 +18,22 @@ import numpy as np
 
 from textprep.arrays import Array, offsets_of, with_room
 from textprep.bpe_training.counting import Counts
-from textprep.bpe_training.pair_table import EMPTY, halves, key_of, new_table, slot_of
+from textprep.bpe_training.pair_table import (
+    EMPTY,
+    halves,
+    key_of,
+    new_table,
+    prefetch_slot,
+    slot_of,
+)
 from textprep.errors import UsageError
 from textprep.jit import inlined, kernel, prefetch, signed
 
 BETWEEN = -1
-TOKEN, WEIGHT = range(2)  # of a cell; WEIGHT indexes a small table of counts
-KEY, COUNT, FIRST, START, END, TOUCHED = range(6)  # of a pair
+KEY, COUNT, FIRST, START, END, TOUCHED = range(6)  # of a pair that is followed
+PLACES, REPLACED = 3, 4  # of a new pair, after KEY, COUNT and FIRST
 NOWHERE = 1 << 62
-LOOK_AHEAD = 12
+LOOK_AHEAD = 24
 STRIDE_BITS = 5
 SMALL_COUNTS = 1 << 12
 BYTES_PER_CELL = 28  # measured at the peak, with all that goes with a cell
@@ -41,11 +49,20 @@ class Report(NamedTuple):
 
 class _State(NamedTuple):
     cells: Array
-    weights: Array
+    weight_bits: int
+    weights: Array  # the counts that pieces have
     lengths: Array  # of each id, in bytes
     pairs: Array
     numbers: Array  # hash table: key to row of `pairs`
     places: Array
+
+
+class _Born(NamedTuple):
+    """The pairs that a round made."""
+
+    found: Array  # a row for each distinct pair, or "kind"
+    places: Array  # of each occurrence
+    kinds: Array  # of each occurrence
 
 
 class Merger:
@@ -59,12 +76,14 @@ class Merger:
         starts = offsets_of(lengths[order] + 1) + 1
         if starts[-1] >= 1 << 31:
             raise UsageError("A merge shard would hold over 2 GB of pieces. Raise --merge-shards.")
-        cells, places = np.full((starts[-1], 2), BETWEEN, np.int32), np.empty_like(order)
+        weight_bits = (len(weights) - 1).bit_length()
+        cell_type = np.int32 if vocabulary << weight_bits <= 1 << 31 else np.int64
+        cells, places = np.full(starts[-1], BETWEEN, cell_type), np.empty_like(order)
         places[order] = starts[:-1]
         while parts:
             text, offsets = parts.pop().pieces
             rest = len(places) - len(offsets) + 1
-            _lay_out(np.array(text), offsets, places[rest:], weight_of[rest:], cells)
+            _lay_out(np.array(text), offsets, places[rest:], weight_of[rest:], cells, weight_bits)
             places, weight_of = places[:rest], weight_of[:rest]
         if least_count is None:
             self._starts, self._firsts = starts, firsts[order]
@@ -72,6 +91,7 @@ class Merger:
             self._piece_at = np.maximum(np.searchsorted(starts, strides, "right") - 1, 0)
         self._state = _State(
             cells,
+            weight_bits,
             weights,
             np.ones(vocabulary, np.int64),
             np.zeros((0, 6), np.int64),
@@ -79,9 +99,11 @@ class Merger:
             np.zeros(2 * len(cells), np.int32),  # pages are used only once they are written
         )
         self._next_id, self._pairs, self._places = 256, 0, 0
+        self._most_places = len(cells)  # before their gaps are closed
 
     def start(self) -> Report:
         found = _tally_bytes(self._state)
+        found = found[found[:, PLACES] > 0]
         self._file = partial(_file_bytes, found=found)
         return self._report(np.empty((0, 3), np.int64), found, 0)
 
@@ -91,26 +113,31 @@ class Merger:
         `batch` has rows of (pair's number, left id, right id), which make the next ids in turn.
         """
         self._follow(verdicts, total_pairs)
-        changed, born, merged = _merge(self._state, batch, self._next_id)
+        born, merged = _merge(self._state, batch, self._next_id)
+        changed = _changes(self._state, _discount_old(self._state, born.found))
+        _discount_new(self._state, born, self._next_id)
+        self._state.pairs[batch[:, 0], COUNT] = 0
         self._next_id += len(batch)
-        found, kinds = _tally(self._state, born, min(2 * len(batch) * self._next_id, len(born)))
-        self._file = partial(_file_born, born=born, kinds=kinds)
-        return self._report(changed, found, merged)
+        self._file = partial(_file_born, born=born)
+        return self._report(changed, born.found, merged)
 
     def _report(self, changed: Array, found: Array, merged: int) -> Report:
-        told = np.flatnonzero(found[:, COUNT] >= (self.least_count or 0))
+        told = np.flatnonzero(found[:, COUNT] >= (self.least_count or 1))
         self._pending = found, told
-        new = found[told, : FIRST + 1]
+        new = np.ascontiguousarray(found.take(told, axis=0)[:, : FIRST + 1])
         if self.least_count is None:
             for rows in (changed, new):
                 _to_corpus_order(rows, self._piece_at, self._starts, self._firsts)
-        return Report(changed, np.ascontiguousarray(new), merged)
+        return Report(changed, new, merged)
 
     def _follow(self, verdicts: Array, total_pairs: int) -> None:
         found, told = self._pending
         number_of = np.full(len(found), -1, np.int64)
         number_of[told] = verdicts
-        state, places = self._state, self._places + int(found[number_of >= 0, END].sum())
+        more_places = int(found[told[verdicts >= 0], PLACES].sum())
+        if self._places + more_places > self._most_places:
+            self._free_places(more_places)
+        state, places = self._state, self._places + more_places
         numbers = state.numbers
         if 2 * total_pairs > len(numbers):
             numbers = _numbered(state.pairs[: self._pairs], 2 * total_pairs)
@@ -123,6 +150,16 @@ class Merger:
         self._pairs, self._places = total_pairs, places
         del self._pending, self._file
 
+    def _free_places(self, wanted: int) -> None:
+        """Takes back the slices of pairs that are gone. They would double the size of `places`."""
+        pairs = self._state.pairs[: self._pairs]
+        is_gone = pairs[:, COUNT] == 0
+        pairs[is_gone, START] = pairs[is_gone, END] = 0
+        living = np.flatnonzero(~is_gone)
+        self._places = _close_gaps(self._state, living[np.argsort(pairs[living, START])])
+        # With an eighth to spare, the moving stays in proportion to the places that are added.
+        self._most_places = max(self._most_places, (self._places + wanted) * 9 // 8)
+
 
 def _weights(counts: Array) -> tuple[Array, Array]:
     """A table, and each count's index in it. Nearly all counts are small, and their own index."""
@@ -132,27 +169,51 @@ def _weights(counts: Array) -> tuple[Array, Array]:
     return np.append(np.arange(SMALL_COUNTS), large), counts
 
 
+@inlined
+def _token(state: _State, place: int) -> int:
+    """The id that starts here. It is negative inside a token, and between pieces."""
+    return signed(state.cells[np.uint64(place)]) >> state.weight_bits
+
+
+@inlined
+def _weight(state: _State, place: int) -> int:
+    index = state.cells[np.uint64(place)] & ((1 << state.weight_bits) - 1)
+    return signed(state.weights[np.uint64(index)])
+
+
+@inlined
+def _is_at(state: _State, place: int, left: int, right: int) -> bool:
+    return _token(state, place) == left and _token(state, place + state.lengths[left]) == right
+
+
+@inlined
+def _prefetch_cell(state: _State, place: int) -> None:
+    prefetch(state.cells, state.cells.itemsize * signed(place))
+
+
 @kernel
-def _lay_out(text: Array, offsets: Array, places: Array, weight_of: Array, cells: Array) -> None:
+def _lay_out(
+    text: Array, offsets: Array, places: Array, weight_of: Array, cells: Array, weight_bits: int
+) -> None:
     for piece in range(len(places)):
-        for at in range(offsets[piece + 1] - offsets[piece]):
-            cells[places[piece] + at, TOKEN] = text[offsets[piece] + at]
-            cells[places[piece] + at, WEIGHT] = weight_of[piece]
+        prefetch(cells, cells.itemsize * places[min(piece + LOOK_AHEAD, len(places) - 1)])
+        start, place, weight = offsets[piece], places[piece], weight_of[piece]
+        for at in range(offsets[piece + 1] - start):
+            cells[np.uint64(place + at)] = text[np.uint64(start + at)] << weight_bits | weight
 
 
 @kernel
 def _tally_bytes(state: _State) -> Array:
-    """As `_tally`, for all places at the start, when a pair is its own slot."""
-    cells, weights = state.cells, state.weights
-    found = np.zeros((1 << 16, END + 1), np.int64)
-    for place in range(len(cells) - 2, -1, -1):
-        left, right = cells[place, TOKEN], cells[place + 1, TOKEN]
+    """A row for every pair of bytes, whether or not it occurs."""
+    found = np.zeros((1 << 16, PLACES + 1), np.int64)
+    for place in range(len(state.cells) - 2, -1, -1):
+        left, right = _token(state, place), _token(state, place + 1)
         if left | right >= 0:
             kind = left << 8 | right
             found[kind, KEY], found[kind, FIRST] = key_of(left, right), place
-            found[kind, COUNT] += weights[cells[place, WEIGHT]]
-            found[kind, END] += 1
-    return found[found[:, END] > 0]
+            found[kind, COUNT] += _weight(state, place)
+            found[kind, PLACES] += 1
+    return found
 
 
 @kernel
@@ -166,28 +227,6 @@ def _numbered(pairs: Array, room: int) -> Array:
 
 
 @kernel
-def _tally(state: _State, born: Array, most_pairs: int) -> tuple[Array, Array]:
-    """The distinct pairs at these places, with their occurrences in END; and each place's pair."""
-    cells, weights, lengths = state.cells, state.weights, state.lengths
-    table, found = new_table(most_pairs), np.empty((most_pairs, 6), np.int64)
-    kinds, size = np.empty(len(born), np.int32), 0
-    for index in range(len(born)):
-        prefetch(cells, 8 * signed(born[min(index + LOOK_AHEAD, len(born) - 1)]))
-        place = born[index]
-        key = key_of(cells[place, TOKEN], cells[place + lengths[cells[place, TOKEN]], TOKEN])
-        slot = slot_of(table, key)
-        if table[slot, 0] == EMPTY:
-            table[slot, 0], table[slot, 1] = key, size
-            found[size, KEY], found[size, FIRST] = key, place
-            found[size, COUNT] = found[size, END] = 0
-            size += 1
-        kinds[index] = kind = table[slot, 1]
-        found[kind, COUNT] += weights[cells[place, WEIGHT]]
-        found[kind, END] += 1
-    return found[:size], kinds
-
-
-@kernel
 def _make_room(state: _State, found: Array, number_of: Array, free: int) -> Array:
     """Enters the pairs that got a number. Returns where each pair's places start, else -1."""
     pairs, numbers = state.pairs, state.numbers
@@ -198,95 +237,177 @@ def _make_room(state: _State, found: Array, number_of: Array, free: int) -> Arra
             for column in (KEY, COUNT, FIRST):
                 pairs[number, column] = found[kind, column]
             pairs[number, START] = cursors[kind] = free
-            pairs[number, END] = free = free + found[kind, END]
+            pairs[number, END] = free = free + found[kind, PLACES]
             slot = slot_of(numbers, found[kind, KEY])
             numbers[slot, 0], numbers[slot, 1] = found[kind, KEY], number
     return cursors
 
 
 @kernel
-def _file_born(state: _State, cursors: Array, born: Array, kinds: Array) -> None:
-    places = state.places
-    for index in range(len(born)):
-        cursor = cursors[kinds[index]]
-        if cursor >= 0:
-            places[cursor] = born[index]
-            cursors[kinds[index]] += 1
+def _close_gaps(state: _State, numbers: Array) -> int:
+    """Moves these pairs' slices, which ascend, to the front. Returns where the last one ends."""
+    pairs, places, free = state.pairs, state.places, 0
+    for number in numbers:
+        start, size = pairs[number, START], pairs[number, END] - pairs[number, START]
+        for index in range(size):
+            places[np.uint64(free + index)] = places[np.uint64(start + index)]
+        pairs[number, START], pairs[number, END] = free, free + size
+        free += size
+    return free
+
+
+@kernel
+def _file_born(state: _State, cursors: Array, born: _Born) -> None:
+    for index in range(len(born.places)):
+        kind = np.uint64(born.kinds[index])
+        if cursors[kind] >= 0:
+            state.places[np.uint64(cursors[kind])] = born.places[index]
+            cursors[kind] += 1
 
 
 @kernel
 def _file_bytes(state: _State, starts: Array, found: Array) -> None:
-    cells, places, cursors = state.cells, state.places, np.full(1 << 16, -1, np.int32)
+    places, cursors = state.places, np.full(1 << 16, -1, np.int32)
     for kind in range(len(found)):
         left, right = halves(found[kind, KEY])
         cursors[left << 8 | right] = starts[kind]
-    for place in range(len(cells) - 1):
-        kind = cells[place, TOKEN] << 8 | cells[place + 1, TOKEN]
+    for place in range(len(state.cells) - 1):
+        kind = _token(state, place) << 8 | _token(state, place + 1)
         if kind >= 0 and cursors[kind] >= 0:
             places[cursors[kind]] = place
             cursors[kind] += 1
 
 
 @inlined
-def _before(cells: Array, lengths: Array, place: int) -> tuple[int, int]:
-    """The id and place of the token before; BETWEEN at a piece's start."""
-    token = signed(cells[place - 1, TOKEN])
-    if token >= BETWEEN:
-        return token, place - 1
-    return -2 - token, place - lengths[-2 - token]
+def _note(born: _Born, index: int, kind: int, place: int, weight: int) -> None:
+    """One occurrence of a new pair."""
+    born.places[np.uint64(index)], born.kinds[np.uint64(index)] = place, kind
+    born.found[np.uint64(kind), COUNT] += weight
+    born.found[np.uint64(kind), PLACES] += 1
+
+
+@inlined
+def _enter(found: Array, kind: int, key: int, replaced: int, first: int) -> None:
+    """A new pair, which has no occurrence yet."""
+    found[kind, KEY], found[kind, REPLACED], found[kind, FIRST] = key, replaced, first
+    found[kind, COUNT] = found[kind, PLACES] = 0
 
 
 @kernel
-def _merge(state: _State, batch: Array, first_id: int) -> tuple[Array, Array, int]:
-    """Returns the old pairs that changed, the places of new pairs, and the occurrences merged."""
-    cells, weights, lengths, pairs, numbers, places = state
-    most = (pairs[batch[:, 0], END] - pairs[batch[:, 0], START]).sum()
-    made, touched = np.empty(most, np.int32), np.empty(min(2 * most, len(pairs)), np.int64)
-    made_count = touched_count = merged = 0
+def _merge(state: _State, batch: Array, first_id: int) -> tuple[_Born, int]:
+    """Returns the new pairs, and the occurrences merged. No count is lowered yet.
+
+    Merging (a, b) into c turns (x, a) into (x, c), and (b, y) into (c, y). So within one merge, the
+    neighbour's id is enough to find a new pair, and each new pair has replaced one other.
+    """
+    cells, lengths, pairs, places = state.cells, state.lengths, state.pairs, state.places
+    ids, most = first_id + len(batch), 0
+    for step in range(len(batch)):
+        most += 2 * (pairs[batch[step, 0], END] - pairs[batch[step, 0], START])
+    found = np.empty((min(most, 2 * len(batch) * ids), REPLACED + 1), np.int64)
+    born = _Born(found, np.empty(most, np.int32), np.empty(most, np.int32))
+    kind_before, kind_after = np.full(ids, -1, np.int32), np.full(ids, -1, np.int32)
+    kinds = occurrences = merged = 0
     for step in range(len(batch)):
         number, left, right, new = batch[step, 0], batch[step, 1], batch[step, 2], first_id + step
-        lengths[new] = lengths[left] + lengths[right]
-        end = pairs[number, END]
+        left_length = lengths[left]
+        lengths[new] = length = left_length + lengths[right]
+        earlier_kinds, end = kinds, pairs[number, END]
         for index in range(pairs[number, START], end):
-            prefetch(cells, 8 * signed(places[min(index + LOOK_AHEAD, end - 1)]))
+            _prefetch_cell(state, places[min(index + LOOK_AHEAD, end - 1)])
             place = signed(places[index])
-            middle = place + lengths[left]
-            if cells[place, TOKEN] != left or cells[middle, TOKEN] != right:
+            if _token(state, place) != left or _token(state, place + left_length) != right:
                 continue
-            weight, after = weights[cells[place, WEIGHT]], place + lengths[new]
-            for side in range(2):
-                if side:
-                    other, key = signed(cells[after, TOKEN]), key_of(right, cells[after, TOKEN])
-                else:
-                    other = _before(cells, lengths, place)[0]
-                    key = key_of(other, left)
-                # A pair with an id of this round has not been counted yet.
-                lost = numbers[slot_of(numbers, key), 1] if 0 <= other < first_id else EMPTY
-                if lost != EMPTY:
-                    pairs[lost, COUNT] -= weight
-                    if not pairs[lost, TOUCHED]:
-                        pairs[lost, TOUCHED], touched[touched_count] = 1, lost
-                        touched_count += 1
-            cells[middle, TOKEN] = cells[after - 1, TOKEN] = -2 - new
-            cells[place, TOKEN], made[made_count] = new, place
-            made_count, merged = made_count + 1, merged + weight
-    return (
-        _changes(state, touched[:touched_count]),
-        _born(state, made[:made_count], first_id),
-        merged,
-    )
+            weight = _weight(state, place)
+            merged += weight
+
+            start = place + min(cells[place - 1], -1)
+            before, after = _token(state, start), _token(state, place + length)
+            cells[place] += (new - left) << state.weight_bits
+            cells[place + left_length] = cells[place + length - 1] = -length
+
+            if before != BETWEEN:
+                if kind_before[before] < earlier_kinds:
+                    _enter(found, kinds, key_of(before, new), key_of(before, left), start)
+                    kind_before[before] = kinds
+                    kinds += 1
+                _note(born, occurrences, kind_before[before], start, weight)
+                occurrences += 1
+            if after != BETWEEN:
+                if kind_after[after] < earlier_kinds:
+                    _enter(found, kinds, key_of(new, after), key_of(right, after), place)
+                    kind_after[after] = kinds
+                    kinds += 1
+                _note(born, occurrences, kind_after[after], place, weight)
+                occurrences += 1
+    return _Born(found[:kinds], born.places[:occurrences], born.kinds[:occurrences]), merged
+
+
+@kernel
+def _discount_old(state: _State, found: Array) -> Array:
+    """Lowers the counts of the followed pairs that were replaced. Returns their numbers."""
+    pairs, numbers = state.pairs, state.numbers
+    # Two passes, so that each can ask for its memory ahead of time.
+    number_of = np.empty(len(found), np.int64)
+    for kind in range(len(found)):
+        prefetch_slot(numbers, found[min(kind + LOOK_AHEAD, len(found) - 1), REPLACED])
+        number_of[kind] = numbers[slot_of(numbers, found[kind, REPLACED]), 1]
+    touched, size = np.empty(len(found), np.int64), 0
+    for kind in range(len(found)):
+        prefetch(pairs, pairs.strides[0] * number_of[min(kind + LOOK_AHEAD, len(found) - 1)])
+        number = number_of[kind]
+        if number != EMPTY:
+            pairs[number, COUNT] -= found[kind, COUNT]
+            if not pairs[number, TOUCHED]:
+                pairs[number, TOUCHED], touched[size] = 1, number
+                size += 1
+    return touched[:size]
+
+
+@kernel
+def _discount_new(state: _State, born: _Born, first_id: int) -> None:
+    """Corrects the pairs that this round both made and replaced, by merges side by side.
+
+    Until then a pair's count is how often it was made, which is what `_discount_old` needs.
+    """
+    found = born.found
+    replacers, size = np.empty(len(found), np.int64), 0
+    for kind in range(len(found)):
+        left, right = halves(found[kind, REPLACED])
+        replacers[size] = kind
+        size += left >= first_id or right >= first_id
+    losses = new_table(4 * size)  # roomy, since nearly every search in it fails
+    for kind in replacers[:size]:
+        slot = slot_of(losses, found[kind, REPLACED])
+        if losses[slot, 0] == EMPTY:
+            losses[slot, 0], losses[slot, 1] = found[kind, REPLACED], 0
+        losses[slot, 1] += found[kind, COUNT]
+
+    lacks_first = np.zeros(len(found), np.bool_)
+    for kind in range(len(found)):
+        slot = slot_of(losses, found[kind, KEY])
+        if losses[slot, 0] != EMPTY:
+            found[kind, COUNT] -= losses[slot, 1]
+            lacks_first[kind] = found[kind, COUNT] > 0
+    for index in range(len(born.places)):
+        kind = signed(born.kinds[index])
+        if lacks_first[np.uint64(kind)]:
+            left, right = halves(found[kind, KEY])
+            if _is_at(state, born.places[index], left, right):
+                found[kind, FIRST], lacks_first[kind] = born.places[index], False
 
 
 @kernel
 def _changes(state: _State, touched: Array) -> Array:
-    cells, lengths, pairs, places = state.cells, state.lengths, state.pairs, state.places
+    """Moves each of these pairs on to its first place that is left, and reports it."""
+    pairs, places = state.pairs, state.places
     changed = np.empty((len(touched), 3), np.int64)
     for row in range(len(touched)):
-        prefetch(cells, 8 * pairs[touched[min(row + LOOK_AHEAD, len(touched) - 1)], FIRST])
+        _prefetch_cell(state, pairs[touched[min(row + LOOK_AHEAD, len(touched) - 1)], FIRST])
         number = touched[row]
         left, right = halves(pairs[number, KEY])
         first, start = pairs[number, FIRST], pairs[number, START]
-        while cells[first, TOKEN] != left or cells[first + lengths[left], TOKEN] != right:
+        while not _is_at(state, first, left, right):
             start += 1
             if start >= pairs[number, END] or pairs[number, COUNT] == 0:
                 break
@@ -295,21 +416,6 @@ def _changes(state: _State, touched: Array) -> Array:
         changed[row, 0], changed[row, COUNT] = number, pairs[number, COUNT]
         changed[row, FIRST] = first if pairs[number, COUNT] else NOWHERE
     return changed
-
-
-@kernel
-def _born(state: _State, made: Array, first_id: int) -> Array:
-    """A pair of two new ids is listed by its right one alone."""
-    cells, lengths = state.cells, state.lengths
-    born, count = np.empty(2 * len(made), np.int32), 0
-    for index in range(len(made)):
-        prefetch(cells, 8 * signed(made[min(index + LOOK_AHEAD, len(made) - 1)]))
-        place = signed(made[index])
-        before, born[count] = _before(cells, lengths, place)
-        count += before != BETWEEN
-        born[count] = place
-        count += 0 <= cells[place + lengths[cells[place, TOKEN]], TOKEN] < first_id
-    return born[:count]
 
 
 @kernel

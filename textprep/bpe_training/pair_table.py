@@ -4,7 +4,7 @@ import numpy as np
 
 from textprep.arrays import Array
 from textprep.bpe_training.counting import MIXER
-from textprep.jit import inlined, kernel, signed
+from textprep.jit import inlined, kernel, prefetch, signed, times
 
 EMPTY = -1
 
@@ -29,9 +29,19 @@ def new_table(entries: int) -> Array:
 
 
 @inlined
+def _home(table: Array, key: int) -> int:
+    return times(key ^ key >> 17, MIXER) >> 32 & (len(table) - 1)
+
+
+@inlined
+def prefetch_slot(table: Array, key: int) -> None:
+    prefetch(table, table.strides[0] * _home(table, key))
+
+
+@inlined
 def slot_of(table: Array, key: int) -> int:
     """Where the key is, or belongs."""
-    slot = ((key ^ key >> 17) * MIXER >> 32) & (len(table) - 1)
+    slot = _home(table, key)
     while table[slot, 0] != key and table[slot, 0] != EMPTY:
         slot = (slot + 1) & (len(table) - 1)
     return slot

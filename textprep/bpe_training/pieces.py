@@ -8,6 +8,7 @@ import regex
 
 from textprep.arrays import Ragged
 from textprep.bpe_training import scanning
+from textprep.bpe_training.counting import PADDING
 from textprep.hashing import checksum
 from textprep.tokenization.bpe_model import plain_pieces
 
@@ -30,8 +31,8 @@ def pieces_of(texts: list[bytes], pattern: str, cut_out: Sequence[str] = ()) -> 
         return Ragged.of_bytes(
             [p.encode() for t in texts for p in plain_pieces(t.decode(), pattern)]
         )
-    text, documents = Ragged.of_bytes(texts)
+    text, documents = Ragged.of_bytes([*texts, PADDING])
     ends = np.empty(len(text) + 1, np.int64)
     ends[0] = 0
-    count = SCANNERS[pattern](text, documents, scanning.character_classes(), ends)
+    count = SCANNERS[pattern](text, documents[:-1], scanning.character_classes(), ends)
     return Ragged(text, ends[: count + 1])

@@ -72,20 +72,45 @@ def _contraction_end(text: Array, at: int, end: int, any_case: bool) -> int:
 
 @kernel
 def scan_gpt2(text: Array, documents: Array, classes: Array, ends: Array) -> int:
-    """Fill `ends[1:]` with where each piece ends, and return how many there are."""
+    """Fill `ends[1:]` with where each piece ends, and return how many there are.
+
+    The processor cannot predict where a word ends, so this does not branch on it. It writes every
+    possible end down, and counts it or not.
+    """
     count = 0
     for document in range(len(documents) - 1):
         at, end = documents[document], documents[document + 1]
         while at < end:
+            # A piece starts here. Go on to the end, or to a piece that starts with an apostrophe.
             stop = _contraction_end(text, at, end, False) if text[at] == QUOTE else at
             if stop == at:
-                kind, stop = _character(text, at + (text[at] == BLANK and at + 1 < end), classes)
-                stop = _run_end(text, stop, end, kind, classes)
-                if kind == SPACE:
-                    stop = _spaces_end(text, at, stop, end)
+                stop, count = _scan_gpt2_runs(text, at, end, classes, ends, count)
             count += 1
             ends[count] = at = stop
     return count
+
+
+@inlined
+def _scan_gpt2_runs(
+    text: Array, at: int, end: int, classes: Array, ends: Array, count: int
+) -> tuple[int, int]:
+    """Returns where its last piece ends, which it has not counted, and the new count."""
+    last_at, in_spaces = at, False  # `in_spaces`: the last two characters are whitespace
+    last_kind, at = _character(text, at, classes)
+    while at < end:
+        kind, following = _character(text, at, classes)
+        # Before other text, a run of whitespace leaves its last character to the next piece.
+        ends[np.uint64(count + 1)] = last_at
+        count += in_spaces & (kind != SPACE)
+        # A change of class starts a piece, but a blank stays with what follows it.
+        starts_piece = (kind != last_kind) & (text[np.uint64(last_at)] != BLANK)
+        if text[np.uint64(at)] == QUOTE and starts_piece:
+            break
+        ends[np.uint64(count + 1)] = at
+        count += starts_piece
+        in_spaces = (kind == SPACE) & (last_kind == SPACE)
+        last_kind, last_at, at = kind, at, following
+    return at, count
 
 
 @kernel

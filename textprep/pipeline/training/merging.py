@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array
@@ -23,6 +24,7 @@ LEAST_MERGER_MEMORY = 1_500_000_000
 MOST_MERGER_MEMORY = BYTES_PER_CELL << 30  # places are 32-bit
 MOST_RESTARTS = 5
 LEAST_THREAD_CELLS = 8 << 20  # the coordinator's work grows with the mergers
+TIDY_GROWTH = 1.25  # about twenty times a run, for a few milliseconds each
 
 Loader = Callable[[], list[Counts]]
 
@@ -41,12 +43,27 @@ def fewest_mergers(space: Workspace, blocks: list[Block]) -> int:
 
 
 def _load(cache: Cache, blocks: list[Block]) -> list[Counts]:
+    # Mergers take their memory in large arrays, for which counting's freed buffers are no use.
     release_heap()
+    pa.default_memory_pool().release_unused()
     return [read_counts(cache, block) for block in blocks]
 
 
+class _TidyMergers(LocalMergers):
+    """The heap would keep the counts that were loaded, and each table of pairs that is outgrown."""
+
+    pairs_when_tidied = 0
+
+    def merge(self, verdicts: list[Array], total_pairs: int, batch: Array) -> list[Report]:
+        reports = super().merge(verdicts, total_pairs, batch)
+        if total_pairs > TIDY_GROWTH * self.pairs_when_tidied:
+            self.pairs_when_tidied = total_pairs
+            release_heap()
+        return reports
+
+
 def merge_alone(cache: Cache, job: MergeJob) -> Learned:
-    mergers = LocalMergers([partial(_load, cache, job.blocks)])
+    mergers = _TidyMergers([partial(_load, cache, job.blocks)])
     return learn(mergers, job.rule, job.corpus_bytes, lambda _: None)
 
 
@@ -63,7 +80,7 @@ def merge(space: Workspace, job: MergeJob, count: int) -> Learned:
         partial(_load, space.cache, job.blocks[number::count]) for number in range(count)
     ]
     if not executor.ray:
-        return learn(LocalMergers(loaders), job.rule, job.corpus_bytes, progress.advance)
+        return learn(_TidyMergers(loaders), job.rule, job.corpus_bytes, progress.advance)
     if count == 1:
         [(_, learned)] = executor.map(merge_alone, space.cache, [job], [1.0])
         progress.advance(len(learned.merges))
