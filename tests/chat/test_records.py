@@ -57,6 +57,8 @@ def test_every_form_gives_the_same(tmp_path, out):
             ]
         },
         {"prompt": "Hi", "completion": "Hello", "system": "Be brief", "messages": None},
+        {"prompt": "Hi", "completion": "Hello", "system": "Be brief", "messages": ""},
+        {"messages": messages, "functions": ["not", "tools"]},
         {"prompt": messages[:2], "completion": messages[2:]},
         {"prompt": json.dumps(messages[:2]), "completion": json.dumps(messages[2:])},
         {"prompt": json.dumps(messages[:2]), "completion": "Hello"},
@@ -144,10 +146,11 @@ def test_sharegpts_tool_calls(tmp_path, out):
     records = [
         {"conversations": turns, "tools": json.dumps(TOOLS)},
         {"messages": calling()[:3], "tools": TOOLS},
+        {"messages": calling()[:3], "functions": [tool["function"] for tool in TOOLS]},
     ]
     build_chats(records, tmp_path, trl_template("qwen3"))
-    first, second = marked(out)
-    assert first == second
+    first, second, third = marked(out)
+    assert first == second == third
 
 
 def test_answers_in_a_prompt_or_of_no_weight_are_only_context(tmp_path, out):

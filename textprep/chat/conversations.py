@@ -111,6 +111,8 @@ def conversation_of(record: dict[str, Any], field: str, is_of_table: bool) -> Co
         )
 
     tools, variables = record.get("tools"), record.get(VARIABLES)
+    if not tools and "functions" in record:
+        tools = _tools_of_functions(record["functions"]) or tools
     if tools is None and variables is None:
         return Conversation(messages, None, {}, untrained, is_plain_throughout)
     if is_of_table:
@@ -119,11 +121,19 @@ def conversation_of(record: dict[str, Any], field: str, is_of_table: bool) -> Co
     return Conversation(messages, tools, _variables(variables), untrained, is_plain_throughout)
 
 
+def _tools_of_functions(functions: object) -> list[dict[str, Any]]:
+    """OpenAI's older form. A field of that name which holds anything else is the user's own."""
+    listed = unpacked(functions)
+    if isinstance(listed, list) and all(isinstance(own, dict) and "name" in own for own in listed):
+        return [{"type": "function", "function": own} for own in listed]
+    return []
+
+
 def _listed_messages(record: dict[str, Any], field: str) -> tuple[list[Any], int]:
     """Also returns how many of them belong to a prompt."""
     given = look_up(record, field)
-    if field == USUAL_MESSAGES_FIELD and (given is ABSENT or given is None):
-        if record.get(SHAREGPT_FIELD) is not None:
+    if field == USUAL_MESSAGES_FIELD and given in (ABSENT, None, ""):  # CSV has no null but ""
+        if record.get(SHAREGPT_FIELD) not in (None, ""):
             field, given = SHAREGPT_FIELD, record[SHAREGPT_FIELD]
         elif record.get("prompt") is not None and record.get("completion") is not None:
             return _prompt_and_completion(record["prompt"], record["completion"])

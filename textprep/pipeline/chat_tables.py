@@ -10,7 +10,7 @@ from typing import Any
 from textprep.chat.conversations import SHAREGPT_FIELD, VARIABLES
 from textprep.sources.documents import look_up
 
-OTHER_FIELDS = (SHAREGPT_FIELD, "prompt", "completion", "tools", VARIABLES)
+OTHER_FIELDS = (SHAREGPT_FIELD, "prompt", "completion", "tools", "functions", VARIABLES)
 WRITTEN_AS_JSON = ("arguments", "content")  # in a message, if they are objects
 
 
