@@ -213,6 +213,13 @@ def test_unknown_characters_that_outscore_a_token_still_become_it():
     assert_same_ids(tokenizer.fast_engine(False), tokenizer.reference(False), ["日本"])
 
 
+def test_text_that_a_vocabulary_cannot_mark_as_unknown_is_named(tmp_path, out):
+    tokenizer = made(models.Unigram([("▁", -1.0), ("a", -1.0)], None), None, METASPACE)
+    path = write(tmp_path / "tokenizer.json", tokenizer.files["tokenizer.json"])
+    with pytest.raises(TextprepError, match=r"a.jsonl, line 2: the tokenizer cannot encode it"):
+        build(write(tmp_path / "a.jsonl", ["a a", "a b"]), out, tokenizer=path, eos_token="</s>")
+
+
 def test_a_full_table_is_emptied(monkeypatch):
     monkeypatch.setattr(table, "MOST_PIECES", 64)
     monkeypatch.setattr(engine, "BYTES_AT_ONCE", 100)

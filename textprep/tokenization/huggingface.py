@@ -11,7 +11,7 @@ import tokenizers
 
 from textprep.arrays import Ragged
 from textprep.tokenization import gigatoken_engine, gigatoken_gaps, huggingface_files, patterns
-from textprep.tokenization.base import Engine, NoFastEngine, Tokenizer
+from textprep.tokenization.base import CannotEncode, Engine, NoFastEngine, Tokenizer
 from textprep.tokenization.byte_level import spell, unspell
 from textprep.tokenization.configs import ADDED_TOKEN_FLAGS, CONFIG, NEUTRAL_CLASS, ROLES, roles_in
 from textprep.tokenization.huggingface_files import DEFINITION
@@ -165,7 +165,11 @@ class HuggingFaceTokenizer(Tokenizer):
         def encode(texts: list[bytes]) -> Ragged:
             backend.encode_special_tokens = not parse_special
             strings = [text.decode() for text in texts]
-            encodings = backend.encode_batch_fast(strings, add_special_tokens=False)
+            try:
+                encodings = backend.encode_batch_fast(strings, add_special_tokens=False)
+            except Exception:  # it has no class of its own, and does not say which text it was
+                _raise_first_refusal(backend, strings)
+                raise
             return Ragged.of_lists([encoding.ids for encoding in encodings])
 
         return encode
@@ -270,6 +274,17 @@ class HuggingFaceTokenizer(Tokenizer):
         # BERT's normalizer puts spaces around an ideograph. No text is cut at those.
         after_spaces = re.findall(r"(?s)[!-~] (?=(.?))", sought)
         return any(normalized(following) != f" {following} " for following in after_spaces)
+
+
+def _raise_first_refusal(backend: tokenizers.Tokenizer, strings: list[str]) -> None:
+    for number, text in enumerate(strings):
+        try:
+            backend.encode(text, add_special_tokens=False)
+        except MemoryError:
+            raise
+        except Exception as error:
+            cause = f"the tokenizer cannot encode it ({str(error)[:200]})"
+            raise CannotEncode(number, cause, "Give the tokenizer an unknown token.") from None
 
 
 def _cuts_before_spaces(steps: list[dict[str, Any]]) -> bool:
