@@ -85,7 +85,7 @@ def test_the_chained_steps_give_the_chunks_of_a_build(tokenizer, eos, tmp_path, 
     pages = data_file("web/pages.jsonl").read_bytes().splitlines(keepends=True)
     file = write(tmp_path / "pages.jsonl", b"".join(pages[:150]))
     filters = {"quality": ["gopher", "c4"], "language": "en"}
-    settings = {"tokenizer": tokenizer, "seq_len": 128, "eos": eos}
+    settings = {"tokenizer": tokenizer, "seq_len": 128, "eos": eos, "keep_delimiter": eos}
     ledger = build(file, out, clean="wikitext", pack="pad", **filters, **settings).ledger
     assert ledger.hard_cuts and 20 < ledger.documents.written < 140
 

@@ -97,6 +97,7 @@ class SplitKeywords(EncodingKeywords, total=False):
     eos_token: str | None
     bos_token: str | None
     delimiter: Sequence[int] | str | None
+    keep_delimiter: bool
 
 
 class DatasetKeywords(JobKeywords, EncodingKeywords, total=False):
@@ -142,7 +143,6 @@ class BuildKeywords(
     pack: Literal["concat", "best-fit", "pad", "none"]
     seq_len: int
     overflow: Literal["split", "chop", "drop", "truncate"]
-    keep_delimiter: bool
     chat_template: Path | None
     chat_date: datetime.date | str
     loss: Literal["assistant", "last", "all"]

@@ -89,6 +89,7 @@ class Split:
         self.seq_len, self.vocab_size = settings.seq_len, tokenizer.vocab_size
         self.ids = special_ids(tokenizer, settings.section(Framing), needs_padding=False)
         self.delimiter, self.cut_after = cuts_for(settings.delimiter, tokenizer)
+        self.keep_delimiter = settings.keep_delimiter
 
     @classmethod
     def of(cls, given: Mapping[str, object], text_field: str) -> Self:
@@ -100,7 +101,9 @@ class Split:
 
         for rows in [table] if INPUT_IDS in table.column_names else self.tokenize(table):
             numbers, documents = self._framed(self._ids_of(rows))
-            chunks = split_documents(documents, self.seq_len, self.delimiter, self.cut_after)
+            chunks = split_documents(
+                documents, self.seq_len, self.delimiter, self.cut_after, self.keep_delimiter
+            )
             # Each chunk repeats its document's other columns, so few may fit in one table.
             others = with_column(rows, INPUT_IDS, pa.nulls(len(rows)))
             row_bytes = _bytes_by_row(others, np.bincount(numbers[chunks.document]))
