@@ -122,6 +122,19 @@ def test_evaluation_samples_open_and_refresh(stored):
     np.testing.assert_equal(load_samples("samples")[0], before)
 
 
+def test_a_filtered_dataset_keeps_its_lists_its_tokenizer_and_its_job(
+    tmp_path, monkeypatch, dropped
+):
+    """It has a SentencePiece model, thresholds, a benchmark, a mix and kept delimiters."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/compat/v1-filtered", tmp_path / "stored"))
+    textprep.verify("data")
+    reasons = [own["reason"] for own in dropped("data")]
+    assert sorted(reasons) == ["contaminated", "gopher.min_words", "rejected", "where"]
+    before = textprep.open_dataset("data")
+    assert before.documents[0].file == "pages/pages.jsonl"
+    assert build("job.toml", "data").version == before.version
+
+
 @pytest.fixture
 def second(stored, monkeypatch):
     """What has format_version 2. It uses the tokenizer and the corpus of version 1."""
@@ -158,6 +171,11 @@ def test_curated_records_verify_refresh_and_build(format, second):
     assert build(folder, "built", tokenizer="../v1/bpe").ledger.documents.written == 12
     refreshed = textprep.curate("../v1/corpus", folder, format=format, dedup=True)
     assert refreshed.changes.unchanged == 2
+
+
+def test_the_public_names_of_the_second_release_are_still_there(second):
+    promised = (second / "public_names.txt").read_text().splitlines()
+    assert len(promised) > 800 and set(promised) - set(facts()) == set()
 
 
 def test_a_data_loaders_state_resumes(second):

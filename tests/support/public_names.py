@@ -7,13 +7,16 @@ import typer
 
 import textprep
 import textprep.evaluation
+import textprep.ray
 from textprep.cli.main import app
+from textprep.comparison.comparing import Comparison
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Source, TrainBpeJob, TrainWordsJob
+from textprep.config.records import CurateJob
 from textprep.dataset.manifest import Layout
 from textprep.evaluation.base import Document as SampleDocument
 from textprep.loader import dataset, documents, sampler
-from textprep.pipeline.summary import BuildSummary, SamplesSummary, TrainSummary
+from textprep.pipeline.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
 from textprep.tokenization.word.windows import Windows
 
 # What the exported functions return, under the names that the manual gives them.
@@ -29,6 +32,8 @@ RECORDS = {
     "build summary": BuildSummary,
     "train summary": TrainSummary,
     "samples summary": SamplesSummary,
+    "curate summary": CurateSummary,
+    "comparison": Comparison,
     "layout": Layout,
     "piece": dataset.Piece,
     "document": documents.Document,
@@ -37,6 +42,7 @@ RECORDS = {
 JOBS = {
     "build": BuildJob,
     "source": Source,
+    "curate": CurateJob,
     "train-bpe": TrainBpeJob,
     "train-words": TrainWordsJob,
     "eval-samples": EvalSamplesJob,
@@ -72,7 +78,7 @@ def of_record(name, kind):
 
 
 def facts():
-    for module in (textprep, textprep.evaluation):
+    for module in (textprep, textprep.evaluation, textprep.ray):
         for name in module.__all__:
             value, label = getattr(module, name), f"{module.__name__}.{name}"
             yield from [label] if value is textprep.TextprepError else of_function(label, value)
