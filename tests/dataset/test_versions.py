@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import build, manifest, rows, shards, small_tokenizer, snapshot, texts, write
+from support import build, manifest, rows, small_tokenizer, snapshot, texts, write
 from support.chats import CHATML, assistant, build_chats, user
 from support.faults import after_each_fault
 
@@ -14,7 +14,6 @@ import textprep
 from textprep import TextprepError, open_dataset, storage
 from textprep.cache.gc import gc
 from textprep.dataset.pinning import pin, unpin
-from textprep.hashing import key_of
 from textprep.storage.locking import lock_for
 
 
@@ -210,9 +209,6 @@ def test_a_samplers_state_names_the_version_with_its_own_mask(tmp_path, out):
     chat = [user("a"), assistant("b"), user("c"), assistant("d")]
     first = build_chats([chat], tmp_path, CHATML)
     state = open_dataset(out).sampler().state_dict()
-    without_mask = key_of([(own["sha256"], own["index"]["sha256"]) for own in shards(out)])
-    assert open_dataset(out, version=without_mask).version == first.version
-
     build_chats([chat], tmp_path, CHATML, loss="last", keep_versions=2)
     assert open_dataset(out, version=state["dataset"]).version == first.version
     with pytest.raises(TextprepError, match="belongs to another dataset"):

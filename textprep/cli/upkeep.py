@@ -7,6 +7,7 @@ import typer
 
 from textprep import storage
 from textprep.cli.app import Dataset, Json, Version, command, print_json
+from textprep.cli.tables import counted
 from textprep.cli.terminal import say, say_warnings, say_wrapped, shown_progress
 from textprep.config.quantities import format_size
 
@@ -36,10 +37,10 @@ def verify(dataset: Dataset, version: Version = "0", as_json: Json = False) -> N
             held = f"a tokenizer of {manifest.vocab_size:,} ids"
         elif manifest.kind == "records":
             records = manifest.ledger.documents.written
-            held = f"{len(list(manifest.shards)):,} shard(s), {records:,} records"
+            held = f"{counted(len(list(manifest.shards)), 'shard')}, {counted(records, 'record')}"
         else:
             tokens = manifest.ledger.tokens.written
-            held = f"{len(list(manifest.shards)):,} shard(s), {tokens:,} tokens"
+            held = f"{counted(len(list(manifest.shards)), 'shard')}, {counted(tokens, 'token')}"
         say_wrapped(f"{storage.shown(folder)} is whole: {held}.")
     say_warnings(verdict.notes)
 

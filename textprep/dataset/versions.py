@@ -55,12 +55,6 @@ def fingerprint_of(shards: Sequence[Shard]) -> str:
     return key_of([shard.content for shard in shards])
 
 
-def have_fingerprint(shards: Sequence[Shard], fingerprint: object) -> bool:
-    """A state that was saved before fingerprints covered the loss mask still fits."""
-    without_masks = key_of([(shard.sha256, shard.index.sha256) for shard in shards])
-    return fingerprint in (fingerprint_of(shards), without_masks)
-
-
 def older_versions(paths: Iterable[str]) -> list[str]:
     """Those of the paths that are older manifests, newest first."""
     own = (path for path in paths if path.startswith(f"{VERSIONS}/") and is_own(path))
@@ -134,7 +128,7 @@ def load_any_version(folder: str, version: int | str) -> AnyManifest:
         return _numbered(folder, int(version))
     if ID.fullmatch(version) or FINGERPRINT.fullmatch(version):
         for manifest, _, _ in all_kept(folder):
-            if _is_named(manifest, version):
+            if version in _names_of(manifest):
                 return manifest
         raise gone(folder, version)
     if version not in (names := pin_names(folder)):
@@ -162,9 +156,9 @@ def _numbered(folder: str, number: int) -> AnyManifest:
     return load_any_manifest(folder, kept[number - 1])
 
 
-def _is_named(manifest: AnyManifest, name: str) -> bool:
+def _names_of(manifest: AnyManifest) -> set[str]:
     splits = manifest.splits.values()
-    return name == id_of(manifest) or any(have_fingerprint(own.shards, name) for own in splits)
+    return {id_of(manifest), *(fingerprint_of(split.shards) for split in splits)}
 
 
 def raise_if_gone(folder: str, version: str, missing: File) -> None:
@@ -180,7 +174,7 @@ def gone(folder: str, version: str) -> DataError:
     for earlier in (current.appended_to or ()) if isinstance(current, Manifest) else ():
         splits = current.splits.items()
         shards = (split.shards[: earlier.shards.get(name, 0)] for name, split in splits)
-        if version == earlier.version or any(have_fingerprint(own, version) for own in shards):
+        if version == earlier.version or version in map(fingerprint_of, shards):
             return DataError(
                 f"{shown} no longer keeps the version {version}, but the current one has only "
                 f"appended to it. Open that: a sampler's state goes on there. {HOW_TO_KEEP}"

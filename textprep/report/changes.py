@@ -17,12 +17,12 @@ class Changes(NamedTuple):
 
 def changes_between(before: AnyManifest, now: AnyManifest) -> Changes:
     made_from, old_counts = changes.Changes.between_versions(before, now), _counts(before)
-    old_shards = {shard.sha256 for shard in before.shards}
+    old_shards = {shard.content for shard in before.shards}
     return Changes(
         counts=[(what, old_counts[what], count) for what, count in _counts(now).items()],
         inputs={verb: getattr(made_from, verb) for verb in ("added", "changed", "removed")},
         settings=list(map(astuple, made_from.settings)),
-        shards_kept=sum(shard.sha256 in old_shards for shard in now.shards),
+        shards_kept=sum(shard.content in old_shards for shard in now.shards),
     )
 
 
