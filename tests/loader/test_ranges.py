@@ -1,5 +1,6 @@
 """Rows read in ranges, from single pages and from the stash, against the shards read whole."""
 
+import json
 import multiprocessing
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import build, shards, texts, write
+from support import build, manifest, shards, texts, write
 from support.fake_hub import ranged, served
 from support.s3_server import flat_s3_server
 
@@ -199,6 +200,21 @@ def test_a_damaged_header_is_named(name, place, built, serve, tmp_path):
     for folder in out, serve(out).url:
         with pytest.raises(TextprepError, match=f"{path.name} is damaged"):
             open_dataset(folder)[20]
+
+
+@pytest.mark.parametrize(("piece", "moved_by"), [(0, -1), (1, -1), (-1, 32)])
+def test_pieces_that_overlap_or_leave_their_shard_are_named(piece, moved_by, built, tmp_path):
+    out = shutil.copytree(built(), tmp_path / "out")
+    listed = manifest(out)
+    index = listed["splits"]["train"]["shards"][0]["index"]
+    table = pq.read_table(out / index["path"])
+    starts = table["start"].to_pylist()
+    starts[piece] += moved_by
+    pq.write_table(table.set_column(0, "start", [starts]), out / index["path"])
+    index["bytes"] = (out / index["path"]).stat().st_size
+    (out / "manifest.json").write_text(json.dumps(listed))
+    with pytest.raises(TextprepError, match="is damaged: its pieces disagree with the manifest"):
+        open_dataset(out).with_boundaries()[0]
 
 
 def chunks_in(data):
