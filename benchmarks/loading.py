@@ -12,9 +12,9 @@ from unittest.mock import patch
 import fsspec
 from bench import HERE, Bench, Lines
 from measure import timed
+from versions import RELEASE, copy_of_release
 
 sys.path.append(str(HERE.parent / "tests"))
-from support.release import RELEASE, unpack_release
 from support.s3_server import s3_server
 
 MANY_SHARDS, S3_SHARDS = 3000, 16
@@ -94,8 +94,7 @@ def _on_s3(bench: Bench, release: Path, datasets: dict[str, Path]) -> Lines:
 
 
 def loading(bench: Bench) -> Lines:
-    (release := bench.scratch / "release").mkdir()
-    unpack_release(release)
+    release = copy_of_release(bench.scratch / "release")
     size = sum(file.stat().st_size for file in bench.files) * 2 // 3  # roughly, as ids
     few = "--shard-size", size // S3_SHARDS
     npy, parquet = _built(bench, "npy", *few), _built(bench, "parquet", *few, "--format", "parquet")

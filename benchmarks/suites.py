@@ -10,8 +10,9 @@ import numpy as np
 from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory
 from conversations import chat, long_chats
 from curation import curation, curation_extremes, quality_peer
-from input_formats import inputs
+from input_formats import csv_input, inputs
 from limits import extremes, refusals
+from loading import loading
 from measure import Failed, Run, timed
 from on_ray import joining, ray_steps, running
 from other_tokenizers import every_code_point, exact_tokenizers, tokenizers
@@ -25,6 +26,7 @@ from overlaps import (
     overlaps,
 )
 from scale import scale
+from short_documents import short_json_lines, short_parquet
 from tables import tables
 from versions import release, tunings
 
@@ -290,6 +292,9 @@ SUITES = {
         refusals,
         extremes,
         inputs,
+        csv_input,
+        short_json_lines,
+        short_parquet,
         curation,
         quality_peer,
         curation_extremes,
@@ -304,6 +309,7 @@ SUITES = {
         many_items,
         chat,
         long_chats,
+        loading,
         fill,
         tokenizers,
         exact,

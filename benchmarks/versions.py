@@ -21,12 +21,19 @@ COMMANDS = {
 }
 
 
-def _copy_of_today(folder: Path) -> Path:
+def copy_of_today(folder: Path) -> Path:
     shutil.copytree(HERE.parent / "textprep", folder / "textprep")
     return folder
 
 
-def _case(source: Path, command: list[str], corpus: Path) -> Callable[[Path], Run]:
+def copy_of_release(folder: Path) -> Path:
+    folder.mkdir()
+    archive = subprocess.check_output(["git", "archive", RELEASE, "textprep"], cwd=HERE.parent)
+    subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+    return folder
+
+
+def case_of(source: Path, command: list[str], corpus: Path) -> Callable[[Path], Run]:
     environment = ["env", f"--chdir={source}", f"PYTHONPATH={source}"]
     return lambda out: timed([*environment, *TEXTPREP, *command, corpus, "--json", "-o", out])
 
@@ -34,9 +41,11 @@ def _case(source: Path, command: list[str], corpus: Path) -> Callable[[Path], Ru
 def _against_the_first(bench: Bench, sources: dict[str, Path], commands: list[str]) -> Lines:
     for label in commands:
         command = COMMANDS[label]
-        warm_up = {name: _case(path, command, bench.megabyte) for name, path in sources.items()}
+        warm_up = {name: case_of(path, command, bench.megabyte) for name, path in sources.items()}
         bench.compare(warm_up, once=True)  # compiles each copy's modules and kernels
-        runs = bench.compare({name: _case(p, command, bench.corpus) for name, p in sources.items()})
+        runs = bench.compare(
+            {name: case_of(p, command, bench.corpus) for name, p in sources.items()}
+        )
         first = next(iter(runs.values()))
         for name, run in runs.items():
             ratio = run.seconds / first.seconds
@@ -44,17 +53,15 @@ def _against_the_first(bench: Bench, sources: dict[str, Path], commands: list[st
 
 
 def release(bench: Bench) -> Lines:
-    (released := bench.scratch / "release").mkdir()
-    archive = subprocess.check_output(["git", "archive", RELEASE, "textprep"], cwd=HERE.parent)
-    subprocess.run(["tar", "x", "-C", released], input=archive, check=True)
-    sources = {RELEASE: released, "today": _copy_of_today(bench.scratch / "today")}
+    released = copy_of_release(bench.scratch / "release")
+    sources = {RELEASE: released, "today": copy_of_today(bench.scratch / "today")}
     yield from _against_the_first(bench, sources, list(COMMANDS))
 
 
 def tunings(bench: Bench) -> Lines:
-    sources = {"as it is": _copy_of_today(bench.scratch / "today")}
+    sources = {"as it is": copy_of_today(bench.scratch / "today")}
     for number, (module, line) in enumerate(SWITCHED_OFF.items()):
-        sources[f"without {module}"] = copy = _copy_of_today(bench.scratch / str(number))
+        sources[f"without {module}"] = copy = copy_of_today(bench.scratch / str(number))
         with (copy / "textprep" / module).open("a") as file:
             file.write(f"\n{line}\n")
     yield from _against_the_first(bench, sources, ["build"])
