@@ -95,6 +95,8 @@ class Curation:
 
     def documents(self, reader: UnitReader, with_records: bool = False) -> Iterator[Batch]:
         """The unit's documents, as the steps get them."""
+        if not (self.record_steps or self.is_chat):  # then no step needs the records one by one
+            return batches(reader, with_records)
         is_whole = with_records or self.runs_user_code or self.is_chat
         if self.where:
             records = self.where.passing(reader, is_whole)

@@ -162,7 +162,7 @@ class _Pass:
     def batches(self) -> Iterator[Batch]:
         curation, filters = self.work.curation, self.work.filters_as_it_reads
         wanted = curation.measure_keys if filters else self.writers
-        for batch in self.work.documents(self.reader):
+        for batch in curation.documents(self.reader, self.work.needs_records):
             self._note(batch)
             batch, measures = curation.run(batch, wanted, _loaded)
             for name, writer in self.writers.items():

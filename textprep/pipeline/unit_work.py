@@ -20,7 +20,7 @@ from textprep.curation.plan import Curation
 from textprep.dataset.folder import stem_for
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
-from textprep.sources.documents import Batch, batches
+from textprep.sources.documents import Batch
 from textprep.sources.unit_reader import Bookmark, Tally, UnitReader
 
 VERSION = 7  # raise it when the same file would give other documents, or receipts change
@@ -133,14 +133,9 @@ class UnitWork(ABC):
         Work that returns after each block, and keeps nothing between calls, can be resumed there.
         """
 
-    def documents(self, reader: UnitReader) -> Iterator[Batch]:
-        if self.curation.record_steps or self.curation.is_chat:
-            return self.curation.documents(reader, self.needs_records)
-        return batches(reader, self.needs_records)  # no step needs the records one by one
-
     def try_on(self, reader: UnitReader) -> None:
         """For a dry run: take the records as `make` would, and store nothing."""
-        for _ in self.documents(reader):
+        for _ in self.curation.documents(reader, self.needs_records):
             pass
 
     @abstractmethod
