@@ -67,6 +67,15 @@ class Executor:
         return "ray" if self.ray else "inline"
 
     @property
+    def is_on_this_machine(self) -> bool:
+        """Whether it runs inline or on a private Ray, and not on one that it joins."""
+        if self.ray:
+            return not self.ray.is_joined
+        ray = sys.modules.get("ray")
+        would_join = self.address not in (None, "local") or bool(ray and ray.is_initialized())
+        return self.settings.executor == "inline" or not would_join
+
+    @property
     def threads(self) -> int:
         """For work in this process."""
         return min(self.settings.workers or usable_cores(), MOST_THREADS)

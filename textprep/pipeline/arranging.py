@@ -25,7 +25,7 @@ from textprep.pipeline.drop_files import key_of_early_drops, list_drops
 from textprep.pipeline.filter_records import added_up
 from textprep.pipeline.hash_files import store_hashes
 from textprep.pipeline.publishing import Publisher, Written
-from textprep.pipeline.reading import ReadingStage
+from textprep.pipeline.reading import PlacedUnit, ReadingStage
 from textprep.selection.corpus_blocks import CorpusBlock, Origin
 from textprep.selection.drop_lists import MEMO_PREFIX
 from textprep.selection.extent import Extent
@@ -210,13 +210,17 @@ def corpus_blocks(job: SelectingJob, reading: ReadingStage) -> Iterator[CorpusBl
     """Every tokenized block, in corpus order."""
     for index, file_set in enumerate(reading.file_sets):
         split, source = ("train", index) if job.sources else (file_set.name, 0)
-        for unit, receipt, lines_before, records_before, measures in file_set.placed_units():
-            origin = Origin(source, unit.file_names, lines_before)
-            spans = pairwise([*receipt.first_ordinals, receipt.tally.records])
-            for number, (block, span) in enumerate(zip(receipt.blocks, spans, strict=True)):
-                own = {step: measured.covering(*span) for step, measured in measures.items()}
-                name = f"{unit.name}#{number}"
-                yield CorpusBlock(name, split, block, origin, records_before, own)
+        for placed in file_set.placed_units():
+            yield from blocks_of(placed, split, source)
+
+
+def blocks_of(placed: PlacedUnit, split: str, source: int) -> Iterator[CorpusBlock]:
+    unit, receipt, lines_before, records_before, measures = placed
+    origin = Origin(source, unit.file_names, lines_before)
+    spans = pairwise([*receipt.first_ordinals, receipt.tally.records])
+    for number, (block, span) in enumerate(zip(receipt.blocks, spans, strict=True)):
+        own = {step: measured.covering(*span) for step, measured in measures.items()}
+        yield CorpusBlock(f"{unit.name}#{number}", split, block, origin, records_before, own)
 
 
 def _split_names(job: SelectingJob, reading: ReadingStage) -> list[str]:

@@ -60,10 +60,16 @@ class Publisher:
     def __init__(self, space: Workspace) -> None:
         self.space = space
         self._written_now: dict[str, Written] = {}
+        self._written_early: set[str] = set()
 
     @property
     def shards_written(self) -> int:
         return sum(len(written.shards) for written in self._written_now.values())
+
+    def remember_early(self, key: str, written: Written) -> None:
+        """Of a task that ran before its stage. It counts as written only if that asks for it."""
+        self.space.memo.put(key, written)
+        self._written_early.add(key)
 
     def reusable(self, keys: Iterable[str]) -> dict[str, Written]:
         """The results of those tasks that need not run again."""
@@ -76,6 +82,8 @@ class Publisher:
                 for file, stamp in zip(written.files, written.stamps, strict=True)
             ):
                 found[key] = written
+                if key in self._written_early:
+                    self._written_now[key] = written
         if space.recheck:
             for key in self._damaged(found):
                 del found[key]

@@ -4,7 +4,7 @@ The memo maps a file's status to its receipt, which spares reading an unchanged 
 that it is unchanged.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -49,6 +49,17 @@ class PlacedUnit(NamedTuple):
     measures: dict[str, Measured]
 
 
+def placed(units: Iterable[FinishedUnit]) -> Iterator[PlacedUnit]:
+    """Those of one file set, in order from its first."""
+    lines = records = 0
+    for read in units:
+        # Only a unit that starts inside a file has lines before it: the last unit's.
+        lines_before = [lines if file_range.start else 0 for file_range in read.unit.ranges]
+        yield PlacedUnit(read.unit, read.receipt, lines_before, records, read.measures)
+        lines = lines_before[-1] + read.receipt.tally.lines[-1]
+        records += read.receipt.tally.records
+
+
 class FileSet:
     """The files of one split, or of one source of a mix, and what is done with their records."""
 
@@ -67,13 +78,7 @@ class FileSet:
             self.text_bytes += unit.receipt.tally.text_bytes
 
     def placed_units(self) -> Iterator[PlacedUnit]:
-        lines = records = 0
-        for read in self.units:
-            # Only a unit that starts inside a file has lines before it: the last unit's.
-            lines_before = [lines if file_range.start else 0 for file_range in read.unit.ranges]
-            yield PlacedUnit(read.unit, read.receipt, lines_before, records, read.measures)
-            lines = lines_before[-1] + read.receipt.tally.lines[-1]
-            records += read.receipt.tally.records
+        return placed(self.units)
 
 
 class ReadingStage:
@@ -81,6 +86,7 @@ class ReadingStage:
 
     def __init__(self, space: Workspace, file_sets: list[FileSet], limit: int | None) -> None:
         self.space, self.file_sets, self.limit = space, file_sets, limit
+        self.listener: Callable[[FinishedUnit], None] = lambda unit: None
 
     @property
     def units(self) -> Iterator[FinishedUnit]:
@@ -157,7 +163,9 @@ class ReadingStage:
         return self.file_sets[task.file_set].work
 
     def _keep(self, task: UnitTask, outcome: Outcome) -> None:
-        self.file_sets[task.file_set].add(FinishedUnit(task, **asdict(outcome)))
+        self.file_sets[task.file_set].add(finished := FinishedUnit(task, **asdict(outcome)))
+        if not task.redo:
+            self.listener(finished)
 
     def _execute(self, tasks: Sequence[UnitTask], title: str = "") -> None:
         if not tasks:
@@ -172,8 +180,8 @@ class ReadingStage:
         sizes = [task.unit.size for task in tasks]
         for index, outcome in executor.stream(stage, works, tasks, sizes, self.seconds_for(tasks)):
             task = tasks[index]
-            self._keep(task, outcome)
             self._remember(task, outcome)
+            self._keep(task, outcome)
 
     def seconds_for(self, tasks: Sequence[UnitTask]) -> list[float]:
         """A rough time for each task."""

@@ -1,5 +1,6 @@
 """A stage's items to Ray's tasks: in waves that fit the driver, and rounds that end together."""
 
+import heapq
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -10,6 +11,7 @@ REPLY_SECONDS, REPLIES_PER_SECOND = 0.25, 40
 # and replies as it goes. Tasks shrink toward the end, so that the workers finish together.
 LONGEST_TASK_SECONDS = 20.0
 ROUND_SHARE = 0.75  # of the work that is left
+LAST_ITEMS = 4  # for each worker. These go longest first, for the same reason
 # Ray Data holds all of its input, so a longer stage is several of its jobs.
 WAVE_ITEMS, WAVE_BYTES = 200_000, 128 << 20
 
@@ -39,22 +41,43 @@ def encoded_tasks(
 
 
 def in_rounds(seconds: Sequence[float], workers: int) -> Iterator[list[list[int]]]:
-    """Items, the longest first, in batches that share a reply, in rounds of a task a worker."""
-    waiting = sorted(range(len(seconds)), key=lambda index: seconds[index])
+    """Items in batches that share a reply, in rounds of a task a worker."""
+    waiting = _in_working_order(seconds, workers)[::-1]
     left, reply_seconds = sum(seconds), max(REPLY_SECONDS, workers / REPLIES_PER_SECOND)
     while waiting:
         even = left / workers
         goal = min(max(ROUND_SHARE * even, min(REPLY_SECONDS, even)), LONGEST_TASK_SECONDS)
-        for _ in range(workers):
-            task: list[list[int]] = []
-            task_seconds = batch_seconds = 0.0
-            while waiting and (not task or task_seconds + seconds[waiting[-1]] / 2 <= goal):
-                if not task or batch_seconds >= reply_seconds:
-                    task.append([])
-                    batch_seconds = 0.0
-                task[-1].append(index := waiting.pop())
-                task_seconds += seconds[index]
-                batch_seconds += seconds[index]
-            left -= task_seconds
-            if task:
-                yield task
+        # Each item goes to the task with the least so far, so neighbours finish at about one time.
+        tasks: list[list[int]] = [[] for _ in range(min(workers, len(waiting)))]
+        loads = [(0.0, number) for number in range(len(tasks))]
+        while waiting:
+            load, number = loads[0]
+            if tasks[number] and load + seconds[waiting[-1]] / 2 > goal:
+                break
+            tasks[number].append(index := waiting.pop())
+            heapq.heapreplace(loads, (load + seconds[index], number))
+            left -= seconds[index]
+        yield from (_batches(task, seconds, reply_seconds) for task in tasks if task)
+
+
+def _in_working_order(seconds: Sequence[float], workers: int) -> list[int]:
+    """Mostly as they come, so that the start of a corpus can be written before its end is read."""
+    long = 2 * sum(seconds) / max(len(seconds), 1)
+    usual = [index for index in range(len(seconds)) if seconds[index] <= long]
+    first = [index for index in range(len(seconds)) if seconds[index] > long]
+    middle, last = usual[: -LAST_ITEMS * workers], usual[-LAST_ITEMS * workers :]
+    for part in (first, last):
+        part.sort(key=lambda index: -seconds[index])
+    return first + middle + last
+
+
+def _batches(task: list[int], seconds: Sequence[float], reply_seconds: float) -> list[list[int]]:
+    batches: list[list[int]] = []
+    batch_seconds = reply_seconds
+    for index in task:
+        if batch_seconds >= reply_seconds:
+            batches.append([])
+            batch_seconds = 0.0
+        batches[-1].append(index)
+        batch_seconds += seconds[index]
+    return batches
