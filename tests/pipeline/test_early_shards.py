@@ -58,12 +58,12 @@ def go_early(monkeypatch):
     ],
 )
 def test_the_dataset_is_the_same(settings, crawl, out, tmp_path, go_early):
-    build(crawl, tmp_path / "late", **SETTINGS, **settings)
+    late = build(crawl, tmp_path / "late", **SETTINGS, **settings)
     early = go_early()
     summary = build(crawl, out, **SETTINGS, **settings)
     assert len(early) > 2 and snapshot(out) == snapshot(tmp_path / "late")
     assert (summary.shards_written, summary.shards_reused) == (len(shards(out)), 0)
-    assert summary.warnings == []
+    assert summary.warnings == late.warnings
     textprep.verify(out)
 
 

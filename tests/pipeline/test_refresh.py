@@ -165,14 +165,14 @@ def test_outputs_share_a_cache(corpus, tmp_path):
 
 
 def test_a_file_that_changes_while_it_is_read_is_an_error(corpus, out, monkeypatch):
-    honest = range_reader.formats.records
+    honest = range_reader.formats.module_of
 
-    def append_meanwhile(scan):
+    def append_meanwhile(format):
         with (corpus / "0.jsonl").open("ab") as file:
             file.write(b'{"text": "late"}\n')
-        return honest(scan)
+        return honest(format)
 
-    monkeypatch.setattr(range_reader.formats, "records", append_meanwhile)
+    monkeypatch.setattr(range_reader.formats, "module_of", append_meanwhile)
     with pytest.raises(TextprepError, match=r"0\.jsonl changed while it was being read"):
         build(corpus, out)
 

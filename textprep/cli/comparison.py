@@ -102,7 +102,7 @@ def _lines_of(comparison: "Comparison") -> Iterator[str]:
 
 
 def _extent_of(source: "SourceFigures") -> str:
-    from textprep.cli.tables import counted
+    from textprep.config.quantities import counted
 
     documents = counted(source.sample_documents, "document")
     if source.is_whole:

@@ -9,8 +9,8 @@ from itertools import groupby, islice
 from typing import Any
 
 from textprep.cli.app import print_json
-from textprep.cli.tables import counted
 from textprep.cli.terminal import say, say_table, say_wrapped
+from textprep.config.quantities import counted
 from textprep.dataset.manifest import AnyManifest
 from textprep.errors import some_of
 from textprep.explaining.drops import REJECTED, Drop, drops_of

@@ -202,7 +202,8 @@ def _contents(manifest: "AnyManifest") -> dict[str, Any]:
 
 
 def _summary_rows(manifest: "Manifest") -> list[tuple[str, str]]:
-    from textprep.cli.tables import benchmark_rows, counted, ledger_rows
+    from textprep.cli.tables import benchmark_rows, ledger_rows
+    from textprep.config.quantities import counted
 
     summary, layout, tokenizer = _summary(manifest), manifest.layout, manifest.tokenizer
     if samples := summary["samples"]:

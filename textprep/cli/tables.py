@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from textprep.config.quantities import format_size
+from textprep.config.quantities import counted, format_size
 from textprep.dataset.ledger import Ledger, by_rule_set
 from textprep.dataset.manifest import BenchmarkRecord, RecordsManifest
 from textprep.dataset.trained import TokenizerManifest
@@ -21,10 +21,6 @@ from textprep.pipeline.summary import (
 )
 
 Rows = list[tuple[str, str]]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def input_rows(summary: Summary) -> Rows:

@@ -7,9 +7,8 @@ import typer
 
 from textprep import storage
 from textprep.cli.app import Dataset, Json, Version, command, print_json
-from textprep.cli.tables import counted
 from textprep.cli.terminal import say, say_warnings, say_wrapped, shown_progress
-from textprep.config.quantities import format_size
+from textprep.config.quantities import counted, format_size
 
 
 @command("Check that a dataset is whole and undamaged.")
