@@ -1,6 +1,7 @@
 """The tokenizers that gigatoken does not take as they are."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 
@@ -29,21 +30,27 @@ def tokenizers(bench: Bench) -> Lines:
     for own in flags.values():  # compiles the kernels
         bench.compare({"": bench.build(*own, corpus=bench.megabyte)}, once=True)
     runs = bench.compare({label: bench.build(*own) for label, own in flags.items()})
-    few = bench.linked("few", bench.files[:3])  # the peer would need minutes for all
     for label, run in runs.items():
-        definition = bench.scratch / "tokenizer.json"
-        definition.write_bytes(load_tokenizer(names[label]).files["tokenizer.json"])
-        script = HERE / "peers/with_tokenizers_1.py"
-        peer = timed(["env", f"PYTHONPATH={TOKENIZERS_1}", bench.peers, script, few, definition])
-        ours, theirs = (
-            megabytes(bench.files) / run.seconds,
-            megabytes(bench.files[:3]) / peer.seconds,
+        ratio = run.seconds / runs["GPT-2"].seconds
+        yield label, f"{run.seconds:.1f} s, {ratio:.2f} times GPT-2's; {memory(run)}"
+
+
+def encoders(bench: Bench) -> Lines:
+    """Two scripts that only parse and encode, each on one core."""
+    definition, size = bench.scratch / "tokenizer.json", megabytes(bench.files)
+    one_core = "taskset", "--cpu-list", min(os.sched_getaffinity(0))
+    ours = sys.executable, HERE / "encode_only.py"
+    peer = "env", f"PYTHONPATH={TOKENIZERS_1}", bench.peers, HERE / "peers/with_tokenizers_1.py"
+    for label, name in TOKENIZERS.items():
+        definition.write_bytes(load_tokenizer(name).files["tokenizer.json"])
+        timed([*ours, bench.scratch, definition])  # compiles the kernels
+        runs = bench.compare(
+            {
+                "textprep": lambda _: timed([*one_core, *ours, bench.corpus, definition]),
+                "tokenizers 1.0": lambda _: timed([*one_core, *peer, bench.corpus, definition]),
+            }
         )
-        yield (
-            label,
-            f"{run.seconds:.1f} s, {run.seconds / runs['GPT-2'].seconds:.2f} times GPT-2's; "
-            f"{ours:.0f} MB/s against {theirs:.1f} for tokenizers 1.0; {memory(run)}",
-        )
+        yield label, ", ".join(f"{who} {size / run.seconds:.1f} MB/s" for who, run in runs.items())
 
 
 def exact_tokenizers(bench: Bench) -> Lines:

@@ -15,7 +15,7 @@ from limits import extremes, refusals
 from loading import loading
 from measure import Failed, Run, timed
 from on_ray import joining, ray_steps, running
-from other_tokenizers import every_code_point, exact_tokenizers, tokenizers
+from other_tokenizers import encoders, every_code_point, exact_tokenizers, tokenizers
 from overlaps import (
     leak_accuracy,
     many_items,
@@ -119,6 +119,7 @@ def bpe(bench: Bench) -> Lines:
         out.mkdir()
         return timed([bench.peers, HERE / "peers/with_gigabpe.py", text, out / "tokenizer.json"])
 
+    bench.compare({"": bench.train()}, once=True)  # compiles the kernels
     runs = bench.compare({"gigabpe": gigabpe, "textprep": bench.train()})
     for name, run in runs.items():
         yield name, f"{run.seconds:.1f} s, {max(run.driver_mb, run.worker_mb):,.0f} MB"
@@ -312,6 +313,7 @@ SUITES = {
         loading,
         fill,
         tokenizers,
+        encoders,
         exact,
         exact_tokenizers,
         every_code_point,

@@ -1,4 +1,4 @@
-"""Usage: with_tokenizers_1.py CORPUS TOKENIZER_JSON. It only encodes, on all cores."""
+"""Usage: with_tokenizers_1.py CORPUS TOKENIZER_JSON. It only parses and encodes."""
 
 import sys
 from pathlib import Path

@@ -14,7 +14,7 @@ from textprep.jit import inlined, kernel, load_word, mixed, prefetch, signed, ti
 from textprep.tokenization.pieces.utf8 import copy
 
 MOST_PIECES = 1 << 22
-MOST_BYTES = 80 << 20  # of their text. Their ids may take a few times that
+MOST_BYTES = 56 << 20  # of their text. Their ids may take a few times that
 NUMBER_BITS = 0xFFFFFF
 WORD = 8  # bytes are read eight at a time, so this many must follow any piece
 LOOK_AHEAD = 16

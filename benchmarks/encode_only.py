@@ -1,0 +1,22 @@
+"""Usage: encode_only.py CORPUS TOKENIZER_JSON. The encoder alone, with its guards and sample."""
+
+import sys
+from pathlib import Path
+
+import orjson
+
+from textprep.config.sections import Tokenizing
+from textprep.execution.heap import tune_heap
+from textprep.tokenization.encoder import Encoder
+from textprep.tokenization.loading import load_tokenizer
+from textprep.tokenization.spot_check import SpotCheck
+
+if __name__ == "__main__":
+    corpus, definition = sys.argv[1:]
+    tune_heap()
+    encoder = Encoder(load_tokenizer(definition), Tokenizing())
+    check = SpotCheck(encoder, seed="")
+    for file in sorted(Path(corpus).glob("*.jsonl")):
+        texts = [orjson.loads(line)["text"].encode() for line in file.open("rb")]
+        if check.mismatch(texts, encoder.encode(texts)) is not None:
+            sys.exit(f"{file}: the ids differ")
