@@ -227,6 +227,15 @@ def test_the_fast_engine_is_renewed_when_memory_grows(monkeypatch):
     assert encoder.fast is not first
 
 
+def test_our_own_engine_keeps_its_table_when_other_memory_grows(monkeypatch):
+    monkeypatch.setattr(encoder_module, "MOST_GROWTH_BYTES", -(1 << 40))
+    monkeypatch.setattr(encoder_module, "LEAST_TEXT_PER_ENGINE", 10_000)
+    encoder = Encoder(tokenizer_named("google-bert/bert-base-uncased"), Tokenizing())
+    first, corpus = encoder.fast, texts(60)
+    assert encode(encoder, corpus) == encode(encoder, corpus)
+    assert encoder.name == "textprep" and encoder.fast is first
+
+
 def test_the_saved_tokenizer_is_the_one_that_ran(tmp_path, out):
     from transformers import AutoTokenizer
 

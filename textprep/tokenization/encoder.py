@@ -109,7 +109,8 @@ class Encoder:
 
     def _encode_fast(self, texts: list[bytes]) -> Ragged:
         if (
-            self._bytes_seen > LEAST_TEXT_PER_ENGINE
+            self.name == GIGATOKEN  # our own engine bounds its table itself
+            and self._bytes_seen > LEAST_TEXT_PER_ENGINE
             and self._process.memory_info().rss > self._memory_limit
         ):
             self.fast, self._bytes_seen = None, 0  # free the old one first

@@ -16,7 +16,7 @@ from textprep.tokenization.reference import BYTES_AT_ONCE
 
 # The reference may need to see a piece whole, and takes 330 bytes of memory for each of its bytes.
 LONGEST_PIECE = 1 << 20
-KERNEL_RATE, REFERENCE_RATE = 40e6, 5e6
+KERNEL_RATE, REFERENCE_RATE = 25e6, 5e6
 
 
 class PieceEngine(OwnEngine):
