@@ -1,4 +1,4 @@
-"""Draws docs/performance.png from the first table of docs/performance.md."""
+"""Draws docs/performance.png from the rates under "A plain build" in docs/performance.md."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,9 @@ from matplotlib.figure import Figure
 DOCS = Path(__file__).parent.parent / "docs"
 ROW = re.compile(r"^\| ([^|]+) \|[^|]*\| ([\d.]+) MB/s \|", re.MULTILINE)
 
-names, rates = zip(*ROW.findall((DOCS / "performance.md").read_text()), strict=True)
+page = (DOCS / "performance.md").read_text()
+section = page.partition("## A plain build")[2].partition("\n#")[0]
+names, rates = zip(*ROW.findall(section), strict=True)
 figure = Figure(figsize=(7.5, 0.5 * len(names) + 0.7), layout="constrained")
 axes = figure.subplots()
 colours = ["#3465ba" if name.startswith("textprep") else "#aab2c0" for name in names]
