@@ -20,6 +20,7 @@ from textprep.tokenization.loading import load_tokenizer
 
 HERE = Path(__file__).parent
 TEXTPREP = [sys.executable, "-m", "textprep"]
+ONE_CORE = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]  # put it before a command
 Lines = Iterator[tuple[str, str]]
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory
+from bench import HERE, ONE_CORE, TEXTPREP, Bench, Lines, megabytes, memory
 from measure import Run, timed
 
 from textprep.config.curating import Curating
@@ -39,7 +39,7 @@ def write_records(path: Path, records: Iterable[Mapping[str, object]]) -> Path:
 
 
 def on_one_core(corpus: Path, *flags: object) -> Callable[[Path], Run]:
-    command = ["taskset", 1, *TEXTPREP, "build", corpus, "--executor", "inline", "--workers", 1]
+    command = [*ONE_CORE, *TEXTPREP, "build", corpus, "--executor", "inline", "--workers", 1]
     return lambda out: timed([*command, *flags, "-o", out])
 
 

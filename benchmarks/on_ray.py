@@ -5,7 +5,7 @@ import time
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from bench import Bench, Lines, running_ray
+from bench import ONE_CORE, Bench, Lines, running_ray
 
 import textprep
 
@@ -13,7 +13,7 @@ import textprep
 def running(bench: Bench) -> Lines:
     """On a Ray that is up, less a 1 MB build there."""
     with running_ray() as address:
-        cases = {"floor": bench.floor, "floor 1": lambda out: bench.floor(out, "taskset", "1")}
+        cases = {"floor": bench.floor, "floor 1": lambda out: bench.floor(out, *ONE_CORE)}
         for workers in (2, 1):
             flags = "--address", address, "--workers", workers
             cases[f"all {workers}"] = bench.build(*flags)

@@ -1,12 +1,11 @@
 """The tokenizers that gigatoken does not take as they are."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 
 import numpy as np
-from bench import HERE, Bench, Lines, megabytes, memory
+from bench import HERE, ONE_CORE, Bench, Lines, megabytes, memory
 from measure import timed
 
 from textprep.config.sections import Tokenizing
@@ -38,7 +37,6 @@ def tokenizers(bench: Bench) -> Lines:
 def encoders(bench: Bench) -> Lines:
     """Two scripts that only parse and encode, each on one core."""
     definition, size = bench.scratch / "tokenizer.json", megabytes(bench.files)
-    one_core = "taskset", "--cpu-list", min(os.sched_getaffinity(0))
     ours = sys.executable, HERE / "encode_only.py"
     peer = "env", f"PYTHONPATH={TOKENIZERS_1}", bench.peers, HERE / "peers/with_tokenizers_1.py"
     for label, name in TOKENIZERS.items():
@@ -46,8 +44,8 @@ def encoders(bench: Bench) -> Lines:
         timed([*ours, bench.scratch, definition])  # compiles the kernels
         runs = bench.compare(
             {
-                "textprep": lambda _: timed([*one_core, *ours, bench.corpus, definition]),
-                "tokenizers 1.0": lambda _: timed([*one_core, *peer, bench.corpus, definition]),
+                "textprep": lambda _: timed([*ONE_CORE, *ours, bench.corpus, definition]),
+                "tokenizers 1.0": lambda _: timed([*ONE_CORE, *peer, bench.corpus, definition]),
             }
         )
         yield label, ", ".join(f"{who} {size / run.seconds:.1f} MB/s" for who, run in runs.items())

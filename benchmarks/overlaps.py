@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from bench import HERE, Bench, Lines, megabytes, memory
+from bench import HERE, ONE_CORE, Bench, Lines, megabytes, memory
 from curation import MB, PEER_BYTES, RULE_SETS, on_one_core, read_records, write_records
 from measure import timed
 
@@ -66,7 +66,7 @@ def minhash_peers(bench: Bench) -> Lines:
         ("datatrove", [sample], [sample.parent, bench.scratch / "datatrove"]),
         ("rensa", bench.files, [bench.corpus]),
     ):
-        run = timed(["taskset", 1, bench.peers, HERE / f"peers/minhash_with_{peer}.py", *arguments])
+        run = timed([*ONE_CORE, bench.peers, HERE / f"peers/minhash_with_{peer}.py", *arguments])
         theirs = megabytes(files) / float(run.stdout)
         yield peer, f"{theirs:.2f} MB/s; textprep is {ours / theirs:.1f} times as fast"
 
