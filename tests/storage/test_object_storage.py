@@ -18,7 +18,7 @@ from support.input_files import parquet
 from support.s3_server import SECRET, s3_server
 
 import textprep
-from textprep import TextprepError
+from textprep import TextprepError, storage
 from textprep.cache.gc import gc
 from textprep.dataset.folder import stem_for
 from textprep.dataset.permit import Permits
@@ -121,6 +121,20 @@ def test_appends_pins_and_diffs_on_s3_give_the_local_bytes(s3, root, tmp_path, o
     textprep.verify(f"{root}/out")
     assert len(textprep.open_dataset(f"{root}/out", version="again").documents[19].ids)
     assert "night-1" not in command("versions", f"{root}/out")
+
+
+@pytest.mark.parametrize("place", ["disk", "memory", "s3", "s3 in parts"])
+def test_a_move_replaces_its_target(place, root, tmp_path, monkeypatch):
+    folder = {"disk": str(tmp_path), "memory": f"memory://{tmp_path.name}"}.get(place, root)
+    if place == "s3 in parts":  # as an object over 5 GB must be copied
+        monkeypatch.setattr("s3fs.core.MANAGED_COPY_THRESHOLD", 0)
+    for data in b"first", b"second":
+        storage.write(f"{folder}/train/a b+", [data])
+        storage.move(f"{folder}/train/a b+", f"{folder}/old/train/a")
+        assert list(storage.files_under(folder)) == ["old/train/a"]
+        assert storage.read(f"{folder}/old/train/a") == data
+    with pytest.raises(storage.MissingFile):
+        storage.move(f"{folder}/train/a b+", f"{folder}/old/train/a")
 
 
 def test_a_listing_of_several_pages_is_whole(s3, root, out):

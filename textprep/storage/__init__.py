@@ -167,6 +167,12 @@ def write_together(folder: str, files: Mapping[str, bytes]) -> None:
         raise
 
 
+def move(source: str, target: str) -> None:
+    """Within one disk or store, replacing `target`. The file is always whole under either name."""
+    with reporting("move", source):
+        _backend(source).move(source, target)
+
+
 def delete(path: str) -> None:
     with reporting("delete", path):
         _backend(path).delete(path)

@@ -90,6 +90,12 @@ class LocalDisk:
             with suppress(OSError):
                 os.unlink(temporary)
 
+    def move(self, source: str, target: str) -> None:
+        _make_folder(os.path.dirname(target))
+        os.replace(source, target)
+        _sync_folder(os.path.dirname(target))
+        _sync_folder(os.path.dirname(source))
+
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(path)

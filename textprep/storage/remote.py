@@ -104,14 +104,24 @@ class RemoteStore:
         yield lambda name: self._put(f"{folder}/{name}", buffers)
 
     def _put(self, path: str, buffers: Iterable[Buffer]) -> None:
-        data, key = b"".join(buffers), self.key(path)
+        self._create(path, partial(self.fs.pipe_file, self.key(path), b"".join(buffers)))
+
+    def _create(self, path: str, request: Callable[[], object]) -> None:
         try:
-            retried(lambda: self.fs.pipe_file(key, data))
+            retried(request)
         except FileNotFoundError:
             if self.protocol in EXTRAS:  # no such bucket, and making one is not our call
                 raise
-            retried(lambda: self.fs.makedirs(key.rpartition("/")[0], exist_ok=True))
-            retried(lambda: self.fs.pipe_file(key, data))
+            retried(lambda: self.fs.makedirs(self.key(path).rpartition("/")[0], exist_ok=True))
+            retried(request)
+
+    def move(self, source: str, target: str) -> None:
+        self.fs.invalidate_cache()  # a copy in parts goes by the source's size
+        try:
+            self._create(target, partial(self.fs.cp_file, self.key(source), self.key(target)))
+        except NotImplementedError:  # SFTP has no copy
+            self._put(target, [self.read(source, 0, None)])
+        self.delete(source)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
