@@ -492,3 +492,18 @@ def test_a_plain_curation_imports_neither_step():
         "print({'duckdb', 'textprep.curation.where', 'textprep.curation.apply'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_every_condition_applies(tmp_path, out, command):
+    records = numbered({"a": a, "b": b} for a in (0, 1, 2) for b in (0, 1))
+    (path := tmp_path / "in.jsonl").write_bytes(lines(records))
+    conditions = ("a = 0 or a = 2 -- not 1", "b = 1;")
+    assert kept(path, conditions) == "1 5"
+    flags = ["--where", "a > 0", "--where", "b = 1", "--pack", "none"]
+    command("build", path, "-o", out, *flags)
+    assert manifest(out)["ledger"]["documents"]["dropped"] == {"where": 4}
+    assert manifest(out)["settings"]["where"] == "(a > 0) and (b = 1)"
+    build(path, out, where=["a >= 0"], pack="none")
+    assert manifest(out)["settings"]["where"] == "a >= 0"
+    with pytest.raises(UsageError, match="not valid SQL"):
+        curation_of(("a = 0) or (a = 1", "b = 1"))

@@ -20,6 +20,11 @@ def _none_if_false(value: object) -> object:
     return None if value is False else value
 
 
+def _conditions(value: object) -> object:
+    """A list of one may be written as its condition, and an empty one as None or False."""
+    return () if value is None or value is False else [value] if isinstance(value, str) else value
+
+
 def _not_blank(value: str) -> str:
     if not value.strip():
         raise ValueError("it is empty")
@@ -102,9 +107,11 @@ def _check_threshold(rule_set: str, name: str, limit: object) -> None:
 class Curating(Section):
     title = "Curation"
     where: Annotated[
-        Annotated[str, AfterValidator(_not_blank)] | None, BeforeValidator(_none_if_false)
+        tuple[Annotated[str, AfterValidator(_not_blank)], ...], BeforeValidator(_conditions)
     ] = setting(
-        None, 'Keep only the records whose fields pass this SQL condition, such as "score > 3".'
+        (),
+        'Keep only the records whose fields pass this SQL condition, such as "score > 3". With '
+        "several, a record must pass them all.",
     )
     apply: Annotated[tuple[str | Function, ...], PlainValidator(_functions)] = setting(
         (),

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from textprep.curation.where.database import nodes_of, sql_of, syntax_of
@@ -36,16 +37,18 @@ class Clause(NamedTuple):
 
 
 class Condition:
-    def __init__(self, typed: str) -> None:
-        self.typed = typed
+    def __init__(self, parts: Sequence[str]) -> None:
+        """All `parts` must hold. Each is parsed alone, so none can reach into the next."""
+        self.typed = as_one(parts)
         self.fields: list[Field] = []
         self.members: set[str] = set()  # those that a lambda takes of its parameter, as in `x.role`
         self.clauses: list[Clause] = []
-        expression = _one_expression(typed)
-        if objection := first_objection(expression):
-            raise refusal(typed, objection)
-        self._split(expression)
-        self.sql = sql_of(expression)
+        expressions = list(map(_one_expression, parts))
+        for typed, expression in zip(parts, expressions, strict=True):
+            if objection := first_objection(expression):
+                raise refusal(typed, objection)
+            self._split(expression)
+        self.sql = as_one(list(map(sql_of, expressions)))
 
     def _split(self, node: Node) -> None:
         if node["class"] == "CONJUNCTION" or node["type"] == "OPERATOR_NOT":
@@ -91,6 +94,10 @@ class Condition:
         alias = node.get("alias", "")
         node.clear()
         node.update(_column_node([column]), alias=alias)
+
+
+def as_one(conditions: Sequence[str]) -> str:
+    return conditions[0] if len(conditions) == 1 else f"({') and ('.join(conditions)})"
 
 
 def _one_expression(typed: str) -> Node:

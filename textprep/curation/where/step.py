@@ -6,7 +6,7 @@ from typing import Any
 
 import duckdb
 
-from textprep.curation.where.condition import Condition
+from textprep.curation.where.condition import Condition, as_one
 from textprep.curation.where.evaluation import Evaluator, Verdict
 from textprep.curation.where.fields import Field, names_in
 from textprep.curation.where.kinds import Kind, kind_of, kind_of_cell
@@ -25,14 +25,15 @@ class Where:
     libraries = ("duckdb",)
     bytes_per_second = 1e9
 
-    def __init__(self, typed: str) -> None:
+    def __init__(self, conditions: Sequence[str]) -> None:
+        typed = as_one(conditions)
         try:
-            condition = Condition(typed)
+            condition = Condition(conditions)
             self.evaluator = Evaluator(condition)
         except RecursionError:
             raise refusal(typed, "it is nested too deeply. Use --apply in its place.") from None
         self.typed, self.fields = typed, condition.fields
-        self.identity = "where", VERSION, duckdb.__version__, typed
+        self.identity = "where", VERSION, duckdb.__version__, conditions
         self.recorded: dict[str, object] = {"where": typed}
 
     def passing(self, reader: UnitReader, is_whole: bool) -> Iterator[Found]:
