@@ -92,7 +92,16 @@ class LocalDisk:
 
     def move(self, source: str, target: str) -> None:
         _make_folder(os.path.dirname(target))
-        os.replace(source, target)
+        try:
+            os.replace(source, target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # a folder may be a link to another disk
+                raise
+            with self.staged(
+                os.path.dirname(target), [self.view(source, 0, None)], True
+            ) as publish:
+                publish(target)
+            self.delete(source)
         _sync_folder(os.path.dirname(target))
         _sync_folder(os.path.dirname(source))
 
