@@ -507,3 +507,45 @@ def test_every_condition_applies(tmp_path, out, command):
     assert manifest(out)["settings"]["where"] == "a >= 0"
     with pytest.raises(UsageError, match="not valid SQL"):
         curation_of(("a = 0) or (a = 1", "b = 1"))
+
+
+TIMES = ["2023-12-31T23:00:00-05:00", "2024-01-01 01:00+02", "2024-01-01T00:30:00Z", None]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "us.parquet", "ns.parquet"])
+def test_times_are_in_utc(tmp_path, name):
+    """They are 04:00 on 1 January, 23:00 on the day before, and 00:30."""
+    records = numbered({"t": time} for time in TIMES)
+    data = lines(records) if name == "a.jsonl" else as_csv(records)
+    if name.endswith("parquet"):
+        instants = [time and dt.datetime.fromisoformat(time) for time in TIMES]
+        column = pa.array(instants, pa.timestamp(name[:2], "-05:00"))
+        data = as_parquet(pa.table({"text": list("0123"), "t": column}))
+    path = write(tmp_path / name, data)
+    expected = {
+        "cast(t as timestamp) >= '2024-01-01'": "0 2",
+        "t::datetime = '2024-01-01 04:00'": "0",
+        "year(try_cast(t as timestamp_ns)) = 2023": "1",
+        "date(t) = '2024-01-01' and t::date > date '2023-12-31'": "0 2",
+        "t::time = '23:00:00'": "1",
+        "cast([t] as timestamp[])[1] >= '2024-01-01'": "0 2",
+        "cast(to_json(t) as timestamp) >= '2024-01-01'": "0 2",
+        "t >= '2024-01-01T00:00:00Z'": "0 2",
+        "t in ('2024-01-01 05:00:00+01:00', '2020-01-01')": "0",
+        "t between '2023-12-31T19:00-05' and '2024-01-01 01:00'": "2",
+        "t::timestamp = timestamp '2024-01-01 09:30:00 +0530'": "0",
+    }
+    assert {where: kept(path, where) for where in expected} == expected
+    if name != "a.jsonl":
+        assert kept(path, "year(t) = 2024") == "0 2"
+
+
+def test_a_named_zone_counts_and_an_unknown_one_is_no_time(tmp_path):
+    times = ["2023-12-31 23:00:00 America/New_York", "2024-01-01 11:00:00 PM", "23:00:00-05:00", ""]
+    path = write(tmp_path / "a.jsonl", lines(numbered({"t": time} for time in times)))
+    assert kept(path, "try_cast(t as timestamp) > '2024-01-01'") == "0"
+    assert kept(path, "try_cast(t as time) = '04:00'") == "0 2"
+    with pytest.raises(DataError, match=r"line 2.*unknown time or time zone"):
+        kept(path, "cast(t as date) > '2020-01-01'")
+    with pytest.raises(UsageError, match="needs the word timestamp"):
+        kept(path, "coalesce(t::timestamp, '2020-01-01 00:00:00 EST') > '2020-01-01'")

@@ -2,6 +2,7 @@
 
 condition   parses it, refuses what a record alone cannot answer, and finds its fields
 refusals    says what a condition may not hold, and words the errors
+times       makes each cast of text to a time give UTC
 fields      takes the fields' values from a record
 kinds       gives each value an SQL type
 columns     turns values of one type into a column

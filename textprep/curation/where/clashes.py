@@ -21,7 +21,7 @@ FAMILIES = {
     "binary data": re.compile("BLOB"),
 }
 ZONED = re.compile("TIME.*(TZ|ZONE).*")
-OFFSET = re.compile(r":\d\d(\.\d+)? ?[-+](?!00:?(00)?$)\d\d(:?\d\d)?$")
+OFFSET = re.compile(r":\d\d(\.\d+)?( ?[-+](?!00:?(00)?$)\d\d(:?\d\d)?| (?!UTC$)[A-Za-z].*)$")
 COLUMN = re.compile(r"\bclause\d+_field\d+\b")
 
 
@@ -65,7 +65,7 @@ def _clash_in_cast(cast: dict[str, Any]) -> str | None:
     is_text_literal = value["type"] == "VALUE_CONSTANT" and _family_of(source) == "text"
     if is_text_literal and _family_of(target) == "a time":
         if OFFSET.search(str(value["value"].get("value"))):  # DuckDB would ignore it
-            return "it has a time with an offset, and timestamps here are in UTC"
+            return "a time with an offset or a zone needs the word timestamp before it"
         return None
     return _clash_between(source, target)
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from textprep.arrays import Ragged, arrow_column
 from textprep.config.base import SURROGATE
 from textprep.curation.where import kinds
-from textprep.curation.where.kinds import Kind, ListOf, Object
+from textprep.curation.where.kinds import Cell, Kind, ListOf, Object
 
 
 def column_of(values: Sequence[Any], kind: Kind, members: Collection[str]) -> pa.Array:
@@ -39,6 +39,8 @@ def as_type(column: str, kind: Kind, sql_type: str) -> str:
     """SQL that makes what `column_of` gave into values of this type."""
     if isinstance(kind, ListOf | Object):
         column = f"CAST({column} AS JSON)"
+    elif isinstance(kind, Cell) and sql_type == "TIMESTAMP":
+        column = f"in_utc({column})"
     return f"CAST({column} AS {sql_type})"
 
 

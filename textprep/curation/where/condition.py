@@ -14,6 +14,7 @@ from textprep.curation.where.refusals import (
     literal_of,
     refusal,
 )
+from textprep.curation.where.times import cast_through_utc, compare_as_times
 
 Node = dict[str, Any]
 
@@ -47,7 +48,9 @@ class Condition:
         for typed, expression in zip(parts, expressions, strict=True):
             if objection := first_objection(expression):
                 raise refusal(typed, objection)
+            compare_as_times(expression)
             self._split(expression)
+            cast_through_utc(expression)
         self.sql = as_one(list(map(sql_of, expressions)))
 
     def _split(self, node: Node) -> None:

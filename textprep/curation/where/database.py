@@ -15,12 +15,30 @@ SETTINGS: dict[str, Any] = {
     "threads": 1,
 }
 
+# Text with an offset or a time zone after its time, as the same instant in UTC. If that cannot be
+# told, it gives text that no cast takes. Any other value stays as it is.
+IN_UTC = r"""
+    CREATE MACRO text_in_utc(text) AS CASE
+        WHEN NOT regexp_matches(text, ':\d\d(\.\d*)?( *[-+]\d| +[A-Za-z])') THEN nullif(text, '')
+        ELSE coalesce(
+            TRY_CAST(regexp_replace(text, ' +([-+]\d)', '\1') AS TIMESTAMPTZ)::TIMESTAMP::VARCHAR,
+            try(timezone('UTC', regexp_extract(text, '^ *\d+:.*[-+].*')::TIMETZ)::TIME::VARCHAR),
+            'an unknown time or time zone in ' || text
+        )
+    END;
+    CREATE MACRO in_utc
+        (text VARCHAR) AS text_in_utc(trim(text, '"')),  -- a JSON string has quotes
+        (texts VARCHAR[]) AS list_transform(texts, lambda text: text_in_utc(text)),
+        (other) AS other
+"""
+
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config=SETTINGS)
     # Both would else come from the machine's own settings.
     database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+    database.execute(IN_UTC)
     database.execute("SET lock_configuration = true")
     return database
 

@@ -43,7 +43,8 @@ CELL = re.compile(
         | (?P<DOUBLE>[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|[-+]?inf(?:inity)?)
         | (?P<BOOLEAN>true|false)
         | (?P<DATE>\d{4}-\d\d-\d\d)
-        | (?P<TIMESTAMP>\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|\+00(?::?00)?)?)
+        | (?P<TIMESTAMP>\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?
+            (?:Z|\ ?[-+]\d\d(?::?\d\d)?)?)
     )\s*""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )

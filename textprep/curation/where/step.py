@@ -15,7 +15,7 @@ from textprep.sources.documents import ABSENT, drop_record, size_of
 from textprep.sources.formats import format_by_name
 from textprep.sources.unit_reader import Found, Held, Tally, UnitReader
 
-VERSION = 1  # raise it when the same record and condition would give another verdict
+VERSION = 2  # raise it when the same record and condition would give another verdict
 HELD_BYTES = 8 << 20  # of records that wait for their verdicts; a query costs about 2 ms
 MOST_NAMES, MOST_RECORDS_NAMED = 60, 20  # to suggest a field
 UNTYPED_FORMATS = ("csv", "tsv")
