@@ -23,13 +23,18 @@ PAIRS = [
     (BuildJob, keywords.BuildKeywords, {"inputs", "output", "preset", "mode"}),
     (Source, keywords.SourceKeywords, set()),
     (TrainBpeJob, keywords.TrainBpeKeywords, {"inputs", "output"}),
-    (TrainWordsJob, keywords.JobKeywords, {"inputs", "output"}),
+    (TrainWordsJob, keywords.TrainWordsKeywords, {"inputs", "output"}),
     (EvalSamplesJob, keywords.EvalSamplesKeywords, {"inputs", "output", "kind"}),
     (SampleSettings, keywords.SamplingKeywords, {"tokenizer", "kind"}),
     (BpeTraining, keywords.BpeKeywords, {"vocab_size"}),
 ]
 # One function in place of a list of them, thresholds as a list of flags, and a dataset object.
-ALSO_OFFERED = {"apply": {"Callable"}, "thresholds": {"tuple"}, "inputs": {"Any"}}
+ALSO_OFFERED = {
+    "apply": {"Callable"},
+    "thresholds": {"tuple"},
+    "inputs": {"Any"},
+    "where": {"NoneType"},
+}
 
 
 def kinds_in(annotation):

@@ -12,9 +12,9 @@ from textprep.config.keywords import (
     BuildKeywords,
     CurateKeywords,
     EvalSamplesKeywords,
-    JobKeywords,
     Path,
     TrainBpeKeywords,
+    TrainWordsKeywords,
 )
 from textprep.config.loading import load_job
 from textprep.config.python_wording import naming_keywords, with_keywords
@@ -127,7 +127,7 @@ def train_words(
     output: Path | None = None,
     *,
     progress: bool = False,
-    **settings: Unpack[JobKeywords],
+    **settings: Unpack[TrainWordsKeywords],
 ) -> TrainSummary:
     """Build a word tokenizer into the folder `output`. `WordTokenizer.load` opens it."""
     summary: TrainSummary = _run(TrainWordsJob, inputs, output, progress, settings)

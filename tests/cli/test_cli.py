@@ -7,6 +7,8 @@ import sys
 import pytest
 from support import build, cli, manifest, shards, snapshot, texts, write
 
+import textprep
+
 
 def test_flags_job_file_and_python_give_the_same_dataset(corpus, tmp_path):
     job = f"""
@@ -117,3 +119,23 @@ def test_any_bytes_may_name_a_place_but_no_setting(locale, tmp_path):
     assert manifest(out)["inputs"][0]["path"] == "日本.jsonl"
     done = cli("build", corpus, "-o", out, "--separator", os.fsdecode(b"\xff"), env=environment)
     assert done.returncode == 2 and "--separator cannot be" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("build", "--classifier", "a.bin", "--classifier=b.bin"),
+        ("build", "-o", "first", "--output", "second"),
+        ("curate", "--limit", 1, "--limit", 1),
+        ("verify", "--version", 1, "--version", 2),
+    ],
+)
+def test_a_flag_that_takes_one_value_is_given_once(arguments, corpus, command):
+    with pytest.raises(textprep.TextprepError, match=r"--\w+ takes one value, and is given 2"):
+        command(*arguments, corpus)
+
+
+def test_a_threshold_is_given_once(corpus, out):
+    thresholds = ["gopher.min_words=5", "gopher.min-words = 50"]
+    with pytest.raises(textprep.TextprepError, match=r"sets gopher\.min_words 2 times"):
+        build(corpus, out, quality="gopher", thresholds=thresholds)

@@ -5,11 +5,13 @@ Typer's own boxes leave a third of an 80-column terminal for the words.
 
 import shutil
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
+
+from textprep.errors import UsageError
 
 MOST_WIDTH, LEAST_WIDTH = 100, 50
 MOST_TERM_WIDTH = 22  # a longer flag gets a line of its own
@@ -28,7 +30,17 @@ class Command(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta["is_brief"] = "--help" not in args
+        self._refuse_repeats(ctx, args)
         return super().parse_args(ctx, args)
+
+    def _refuse_repeats(self, ctx: Any, args: list[str]) -> None:
+        """Of a flag that takes one value, the parser would keep the last and say nothing."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        flag: Any
+        for flag, times in Counter(given).items():
+            if times > 1 and not (flag.multiple or flag.is_flag):
+                name = max(flag.opts, key=len)
+                raise UsageError(f"{name} takes one value, and is given {times} times. Keep one.")
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = [own for own in self.params if own.param_type_name == "argument"]

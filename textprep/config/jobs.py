@@ -272,4 +272,10 @@ class TrainBpeJob(CuratedJob, BpeTraining):
 
 
 class TrainWordsJob(Job):
-    pass
+    title = "Tokenizer"
+    unknown_token: str | None = setting(
+        None,
+        "Add this token, such as <unk>, to stand for every word that the corpus lacks. Without "
+        "it, the tokenizer refuses a text with a new word.",
+        min_length=1,
+    )

@@ -58,7 +58,7 @@ class FilterKeywords(TypedDict, total=False):
 
 
 class CurationKeywords(FilterKeywords, total=False):
-    where: str | None
+    where: Names | None
     apply: str | Function | Sequence[str | Function]
     apply_version: str | None
 
@@ -86,6 +86,7 @@ class JobKeywords(CorpusKeywords, total=False):
 class EncodingKeywords(TypedDict, total=False):
     tokenizer_pattern: str | None
     add_token: Names
+    unknown_token: str | None
     special_tokens: Literal["text", "parse"]
     engine: Literal["auto", "reference"]
     max_uncut_size: Size
@@ -181,3 +182,7 @@ class TrainBpeKeywords(JobKeywords, CurationKeywords, BpeKeywords, total=False):
     token_budget: Count | None
     vocab_size: Count
     merge_shards: int | None
+
+
+class TrainWordsKeywords(JobKeywords, total=False):
+    unknown_token: str | None

@@ -4,6 +4,7 @@ import codecs
 import difflib
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -63,6 +64,7 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
     for step, detail in STEP_DETAILS.items():
         if step in overrides and not overrides[step]:
             values.pop(detail, None)
+    _refuse_repeated_thresholds(overrides.get("thresholds"))
     if "thresholds" in values and "thresholds" in overrides:  # each replaces only its namesake
         overrides["thresholds"] = [values["thresholds"], overrides["thresholds"]]
     return load_settings(kind, overrides, values, job_file)
@@ -85,6 +87,14 @@ def load_settings(
             for problem in error.errors()
         ]
         raise UsageError("\n".join(dict.fromkeys(problems))) from None
+
+
+def _refuse_repeated_thresholds(flags: object) -> None:
+    if isinstance(flags, list):
+        typed = (str(text).partition("=")[0] for text in flags if isinstance(text, str))
+        for name, times in Counter(name.strip().replace("-", "_") for name in typed).items():
+            if times > 1:
+                raise UsageError(f"--thresholds sets {name} {times} times. Keep one.")
 
 
 def _without_build_settings(

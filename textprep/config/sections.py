@@ -154,6 +154,12 @@ class Tokenizing(Section):
         "`o200k` or a regular expression.",
     )
     add_token: Names = setting((), "Add this special token at the end of the vocabulary.")
+    unknown_token: str | None = setting(
+        None,
+        "Accept that text which the vocabulary lacks becomes this token, however much of it there "
+        "is. A word tokenizer gets the token if it has none. For any other, name its own.",
+        min_length=1,
+    )
     special_tokens: Literal["text", "parse"] = setting(
         "text",
         "Where a document spells out a special token such as <|endoftext|>, `text` encodes it as "
@@ -405,8 +411,9 @@ class BpeTraining(Section):
     )
     pattern: str = setting(
         "gpt2",
-        "How text is cut into words, which no token crosses: `gpt2`, `cl100k` or a regular "
-        "expression.",
+        "How text is cut into words, which no token crosses: `gpt2`, `cl100k`, `o200k` or a "
+        "regular expression. Only `o200k` keeps the words of scripts such as Devanagari, Tamil "
+        "and Thai whole.",
     )
     min_frequency: Whole = setting(
         1, "Merge no pair of tokens that occurs less often than this.", gt=0
