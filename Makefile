@@ -62,7 +62,7 @@ lint: setup
 # After a change of dependencies. Needs uv.
 pins:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra s3 --extra delta --extra curate --extra cluster --group dev \
+		--extra s3 --extra gcs --extra delta --extra curate --extra cluster --group dev \
 		pyproject.toml -o requirements/dev.txt
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra s3 --extra delta --extra curate --constraint requirements/dev.txt \

@@ -23,7 +23,7 @@ from textprep.cache.gc import gc
 from textprep.dataset.folder import stem_for
 from textprep.dataset.permit import Permits
 from textprep.selection.near import spans
-from textprep.storage import lease, remote, uploads
+from textprep.storage import conditional, lease, remote, uploads
 from textprep.storage import s3 as s3_requests
 from textprep.storage.lock import Lock
 from textprep.storage.locking import lock_for
@@ -186,7 +186,7 @@ def test_failures_that_pass_are_retried_even_after_they_took_effect(
 ):
     s3.put(f"{corpus}/", f"{root}/in/", recursive=True)
     monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0, 0, 0))
-    for module in (remote, lease, s3_requests, uploads):
+    for module in (remote, conditional, s3_requests, uploads):
         monkeypatch.setattr(module, "retried", losing_answers(1))
     build(f"{root}/in", f"{root}/out")
     build(corpus, out)
@@ -197,12 +197,12 @@ def test_a_lease_outlives_a_renewal_that_got_no_answer(s3, root, monkeypatch):
     monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0))
     monkeypatch.setattr(lease, "RENEW_SECONDS", 600)
     with lock_for(root, f"{root}/.textprep/lock") as lock:
-        monkeypatch.setattr(lease, "retried", losing_answers(99))
+        monkeypatch.setattr(conditional, "retried", losing_answers(99))
         with pytest.raises(TextprepError, match="Cannot write"):
             lock.confirm()
-        monkeypatch.setattr(lease, "retried", losing_answers(1))
+        monkeypatch.setattr(conditional, "retried", losing_answers(1))
         lock.confirm()
-        assert s3.cat_file(f"{root}/.textprep/lock").decode().split() == [lock.holder, "3"]
+        assert s3.cat_file(f"{root}/.textprep/lock").decode().split() == [lock.holder, "4"]
 
 
 def refuse(s3, patch, status, code, is_refused):
@@ -237,6 +237,48 @@ def test_a_conflict_is_retried_and_is_no_other_writer(code, s3, root, monkeypatc
             lock.replace(f"{root}/manifest.json", b"never")
         lock.replace(f"{root}/manifest.json", b"ours")
     assert lock.warning is None and s3.cat_file(f"{root}/manifest.json") == b"ours"
+
+
+def matching_etags(s3, patch, quoted, bare):
+    """For each form of an ETag in If-Match, the server "compares", "refuses" or "ignores" it."""
+
+    def is_refused(_, arguments):
+        if not (etag := arguments.get("IfMatch")):
+            return False
+        habit = quoted if etag.startswith('"') else bare
+        if habit == "ignores":
+            del arguments["IfMatch"]
+        return habit == "refuses"
+
+    refuse(s3, patch, 412, "PreconditionFailed", is_refused)
+
+
+@pytest.mark.parametrize("has_died", [False, True])
+def test_cephs_bare_etags_protect_as_well(has_died, s3, root, corpus, monkeypatch):
+    matching_etags(s3, monkeypatch, quoted="refuses", bare="compares")
+    if has_died:
+        monkeypatch.setattr(lease, "LEASE_SECONDS", 0)
+        s3.pipe(f"{root}/.textprep/lock", b"someone who died")
+    for seq_len in 64, 128:
+        build(corpus, root, seq_len=seq_len, strict=True)
+    with lock_for(root, f"{root}/.textprep/lock") as lock:
+        lock.read(f"{root}/manifest.json")
+        s3.pipe(f"{root}/manifest.json", b"theirs")
+        with pytest.raises(TextprepError, match="taken over"):
+            lock.replace(f"{root}/manifest.json", b"ours")
+
+
+@pytest.mark.parametrize(
+    "habits", [("refuses", "refuses"), ("refuses", "ignores"), ("ignores", "ignores")]
+)
+def test_a_server_that_compares_no_etags_is_found_out(habits, s3, root, monkeypatch):
+    matching_etags(s3, monkeypatch, *habits)
+    with lock_for(root, f"{root}/.textprep/lock") as lock:
+        for data in b"first", b"second":
+            lock.read(f"{root}/manifest.json")
+            lock.replace(f"{root}/manifest.json", data)
+    assert "neither locks nor" in lock.warning
+    assert storage.files_under(root).keys() == {"manifest.json"}
 
 
 def unfinished_uploads(s3, url):

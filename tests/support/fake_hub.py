@@ -49,7 +49,8 @@ def served(answer):
             status, headers, body = answer(self)
             self.send_response(status)
             for key, value in ({"Content-Length": len(body)} | headers).items():
-                self.send_header(key, value)
+                if value is not None:
+                    self.send_header(key, value)
             self.end_headers()
             if self.command != "HEAD":
                 self.wfile.write(body)
@@ -61,7 +62,7 @@ def served(answer):
         def log_message(self, *_):
             pass
 
-        do_GET = do_HEAD = do_POST = respond
+        do_GET = do_HEAD = do_POST = do_DELETE = respond
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()

@@ -30,7 +30,8 @@ __all__ = [
 ]
 
 CHUNK_BYTES = 1 << 20
-BUCKET_URLS = ("s3://", "s3a://", "gs://", "gcs://")
+GCS_URLS = ("gs://", "gcs://")
+BUCKET_URLS = ("s3://", "s3a://", *GCS_URLS)
 
 
 def _backend(path: str) -> "LocalDisk | RemoteStore":
@@ -44,6 +45,10 @@ def _backend(path: str) -> "LocalDisk | RemoteStore":
         from textprep.storage.hub import HubStore
 
         return HubStore(path)
+    if path.startswith(("http://", "https://")):
+        from textprep.storage.web import WebStore
+
+        return WebStore(path)
     from textprep.storage.remote import RemoteStore
 
     return RemoteStore(path)

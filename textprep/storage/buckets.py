@@ -1,10 +1,10 @@
 """S3 and GCS, whose keys only look like paths. Every object is in one folder's listing."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 from textprep.storage import remote
 from textprep.storage.entry import Entry
@@ -21,6 +21,16 @@ class BucketStore(RemoteStore):
         if entry and _is_empty_file(entry) and self.is_folder(path):
             return Entry(path, "folder")
         return entry
+
+    def opener(self, path: str, size: int) -> Callable[[], BinaryIO]:
+        if self.protocol in ("s3", "s3a"):
+            return super().opener(path, size)
+        # An object with `Content-Encoding: gzip` has its size and ranges only as it is stored. GCS
+        # unpacks it for a client that takes no gzip, and aiohttp would for one that does.
+        session = self.fs.session_kwargs
+        headers = session.get("headers", {}) | {"Accept-Encoding": "gzip"}
+        as_stored = session | {"headers": headers, "auto_decompress": False}
+        return RemoteStore(path, session_kwargs=as_stored).opener(path, size)
 
     def is_folder(self, path: str) -> bool:
         try:

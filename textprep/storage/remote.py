@@ -41,10 +41,10 @@ def retried(request: Callable[[], T]) -> T:
 
 
 class RemoteStore:
-    def __init__(self, url: str) -> None:
-        self.protocol = url.partition("://")[0]
+    def __init__(self, url: str, **options: object) -> None:
+        self.protocol = url.partition(":")[0]
         try:
-            self.fs = fsspec.core.url_to_fs(url)[0]
+            self.fs = fsspec.core.url_to_fs(url, **options)[0]
         except ImportError as error:
             if self.protocol in EXTRAS:
                 raise missing_extra(EXTRAS[self.protocol], f"{self.protocol}://") from None
@@ -63,15 +63,7 @@ class RemoteStore:
             return None
 
     def _info(self, path: str) -> Any:
-        try:
-            return self.fs.info(self.key(path))
-        except FileNotFoundError as error:
-            # For HTTP, fsspec reports every failure so: also a 401, a 429 or a lost connection.
-            cause = error.__cause__
-            if self.protocol in ("http", "https") and isinstance(cause, Exception):
-                if answer_in(cause).status not in (404, 410):
-                    raise cause from None
-            raise
+        return self.fs.info(self.key(path))
 
     def children(self, folder: str) -> list[Entry]:
         self.fs.invalidate_cache()
@@ -87,11 +79,15 @@ class RemoteStore:
         return Download(path, size, partial(self.read, path), REQUEST_BYTES).open
 
     def read(self, path: str, start: int, end: int | None) -> bytes:
+        # The Hub's buckets would read ahead.
+        options = {"cache_type": "none"} if self.protocol == "hf" else {}
+        return self._fetch(path, start, end, **options)
+
+    def _fetch(self, path: str, start: int, end: int | None, **options: object) -> bytes:
         if start == end:
             return b""
-        options: dict[str, Any] = {} if (start, end) == (0, None) else {"start": start, "end": end}
-        if self.protocol == "hf":  # the Hub's buckets, which would read ahead
-            options["cache_type"] = "none"
+        if (start, end) != (0, None):
+            options |= {"start": start, "end": end}
         return bytes(retried(lambda: self.fs.cat_file(self.key(path), **options)))
 
     def view(self, path: str, start: int, end: int | None) -> memoryview:
