@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 # Name to version. A version is part of every unit's key: raise it when the output changes.
-CLEANERS = {"wikitext": 1, "squeeze": 1, "pii": 1}
+CLEANERS = {"wikitext": 1, "squeeze": 1, "pii": 2}
 
 
 def clean(texts: list[bytes], cleaners: Sequence[str]) -> list[bytes]:

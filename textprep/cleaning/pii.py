@@ -1,30 +1,58 @@
 """E-mail addresses and public IP addresses become stand-ins that belong to nobody.
 
-An address is found by its first `@`, `.` or `:`, to which `re` can skip at memory speed, and then
-by looking back from there. Every repeat in a pattern has a bound, so time is linear in any text.
+An address is found by its first `@`, `.` or `:`, to which `re` can skip at memory speed. Only a
+bounded stretch around that is looked at closely, so time is linear in any text.
 """
 
 import re
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-# With accented Latin letters, U+00C0 to U+023F. Scripts without spaces would lose whole clauses.
-LETTER_OR_DIGIT = rb"(?:[A-Za-z0-9]|\xc3[\x80-\x96\x98-\xb6\xb8-\xbf]|[\xc4-\xc8][\x80-\xbf])"
-# The standard allows more signs, such as / = ? and ', which would take in the URL or code before.
-MAILBOX = rb"(?:%b|_)(?:%b|[_%%+-]|\.(?!\.)){0,63}+" % (LETTER_OR_DIGIT, LETTER_OR_DIGIT)
-LABEL = rb"%b(?:%b|-){0,62}+" % (LETTER_OR_DIGIT, LETTER_OR_DIGIT)
-DOMAIN = rb"(?:%b\.){1,16}(?:xn--[A-Za-z0-9-]{1,59}|[A-Za-z]{2,63})" % LABEL
-# As in react@18.0.0-rc.next and logo@2x.png.
-VERSION_OR_IMAGE = rb"\d{1,9}\.\d|\dx\.(?:png|jpe?g|gif|svg|webp)"
+import regex
+
+from textprep.cleaning.escapes import Unescaped
+from textprep.cleaning.lookalikes import is_code, is_version
+
+# No space parts these from an address, so it is made either of them or of other letters.
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+LETTER = rf"[[\p{{L}}\p{{M}}\p{{Nd}}]--{UNSPACED}]"  # or a digit
+# As in o'neil and SQL's o''neil, but not the quote of b'jo@x.org'.
+APOSTROPHE = (
+    rf"(?<={LETTER}'?)(?<!(?<![\w.])(?:[bfruNE]|[bf]r|r[bf]|return|case|in))['’](?='?{LETTER})"
+)
+# The standard allows more signs, such as / = and ?, which would take in the URL or code before.
+MAILBOX = regex.compile(
+    rf"(?!\p{{M}})[{LETTER}_](?:[{LETTER}_%$+-]|\.(?!\.)|{APOSTROPHE}){{0,99}}|{UNSPACED}{{1,16}}",
+    regex.VERSION1 | regex.REVERSE,
+)
+DOMAIN = regex.compile(
+    rf"(?:{LETTER}[{LETTER}-]{{0,62}}+\.){{1,16}}"
+    rf"(?:xn--[A-Za-z0-9-]{{1,59}}|[A-Za-z]{{2,63}}|[{LETTER}--[\p{{Latin}}\d]]{{2,63}})"
+    rf"|{UNSPACED}{{1,16}}\.(?:com?|net|org|cn|jp|kr|中国|中國|公司|广告|台灣|香港|한국|ไทย)(?:\.[a-z]{{2}})?"
+    r"(?![a-z])",
+    regex.VERSION1,
+)
+# `@` as it may be written. Each starts with a fixed byte, which is quick to look for.
+AT_SIGNS = {
+    b"@": rb"@(?<=\S@)",
+    b"%": rb"%40",
+    b"\\": rb"\\\\{0,3}(?:@|u0040|x40)",
+    b"&": rb"&(?:#0{0,2}64|#x0{0,2}40|commat);",
+    b"\xef": "\N{FULLWIDTH COMMERCIAL AT}".encode(),
+}
+# The bytes of which an address may be made, escapes included.
+IN_ADDRESS = bytes(re.sub(rb"[^-+.'$\w\\%&#;\x80-\xff]", b"", bytes(range(256))))
+MOST_BYTES, CONTEXT_BYTES = 1024, 48  # on either side of the sign, and beyond that
 
 HEX = rb"[0-9A-Fa-f]"
 # The first groups of the blocks that providers get. They leave out `a::b` and nearly all years.
 PROVIDERS_GROUP = rb"(?:200[13]|2[4-9A-Fa-f]%b{2})" % HEX
-# Not within a longer run of groups, such as a key's fingerprint.
-FIRST_GROUP = rb"\b(?<!%b{4}:)%b" % (HEX, PROVIDERS_GROUP)
 # At least two, since `x[2400::2]` is a slice.
 OTHER_GROUPS = rb"%b{1,4}(?:::?%b{1,4}){1,6}+(?:::)?+(?!\w|:%b)" % (HEX, HEX, HEX)
+# Not within a longer run of numbers or groups, such as a key's fingerprint.
+FIRST_NUMBER = regex.compile(r"(?ar)(?<!\w|\d\.)\d{1,3}")
+FIRST_GROUP = regex.compile(r"(?ar)(?<!\w|[0-9A-Fa-f]{4}:)\w{4}")
 
 # IANA's blocks that are not globally reachable. `is_global` differs from one Python to the next.
 NOT_PUBLIC_V4 = [
@@ -36,64 +64,101 @@ NOT_PUBLIC_V4 = [
 NOT_PUBLIC_V6 = [IPv6Network("2001::/23"), IPv6Network("2001:db8::/32")]
 
 
-def _is_public(text: bytes) -> bool:
+def _is_public(text: str) -> bool:
     try:
-        if b":" in text:
-            v6 = IPv6Address(text.decode())
+        if ":" in text:
+            v6 = IPv6Address(text)
             return not any(v6 in network for network in NOT_PUBLIC_V6)
-        v4 = IPv4Address(text.decode())
+        v4 = IPv4Address(text)
         return not any(v4 in network for network in NOT_PUBLIC_V4)
     except ValueError:  # such as 1.2.3.999
         return False
 
 
-class Kind(NamedTuple):
-    """An address is a head and a tail. The tail starts with the sign that is searched for."""
-
-    head: re.Pattern[bytes]
-    most_head_bytes: int
-    tail: re.Pattern[bytes]
-    is_personal: Callable[[bytes], bool]
+class Found(NamedTuple):
+    start: int
+    end: int
     stand_in: bytes  # always the same, so that it depends on no other text and tells nothing
 
 
-EMAIL = Kind(
-    head=re.compile(rb"%b\Z" % MAILBOX),
-    most_head_bytes=128,
-    tail=re.compile(rb"@(?!%b)%b" % (VERSION_OR_IMAGE, DOMAIN)),
-    is_personal=lambda _: True,
-    stand_in=b"email@example.com",
-)
-IPV4 = Kind(
-    head=re.compile(rb"(?<!\w)(?<!\d\.)\d{1,3}\Z"),
-    most_head_bytes=3,
-    tail=re.compile(rb"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?!\w|\.\d)"),
-    is_personal=_is_public,
-    stand_in=b"192.0.2.1",
-)
-IPV6 = Kind(
-    head=re.compile(rb"%b\Z" % PROVIDERS_GROUP),
-    most_head_bytes=4,
-    tail=re.compile(rb":(?<=%b:)%b" % (FIRST_GROUP, OTHER_GROUPS)),
-    is_personal=_is_public,
-    stand_in=b"2001:db8::1",
-)
+def _email_at(text: bytes, earliest: int, sign: re.Match[bytes]) -> Found | None:
+    head = text[max(earliest, sign.start() - MOST_BYTES) : sign.start()]
+    before = Unescaped(head[max(len(head.rstrip(IN_ADDRESS)) - CONTEXT_BYTES, 0) :])
+    if not (mailbox := MAILBOX.match(before.text)):
+        return None
+    after = Unescaped(text[sign.end() : sign.end("domain") + 3])
+    if not (domain := DOMAIN.match(after.text)):
+        return None
+    if is_code(before.text[: mailbox.start()], mailbox[0], domain[0], after.text[domain.end() :]):
+        return None
+    start, end = before.bytes_in(*mailbox.span()), after.bytes_in(*domain.span())
+    return Found(sign.start() - start, sign.end() + end, b"email%bexample.com" % sign[0])
+
+
+def _ip_at(text: bytes, earliest: int, tail: re.Match[bytes]) -> Found | None:
+    is_v6 = tail[0].startswith(b":")
+    before = Unescaped(text[max(earliest, tail.start() - CONTEXT_BYTES) : tail.start()])
+    head = (FIRST_GROUP if is_v6 else FIRST_NUMBER).match(before.text)
+    if not head or not _is_public(address := head[0] + tail[0].decode()):
+        return None
+    after = text[tail.end() : tail.end() + CONTEXT_BYTES].decode(errors="replace")
+    if not is_v6 and is_version(before.text[: head.start()], address, after):
+        return None
+    start = tail.start() - before.bytes_in(*head.span())
+    return Found(start, tail.end(), b"2001:db8::1" if is_v6 else b"192.0.2.1")
+
+
+class Kind(NamedTuple):
+    byte: int  # with which the sign starts
+    sign: re.Pattern[bytes]
+    address_at: Callable[[bytes, int, re.Match[bytes]], Found | None]
+
+
+def _email_kind(first: bytes, sign: bytes) -> Kind:
+    """What may be its domain ends at the next such sign, so that no byte is looked at often."""
+    domain = rb"(?:[-.\w\x80-\xee]|(?!%b)[\\%%&#;\xef-\xff]){4,%d}+" % (sign, MOST_BYTES)
+    return Kind(first[0], re.compile(rb"%b(?=(?P<domain>%b))" % (sign, domain)), _email_at)
+
+
+KINDS = [
+    *(_email_kind(first, sign) for first, sign in AT_SIGNS.items()),
+    Kind(ord("."), re.compile(rb"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?!\w|\.\d)"), _ip_at),
+    Kind(ord(":"), re.compile(rb":(?<=%b:)%b" % (PROVIDERS_GROUP, OTHER_GROUPS)), _ip_at),
+]
 
 
 def clean(texts: list[bytes]) -> list[bytes]:
-    for kind in (EMAIL, IPV4, IPV6):
-        texts = [_replaced(text, kind) if kind.tail.search(text) else text for text in texts]
+    for kind in KINDS:
+        byte, search = kind.byte, kind.sign.search
+        texts = [_replaced(text, kind) if byte in text and search(text) else text for text in texts]
     return texts
 
 
+def masked(value: Any) -> Any:
+    """A text, or a copy of a record with every text in it cleaned, at any depth."""
+    if isinstance(value, str):
+        return clean([value.encode(errors="surrogatepass")])[0].decode(errors="surrogatepass")
+    if isinstance(value, bytes):  # an image or an archive has zeros, and text has none
+        return value if 0 in value else clean([value])[0]
+    if isinstance(value, list | tuple):
+        return type(value)(map(masked, value))
+    if not isinstance(value, dict):
+        return value
+    members: dict[Any, Any] = {}
+    for number, (name, inner) in enumerate(map(masked, value.items()), 1):
+        while name in members:  # two addresses were names here, and neither value may be lost
+            name += f" {number}" if isinstance(name, str) else b" %d" % number
+        members[name] = inner
+    return members
+
+
 def _replaced(text: bytes, kind: Kind) -> bytes:
-    result, copied = bytearray(), 0
-    for tail in kind.tail.finditer(text):
-        earliest = max(copied, tail.start() - kind.most_head_bytes)
-        head = kind.head.search(text, earliest, tail.start())
-        if head and kind.is_personal(head[0] + tail[0]):
-            result += text[copied : head.start()]
-            result += kind.stand_in
-            copied = tail.end()
+    result, copied, earliest = bytearray(), 0, 0
+    for sign in kind.sign.finditer(text):
+        if found := kind.address_at(text, earliest, sign):
+            result += text[copied : found.start]
+            result += found.stand_in
+            copied = found.end
+        earliest = max(copied, sign.end())
     result += text[copied:]
     return bytes(result)
