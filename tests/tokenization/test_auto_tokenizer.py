@@ -1,221 +1,191 @@
-"""The warning about AutoTokenizer's ids, held to the real AutoTokenizer."""
+"""Special tokens, their ids and the start token, held to the real AutoTokenizer."""
 
-import shutil
+import io
 import subprocess
 import sys
 from functools import cache
 
 import pytest
+import sentencepiece
 import tokenizers
-from support import BERT, NEOX, ROBERTA, SMOL, T5, build, texts, tokenizer_named
-from support.tokenizer_files import folder_of, hub_file
-from tokenizers import models, normalizers, pre_tokenizers, trainers
+from support import BERT, NEOX, ROBERTA, SMOL, T5, texts, tokenizer_named
+from support.tokenizer_files import folder_of, hub_file, token
+from tokenizers import models, pre_tokenizers, processors, trainers
 
 from textprep import TextprepError
-from textprep.tokenization import patterns
-from textprep.tokenization.auto_tokenizer import CLASSES, MODEL_TYPES, TRIAL_TEXTS
 from textprep.tokenization.loading import load_tokenizer
 
-PROBES = [*TRIAL_TEXTS, *texts(5)]
-
-
-def bytes_after(*steps, use_regex=True, add_prefix_space=False):
-    last = pre_tokenizers.ByteLevel(add_prefix_space=add_prefix_space, use_regex=use_regex)
-    return pre_tokenizers.Sequence([*steps, last])
-
-
-def split_by(pattern):
-    return bytes_after(pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated"), use_regex=False)
-
-
-def metaspace(scheme):
-    return pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-
-
-LLAMA2 = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-BERTS = pre_tokenizers.BertPreTokenizer()
-# A model, a normalizer and a pre-tokenizer.
-FILES = {
-    "gpt2": ("bytes", None, bytes_after()),
-    "prefixed": ("bytes", None, bytes_after(add_prefix_space=True)),
-    "digits": ("bytes", None, bytes_after(pre_tokenizers.Digits(individual_digits=True))),
-    "neox": ("bytes", normalizers.NFC(), bytes_after()),
-    "qwen2": ("bytes", normalizers.NFC(), split_by(patterns.QWEN2)),
-    "llama3": ("bytes", normalizers.NFC(), split_by(patterns.LLAMA3)),
-    "llama2": ("fallback", LLAMA2, None),
-    "metaspace": ("fallback", None, metaspace("first")),
-    "unprefixed": ("fallback", None, metaspace("never")),
-    "uncased": ("pieces", normalizers.BertNormalizer(), BERTS),
-    "cased": ("pieces", normalizers.BertNormalizer(lowercase=False), BERTS),
-}
-# For each class, a file with its own rules and a file with others.
-SAME_AND_OTHER = {
-    "GPT2Tokenizer": ("gpt2", "digits"),
-    "RobertaTokenizer": ("gpt2", "prefixed"),
-    "GPTNeoXTokenizer": ("neox", "gpt2"),
-    "Qwen2Tokenizer": ("qwen2", "llama3"),
-    "LlamaTokenizer": ("metaspace", "llama2"),
-    "BertTokenizer": ("uncased", "cased"),
-}
+GPT2 = "openai-community/gpt2"
+CONFIG, MAP = "tokenizer_config.json", "special_tokens_map.json"
+NEUTRAL = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>"}
+LLAMA = {"tokenizer_class": "LlamaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}
+NEXT_ID = 300
+TEXT = "the<new>of<s><end></s><plain>"
 
 
 @cache
-def definition(name):
-    """A small tokenizer.json, whose vocabulary is trained under its own rules."""
-    kind, normalizer, pre_tokenizer = FILES[name]
-    options = {"vocab_size": 700, "show_progress": False}
-    if kind == "pieces":
-        model = models.WordPiece(unk_token="[UNK]")
-        trainer = trainers.WordPieceTrainer(special_tokens=["[UNK]", "[CLS]", "[SEP]"], **options)
-    else:
-        model = models.BPE(byte_fallback=kind == "fallback")
-        alphabet = pre_tokenizers.ByteLevel.alphabet() if kind == "bytes" else []
-        trainer = trainers.BpeTrainer(initial_alphabet=alphabet, **options)
-    backend = tokenizers.Tokenizer(model)
-    backend.normalizer, backend.pre_tokenizer = normalizer, pre_tokenizer
-    backend.train_from_iterator([*TRIAL_TEXTS * 50, *texts(5)], trainer)
-    return backend.to_str().encode()
+def definition(template=None):
+    backend = tokenizers.Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(False)]
+    )
+    trainer = trainers.BpeTrainer(
+        vocab_size=NEXT_ID - 1,
+        special_tokens=["<s>", "</s>", "<end>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(texts(20), trainer)
+    backend.add_tokens(["<plain>"])
+    assert backend.get_vocab_size() == NEXT_ID
+    if template:
+        starts = [("<s>", 0), ("<end>", 2)]
+        steps = [processors.ByteLevel(), processors.TemplateProcessing(template, None, starts)]
+        backend.post_processor = processors.Sequence(steps)
+    return {"tokenizer.json": backend.to_str().encode()}
 
 
-def model_folder(folder, file, config, model_type=None):
-    files = {"tokenizer.json": definition(file), "tokenizer_config.json": config}
-    if model_type:
-        files["config.json"] = {"model_type": model_type}
-    return folder_of(folder, files)
+@cache
+def pieces(size=400):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts(20)),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=size,
+        byte_fallback=True,
+        control_symbols=["<end>", *(f"<unused{n}>" for n in range(size - 400))],
+        minloglevel=2,
+    )
+    return {"tokenizer.model": model.getvalue()}
 
 
-def ids_differ(folder):
+def auto_tokenizer(folder):
     from transformers import AutoTokenizer
 
-    theirs = AutoTokenizer.from_pretrained(folder).backend_tokenizer
-    ours = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    return any(
-        theirs.encode(text, add_special_tokens=False).ids
-        != ours.encode(text, add_special_tokens=False).ids
-        for text in PROBES
-    )
+    return AutoTokenizer.from_pretrained(folder)
 
 
-def assert_warns_if_ids_differ(folder, expected):
-    assert ids_differ(folder) == expected
-    assert len(load_tokenizer(str(folder)).warnings) == expected
+def start_of(theirs):
+    first = theirs("the").input_ids[0]
+    return theirs.convert_ids_to_tokens(first) if first in theirs.added_tokens_decoder else None
 
 
-@pytest.mark.parametrize("model_type", [None, "llama"])
-@pytest.mark.parametrize("name", CLASSES)
-def test_a_named_class(name, model_type, tmp_path):
-    same, other = SAME_AND_OTHER[name]
-    for config in ({"tokenizer_class": name}, {"tokenizer_class": f"{name}Fast"}):
-        assert_warns_if_ids_differ(model_folder(tmp_path, same, config, model_type), False)
-        assert_warns_if_ids_differ(model_folder(tmp_path, other, config, model_type), True)
+def saved_and_loaded(tokenizer, folder):
+    return load_tokenizer(str(folder_of(folder, tokenizer.files)))
 
 
-@pytest.mark.parametrize(("model_type", "name"), MODEL_TYPES.items())
-def test_a_model_types_own_class(model_type, name, tmp_path):
-    same, other = SAME_AND_OTHER[name]
-    for config in ({}, {"tokenizer_class": name}):
-        assert_warns_if_ids_differ(model_folder(tmp_path, same, config, model_type), False)
-        assert_warns_if_ids_differ(model_folder(tmp_path, other, config, model_type), True)
+DISAGREEMENTS = {
+    "additional": {CONFIG: NEUTRAL | {"additional_special_tokens": ["<new>", "<plain>"]}},
+    "extra": {CONFIG: NEUTRAL | {"extra_special_tokens": {"image_token": "<new>"}}},
+    "role": {CONFIG: NEUTRAL | {"pad_token": "<new>"}},
+    "additional in the map": {CONFIG: NEUTRAL, MAP: {"additional_special_tokens": ["<new>"]}},
+    "end in the map": {CONFIG: NEUTRAL, MAP: {"eos_token": token("<end>")}},
+    "new end in the map": {CONFIG: NEUTRAL, MAP: {"eos_token": "<new>"}},
+    "map passed over": {
+        CONFIG: NEUTRAL | {"added_tokens_decoder": {}},
+        MAP: {"eos_token": "<end>"},
+    },
+}
+
+
+@pytest.mark.parametrize("vocabulary", [definition, pieces])
+@pytest.mark.parametrize("case", DISAGREEMENTS)
+def test_files_that_disagree_give_autotokenizers_special_tokens(case, vocabulary, tmp_path):
+    folder = folder_of(tmp_path / "m", vocabulary() | DISAGREEMENTS[case])
+    ours, theirs = load_tokenizer(str(folder)), auto_tokenizer(folder)
+    right = dict(zip(theirs.all_special_tokens, theirs.all_special_ids, strict=True))
+    assert right.items() <= ours.special_tokens.items()
+    assert (ours.roles["eos"], ours.roles.get("pad")) == (theirs.eos_token_id, theirs.pad_token_id)
+    assert ours.vocab_size == len(theirs)
+    again = saved_and_loaded(ours, tmp_path / "saved")
+    assert (again.fingerprint, again.roles) == (ours.fingerprint, ours.roles)
 
 
 @pytest.mark.parametrize(
-    ("name", "settings", "same", "other"),
+    "files",
     [
-        ("GPT2Tokenizer", {"add_prefix_space": True}, "prefixed", "gpt2"),
-        ("LlamaTokenizer", {"add_prefix_space": False}, "unprefixed", "metaspace"),
-        ("LlamaTokenizer", {"legacy": True}, "metaspace", "llama2"),
-        ("BertTokenizer", {"do_lower_case": False}, "cased", "uncased"),
+        {CONFIG: NEUTRAL | {"added_tokens_decoder": {NEXT_ID: token("<new>")}}},
+        {CONFIG: NEUTRAL, "added_tokens.json": {"<new>": NEXT_ID}},
     ],
 )
-def test_the_configs_settings_count(name, settings, same, other, tmp_path):
-    config = {"tokenizer_class": name} | settings
-    assert_warns_if_ids_differ(model_folder(tmp_path, same, config), False)
-    assert_warns_if_ids_differ(model_folder(tmp_path, other, config), True)
+def test_a_token_that_only_a_config_numbers(files, tmp_path):
+    folder = folder_of(tmp_path, definition() | files)
+    ids = load_tokenizer(str(folder)).reference(True)([TEXT.encode()]).values.tolist()
+    assert ids == auto_tokenizer(folder)(TEXT).input_ids and NEXT_ID in ids
+
+
+def test_the_file_still_decides_how_text_is_cut(tmp_path):
+    config = {"tokenizer_class": "GPT2Tokenizer", "additional_special_tokens": ["<new>"]}
+    folder = folder_of(tmp_path, definition() | {CONFIG: config})
+    ours, theirs = load_tokenizer(str(folder)), auto_tokenizer(folder)
+    as_written = tokenizers.Tokenizer.from_buffer(definition()["tokenizer.json"])
+    ids = ours.reference(False)([b"of the"]).values.tolist()
+    assert ids == as_written.encode("of the").ids
+    assert ours.new_backend().pre_tokenizer.pre_tokenize_str("12")[0][0] == "1"
+    assert ours.special_tokens["<new>"] == theirs.convert_tokens_to_ids("<new>")
+
+
+def test_a_class_of_the_models_own_is_not_run(tmp_path):
+    config = NEUTRAL | {"auto_map": {"AutoTokenizer": ["code.A", "code.A"]}, "pad_token": "<new>"}
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
+    files = definition() | {CONFIG: config | {"tokenizer_class": "A"}, "code.py": code}
+    assert load_tokenizer(str(folder_of(tmp_path / "m", files))).roles["pad"] == NEXT_ID
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(
-    ("file", "name", "model_type"),
+    ("vocabulary", "config", "start"),
     [
-        ("digits", "GPT2Tokenizer", "granite"),
-        ("digits", "PreTrainedTokenizerFast", "gpt2"),
-        ("llama2", "LlamaTokenizer", "mistral"),
-        ("llama3", "LlamaTokenizer", "llama"),
+        (lambda: definition("<s> $A"), NEUTRAL, "<s>"),
+        (lambda: definition("<s> $A"), LLAMA | {"add_bos_token": False}, "<s>"),
+        (lambda: definition("$A <end>"), LLAMA | {"add_bos_token": True}, None),
+        (definition, NEUTRAL, None),
+        (definition, {"tokenizer_class": "RobertaTokenizer"}, "<s>"),
+        (pieces, LLAMA | {"add_bos_token": True}, "<s>"),
+        (pieces, LLAMA | {"add_bos_token": False}, None),
+        (pieces, LLAMA, None),
+        (pieces, LLAMA | {"tokenizer_class": "CodeLlamaTokenizer"}, "<s>"),
     ],
 )
-def test_a_file_that_is_loaded_as_written_has_no_warning(file, name, model_type, tmp_path):
-    folder = model_folder(tmp_path, file, {"tokenizer_class": name}, model_type)
-    assert_warns_if_ids_differ(folder, False)
+def test_the_start_token_is_autotokenizers_and_lasts(vocabulary, config, start, tmp_path):
+    folder = folder_of(tmp_path / "m", vocabulary() | {CONFIG: config})
+    ours = load_tokenizer(str(folder))
+    assert ours.added_start == start_of(auto_tokenizer(folder)) == start
+    extended = ours.with_special_tokens(["<more>"])
+    assert saved_and_loaded(extended, tmp_path / "saved").added_start == start
 
 
-def test_added_tokens_can_hide_a_difference(tmp_path):
-    """This file and the class differ only in how they treat a combining accent."""
-    backend = tokenizers.Tokenizer.from_buffer(definition("gpt2"))
-    backend.add_tokens([tokenizers.AddedToken("e\u0301", normalized=False)])
-    folder = model_folder(tmp_path, "gpt2", {"tokenizer_class": "GPTNeoXTokenizer"})
-    backend.save(str(folder / "tokenizer.json"))
-    assert_warns_if_ids_differ(folder, False)
+@pytest.mark.parametrize("named", ["", "tokenizer.model"])
+@pytest.mark.parametrize(("size", "start"), [(400, None), (32_000, "<s>")])
+def test_a_bare_model_gets_a_start_token_if_it_is_like_llamas(size, start, named, tmp_path):
+    ours = load_tokenizer(str(folder_of(tmp_path / "m", pieces(size)) / named))
+    assert ours.added_start == saved_and_loaded(ours, tmp_path / "saved").added_start == start
 
 
-def test_a_model_that_fails_on_a_trial_text_still_loads(tmp_path):
-    backend = tokenizers.Tokenizer(models.WordPiece({"a": 0}, unk_token="[ABSENT]"))
-    files = {"tokenizer.json": backend.to_str().encode(), "config.json": {"model_type": "bert"}}
-    assert load_tokenizer(str(folder_of(tmp_path, files))).warnings == []
+def test_several_start_tokens_need_a_choice(tmp_path):
+    ours = load_tokenizer(str(folder_of(tmp_path, definition("<end> <s> $A"))))
+    with pytest.raises(TextprepError, match=r"with <end> <s>, .*--no-bos"):
+        assert ours.added_start
 
 
-@pytest.mark.parametrize(
-    "model_config", [b"{broken", {"model_type": []}, {"auto_map": {"AutoConfig": "own.Config"}}]
-)
-def test_doubt_about_the_class_gives_no_warning(model_config, tmp_path):
-    roles = dict.fromkeys(["eos_token", "bos_token", "pad_token"], "a")
-    folder = model_folder(tmp_path, "digits", {"tokenizer_class": "GPT2Tokenizer"} | roles)
-    assert load_tokenizer(str(folder)).warnings
-    folder_of(folder, {"config.json": model_config})
-    assert load_tokenizer(str(folder)).warnings == []
+PUBLISHED = {GPT2: None, NEOX: None, SMOL: None, T5: None, BERT: "[CLS]", ROBERTA: "<s>"}
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", NEOX, SMOL, BERT, T5, ROBERTA])
-def test_of_the_published_tokenizers_only_smollm2_warns(name, tmp_path):
-    warnings = tokenizer_named(name).warnings
-    files = ["tokenizer.json", "tokenizer_config.json", "config.json"]
-    folder = folder_of(tmp_path, {file: hub_file(name, file) for file in files})
-    assert ids_differ(folder) == bool(warnings) == (name == SMOL)
+@pytest.mark.parametrize(("name", "start"), PUBLISHED.items())
+def test_published_tokenizers(name, start, tmp_path):
+    ours = tokenizer_named(name)
+    files = {file: hub_file(name, file) for file in ("tokenizer.json", CONFIG, "config.json")}
+    assert ours.added_start == start_of(auto_tokenizer(folder_of(tmp_path, files))) == start
 
 
-def test_a_repository_whose_model_config_is_out_of_reach_has_no_warning(tmp_path, monkeypatch):
-    from huggingface_hub import constants
-
-    commit = "a" * 40
-    roles = dict.fromkeys(["eos_token", "bos_token", "pad_token"], "a")
-    config = {"tokenizer_class": "GPT2Tokenizer"} | roles
-    cached = {"tokenizer.json": definition("digits"), "tokenizer_config.json": config}
-    listing = "\n".join([*cached, "config.json"]).encode()
-    folder_of(tmp_path / "models--org--model/snapshots" / commit, cached)
-    folder_of(tmp_path / "textprep/models--org--model", {commit: listing})
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert load_tokenizer(f"org/model@{commit}").warnings == []
-
-
-def test_a_build_warns_and_its_saved_tokenizer_is_the_fix(corpus, out, tmp_path):
-    tokenizer_named(SMOL)
-    with pytest.raises(TextprepError, match="AutoTokenizer"):
-        build(corpus / "0.jsonl", out, tokenizer=SMOL, strict=True)
-    (warning,) = build(corpus / "0.jsonl", out, tokenizer=SMOL).warnings
-    assert f"{SMOL} as a GPT2Tokenizer" in warning and "such as 'a  1'" in warning
-
-    assert not ids_differ(out / "tokenizer")
-    copied = shutil.copytree(out / "tokenizer", tmp_path / "copy")
-    summary = build(corpus / "0.jsonl", out, tokenizer=copied, strict=True)
-    assert summary.units_tokenized == summary.shards_written == 0
-
-
-def test_the_warning_needs_no_transformers(tmp_path):
-    folder = model_folder(tmp_path, "digits", {"tokenizer_class": "GPT2Tokenizer"})
+def test_files_that_agree_need_no_transformers():
+    list(map(tokenizer_named, PUBLISHED))
     program = """
 import sys
 from textprep.tokenization.loading import load_tokenizer
 
-print(len(load_tokenizer(sys.argv[1]).warnings), "transformers" in sys.modules)
+print(*(load_tokenizer(name).added_start for name in sys.argv[1:]), "transformers" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", program, folder]) == b"1 False\n"
+    printed = subprocess.check_output([sys.executable, "-c", program, *PUBLISHED], text=True)
+    assert printed.split() == [*map(str, PUBLISHED.values()), "False"]

@@ -73,13 +73,13 @@ def test_word_pieces_load_once_their_case_is_known(named, tmp_path):
     assert encoded(folder_of(tmp_path, files) / named) == list(map(reference(BERT), CORPUS))
 
 
-def test_a_cased_vocabulary_that_is_lowered_by_default_warns(tmp_path):
+def test_a_cased_vocabulary_that_is_lowered_by_default_is_refused(tmp_path):
     vocabulary = b"[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nA\na\n##a\n"
     folder_of(tmp_path, {"vocab.txt": vocabulary, "config.json": {"model_type": "bert"}})
-    [warning] = load_tokenizer(str(tmp_path)).warnings
-    assert "has capitals" in warning
+    with pytest.raises(TextprepError, match=r"has capitals.*do_lower_case"):
+        load_tokenizer(str(tmp_path))
     folder_of(tmp_path, {"tokenizer_config.json": {"do_lower_case": False}})
-    assert not load_tokenizer(str(tmp_path)).warnings
+    assert load_tokenizer(str(tmp_path)).reference(False)([b"A a"]).values.tolist() == [5, 6]
 
 
 @pytest.mark.parametrize("lists_special_tokens", [False, True])
@@ -100,18 +100,17 @@ def test_a_tekken_file_has_the_ids_of_transformers(named, lists_special_tokens, 
     right = MistralConverter(str(folder_of(tmp_path, {"t.json": listing}) / "t.json")).converted()
     right.encode_special_tokens = True
     folder_of(tmp_path / "m", {"tekken.json": listing if lists_special_tokens else tekken})
-    build(write(tmp_path / "a.jsonl", CORPUS), out, tokenizer=tmp_path / "m" / named)
+    build(write(tmp_path / "a.jsonl", CORPUS), out, tokenizer=tmp_path / "m" / named, bos=False)
     assert documents(out) == [[*right.encode(t, add_special_tokens=False).ids, 2] for t in CORPUS]
     saved = load_tokenizer(str(out / "tokenizer"))
-    assert (saved.vocab_size, saved.roles["eos"]) == (1800, 2)
+    assert (saved.vocab_size, saved.roles["eos"], saved.added_start) == (1800, 2, "<s>")
 
 
 def test_a_tokenizer_model_that_is_a_rank_file(tmp_path, out, monkeypatch):
     file = write(tmp_path / "m/tokenizer.model", b"".join(ranks()))
-    with pytest.raises(TextprepError, match=r"is a tiktoken rank file.*--tokenizer-pattern"):
-        load_tokenizer(str(file))
-    [warning] = load_tokenizer(str(file.parent)).warnings
-    assert "pattern was assumed" in warning
+    for named in (file, file.parent):
+        with pytest.raises(TextprepError, match=r"is a tiktoken rank file.*--tokenizer-pattern"):
+            load_tokenizer(str(named))
 
     table = {base64.b64decode(line.split()[0]): n for n, line in enumerate(ranks())}
     right = tiktoken.Encoding("", pat_str=patterns.LLAMA3, mergeable_ranks=table, special_tokens={})
@@ -120,8 +119,23 @@ def test_a_tokenizer_model_that_is_a_rank_file(tmp_path, out, monkeypatch):
     build(corpus, out, tokenizer=file, **own)
     assert documents(out) == [[*right.encode(text), 2001] for text in CORPUS]
     monkeypatch.setattr(rank_file, "LLAMA3_SHA256", sha256([file.read_bytes()]))
-    build(corpus, out, tokenizer=file)
-    assert documents(out) == [[*right.encode(text), 128001] for text in CORPUS]
+    for named in (file, file.parent):
+        build(corpus, out, tokenizer=named, bos=True)
+        assert documents(out) == [[128000, *right.encode(text), 128001] for text in CORPUS]
+    assert load_tokenizer(str(out / "tokenizer")).added_start == "<|begin_of_text|>"
+
+
+def test_a_rank_file_with_a_config_has_autotokenizers_ids(tmp_path):
+    from transformers import AutoTokenizer
+
+    listed = {2000: token("<start>"), 2003: token("<end>")}
+    config = {"added_tokens_decoder": listed, "bos_token": "<start>", "eos_token": "<end>"}
+    files = {"tokenizer_config.json": config | {"add_bos_token": True}}
+    folder = folder_of(tmp_path, files | {"tokenizer.model": b"".join(ranks())})
+    ours, right = load_tokenizer(str(folder)), AutoTokenizer.from_pretrained(folder)
+    ids = ours.reference(True)([b"in 12345<end>"]).values.tolist()
+    assert [*ours.start_ids, *ids] == right("in 12345<end>").input_ids
+    assert ours.roles == {"bos": 2000, "eos": 2003}
 
 
 PAIR = {"vocab.json": {"a": 0, "b": 1, "ab": 2}, "merges.txt": b"#version: 0.2\na b\n"}

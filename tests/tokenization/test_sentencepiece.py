@@ -1,7 +1,6 @@
 import io
 import json
 import pickle
-import shutil
 from functools import cache
 
 import pytest
@@ -10,7 +9,7 @@ from support import T5, build, cli, documents, manifest, snapshot, texts, write
 from support.tokenizer_files import folder_of, hub_file, token
 
 import textprep
-from textprep.pipeline import tokenizer_choice
+from textprep.config.sections import Tokenizing
 from textprep.tokenization import sentencepiece_model
 from textprep.tokenization.loading import converted_tokenizer_of, load_tokenizer
 
@@ -173,15 +172,19 @@ def test_a_class_that_numbers_the_pieces_anew_is_obeyed(tmp_path):
     config = {"tokenizer_class": "XLMRobertaTokenizer"}
     folder_of(tmp_path, {"sentencepiece.bpe.model": t5(), "tokenizer_config.json": config})
     assert encode(tmp_path, "The mill") == [id_ + 1 for id_ in library(t5()).encode("The mill")]
-    [warning] = load_tokenizer(str(tmp_path / "sentencepiece.bpe.model")).warnings
-    assert "may use others" in warning and "XLMRobertaTokenizer" in warning
+    with pytest.raises(textprep.TextprepError, match=r"XLMRobertaTokenizer.*its whole folder"):
+        load_tokenizer(str(tmp_path / "sentencepiece.bpe.model"))
+    (tmp_path / "tokenizer_config.json").unlink()
+    for named in ("", "sentencepiece.bpe.model"):
+        with pytest.raises(textprep.TextprepError, match=r"number anew.*to an empty folder"):
+            load_tokenizer(str(tmp_path / named))
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
         ({"tokenizer_config.json": {"auto_map": {"AutoTokenizer": ["a.B", None]}}}, "code of its"),
-        ({"dict.txt": b"the 9\n"}, "has a dict.txt.*the file a.model itself"),
+        ({"dict.txt": b"the 9\n"}, "has a dict.txt.*copy a.model to an empty folder"),
         ({"b.model": llama}, r"several SentencePiece models \(a.model, b.model\)"),
         ({"a.model": lambda: llama()[:999]}, "a.model is a SentencePiece model that is cut short"),
         ({"a.model": lambda: llama().replace(b"<turn>", b"<tur\xff>")}, "cut short or damaged"),
@@ -194,13 +197,12 @@ def test_a_folder_that_leaves_doubt_is_refused(files, message, tmp_path):
         load_tokenizer(str(folder_of(tmp_path, {"a.model": llama()} | files)))
 
 
-def test_a_dataset_built_with_a_converted_model_keeps_its_ids(corpus, tmp_path, out, monkeypatch):
+def test_an_append_keeps_the_ids_of_a_converted_model(corpus, tmp_path, out):
     folder = folder_of(tmp_path / "m", {"tokenizer.model": llama()})
-    with monkeypatch.context() as as_it_was:
-        as_it_was.setattr(tokenizer_choice, "tokenizer_of", converted_tokenizer_of)
-        build(corpus, out, tokenizer=folder)
-    before = snapshot(out)
-    [warning] = build(corpus, out, tokenizer=folder).warnings
-    assert "keeps those ids" in warning and snapshot(out) == before
-    shutil.rmtree(out)
-    assert build(corpus, out, tokenizer=folder).engine == "sentencepiece"
+    conversion = converted_tokenizer_of(Tokenizing(tokenizer=folder))
+    build(corpus / "0.jsonl", out, tokenizer=folder_of(tmp_path / "c", conversion.files))
+    [warning] = build(corpus / "1.jsonl", out, tokenizer=folder, append=True).warnings
+    assert "used the dataset's own tokenizer/" in warning
+    assert load_tokenizer(str(out / "tokenizer")).fingerprint == conversion.fingerprint
+    with pytest.raises(textprep.TextprepError, match="tokenizer"):
+        build(corpus / "2.jsonl", out, tokenizer=folder, append=True, add_token=["<more>"])

@@ -1,38 +1,65 @@
-"""The tokenizer of a job that writes a dataset."""
+"""The tokenizer of a job that writes a dataset, as it is run and saved."""
 
 from contextlib import suppress
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob
+from textprep.dataset.folder import tokenizer_files
 from textprep.dataset.manifest import load_manifest
 from textprep.errors import DataError, UsageError
-from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.loading import converted_tokenizer_of, tokenizer_of
+from textprep.tokenization.base import ConfiguredTokenizer, Tokenizer
+from textprep.tokenization.loading import converted_tokenizer_of, restore, tokenizer_of
+
+# BERT's and RoBERTa's configs leave these roles to their class, and --add-token names no role.
+USUAL_ROLES = {"[MASK]": "mask", "<mask>": "mask", "[CLS]": "cls", "[SEP]": "sep", "[UNK]": "unk"}
 
 
 def tokenizer_for(job: BuildJob | EvalSamplesJob) -> Tokenizer:
     tokenizer = tokenizer_of(job)
-    if tokenizer.kind == "sentencepiece":
-        if isinstance(job, BuildJob) and job.has_chat:  # `apply_chat_template` would convert it too
-            with suppress(UsageError):  # it is a bare model, and `chat_tokenizer` will say so
-                return converted_tokenizer_of(job)
-        return _conversion_in_use(job) or tokenizer
-    return tokenizer
+    if not isinstance(job, BuildJob):
+        return tokenizer
+    if job.has_chat and tokenizer.kind == "sentencepiece":  # as `apply_chat_template` would
+        with suppress(UsageError):  # it is a bare model, and `chat_tokenizer` will say so
+            tokenizer = converted_tokenizer_of(job)
+    if job.append:
+        tokenizer = _stored_form(tokenizer, job) or tokenizer
+    return _with_roles(tokenizer, job) if isinstance(tokenizer, ConfiguredTokenizer) else tokenizer
 
 
-def _conversion_in_use(job: BuildJob | EvalSamplesJob) -> Tokenizer | None:
-    """A refresh must not change the ids of a dataset that was built with a converted model."""
-    with suppress(DataError, UsageError):  # there is no dataset, or no conversion
-        in_use = load_manifest(storage.absolute(job.output)).tokenizer
-        if in_use.kind != "huggingface":
+def _stored_form(tokenizer: Tokenizer, job: BuildJob) -> Tokenizer | None:
+    """The dataset's copy, where the same vocabulary was read with other special tokens or rules."""
+    output = storage.absolute(job.output)
+    try:
+        record = load_manifest(output).tokenizer
+        if record.fingerprint == tokenizer.fingerprint:
             return None
-        converted = converted_tokenizer_of(job)
-        if converted.fingerprint == in_use.fingerprint:
-            converted.warnings = [
-                "This dataset was built with transformers' conversion of the SentencePiece model, "
-                "and keeps those ids. They can differ from the model's own, which a new --output "
-                "would get. To keep them for good, give --tokenizer a copy of its tokenizer/."
-            ]
-            return converted
-    return None
+        stored = restore(record.kind, tokenizer_files(output, record))
+    except DataError:  # there is no dataset yet, or the append will say what is damaged
+        return None
+    if not (
+        isinstance(stored, ConfiguredTokenizer)
+        and stored.special_tokens.keys() >= set(job.add_token)
+        and all(stored.token_bytes(n) == tokenizer.token_bytes(n) for n in range(stored.vocab_size))
+    ):
+        return None
+    stored.warnings = [
+        f"{storage.shown(job.tokenizer)} has the dataset's vocabulary, but other special tokens or "
+        "rules. So that all ids agree, the append used the dataset's own tokenizer/."
+    ]
+    return stored
+
+
+def _with_roles(tokenizer: ConfiguredTokenizer, job: BuildJob) -> Tokenizer:
+    """Trainers take the pad, mask and end token from the saved tokenizer."""
+    special, present = tokenizer.special_tokens, tokenizer.roles
+    by_id = {id_: token for token, id_ in special.items()}
+    roles = {r: token for token, r in USUAL_ROLES.items() if token in special and r not in present}
+    pad = job.pad_token if job.pad_id is None else by_id.get(job.pad_id)
+    if "mask" in roles.keys() | present.keys() and "pad" not in present and job.pad_id is None:
+        pad = pad or job.eos_token or by_id.get(present.get("eos", -1))  # as the rows are padded
+    for role, token in {"bos": job.bos_token, "eos": job.eos_token, "pad": pad}.items():
+        # transformers would make an ordinary token special, and then cut text at it.
+        if token is not None and token in special:
+            roles[role] = token
+    return tokenizer.with_settings({f"{role}_token": token for role, token in roles.items()})

@@ -1,17 +1,19 @@
 """The one tokenizer interface. A tokenizer is its files: they are shipped, saved and hashed."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from textprep.arrays import Array, Ragged
 from textprep.errors import DataError, UsageError
 from textprep.hashing import sha256
+from textprep.tokenization.configs import CONFIG
 
 Engine: TypeAlias = Callable[[list[bytes]], Ragged]
 
@@ -101,6 +103,22 @@ class Tokenizer(ABC):
         """The ids that the tokenizer's own config gives to "eos", "bos" and "pad"."""
 
     @property
+    def start_ids(self) -> Sequence[int]:
+        """The ids that the model's own tokenizer puts before a text by itself."""
+        return ()
+
+    @property
+    def added_start(self) -> str | None:
+        """That token, such as Llama's <s> or BERT's [CLS]. Raises if there are several."""
+        tokens = [self.decode([id_]) for id_ in self.start_ids]
+        if len(tokens) > 1:
+            raise UsageError(
+                f"The tokenizer starts each text with {' '.join(tokens)}, and textprep adds at "
+                "most one token. Pass --no-bos, or --bos and a --bos-token."
+            )
+        return tokens[0] if tokens else None
+
+    @property
     def unknown_id(self) -> int | None:
         """The id of text that the vocabulary lacks. None where any text can be spelled."""
         return None
@@ -145,3 +163,21 @@ class Tokenizer(ABC):
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.bytes_of(ids).decode(errors="replace")
+
+
+class ConfiguredTokenizer(Tokenizer):
+    """One with a tokenizer_config.json, whose roles and templates are in no fingerprint."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        config: dict[str, Any] = json.loads(self.files[CONFIG])
+        return config
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """With other keys in its config, which change no id."""
+        if settings.items() <= self.settings.items():
+            return self
+        config = json.dumps(self.settings | dict(settings), indent=2).encode() + b"\n"
+        changed = type(self)(self.files | {CONFIG: config})
+        changed.warnings, changed.end_candidates = self.warnings, self.end_candidates
+        return changed

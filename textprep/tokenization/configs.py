@@ -8,6 +8,7 @@ from textprep.tokenization.places import TEMPLATE_FOLDER, Place
 
 CONFIG, MODEL_CONFIG = "tokenizer_config.json", "config.json"
 GENERATION_CONFIG, SPECIAL_TOKENS_MAP = "generation_config.json", "special_tokens_map.json"
+ADDED_TOKENS = "added_tokens.json"
 TEMPLATE, OLD_TEMPLATE = "chat_template.jinja", "chat_template.json"
 ROLES = ("eos", "bos", "pad", "unk", "mask", "sep", "cls")
 ADDED_TOKEN_FLAGS = ("lstrip", "rstrip", "single_word")
@@ -23,6 +24,27 @@ def text_of(token: Any) -> Any:
 def roles_in(config: dict[str, Any]) -> dict[str, str]:
     """Such as "eos", to the token's text."""
     return {role: text_of(token) for role in ROLES if (token := config.get(f"{role}_token"))}
+
+
+def named_special(config: dict[str, Any]) -> list[str]:
+    """Every token that it calls special: those with a role, such as image_token, and the rest."""
+    tokens = [token for key, token in config.items() if key.endswith("_token")]
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        listed = config.get(key) or []
+        tokens += listed.values() if isinstance(listed, dict) else listed
+    return [text for text in map(text_of, tokens) if text and isinstance(text, str)]
+
+
+def older_configs(place: Place) -> tuple[str, ...]:
+    """The files that can add to tokenizer_config.json. A full one needs no more downloads."""
+    config = place.settings(CONFIG)
+    if "added_tokens_decoder" not in config:
+        return SPECIAL_TOKENS_MAP, ADDED_TOKENS
+    return () if roles_in(config).keys() >= {"eos", "bos", "pad"} else (SPECIAL_TOKENS_MAP,)
+
+
+def special_tokens_map(place: Place) -> dict[str, Any]:
+    return place.settings(SPECIAL_TOKENS_MAP) if older_configs(place) else {}
 
 
 def class_named(place: Place) -> str | None:

@@ -11,10 +11,16 @@ import tokenizers
 
 from textprep.arrays import Ragged
 from textprep.tokenization import gigatoken_engine, gigatoken_gaps, huggingface_files, patterns
-from textprep.tokenization.base import CannotEncode, Engine, NoFastEngine, Tokenizer
+from textprep.tokenization.base import (
+    CannotEncode,
+    ConfiguredTokenizer,
+    Engine,
+    NoFastEngine,
+    Tokenizer,
+)
 from textprep.tokenization.byte_level import spell, unspell
 from textprep.tokenization.configs import ADDED_TOKEN_FLAGS, CONFIG, NEUTRAL_CLASS, ROLES, roles_in
-from textprep.tokenization.huggingface_files import DEFINITION
+from textprep.tokenization.huggingface_files import DEFINITION, START_IDS
 from textprep.tokenization.pieces.rules import rules_of
 from textprep.tokenization.places import Folder
 from textprep.tokenization.steps import LOCAL_NORMALIZERS, WORD_SPLITTERS, steps_of
@@ -23,7 +29,7 @@ if TYPE_CHECKING:
     from textprep.tokenization.pieces.new_pieces import Model
 
 
-class HuggingFaceTokenizer(Tokenizer):
+class HuggingFaceTokenizer(ConfiguredTokenizer):
     kind = "huggingface"
     reference_name = "tokenizers"
     defining_files = (DEFINITION,)
@@ -59,20 +65,6 @@ class HuggingFaceTokenizer(Tokenizer):
         backend = self.new_backend()
         backend.add_special_tokens(list(added))
         return self.of(backend, self._role_tokens, self.settings)
-
-    def with_settings(self, settings: Mapping[str, Any]) -> "HuggingFaceTokenizer":
-        """With other keys in its config, which change no id."""
-        if not settings:
-            return self
-        config = json.dumps(self.settings | dict(settings), indent=2).encode() + b"\n"
-        changed = type(self)(self.files | {CONFIG: config})
-        changed.warnings, changed.end_candidates = self.warnings, self.end_candidates
-        return changed
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        config: dict[str, Any] = json.loads(self.files[CONFIG])
-        return config
 
     def new_backend(self) -> tokenizers.Tokenizer:
         return tokenizers.Tokenizer.from_buffer(self.files[DEFINITION])
@@ -122,6 +114,10 @@ class HuggingFaceTokenizer(Tokenizer):
     def roles(self) -> dict[str, int]:
         ids = {role: self.token_id(token) for role, token in self._role_tokens.items()}
         return {role: id_ for role, id_ in ids.items() if id_ is not None}
+
+    @property
+    def start_ids(self) -> list[int]:
+        return list(self.settings.get(START_IDS, huggingface_files.start_ids(self._backend)))
 
     @cached_property
     def unknown_id(self) -> int | None:

@@ -142,9 +142,7 @@ def _from_file(folder: Folder, name: str, pattern: str | None) -> Tokenizer:
         return rank_file.TiktokenTokenizer.from_file(f"{folder.location}/{name}", pattern)
     _refuse_pattern(shown, pattern)
     if recognition.is_sentencepiece(head):
-        tokenizer = SentencePieceTokenizer(sentencepiece_files.alone(folder, name))
-        tokenizer.warnings = sentencepiece_files.doubts_about(folder, name)
-        return tokenizer
+        return SentencePieceTokenizer(sentencepiece_files.alone(folder, name))
     if head.lstrip().startswith(b"{") or name.lower().endswith(".json"):
         keys = _keys_of(folder, name)
         if not keys or isinstance(keys.get("model"), dict):
@@ -186,7 +184,7 @@ def tokenizer_of(settings: Tokenizing) -> Tokenizer:
 
 
 def converted_tokenizer_of(settings: Tokenizing) -> Tokenizer:
-    """transformers' imitation of a SentencePiece folder, for a dataset that was built with it."""
+    """transformers' conversion of a SentencePiece folder, which can apply a chat template."""
     typed = settings.tokenizer
     place = HubRepository(typed) if is_name(typed) else Folder(storage.absolute(typed))
     return _extended(HuggingFaceTokenizer.of(*converted(place)), settings)

@@ -15,9 +15,9 @@ from textprep.tokenization import configs, sentencepiece_files, tekken
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.configs import CONFIG, MODEL_CONFIG
 from textprep.tokenization.huggingface import HuggingFaceTokenizer
-from textprep.tokenization.huggingface_files import DEFINITION, converted
+from textprep.tokenization.huggingface_files import DEFINITION, START_IDS, converted
 from textprep.tokenization.places import Place, cannot_load
-from textprep.tokenization.rank_file import END
+from textprep.tokenization.rank_file import END, TiktokenTokenizer
 from textprep.tokenization.recognition import GGUF, NAME_THE_SOURCE, is_rank_file, refuse_foreign
 
 WORD_PIECES, VOCABULARY, MERGES = "vocab.txt", "vocab.json", "merges.txt"
@@ -33,6 +33,8 @@ LEAST_AGREEMENT = 0.99
 def load(place: Place) -> Tokenizer:
     if WORD_PIECES in place.names:  # any text at all would pass for one
         refuse_foreign(f"{place.shown}/{WORD_PIECES}", place.head(WORD_PIECES))
+    if (name := _rank_file_in(place)) and not _lists_special_tokens(place):
+        return TiktokenTokenizer.from_ranks(place.read(name) or b"", f"{place.shown}/{name}")
     try:
         loaded = converted(place)
     except UsageError as failure:
@@ -44,9 +46,25 @@ def load(place: Place) -> Tokenizer:
     if not loaded.roles and any(map(tekken.is_named_so, place.names)):
         # transformers leaves them out. A pad token would change datasets that name only an end.
         loaded.roles.update(eos=tekken.ROLES["eos"], bos=tekken.ROLES["bos"])
+        loaded.settings[START_IDS] = [loaded.backend.token_to_id(tekken.ROLES["bos"])]
     tokenizer = HuggingFaceTokenizer.of(*loaded)
-    place.warnings += _assumptions(place, tokenizer)
+    if "do_lower_case" not in place.settings(CONFIG) and _lowers_capitals(place, tokenizer):
+        raise UsageError(
+            f"{place.shown}/{WORD_PIECES} has capitals, and no config says whether the text is put "
+            f'in lower case. Set "do_lower_case" in {CONFIG}: to false for a cased model.'
+        )
     return tokenizer
+
+
+def _rank_file_in(place: Place) -> str | None:
+    names = sorted(filter(sentencepiece_files.MODEL_NAME.fullmatch, place.names))
+    return next((name for name in names if is_rank_file(place.head(name))), None)
+
+
+def _lists_special_tokens(place: Place) -> bool:
+    """If not, transformers would load a rank file with none at all."""
+    config = configs.special_tokens_map(place) | place.settings(CONFIG)
+    return bool(configs.named_special(config) or config.get("added_tokens_decoder"))
 
 
 def _is_vocabulary_name(name: str) -> bool:
@@ -93,7 +111,7 @@ def check_is_part_of(tokenizer: Tokenizer, place: Place, name: str) -> None:
 def _without_class(place: Place) -> Tokenizer | None:
     if len(tekkens := list(filter(tekken.is_named_so, place.names))) == 1:
         return tekken.parse(place.read(tekkens[0]) or b"", f"{place.shown}/{tekkens[0]}")
-    if configs.class_named(place) or sentencepiece_files.ADDED_TOKENS in place.names:
+    if configs.class_named(place) or configs.ADDED_TOKENS in place.names:
         return None
     keys = place.settings(CONFIG).keys() - IDLE_KEYS
     if keys == {"do_lower_case"} and _is_berts(place):
@@ -127,24 +145,7 @@ def _gpt2(place: Place, vocabulary: str, merges: str) -> Tokenizer | None:
     return None
 
 
-def _assumptions(place: Place, tokenizer: HuggingFaceTokenizer) -> list[str]:
-    """What transformers took for granted, where the files do not say."""
-    config = place.settings(CONFIG)
-    if "do_lower_case" not in config and _lowers_a_cased_vocabulary(place, tokenizer):
-        return [
-            f"{place.shown}/{WORD_PIECES} has capitals, yet the text is put in lower case: no "
-            f'config says otherwise. For a cased model, set "do_lower_case": false in {CONFIG}.'
-        ]
-    for name in sorted(filter(sentencepiece_files.MODEL_NAME.fullmatch, place.names)):
-        if is_rank_file(place.head(name)):
-            return [
-                f"{place.shown}/{name} is a rank file, which does not say how text is cut, so "
-                "Llama 3's pattern was assumed. To be sure, give --tokenizer the file itself."
-            ]
-    return []
-
-
-def _lowers_a_cased_vocabulary(place: Place, tokenizer: Tokenizer) -> bool:
+def _lowers_capitals(place: Place, tokenizer: Tokenizer) -> bool:
     if WORD_PIECES not in place.names or tokenizer.token_id("A") is None:
         return False
     upper, lower = tokenizer.reference(False)([b"A", b"a"]).to_arrays()
@@ -157,7 +158,8 @@ def _what_it_lacks(place: Place) -> TextprepError | None:
         return UsageError(
             f"{place.shown} may not use the ids of its SentencePiece model as they are: "
             f"{sentencepiece_files.other_use(place)}, which textprep cannot apply. If it does, "
-            f"give --tokenizer the file {models[0]} itself. If not, give it a {DEFINITION}."
+            f"{sentencepiece_files.how_to_use_alone(place, models[0])}. If not, give --tokenizer a "
+            f"{DEFINITION}."
         )
     if place.settings(CONFIG).get("auto_map"):
         return UsageError(

@@ -149,10 +149,10 @@ class HubRepository(Place):
             if not (self._has_read and isinstance(error, errors.LocalEntryNotFoundError)):
                 raise cannot_load(self, error) from None
             if self._listing:
-                self.warnings.append(
-                    f"{self.shown}/{name} could not be downloaded, so the tokenizer was loaded "
-                    "without it. Run again when the Hub can be reached."
-                )
+                raise StorageError(
+                    f"{self.shown}/{name} is part of the tokenizer, and could not be downloaded. "
+                    "Run again when the Hub can be reached, or give --tokenizer a folder."
+                ) from None
             return None
         return storage.read(path)
 

@@ -132,11 +132,16 @@ class TiktokenTokenizer(Tokenizer):
 
     @classmethod
     def from_file(cls, path: str, pattern: str | None = None) -> "TiktokenTokenizer":
-        data, place = storage.read(path), storage.shown(path)
-        if sha256([data]) not in PUBLISHED:
-            data = format_ranks(parse_ranks(data, place))
         folder, _, name = path.rpartition("/")
         config = storage.read_if_present(f"{folder}/{CONFIG}") if name == RANKS else None
+        return cls.from_ranks(storage.read(path), storage.shown(path), pattern, config)
+
+    @classmethod
+    def from_ranks(
+        cls, data: bytes, place: str, pattern: str | None = None, config: bytes | None = None
+    ) -> "TiktokenTokenizer":
+        if sha256([data]) not in PUBLISHED:
+            data = format_ranks(parse_ranks(data, place))
         digest, roles = sha256([data]), dict[str, str]()
         try:
             if config:
@@ -152,8 +157,8 @@ class TiktokenTokenizer(Tokenizer):
                 raise UsageError(
                     f"{place} is a tiktoken rank file, which does not say how text is cut, and it "
                     "is not all of OpenAI's or Llama 3's. Give --tokenizer the model's "
-                    "tokenizer.json, or set --tokenizer-pattern to gpt2, cl100k, o200k or an "
-                    "expression."
+                    "tokenizer.json. Or name this file, and set --tokenizer-pattern to gpt2, "
+                    "cl100k, o200k or an expression."
                 )
             return cls.checked(data, expression, special, roles)
         except UsageError:
@@ -187,6 +192,11 @@ class TiktokenTokenizer(Tokenizer):
     def roles(self) -> dict[str, int]:
         tokens = self._role_tokens or {"eos": END}
         return {role: self._special[text] for role, text in tokens.items() if text in self._special}
+
+    @property
+    def start_ids(self) -> list[int]:
+        """Only Llama 3's file and Mistral's name a start token, and both models add it."""
+        return [self.roles["bos"]] if "bos" in self.roles else []
 
     def token_id(self, token: str) -> int | None:
         try:

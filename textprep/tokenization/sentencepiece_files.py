@@ -10,13 +10,12 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from textprep.errors import DataError, TextprepError, UsageError
-from textprep.tokenization import configs
-from textprep.tokenization.configs import CONFIG, MODEL_CONFIG, roles_in, text_of
+from textprep.tokenization import auto_tokenizer, configs
+from textprep.tokenization.configs import ADDED_TOKENS, CONFIG, MODEL_CONFIG, roles_in
 from textprep.tokenization.places import Place
 from textprep.tokenization.recognition import is_sentencepiece
 
 MODEL = "tokenizer.model"
-ADDED_TOKENS = "added_tokens.json"
 FAIRSEQ_MODEL = "sentencepiece.bpe.model"
 OTHER_NUMBERINGS = {"dict.txt", "vocab.json", "tekken.json"}
 MODEL_NAME = re.compile(r"[^/]*\.(?:model(?:\.v\w+)?|spm)")  # Mistral's end in such as .v3
@@ -28,6 +27,8 @@ PLAIN_CLASSES = {
     *("PreTrainedTokenizer", "TokenizersBackend", "SentencePieceBackend"),
 }
 PLAIN_MODEL_TYPES = re.compile(r"llama|mistral|mixtral|phi3|gemma.*|(?:long|u?m)?t5")
+
+LLAMAS_PIECES = 32_000
 
 TokenId = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
 
@@ -74,10 +75,12 @@ def other_use(place: Place) -> str | None:
     model_type = place.settings(MODEL_CONFIG).get("model_type")
     if named and named not in PLAIN_CLASSES:
         return f"its config names the class {named}"
-    if config.get("auto_map"):
+    if _has_code(place):
         return f"its {CONFIG} names code of its own"
     if not named and model_type and not PLAIN_MODEL_TYPES.fullmatch(str(model_type)):
         return f"its {MODEL_CONFIG} is that of a {model_type} model"
+    if not named and FAIRSEQ_MODEL in place.names:
+        return f"it has a {FAIRSEQ_MODEL}, whose pieces XLM-R, mBART and NLLB number anew"
     if not named and (numberings := place.names & OTHER_NUMBERINGS):
         return f"it has a {min(numberings)}"
     if config.get("do_lower_case"):
@@ -91,36 +94,41 @@ def _adds_leading_space(place: Place) -> bool:
     return any(_read(place, name)[1].normalize("a") != "a" for name in models_in(place))
 
 
-def doubts_about(place: Place, name: str) -> list[str]:
-    """Warnings for one who takes the ids of this file alone."""
-    use = None
-    with suppress(TextprepError):  # the other files were not asked for
-        use = other_use(place)
-    if not use and name == FAIRSEQ_MODEL:
-        use = "XLM-R, mBART and NLLB have a file of this name"
-    if not use:
-        return []
-    return [
-        f"The ids are those of {place.shown}/{name} alone, and its language model may use others: "
-        f"{use}. For that model's ids, give --tokenizer its Hub name or its whole folder."
-    ]
+def how_to_use_alone(place: Place, name: str) -> str:
+    if _has_code(place):
+        return f"give --tokenizer the file {name} itself"
+    return f"copy {name} to an empty folder as {MODEL}, and name that"
+
+
+def _has_code(place: Place) -> bool:
+    """Then the folder cannot be loaded, and naming the file is the only choice."""
+    return bool(place.settings(CONFIG).get("auto_map"))
 
 
 def alone(place: Place, name: str) -> dict[str, bytes]:
+    use = None
+    with suppress(TextprepError):  # the other files were not asked for, so they may be damaged
+        use = None if _has_code(place) else other_use(place)
+    if use:
+        raise UsageError(
+            f"The language model of {place.shown} may not use the ids of {name} as they are: "
+            f"{use}. Give --tokenizer its Hub name or its whole folder. For this file's own ids, "
+            f"{how_to_use_alone(place, name)}."
+        )
     model, processor = _read(place, name)
-    return files_of(model, _as_config(_own_roles(processor)), {})
+    return files_of(model, _as_config(_own_roles(processor), _is_like_llamas(processor)), {})
 
 
 def settled(place: Place) -> dict[str, bytes]:
     """For a place that has a plain model."""
     name = plain_model_in(place) or MODEL
     model, processor = _read(place, name)
-    if name == FAIRSEQ_MODEL and not configs.class_named(place):
-        place.warnings += doubts_about(place, name)
     try:
-        config = place.settings(configs.SPECIAL_TOKENS_MAP) | place.settings(CONFIG)
-        added = _added_tokens(place, config, processor)
-        roles = _own_roles(processor) | roles_in(config)
+        config = configs.special_tokens_map(place) | place.settings(CONFIG)
+        added, roles = _added_tokens(place, config, processor), roles_in(config)
+        if auto_tokenizer.configs_disagree(place, lambda t: id_of(t, processor, added) is not None):
+            added, roles = _ask_transformers(place, name, processor, added)
+        roles = _own_roles(processor) | roles
         roles = {r: text for r, text in roles.items() if id_of(text, processor, added) is not None}
     except TextprepError:
         raise
@@ -129,9 +137,34 @@ def settled(place: Place) -> dict[str, bytes]:
             f"The tokens that {place.shown} lists beside {name} are not valid ({error}). "
             f"Mend its config, or give --tokenizer {name} itself."
         ) from None
-    saved = _as_config(roles) | ({"legacy": False} if config.get("legacy") is False else {})
+    saved = _as_config(roles, _adds_start(place, processor))
+    saved |= {"legacy": False} if config.get("legacy") is False else {}
     saved |= configs.chat_settings(place, {token.content for token in added.values()})
     return files_of(model, saved, added)
+
+
+def _ask_transformers(
+    place: Place, name: str, processor: Any, added: dict[int, AddedToken]
+) -> tuple[dict[int, AddedToken], dict[str, str]]:
+    """The added tokens with those that transformers calls special, and the roles."""
+    loaded = auto_tokenizer.load_with_configs(place, name)
+    for text, id_ in zip(loaded.all_special_tokens, loaded.all_special_ids, strict=True):
+        token = replace(added.get(id_, AddedToken(text)), special=True)
+        if not _is_models_own(id_, token, processor):
+            added = added | {id_: token}
+    return added, roles_in(loaded.special_tokens_map)
+
+
+def _adds_start(place: Place, processor: Any) -> bool:
+    if not (config := place.settings(CONFIG)):
+        return _is_like_llamas(processor)
+    return bool(config.get("add_bos_token", configs.class_named(place) == "CodeLlamaTokenizer"))
+
+
+def _is_like_llamas(processor: Any) -> bool:
+    """Llama, Mistral and Gemma add a start token, which their model files do not say."""
+    falls_back_to_bytes = processor.is_byte(processor.piece_to_id("<0x00>"))
+    return bool(falls_back_to_bytes and len(processor) >= LLAMAS_PIECES)
 
 
 def files_of(
@@ -173,9 +206,13 @@ def _own_roles(processor: Any) -> dict[str, str]:
     return {role: processor.id_to_piece(id_) for role, id_ in ids.items() if id_ >= 0}
 
 
-def _as_config(roles: dict[str, str]) -> dict[str, Any]:
+def _as_config(roles: dict[str, str], adds_start: bool) -> dict[str, Any]:
     named = {f"{role}_token": roles[role] for role in configs.ROLES if role in roles}
-    return configs.NEUTRAL_CLASS | named
+    return (
+        configs.NEUTRAL_CLASS
+        | named
+        | ({"add_bos_token": True} if adds_start and "bos" in roles else {})
+    )
 
 
 def _added_tokens(place: Place, config: dict[str, Any], processor: Any) -> dict[int, AddedToken]:
@@ -185,7 +222,7 @@ def _added_tokens(place: Place, config: dict[str, Any], processor: Any) -> dict[
         ids = msgspec.convert(place.settings(ADDED_TOKENS), dict[str, TokenId])
         added = _sentinels(place, config, processor)
         added |= {id_: AddedToken(text) for text, id_ in ids.items() if text}
-    for text in _named_special(config):
+    for text in configs.named_special(config):
         if (id_ := id_of(text, processor, added)) is not None:
             added[id_] = replace(added.get(id_, AddedToken(text)), special=True)
     return {id_: token for id_, token in added.items() if not _is_models_own(id_, token, processor)}
@@ -200,14 +237,6 @@ def _sentinels(place: Place, config: dict[str, Any], processor: Any) -> dict[int
         raise ValueError(f"extra_ids is {count:,}")
     last = len(processor) + count - 1
     return {last - n: AddedToken(f"<extra_id_{n}>", special=True) for n in range(count)}
-
-
-def _named_special(config: dict[str, Any]) -> list[str]:
-    tokens: list[Any] = list(roles_in(config).values())
-    for key in ("additional_special_tokens", "extra_special_tokens"):
-        listed = config.get(key) or []
-        tokens += listed.values() if isinstance(listed, dict) else listed
-    return msgspec.convert(list(map(text_of, tokens)), list[str])
 
 
 def _is_models_own(id_: int, token: AddedToken, processor: Any) -> bool:

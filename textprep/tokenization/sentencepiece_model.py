@@ -1,6 +1,5 @@
 """A SentencePiece model, run by `sentencepiece` itself, with the tokens that a config adds."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Set
 from functools import cached_property
@@ -12,20 +11,20 @@ from msgspec.structs import replace
 from textprep.arrays import Ragged
 from textprep.hashing import key_of, sha256
 from textprep.tokenization import sentencepiece_files
-from textprep.tokenization.base import Engine, NoFastEngine, Tokenizer
-from textprep.tokenization.configs import CONFIG, roles_in
+from textprep.tokenization.base import ConfiguredTokenizer, Engine, NoFastEngine, Tokenizer
+from textprep.tokenization.configs import roles_in
 from textprep.tokenization.places import Folder
 from textprep.tokenization.sentencepiece_files import MODEL, AddedToken, processor_of
 
 
-class SentencePieceTokenizer(Tokenizer):
+class SentencePieceTokenizer(ConfiguredTokenizer):
     kind = "sentencepiece"
     reference_name = "sentencepiece"
     defining_files = (MODEL,)  # and a part of the config: see `fingerprint`
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         super().__init__(files)
-        self._config: dict[str, Any] = json.loads(files[CONFIG])
+        self._config: dict[str, Any] = self.settings
         self._added = sentencepiece_files.listed_tokens(self._config)
         # Whether text after a token gets the model's leading space, as a document does.
         self._restarts = self._config.get("legacy") is not False
@@ -71,6 +70,11 @@ class SentencePieceTokenizer(Tokenizer):
     def roles(self) -> dict[str, int]:
         ids = {role: self.token_id(token) for role, token in roles_in(self._config).items()}
         return {role: id_ for role, id_ in ids.items() if id_ is not None}
+
+    @property
+    def start_ids(self) -> list[int]:
+        adds_start = self._config.get("add_bos_token") and "bos" in self.roles
+        return [self.roles["bos"]] if adds_start else []
 
     @cached_property
     def unknown_id(self) -> int | None:
