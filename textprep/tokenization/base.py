@@ -13,7 +13,7 @@ import numpy as np
 from textprep.arrays import Array, Ragged
 from textprep.errors import DataError, UsageError
 from textprep.hashing import sha256
-from textprep.tokenization.configs import CONFIG
+from textprep.tokenization.configs import CONFIG, config_naming, roles_in
 
 Engine: TypeAlias = Callable[[list[bytes]], Ragged]
 
@@ -177,7 +177,9 @@ class ConfiguredTokenizer(Tokenizer):
         """With other keys in its config, which change no id."""
         if settings.items() <= self.settings.items():
             return self
-        config = json.dumps(self.settings | dict(settings), indent=2).encode() + b"\n"
+        merged = self.settings | dict(settings)
+        # In the order that loading gives them, so that a saved copy is saved the same again.
+        config = json.dumps(config_naming(roles_in(merged)) | merged, indent=2).encode() + b"\n"
         changed = type(self)(self.files | {CONFIG: config})
         changed.warnings, changed.end_candidates = self.warnings, self.end_candidates
         return changed

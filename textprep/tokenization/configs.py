@@ -1,5 +1,6 @@
 """What the files beside a vocabulary say: its tokens' roles, and its chat templates."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +25,11 @@ def text_of(token: Any) -> Any:
 def roles_in(config: dict[str, Any]) -> dict[str, str]:
     """Such as "eos", to the token's text."""
     return {role: text_of(token) for role in ROLES if (token := config.get(f"{role}_token"))}
+
+
+def config_naming(roles: Mapping[str, str]) -> dict[str, Any]:
+    """The start of the tokenizer_config.json that is saved."""
+    return NEUTRAL_CLASS | {f"{role}_token": roles[role] for role in ROLES if role in roles}
 
 
 def named_special(config: dict[str, Any]) -> list[str]:

@@ -19,7 +19,7 @@ from textprep.tokenization.base import (
     Tokenizer,
 )
 from textprep.tokenization.byte_level import spell, unspell
-from textprep.tokenization.configs import ADDED_TOKEN_FLAGS, CONFIG, NEUTRAL_CLASS, ROLES, roles_in
+from textprep.tokenization.configs import ADDED_TOKEN_FLAGS, CONFIG, config_naming, roles_in
 from textprep.tokenization.huggingface_files import DEFINITION, START_IDS
 from textprep.tokenization.pieces.rules import rules_of
 from textprep.tokenization.places import Folder
@@ -46,8 +46,7 @@ class HuggingFaceTokenizer(ConfiguredTokenizer):
         backend.no_padding()
         if getattr(backend.model, "dropout", None):
             backend.model.dropout = None
-        named = {f"{role}_token": roles[role] for role in ROLES if role in roles}
-        config = {**NEUTRAL_CLASS, **named, **other_settings}
+        config = config_naming(roles) | dict(other_settings)
         tokenizer = cls(
             {
                 DEFINITION: backend.to_str().encode(),

@@ -207,12 +207,8 @@ def _own_roles(processor: Any) -> dict[str, str]:
 
 
 def _as_config(roles: dict[str, str], adds_start: bool) -> dict[str, Any]:
-    named = {f"{role}_token": roles[role] for role in configs.ROLES if role in roles}
-    return (
-        configs.NEUTRAL_CLASS
-        | named
-        | ({"add_bos_token": True} if adds_start and "bos" in roles else {})
-    )
+    start = {"add_bos_token": True} if adds_start and "bos" in roles else {}
+    return configs.config_naming(roles) | start
 
 
 def _added_tokens(place: Place, config: dict[str, Any], processor: Any) -> dict[int, AddedToken]:
