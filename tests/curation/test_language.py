@@ -100,12 +100,32 @@ def test_both_chinese_scripts_are_zh():
     assert min(scores) > 0.9
 
 
-def test_a_mixed_text_scores_its_best_language_by_share():
+SHORT = {
+    "zh": [
+        *("明天会下雨吗？", "按大小排列以下动物：老鼠、大象、猫。", "謝謝你的幫忙", "水温很高。"),
+        *("请解释 Transformer 和 attention mechanism 的区别。", "我用iPhone拍照"),
+        "写一个函数：\ndef add(first, second):\n    return first + second\n它返回两个数的和。",
+    ],
+    "ja": ["東京都港区", "駅前広場", "今日は雨です。", "JavaScriptでasync/awaitを使う方法"],
+    "ko": ["안녕하세요", "大韓民國 憲法은 國民의 權利를 保障한다", "JavaScript로 function 만들기"],
+    "ru": ["Привет, как дела?"],
+    "en": ["The word 你好 means hello in Chinese.", "How are you?"],
+}
+
+
+@pytest.mark.parametrize("code", SHORT)
+def test_short_texts_and_those_with_latin_words_stay_and_no_others(code):
+    texts = [text for of_language in SHORT.values() for text in of_language]
+    scores, _ = judged(language, texts, language=code)
+    assert [text for text, score in zip(texts, scores, strict=True) if score >= 0.65] == SHORT[code]
+
+
+def test_a_mixed_text_scores_the_share_of_all_languages_that_are_named():
     text = " ".join([TEXTS["en"], TEXTS["de"], TEXTS["en"].upper()])
     percents = {code: percent for _, code, percent, _ in pycld2.detect(text, isPlainText=True)[2]}
     assert 0 < percents["de"] < percents["en"]
     assert judged(language, [text], language="de") == ([percents["de"] / 100], ["en"])
-    assert judged(language, [text], language="de,en")[0] == [percents["en"] / 100]
+    assert judged(language, [text], language="de,en")[0][0] > 0.95
 
 
 def test_what_cannot_be_told_is_undetermined():
@@ -146,8 +166,8 @@ def test_a_fasttext_model_scores_as_in_the_library(model):
     texts = [*TEXTS.values(), f"{TEXTS['en'][:40]}\n{TEXTS['de'][:40]}"]
     scores, notes = judged(language, texts, language="eng_Latn,deu_Latn", language_model=model)
     expected = library_scores(model, texts)
-    best = [max(one["__label__eng_Latn"], one["__label__deu_Latn"]) for one in expected]
-    assert scores == [score if score >= 0.01 else 0 for score in best]
+    pairs = [(found["__label__eng_Latn"], found["__label__deu_Latn"]) for found in expected]
+    assert scores == [sum(score for score in pair if score >= 0.01) for pair in pairs]
     assert [f"__label__{note}" for note in notes] == [max(one, key=one.get) for one in expected]
 
 

@@ -1,12 +1,14 @@
 """The default language detector: CLD2, whose tables come with the `pycld2` package.
 
 A language's score is the share of the text's letters, in bytes, that CLD2 finds to be in it.
+Chinese, Japanese and Korean are counted by `scripts.py`.
 """
 
 import re
 
 from textprep.curation.extra import imported, release_of
 from textprep.curation.long_texts import Scores, averaged, parts_of
+from textprep.curation.scripts import is_phrase_in_another_alphabet, with_cjk_recounted
 
 FLAG = "--language"
 # CLD2 has two withdrawn codes, and tells Chinese's two scripts apart, which fastText does not.
@@ -51,12 +53,21 @@ class LoadedCld2:
 
     def _percents(self, part: bytes) -> tuple[Scores, int]:
         """With the number of bytes of which they are percents."""
-        # Not `bestEffort`, with which "ok" is 75% Dutch.
+        percents, letter_bytes = self._detect(part, guess=False)
+        if part.isascii():
+            return percents, letter_bytes
+        # Elsewhere its guesses are wild: "ok" is 75% Dutch, and much Spanish is English.
+        if not percents and is_phrase_in_another_alphabet(part.decode()):
+            percents, letter_bytes = self._detect(part, guess=True)
+        return with_cjk_recounted(part, percents), letter_bytes
+
+    def _detect(self, part: bytes, guess: bool) -> tuple[Scores, int]:
+        detect = self.pycld2.detect
         try:
-            _, letter_bytes, found = self.pycld2.detect(part, isPlainText=True)
+            _, letter_bytes, found = detect(part, isPlainText=True, bestEffort=guess)
         except self.pycld2.error:
             accepted = REFUSED.sub(" ", part.decode()).encode()
-            _, letter_bytes, found = self.pycld2.detect(accepted, isPlainText=True)
+            _, letter_bytes, found = detect(accepted, isPlainText=True, bestEffort=guess)
         percents: Scores = {}
         for _, own_code, percent, _ in found:
             if own_code != UNKNOWN:

@@ -1,4 +1,4 @@
-"""`--language`: keeps the documents in which one of the named languages scores high enough.
+"""`--language`: keeps the documents in which the named languages together score high enough.
 
 Each document's likely languages are stored with their scores, whichever were asked for. So another
 list of languages, like another threshold, needs no text.
@@ -19,7 +19,7 @@ from textprep.curation.labels import bare
 from textprep.curation.language_codes import labels_for
 from textprep.curation.steps import Result, Step, Texts
 
-VERSION = 1  # raise it when the same detector would give other measures
+VERSION = 2  # raise it when the same detector would give other measures
 NAME = "language"
 LEAST_STORED = 0.01  # a lower score counts as 0
 UNDETERMINED = "undetermined"
@@ -35,7 +35,7 @@ def filters(settings: Curating) -> list[Filtered]:
         names = detector.languages
     found = [labels_for(bare(typed), names, detector.shown) for typed in settings.language]
     languages = sorted(set().union(*found))
-    check = InLanguages(
+    check = LanguageShare(
         reason=NAME,
         step=NAME,
         column="scores",
@@ -81,17 +81,16 @@ class DetectLanguages(Step):
         return Result(texts, measures)
 
 
-class InLanguages(Check, frozen=True, kw_only=True):
+class LanguageShare(Check, frozen=True, kw_only=True):
     languages: tuple[str, ...]
 
     def values(self, measures: pa.Table) -> Array:
-        """The best score among `languages`."""
+        """The sum of the scores of `languages`, so that a text may mix them."""
         found, scores = measures["languages"].combine_chunks(), measures["scores"].combine_chunks()
         is_wanted = pc.is_in(found.flatten(), pa.array(self.languages))
         documents = pc.list_parent_indices(found).filter(is_wanted).to_numpy()
-        best = np.zeros(len(measures))
-        np.maximum.at(best, documents, scores.flatten().filter(is_wanted).to_numpy())
-        return best
+        wanted = scores.flatten().filter(is_wanted).to_numpy()
+        return np.bincount(documents, wanted, len(measures)).astype(np.float64)
 
     def notes(self, measures: pa.Table) -> pa.ChunkedArray:
         """The likeliest language."""
