@@ -66,7 +66,7 @@ def test_each_change_costs_what_the_manual_says(crawl, out, tmp_path, opened):
     for change, reads, tokenizes in [
         ({"thresholds": {"gopher.min_words": 300}}, False, False),
         ({"language": "en"}, True, False),
-        ({"language": "en,de", "language_threshold": 0.99}, False, False),
+        ({"language_threshold": 0.99}, False, False),
         ({"quality": ["gopher", "fineweb"]}, True, False),
         ({"quality": ["fineweb", "gopher"]}, False, False),
         ({"quality": ["fineweb", "gopher", "c4"]}, True, True),

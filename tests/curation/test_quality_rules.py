@@ -12,13 +12,13 @@ from support import data_file
 
 from textprep.config.curating import Curating
 from textprep.config.quality import RULES
-from textprep.curation.quality import characters, filters
+from textprep.curation.quality import MIDDLE, characters, filters
 from textprep.curation.quality.words import words_of
 from textprep.curation.steps import Texts
 
 pytest.importorskip("datatrove.pipeline.filters")
 from datatrove.utils.text import PUNCTUATION_SET, TERMINAL_PUNCTUATION
-from support.plain_quality import PLAIN_MEASURES, SPLITTER, datatrove_filter, plain_words
+from support.plain_quality import PLAIN_MEASURES, SPLITTER, datatrove_filter, plain_words, tidied
 
 
 def run(rule_set, texts, thresholds=()):
@@ -50,7 +50,10 @@ def assert_plain_measures(rule_set, texts):
     measures = run(rule_set, texts)[2]
     for number, text in enumerate(texts):
         ours = {name: column[number] for name, column in measures.items()}
-        assert ours == pytest.approx(PLAIN_MEASURES[rule_set](text), rel=0, abs=0, nan_ok=True)
+        by_byte = [character for character in tidied(text) for _ in character.encode()]
+        letters = [0, *map(ord, filter(str.isalpha, by_byte[: len(by_byte) // 2]))]
+        expected = PLAIN_MEASURES[rule_set](tidied(text)) | {MIDDLE: letters[-1]}
+        assert ours == pytest.approx(expected, rel=0, abs=0, nan_ok=True)
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +71,16 @@ def test_verdicts_on_web_pages_are_datatroves(rule_set, pages):
 def test_finewebs_variant_of_c4_is_datatroves(pages):
     off = "c4.terminal_punctuation=false"
     assert_as_datatrove("c4", pages, off, filter_no_terminal_punct=False)
+
+
+@pytest.mark.parametrize("rule_set", RULES)
+@pytest.mark.parametrize("line_end", ["\r\n", "\r", "\r\r\n", " \n", "\t\xa0\r\n"])
+def test_no_verdict_or_edit_depends_on_how_lines_end(rule_set, line_end, pages):
+    spaced = [tidied(page).replace("\n", "\n\n") for page in pages[:100]]
+    reasons, edited, measures = run(rule_set, [page.replace("\n", line_end) for page in spaced])
+    expected = run(rule_set, spaced)
+    np.testing.assert_equal((reasons, measures), expected[::2])
+    assert None in reasons and (rule_set != "c4" or edited == expected[1])
 
 
 SPACES = [*"    \n\n\n\t\r\x0b\x0c\x1c\x1e\x1f\x85\xa0\u2028\u2029\u3000", "\r\n", "\n\n"]
@@ -145,7 +158,7 @@ def test_c4_edits_as_datatrove_with_any_settings(texts, chosen, lorem_ipsum, bra
 @settings(max_examples=300)
 def test_sentences_are_the_plain_expressions(text):
     keep_all = {"c4": {"terminal_punctuation": False, "min_line_words": 0}}
-    expected = sum(len(SPLITTER.sent_tokenize(line.strip())) for line in text.splitlines())
+    expected = sum(len(SPLITTER.sent_tokenize(line.strip())) for line in tidied(text).splitlines())
     assert run("c4", [text], keep_all)[2]["sentences"].tolist() == [expected]
 
 

@@ -37,6 +37,11 @@ def plain_words(text):
     return [text[word.start() : word.end()] for word in WORD.finditer(text.translate(SHAPES))]
 
 
+def tidied(text):
+    """Here we part from datatrove, to which a line's end may be CR or a space."""
+    return "\n".join(line.rstrip() for line in re.split(r"\r*\n|\r", text))
+
+
 class OurSplitter(WordTokenizer):
     def word_tokenize(self, text):
         return plain_words(text)
@@ -99,10 +104,10 @@ def datatrove_filter(rule_set, **options):
     theirs = FILTERS[rule_set](language=SPLITTER, **options)
 
     def judge(text):
-        document = Document(text, id="")
+        document = Document(tidied(text), id="")
         verdict = theirs.filter(document)
         reason = None if verdict is True else f"{rule_set}.{REASONS[rule_set][verdict[1]]}"
-        return reason, document.text
+        return reason, document.text if rule_set == "c4" else text
 
     return judge
 

@@ -1,7 +1,8 @@
 """Texts go in. The measures that the quality rules judge come out, and for C4 edited texts.
 
 A rule set is a module here with `measure(texts, **parameters)`, and a table of thresholds in
-`config/quality.py`. Each counts exactly as datatrove does, given the words of `words.py`.
+`config/quality.py`. Each counts exactly as datatrove does, given the words of `words.py` and a text
+whose line ends `lines.py` has tidied.
 """
 
 import unicodedata
@@ -12,7 +13,8 @@ from textprep.config.quality import PARAMETERS, RULES
 from textprep.curation.checks import Check, Filtered
 from textprep.curation.steps import Result, Step, Texts
 
-VERSION = 1  # raise it when the same text would give other measures, or another edit
+VERSION = 2  # raise it when the same text would give other measures, or another edit
+MIDDLE = "middle_letter"  # a measure of every rule set: a sample of the corpus's scripts
 
 
 class RuleSet(Step):
@@ -26,9 +28,11 @@ class RuleSet(Step):
 
     def run(self, texts: Texts, loaded: None) -> Result:
         # Imported here, so that a run with only a new threshold does not load Numba.
+        from textprep.curation.quality.columns import middle_letters
+
         module = import_module(f"{__name__}.{self.name.replace('-', '_')}")
-        result: Result = module.measure(texts, **self.parameters)
-        return result
+        edited, measures = module.measure(texts, **self.parameters)
+        return Result(edited, measures | {MIDDLE: middle_letters(texts)})
 
 
 def filters(settings: Curating) -> list[Filtered]:

@@ -12,6 +12,7 @@ from textprep.config.keywords import FilterKeywords, Names
 from textprep.config.loading import load_settings
 from textprep.config.sections import Parsing
 from textprep.curation.plan import Curation
+from textprep.curation.quality.languages import check_languages
 from textprep.curation.steps import Step
 from textprep.errors import UsageError
 from textprep.pipeline.plan import check_names
@@ -38,6 +39,7 @@ class Curate:
         if complaints := list(settings.unused_curation().values()):
             raise UsageError(complaints[0])
         curation = Curation(Parsing(), settings)
+        check_languages(settings)
         if not curation.steps:
             raise UsageError("No filter is named. Give --quality, --language or --classifier.")
         return cls(curation, text_field)
