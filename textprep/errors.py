@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from textprep.redaction import escaped, without_secrets
+
 
 class TextprepError(Exception):
     """Bad data or a failed check."""
@@ -13,6 +15,9 @@ class TextprepError(Exception):
     retryable = False  # whether the same command may succeed later, with nothing mended
     with_flags = ""  # the message for the command line, once it has been reworded for Python
     details: Mapping[str, object] = {}  # what `--json` prints beside the error
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())  # it may quote whatever was typed
 
 
 class UsageError(TextprepError, ValueError):
@@ -100,7 +105,7 @@ def suggest(typed: str, known: Iterable[str]) -> str:
 
 def some_of(names: Sequence[str]) -> str:
     """Such as "a, b, c and 12 more"."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+    return escaped(", ".join(names[:3])) + (f" and {len(names) - 3:,} more" if names[3:] else "")
 
 
 @contextmanager
@@ -115,7 +120,7 @@ def errors_prefixed(place: str) -> Iterator[None]:
 
 def strict_refusal(undone: str, warnings: Iterable[str]) -> StrictRefusal:
     """`undone` is such as "committed"."""
-    listed = "".join(f"\n- {warning}" for warning in warnings)
+    listed = "".join(f"\n- {escaped(warning)}" for warning in warnings)
     return StrictRefusal(
         f"Nothing was {undone}, since --strict allows no warning. Mend these, or leave it out:"
         + listed

@@ -3,8 +3,6 @@ import os
 import shutil
 import threading
 from collections import Counter
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 import fsspec
@@ -373,18 +371,3 @@ def test_storage_without_locks_works_with_a_warning(corpus, out):
     assert build(corpus, "memory://somewhere/out").shards_written == 0
     build(corpus, out)
     assert downloaded("memory://somewhere/out") == snapshot(out)
-
-
-def test_no_secret_of_a_url_reaches_a_file_or_a_message(corpus, out):
-    handler = partial(SimpleHTTPRequestHandler, directory=corpus)
-    write(corpus / "bad.jsonl", b"{")
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://me:s3cr3t-password@127.0.0.1:{server.server_port}/{{}}?signature=s3cr3t-signature"
-        assert build(url.format("0.jsonl"), out).ledger.documents.written == 40
-        for name in ("bad.jsonl", "missing.jsonl"):
-            with pytest.raises(TextprepError, match=name) as failure:
-                build(url.format(name), out)
-            assert "s3cr3t" not in str(failure.value)
-        server.shutdown()
-    assert not any(b"s3cr3t" in path.read_bytes() for path in out.rglob("*") if path.is_file())

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from importlib import import_module
 
 from textprep.cli.app import app, print_json
-from textprep.cli.terminal import say_wrapped
+from textprep.cli.terminal import say_error, stdout
 from textprep.errors import TextprepError, UsageError
 from textprep.execution.heap import tune_heap
 from textprep.failure import Failure
@@ -26,7 +26,7 @@ def _run_command() -> int:
     try:
         app(prog_name="textprep")
     except TextprepError as error:
-        say_wrapped(f"error: {error.with_flags or error}", error=True)
+        say_error(error.with_flags or str(error))
         _print_if_asked(error, error.details)
         return error.exit_status
     except SystemExit as stop:
@@ -55,6 +55,6 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     status = _run_command()
     # All is closed by now, and unloading Ray's and Numba's modules would take half a second.
-    sys.stdout.flush()
+    stdout().flush()
     sys.stderr.flush()
     os._exit(status)

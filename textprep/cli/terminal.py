@@ -7,43 +7,63 @@ import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TextIO
 
 from textprep.config.quantities import format_size
 from textprep.execution.progress import Progress
+from textprep.redaction import escaped
 
-# C0 and C1 controls, surrogates, and the marks that reorder or break lines.
-UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 SECONDS_BETWEEN_LINES = 5.0
 LEAST_WRAPPED_WIDTH = 20
 
+_reserved: list[TextIO] = []  # the real standard output, once it is kept for the result
+
+
+def reserve_stdout() -> None:
+    """From here on, what Ray, a library or a child process prints goes to standard error."""
+    sys.stdout.flush()
+    _reserved.append(open(os.dup(1), "w", encoding=sys.stdout.encoding))  # noqa: SIM115
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+
+
+def stdout() -> TextIO:
+    """Where a command's result goes."""
+    return _reserved[0] if _reserved else sys.stdout
+
 
 def printable(text: str) -> str:
-    return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return re.sub(r"[^\t\n]+", lambda part: escaped(part[0]), text)
 
 
 def say(text: str, *, error: bool = False) -> None:
-    stream = sys.stderr if error else sys.stdout
+    stream = sys.stderr if error else stdout()
     encoding = stream.encoding or "utf-8"
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
-def say_wrapped(text: str, *, error: bool = False, indent: int = 2) -> None:
-    """On a terminal, long lines break between words. In a log each stays whole, for grep."""
-    stream = sys.stderr if error else sys.stdout
+def say_wrapped(line: str, *, error: bool = False, indent: int = 2) -> None:
+    """On a terminal, a long line breaks between words. In a log it stays whole, for grep."""
+    line, stream = escaped(line), sys.stderr if error else stdout()
     width = os.get_terminal_size(stream.fileno()).columns if stream.isatty() else 0
-    if width < indent + LEAST_WRAPPED_WIDTH:
-        say(text, error=error)
-        return
-    # A path or a flag must stay in one piece, to be copied.
-    wrapper = textwrap.TextWrapper(
-        width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
-    )
-    say("\n".join(map(wrapper.fill, printable(text).split("\n"))), error=error)
+    if width >= indent + LEAST_WRAPPED_WIDTH:
+        # A path or a flag must stay in one piece, to be copied.
+        wrapper = textwrap.TextWrapper(
+            width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
+        )
+        line = wrapper.fill(line)
+    say(line, error=error)
+
+
+def say_error(message: str) -> None:
+    """Later lines are indented, so that none can pass for a message of its own."""
+    for line in f"error: {message}".replace("\n", "\n  ").split("\n"):
+        say_wrapped(line, error=True)
 
 
 def say_warnings(warnings: Sequence[str]) -> None:
     """Call it last, where the warnings are seen."""
-    sys.stdout.flush()  # else a log of both streams would have the summary after them
+    stdout().flush()  # else a log of both streams would have the summary after them
     for warning in warnings:
         say_wrapped(f"warning: {warning}", error=True)
 
@@ -51,7 +71,7 @@ def say_warnings(warnings: Sequence[str]) -> None:
 def say_table(rows: Sequence[tuple[str, str]]) -> None:
     width = max(len(label) for label, _ in rows)
     for label, value in rows:
-        say_wrapped(f"{label:<{width}}  {value}".replace("\n", "\\n"), indent=width + 2)
+        say_wrapped(f"{label:<{width}}  {value}", indent=width + 2)
 
 
 def say_columns(rows: Sequence[Sequence[str]]) -> None:
@@ -75,7 +95,7 @@ class _Lines(Progress):
             self.show(f"{self.title}: {self.done / max(self.total, 1):.0%}, {self.pace()}")
 
     def notice(self, text: str) -> None:
-        say(text, error=True)  # a bar moves down to make room
+        say(escaped(text), error=True)  # a bar moves down to make room
 
     def amount(self, count: float) -> str:
         return format_size(count) if self.unit == "B" else f"{count:,.0f} {self.unit}"
@@ -89,7 +109,7 @@ class _Lines(Progress):
         return f"{speed}/s, {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
 
     def show(self, line: str) -> None:
-        say(line, error=True)
+        say(escaped(line), error=True)
 
 
 class _Bar(_Lines):
@@ -110,7 +130,7 @@ class _Bar(_Lines):
         super().start(title, total, unit)
         for earlier in self.bar.task_ids:
             self.bar.remove_task(earlier)
-        self.task = self.bar.add_task(title, total=total or None, pace="")
+        self.task = self.bar.add_task(escaped(title), total=total or None, pace="")
 
     def advance(self, amount: int) -> None:
         self.done += amount

@@ -15,7 +15,7 @@ from textprep.errors import UsageError, some_of
 from textprep.hashing import key_of
 from textprep.storage.entry import Entry
 from textprep.storage.failures import cause_of, hub_failure
-from textprep.storage.paths import reporting, without_secrets
+from textprep.storage.paths import reporting
 from textprep.tokenization.places import HubRepository
 
 SUFFIXES = (".bin", ".ftz")
@@ -116,7 +116,7 @@ class OnHub(ModelPlace):
         except Exception as error:  # the library's errors share no base
             raise hub_failure(error)(
                 f"There is no file {self.shown} on this machine, and the Hub does not give it "
-                f"({without_secrets(cause_of(error))}). Check the name and the connection. For a "
+                f"({cause_of(error)}). Check the name and the connection. For a "
                 "gated or private model, log in with `hf auth login` or HF_TOKEN, on every node."
             ) from None
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from textprep.errors import StorageError
 from textprep.hashing import Buffer
+from textprep.redaction import public_url
 from textprep.storage.download import expect, ranged_file
 from textprep.storage.entry import Entry
 from textprep.storage.local import TEMPORARY_NAME, LocalDisk
@@ -25,6 +26,7 @@ __all__ = [
     "absolute",
     "is_local",
     "never_changes",
+    "public_url",
     "ranged_file",
     "shown",
 ]

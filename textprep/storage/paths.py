@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from textprep.errors import StorageError, StorageFailing, TextprepError
+from textprep.redaction import escaped, public_url
+from textprep.redaction import without_secrets as without_secrets
 from textprep.storage.failures import cause_of, is_transient, needs_login
 from textprep.storage.rate_limit import StillLimited
 
-URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*::)*[A-Za-z][A-Za-z0-9+.-]*://")  # fsspec chains by ::
+CACHE_LAYERS = re.compile(r"^((simple|file|block)cache::)+(?=\w+://)")  # we keep what we fetch
 HUB_COMMIT = re.compile(r"hf://((datasets|models|spaces)/)?[^/@]+/[^/@]+@[0-9a-f]{40}(/|$)")
 FIXES = {
     errno.ENOSPC: "Free some space and run the command again: finished work is kept.",
@@ -57,23 +60,20 @@ def never_changes(path: str) -> bool:
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """The spelling that means the same on a worker with another working folder."""
-    path = os.fspath(path).removeprefix("file://")
+    path = CACHE_LAYERS.sub("", os.fspath(path)).removeprefix("file://")
     return os.path.abspath(os.path.expanduser(path)) if is_local(path) else path.rstrip("/")
 
 
-def without_secrets(text: str) -> str:
-    """Drop the password and the query, which may be a signature, from every URL in `text`."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
-
-
 def shown(path: str) -> str:
-    """A path for a message: short, valid Unicode and free of secrets."""
-    if not is_local(path):
-        return without_secrets(path)
-    with_slash = os.path.join(os.getcwd(), "")
-    path = path.removeprefix(with_slash) if len(with_slash) > 1 else path
-    return os.fsencode(path).decode(errors="backslashreplace")
+    """A path for a message: short, on one line, valid Unicode and free of secrets."""
+    if is_local(path):
+        with_slash = os.path.join(os.getcwd(), "")
+        path = path.removeprefix(with_slash) if len(with_slash) > 1 else path
+        path = os.fsencode(path).decode(errors="backslashreplace")
+        # A URL that was taken for a path, as by pathlib, has lost a slash.
+        url = re.sub(r":/(?!/)", "://", path)
+        return escaped(path if public_url(url) == url else public_url(url))
+    return escaped(public_url(path))
 
 
 @contextmanager
@@ -88,14 +88,14 @@ def reporting(action: str, path: str) -> Iterator[None]:
     except Exception as error:
         if is_local(path) and not isinstance(error, OSError):
             raise
-        cause = without_secrets(cause_of(error))
+        cause = escaped(cause_of(error).replace(path, shown(path)))
         message = f"Cannot {action} {shown(path)}: {cause}. {_fix(error, path)}"
         passes = getattr(error, "errno", None) in PASSING if is_local(path) else is_transient(error)
         raise (StorageFailing if passes else StorageError)(message) from None
 
 
 def _fix(error: Exception, path: str) -> str:
-    protocol = "" if is_local(path) else path.partition("://")[0]
+    protocol = "" if is_local(path) else path.partition(":")[0]
     if needs_login(error):
         return LOGINS.get(protocol, "Check your permissions and credentials.")
     if isinstance(error, StillLimited):
