@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import build, documents, reference, write
 
 from textprep.cleaning import clean
-from textprep.cleaning.pii import masked
+from textprep.cleaning.masking import masked
 
 EMAIL, IPV4, IPV6 = "email@example.com", "192.0.2.1", "2001:db8::1"
 

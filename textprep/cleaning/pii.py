@@ -7,7 +7,7 @@ bounded stretch around that is looked at closely, so time is linear in any text.
 import re
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import regex
 
@@ -132,24 +132,6 @@ def clean(texts: list[bytes]) -> list[bytes]:
         byte, search = kind.byte, kind.sign.search
         texts = [_replaced(text, kind) if byte in text and search(text) else text for text in texts]
     return texts
-
-
-def masked(value: Any) -> Any:
-    """A text, or a copy of a record with every text in it cleaned, at any depth."""
-    if isinstance(value, str):
-        return clean([value.encode(errors="surrogatepass")])[0].decode(errors="surrogatepass")
-    if isinstance(value, bytes):  # an image or an archive has zeros, and text has none
-        return value if 0 in value else clean([value])[0]
-    if isinstance(value, list | tuple):
-        return type(value)(map(masked, value))
-    if not isinstance(value, dict):
-        return value
-    members: dict[Any, Any] = {}
-    for number, (name, inner) in enumerate(map(masked, value.items()), 1):
-        while name in members:  # two addresses were names here, and neither value may be lost
-            name += f" {number}" if isinstance(name, str) else b" %d" % number
-        members[name] = inner
-    return members
 
 
 def _replaced(text: bytes, kind: Kind) -> bytes:

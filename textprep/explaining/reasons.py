@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from textprep.cleaning.masking import masked_cause
 from textprep.config.quality import RULES
 from textprep.dataset.checked import damaged, opened
 from textprep.dataset.dropped import FilterRecord
@@ -119,27 +120,33 @@ class Reasons:
     def source_of(self, file: str) -> str | None:
         return file.partition("/")[0] if self.manifest.sources else None
 
+    def _settings_of(self, source: str | None) -> dict[str, Any]:
+        return self.settings[source] if source else self.manifest.settings
+
     def threshold(self, source: str | None, reason: str) -> Threshold | None:
         return self.thresholds.get((source, reason))
 
     def meaning(self, source: str | None, reason: str) -> str:
         if threshold := self.threshold(source, reason):
             return threshold.meaning
-        settings = self.settings[source] if source else self.manifest.settings
+        settings = self._settings_of(source)
         if reason == "where" and settings.get("where"):
             return f"{MEANINGS[reason]} {settings['where']}"
         return MEANINGS.get(reason, reason.replace("_", " "))
 
     def detail(self, drop: Drop) -> str:
+        source = self.source_of(drop.file)
         if drop.reason == REJECTED:
-            return f"{'the file is rejected: ' if drop.record is None else ''}{drop.note}"
+            cause = str(drop.note)
+            if "pii" in self._settings_of(source).get("clean", ()):  # a stored list may have them
+                cause = masked_cause(cause)
+            return f"{'the file is rejected: ' if drop.record is None else ''}{cause}"
         if drop.reason == "duplicate":
             return f"the same text as {drop.other}"
         if drop.other:
             return f"about {drop.value:.0%} the same as {drop.other}"
         if drop.item:
             return f"it holds {drop.value:.0%} of the benchmark item {drop.item}"
-        source = self.source_of(drop.file)
         words = self.meaning(source, drop.reason)
         if drop.value is not None and (threshold := self.threshold(source, drop.reason)):
             value = f"{threshold.shown(drop.value)} {threshold.description}"

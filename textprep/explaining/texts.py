@@ -1,4 +1,7 @@
-"""A document's text as it was read, from an input whose bytes are still the manifest's."""
+"""A document's text as it was read, from an input whose bytes are still the manifest's.
+
+The one edit is that of `pii`, before anything cuts an excerpt, so that no view shows an address.
+"""
 
 import os
 from bisect import bisect_left
@@ -10,6 +13,7 @@ from urllib.parse import unquote_to_bytes
 from textprep import storage
 from textprep.chat.conversations import conversation_of
 from textprep.chat.messages import BadConversation
+from textprep.cleaning.masking import masked
 from textprep.config.base import SURROGATE
 from textprep.config.sections import Reading
 from textprep.dataset.manifest import AnyManifest, Input
@@ -74,7 +78,10 @@ class Texts:
             if self.place != (name, number) or is_past:
                 self.place = name, number
                 self.cursor = self._open(name, noted, number, self.note.how_read[noted.how_read])
-            return self.cursor.text_of(within) if isinstance(self.cursor, _Cursor) else self.cursor
+            if not isinstance(self.cursor, _Cursor):
+                return self.cursor
+            found = self.cursor.text_of(within)
+            return found._replace(text=masked(found.text)) if self._has_pii(self.cursor) else found
         except (_Unavailable, TextprepError) as error:
             cause = error.cause if isinstance(error, BadFile) else str(error).removesuffix(".")
             if noted.had_secret:
@@ -86,6 +93,9 @@ class Texts:
         """A rejected record also gets its id, if that can be read."""
         text = Text() if drop.record is None else self.of(drop.file, drop.record)
         return drop._replace(id=text.id) if drop.reason == REJECTED else drop, text
+
+    def _has_pii(self, cursor: "_Cursor") -> bool:
+        return "pii" in cursor.reader.settings.clean
 
     def _open(self, name: str, noted: NotedFile, number: int, how_read: HowRead) -> "_Cursor":
         size = noted.stretches[number].end - noted.stretches[number].start
@@ -117,6 +127,11 @@ class ItemTexts(Texts):
         self.text_in = lambda record, _: Text(
             "\n".join(own for _, own in chosen_texts(record, fields))
         )
+        self.settings = [source.settings for source in manifest.sources] or [manifest.settings]
+
+    def _has_pii(self, cursor: "_Cursor") -> bool:
+        """An item stands beside the document that holds it, and so would give its address away."""
+        return any("pii" in settings.get("clean", ()) for settings in self.settings)
 
 
 def _document_in(record: dict[str, Any], reader: RangeReader) -> Text:

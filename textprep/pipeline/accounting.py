@@ -9,6 +9,7 @@ import orjson
 from textprep.cache.blocks import read_table
 from textprep.cache.folder import Cache
 from textprep.cache.repair import reporting_all_misses
+from textprep.cleaning.masking import masked_cause
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Input
 from textprep.errors import DataError
@@ -70,7 +71,7 @@ def _ledger_of(reading: ReadingStage) -> Ledger:
 
 def _rejection_lines(cache: Cache, file_set: FileSet) -> list[bytes]:
     """The lines of each unit that has any."""
-    by_unit = []
+    by_unit, shown = [], masked_cause if "pii" in file_set.work.reading.clean else str
     for unit, receipt, lines_before, *_ in file_set.placed_units():
         if not receipt.rejections:
             continue
@@ -78,7 +79,7 @@ def _rejection_lines(cache: Cache, file_set: FileSet) -> list[bytes]:
             {
                 "file": unit.ranges[row["file"]].file.name,
                 "record": row["record"] and lines_before[row["file"]] + row["record"],
-                "reason": row["reason"],
+                "reason": shown(row["reason"]),
             }
             for row in read_table(cache, receipt.rejections).to_pylist()
         )

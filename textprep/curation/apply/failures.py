@@ -3,6 +3,7 @@
 import importlib
 import os
 import signal
+import textwrap
 import traceback
 from pathlib import Path
 
@@ -15,7 +16,8 @@ MOST_SUMMARY_CHARACTERS = 300
 def summary_of(error: BaseException) -> str:
     """Such as "KeyError: 'title'"."""
     *_, last = traceback.TracebackException(type(error), error, None).format_exception_only()
-    line = last.strip().partition("\n")[0][:MOST_SUMMARY_CHARACTERS].rstrip(".")
+    # Between words, since half an address would escape `pii`.
+    line = textwrap.shorten(last.strip().partition("\n")[0], MOST_SUMMARY_CHARACTERS).rstrip(".")
     return SURROGATE.sub("\ufffd", line)
 
 

@@ -8,6 +8,7 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
+from textwrap import shorten
 from typing import Any, NamedTuple, TypeAlias
 
 import duckdb
@@ -91,7 +92,7 @@ class Evaluator:
                 fix = (
                     "Correct it, or put try(...) around that part of the condition to make it null."
                 )
-                return [BadRecord(f"--where cannot be evaluated ({cause[:300]})", fix)]
+                return [BadRecord(f"--where cannot be evaluated ({shorten(cause, 300)})", fix)]
         halves = table.slice(0, len(table) // 2), table.slice(len(table) // 2)
         return [verdict for half in halves for verdict in self._ask(half, typed_columns)]
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from textprep.arrays import Ragged
 from textprep.cache.blocks import IDS, Block, read_column
+from textprep.cleaning.masking import masked
 from textprep.config.sections import Reading
 from textprep.curation.plan import Curation
 from textprep.execution.workspace import Workspace
@@ -16,11 +17,11 @@ from textprep.pipeline.chat_tables import remove_absent_fields
 from textprep.pipeline.curating.packed import Packer
 from textprep.pipeline.tokenizing import BlockWriter, table_of
 from textprep.pipeline.unit_work import EncodingNotes, Made, UnitWork
-from textprep.sources.documents import Batch
+from textprep.sources.documents import Batch, look_up
 from textprep.sources.problems import BadRecord
 from textprep.sources.unit_reader import UnitReader
 
-VERSION = 1  # raise it when the same documents would give other blocks
+VERSION = 2  # raise it when the same documents would give other blocks
 DECLARED = "declared"  # a column of a block's table: the Arrow schema of the record's file, or b""
 SAMPLES, SAMPLE_BYTES = 8, 512 << 10  # of a block, to tell how well it compresses
 
@@ -66,6 +67,8 @@ class StoreRecords(UnitWork):
             try:
                 if not self.reading.chat:
                     self._put_text(record, text.decode())
+                if "pii" in self.reading.clean:
+                    record = _masked_but(record, [self.text_field, self.reading.id_field])
                 packed.append(packer.pack(record))
             except (TypeError, ValueError, RecursionError) as error:
                 problem = BadRecord(f"the record cannot be written, since {error}")
@@ -94,6 +97,19 @@ class StoreRecords(UnitWork):
         samples = [data[start : start + SAMPLE_BYTES] for start in range(0, len(data), step)]
         compressed = sum(len(pa.compress(sample.data, "zstd")) for sample in samples)
         return replace(block, spared=max(round(1 - compressed / sum(map(len, samples)), 4), 0))
+
+
+def _masked_but(record: dict[str, Any], fields: list[str | None]) -> dict[str, Any]:
+    spared = {}
+    for field in filter(None, fields):
+        if isinstance(value := look_up(record, field), str | bytes):
+            holder, name = _place_of(record, field)
+            spared[field], holder[name] = value, None
+    record = masked(record)
+    for field, value in spared.items():
+        holder, name = _place_of(record, field)
+        holder[name] = value
+    return record
 
 
 def _place_of(record: dict[str, Any], field: str) -> tuple[dict[str, Any], str]:
