@@ -2,14 +2,13 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, islice
 from typing import Any
 
 from textprep.cli.app import print_json
-from textprep.cli.terminal import say, say_table, say_wrapped
+from textprep.cli.terminal import say, say_table, say_wrapped, stdout
 from textprep.config.quantities import counted
 from textprep.dataset.manifest import AnyManifest
 from textprep.errors import some_of
@@ -33,7 +32,7 @@ def show_dropped(folder: str, manifest: AnyManifest, typed: Sequence[str], as_js
             say_wrapped(nothing + reasons.listed(), error=as_json)
         elif as_json:
             for drop, text in map(texts.with_text, drops):
-                print(json.dumps(_drop_fields(drop, reasons) | _text_fields(text)))
+                print(json.dumps(_drop_fields(drop, reasons) | _text_fields(text)), file=stdout())
         else:
             first = list(islice(drops, MOST_SHOWN + 1))
             _say_drops(first, chosen, reasons, texts, ItemTexts(folder, manifest))
@@ -58,9 +57,9 @@ def show_fates(folder: str, manifest: AnyManifest, typed: str, as_json: bool) ->
 def _quiet_on_a_closed_pipe() -> Iterator[None]:
     try:
         yield
-        sys.stdout.flush()
+        stdout().flush()
     except BrokenPipeError:  # such as `head`, which has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout().fileno())
 
 
 def _drop_fields(drop: Drop, reasons: Reasons) -> dict[str, Any]:

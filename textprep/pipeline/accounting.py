@@ -14,6 +14,7 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Input
 from textprep.errors import DataError
 from textprep.pipeline.reading import FileSet, ReadingStage
+from textprep.redaction import escaped
 from textprep.sources.units import Unit
 
 
@@ -100,7 +101,7 @@ def _check_rejected_share(file_set: FileSet, first_lines: bytes) -> None:
     most = file_set.work.reading.max_rejected
     if share > most:
         first = orjson.loads(first_lines.partition(b"\n")[0])
-        place = first["file"] + (f", record {first['record']}" if first["record"] else "")
+        place = escaped(first["file"]) + (f", record {first['record']}" if first["record"] else "")
         raise DataError(
             f"{share:.1%} of the input was rejected, above the limit of {most:.1%}. The first: "
             f"{place}: {first['reason']}. Mend the input, or raise --max-rejected."
