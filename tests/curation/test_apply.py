@@ -166,7 +166,7 @@ def test_an_edit_or_a_version_redoes_the_work(records, code, out):
 
 def test_a_function_that_changes_its_mind_is_caught_when_it_runs_again(records, out, monkeypatch):
     def unsteady(record):
-        return os.environ["WORDS"]
+        return os.path.expandvars("$WORDS")  # a way that no key sees
 
     monkeypatch.setenv("WORDS", "These are some English words.")
     build(records, out, apply=unsteady, seq_len=4)
@@ -289,11 +289,13 @@ def test_a_callables_module_counts_and_so_does_what_the_program_set_in_it(tmp_pa
     assert len({*keys, key(cutting.cut)}) == 3 and keys[0] == keys[1]
 
 
-def test_an_object_that_cannot_be_compared_is_warned_of(records, out):
-    function = partial(lambda record, state: record["text"], state=threading.local())
-    [warning] = build(records, out, apply=function, seq_len=4).warnings
-    assert "'_local'" in warning and "apply" in warning
-    assert build(records, out, apply=function, apply_version="1", seq_len=4).warnings == []
+def test_an_object_that_cannot_be_compared_never_counts_as_unchanged(records, out):
+    function = partial(lambda record, state: state.text, state=(state := threading.local()))
+    for state.text in ("old", "new"):
+        warning, *_ = build(records, out, apply=function, pack="none", eos=False).warnings
+    assert "'_local'" in warning and written(out)[0] == reference()("new")
+    runs = [build(records, out, apply=function, apply_version="1", pack="none") for _ in range(2)]
+    assert [(run.units_tokenized, run.warnings) for run in runs] == [(1, []), (0, [])]
 
 
 def assert_shows_the_users_traceback(message):

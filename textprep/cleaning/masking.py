@@ -1,4 +1,4 @@
-"""`pii` for what is not a document's text: a record's other fields, and the cause of a rejection."""
+"""`pii` beyond a document's text: in a record's other fields, and in the cause of a rejection."""
 
 import re
 from typing import Any

@@ -120,8 +120,8 @@ class Curating(Section):
     )
     apply_version: str | None = setting(
         None,
-        "Any label. Change it to make --apply run again, as when a file that your function reads "
-        "has changed.",
+        "Any label. Change it to make --apply run again, after a change that textprep cannot see, "
+        "as in a database on a server or in a model that compiled code loads.",
     )
     language: Annotated[Names, BeforeValidator(_listed)] = setting(
         (), "Keep only the documents in these languages, such as en,de."

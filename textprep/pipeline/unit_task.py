@@ -89,6 +89,8 @@ def _make(
         made.add(latest := work.make(reader, batches))
         log.flush()
         made.measures, made.documents = reading.measured(), reading.documents
+        if work.curation.apply:
+            made.files_read = work.curation.apply.files_read() | made.files_read
         if latest.is_last:
             break
         if bookmark := reader.bookmark(*reading.latest_place):
@@ -112,6 +114,7 @@ def _make(
         dropped=made.dropped,
         hashes=[file.content_hash for file in reader.files],
         limits=work.limits,
+        files_read=made.files_read,
     )
     return receipt, made.measures
 

@@ -70,6 +70,7 @@ class Checkpoint(Struct, kw_only=True):
     encoding: EncodingNotes = field(default_factory=EncodingNotes)
     dropped: list[StoredTable] = []
     limits: list[int]
+    files_read: dict[str, str] = {}
     # The reader's and the steps' own state, once there is any.
     bookmark: Bookmark | None = None
     documents: int = 0
@@ -98,6 +99,7 @@ class Receipt(Struct, kw_only=True):
     dropped: list[StoredTable]  # see `sources/drops.py`
     hashes: list[str]  # of the bytes of each of the unit's ranges
     limits: list[int]  # under which it was made
+    files_read: dict[str, str] = {}  # by the functions of --apply, each with a hash
 
 
 class UnitWork(ABC):
@@ -144,6 +146,8 @@ class UnitWork(ABC):
 
     def accepts(self, receipt: Receipt | Checkpoint) -> bool:
         """Whether this run would have read the unit as the one that made the receipt did."""
+        if (apply := self.curation.apply) and not apply.are_unchanged(receipt.files_read):
+            return False
         if receipt.rejections:
             return self.reading.on_error == "skip" and self.limits == receipt.limits
         return all(now >= then for now, then in zip(self.limits, receipt.limits, strict=True))

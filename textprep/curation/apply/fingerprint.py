@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -19,6 +19,7 @@ from textprep.hashing import checksum, key_of
 
 PLAIN = (type(None), bool, int, float, complex, str, type(...))
 WITHOUT_CONTENT = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
+CACHED_FUNCTION = type(cache(print))
 CODE_PARTS = (
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_exceptiontable"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags"),
@@ -29,7 +30,9 @@ class Fingerprint:
     def __init__(self, value: object) -> None:
         self.modules: dict[str, ModuleType] = {}  # the user's own, of which it holds a part
         self.imports: set[str] = set()  # what its functions import when they run
-        self.files: set[str] = set()  # of its functions
+        self.codes: list[CodeType] = []  # of the user's functions
+        self.libraries: set[str] = set()  # the other modules of which it holds a part
+        self.caches: list[Any] = []  # its functions that `functools.cache` wraps
         self.unseen: set[str] = set()  # the types of objects that do not show their content
         # Each object is held, so that no other can take its id.
         self._seen: dict[int, tuple[object, str]] = {}
@@ -76,7 +79,7 @@ class Fingerprint:
         held = [code, cells, getattr(function, "__wrapped__", None)]
         if not self._note_module(module):
             return module, self._of(held)
-        self.files.add(code.co_filename)
+        self.codes.append(code)
         names = sorted(set(self._globals_in(code)) & function.__globals__.keys() - {"__file__"})
         used = {name: function.__globals__[name] for name in names}
         return self._of(
@@ -105,6 +108,8 @@ class Fingerprint:
             return value.func
         if isinstance(value, WITHOUT_CONTENT):
             return None
+        if isinstance(value, CACHED_FUNCTION):
+            self.caches.append(value)
         try:
             if not self._note_module(type(value).__module__) and hasattr(value, "__wrapped__"):
                 return value.__wrapped__  # as `functools.cache` and `staticmethod` have
@@ -125,6 +130,7 @@ class Fingerprint:
         file = getattr(module, "__file__", None)
         places = [file] if file else list(getattr(module, "__path__", ()))
         if not is_the_users(module.__name__, places) and not is_only_in_memory(module.__name__):
+            self.libraries.add(module.__name__)
             return False
         self.modules[module.__name__] = module
         return True

@@ -7,10 +7,12 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from copy import deepcopy
 from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
+from uuid import uuid4
 
 from textprep.config.curating import Function
 from textprep.curation.apply.failures import is_termination, summary_of, traceback_of
@@ -23,17 +25,21 @@ from textprep.curation.apply.modules import (
     show_in_tracebacks,
     sources_of,
 )
+from textprep.curation.apply.opened_files import OpenedFiles
+from textprep.curation.apply.surroundings import key_of_surroundings
 from textprep.curation.sending import Pickler, SentByValue
 from textprep.errors import UsageError, suggest
 from textprep.hashing import checksum, key_of
 
 MOST_LOADED = 8  # functions that a process keeps, each with its modules and their models
+MOST_OPENED = 1000  # then the code starts afresh, or each result would list a file for every record
 FORMS = "Write it like module:function or file.py:function."
 
 
 class Loaded(NamedTuple):
     function: Function
     importer: Importer  # call it within this
+    opened: OpenedFiles  # and this
 
 
 class Named:
@@ -43,7 +49,7 @@ class Named:
         place, _, self.attribute = typed.rpartition(":")
         if not place or not all(name.isidentifier() for name in self.attribute.split(".")):
             raise UsageError(f"--apply {typed!r} does not name a function. {FORMS}")
-        self.typed, self.version = typed, version
+        self.typed = typed
         if place.endswith(".py") or os.sep in place:
             own = _source_of_file(place, typed)
             self.module, self.root = own.name, os.path.dirname(str(own.path))
@@ -55,12 +61,20 @@ class Named:
             raise UsageError(f"--apply {typed!r} does not name a module. {FORMS}")
         self.name = f"{self.module}:{self.attribute}"
         self.module_hash: str | None = None
+        self.version = key_of(version, key_of_surroundings(self.sources, [self.module]))
         _check_callable(self.load().function, typed)
         self.hash = key_of(self.name, self.module_hash, _hashes_of(self.sources))
+        # What the import has read is known already, and may differ in which files it took.
+        self.cache_key = key_of(self.version, self._import().read_at_once)
+        self.paths = [source.path for source in self.sources]
+
+    def _import(self) -> "_Imported":
+        with _loading(self.typed):
+            arguments = self.module, self.sources, self.root, self.version
+            return cast(_Imported, _up_to_date(_imported, *arguments))
 
     def load(self) -> Loaded:
-        with _loading(self.typed):
-            module, importer = _imported(self.module, self.sources, self.root, self.version)
+        module, importer, opened, _ = self._import()
         if self.module not in importer.sources:  # it is installed, so each node has its own
             found = _hash_of_file(module)
             if self.module_hash not in (None, found):
@@ -69,14 +83,19 @@ class Named:
                     "Install the same release on every node."
                 )
             self.module_hash = found
-        return Loaded(_function_in(module, self.attribute, self.typed), importer)
+        return Loaded(_function_in(module, self.attribute, self.typed), importer, opened)
 
 
 class Given(SentByValue):
     """A callable of the running program. It travels with the values that it refers to."""
 
+    # The program's callables may share state, so they share one note of what they have read.
+    opened = OpenedFiles()
+    # By the fingerprint of a callable that has changed its own state: that before, and its files.
+    filled: ClassVar[dict[str, tuple[str, OpenedFiles]]] = {}
+
     def __init__(self, function: Function, version: str | None) -> None:
-        self.function, self.name, self.version = function, _name_of(function), version
+        self.function, self.name = function, _name_of(function)
         _check_callable(function, self.name)
         try:
             self.fingerprint = Fingerprint(function)
@@ -87,10 +106,39 @@ class Given(SentByValue):
             ) from None
         names = [*self.fingerprint.modules, *self.fingerprint.imports]
         self.sources = tuple(sources_of(names, root=None))
-        self.hash = key_of(self.fingerprint.hash, _hashes_of(self.sources))
+        self.paths = [source.path for source in self.sources] + [
+            code.co_filename for code in self.fingerprint.codes if os.path.exists(code.co_filename)
+        ]
+        modules = [*self.fingerprint.libraries, *self.fingerprint.imports]
+        surroundings = key_of_surroundings(self.sources, modules, self.fingerprint.codes)
+        self.version = key_of(version, surroundings)
+        # A change in an object that does not show its content can never be ruled out.
+        self.is_never_reused = bool(self.fingerprint.unseen) and version is None
+        self.cache_key = uuid4().hex if self.is_never_reused else self.version
+
+        unused = self.fingerprint.hash, OpenedFiles()
+        self.first_fingerprint, self.kept = self.filled.get(self.fingerprint.hash, unused)
+        self.hash = key_of(self.first_fingerprint, _hashes_of(self.sources))
+        if changed := self.kept.first_changed():
+            raise UsageError(
+                f"--apply {self.name!r} may still hold what it read from {changed!r} in an earlier "
+                "job, and that file has changed. Define the function anew, keep the content with "
+                "functools.cache, or name the function like 'file.py:function'."
+            )
+        for cached in self.fingerprint.caches:  # so that it opens its files again
+            cached.cache_clear()
+        self.opened.hashes, self.files_noted = {}, 0
 
     def load(self) -> Loaded:
-        return Loaded(self.function, Importer([]))
+        self.opened.hashes |= self.kept.hashes
+        return Loaded(self.function, Importer([]), self.opened)
+
+    def note_state(self) -> None:
+        """After its calls. A later job must know it again, if it has kept what it has read."""
+        if len(self.opened.lasting()) > self.files_noted:
+            self.files_noted = len(self.opened.hashes)
+            if (now := Fingerprint(self.function).hash) != self.first_fingerprint:
+                self.filled[now] = self.first_fingerprint, deepcopy(self.opened)
 
     def reduced(self, pickled: Pickler) -> tuple[Any, ...]:
         try:
@@ -100,8 +148,9 @@ class Given(SentByValue):
                 f"--apply {self.name!r} cannot be sent to Ray's workers ({summary_of(error)}). Put "
                 "it in a file and name it like 'file.py:function', or pass --executor inline."
             ) from None
-        lines = {path: linecache.getlines(path) for path in self.fingerprint.files}
-        return Received, (self.name, data, self.sources, lines, self.version)
+        files = {code.co_filename for code in self.fingerprint.codes}
+        lines = {path: linecache.getlines(path) for path in files}
+        return Received, (self.name, data, self.sources, lines, self.version, self.kept)
 
 
 class Received(NamedTuple):
@@ -111,13 +160,16 @@ class Received(NamedTuple):
     pickled: bytes  # straight from the driver, and never stored
     sources: tuple[Source, ...]
     lines: dict[str, list[str]]  # of its files and notebook cells
-    version: str | None
+    version: str
+    kept: OpenedFiles  # those whose content may be in the pickle
 
     def load(self) -> Loaded:
         for path, lines in self.lines.items():
             show_in_tracebacks(path, lines)
         with _loading(self.name):
-            return _unpickled(self.pickled, self.sources, self.version)
+            loaded: Loaded = _up_to_date(_unpickled, self.pickled, self.sources, self.version)
+        loaded.opened.hashes |= self.kept.hashes
+        return loaded
 
 
 def function_for(setting: str | Function, version: str | None) -> Named | Given:
@@ -139,21 +191,35 @@ def _function_in(holder: Any, attribute: str, typed: str) -> Any:
     return holder
 
 
+class _Imported(NamedTuple):
+    module: Any
+    importer: Importer
+    opened: OpenedFiles
+    read_at_once: list[str]  # the hashes of what the import itself has opened
+
+
+def _up_to_date(load: Any, *arguments: object) -> Any:
+    """The copy of the code that this process keeps, unless it may hold a file's old content."""
+    opened = load(*arguments).opened
+    if len(opened.hashes) > MOST_OPENED or opened.first_changed():
+        load.cache_clear()
+    return load(*arguments)
+
+
 # With a new `version`, a module runs again, and so reads its data files again.
 @lru_cache(MOST_LOADED)
-def _imported(
-    module: str, sources: tuple[Source, ...], root: str, version: str | None
-) -> tuple[Any, Importer]:
-    importer = Importer(sources, root)
-    with importer:
-        return import_module(module), importer
+def _imported(name: str, sources: tuple[Source, ...], root: str, version: str) -> _Imported:
+    importer, opened = Importer(sources, root), OpenedFiles()
+    with importer, opened:
+        module = import_module(name)
+    return _Imported(module, importer, opened, sorted(opened.lasting().values()))
 
 
 @lru_cache(MOST_LOADED)
-def _unpickled(pickled: bytes, sources: tuple[Source, ...], version: str | None) -> Loaded:
-    importer = Importer(sources)
-    with importer:
-        return Loaded(pickle.loads(pickled), importer)
+def _unpickled(pickled: bytes, sources: tuple[Source, ...], version: str) -> Loaded:
+    importer, opened = Importer(sources), OpenedFiles()
+    with importer, opened:
+        return Loaded(pickle.loads(pickled), importer, opened)
 
 
 @contextmanager

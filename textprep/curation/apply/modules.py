@@ -65,7 +65,7 @@ def sources_of(
     """
     importlib.invalidate_caches()
     found: dict[str, Source | None] = {source.name: source for source in known}
-    waiting = [*names, *(name for source in found.values() for name in _imports_of(source))]
+    waiting = [*names, *(name for source in found.values() for name in imports_of(source))]
 
     def find(name: str) -> Source | None:
         if name not in found:
@@ -76,7 +76,7 @@ def sources_of(
             else:
                 spec = _top_level_spec(name, root)
             found[name] = _source_in(name, spec) if spec else None
-            waiting.extend(_imports_of(found[name]))
+            waiting.extend(imports_of(found[name]))
         return found[name]
 
     while waiting:
@@ -103,7 +103,7 @@ def _source_in(name: str, spec: ModuleSpec) -> Source | None:
     return Source(name, spec.origin, Path(spec.origin).read_bytes(), folders)
 
 
-def _imports_of(source: Source | None) -> Iterator[str]:
+def imports_of(source: Source | None) -> Iterator[str]:
     """Those within functions too. `from a import b` may import a module `a.b`."""
     if not source:
         return

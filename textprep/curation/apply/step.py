@@ -1,14 +1,18 @@
 """`--apply` as a step of a curation."""
 
+import os
 import reprlib
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes
 
 from textprep.config.curating import Function
 from textprep.curation.apply.failures import is_termination, summary_of, traceback_of
 from textprep.curation.apply.functions import Given, Loaded, function_for
+from textprep.curation.apply.opened_files import OpenedFiles, hash_of
 from textprep.errors import DataError
+from textprep.hashing import key_of
 from textprep.sources.documents import Rewritten, drop_record
 from textprep.sources.problems import BadRecord, too_large
 from textprep.sources.unit_reader import Found, UnitReader
@@ -29,20 +33,42 @@ class Apply:
         self.functions = [function_for(own, version) for own in functions]
         # The names too, since the lists of drops have them.
         hashed = [{"function": own.name, "hash": own.hash} for own in self.functions]
-        self.identity = "apply", VERSION, hashed, version
+        self.identity = "apply", VERSION, hashed, [own.cache_key for own in self.functions]
+        # Code in another folder may open other files by the same words.
+        self.place = key_of(ascii([function.paths for function in self.functions]))
+        self.opened: list[OpenedFiles] = []  # by the functions as `rewritten` last loaded them
         self.recorded: dict[str, object] = {"apply": hashed}
         self.recorded |= {} if version is None else {"apply_version": version}
         self.warnings = [
-            f"--apply {own.name!r} uses an object of the type {kind!r}, in which a change would go "
-            "unnoticed. Set --apply-version, and give it a new value whenever that object changes."
+            f"--apply {own.name!r} uses an object of the type {kind!r}, which cannot be compared, "
+            "so every run calls it again. To reuse its results, set --apply-version, and give that "
+            "a new value whenever the object changes."
             for own in self.functions
-            if isinstance(own, Given) and version is None
+            if isinstance(own, Given) and own.is_never_reused
             for kind in sorted(own.fingerprint.unseen)
         ]
+
+    def files_read(self) -> dict[str, str]:
+        """All on which the latest results may depend. A path is quoted: it need not be Unicode."""
+        for function in self.functions:
+            if isinstance(function, Given):
+                function.note_state()
+        return {
+            quote(os.fsencode(path)): key_of(self.place, hash)
+            for opened in self.opened
+            for path, hash in opened.lasting().items()
+        }
+
+    def are_unchanged(self, files_read: dict[str, str]) -> bool:
+        return all(
+            key_of(self.place, hash_of(os.fsdecode(unquote_to_bytes(path)))) == then
+            for path, then in files_read.items()
+        )
 
     def rewritten(self, reader: UnitReader, records: Iterator[Found]) -> Iterator[Found]:
         """The records with their new texts. The others are dropped, or rejected."""
         functions = [(own.name, own.load()) for own in self.functions]
+        self.opened = [loaded.opened for _, loaded in functions]
         text_field = reader.settings.main_field
         for found in records:
             file, number, record = found
@@ -91,7 +117,7 @@ def _text_from(
 def _call(loaded: Loaded, record: dict[str, Any]) -> object:
     stdout, sys.stdout = sys.stdout, sys.stderr  # what it prints must not spoil `--json`
     try:
-        with loaded.importer:
+        with loaded.importer, loaded.opened:
             return loaded.function(record)
     finally:
         sys.stdout = stdout

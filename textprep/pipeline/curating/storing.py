@@ -105,7 +105,7 @@ def _masked_but(record: dict[str, Any], fields: list[str | None]) -> dict[str, A
         if isinstance(value := look_up(record, field), str | bytes):
             holder, name = _place_of(record, field)
             spared[field], holder[name] = value, None
-    record = masked(record)
+    record = dict(masked(record))
     for field, value in spared.items():
         holder, name = _place_of(record, field)
         holder[name] = value
