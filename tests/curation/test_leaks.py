@@ -16,6 +16,7 @@ from textprep.curation.folding import fold
 from textprep.curation.leaks import shared
 from textprep.curation.leaks.index import index_of
 from textprep.curation.leaks.scanning import finds_in
+from textprep.curation.leaks.verbatim import verbatim_texts
 
 WORDS = st.lists(st.sampled_from([*made_up(9, 0), "a", "日本", "É", ", "]), max_size=30).map(
     " ".join
@@ -26,13 +27,14 @@ def joined(texts):
     return Ragged.of_bytes([text.encode() for text in texts])
 
 
-def indexed(items):
-    texts = fold(joined(items), with_spaces=False)
-    return index_of(texts, shared.shared_letters(texts, np.arange(len(items))))
+def indexed(items, are_questions=False):
+    texts, numbers = fold(joined(items), with_spaces=False), np.arange(len(items))
+    is_verbatim = verbatim_texts(texts, numbers, np.full(len(items), are_questions))
+    return index_of(texts, shared.shared_letters(texts, numbers), is_verbatim)
 
 
-def found(items, documents):
-    finds = finds_in(joined(documents), indexed(items))
+def found(items, documents, are_questions=False):
+    finds = finds_in(joined(documents), indexed(items, are_questions))
     return set(zip(finds.documents.tolist(), finds.texts.tolist(), strict=True))
 
 
@@ -73,6 +75,27 @@ def test_the_finds_are_those_of_the_plain_search(items, data):
     }
     ours = dict(zip(zip(finds.documents, finds.texts, strict=True), finds.coverages, strict=True))
     assert ours == {pair: share for pair, share in expected.items() if share >= 0.7}
+
+
+@given(st.lists(st.text("ab ", min_size=30, max_size=49), min_size=1, max_size=5), st.data())
+def test_a_short_question_is_found_where_all_of_its_letters_are(items, data):
+    cuts = st.tuples(st.sampled_from(items), st.integers(0, 2), st.integers(35, 60))
+    parts = cuts.map(lambda cut: cut[0][cut[1] : cut[2]]) | st.text("ab", max_size=3)
+    documents = data.draw(st.lists(st.lists(parts, max_size=3).map("".join), max_size=4))
+    letters = [item.replace(" ", "") for item in items]
+    assert found(items, documents, are_questions=True) == {
+        (document, number)
+        for document, text in enumerate(documents)
+        for number, item in enumerate(letters)
+        if len(item) >= 32 and letters.count(item) < 3 and item in text.replace(" ", "")
+    }
+
+
+def test_a_question_that_is_nearly_all_instruction_is_found_only_whole():
+    instruction = sentence("instruction", 60)
+    items = [f"{instruction} Is {number} prime?" for number in range(100, 400)]
+    documents = [instruction, f"{instruction} Is 999 prime?", "Is 107 prime?", f"So: {items[7]} No"]
+    assert found(items, documents, are_questions=True) == {(3, 7)}
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,15 @@
+import csv
 import gzip
+import io
 import json
 import os
+import tarfile
 
 import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 from support import build, cli, manifest, pieces, settle, small_tokenizer, snapshot, write
 from support.fake_hub import fake_hub, sha
 from support.plain_overlaps import made_up
@@ -188,10 +192,127 @@ def test_a_field_that_all_items_share_does_not_count_but_a_repeated_item_does(ou
     assert kept(out) == [1, 5]
 
 
-def test_items_that_are_too_short_are_counted(out, tmp_path):
-    summary = run(out, write(tmp_path / "a.jsonl", [QUESTIONS[1], "What is 2 + 2?", ""]))
-    assert counts(summary) == {"a.jsonl": (3, 2, 1, 1)}
-    assert "2 of the 3 items of the benchmark 'a.jsonl' are too short" in summary.warnings[0]
+def test_items_that_are_too_short_are_refused_unless_that_is_meant(out, tmp_path):
+    benchmark = write(tmp_path / "a.jsonl", [QUESTIONS[1], "What is 2 + 2?", ""])
+    settle()
+    for is_dry in (False, False, True):  # the later ones have the index from the cache
+        with pytest.raises(DataError, match=r"2 of the 3 items .* too short .*short=0\.67\."):
+            run(out, benchmark, dry_run=is_dry, append=True)
+    summary = run(out, benchmark, max_too_short=0.67)
+    assert counts(summary) == {"a.jsonl": (3, 2, 1, 1)} and not summary.warnings
+    assert counts(run(out, benchmark, append=True)) == counts(summary)
+
+
+def test_a_short_question_is_found_verbatim_or_with_its_answer(out, tmp_path):
+    quiz = {"Who painted the ceiling of the old town hall?": "Ann", "Who built it?": sentence(0, 2)}
+    pages = [*quiz, "Q: Who built it? A: " + sentence(0, 2), "Who painted the old town hall?"]
+    write(tmp_path / "pages.jsonl", pages)
+    run(out, write(tmp_path / "a.jsonl", lines({"q": q, "answer": a} for q, a in quiz.items())))
+    assert kept(out) == [2, 4]
+
+
+# No question or choice is long enough by itself.
+QUIZ = [
+    ("Which of these statements is true?", ["Owls hunt at night", "Bats are blind", "Eels fly"]),
+    ("Malting is the process of", ["soaking barley, then drying it", "milling rye", "baking"]),
+    ("How many arches has the bridge of the abbey?", [11, 11, 12]),
+    ("Which metal melts first in a forge?", ["tin", "iron", "copper"]),
+]
+
+
+def table(rows, **dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    return text.getvalue().encode()
+
+
+def archived(**members):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        for name, content in members.items():
+            (member := tarfile.TarInfo(f"{name}.csv")).size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def whole(value):
+    return json.dumps(value, indent=1).encode()
+
+
+FLAT = [{"choices": choices, "question": question, "answer": 0} for question, choices in QUIZ]
+ROWS = [[question, *choices, "A"] for question, choices in QUIZ]
+FORMS = {
+    "flat.jsonl": lines(FLAT),
+    "arc.jsonl": lines({"question": q, "choices": {"text": c, "label": [*"ABC"]}} for q, c in QUIZ),
+    "stems.jsonl": lines(
+        {"question": {"stem": q, "choices": [{"text": text, "label": "A"} for text in c]}}
+        for q, c in QUIZ
+    ),
+    "lettered.jsonl": lines(
+        {"prompt": q, "options": dict(zip("ABC", c, strict=True))} for q, c in QUIZ
+    ),
+    "labelled.jsonl": lines(
+        {"Problem": q, "options": [f"{a}) {b}" for a, b in zip("ABC", c, strict=True)]}
+        for q, c in QUIZ
+    ),
+    "scored.json": whole(
+        {
+            "keywords": ["quiz"],
+            "examples": [
+                {"input": q, "target_scores": {f"{text}{' ' * n}": 0 for n, text in enumerate(c)}}
+                for q, c in QUIZ
+            ],
+        }
+    ),
+    "wrapped.json": json.dumps({"canary": sentence("canary", 4), "examples": FLAT}).encode(),
+    "keyed.json": whole(dict(zip(["owls", "malt", "bridge", "forge"], FLAT, strict=True))),
+    "deep.json": whole({"version": "1", "data": {"dev": FLAT[:2], "test": FLAT[2:]}}),
+    "pandas.json": whole({name: dict(enumerate(item[name] for item in FLAT)) for name in FLAT[0]}),
+    "header.csv": table([["Question", "A", "B", "C", "Answer"], *ROWS]),
+    "cell.csv": table([["question", "choices"], *([q, [*map(str, c)]] for q, c in QUIZ)]),
+    "mmlu.csv": table(ROWS),
+    "ids.tsv": table(([f"q{n}", *row] for n, row in enumerate(ROWS)), delimiter="\t"),
+    "mmlu.tar": archived(dev=table(ROWS[:2]), test=table(ROWS[2:])),
+}
+LAYOUTS = [
+    ("\n", "\n{}", ""),
+    ("\n", "\n{1}. {0}", "ABC"),
+    (" Options:", " ({1}) {0}", "abc"),
+    ("", "\r\n  {1}) {0}", "123"),
+    ("", " {1}. {0};", ["i", "ii", "iii"]),
+    ("", "\nOption {1}: {0}", "ABC"),
+]
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_question_and_its_choices_count_together_in_any_form(name, out, tmp_path, dropped):
+    leaks = [
+        f"Quiz. {question}{before}{''.join(map(form.format, choices, labels or choices))} Next"
+        for question, choices in QUIZ
+        for before, form, labels in LAYOUTS
+        if len(str(choices)) > 30 or "Options" not in before
+    ]
+    others = [f"{QUIZ[0][0]} A. Snow is white B. Coal is blue", "tin, iron, copper", PAGES[0]]
+    write(tmp_path / "pages.jsonl", [*others, sentence("canary", 4), *leaks])
+    summary = run(out, write(tmp_path / name, FORMS[name]))
+    assert kept(out) == [1, 2, 3, 4] and counts(summary) == {name: (4, 0, 4, len(leaks))}
+
+
+def test_a_table_of_one_row_and_an_object_that_is_one_item(out, tmp_path):
+    write(tmp_path / "single/a.csv", table([[QUESTIONS[1], "yes", "no", "A"]]))
+    tests = [{"input": "1 2", "output": "3"}] * 3
+    write(tmp_path / "single/b.json", whole({"task": QUESTIONS[3], "tests": tests}))
+    assert counts(run(out, "single")) == {"single": (2, 0, 2, 3)}
+
+
+def test_the_instruction_of_a_wrapped_benchmark_is_no_item(out, tmp_path):
+    examples = [{"input": f"{PAGES[0]} {text}", "target": "yes"} for text in QUESTIONS[:8]]
+    summary = run(out, write(tmp_path / "a.json", whole({"examples": examples})))
+    assert kept(out) == [1, 5] and counts(summary) == {"a.json": (8, 0, 2, 3)}
+
+
+def test_a_folder_gives_the_items_of_all_its_splits(out, tmp_path):
+    for number, split in enumerate(["train", "test", "validation"]):
+        write(tmp_path / f"splits/{split}.jsonl", lines(ITEMS[number::3]))
+    assert counts(run(out, "splits")) == {"splits": (12, 0, 3, 3)}
 
 
 @pytest.mark.parametrize(
@@ -220,3 +341,32 @@ def test_benchmarks_past_the_limit_are_refused(out, monkeypatch):
     monkeypatch.setattr(items, "MOST_TEXTS", 10)
     with pytest.raises(UsageError, match="more than 10 texts"):
         run(out)
+
+
+def arrow(records):
+    sink = pa.BufferOutputStream()
+    feather.write_feather(pa.Table.from_pylist(records), sink, chunksize=50)
+    return sink.getvalue().to_pybytes()
+
+
+MANY = [{"question": sentence(number)} for number in range(200)]
+LARGE = {
+    "a.jsonl": lines(MANY),
+    "a.jsonl.gz": gzip.compress(lines(MANY)),
+    "a.json": whole(MANY),
+    "a.parquet": parquet(MANY),
+    "a.arrow": arrow(MANY),
+    "a.csv": table([item["question"].replace(" ", "\n")] for item in MANY).join([b"q\n", b""]),
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_the_size_is_foreseen_from_the_first_items(name, out, tmp_path, monkeypatch):
+    monkeypatch.setattr(items, "SAMPLED_ITEMS", 20)
+    monkeypatch.setattr(items, "MOST_TEXTS", 190)
+    with monkeypatch.context() as patch, pytest.raises(UsageError, match="more than 190 texts"):
+        patch.setattr(items._Folded, "add", (added := []).append)
+        run(out, write(tmp_path / name, LARGE[name]))
+    assert len(added) < 20
+    monkeypatch.setattr(items, "MOST_TEXTS", 215)
+    assert counts(run(out, name))[name][0] == 200

@@ -46,6 +46,11 @@ class Overlaps(Section):
         "Look only for this field of the benchmark's items. By default, every long field is "
         "looked for.",
     )
+    max_too_short: Share = setting(
+        0.1,
+        "Refuse a benchmark if more than this share of its items are too short to look for, since "
+        "the documents that hold those stay.",
+    )
 
     @property
     def recorded_overlaps(self) -> dict[str, Any]:

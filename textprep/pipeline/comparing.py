@@ -1,19 +1,20 @@
 """What `build` and `curate` compare their documents with: one another, and benchmarks."""
 
+import math
+
 from textprep.config.records import SelectingJob
 from textprep.curation.signing import Sign
 from textprep.curation.steps import Step
 from textprep.dataset.manifest import BenchmarkRecord
-from textprep.errors import UsageError
+from textprep.errors import DataError, UsageError
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.benchmarks.naming import list_benchmarks
 from textprep.pipeline.benchmarks.preparing import FindLeaks, Prepared, prepared
+from textprep.pipeline.quality_guard import adds_to_a_dataset
 from textprep.selection.drop_lists import Filter
 from textprep.selection.leaks import Leaks
 from textprep.sources.listing import Listing
 from textprep.sources.units import InputFile
-
-MOST_TOO_SHORT = 0.1  # of a benchmark's items, without a warning
 
 
 class Comparing:
@@ -29,12 +30,14 @@ class Comparing:
         if self.benchmarks:
             self._prepared = prepared(space, self.job, self.benchmarks)
             self.steps.append(FindLeaks(space.cache, self._prepared))
-        space.warnings += [
-            f"{record.too_short:,} of the {record.items:,} items of the benchmark {record.name!r} "
-            "are too short to look for, so documents that hold them stay."
-            for record in self.records
-            if record.too_short > MOST_TOO_SHORT * record.items
-        ]
+        for record in () if adds_to_a_dataset(self.job) else self.records:
+            if record.too_short / record.items > self.job.max_too_short:
+                raise DataError(
+                    f"{record.too_short:,} of the {record.items:,} items of the benchmark "
+                    f"{record.name!r} are too short to tell from ordinary text, so documents that "
+                    "hold them would stay. If that is all right, pass --max-too-short "
+                    f"{math.ceil(100 * record.too_short / record.items) / 100}."
+                )
 
     @property
     def records(self) -> list[BenchmarkRecord]:

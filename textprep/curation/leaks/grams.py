@@ -5,6 +5,7 @@ from textprep.jit import inlined, load_word, signed, times
 
 GRAM = 16
 MOST_GRAMS = 24  # of one text
+ANCHOR = 31  # the slot of the one gram of a text that is looked for verbatim
 # An entry of the index is one number: a gram's hash, the number of its text, and its slot there.
 SLOT_BITS, TEXT_BITS, HASH_BITS = 5, 23, 35
 PLACE_BITS = SLOT_BITS + TEXT_BITS

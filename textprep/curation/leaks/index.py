@@ -6,6 +6,7 @@ import numpy as np
 
 from textprep.arrays import Array, Ragged
 from textprep.curation.leaks.grams import (
+    ANCHOR,
     GRAM,
     HASH_BITS,
     MOST_GRAMS,
@@ -16,6 +17,7 @@ from textprep.curation.leaks.grams import (
     gram_hash,
     high_bits,
 )
+from textprep.curation.leaks.verbatim import anchors_of, hashes_of
 from textprep.jit import inlined, kernel
 
 MOST_TEXTS = 1 << TEXT_BITS
@@ -33,14 +35,24 @@ class Index(NamedTuple):
     steps: Array  # flat; for each of its slots, the letters since the last one's start
     weights: Array  # the letters that its grams cover; 0 if it is too short to judge
     lengths: Array
+    anchors: Array  # these two are of the texts that are looked for verbatim
+    hashes: Array
 
 
-def index_of(texts: Ragged, is_shared: Array) -> Index:
+def index_of(texts: Ragged, is_shared: Array, may_be_verbatim: Array) -> Index:
     """`texts` are folded, without spaces."""
     steps = np.zeros((len(texts.offsets) - 1, MOST_GRAMS), np.uint8)
     entries = _entries(texts.values, texts.offsets, is_shared, steps)
     entries.sort()
     entries, weights = _telling(entries, steps)
+
+    is_verbatim = may_be_verbatim & (weights == 0)
+    weights[is_verbatim] = texts.lengths[is_verbatim]
+    anchors = anchors_of(texts.values, texts.offsets, is_verbatim)
+    hashes = hashes_of(texts.values, texts.offsets, is_verbatim)
+    of_anchors = _anchor_entries(texts.values, texts.offsets, anchors, np.flatnonzero(is_verbatim))
+    of_anchors.sort()
+    entries = np.insert(entries, entries.searchsorted(of_anchors), of_anchors)
 
     start_bits = (len(entries) // 4).bit_length()
     edges = np.arange(1 << start_bits) << HASH_BITS + PLACE_BITS - start_bits
@@ -48,7 +60,7 @@ def index_of(texts: Ragged, is_shared: Array) -> Index:
     words = np.zeros(min(1 << len(entries).bit_length(), MOST_FILTER_WORDS), np.int64)
     _fill(words, entries)
     lengths = texts.lengths.astype(np.uint32)
-    return Index(entries, starts, words, steps.reshape(-1), weights, lengths)
+    return Index(entries, starts, words, steps.reshape(-1), weights, lengths, anchors, hashes)
 
 
 @inlined
@@ -94,6 +106,15 @@ def _entries(letters: Array, offsets: Array, is_shared: Array, steps: Array) -> 
             entries[size] = gram << PLACE_BITS | text << SLOT_BITS | slot
             size += 1
     return entries[:size]
+
+
+@kernel
+def _anchor_entries(letters: Array, offsets: Array, anchors: Array, texts: Array) -> Array:
+    entries = np.empty(len(texts), np.int64)
+    for number, text in enumerate(texts):
+        gram = high_bits(gram_hash(letters, offsets[text] + anchors[text]), HASH_BITS)
+        entries[number] = gram << PLACE_BITS | text << SLOT_BITS | ANCHOR
+    return entries
 
 
 @kernel

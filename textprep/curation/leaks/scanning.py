@@ -7,6 +7,7 @@ import numpy as np
 from textprep.arrays import Array, Ragged
 from textprep.curation.folding import fold
 from textprep.curation.leaks.grams import (
+    ANCHOR,
     GRAM,
     HASH_BITS,
     MOST_GRAMS,
@@ -16,6 +17,7 @@ from textprep.curation.leaks.grams import (
     high_bits,
 )
 from textprep.curation.leaks.index import Index, filter_bits, filter_word, slot_bit, text_of
+from textprep.curation.leaks.verbatim import whole_hash
 from textprep.jit import inlined, kernel, signed
 
 LEAST_COVERAGE = 0.7
@@ -68,12 +70,19 @@ def _scan(letters: Array, offsets: Array, index: Index, steps: Array, start_bits
                     continue
                 text = text_of(entry)
                 slots, last_end, row_end = seen[text, 0], seen[text, 1], seen[text, 2]
-                if last_end <= start or at - last_end > index.lengths[text] + SPARE_LETTERS:
-                    slots = 0
-                seen[text, 0], seen[text, 1] = slots | slot_bit(entry), at + GRAM
-                if slots & slot_bit(entry):
-                    continue
-                covered = covered_letters(steps, text, seen[text, 0])
+                if slot_bit(entry) == 1 << ANCHOR:
+                    first, covered = at - index.anchors[text], signed(index.lengths[text])
+                    if first < start or first + covered > offsets[document + 1]:
+                        continue
+                    if whole_hash(letters, first, first + covered) != index.hashes[text]:
+                        continue
+                else:
+                    if last_end <= start or at - last_end > index.lengths[text] + SPARE_LETTERS:
+                        slots = 0
+                    seen[text, 0], seen[text, 1] = slots | slot_bit(entry), at + GRAM
+                    if slots & slot_bit(entry):
+                        continue
+                    covered = covered_letters(steps, text, seen[text, 0])
                 if row_end > first_row:
                     rows[row_end - 1, 2] = max(rows[row_end - 1, 2], covered)
                 elif covered >= LEAST_COVERAGE * index.weights[text]:

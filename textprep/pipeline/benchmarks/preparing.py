@@ -28,7 +28,7 @@ from textprep.hashing import checksum, key_of
 from textprep.pipeline.benchmarks.naming import Benchmark, in_benchmark
 from textprep.selection.leaks import LEAKS, Contaminated
 
-VERSION = 1, unicodedata.unidata_version  # raise it when the same texts would give other finds
+VERSION = 2, unicodedata.unidata_version  # raise it when the same texts would give other finds
 
 
 class Prepared(Struct):
@@ -64,7 +64,7 @@ def _indexed(cache: Cache | None, benchmarks: list[Benchmark], fields: tuple[str
     from textprep.curation.leaks.index import index_of
     from textprep.pipeline.benchmarks.items import Items
 
-    items, inputs, edges = Items(fields), [], [0]
+    items, inputs, edges = Items(fields, benchmarks), [], [0]
     for benchmark in benchmarks:
         with in_benchmark(benchmark.name):
             inputs.append(items.add(benchmark))
@@ -100,7 +100,7 @@ def _indexed(cache: Cache | None, benchmarks: list[Benchmark], fields: tuple[str
 def _all_too_short(name: str, count: int) -> DataError:
     return DataError(
         f"None of the {count:,} items of the benchmark {name!r} can be looked for. An item needs a "
-        "text of about twelve words, besides the wording that many items share. Check "
+        "question of about eight words, or another text of about twelve. Check "
         "--decontaminate and --decontaminate-field."
     )
 
