@@ -16,11 +16,13 @@ from textprep.chat.messages import BadConversation
 from textprep.cleaning.masking import masked
 from textprep.config.base import SURROGATE
 from textprep.config.sections import Reading
+from textprep.curation.leaks.records import items_in
 from textprep.dataset.manifest import AnyManifest, Input
 from textprep.errors import StorageError, TextprepError
 from textprep.explaining.drops import REJECTED, Drop
 from textprep.explaining.whereabouts import HowRead, NotedFile, read_whereabouts
 from textprep.sources.documents import field_as_text
+from textprep.sources.formats import Records
 from textprep.sources.problems import BadFile, BadRecord
 from textprep.sources.range_reader import RangeReader
 from textprep.sources.record_texts import chosen_texts
@@ -38,6 +40,7 @@ class Text(NamedTuple):
 
 
 TextIn: TypeAlias = Callable[[dict[str, Any], RangeReader], Text]
+RecordsIn: TypeAlias = Callable[[RangeReader, HowRead], Records]
 
 
 class _Unavailable(Exception):
@@ -54,6 +57,7 @@ class Texts:
         self.note = read_whereabouts(folder, manifest)
         self.inputs = {file.path: file for file in manifest.inputs}
         self.text_in: TextIn = _document_in
+        self.records_in: RecordsIn = lambda reader, how: reader.records(how.fields, how.is_whole)
         self.bytes_left = most_bytes
         self.failures = Counter[str]()  # in a row, by bucket or host
         self.place: tuple[str, int] | None = None  # the file and range that `cursor` is for
@@ -105,7 +109,7 @@ class Texts:
         if store and self.failures[store] >= MOST_FAILURES:
             raise _Unavailable(f"{store} failed {MOST_FAILURES} times in a row")
         try:
-            cursor = _Cursor(self.inputs[name], noted, number, how_read, self.text_in)
+            cursor = _Cursor(self.inputs[name], noted, number, how_read, self)
         except StorageError:
             self.failures[store] += 1
             raise
@@ -124,6 +128,7 @@ class ItemTexts(Texts):
         self.note = self.note and self.note.benchmarks
         self.inputs = {file.path: file for one in manifest.benchmarks or () for file in one.inputs}
         fields = manifest.settings.get("decontaminate_field", ())
+        self.records_in = lambda reader, _: items_in(reader, fields)
         self.text_in = lambda record, _: Text(
             "\n".join(own for _, own in chosen_texts(record, fields))
         )
@@ -162,9 +167,9 @@ class _Cursor:
     """Moves forward through one range of a file."""
 
     def __init__(
-        self, read: Input, noted: NotedFile, number: int, how_read: HowRead, text_in: TextIn
+        self, read: Input, noted: NotedFile, number: int, how_read: HowRead, texts: Texts
     ) -> None:
-        self.path, self.text_in = _path_of(noted), text_in
+        self.path, self.text_in = _path_of(noted), texts.text_in
         entry = storage.status(self.path)
         if entry is None or entry.kind != "file":
             raise _Unavailable(f"{storage.shown(self.path)} is no longer there")
@@ -178,7 +183,7 @@ class _Cursor:
         self.reader = RangeReader(FileRange(file, stretch.start, stretch.end), settings)
         if self.reader.content_hash != read.xxh128[number]:
             raise self._changed()
-        self.records = self.reader.records(how_read.fields, how_read.is_whole)
+        self.records = texts.records_in(self.reader, how_read)
         self.asked = self.number = 0
         self.record: dict[str, Any] | BadRecord = {}
 
