@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from ipaddress import ip_address
 from itertools import chain
 
@@ -15,6 +16,7 @@ from support.stock_ray import stock_ray
 
 from textprep.execution.on_ray import lean
 from textprep.execution.on_ray.batching import LONGEST_TASK_SECONDS, in_rounds
+from textprep.execution.on_ray.start import CLUSTER_SWITCH
 
 pytestmark = pytest.mark.ray
 SETTINGS = {"pack": "best-fit", "seq_len": 128, "shard_size": "200kB"}
@@ -84,6 +86,89 @@ def test_two_workers_give_the_inline_bytes_on_loopback_alone(is_patched, case, o
     )
     assert "htons(53)" not in trace.read_text()
     assert list(home.iterdir()) == []
+
+
+IMPORTED_FIRST = """
+import json, sys
+import psutil, ray
+from textprep.config.sections import Running
+from textprep.errors import UsageError
+from textprep.execution.executor import Executor
+from textprep.execution.on_ray import lean
+from textprep.execution.progress import Progress
+
+if sys.argv[1] == "untested":
+    lean.TESTED_RELEASES = ()
+with Executor(Running(workers=2), Progress()) as executor:
+    found = {"would_use_ray": executor.would_use_ray([60.0] * 9)}
+    try:
+        executor.start_ray()
+    except UsageError as error:
+        found["refusal"] = str(error)
+    else:
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [socket for process in family for socket in process.net_connections()]
+        found["hosts"] = [socket.laddr.ip for socket in sockets if socket.status == "LISTEN"]
+        found["head"] = ray.get_runtime_context().gcs_address
+        print(json.dumps(found), flush=True)
+        sys.stdin.read()
+        sys.exit()
+print(json.dumps(found), flush=True)
+"""
+
+
+def asks_for_a_token(head):
+    import grpc
+
+    with grpc.insecure_channel(head) as channel, pytest.raises(grpc.RpcError) as refusal:
+        channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")(b"", timeout=30)
+    return refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+@pytest.mark.parametrize(
+    ("release", "variables", "advice"),
+    [
+        ("tested", {}, "RAY_AUTH_MODE=token" if version("ray") < "2.59" else None),
+        ("tested", {"RAY_AUTH_MODE": "disabled"}, "RAY_AUTH_MODE=token"),
+        ("untested", {"RAY_AUTH_MODE": "token"}, f"{CLUSTER_SWITCH}=0"),
+        ("untested", {"RAY_AUTH_MODE": "token", CLUSTER_SWITCH: "0"}, None),
+    ],
+)
+def test_a_ray_that_was_imported_first_is_private_or_refused(release, variables, advice):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")} | variables
+    command, pipe = [sys.executable, "-c", IMPORTED_FIRST, release], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as program:
+        found = json.loads(program.stdout.readline())
+        if advice:
+            assert advice in found["refusal"] and not found["would_use_ray"]
+        else:
+            assert {host.removeprefix("::ffff:") for host in found["hosts"]} == {"127.0.0.1"}
+            assert found["would_use_ray"] and asks_for_a_token(found["head"])
+
+
+NOISY = """
+import os, subprocess
+print("at import")
+
+def edit(record):
+    os.write(1, b"from a library\\n")
+    subprocess.run(["echo", "from a child"])
+    if {marker!r} and not os.path.exists({marker!r}):
+        open({marker!r}, "w").close()
+        os.kill(os.getpid(), 9)
+    return record["text"]
+"""
+
+
+@pytest.mark.any_ray
+@pytest.mark.parametrize("executor", ["inline", "ray"])
+def test_json_is_one_object_whatever_else_is_printed(executor, tmp_path, out):
+    marker = str(tmp_path / "a worker died") if executor == "ray" else ""
+    code = write(tmp_path / "noisy.py", NOISY.format(marker=marker).encode())
+    flags = ["--apply", f"{code}:edit", "--executor", executor, "--workers", 1, "--json"]
+    result = cli("build", write(tmp_path / "a.jsonl", texts(3)), "-o", out, *flags)
+    assert json.loads(result.stdout)["ledger"]["documents"]["written"] == 3
+    assert os.path.exists(marker) if marker else "from a child" in result.stderr
 
 
 def test_the_installed_ray_is_one_that_the_patches_were_tested_on():

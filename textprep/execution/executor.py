@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Generic, Self
 
 import psutil
@@ -15,6 +15,7 @@ from textprep.config.sections import Running
 from textprep.execution import warm
 from textprep.execution.cores import usable_cores
 from textprep.execution.headway import Headway, Listener, listening
+from textprep.execution.on_ray.start import why_not_private
 from textprep.execution.progress import Progress
 from textprep.execution.tasks import Context, Item, Lacking, Needs, Result, attempt, successes
 
@@ -94,7 +95,15 @@ class Executor:
         if self.settings.executor == "ray" or self.address or (ray and ray.is_initialized()):
             return True
         workers = self.settings.workers or usable_cores()
-        return sum(seconds) - max(sum(seconds) / workers, *seconds) > RAY_START_SECONDS
+        if sum(seconds) - max(sum(seconds) / workers, *seconds) <= RAY_START_SECONDS:
+            return False
+        return self._may_start_ray
+
+    @cached_property
+    def _may_start_ray(self) -> bool:
+        if reason := why_not_private():
+            self.progress.notice(f"Running in this process alone, which is slower. {reason}")
+        return not reason
 
     def start_ray(self) -> "RayExecutor":
         if not self.ray:

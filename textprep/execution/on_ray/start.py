@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,10 @@ from textprep.execution.cores import usable_cores
 
 # Under `uv run`, Ray would otherwise build a new environment for every worker.
 ENVIRONMENT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+TOKEN_BY_DEFAULT = (2, 59)  # from this release on
 PRIVATE_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+    CLUSTER_SWITCH: "0",  # loopback only, on Linux too
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     # The node tries its own object store too early, and by default sleeps a second.
@@ -48,6 +51,8 @@ def running(address: str | None, workers: int | None) -> Iterator[bool]:
     is_private = address in (None, "local")
     with ExitStack() as stack:
         if is_private:
+            if reason := why_not_private():
+                raise UsageError(f"{reason} Or pass --executor inline.")
             _provide_token()
         stack.enter_context(_environment(ENVIRONMENT))
         with _signals_kept():
@@ -107,6 +112,36 @@ def _ray_was_imported() -> bool:
     return "ray" in sys.modules
 
 
+def why_not_private() -> str | None:
+    """Why a Ray that started now would be open to others, and what to do about it."""
+    if "ray" not in sys.modules or not _ray_was_imported():
+        return None
+    import ray
+
+    from textprep.execution.on_ray import lean
+
+    release = tuple(map(int, ray.__version__.split(".")[:2]))
+    mode = os.environ.get("RAY_AUTH_MODE", "token" if release >= TOKEN_BY_DEFAULT else "disabled")
+    if mode.lower() != "token":
+        fault, setting = "ask for no token", "RAY_AUTH_MODE=token"
+    elif sys.platform == "linux" and not (lean.is_tested() or _keeps_to_loopback()):
+        fault, setting = "listen on every interface", f"{CLUSTER_SWITCH}=0"
+    else:
+        return None
+    return (
+        f"This program has imported Ray {ray.__version__}, so a Ray that textprep starts would "
+        f"{fault}. Set {setting} before that import, or start a Ray of your own with ray.init()."
+    )
+
+
+def _keeps_to_loopback() -> bool:
+    import ray.util
+
+    # The variable may have been set too late. Without it, Ray would look for a route to answer.
+    is_set = os.environ.get(CLUSTER_SWITCH, "").lower() in ("0", "false")
+    return is_set and ip_address(ray.util.get_node_ip_address()).is_loopback
+
+
 def _provide_token() -> None:
     """It stays in the environment: Ray holds on to it, and so any later Ray needs it too."""
     if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
@@ -160,12 +195,8 @@ def _start_as_it_is(start: Callable[..., object], folder: str) -> None:
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
     # The workers get the real home back, with its credentials and caches.
     of_workers = {"env_vars": {"HOME": str(Path.home())}}
-    # If our switch for loopback came too late, Ray would look for a route to the internet, even for
-    # 127.0.0.1. Systems other than Linux start on loopback anyway.
-    is_late = _ray_was_imported() and sys.platform == "linux"
-    address = {"_node_ip_address": "127.0.0.2"} if is_late else {}
     with _environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
-        start(runtime_env=of_workers, **address)
+        start(runtime_env=of_workers)
 
 
 def _stop(children_before: set[int]) -> None:
