@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,7 +71,6 @@ def test_a_replaced_export_has_its_own_meta_or_none(corpus, tmp_path, out, targe
         build(corpus, out, tokenizer=small_tokenizer(tmp_path / str(size), size))
         export(format=format, overwrite=True)
         assert size <= meta_in(target)["vocab_size"] < size + 64
-    (target / "train.idx").unlink()
     build(corpus, out)
     assert export(overwrite=True).warnings == []
     assert list(snapshot(target)) == ["train.bin"]
@@ -88,28 +88,40 @@ def test_anothers_meta_is_neither_loaded_nor_replaced(corpus, tmp_path, out, tar
     build(corpus, out, tokenizer=small_tokenizer(tmp_path / "small"))
     makes_a_folder = f"cos\nmkdir\n(V{tmp_path / 'loaded'}\ntR.".encode()
     write(target / "meta.pkl", makes_a_folder)
-    [warning] = export(overwrite=True).warnings
-    assert "meta.pkl is not textprep's" in warning
-    assert (target / "meta.pkl").read_bytes() == makes_a_folder
+    with pytest.raises(UsageError, match=r"meta\.pkl is for another vocabulary"):
+        export(overwrite=True)
+    assert snapshot(target) == {"meta.pkl": makes_a_folder}
     assert not (tmp_path / "loaded").exists()
 
 
-def test_wide_ids_warn_and_get_no_meta_that_would_hide_it(corpus, tmp_path, out, target, export):
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_anothers_meta_stays_if_its_vocabulary_fits(protocol, corpus, out, target, export):
+    build(corpus, out)
+    for size in 65, 50256, 100_277:
+        write(target / "meta.pkl", pickle.dumps({"itos": {0: "a"}, "vocab_size": size}, protocol))
+        with pytest.raises(UsageError, match="another vocabulary"):
+            export()
+    write(target / "meta.pkl", pickle.dumps({"vocab_size": 50304}, protocol))
+    [warning] = export().warnings
+    assert "stays" in warning and meta_in(target) == {"vocab_size": 50304}
+
+
+def test_wide_ids_get_a_meta_that_stops_nanogpt(corpus, tmp_path, out, target, export):
     build(corpus, out, tokenizer=small_tokenizer(tmp_path / "small"))
     export()
     build(corpus, out, tokenizer=gpt2_with(15_300, tmp_path / "wide"))
     [warning] = export(overwrite=True).warnings
-    assert "nanoGPT reads it as uint16" in warning
-    assert list(snapshot(target)) == ["train.bin"]
+    assert "stops nanoGPT" in warning and "uint32" in meta_in(target)["vocab_size"]
     assert exporting.export(str(out), str(tmp_path / "ids.bin"), strict=True).dtype == "uint32"
 
 
-def test_ids_are_exported_without_their_tokenizer(corpus, out, target, export):
-    build(corpus, out)
+def test_no_train_bin_is_written_without_its_meta(corpus, tmp_path, out, target, export):
+    build(corpus, out, tokenizer=small_tokenizer(tmp_path / "small"))
     shutil.rmtree(out / "tokenizer")
-    [warning] = export().warnings
-    assert "gets no meta.pkl" in warning
-    assert list(snapshot(target)) == ["train.bin"]
+    with pytest.raises(DataError, match="tokenizer"):
+        export()
+    assert not target.exists()
+    assert exporting.export(str(out), str(tmp_path / "ids.bin")).warnings == []
 
 
 def test_only_megatrons_own_files_are_removed(corpus, out, target, export):
@@ -142,6 +154,21 @@ def test_a_changed_index_warns_of_other_caches_and_strict_stops(corpus, out, tar
     [warning] = export(overwrite=True).warnings
     assert "--hashed-names" in warning
     assert sorted(path.name for path in target.iterdir()) == ["train.bin", "train.idx"]
+
+
+@pytest.mark.parametrize("flag", ["--hashed-names", "--no-hashed-names"])
+def test_a_changed_index_whose_cache_may_be_elsewhere_is_refused(
+    flag, corpus, out, target, export, command
+):
+    build(corpus, out, format="megatron")
+    export()
+    before = snapshot(target)
+    build(corpus, out, format="megatron", shuffle=True)
+    with pytest.raises(UsageError, match=flag):
+        export(overwrite=True)
+    assert snapshot(target) == before
+    command("export", out, "-o", target, "--overwrite", flag)
+    assert not snapshot(target).items() & before.items()
 
 
 def test_a_stale_cache_that_cannot_go_stops_the_export(corpus, out, target, export, monkeypatch):
@@ -220,16 +247,20 @@ def test_an_edited_name_file_removes_nothing(corpus, out, target, export, name):
     assert mine.read_bytes() == b"mine"
 
 
-def test_files_of_an_earlier_export_are_named(corpus, out, target, export):
+def test_no_file_of_an_earlier_export_passes_for_part_of_this_one(corpus, out, target, export):
     build(corpus, out, format="megatron", validation=0.2)
     export()
+    before = snapshot(target)
     build(corpus, out, format="bin")
-    [warning] = export(overwrite=True).warnings
-    assert all(name in warning for name in ("train.idx", "val.bin", "val.idx"))
-    (target / "train.idx").unlink()
-    assert export(overwrite=True, splits=["train"]).warnings == []
-    [warning] = export(splits=["train"], hashed_names=True).warnings
-    assert "train.bin" in warning
+    with pytest.raises(UsageError, match=r"val\.bin, .*val\.idx.*--split train"):
+        export(overwrite=True)
+    with pytest.raises(UsageError, match=r"train\.bin exists"):
+        export(splits=["train"], hashed_names=True)
+    assert snapshot(target) == before
+    for hashed_names in False, True, False:
+        result = export(overwrite=True, splits=["train"], hashed_names=hashed_names, strict=True)
+        written = {Path(path).name for path in result.splits["train"].files + result.other_files}
+        assert set(snapshot(target)) == written | {"val.bin", "val.idx"}
 
 
 def test_the_command_warns_last_and_takes_strict(corpus, out, target):

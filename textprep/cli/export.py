@@ -39,13 +39,14 @@ def export(
     version: Version = "0",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
     hashed_names: Annotated[
-        bool,
+        bool | None,
         typer.Option(
-            "--hashed-names",
+            "--hashed-names/--no-hashed-names",
             help="Name the files by their content, so that no trainer's cache goes stale. "
-            "The file train.name then holds the name.",
+            "The file train.name then holds the name. --no-hashed-names replaces a Megatron pair "
+            "under its name, and leaves any --data-cache-path to you.",
         ),
-    ] = False,
+    ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail at any warning, before anything is replaced.")
     ] = False,

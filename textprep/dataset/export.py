@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from textprep.dataset.formats.megatron import index_parts
 from textprep.dataset.joining import JoinedSplit
 from textprep.dataset.manifest import Manifest
 from textprep.dataset.megatron_cache import remove_index_cache
-from textprep.dataset.nanogpt_meta import META, is_own_meta, meta_for
+from textprep.dataset.nanogpt_meta import META, fits, is_own_meta, meta_for, stopping_meta
 from textprep.dataset.versions import id_of, load_version
 from textprep.errors import DataError, StorageError, UsageError, strict_refusal, suggest
 from textprep.hashing import Buffer, checksum, key_of
@@ -58,7 +58,7 @@ def export(
     start: Callable[[int], None] = lambda _: None,
     advance: Callable[[int], None] = lambda _: None,
     *,
-    hashed_names: bool = False,
+    hashed_names: bool | None = None,
     strict: bool = False,
     version: int | str = 0,
 ) -> Exported:
@@ -96,15 +96,15 @@ def export(
         if format == "megatron":
             _add_index(changes, stem, partial(index_parts, result.dtype, joined.lengths))
         if hashed_names:
-            _check_free(plain_stem + POINTER, overwrite)
-            _add_pointer(changes, plain_stem, stem, result)
+            _check_free(pointer := plain_stem + POINTER, overwrite)
+            changes.contents[pointer] = [os.fsencode(f"{os.path.basename(stem)}\n")]
+            result.other_files.append(pointer)
+        _supersede(changes, plain_stem, overwrite)
     _add_meta(changes, folder, manifest, result)
 
-    stems_in_use = list(plain_stems.values())
     if not splits and not output.endswith(".bin"):
-        stems_in_use += [os.path.join(output, name) for name in ("train", "val", "test")]
-    result.warnings += _stale_cache_warnings(changes)
-    result.warnings += _leftover_warnings(changes, stems_in_use)
+        _refuse_other_splits(output, plain_stems)
+    result.warnings += _check_megatron_caches(changes, keeps_name=hashed_names is False)
     if strict and result.warnings:
         raise strict_refusal("exported", result.warnings)
     start(sum(shard.bytes for name in chosen for shard in manifest.splits[name].shards))
@@ -141,16 +141,23 @@ def _add_index(changes: _Changes, stem: str, index: Callable[[], Iterable[Buffer
     changes.caches[stem] = not is_same
 
 
-def _stale_cache_warnings(changes: _Changes) -> list[str]:
-    changed = [f"{stem}.idx" for stem, is_stale in changes.caches.items() if is_stale]
-    replaced = [storage.shown(path) for path in changed if storage.status(path)]
-    if not replaced:
-        return []
-    return [
-        f"The documents in {' and '.join(replaced)} change under the same name. If Megatron runs "
-        "with --data-cache-path, delete the indices there, or it applies old offsets to the new "
-        "data. With --hashed-names no cache can go stale."
-    ]
+def _check_megatron_caches(changes: _Changes, keeps_name: bool) -> list[str]:
+    """A cache that we cannot find would apply the old offsets to the new data."""
+    warnings = []
+    for stem, is_stale in changes.caches.items():
+        if is_stale and storage.status(f"{stem}.idx"):
+            change = f"The documents in {storage.shown(stem)}.idx change under the same name"
+            if not (keeps_name or storage.children(f"{stem}/cache")):
+                raise UsageError(
+                    f"{change}, and a Megatron with --data-cache-path would apply its old offsets "
+                    "to them. Pass --hashed-names, under which no cache can go stale. If there is "
+                    "no such cache, or you delete it yourself, pass --no-hashed-names."
+                )
+            warnings.append(
+                f"{change}. Megatron's cache beside it is cleared. If you also keep one under "
+                "--data-cache-path, delete that, or export with --hashed-names."
+            )
+    return warnings
 
 
 def _content_hash(joined: JoinedSplit, result: Exported) -> str:
@@ -159,17 +166,21 @@ def _content_hash(joined: JoinedSplit, result: Exported) -> str:
     return key_of(shards, pack, result.format, result.dtype)[:HASH_DIGITS]
 
 
-def _add_pointer(changes: _Changes, plain_stem: str, stem: str, result: Exported) -> None:
-    """The file that names `stem`. The files that it named before are superseded."""
+def _supersede(changes: _Changes, plain_stem: str, overwrite: bool) -> None:
+    """What an earlier export of this split left would pass for a part of this one."""
     pointer = plain_stem + POINTER
-    changes.contents[pointer] = [os.fsencode(f"{os.path.basename(stem)}\n")]
-    result.other_files.append(pointer)
+    if storage.status(pointer) and pointer not in changes.contents:
+        _check_free(pointer, overwrite)
+        changes.obsolete.append(pointer)
     old_name = os.fsdecode(storage.read_if_present(pointer) or b"").removesuffix("\n")
-    old_stem = os.path.join(os.path.dirname(stem), old_name)
+    old_stem = os.path.join(os.path.dirname(plain_stem), old_name)
     is_ours = re.fullmatch(f"{re.escape(plain_stem)}-[0-9a-f]{{{HASH_DIGITS}}}", old_stem)
-    if is_ours and old_stem != stem:
-        changes.obsolete.extend([f"{old_stem}.bin", f"{old_stem}.idx"])
-        changes.caches[old_stem] = False
+    for stem in [plain_stem, old_stem] if is_ours else [plain_stem]:
+        for path in f"{stem}.bin", f"{stem}.idx":
+            if storage.status(path) and path not in changes.contents:
+                _check_free(path, overwrite)
+                changes.obsolete.append(path)
+                changes.caches.setdefault(stem, False)
 
 
 def _add_meta(changes: _Changes, folder: str, manifest: Manifest, result: Exported) -> None:
@@ -182,48 +193,47 @@ def _add_meta(changes: _Changes, folder: str, manifest: Manifest, result: Export
     if result.format != "bin" and not has_ours:
         return
 
-    meta = None
-    if result.dtype == "uint16":
-        try:
-            meta = _meta_of(folder, manifest)
-        except DataError as error:
-            result.warnings.append(f"nanoGPT gets no {META}, and will assume GPT-2: {error}")
-    elif result.format == "bin":
-        # With a meta.pkl, nanoGPT would take each half of an id for a token and never fail.
-        result.warnings.append(
-            f"{storage.shown(train)} holds {result.dtype} ids, and nanoGPT reads it as uint16. "
-            "For nanoGPT, build with a tokenizer of at most 65,536 ids. For another reader, "
-            "choose another name: --split train -o ids.bin."
-        )
-
     if storage.status(path) and not has_ours:
+        if result.dtype != "uint16" or not fits(path, manifest.tokenizer.vocab_size):
+            raise UsageError(
+                f"{storage.shown(path)} is for another vocabulary, and nanoGPT would use it for "
+                "the new files. It is not textprep's: delete it, or choose another -o."
+            )
         result.warnings.append(
-            f"{storage.shown(path)} is not textprep's, and was left alone. nanoGPT takes the "
-            "vocabulary from it: unless it fits the new files, delete it and export again."
+            f"{storage.shown(path)} is not textprep's. Its size of vocabulary fits, so it stays."
         )
-    elif meta:
+    elif meta := _meta_of(folder, manifest, result):
         changes.contents[path] = [meta]
         result.other_files.append(path)
     elif has_ours:
         changes.obsolete.append(path)
 
 
-def _meta_of(folder: str, manifest: Manifest) -> bytes | None:
+def _meta_of(folder: str, manifest: Manifest, result: Exported) -> bytes | None:
+    if result.dtype != "uint16":
+        if result.format != "bin":
+            return None
+        result.warnings.append(
+            f"train.bin holds {result.dtype} ids, so its {META} stops nanoGPT, which reads only "
+            "uint16. For nanoGPT, build with a tokenizer of at most 65,536 ids. For another "
+            "reader, choose another name: --split train -o ids.bin."
+        )
+        return stopping_meta()
     tokenizer = restore(manifest.tokenizer.kind, tokenizer_files(folder, manifest.tokenizer))
     layout = manifest.layout
     return meta_for(tokenizer, layout.bos_id if layout.eos_id is None else layout.eos_id)
 
 
-def _leftover_warnings(changes: _Changes, stems: list[str]) -> list[str]:
-    """About older files under names that a trainer reads together with the new ones."""
-    paths = [stem + suffix for stem in dict.fromkeys(stems) for suffix in (".bin", ".idx", POINTER)]
-    leftovers = [path for path in paths if path not in changes.contents and storage.status(path)]
-    if not leftovers:
-        return []
-    return [
-        f"This export does not replace {', '.join(map(storage.shown, leftovers))}, which a trainer "
-        "may take for part of it. Delete what is out of date, or choose another -o."
-    ]
+def _refuse_other_splits(output: str, stems: Mapping[str, str]) -> None:
+    """An older `val.bin` may hold text of the new `train.bin`, or another tokenizer's ids."""
+    others = {os.path.join(output, name) for name in ("train", "val", "test")} - {*stems.values()}
+    paths = [stem + suffix for stem in sorted(others) for suffix in (".bin", ".idx", POINTER)]
+    if leftovers := [storage.shown(path) for path in paths if storage.status(path)]:
+        raise UsageError(
+            f"The dataset has no split to replace {', '.join(leftovers)}, which a trainer would "
+            "take for part of this export. Delete what is out of date. To keep it, name the "
+            f"splits: {' '.join(f'--split {name}' for name in stems)}."
+        )
 
 
 def _chosen_splits(

@@ -6,7 +6,10 @@ and decodes id by id with `itos`.
 
 import math
 import pickle
+import pickletools
 from collections import defaultdict
+from contextlib import suppress
+from itertools import pairwise
 
 from textprep import storage
 from textprep.hashing import sha256
@@ -41,6 +44,23 @@ def meta_for(tokenizer: Tokenizer, separator: int | None) -> bytes | None:
         "itos": defaultdict(str, enumerate(texts)),  # a model can also draw the ids that round up
     }
     return pickle.dumps(meta, protocol=4)
+
+
+def stopping_meta() -> bytes:
+    """train.py prints this size and fails on it, where it would take each half of an id for one."""
+    size = "none: train.bin holds uint32 ids, which nanoGPT cannot read"
+    return pickle.dumps({"about": SIGNATURE, "vocab_size": size}, protocol=4)
+
+
+def fits(path: str, vocab_size: int) -> bool:
+    """Whether another's file gives this size, or rounds it up. It is parsed, and never loaded."""
+    with suppress(ValueError):  # no pickle
+        operations = pickletools.genops(storage.read(path))
+        values = (value for operation, value, _ in operations if operation.stack_after)
+        for key, size in pairwise(value for value in values if value is not None):
+            if key == "vocab_size" and isinstance(size, int):
+                return 0 <= size - vocab_size < 2 * VOCAB_MULTIPLE
+    return False
 
 
 def is_own_meta(path: str) -> bool:
