@@ -1,5 +1,6 @@
 """The release itself builds datasets, and today's code takes them over, caches and all."""
 
+import gzip
 import json
 import shutil
 from itertools import product
@@ -94,7 +95,7 @@ def _in_the_releases_folder(released, monkeypatch):
 
 
 def refresh(name, output=None):
-    return build(inputs_of(name), output or name, **COMMON | CASES[name])
+    return build(inputs_of(name), output or name, **COMMON | CASES[name], keep_delimiter=False)
 
 
 def assert_opens_and_resumes(folder):
@@ -110,7 +111,8 @@ def assert_opens_and_resumes(folder):
 def as_the_release_wrote(folder):
     """Every published file, but for the lists of drops and the hashes, which it did not write."""
     later = "dropped", "hashes"
-    files = {name: data for name, data in snapshot(folder).items() if not name.startswith(later)}
+    files = snapshot(folder)
+    files = {name: files[name] for name in files if not name.startswith((*later, "retired"))}
     listed = manifest(folder)
     for key in (*later, "filters"):  # the last names a file in dropped/
         listed.pop(key, None)
@@ -131,6 +133,19 @@ def test_a_refresh_keeps_every_byte_of_the_releases_dataset(name, released):
 def test_a_build_with_no_old_cache_gives_the_releases_bytes(name, released, out):
     refresh(name, out)
     assert as_the_release_wrote(out) == as_the_release_wrote(released / name)
+
+
+@pytest.mark.parametrize("name", ["npy-best-fit-shuffle", "llmc-none-plain"])
+def test_the_releases_dataset_takes_appends_and_knows_its_documents(name, released, tmp_path):
+    out = shutil.copytree(released / name, tmp_path / "out")
+    job = COMMON | CASES[name] | {"append": True}
+    records = (released / "corpus/a1.jsonl").read_bytes()
+    write(tmp_path / "in/new.jsonl", b'{"id": "new", "text": "A new one"}\n')
+    assert build(tmp_path / "in", out, **job).appended.documents.written == 1
+    write(tmp_path / "in/a1.jsonl.gz", gzip.compress(records))
+    with pytest.raises(textprep.TextprepError, match="has 605 of those 605"):
+        build(tmp_path / "in", out, **job)
+    textprep.verify(out)
 
 
 @pytest.mark.parametrize("name", CORRECTED)

@@ -1,12 +1,13 @@
 """Version ids and pins."""
 
 import json
+import os
 import re
 import shutil
 
 import numpy as np
 import pytest
-from support import build, manifest, rows, small_tokenizer, snapshot, texts, write
+from support import build, manifest, rows, shards, small_tokenizer, snapshot, texts, write
 from support.chats import CHATML, assistant, build_chats, user
 from support.faults import after_each_fault
 
@@ -17,9 +18,13 @@ from textprep.dataset.pinning import pin, unpin
 from textprep.storage.locking import lock_for
 
 
-def night(corpus, out, seed, **settings):
+def night_summary(corpus, out, seed, **settings):
     write(corpus / "0.jsonl", texts(40, seed=seed))
-    return build(corpus, out, seq_len=64, **settings).version
+    return build(corpus, out, seq_len=64, **settings)
+
+
+def night(corpus, out, seed, **settings):
+    return night_summary(corpus, out, seed, **settings).version
 
 
 def test_an_id_follows_from_the_content_and_is_the_same_everywhere(corpus, out, tmp_path, command):
@@ -76,6 +81,7 @@ def test_a_pin_outlasts_refreshes_and_gc_and_takes_no_number(corpus, out, tmp_pa
         command("unpin", out, name)
         textprep.verify(out)
         assert build(corpus, out, seq_len=64, tokenizer=other).warnings == []
+    gc(str(out), None, keep_current=False)
     build(corpus, tmp_path / "fresh", seq_len=64, tokenizer=other)
     assert snapshot(out) == snapshot(tmp_path / "fresh")
 
@@ -85,24 +91,96 @@ def test_a_pin_outlasts_the_loss_of_the_manifest(corpus, out, command):
     before = rows(out)
     command("pin", out, "run-1")
     (out / "manifest.json").unlink()
-    gc(str(out), None, keep_current=False)
     night(corpus, out, 8)
+    gc(str(out), None, keep_current=False)
     assert np.array_equal(list(open_dataset(out, version="run-1")), before)
 
 
-def test_a_reader_is_told_that_its_version_has_gone(corpus, out):
-    first = night(corpus, out, 7)
-    reader = open_dataset(out)
+def in_folder(out, name):
+    return {f"{name}/{path.name}" for path in (out / name).iterdir()}
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet"])
+def test_a_reader_goes_on_through_refreshes_until_gc(format, corpus, out, tmp_path, command):
+    job = {"format": format, "shard_size": "8kB", "dedup": True}
+    first = night(corpus, out, 7, **job, tokenizer=small_tokenizer(tmp_path / "a"))
+    before, decoded = list(open_dataset(out)), command("inspect", out, "--row", 0)
+    reader, never_read = open_dataset(out), open_dataset(out)
     state = reader.sampler().state_dict()
-    night(corpus, out, 8)
+    later = [night(corpus, out, seed, **job, allow_shrink=True) for seed in (8, 9, 8, 10)]
+
+    assert np.array_equal(list(reader), before) and reader.documents[0].file == "0.jsonl"
+    assert np.array_equal(list(open_dataset(out, version=state["dataset"])), before)
+    assert open_dataset(out, version=3).version == first  # the one that came twice counts once
+    assert command("inspect", out, "--row", 0, "--version", first) == decoded
+    assert "is whole" in command("verify", out, "--version", first)
+    paths = command("inspect", out, "--files", "--version", first).split()
+    assert paths and all(map(os.path.exists, paths))
+    assert in_folder(out, "train") == {shard["path"] for shard in shards(out)}
+
+    summary = night_summary(corpus, out, 10, **job)
+    retired = {name: data for name, data in snapshot(out).items() if name.startswith("retired/")}
+    assert (summary.retired_versions, summary.retired_bytes) == (3, sum(map(len, retired.values())))
+    said = command("build", corpus, "-o", out, "--seq-len", 64)
+    assert "in 4 older versions, which `textprep gc` frees" in said
+    said = command("gc", out)
+    assert all(version in said for version in [first, *later]) and not (out / "retired").exists()
     for attempt in (
-        lambda: reader[0],
-        lambda: reader.documents[0],
+        lambda: never_read[0],
+        lambda: never_read.documents[0],
         lambda: open_dataset(out, version=first),
         lambda: open_dataset(out, version=state["dataset"]),
     ):
         with pytest.raises(TextprepError, match=r"no longer has the version .*`textprep pin`"):
             attempt()
+
+
+def test_kept_and_pinned_versions_have_their_shards_in_place(corpus, out, command):
+    paths = {}
+    for seed in range(4):
+        version = night(corpus, out, seed)
+        paths[version] = shards(out)[0]["path"]
+    first, _, third, fourth = paths
+    command("pin", out, "run-1", "--version", first)
+    night(corpus, out, 3, keep_versions=2)
+    assert in_folder(out, "train") == {paths[first], paths[third], paths[fourth]}
+    textprep.verify(out)
+
+    gc(str(out), None, keep_current=True)
+    command("unpin", out, "run-1")
+    night(corpus, out, 3)
+    assert in_folder(out, "train") == {paths[fourth]}
+    for version in (first, third):
+        assert "is whole" in command("verify", out, "--version", version)
+
+
+def test_gc_says_what_it_deleted_and_what_still_holds_old_data(corpus, out, tmp_path, command):
+    cache = tmp_path / "cache"
+    night(corpus, out, 0, cache_dir=cache)
+    command("pin", out, "run-1")
+    deleted, kept, _ = (night(corpus, out, seed, keep_versions=2) for seed in (1, 2, 3))
+    command("pin", out, "current")
+    freed = gc(str(out), None, keep_current=False)
+    assert (freed.versions, freed.kept_versions) == ([deleted], [kept])
+    assert (freed.pins, freed.caches) == (["run-1"], [str(cache)])
+    said = command("gc", out)
+    assert all(name in said for name in (kept, "run-1", "--cache-dir")) and "Deleted" not in said
+    assert gc(str(out), str(cache), keep_current=False).caches == []
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_the_files_of_a_damaged_or_lost_manifest_are_not_deleted(is_lost, corpus, out):
+    night(corpus, out, 7)
+    before, reader = rows(out), open_dataset(out)
+    (out / "manifest.json").unlink() if is_lost else write(out / "manifest.json", b"")
+    with pytest.raises(TextprepError, match="Restore it"):
+        gc(str(out), None, keep_current=False)
+    for refused in ({"strict": True}, {"max_dropped": 0, "min_tokens": 99}):
+        with pytest.raises(TextprepError):
+            night(corpus, out, 8, **refused)
+    night(corpus, out, 8)
+    assert np.array_equal(list(reader), before)
+    textprep.verify(out)
 
 
 def test_a_damaged_pin_stops_whatever_would_remove_its_files(corpus, out, command):
@@ -163,6 +241,7 @@ def test_a_pin_that_a_commit_overtakes_is_whole_or_refused(keep_versions, corpus
     def overtaken(*arguments):
         monkeypatch.setattr(storage, "write", honest)
         night(corpus, out, 8, keep_versions=keep_versions)
+        gc(str(out), None, keep_current=False)
         honest(*arguments)
 
     monkeypatch.setattr(storage, "write", overtaken)
@@ -189,9 +268,11 @@ def test_a_fault_at_every_storage_operation_of_pinning(dies, corpus, out, tmp_pa
     start = tmp_path / "start"
     first = night(corpus, start, 7)
     pin(str(start), "old", "0")
-    night(corpus, start, 8)
+    second = night(corpus, start, 8)
+    night(corpus, start, 9)
 
     def hand_over():
+        pin(str(out), "retired", second)
         pin(str(out), "new", first)
         pin(str(out), "current", "0")
         unpin(str(out), "old")
@@ -202,6 +283,9 @@ def test_a_fault_at_every_storage_operation_of_pinning(dies, corpus, out, tmp_pa
         gc(str(out), None, keep_current=True)
         textprep.verify(out)
         assert open_dataset(out, version=first)[0].any(), number
+        assert (
+            not (out / "pins/retired.json").exists() or open_dataset(out, "train", second)[0].any()
+        )
     assert number > 10
 
 

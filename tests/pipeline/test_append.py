@@ -1,3 +1,5 @@
+import gzip
+import io
 import json
 import os
 import shutil
@@ -7,15 +9,21 @@ from pathlib import Path
 
 import datasets
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import (
+    BERT,
+    EOS,
+    ROBERTA,
     build,
     documents,
     jsonl,
     manifest,
     pieces,
+    reference,
     settle,
     shards,
     small_tokenizer,
@@ -84,15 +92,17 @@ def test_a_rolling_series_has_the_documents_of_a_fresh_build(nights, chosen, pac
         job |= {"pack": pack, "min_tokens": min_tokens, "shard_size": "4kB"}
         job["tokenizer"] = small_tokenizer(root / "bpe")
         for number, night in enumerate(nights):
-            own = [*night_of(*night), f"Night {number}."]  # else it might be a renamed old file
+            # Else it might be a renamed old file, or mostly repeat one.
+            own = [*night_of(*night), *(f"Night {number}.{n} " * 60 for n in range(19))]
             write(root / f"all/{number}.jsonl", own)
             shutil.rmtree(root / "latest", ignore_errors=True)
             write(root / f"latest/{number}.jsonl", own)
             old_files, old = data_files(rolling), manifest(rolling)["splits"] if number else {}
 
             append(root / "latest", rolling, **job)
-            gc(str(rolling), None, keep_current=False)
-            build(root / "all", growing, append=number > 0, **job)
+            append(root / "all", growing, **job)
+            for folder in (rolling, growing):
+                gc(str(folder), None, keep_current=False)
             assert snapshot(rolling) == snapshot(growing)
             assert old_files.items() <= data_files(rolling).items()
             for name, split in old.items():
@@ -103,6 +113,7 @@ def test_a_rolling_series_has_the_documents_of_a_fresh_build(nights, chosen, pac
         assert places(rolling) == places(fresh)
         assert manifest(rolling)["inputs"] == manifest(fresh)["inputs"]
         assert not any("sampler" in own for own in build(root / "all", growing, **job).warnings)
+        gc(str(growing), None, keep_current=False)
         assert snapshot(growing) == snapshot(fresh)
 
 
@@ -206,6 +217,127 @@ def test_an_edited_old_file_is_refused(edit, corpus, out):
     assert append(corpus, out).changes.added == ["new.jsonl"]
 
 
+@pytest.mark.parametrize("nights", [1, 6])
+def test_a_forgotten_append_does_not_drop_the_only_copy(nights, corpus, out):
+    append(corpus, out, dedup=True)
+    for number in range(5, 4 + nights):
+        write(corpus / f"{number}.jsonl", texts(40, seed=number))
+        append(corpus, out, dedup=True)
+    before = snapshot(out)
+    (corpus / "1.jsonl").rename(corpus / "renamed.jsonl")
+    (corpus / "0.jsonl").unlink()
+    for changed in ({}, {"seq_len": 64}, {"max_shrink": 0.9}):
+        with pytest.raises(TextprepError, match=r"\(0\.jsonl\).*only copy.*Add append") as refusal:
+            build(corpus, out, dedup=True, **changed)
+        assert refusal.value.kind == "shrink" and snapshot(out) == before
+    build(corpus, out, dedup=True, allow_shrink=True)
+
+
+def gzip_one(corpus):
+    write(corpus / "0.jsonl.gz", gzip.compress((corpus / "0.jsonl").read_bytes()))
+    (corpus / "0.jsonl").unlink()
+    return 0, 40
+
+
+def rename_and_grow(corpus):
+    write(corpus / "grown.jsonl", (corpus / "0.jsonl").read_bytes() + jsonl(texts(9, seed=9)))
+    (corpus / "0.jsonl").unlink()
+    return 9, 40
+
+
+def compact(corpus):
+    paths = sorted(corpus.iterdir())
+    write(corpus / "all.jsonl", b"".join(path.read_bytes() for path in paths))
+    for path in paths:
+        path.unlink()
+    return 0, 200
+
+
+# A dataset that began without --append has no hashes, so its shards stand in for them.
+STARTS = {
+    "appended": {"append": True},
+    "concat": {"shard_size": "4kB", "seq_len": 64, "validation": 0.2},
+    "cut": {"pack": "best-fit", "seq_len": 64, "shuffle": True, "shard_size": "9kB"},
+    "discarded": {"pack": "pad", "seq_len": 64, "keep_delimiter": False, "format": "parquet"},
+    "lossy": {"tokenizer": BERT, "eos_token": "[SEP]", "unknown_token": "[UNK]"},
+}
+
+
+@pytest.mark.parametrize(
+    ("start", "change"),
+    [("appended", rename_and_grow), ("appended", compact), *((name, gzip_one) for name in STARTS)],
+)
+def test_old_documents_in_a_new_file_do_not_come_twice(start, change, corpus, out):
+    job = STARTS[start] | {"append": True}
+    build(corpus, out, **STARTS[start])
+    gc(str(out), None, keep_current=False)
+    before, (new, old) = snapshot(out), change(corpus)
+    write(corpus / "new.jsonl", texts(300, seed=7) + texts(2, seed=1))
+    with pytest.raises(TextprepError, match=f"has {old} of those {old + new} .* Add dedup"):
+        build(corpus, out, **job)
+    assert snapshot(out) == before
+    added = build(corpus, out, **job, dedup=True).appended.documents
+    assert (added.written, added.dropped) == (300 + new, {"duplicate": old + 2})
+    write(corpus / "next.jsonl", [*texts(5, seed=7), *texts(5, seed=3), "new"])
+    assert build(corpus, out, **job, dedup=True).appended.documents.written == 1
+    textprep.verify(out)
+
+
+def test_a_few_repeats_are_ordinary_input(tmp_path, out):
+    for name in ("a", "b"):
+        for number, text in enumerate([*texts(3, seed=name), "The licence"]):
+            write(tmp_path / f"in/{name}/{number}.txt", text.encode())
+        write(tmp_path / "in/always.txt", b"So that the names stay")
+        summary = append(tmp_path / "in", out)
+    assert summary.appended.documents.written == 4
+    write(tmp_path / "in/a/0.txt.gz", gzip.compress((tmp_path / "in/a/0.txt").read_bytes()))
+    (tmp_path / "in/a/0.txt").unlink()
+    for number in range(3):
+        write(tmp_path / f"in/c/{number}.txt", f"New {number}".encode())
+    with pytest.raises(TextprepError, match=r"a/0\.txt\.gz repeats a/0\.txt"):
+        append(tmp_path / "in", out)
+
+
+def as_parquet(documents):
+    sink = io.BytesIO()
+    pq.write_table(pa.table({"text": documents}), sink)
+    return sink.getvalue()
+
+
+@pytest.mark.parametrize("name", ["late.jsonl", "late.jsonl.gz", "late.parquet"])
+def test_a_file_that_was_half_uploaded_is_appended_when_it_is_whole(name, corpus, out, dropped):
+    late, job = texts(200, seed=8) + texts(3, seed=1), {"on_error": "skip", "max_rejected": 1}
+    whole = as_parquet(late) if "parquet" in name else jsonl(late)
+    whole = gzip.compress(whole) if "gz" in name else whole
+    append(corpus, out, **job)
+    for end in (len(whole) // 3, len(whole) - 50, len(whole)):
+        write(corpus / name, whole[:end])
+        summary = append(corpus, out, **job)
+    assert summary.changes.changed == [name] and summary.warnings == []
+    assert documents(out)[200:] == [[*reference()(text), EOS] for text in late]
+    assert append(corpus, out, **job).appended.documents.read == 0
+    assert {drop["reason"] for drop in dropped(out)} <= {"rejected", "already_appended"}
+    textprep.verify(out)
+
+
+@pytest.mark.parametrize("edit", ["start", "grown after a bad line"])
+def test_a_rejection_does_not_excuse_an_edit(edit, corpus, out):
+    whole = jsonl(texts(30, seed=8))
+    first = whole[:-9] if edit == "start" else b"broken\n" + whole
+    append(write(corpus / "late.jsonl", first).parent, out, on_error="skip")
+    write(corpus / "late.jsonl", first.replace(b"8.0", b"8.X", edit == "start") + whole[-9:])
+    with pytest.raises(TextprepError, match=r"changed \(late\.jsonl\)"):
+        append(corpus, out, on_error="skip")
+
+
+def test_an_append_follows_the_recorded_start_token_and_delimiter(corpus, out):
+    job = {"tokenizer": ROBERTA, "pack": "best-fit", "seq_len": 64}
+    build(corpus, out, **job, bos=False, keep_delimiter=False)
+    write(corpus / "new.jsonl", texts(40, seed=9))
+    assert append(corpus, out, **job).appended.tokens.added == 40
+    assert "keep_delimiter" not in manifest(out)["settings"]
+
+
 def test_a_changed_setting_is_refused(corpus, out, tmp_path):
     items = write(tmp_path / "items.jsonl", texts(3, seed=1, words=200))
     job = {"quality": "gopher-repetition", "decontaminate": items}
@@ -214,7 +346,7 @@ def test_a_changed_setting_is_refused(corpus, out, tmp_path):
     for named, changed in {
         "seq_len from 1024 to 64": {"seq_len": 64},
         "eos_id from 50256 to unset": {"eos": False},
-        "dedup from false to true": {"dedup": True},
+        "near_dedup from unset to true": {"near_dedup": True},
         "limit from unset to 5": {"limit": 5},
         'tokenizer from "gpt2': {"tokenizer": small_tokenizer(tmp_path / "bpe")},
         "max_top_2grams from 0.2 to 0.5": {"thresholds": {"gopher-repetition.max_top_2grams": 0.5}},

@@ -1,6 +1,8 @@
-"""A refresh that loses much of a dataset says why, or fails."""
+"""A refresh that loses much of a dataset fails unless that is meant, and says why."""
 
+import gzip
 import re
+from functools import partial
 
 import pytest
 from support import build, small_tokenizer, snapshot, texts, write
@@ -35,7 +37,7 @@ LOSSES = {
         r"15 records were read, down from 200: 5 .* have changed",
         "limit",
     ),
-    "missing": (remove_four, {"allow_shrink": True}, "4 input file.s. are missing", "have changed"),
+    "missing": (remove_four, {"seq_len": 64}, "4 input file.s. are missing", "have changed"),
     "limit": (None, {"limit": 10}, "because of limit=10", "missing"),
     "empty": (fill_with(""), {}, "160 documents were dropped as empty, and 0 before", "were read"),
     "copies": (
@@ -53,21 +55,78 @@ LOSSES = {
         "input file",
     ),
 }
+MEANT = ("filter", "where")
 
 
 @pytest.mark.parametrize("name", LOSSES)
-def test_the_true_cause_is_named_in_a_warning_or_a_failure(name, corpus, out):
+def test_a_loss_is_refused_with_its_true_cause_unless_a_setting_explains_it(name, corpus, out):
     change, settings, cause, false_cause = LOSSES[name]
-    build(corpus, out)
+    build(corpus, out, **settings if name == "copies" else {})
     before = snapshot(out)
     if change:
         change(corpus)
-    with pytest.raises(TextprepError, match=f"would lose .*{cause}") as refusal:
-        build(corpus, out, max_shrink="50%", **settings)
-    assert refusal.value.kind == "shrink" and snapshot(out) == before
-    [warning] = build(corpus, out, **settings).warnings
+    for guard in [{"max_shrink": "50%"}, *([] if name in MEANT else [{}])]:
+        with pytest.raises(TextprepError, match=f"would lose .*{cause}") as refusal:
+            build(corpus, out, **guard, **settings)
+        assert refusal.value.kind == "shrink" and snapshot(out) == before
+    [warning] = build(corpus, out, **settings, allow_shrink=name not in MEANT).warnings
     assert re.search(f"has lost .*{cause}", warning) and false_cause not in warning
     assert build(corpus, out, **settings).warnings == []
+
+
+def test_a_trial_does_not_replace_a_dataset_whatever_else_changes(corpus, out):
+    build(corpus / "0.jsonl", out)
+    with pytest.raises(TextprepError, match=r"because of limit=3.*allow_shrink"):
+        build(corpus / "0.jsonl", out, limit=3, seq_len=64)
+
+
+def test_renamed_files_are_not_missing(corpus, out):
+    build(corpus, out)
+    for path in list(corpus.iterdir()):
+        write(path.with_suffix(".jsonl.gz"), gzip.compress(path.read_bytes()))
+        path.unlink()
+    assert build(corpus, out, seq_len=64).warnings == []
+
+
+def test_a_mix_cannot_hide_a_loss(corpus, out):
+    sources = [
+        {"name": "a", "inputs": corpus / "[0-3].jsonl", "weight": 4},
+        {"name": "b", "inputs": corpus / "4.jsonl", "weight": 1},
+    ]
+    job = {"sources": sources, "token_budget": "25k"}
+    build(None, out, **job)
+    write(corpus / "4.jsonl", [f"Error 503. Try again, {number}." for number in range(40)])
+    with pytest.raises(TextprepError, match=r"lose 9\d.\d% of .* source 'b'.*'b/4.jsonl'"):
+        build(None, out, **job)
+    build(None, out, sources=[{"name": "b", "inputs": corpus / "4.jsonl", "epochs": 1}])
+
+
+def test_allow_shrink_overrides_a_job_files_limit(corpus, out, tmp_path):
+    job = write(tmp_path / "job.toml", f'inputs = ["{corpus}"]\nmax_shrink = "10%"'.encode())
+    build(job, out)
+    remove_four(corpus)
+    assert "has lost" in build(job, out, allow_shrink=True).warnings[0]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        textprep.curate,
+        partial(textprep.train_bpe, vocab_size=270),
+        textprep.train_words,
+        partial(textprep.eval_samples, "language-model", mask_token=3, sop_token=5),
+    ],
+)
+def test_every_job_has_the_guard(run, corpus, out):
+    run(corpus, out)
+    before = snapshot(out)
+    with pytest.raises(TextprepError, match="because of limit=10"):
+        run(corpus, out, limit=10)
+    cut_to_three_lines(corpus)
+    with pytest.raises(TextprepError, match=r"would lose .*15 records were read") as refusal:
+        run(corpus, out)
+    assert refusal.value.kind == "shrink" and snapshot(out) == before
+    run(corpus, out, allow_shrink=True)
 
 
 def test_another_tokenizer_or_a_smaller_mix_is_a_cause(corpus, out, tmp_path):

@@ -1,4 +1,4 @@
-"""`textprep gc`: frees the cache and what crashes left. It knows its own files by their names."""
+"""`textprep gc`: deletes retired versions, the cache and what crashes left, and no other file."""
 
 import time
 
@@ -8,12 +8,16 @@ from textprep import storage
 from textprep.cache.folder import KEPT, SCRATCH
 from textprep.cache.memo import Memo
 from textprep.dataset.commit import remove_uncommitted, stray_warnings
-from textprep.dataset.folder import STATE, is_own
-from textprep.dataset.manifest import MANIFEST, load_any_manifest
+from textprep.dataset.folder import STATE, has_lost_manifest, is_own, stem_for
+from textprep.dataset.manifest import MANIFEST, load_any_manifest, to_json
 from textprep.dataset.ownership import owner_of
 from textprep.dataset.permit import revoke
-from textprep.errors import UsageError
+from textprep.dataset.retiring import delete_retired
+from textprep.dataset.versions import id_in, kept_versions, pinned
+from textprep.errors import DataError, UsageError
 from textprep.storage.locking import lock_for
+
+CACHE_NOTES = f"{STATE}/caches"
 
 
 class Freed(msgspec.Struct):
@@ -21,6 +25,11 @@ class Freed(msgspec.Struct):
     bytes: int
     seconds: float
     warnings: list[str]
+    versions: list[str]  # the ids of those that it deleted
+    # What still holds old data.
+    kept_versions: list[str]
+    pins: list[str]
+    caches: list[str]
 
 
 def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
@@ -34,7 +43,13 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
         revoke(output)
         has_manifest = owner == "dataset" and storage.status(f"{output}/{MANIFEST}")
         manifest = load_any_manifest(output) if has_manifest else None
-        remove_uncommitted(output, lock, manifest)
+        if owner == "dataset" and not manifest and has_lost_manifest(output):
+            raise DataError(
+                f"{storage.shown(output)} has lost its {MANIFEST}, so gc cannot tell which shards "
+                "are current. Restore it, or build again."
+            )
+        retired = remove_uncommitted(output, lock, manifest)
+        delete_retired(output, lock)
         warnings = stray_warnings(output, manifest) if manifest else []
         unneeded = []
         # The memo holds just what the last run used.
@@ -49,9 +64,29 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
         for path in sorted(filter(is_own, unneeded), key=lambda path: not path.endswith(".json")):
             storage.delete(path)
         after = _sizes(roots)
+        pins = [name for name, version in pinned(output).items() if version != manifest]
+        caches = outside_caches(output, emptied=cache)
     gone = [size for path, size in before.items() if path not in after]
     warnings += [lock.warning] if lock.warning else []
-    return Freed(len(gone), sum(gone), round(time.monotonic() - started, 2), warnings)
+    seconds, older = round(time.monotonic() - started, 2), list(map(id_in, kept_versions(output)))
+    return Freed(len(gone), sum(gone), seconds, warnings, retired.versions, older, pins, caches)
+
+
+def note_cache(output: str, cache: str) -> None:
+    """So that `gc` can name a cache outside the output, which holds the text's tokens too."""
+    if not cache.startswith(f"{output}/") and not storage.status(path := _note_of(output, cache)):
+        storage.write(path, [to_json(storage.shown(cache))])
+
+
+def outside_caches(output: str, emptied: str | None) -> list[str]:
+    if emptied:
+        storage.delete(_note_of(output, emptied))
+    notes = filter(is_own, (entry.path for entry in storage.children(f"{output}/{CACHE_NOTES}")))
+    return sorted(msgspec.json.decode(storage.read(note), type=str) for note in notes)
+
+
+def _note_of(output: str, cache: str) -> str:
+    return f"{output}/{CACHE_NOTES}/{stem_for(storage.shown(cache))}.json"
 
 
 def _sizes(roots: list[str]) -> dict[str, int]:

@@ -9,6 +9,7 @@ import typer
 
 from textprep.cli.help import Command, Commands
 from textprep.cli.options import Function
+from textprep.cli.terminal import stdout
 
 app = typer.Typer(
     cls=Commands,
@@ -55,4 +56,4 @@ def command(
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value), indent=2))
+    print(json.dumps(msgspec.to_builtins(value), indent=2), file=stdout())

@@ -157,9 +157,13 @@ def _show_records(folder: str, manifest: "RecordsManifest", row: int | None, as_
 
 
 def _show_files(folder: str, manifest: "AnyManifest", split: str, as_json: bool) -> None:
+    from textprep.dataset.folder import RETIRED, listing
     from textprep.loader.dataset import shards_of
 
-    paths = [f"{folder}/{shard.path}" for shard in shards_of(folder, manifest, split)]
+    present = listing(folder)
+    named = (shard.path for shard in shards_of(folder, manifest, split))
+    moved = {path.removeprefix(f"{RETIRED}/"): path for path in present}
+    paths = [f"{folder}/{path if path in present else moved.get(path, path)}" for path in named]
     if as_json:
         print_json({"split": split, "files": paths})
     else:

@@ -116,7 +116,17 @@ def run_rows(summary: Summary) -> Rows:
     if summary.dry_run:
         return [("Dry run", f"nothing was written; the executor would be {summary.executor}")]
     output = "Output", f"{summary.output}, in {summary.seconds:.1f} s ({summary.executor})"
-    return [_version_row(summary), output] if isinstance(summary, ShardedSummary) else [output]
+    if not isinstance(summary, ShardedSummary):
+        return [output]
+    return [_version_row(summary), *_retired_rows(summary), output]
+
+
+def _retired_rows(summary: ShardedSummary) -> Rows:
+    if not summary.retired_bytes:
+        return []
+    older = counted(summary.retired_versions, "older version")
+    size = format_size(summary.retired_bytes)
+    return [("Retired", f"{size} in {older}, which `textprep gc` frees")]
 
 
 def _version_row(summary: ShardedSummary) -> tuple[str, str]:

@@ -44,7 +44,7 @@ def verify(dataset: Dataset, version: Version = "0", as_json: Json = False) -> N
     say_warnings(verdict.notes)
 
 
-@command("Free the disk space of a dataset's cache.")
+@command("Delete a dataset's older versions and its cache.")
 def gc(
     dataset: Dataset,
     keep_current: Annotated[
@@ -58,7 +58,11 @@ def gc(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Delete a dataset's cache, and what crashes left. Every kept or pinned version stays whole."""
+    """Delete a dataset's older versions, its cache, and what crashes left.
+
+    The current version stays whole, and so does any that a pin or --keep-versions keeps. A reader
+    of any other version fails from then on.
+    """
     from textprep.cache.gc import gc
 
     freed = gc(storage.absolute(dataset), cache_dir and storage.absolute(cache_dir), keep_current)
@@ -66,4 +70,12 @@ def gc(
         print_json(freed)
     else:
         say(f"Freed {format_size(freed.bytes)} in {freed.files:,} file(s).")
+        for label, names in {
+            "Deleted these versions": freed.versions,
+            "Older versions that --keep-versions keeps": freed.kept_versions,
+            "Pins that hold old data, until `textprep unpin`": freed.pins,
+            "Caches that may hold old data, until `textprep gc --cache-dir`": freed.caches,
+        }.items():
+            if names:
+                say_wrapped(f"{label}: {', '.join(names)}")
     say_warnings(freed.warnings)

@@ -50,14 +50,14 @@ def pin(dataset: Dataset, name: PinName, version: Version = "0", as_json: Json =
 
 @command("Remove a pin.")
 def unpin(dataset: Dataset, name: PinName, as_json: Json = False) -> None:
-    """Remove a pin. The next refresh or gc frees what only that pin kept."""
+    """Remove a pin. The next gc frees what only that pin kept."""
     from textprep.dataset.pinning import unpin
 
     unpin(storage.absolute(dataset), name)
     if as_json:
         print_json({"pin": name})
     else:
-        say(f"Removed the pin {name}. The next refresh or gc frees what only it kept.")
+        say(f"Removed the pin {name}. The next gc frees what only it kept.")
 
 
 @command(

@@ -85,7 +85,7 @@ def _setting(key: str, topic: str, field: FieldInfo) -> Setting:
 
 
 def _placeholder(key: str, field: FieldInfo) -> str | None:
-    if field.annotation is bool:
+    if field.annotation in (bool, bool | None):
         return None
     if named := [word for word, keys in PLACEHOLDERS.items() if key in keys]:
         return named[0]

@@ -17,6 +17,7 @@ from textprep.config.sections import (
     Running,
     Selecting,
     Sharding,
+    Shrinking,
     Tokenizing,
     Versioning,
 )
@@ -99,17 +100,22 @@ class CuratedJob(Job, CuratedCorpus):
     sources: tuple[Source, ...] = ()
     left_out: tuple[str, ...] = ()  # keys of a build's job file that would have dropped documents
 
-    def left_out_warnings(self, command: str) -> list[str]:
+    @property
+    def unapplied(self) -> list[str]:
+        """What would keep documents out of the build's train split, and is ignored here."""
         of_sources = [
             name
             for source in self.sources
             for name, value in source.own_selection.items()
             if value and name not in type(self).model_fields
         ]
+        return list(dict.fromkeys([*self.left_out, *of_sources]))
+
+    def left_out_warnings(self, command: str) -> list[str]:
         return [
             f"{command} does not apply the job file's {name}, so it takes documents that the "
             "build would keep out of train."
-            for name in dict.fromkeys([*self.left_out, *of_sources])
+            for name in self.unapplied
         ]
 
     def selection_of(self, source: Source) -> dict[str, Any]:
@@ -168,6 +174,11 @@ class SplittingJob(CuratedJob, Selecting):
     def validation_shares(self) -> list[float]:
         return [self.of_source(source).validation for source in self.sources] or [self.validation]
 
+    @property
+    def has_uneven_validation(self) -> bool:
+        """Then a text that two sources hold could be drawn in one of them alone."""
+        return len(set(self.validation_shares)) > 1
+
 
 class BuildJob(
     SplittingJob, Tokenizing, Templating, Framing, Overlaps, Packing, Sharding, Versioning
@@ -184,7 +195,7 @@ class BuildJob(
     @property
     def added_tokens(self) -> int:
         """To each document. A conversation has only what its template writes."""
-        return 0 if self.chat else self.bos + self.eos
+        return 0 if self.chat else bool(self.bos) + self.eos
 
     @property
     def most_tokens(self) -> int | None:
@@ -206,7 +217,7 @@ class BuildJob(
             )
         if self.has_only_chat:
             given = self.model_fields_set
-            for name in ("bos", "eos", "delimiter", "keep_delimiter"):
+            for name in ("bos", "eos", "delimiter"):
                 if name in given and getattr(self, name):
                     raise ValueError(
                         f"{flag(name)} has no effect with --chat: a conversation has just what "
@@ -245,7 +256,7 @@ class BuildJob(
         return self
 
 
-class TrainBpeJob(CuratedJob, BpeTraining):
+class TrainBpeJob(CuratedJob, BpeTraining, Shrinking):
     title = "Running"
     token_budget: Count | None = None  # no flag, since it goes with a job file's sources
     merge_shards: Whole | None = setting(
@@ -262,6 +273,17 @@ class TrainBpeJob(CuratedJob, BpeTraining):
         return self
 
     @model_validator(mode="after")
+    def _it_learns_from_train_alone(self) -> Self:
+        """The limits on length count tokens, of which there are none yet, and hide nothing."""
+        if names := [name for name in self.unapplied if name not in ("min_tokens", "overflow")]:
+            raise ValueError(
+                f"train-bpe cannot apply the job file's {' and '.join(names)}, and would learn "
+                "from text that the build keeps out of train. Run `textprep curate` with this job "
+                "file and give train-bpe its output, or give train-bpe a job file without them."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _the_shares_are_known(self) -> Self:
         """Weights alone say what share each source has. Beside epochs, they need a total."""
         weighted = [source for source in self.sources if source.weight]
@@ -271,7 +293,7 @@ class TrainBpeJob(CuratedJob, BpeTraining):
         return self
 
 
-class TrainWordsJob(Job):
+class TrainWordsJob(Job, Shrinking):
     title = "Tokenizer"
     unknown_token: str | None = setting(
         None,

@@ -73,6 +73,8 @@ class SourceKeywords(CorpusKeywords, CurationKeywords, total=False):
 
 
 class JobKeywords(CorpusKeywords, total=False):
+    allow_shrink: bool
+    max_shrink: Share | None
     limit: Count | None
     executor: Literal["auto", "ray", "inline"]
     workers: int | None
@@ -94,7 +96,7 @@ class EncodingKeywords(TypedDict, total=False):
 
 class SplitKeywords(EncodingKeywords, total=False):
     eos: bool
-    bos: bool
+    bos: bool | None
     eos_token: str | None
     bos_token: str | None
     delimiter: Sequence[int] | str | None
@@ -105,8 +107,6 @@ class DatasetKeywords(JobKeywords, EncodingKeywords, total=False):
     tokenizer: Path
     shard_size: Size
     keep_versions: int
-    allow_shrink: bool
-    max_shrink: Share | None
     max_dropped: Share | None
 
 
@@ -117,6 +117,7 @@ class SelectionKeywords(TypedDict, total=False):
     near_threshold: Share
     decontaminate: Any  # a path, a Hub name or a `datasets.Dataset`, or a list of them
     decontaminate_field: Names
+    max_too_short: Share
     shuffle: bool
     seed: int
     validation: Share
@@ -130,8 +131,6 @@ class CurateKeywords(JobKeywords, CurationKeywords, SelectionKeywords, total=Fal
     format: Literal["parquet", "jsonl"]
     shard_size: Size
     keep_versions: int
-    allow_shrink: bool
-    max_shrink: Share | None
     max_dropped: Share | None
 
 

@@ -23,7 +23,11 @@ from textprep.errors import UsageError, suggest
 JobType = TypeVar("JobType", bound=Section)
 
 # Overriding one of these replaces whichever the job file has.
-RIVALS = (("inputs", "dataset", "dataset_object"), ("pad_id", "pad_token"))
+RIVALS = (
+    ("inputs", "dataset", "dataset_object"),
+    ("pad_id", "pad_token"),
+    ("allow_shrink", "max_shrink"),
+)
 HUB_DETAILS = ("dataset_config", "revision")
 # Switching such a step off also takes the job file's detail of it away, which would be refused.
 STEP_DETAILS = {"near_dedup": "near_threshold", "decontaminate": "decontaminate_field"}

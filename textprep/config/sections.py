@@ -182,7 +182,11 @@ class Framing(Section):
 
     title = "Start, end and pad tokens"
     eos: bool = setting(True, "Put an end token after each document.")
-    bos: bool = setting(False, "Put a start token before each document.")
+    bos: bool | None = setting(
+        None,
+        "Put a start token before each document. By default, where the tokenizer adds one itself, "
+        "as Llama's does. --no-bos adds none.",
+    )
     eos_token: str | None = setting(None, "The end token. By default, the tokenizer's own.")
     bos_token: str | None = setting(None, "The start token. By default, the tokenizer's own.")
     pad_token: str | None = setting(
@@ -222,10 +226,10 @@ class Packing(Section):
         None, "The sequence of ids at which `--overflow split` cuts, in place of a paragraph break."
     )
     keep_delimiter: bool = setting(
-        False,
-        "Keep the ids at which `--overflow split` cuts, so that no token is lost. Without this, "
-        "it discards the paragraph break of GPT-2's tokenizer, and any --delimiter.",
-        exclude_if=lambda keep: not keep,  # so that older manifests keep their bytes
+        True,
+        "Keep the ids at which `--overflow split` cuts, so that no token is lost. The opposite "
+        "discards the paragraph break of GPT-2's tokenizer, and any --delimiter.",
+        exclude_if=lambda keep: not keep,  # a manifest that does not name it has discarded them
     )
     min_tokens: Whole = setting(
         0, "Drop the documents that have fewer tokens, not counting start and end tokens."
@@ -243,13 +247,10 @@ class Packing(Section):
     @model_validator(mode="after")
     def _cuts_are_used(self) -> Self:
         if not self.keeps_documents_in_a_row:
-            for name in ("overflow", "delimiter", "keep_delimiter"):
+            for name in ("overflow", "delimiter"):
                 self.refuse(name, f"with --pack {self.pack}", "Use --pack best-fit or --pack pad.")
         elif self.overflow != "split":
             self.refuse("delimiter", f"with --overflow {self.overflow}", "Use --overflow split.")
-        # Beside conversations that are truncated, a mix still splits its texts.
-        if self.overflow in ("chop", "drop"):
-            self.refuse("keep_delimiter", f"with --overflow {self.overflow}", "Leave it out.")
         return self
 
 
@@ -379,16 +380,29 @@ class Corpus(Reading):
         return found
 
 
-class Versioning(Section):
+class Shrinking(Section):
     title = "Versions"
-    keep_versions: Whole = setting(
-        1, "How many of the output's latest versions stay readable.", gt=0
-    )
     allow_shrink: bool = setting(
-        False, "Go on even if missing input files would cost the output over half of its tokens."
+        False, "Replace the output however much it loses. The same as --max-shrink 1."
     )
     max_shrink: Share | None = setting(
-        None, "Fail if the output would lose more than this share of its tokens."
+        None,
+        "Fail if the output would lose more than this share of its tokens, for any reason. By "
+        "default it may lose half, or more where a changed setting is the cause.",
+    )
+
+    @property
+    def shrink_limit(self) -> float | None:
+        """None where it is left to the default."""
+        return 1 if self.allow_shrink and self.max_shrink is None else self.max_shrink
+
+
+class Versioning(Shrinking):
+    title = "Versions"
+    keep_versions: Whole = setting(
+        1,
+        "How many of the latest versions outlast `textprep gc`, with their shards in place.",
+        gt=0,
     )
     max_dropped: Share | None = setting(
         None, "Fail if more than this share of the documents is dropped."

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from textprep import storage
+from textprep.dataset.folder import view_file
 from textprep.dataset.formats import BadShard
 from textprep.dataset.manifest import File
 from textprep.errors import DataError, StorageError
@@ -36,10 +37,7 @@ def blaming(folder: str, file: File) -> Iterator[None]:
     try:
         yield
     except storage.MissingFile:
-        fix = (
-            "If the dataset was refreshed, open it again (see `textprep pin` and --keep-versions). "
-            "If not, mend"
-        )
+        fix = "If `textprep gc` has deleted its version, open the dataset again. If not, mend"
         raise _failure(folder, file, MISSING, f"is missing. {fix}") from None
     except (BadShard, pa.ArrowException, OSError, KeyError, UnicodeDecodeError) as error:
         raise damaged(folder, file, str(error).strip().rstrip(".")) from None
@@ -49,7 +47,7 @@ def blaming(folder: str, file: File) -> Iterator[None]:
 def opened(folder: str, file: File, *, hashed: bool) -> Iterator[memoryview]:
     """Its size is always checked. What the block finds wrong with it is blamed on it too."""
     with blaming(folder, file):
-        data = storage.view(f"{folder}/{file.path}")
+        data = view_file(folder, file.path)
         check_size(file, len(data))
         if hashed and sha256([data]) != file.sha256:
             raise BadShard("its SHA-256 is not the manifest's")

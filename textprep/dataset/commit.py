@@ -1,6 +1,6 @@
-"""Makes a new version current in one step, and only then removes what it supersedes."""
+"""Makes a new version current in one step, and only then retires what it supersedes."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from textprep import storage
@@ -16,6 +16,7 @@ from textprep.dataset.manifest import (
     load_any_manifest,
     to_json,
 )
+from textprep.dataset.retiring import Retired, place_files
 from textprep.errors import DataError, TextprepError
 from textprep.hashing import sha256
 from textprep.storage.lock import Lock
@@ -47,7 +48,7 @@ def commit(
     previous: AnyManifest | None,
     tokenizer: Mapping[str, bytes],
     keep_versions: int,
-) -> None:
+) -> Retired:
     if imbalances := manifest.ledger.imbalances() + manifest.unlisted_drops():
         raise TextprepError(
             f"The ledger does not balance ({'; '.join(imbalances)}), so nothing was committed. "
@@ -59,13 +60,13 @@ def commit(
         names.mark_unfinished(output)
         if previous:
             storage.write(f"{output}/{names.PREVIOUS}", [to_json(previous)])
-        if previous and keep_versions > 1:
-            versions.archive(output, previous)
+            place = names.VERSIONS if keep_versions > 1 else names.RETIRED
+            versions.archive(output, previous, place)
         _write_tokenizer(output, manifest, tokenizer)
         _write_card(output, manifest, has_older_versions=previous is not None)
         lock.replace(f"{output}/{MANIFEST}", data)
     lock.confirm()
-    tidy(output, lock, manifest, keep_versions, tokenizer)
+    return tidy(output, lock, manifest, keep_versions, tokenizer)
 
 
 def _write_tokenizer(output: str, manifest: AnyManifest, tokenizer: Mapping[str, bytes]) -> None:
@@ -102,75 +103,40 @@ def tidy(
     manifest: AnyManifest,
     keep_versions: int | None,
     tokenizer: Mapping[str, bytes],
-) -> None:
+) -> Retired:
     """Make the folder agree with `manifest`, touching only our own files."""
     _write_tokenizer(output, manifest, tokenizer)
-    present = names.listing(output)
-    older = _older_to_keep(output, present, manifest, keep_versions)
-    older |= _pins_of(output)
-    needed = {MANIFEST, names.CARD, *_paths_of(manifest), *_needed_by(older, manifest)}
-    unneeded = [path for path in present if path not in needed]
-    old_tokenizer = [path for path in unneeded if _is_old_tokenizer_file(output, path, present)]
-    # Manifests go before their shards, and a tokenizer file before the spare that vouches for it.
-    own = sorted(filter(names.is_own, unneeded), key=lambda path: not path.endswith(".json"))
-    lock.confirm()  # else what was listed might be a later run's work
-    for path in dict.fromkeys(old_tokenizer + own):
-        storage.delete(f"{output}/{path}")
-    for folder in {names.VERSIONS, names.PINS} | {path.rpartition("/")[0] for path in own} - {""}:
-        storage.prune(f"{output}/{folder}")
-    _write_card(output, manifest, has_older_versions=bool(older))
+    # An old tokenizer file goes before the spare that vouches for it.
+    for name in storage.files_under(f"{output}/{names.TOKENIZER}").keys() - tokenizer.keys():
+        if _is_old_tokenizer_file(output, path := f"{names.TOKENIZER}/{name}"):
+            storage.delete(f"{output}/{path}")
+    retired = place_files(output, lock, manifest, keep_versions)
+    is_kept = not all(map(names.is_retired, versions.kept_versions(output)))
+    _write_card(output, manifest, has_older_versions=is_kept or bool(versions.pin_names(output)))
     storage.delete(f"{output}/{names.UNFINISHED}")
-
-
-def _older_to_keep(
-    output: str, present: Iterable[str], current: AnyManifest, keep_versions: int | None
-) -> dict[str, AnyManifest]:
-    """By their paths."""
-    kept, stems = {}, {versions.stem_of(current)}
-    for path in versions.older_versions(present):
-        stem = path.rpartition("-")[2].removesuffix(".json")
-        if stem not in stems and (keep_versions is None or len(stems) < keep_versions):
-            with suppress(DataError):  # a damaged one keeps nothing alive
-                kept[path] = load_any_manifest(output, path)
-                stems.add(stem)
-    return kept
-
-
-def _pins_of(output: str) -> dict[str, AnyManifest]:
-    """By their paths."""
-    return {versions.pin_path(name): own for name, own in versions.pinned(output).items()}
+    return retired
 
 
 def _paths_of(manifest: AnyManifest) -> set[str]:
     return {file.path for file in [*manifest.data_files, *manifest.tokenizer_files]}
 
 
-def _needed_by(others: Mapping[str, AnyManifest], current: AnyManifest | None) -> set[str]:
-    needed, in_place = set(others), current.tokenizer_files if current else []
-    for other in others.values():
-        needed |= {file.path for file in other.data_files}
-        needed |= {names.spare_path(file) for file in other.tokenizer_files if file not in in_place}
-    return needed
-
-
-def remove_uncommitted(output: str, lock: Lock, manifest: AnyManifest | None) -> None:
+def remove_uncommitted(output: str, lock: Lock, manifest: AnyManifest | None) -> Retired:
     """Leave the versions that were committed, if there are any, and no other file of ours."""
-    if manifest:
-        lock.confirm()
-        record = manifest.tokenizer if isinstance(manifest, Manifest) else None
-        tidy(output, lock, manifest, None, names.tokenizer_files(output, record) if record else {})
-        return
-    unneeded = names.listing(output).keys() - _needed_by(_pins_of(output), None)
+    if not manifest:
+        return place_files(output, lock, None)
     lock.confirm()
-    for path in filter(names.is_own, unneeded):
-        storage.delete(f"{output}/{path}")
+    record = manifest.tokenizer if isinstance(manifest, Manifest) else None
+    tokenizer = names.tokenizer_files(output, record) if record else {}
+    return tidy(output, lock, manifest, None, tokenizer)
 
 
-def _is_old_tokenizer_file(output: str, path: str, present: Container[str]) -> bool:
+def _is_old_tokenizer_file(output: str, path: str) -> bool:
     """Such a file has no name of our making, so its spare copy is what vouches for it."""
     if not path.startswith(f"{names.TOKENIZER}/"):
         return False
-    return _spare_of(storage.read_if_present(f"{output}/{path}") or b"") in present
+    spare = _spare_of(storage.read_if_present(f"{output}/{path}") or b"")
+    return bool(storage.status(f"{output}/{spare}"))
 
 
 def stray_warnings(output: str, *manifests: AnyManifest | None) -> list[str]:
@@ -183,7 +149,7 @@ def stray_warnings(output: str, *manifests: AnyManifest | None) -> list[str]:
         path
         for path in sorted(present.keys() - known)
         if not (names.is_own(path) or names.is_hidden(path))
-        and not _is_old_tokenizer_file(output, path, present)
+        and not _is_old_tokenizer_file(output, path)
     ]
     return [
         f"{storage.shown(output)}/{storage.shown(path)} is not textprep's. It was left alone."

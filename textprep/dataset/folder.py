@@ -1,6 +1,9 @@
 """The names in a dataset folder, and how textprep knows its own files from anyone else's."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
 from textprep import storage
 from textprep.dataset.formats import FORMATS, shard_format
@@ -13,6 +16,7 @@ CARD = "README.md"
 STATE = ".textprep"
 TOKENIZER = "tokenizer"
 VERSIONS = "versions"
+RETIRED = "retired"  # the versions that `gc` deletes
 PINS = "pins"
 PREVIOUS = f"{STATE}/previous.json"  # the manifest before this one, for reports and `diff`
 UNFINISHED = f"{STATE}/unfinished"  # present while files of ours may belong to no version
@@ -20,6 +24,8 @@ UNFINISHED = f"{STATE}/unfinished"  # present while files of ours may belong to 
 OWN_NAME = re.compile(r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})(\..+)")
 # Besides those of the shards of tokens.
 OWN_SUFFIXES = (".parquet", ".jsonl", ".jsonl.zst", ".json", ".ids", ".tokenizer", MASK_SUFFIX)
+
+Result = TypeVar("Result")
 
 
 def stem_for(*identity: object) -> str:
@@ -56,6 +62,32 @@ def mark_unfinished(folder: str) -> None:
         storage.write(f"{folder}/{UNFINISHED}", [b"A build has not ended here.\n"])
 
 
+def has_lost_manifest(folder: str) -> bool:
+    """For a folder that has none: whether a build has ended there all the same."""
+    return bool(storage.status(f"{folder}/{CARD}")) and not storage.status(f"{folder}/{UNFINISHED}")
+
+
+def retired_path(path: str) -> str:
+    return f"{RETIRED}/{path}"
+
+
+def is_retired(path: str) -> bool:
+    return path.startswith(f"{RETIRED}/")
+
+
+def read_either(read: Callable[[str], Result], first: str, second: str) -> Result:
+    """A refresh may move a file between its own path and its retired one at any moment."""
+    for path in (first, second):
+        with suppress(storage.MissingFile):
+            return read(path)
+    return read(first)  # it may have moved back in between
+
+
+def view_file(folder: str, path: str) -> memoryview:
+    """A file of any version, retired or not."""
+    return read_either(storage.view, f"{folder}/{path}", f"{folder}/{retired_path(path)}")
+
+
 def spare_path(file: File) -> str:
     """Where a tokenizer file is kept for an older manifest once a newer one has its name."""
     return f"{VERSIONS}/{stem_for(file.sha256)}.tokenizer"
@@ -64,7 +96,7 @@ def spare_path(file: File) -> str:
 def tokenizer_files(folder: str, record: TokenizerRecord) -> dict[str, bytes]:
     files = {}
     for file in record.files:
-        for path in (file.path, spare_path(file)):
+        for path in (file.path, spare_path(file), retired_path(spare_path(file))):
             data = storage.read_if_present(f"{folder}/{path}")
             if data is not None and sha256([data]) == file.sha256:
                 files[file.path.removeprefix(f"{TOKENIZER}/")] = data

@@ -1,6 +1,6 @@
 """The folder `hashes/`: what `--append` needs to find the copies of a dataset's documents.
 
-The input and the cache may both be gone by then, so every build that dedups writes it.
+The input and the cache may both be gone by then, so every build that appends or dedups writes it.
 """
 
 import pyarrow as pa

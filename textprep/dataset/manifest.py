@@ -217,8 +217,9 @@ class Manifest(_Sharded, kw_only=True):
     sources: list[SourceRecord] = []
     splits: dict[Name, Split]
     inputs: list[Input]
-    hashes: list[File] | UnsetType = UNSET  # of the documents, for a later append to dedup against
-    appended_to: list[Earlier] | UnsetType = UNSET  # oldest first
+    hashes: list[File] | UnsetType = UNSET  # of the documents, for a later append to find copies
+    hashes_of: Literal["ids"] | UnsetType = UNSET  # else they are of the texts
+    appended_to: list[Earlier] | UnsetType = UNSET  # oldest first; empty after a first `--append`
 
     def __post_init__(self) -> None:
         if (self.kind == "evaluation") != isinstance(self.samples, Samples):

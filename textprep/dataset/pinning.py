@@ -1,9 +1,12 @@
 """`textprep pin` and `unpin`. A pin is one file, so each of them takes effect in one step."""
 
+from contextlib import suppress
+
 from textprep import storage
 from textprep.dataset import versions
-from textprep.dataset.folder import STATE, listing, mark_unfinished
+from textprep.dataset.folder import RETIRED, STATE, listing, mark_unfinished
 from textprep.dataset.manifest import AnyManifest, load_any_manifest, to_json
+from textprep.dataset.retiring import restore
 from textprep.errors import DataError, UsageError, some_of
 from textprep.storage.locking import lock_for
 
@@ -27,20 +30,27 @@ def pin(folder: str, name: str, version: str) -> AnyManifest:
         if existing is None:
             storage.delete(path)
     with lock_for(folder, f"{folder}/{STATE}/lock") as lock:
-        present = listing(folder)
+        present = {path.removeprefix(f"{RETIRED}/") for path in listing(folder)}
         if any(file.path not in present for file in manifest.data_files):
             raise versions.gone(folder, versions.id_of(manifest))
         lock.confirm()
         storage.write(path, [data])
+        restore(folder, lock, manifest)  # for trainers that take its paths from the pin
     return manifest
 
 
 def unpin(folder: str, name: str) -> None:
-    """The version's files stay until the next build or `gc`."""
+    """The next build retires the version's files, and `gc` deletes them."""
     if name not in (names := versions.pin_names(folder)):
         has = f"Its pins are {some_of(names)}." if names else "It has none: check the path."
         raise DataError(f"{storage.shown(folder)} has no pin {name!r}. {has}")
     mark_unfinished(folder)  # so that `verify` does not take those files for strays
+    with suppress(DataError):  # a damaged pin is given up
+        manifest = load_any_manifest(folder, versions.pin_path(name))
+        known = map(versions.id_in, versions.kept_versions(folder))
+        if versions.id_of(manifest) not in known and manifest != load_any_manifest(folder):
+            oldest = f"{RETIRED}/{0:08d}-{versions.stem_of(manifest)}.json"
+            storage.write(f"{folder}/{oldest}", [to_json(manifest)])
     storage.delete(f"{folder}/{versions.pin_path(name)}")
 
 

@@ -201,8 +201,9 @@ def _check_ids(manifest: Manifest, rows: Rows) -> None:
 def _folder_problems(folder: str, manifest: AnyManifest) -> tuple[list[str], list[str]]:
     """Problems and notes about all but the files of the current version, which is `manifest`."""
     present, pins = names.listing(folder), versions.pinned(folder)
-    older = versions.older_versions(present)
-    expected = {MANIFEST, names.CARD, *older, *map(versions.pin_path, pins)}
+    retired = {path for path in present if names.is_retired(path) and names.is_own(path)}
+    older = versions.older_versions(present.keys() - retired)
+    expected = {MANIFEST, names.CARD, *older, *retired, *map(versions.pin_path, pins)}
     expected |= {file.path for file in manifest.tokenizer_files}
     problems = [
         f"{file.path}: missing, and the pin {name} needs it"
@@ -210,12 +211,17 @@ def _folder_problems(folder: str, manifest: AnyManifest) -> tuple[list[str], lis
         for file in kept.data_files
         if file.path not in present
     ]
+    problems += [
+        f"{file.path}: it lies in {names.RETIRED}/, where only textprep's readers look"
+        for file in manifest.data_files
+        if file.path not in present and names.retired_path(file.path) in retired
+    ]
     for kept in [manifest, *(load_any_manifest(folder, path) for path in older), *pins.values()]:
         expected |= {file.path for file in kept.data_files}
         expected |= {names.spare_path(file) for file in kept.tokenizer_files}
     strays = [path for path in present if path not in expected and not names.is_hidden(path)]
     if storage.status(f"{folder}/{names.UNFINISHED}"):
-        # Those files are no part of this version, and the next build or `gc` removes them.
+        # Those files are no part of this version, and the next build or `gc` clears them away.
         own = {path for path in strays if names.is_own(path) or path.startswith(names.TOKENIZER)}
         note = (
             "A build is running or was interrupted, or a pin was removed; "

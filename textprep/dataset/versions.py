@@ -1,7 +1,8 @@
 """A dataset's versions: their ids, which of them are kept, and how a reader names one.
 
 A version is a manifest. The current one is `manifest.json`. `--keep-versions` holds the ones before
-it in `versions/`, and a pin is a copy of any of them in `pins/`.
+it in `versions/`, the rest wait for `gc` in `retired/`, and a pin is a copy of any of them in
+`pins/`.
 """
 
 import re
@@ -10,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from textprep import storage
-from textprep.dataset.folder import PINS, PREVIOUS, VERSIONS, is_own, listing, stem_for
+from textprep.dataset.folder import PINS, PREVIOUS, RETIRED, VERSIONS, is_own, stem_for
 from textprep.dataset.manifest import (
     MANIFEST,
     AnyManifest,
@@ -29,10 +30,8 @@ ID = re.compile(r"v[0-9a-f]{11}")
 NUMBER = re.compile(r"[-+]?[0-9]{1,10}")
 FINGERPRINT = re.compile(r"[0-9a-f]{32}")
 PIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
-HOW_TO_KEEP = (
-    "To keep a version for as long as a run needs it, use `textprep pin` before the run starts. "
-    "--keep-versions keeps the last few."
-)
+ARCHIVED = re.compile(rf"({VERSIONS}|{RETIRED})/\d{{8}}-[0-9a-f]{{32}}\.json")
+HOW_TO_KEEP = "To keep a version through `gc`, use `textprep pin` or --keep-versions."
 
 
 class Kept(NamedTuple):
@@ -55,23 +54,32 @@ def fingerprint_of(shards: Sequence[Shard]) -> str:
     return key_of([shard.content for shard in shards])
 
 
+def id_in(archived: str) -> str:
+    """That of the manifest at this path."""
+    return f"v{archived.rpartition('-')[2][:11]}"
+
+
 def older_versions(paths: Iterable[str]) -> list[str]:
     """Those of the paths that are older manifests, newest first."""
-    own = (path for path in paths if path.startswith(f"{VERSIONS}/") and is_own(path))
-    return sorted((path for path in own if path.endswith(".json")), reverse=True)
+    archived = filter(is_own, filter(ARCHIVED.fullmatch, paths))
+    return sorted(archived, key=lambda path: path.split("/")[::-1], reverse=True)
 
 
 def kept_versions(folder: str) -> list[str]:
-    entries = storage.children(f"{folder}/{VERSIONS}")
-    return older_versions(f"{VERSIONS}/{entry.name}" for entry in entries)
+    return older_versions(
+        f"{place}/{entry.name}"
+        for place in (VERSIONS, RETIRED)
+        for entry in storage.children(f"{folder}/{place}")
+    )
 
 
-def archive(folder: str, manifest: AnyManifest) -> None:
-    kept, stem = older_versions(listing(folder)), stem_of(manifest)
+def archive(folder: str, manifest: AnyManifest, place: str) -> None:
+    """As the newest of the older versions. `place` is `VERSIONS` or `RETIRED`."""
+    kept, stem = kept_versions(folder), stem_of(manifest)
     if kept and stem in kept[0]:  # archived by a run that did not get to its commit
         return
     number = int(kept[0].rpartition("/")[2][:8]) + 1 if kept else 1
-    storage.write(f"{folder}/{VERSIONS}/{number:08d}-{stem}.json", [to_json(manifest)])
+    storage.write(f"{folder}/{place}/{number:08d}-{stem}.json", [to_json(manifest)])
 
 
 def pin_path(name: str) -> str:
@@ -151,7 +159,7 @@ def _numbered(folder: str, number: int) -> AnyManifest:
     if number > len(kept):
         raise DataError(
             f"{storage.shown(folder)} keeps {len(kept)} older version(s), so there is no version "
-            f"{number}. Build with --keep-versions to keep more."
+            f"{number}. {HOW_TO_KEEP}"
         )
     return load_any_manifest(folder, kept[number - 1])
 
@@ -180,6 +188,6 @@ def gone(folder: str, version: str) -> DataError:
                 f"appended to it. Open that: a sampler's state goes on there. {HOW_TO_KEEP}"
             )
     return DataError(
-        f"{shown} no longer has the version {version}: a refresh has removed it, unless it is "
+        f"{shown} no longer has the version {version}: `textprep gc` has deleted it, unless it is "
         f"another dataset's. {HOW_TO_KEEP}"
     )

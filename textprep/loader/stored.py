@@ -4,7 +4,7 @@ From a URL, a whole file is downloaded. On a disk it is memory-mapped.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from textprep import storage
 from textprep.config.python_wording import naming_keywords
 from textprep.dataset import checked
+from textprep.dataset.folder import read_either, retired_path
 from textprep.dataset.formats import BadShard
 from textprep.dataset.manifest import File, Layout
 from textprep.dataset.versions import raise_if_gone
@@ -100,8 +101,16 @@ class StoredFile:
     """
 
     def __init__(self, folder: str, file: File, pattern: ReadPattern) -> None:
-        self.file, self._path, self._pattern = file, f"{folder}/{file.path}", pattern
+        self.file, self._pattern = file, pattern
+        self._paths = [f"{folder}/{path}" for path in (file.path, retired_path(file.path))]
         self._held = Held(0, memoryview(b""))
+
+    def _fetch(self, read: Callable[[str], memoryview]) -> memoryview:
+        """It looks first where the file was last, since each miss costs a request."""
+        path, data = read_either(lambda path: (path, read(path)), *self._paths)
+        if path != self._paths[0]:
+            self._paths = self._paths[::-1]
+        return data
 
     @property
     def is_read_whole(self) -> bool:
@@ -110,7 +119,7 @@ class StoredFile:
     def whole(self) -> memoryview:
         data = self._held.data
         if len(data) != self.file.bytes:
-            data = storage.view(self._path)
+            data = self._fetch(storage.view)
             checked.check_size(self.file, len(data))
             self._held = Held(0, data)
         return data
@@ -124,12 +133,12 @@ class StoredFile:
         if start < held.start or end > held.start + len(held.data):
             if self.is_read_whole:
                 return self.whole()[start:end]
-            data = checked.fetch_range(self._path, self.file, start, end)
+            data = self._fetch(lambda path: checked.fetch_range(path, self.file, start, end))
             self._held = held = Held(0 if len(data) == self.file.bytes else start, data)
         return held.data[start - held.start : end - held.start]
 
     def parquet(self) -> pq.ParquetFile:
-        if self.is_read_whole or storage.is_local(self._path):
+        if self.is_read_whole or storage.is_local(self._paths[0]):
             return pq.ParquetFile(pa.BufferReader(self.whole()), pre_buffer=False)
         return pq.ParquetFile(storage.ranged_file(self.file.bytes, self.read), pre_buffer=False)
 

@@ -1,6 +1,7 @@
 """What `build` and `curate` do between reading and committing: select, group and write."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from textprep.config.records import SelectingJob
 from textprep.config.sections import Selecting
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import BenchmarkRecord, DropFile, File, Manifest, Shard
+from textprep.dataset.manifest import BenchmarkRecord, DropFile, File, Shard
 from textprep.dataset.permit import Permit
 from textprep.errors import NothingToWrite
 from textprep.execution.workspace import Workspace
@@ -25,15 +26,15 @@ from textprep.pipeline.drop_files import key_of_early_drops, list_drops
 from textprep.pipeline.filter_records import added_up
 from textprep.pipeline.hash_files import store_hashes
 from textprep.pipeline.publishing import Publisher, Written
-from textprep.pipeline.reading import PlacedUnit, ReadingStage
+from textprep.pipeline.reading import FileSet, PlacedUnit, ReadingStage
 from textprep.selection.corpus_blocks import CorpusBlock, Origin
 from textprep.selection.drop_lists import MEMO_PREFIX
-from textprep.selection.extent import Extent
-from textprep.selection.filters import filters_of
+from textprep.selection.extent import Extent, OldDataset
+from textprep.selection.filters import AlreadyAppended, filters_of
 from textprep.selection.grouping import Group, compacted, groups_of
 from textprep.selection.leaks import Leaks, count_leaks
 from textprep.selection.mixing import Amount
-from textprep.selection.steps import Selected, select
+from textprep.selection.steps import Selected, as_compared, select
 from textprep.sequences import SpilledList
 
 
@@ -89,7 +90,7 @@ class Arranger:
         reading: ReadingStage,
         publisher: Publisher,
         comparing: Comparing,
-        appending_to: Manifest | None = None,
+        appending_to: OldDataset | None = None,
     ) -> None:
         self.job, self.reading, self.space = job, reading, reading.space
         self.publisher, self.comparing = publisher, comparing
@@ -98,14 +99,19 @@ class Arranger:
         self.extent = Extent(
             train_records=sum(own.records for own in file_sets if own.name == "train"),
             is_trial=any(own.records == job.limit for own in file_sets),
-            is_addition=appending_to is not None,
-            earlier_hashes=(appending_to.hashes or []) if appending_to else [],
+            appending_to=appending_to,
+            early_drops=list(map(_early_drops, file_sets)),
+        )
+        self.keeps_hashes = isinstance(job, BuildJob) and any(
+            (job.dedup, job.near_dedup, job.append, job.has_uneven_validation)
         )
         has_empty = any(unit.receipt.encoding.documents_without_tokens for unit in reading.units)
         # By file set. Without a mix, every split has the same, and the source number 0.
         self.checks = [own.work.curation.checks for own in file_sets]
+        resumed = appending_to.last_records if appending_to else {}
+        first = [AlreadyAppended(resumed)] if resumed else []
         self.filters = [
-            [*comparing.filters, *filters_of(job.of_file_set(own.name), has_empty)]
+            [*first, *comparing.filters, *filters_of(job.of_file_set(own.name), has_empty)]
             for own in file_sets
         ]
 
@@ -137,10 +143,6 @@ class Arranger:
             extent=self.extent,
         )
 
-    def hashes_alone(self) -> list[File]:
-        """For a dataset that has its shards, and lacks these."""
-        return [file for own in self._hashes(self._select()).values() for file in own.hashes]
-
     def _remembered_or_made(self, writer: GroupWriter) -> tuple[Arrangement, dict[str, Written]]:
         memo, key = self.space.memo, self._key(writer)
         if not self.space.recheck and (arrangement := memo.get(key, Arrangement)):
@@ -152,11 +154,9 @@ class Arranger:
         memo.put(key, arrangement)
         return arrangement, written
 
-    def _select(self) -> Selected:
-        return select(self.space, self.job, self.blocks, self.checks, self.filters, self.extent)
-
     def _select_and_write(self, writer: GroupWriter) -> tuple[Arrangement, dict[str, Written]]:
-        job, space, selected = self.job, self.space, self._select()
+        job, space = self.job, self.space
+        selected = select(space, job, self.blocks, self.checks, self.filters, self.extent)
         task = writer.task_for(space, chain(*selected.splits.values()))
         train_records = self.extent.train_records
         groups = groups_of(space, job, selected.splits, train_records, writer.least_tokens)
@@ -188,10 +188,10 @@ class Arranger:
         return arrangement, written | beside
 
     def _hashes(self, selected: Selected) -> dict[str, Written]:
-        job = self.job
-        if not (isinstance(job, BuildJob) and (job.dedup or job.near_dedup)):
+        if not self.keeps_hashes:
             return {}
-        return store_hashes(self.space, self.publisher, selected.judged, job.near_dedup)
+        blocks = as_compared(self.space, self.job, selected.judged, self.extent.appending_to)
+        return store_hashes(self.space, self.publisher, blocks, self.job.near_dedup)
 
     def _key(self, writer: GroupWriter) -> str:
         """All that decides which groups there are, their shards, and the files beside them."""
@@ -199,11 +199,18 @@ class Arranger:
             (selection.VERSION, hash_files.VERSION, writer.key),
             key_of_all((block.seen_by_filters, block.records_before) for block in self.blocks),
             key_of_early_drops(self.reading),
-            (self.extent, self.checks, self.filters),
+            (self.extent, self.checks, self.filters, self.keeps_hashes),
             [benchmark.items for benchmark in self.comparing.records],
             self.job.as_recorded(Selecting),
             [(own.name, own.weight, own.epochs, own.own_selection) for own in self.job.sources],
         )
+
+
+def _early_drops(file_set: FileSet) -> dict[str, int]:
+    reasons = Counter[str]()
+    for unit in file_set.units:
+        reasons.update(unit.receipt.tally.dropped, rejected=unit.receipt.tally.rejected_records)
+    return dict(sorted(reasons.items()))
 
 
 def corpus_blocks(job: SelectingJob, reading: ReadingStage) -> Iterator[CorpusBlock]:

@@ -48,7 +48,7 @@ class Contents(NamedTuple):
 
 
 class DatasetRecipe(ShardedRecipe[Manifest]):
-    makes, weighed_in = Manifest, "tokens"
+    makes = Manifest
     job: BuildJob | EvalSamplesJob
     tokenizer: Tokenizer
     summary: DatasetSummary
@@ -56,13 +56,6 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
     @abstractmethod
     def write_shards(self, space: Workspace, reading: ReadingStage, account: Account) -> Contents:
         """From the units' blocks to shards, through `self.publisher`."""
-
-    def sizes(self, reading: ReadingStage, previous: Manifest) -> tuple[int, int]:
-        # Another tokenizer's counts do not compare, unless the input was ids and no text at all.
-        is_other_tokenizer = previous.tokenizer.fingerprint != self.tokenizer.fingerprint
-        if is_other_tokenizer and previous.ledger.text_bytes:
-            return reading.text_bytes, previous.ledger.text_bytes
-        return reading.tokens, previous.ledger.tokens.encoded
 
     def tokenizer_files(self) -> Mapping[str, bytes]:
         return self.tokenizer.files
@@ -106,8 +99,9 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
         if self.previous and _only_the_shards_differ(self.previous, made):
             warnings.append(
                 "The inputs and settings are as before, but the shards have changed: this "
-                "textprep corrects how the old ones were sized or packed, or pyarrow was "
-                "upgraded. A sampler state saved on the old shards does not fit the new ones."
+                "textprep corrects how the old ones were made, or pyarrow was "
+                "upgraded. To resume a sampler state that was saved on the old shards, open "
+                "their version, and pin it before the next `textprep gc`."
             )
         # The versions before an append have no shards of their own.
         is_appended_to = isinstance(self.job, BuildJob) and self.job.append
@@ -125,4 +119,7 @@ def _only_the_shards_differ(old: Manifest, new: Manifest) -> bool:
         read = manifest.inputs, list(manifest.splits), manifest.rejected
         return to_json([asked, read, manifest.tokenizer.fingerprint])
 
-    return not old.appended_to and shards(old) != shards(new) and request(old) == request(new)
+    # No manifest records the files that a function of --apply reads.
+    if old.appended_to or any("apply" in part.settings for part in (new, *new.sources)):
+        return False
+    return shards(old) != shards(new) and request(old) == request(new)

@@ -35,9 +35,6 @@ class Recipe(ABC, Generic[Output]):
     def changes(self, before: list[Input], read: list[Input]) -> Changes:
         return Changes.between(before, read)
 
-    def check_input(self, reading: ReadingStage) -> None:
-        """Raise if what was read must not replace the output."""
-
     @abstractmethod
     def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Output:
         """The job's own stages. After a `CacheMiss` has been repaired, this is called again."""

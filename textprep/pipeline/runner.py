@@ -5,17 +5,19 @@ from pkgutil import resolve_name
 from typing import Any
 
 from textprep import storage
+from textprep.cache.gc import note_cache
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.records import CurateJob
 from textprep.dataset.run_records import record_failure, record_success
-from textprep.errors import DataError, strict_refusal
+from textprep.errors import DataError, UsageError, strict_refusal
 from textprep.execution.progress import Progress, Timed
 from textprep.execution.workspace import Workspace, workspace
 from textprep.pipeline.accounting import account_of, inputs_of
 from textprep.pipeline.curation_review import review_curation
 from textprep.pipeline.forecast import forecast
 from textprep.pipeline.input_warnings import Read, distinct, input_warnings, passed_over_members
+from textprep.pipeline.quality_guard import check_quality_fits
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
 from textprep.pipeline.summary import Summary
@@ -47,6 +49,8 @@ def _run(job: Job, timed: Timed) -> Summary:
     summary = recipe.summary
     with workspace(job, recipe.holds, timed) as space:
         summary.warnings = space.warnings
+        if not job.dry_run:
+            note_cache(space.output, space.cache.root)
         space.warnings += recipe.listing.warnings
         inputs_before = recipe.open_output(space)
         if recipe.listing.unwritten:
@@ -55,6 +59,7 @@ def _run(job: Job, timed: Timed) -> Summary:
             write_unwritten(space, job, recipe.listing)
             summary.count_files(recipe.listing)
         reading = ReadingStage(space, recipe.file_sets(space), job.limit)
+        check_quality_fits(job, reading)
         _stop_if_strict(job, space)  # the sooner, the less work is in vain
         if job.dry_run:
             expected = forecast(reading, inputs_before)
@@ -74,13 +79,13 @@ def _run(job: Job, timed: Timed) -> Summary:
         )
         _report_on_input(job, recipe, reads)
         space.warnings += review_curation(job, reading, reads)
-        recipe.check_input(reading)
+        check_quality_fits(job, reading)
         _stop_if_strict(job, space)
-        made = reading.repairing(lambda: recipe.make(space, reading, account_of(reading)))
         try:
+            made = reading.repairing(lambda: recipe.make(space, reading, account_of(reading)))
             recipe.review(space, made)
             _stop_if_strict(job, space)
-        except DataError:
+        except (DataError, UsageError):
             recipe.discard(space)
             raise
 

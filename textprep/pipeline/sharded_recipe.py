@@ -13,6 +13,7 @@ from textprep.config.records import SelectingJob
 from textprep.dataset.changes import Changes, SettingChange, changed_settings
 from textprep.dataset.commit import commit, remove_uncommitted, stray_warnings, write_record
 from textprep.dataset.dropped import DROPPED, FilterRecord
+from textprep.dataset.folder import RETIRED, has_lost_manifest
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import (
     MANIFEST,
@@ -23,13 +24,14 @@ from textprep.dataset.manifest import (
     RecordsManifest,
     parse_any_manifest,
 )
+from textprep.dataset.retiring import place_files
 from textprep.dataset.versions import id_of, pinned
-from textprep.errors import DataError, TooMuchLost, UsageError
+from textprep.errors import DataError, UsageError
 from textprep.execution.workspace import Workspace
 from textprep.explaining.drops import REJECTED
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.input_note import note_inputs
-from textprep.pipeline.losses import about_files, check_dropped, shrink_warnings
+from textprep.pipeline.losses import check_dropped, guard_size
 from textprep.pipeline.publishing import Publisher
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
@@ -48,8 +50,6 @@ HELD = {
 class ShardedRecipe(Recipe[Made]):
     holds = "dataset"  # also of records: an older `gc` would empty a folder of any other name
     makes: type[Made]
-    weighed_in: str  # what `sizes` counts
-    refuses_trial_over_dataset = True  # whether `--limit` may not cut down what is there
     job: SelectingJob | EvalSamplesJob
     listing: Listing
     summary: ShardedSummary
@@ -57,10 +57,6 @@ class ShardedRecipe(Recipe[Made]):
     @abstractmethod
     def outline(self) -> Made:
         """The manifest before anything is read: it has the settings, and no input or shard."""
-
-    @abstractmethod
-    def sizes(self, reading: ReadingStage, previous: Made) -> tuple[int, int]:
-        """Of what was read now, and of what was read for the previous version."""
 
     def tokenizer_files(self) -> Mapping[str, bytes]:
         return {}
@@ -74,7 +70,11 @@ class ShardedRecipe(Recipe[Made]):
         self.previous: Made | None = None
         self.changed_settings: list[SettingChange] = []
         self.pins = pinned(space.output)  # a damaged one fails the run before any work
-        if data := space.lock.read(f"{space.output}/{MANIFEST}"):
+        data = space.lock.read(f"{space.output}/{MANIFEST}")
+        if data is None and has_lost_manifest(space.output):
+            lost = f"{storage.shown(space.output)} has lost its {MANIFEST}. Restore it."
+            self.meet_damaged_manifest(space, DataError(lost))
+        if data is not None:
             try:
                 found = parse_any_manifest(data, f"{storage.shown(space.output)}/{MANIFEST}")
             except NewerFormat:
@@ -92,33 +92,15 @@ class ShardedRecipe(Recipe[Made]):
         return self.previous.inputs if self.previous else []
 
     def meet_damaged_manifest(self, space: Workspace, damage: DataError) -> None:
-        space.warnings.append(f"The old {MANIFEST} was damaged, and is replaced.")
+        space.warnings.append(
+            f"The old {MANIFEST} was damaged or lost, and is replaced. Its files stay in "
+            f"{RETIRED}/ until `textprep gc`."
+        )
+        if not (space.is_dry_run or self.job.strict):  # else this run changes nothing
+            place_files(space.output, space.lock, None, is_manifest_lost=True)
 
     def changes(self, before: list[Input], read: list[Input]) -> Changes:
         return Changes.between(before, read, self.changed_settings)
-
-    def check_input(self, reading: ReadingStage) -> None:
-        """Refuse to lose over half of the dataset to files that are missing, or not read."""
-        removed = self.summary.changes.removed
-        has_own_limit = self.job.allow_shrink or self.job.max_shrink is not None
-        if not self.previous or not removed or has_own_limit:
-            return
-        now, then = self.sizes(reading, self.previous)
-        if 2 * now >= then:
-            return
-        loss = f"{1 - now / then:.0%} of its {self.weighed_in}"
-        listed = {file.name for file in self.listing.files}
-        if missing := [name for name in removed if name not in listed]:
-            raise TooMuchLost(
-                f"{about_files(missing, self.summary.changes.changed)}. The dataset "
-                f"would lose {loss}, so it was left as it is. Check that the input is all there, "
-                "or pass --allow-shrink."
-            )
-        if self.refuses_trial_over_dataset:
-            raise TooMuchLost(
-                f"With this --limit the dataset would lose {loss}, so it was left as it is. "
-                "Choose another --output for a trial, or pass --allow-shrink."
-            )
 
     def own_warnings(self, made: Made) -> list[str]:
         return []
@@ -134,7 +116,7 @@ class ShardedRecipe(Recipe[Made]):
         ledger = self.ledger_of_run(made)
         check_dropped(self.job, ledger)
         if self.previous:
-            space.warnings += shrink_warnings(self.job, self.previous, made, self.summary.changes)
+            space.warnings += guard_size(self.job, self.previous, made, self.summary.changes)
         if made.rejected and (ledger.rejected_files or REJECTED in ledger.documents.dropped):
             place = f"{self.summary.output}/{made.rejected.path}"
             space.warnings.append(f"Some input was rejected: see {place}")
@@ -148,8 +130,9 @@ class ShardedRecipe(Recipe[Made]):
     def commit(self, space: Workspace, reading: ReadingStage, made: Made) -> None:
         self.note_inputs(reading, made)
         tokenizer, keep_versions = self.tokenizer_files(), self.job.keep_versions
-        commit(space.output, space.lock, made, self.previous, tokenizer, keep_versions)
+        retired = commit(space.output, space.lock, made, self.previous, tokenizer, keep_versions)
         summary = self.summary
+        summary.retired_versions, summary.retired_bytes = len(retired.versions), retired.bytes
         summary.version, summary.ledger = id_of(made), made.ledger
         summary.benchmarks = list(map(BenchmarkSummary.of, made.benchmarks or ()))
         summary.shards_written = self.publisher.shards_written

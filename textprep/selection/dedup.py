@@ -49,19 +49,22 @@ class Duplicate(Filter, frozen=True):
         return is_copy
 
     def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
-        # The original is the block's first such document, unless an earlier block has one too.
-        names, files = list(documents.block.origin.files), documents.column("file").copy()
-        records = documents.records.copy()
-        if seen := documents.measure(MEASURE):
-            copies, earlier = seen["document"].to_numpy(), seen["file"].combine_chunks()
-            files[copies] = len(names) + earlier.indices.to_numpy()
-            records[copies] = seen["record"].to_numpy()
-            names += earlier.dictionary.to_pylist()
-        firsts = _firsts_among_kept(documents)[numbers]
-        return {
-            "duplicate_file": pa.DictionaryArray.from_arrays(files[firsts], names),
-            "duplicate_record": records[firsts],
-        }
+        files, records = originals_of(documents)
+        return {"duplicate_file": files.take(numbers), "duplicate_record": records[numbers]}
+
+
+def originals_of(documents: BlockDocuments) -> tuple[pa.DictionaryArray, Array]:
+    """The file and the record in which each document's text stood first, which may be its own."""
+    # The original is the block's first such document, unless an earlier block has one too.
+    names, files = list(documents.block.origin.files), documents.column("file").copy()
+    records = documents.records.copy()
+    if seen := documents.measure(MEASURE):
+        copies, earlier = seen["document"].to_numpy(), seen["file"].combine_chunks()
+        files[copies] = len(names) + earlier.indices.to_numpy()
+        records[copies] = seen["record"].to_numpy()
+        names += earlier.dictionary.to_pylist()
+    firsts = _firsts_among_kept(documents)
+    return pa.DictionaryArray.from_arrays(files[firsts], names), records[firsts]
 
 
 def _firsts_among_kept(documents: BlockDocuments) -> Array:

@@ -5,11 +5,25 @@ from msgspec import Struct
 from textprep.dataset.manifest import File
 
 
+class OldDataset(Struct, frozen=True):
+    """What selection knows of the dataset that an append adds to."""
+
+    hashes: list[File]  # of its documents
+    # None if those are hashes of texts. Else they are of ids, all but these: see `id_hashes`.
+    unhashed_ids: list[int] | None
+    gone_files: list[str]  # its input files that are not there any more
+    last_records: dict[str, int]  # the last that it has of each file that was cut short then
+
+
 class Extent(Struct, frozen=True):
     train_records: int  # how many records the train split's blocks were read from
     is_trial: bool  # whether `--limit` has cut the input short
-    is_addition: bool  # whether they are appended to a dataset
-    earlier_hashes: list[File]  # of that dataset's documents
+    appending_to: OldDataset | None
+    early_drops: list[dict[str, int]]  # by source, the records that reading has dropped
+
+    @property
+    def is_addition(self) -> bool:
+        return self.appending_to is not None
 
     @property
     def is_whole(self) -> bool:

@@ -73,6 +73,18 @@ class NoText(Filter, frozen=True):
         return is_empty
 
 
+class AlreadyAppended(Filter, frozen=True):
+    """The start of a file that was appended while it was still being uploaded."""
+
+    reason: ClassVar[str] = "already_appended"
+    last_records: dict[str, int]  # by file
+
+    def drops(self, documents: BlockDocuments) -> Array:
+        last = np.array([self.last_records.get(name, 0) for name in documents.block.origin.files])
+        is_old: Array = documents.records <= last[documents.column("file")]
+        return is_old
+
+
 class TooShort(_OnLength, frozen=True):
     reason: ClassVar[str] = "too_short"
     least_tokens: int

@@ -4,7 +4,8 @@ Every document falls in one of some thousands of bins by a seeded draw. Tasks co
 tokens, and the driver takes bins until a source's amount is met. It never sees a document.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import ClassVar, NamedTuple
 
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from textprep.arrays import Array
 from textprep.cache.folder import Cache
 from textprep.config.jobs import BuildJob, Source
-from textprep.errors import UsageError
+from textprep.errors import NothingToWrite, UsageError
 from textprep.execution.exchange import shares_of
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
@@ -23,6 +24,7 @@ from textprep.selection import draws
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter, filtered
 from textprep.selection.extent import Extent
+from textprep.selection.validation import OTHER_SPLIT
 from textprep.sequences import LazyList, SpilledList
 
 MOST_EPOCHS = 100
@@ -71,6 +73,10 @@ def mixed(
     available = tokens_by_bin.sum(axis=1).tolist()
     wanted = _wanted_tokens(job, available, extent.is_trial)
     if not extent.is_addition:  # in which a source may have nothing new
+        for number, source in enumerate(job.sources):
+            if not available[number]:
+                emptied = (block for block in blocks if block.origin.source == number)
+                raise _emptied(source, emptied, extent.early_drops[number])
         _check_enough(job.sources, wanted, available)
     portions = list(map(_portion, tokens_by_bin, wanted))
     if extent.is_whole:
@@ -149,12 +155,22 @@ def _wanted_tokens(job: BuildJob, available: list[int], is_trial: bool) -> list[
     ]
 
 
+def _emptied(
+    source: Source, blocks: Iterable[CorpusBlock], early_drops: dict[str, int]
+) -> NothingToWrite:
+    reasons = Counter(early_drops)
+    for dropped in (dropped for block in blocks for dropped in block.drop_lists):
+        reason = "in validation" if dropped.reason == OTHER_SPLIT else dropped.reason
+        reasons[reason] += dropped.size.documents
+    listed = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common() if count)
+    return NothingToWrite(
+        f"The source {source.name!r} has no document left to train on "
+        f"({listed or 'its input holds none'}). Check its inputs, and the filters that reach it."
+    )
+
+
 def _check_enough(sources: Sequence[Source], wanted: list[int], available: list[int]) -> None:
     for source, tokens, has in zip(sources, wanted, available, strict=True):
-        if not has and not tokens:
-            raise UsageError(
-                f"The source {source.name!r} has 0 tokens to train on. Check its inputs."
-            )
         if tokens > MOST_EPOCHS * has:
             raise UsageError(
                 f"The source {source.name!r} has {has:,} tokens to train on, too few for "

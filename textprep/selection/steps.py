@@ -10,18 +10,19 @@ from textprep.config.jobs import BuildJob
 from textprep.config.records import SelectingJob
 from textprep.curation.checks import Check
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import File
 from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.dedup import Duplicate, with_copies_measured
 from textprep.selection.drop_lists import Filter, filtered_by_source
 from textprep.selection.earlier import earlier_blocks
-from textprep.selection.extent import Extent
+from textprep.selection.extent import Extent, OldDataset
 from textprep.selection.filters import FailsCheck
+from textprep.selection.id_hashes import with_ids_hashed
 from textprep.selection.mixing import Amount, mixed
 from textprep.selection.near.verdicts import NearCopy
+from textprep.selection.repeats import refuse_repeats
 from textprep.selection.validation import OTHER_SPLIT, train_and_validation
-from textprep.sequences import SpilledList, picked
+from textprep.sequences import LazyList, SpilledList, picked
 
 
 class Selected(NamedTuple):
@@ -47,8 +48,11 @@ def select(
         early[source] = [*map(FailsCheck, own_checks), *first]
         late[source] = own[len(first) :]
     blocks = filtered_by_source(space, "Filtering", blocks, early)
-    if blocks and (job.dedup or job.near_dedup):
-        blocks = _with_copies(space, job, blocks, extent.earlier_hashes)
+    old, is_deduplicated = extent.appending_to, job.dedup or job.near_dedup
+    if blocks and (is_deduplicated or old or job.has_uneven_validation):
+        blocks = _with_copies(space, job, blocks, old)
+        if old and not is_deduplicated:
+            refuse_repeats(space, blocks, old, is_mix=bool(job.sources))
     blocks = filtered_by_source(space, "Dropping copies", blocks, late)
 
     splits = _by_split(blocks)
@@ -76,22 +80,40 @@ def _by_split(blocks: Iterable[CorpusBlock]) -> dict[str, Sequence[CorpusBlock]]
     return splits
 
 
+def as_compared(
+    space: Workspace, job: SelectingJob, blocks: Sequence[CorpusBlock], old: OldDataset | None
+) -> Sequence[CorpusBlock]:
+    """The blocks with the hashes by which copies are found, in the order that picks originals."""
+    if job.has_uneven_validation and not (job.dedup or job.near_dedup):
+        # A copy follows its original to its split. In this order every source keeps its share.
+        by_source = job.validation_shares
+        shares = [by_source[block.origin.source] for block in blocks]
+        blocks = picked(blocks, sorted(range(len(blocks)), key=lambda number: -shares[number]))
+    if old and old.unhashed_ids is not None:
+        return with_ids_hashed(space, blocks, old.unhashed_ids)
+    return blocks
+
+
 def _with_copies(
-    space: Workspace,
-    job: SelectingJob,
-    blocks: Sequence[CorpusBlock],
-    earlier_hashes: list[File],
+    space: Workspace, job: SelectingJob, blocks: Sequence[CorpusBlock], old: OldDataset | None
 ) -> Sequence[CorpusBlock]:
     threshold = job.near_threshold if job.near_dedup else None
-    earlier = earlier_blocks(space, earlier_hashes, blocks, threshold)
-    both = SpilledList(CorpusBlock, chain(earlier, blocks)) if earlier else blocks
+    new = as_compared(space, job, blocks, old)
+    earlier = earlier_blocks(space, old.hashes if old else [], new, threshold)
+    both = SpilledList(CorpusBlock, chain(earlier, new)) if earlier else new
     if job.near_dedup:
         from textprep.selection.near.finding import with_near_copies  # which loads Numba
 
         measured = with_near_copies(space, both, job.near_threshold)
     else:
         measured = with_copies_measured(space, both)
-    return picked(measured, range(len(earlier), len(both)))
+    measured = picked(measured, range(len(earlier), len(both)))
+    if new is blocks:
+        return measured
+    measures = {(block.origin.source, block.name): block.measures for block in measured}
+    return LazyList(
+        lambda block: replace(block, measures=measures[block.origin.source, block.name]), blocks
+    )
 
 
 def _judged(blocks: Iterable[CorpusBlock]) -> tuple[Sequence[CorpusBlock], Ledger]:

@@ -13,10 +13,12 @@ from msgspec.structs import replace
 
 from textprep.arrays import Array
 from textprep.cache.blocks import write_tables
+from textprep.config.jobs import SplittingJob
 from textprep.config.sections import Selecting
 from textprep.execution.workspace import Workspace
 from textprep.selection import draws
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
+from textprep.selection.dedup import originals_of
 from textprep.selection.drop_lists import Filter, filtered_by_source
 from textprep.sequences import LazyList, SpilledList
 
@@ -29,10 +31,18 @@ class HeldOutByText(Filter, frozen=True):
     reason: ClassVar[str] = OTHER_SPLIT
     share: float
     seed: int
+    # By source, where they differ. A text then goes by the source that has its original.
+    shares: dict[str, float]
 
     def drops(self, documents: BlockDocuments) -> Array:
         drawn = draws.by_text(documents, f"validation {self.seed}")
-        return drawn < np.uint64(int(self.share * 2**64))
+        if not self.shares:
+            return drawn < np.uint64(int(self.share * 2**64))
+        files, _ = originals_of(documents)
+        shares = (self.shares[name.partition("/")[0]] for name in files.dictionary.to_pylist())
+        limits = np.array([int(share * 2**64) for share in shares], np.uint64)
+        is_held_out: Array = drawn < limits[files.indices.to_numpy()]
+        return is_held_out
 
 
 class HeldOutByRank(Filter, frozen=True):
@@ -56,11 +66,13 @@ def held_out_records(settings: Selecting, train_records: int) -> int:
 
 
 def train_and_validation(
-    space: Workspace, settings: Selecting, blocks: Sequence[CorpusBlock], train_records: int
+    space: Workspace, settings: SplittingJob, blocks: Sequence[CorpusBlock], train_records: int
 ) -> tuple[Sequence[CorpusBlock], Sequence[CorpusBlock]]:
     """`train_records` is the number of records that the blocks were read from."""
+    names = [source.name for source in settings.sources] if settings.has_uneven_validation else []
+    by_name = dict(zip(names, settings.validation_shares, strict=False))
     held_out: dict[int, Filter] = {
-        source: HeldOutByText(share, settings.validation_seed)
+        source: HeldOutByText(share, settings.validation_seed, by_name)
         for source, share in enumerate(settings.validation_shares)
     }
     if settings.holdout:

@@ -16,6 +16,10 @@ class SpecialIds(NamedTuple):
     pad: int | None
 
 
+def adds_start(tokenizer: Tokenizer, settings: Framing) -> bool:
+    return tokenizer.added_start is not None if settings.bos is None else settings.bos
+
+
 def special_ids(
     tokenizer: Tokenizer, settings: Framing, needs_padding: bool, separator_first: bool = False
 ) -> SpecialIds:
@@ -28,12 +32,15 @@ def special_ids(
         return tokenizer.roles.get(role, only[0] if len(only) == 1 else None)
 
     bos, eos = find("bos", settings.bos_token), find("eos", settings.eos_token)
+    has_start = adds_start(tokenizer, settings)
+    if has_start and settings.bos_token is None and not separator_first:
+        bos = tokenizer.start_ids[0] if len(tokenizer.start_ids) == 1 else bos
     if separator_first and not settings.eos and settings.bos_token is None:
         if bos is None or settings.eos_token is not None:
             bos = eos
-    if eos is None and (settings.eos or (separator_first and settings.bos and bos is None)):
+    if eos is None and (settings.eos or (separator_first and has_start and bos is None)):
         _ask_among_candidates(tokenizer)
-    for role, wanted, found in (("bos", settings.bos, bos), ("eos", settings.eos, eos)):
+    for role, wanted, found in (("bos", has_start, bos), ("eos", settings.eos, eos)):
         if wanted and found is None:
             message = (
                 f"The tokenizer does not say which token is its {role}. Name one with "
@@ -46,7 +53,7 @@ def special_ids(
     if needs_padding and pad is None:
         raise UsageError("The tokenizer has no pad or end token to fill rows with. Give --pad-id.")
     return SpecialIds(
-        bos if settings.bos else None, eos if settings.eos else None, pad if needs_padding else None
+        bos if has_start else None, eos if settings.eos else None, pad if needs_padding else None
     )
 
 

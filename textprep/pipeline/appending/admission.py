@@ -1,25 +1,40 @@
 """What must hold of a dataset before anything is appended to it."""
 
+from msgspec.structs import replace
+
 from textprep import storage
+from textprep.config.jobs import BuildJob
 from textprep.dataset.changes import SettingChange
-from textprep.dataset.folder import CARD, UNFINISHED, listing
-from textprep.dataset.manifest import MANIFEST, File, Manifest
+from textprep.dataset.folder import listing
+from textprep.dataset.manifest import File, Layout, Manifest
 from textprep.errors import DataError, UsageError
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.hashing import sha256
 from textprep.pipeline.publishing import HASH_RATE
 
-BUILD_AFRESH = "leave out --append to build afresh from the files that are there now"
+BUILD_AFRESH = "build afresh from the files that are there now, with --no-append --allow-shrink"
 REVISION = "revision"  # of a Hub dataset: a later commit is how its new files come
 
 
-def check_never_committed(output: str) -> None:
-    """For a folder with no manifest. A plain build would remove the shards of one that was lost."""
-    if storage.status(f"{output}/{CARD}") and not storage.status(f"{output}/{UNFINISHED}"):
-        raise DataError(
-            f"{storage.shown(output)} has lost its {MANIFEST}. Restore it, or {BUILD_AFRESH}."
-        )
+def with_recorded_defaults(job: BuildJob, previous: Manifest) -> BuildJob:
+    """New shards follow the old ones, where the job leaves a choice to textprep's defaults."""
+    recorded = {
+        "bos": previous.layout.bos_id is not None,
+        "keep_delimiter": bool(previous.settings.get("keep_delimiter")),
+    }
+    left_open = recorded.keys() - job.model_fields_set
+    return job.model_copy(update={name: recorded[name] for name in left_open})
+
+
+def with_recorded_ids(layout: Layout, job: BuildJob, previous: Manifest) -> Layout:
+    """Likewise for the special tokens that the job does not name."""
+    for role in ("bos", "eos", "pad"):
+        name = f"{role}_id"
+        is_named = getattr(job, f"{role}_token") or getattr(job, name, None) is not None
+        if not is_named and None not in (getattr(layout, name), getattr(previous.layout, name)):
+            layout = replace(layout, **{name: getattr(previous.layout, name)})
+    return layout
 
 
 def check_settings(previous: Manifest, changed: list[SettingChange]) -> None:
@@ -28,12 +43,22 @@ def check_settings(previous: Manifest, changed: list[SettingChange]) -> None:
             "The dataset is a trial with --limit, which may hold only the start of a file, so "
             f"nothing can be appended to it. Choose a new --output, or {BUILD_AFRESH}."
         )
-    if changed := [own for own in changed if own.name.rpartition(".")[2] != REVISION]:
+    if previous.settings.get("dedup") and not previous.hashes:
+        raise UsageError(
+            "The dataset was built with --dedup by release 0.1.0, which kept no hashes of its "
+            "documents. Build it once more from all of its input, without --append."
+        )
+    if changed := [change for change in changed if not _may_change(change)]:
         listed = "".join(f"\n- {change}" for change in changed)
         raise UsageError(
             "--append needs the settings that the dataset was built with. Set them back, choose a "
             f"new --output, or {BUILD_AFRESH}. These have changed:{listed}"
         )
+
+
+def _may_change(change: SettingChange) -> bool:
+    is_dedup_turned_on = change.name == "dedup" and change.after
+    return is_dedup_turned_on or change.name.rpartition(".")[2] == REVISION
 
 
 def check_whole(space: Workspace, previous: Manifest) -> None:

@@ -6,12 +6,21 @@ from msgspec.structs import replace
 from textprep.dataset.checked import opened
 from textprep.dataset.commit import write_record
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import BenchmarkRecord, Earlier, File, Manifest, SourceRecord, Split
+from textprep.dataset.manifest import (
+    BenchmarkRecord,
+    Earlier,
+    File,
+    Input,
+    Manifest,
+    SourceRecord,
+    Split,
+)
 from textprep.dataset.versions import id_of
 from textprep.explaining.drops import lacks_lists
 from textprep.explaining.reasons import filter_records
 from textprep.pipeline.filter_records import added_up
 from textprep.pipeline.sharded_recipe import write_filters
+from textprep.selection.extent import OldDataset
 
 SOURCE_COUNTS = (
     "documents_read",
@@ -23,7 +32,7 @@ SOURCE_COUNTS = (
 )
 
 
-def joined(output: str, old: Manifest, old_hashes: list[File], new: Manifest) -> Manifest:
+def joined(output: str, old: Manifest, target: OldDataset, new: Manifest) -> Manifest:
     ledger = Ledger()
     ledger.add(old.ledger)
     ledger.add(new.ledger)
@@ -40,10 +49,16 @@ def joined(output: str, old: Manifest, old_hashes: list[File], new: Manifest) ->
         benchmarks=benchmarks or UNSET,
         sources=list(map(_joined_source, old.sources, new.sources)),
         splits={name: _joined_split(name, old, new) for name in old.splits | new.splits},
-        inputs=old.inputs + new.inputs,
-        hashes=[*old_hashes, *(new.hashes or ())] or UNSET,
+        inputs=joined_inputs(old.inputs, new.inputs),
+        hashes=[*target.hashes, *(new.hashes or ())],
+        hashes_of=UNSET if target.unhashed_ids is None else "ids",
         appended_to=[*(old.appended_to or ()), earlier],
     )
+
+
+def joined_inputs(old: list[Input], new: list[Input]) -> list[Input]:
+    """A file that was cut short before is in both, and keeps its place."""
+    return list({file.path: file for file in [*old, *new]}.values())
 
 
 def _joined_split(name: str, old: Manifest, new: Manifest) -> Split:

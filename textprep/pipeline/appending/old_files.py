@@ -1,16 +1,23 @@
 """Tells the files that a dataset already holds from the new ones, reading as few as it can."""
 
+import math
 from collections.abc import Mapping
+from itertools import filterfalse
 from typing import NamedTuple
 
+import orjson
+from msgspec.structs import replace
+
 from textprep.config.sections import Reading
-from textprep.dataset.manifest import Input
+from textprep.dataset.checked import opened
+from textprep.dataset.manifest import Manifest
 from textprep.errors import DataError, some_of
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.explaining.whereabouts import NotedFile
 from textprep.hashing import key_of
 from textprep.pipeline.appending.admission import BUILD_AFRESH
+from textprep.pipeline.appending.stored_documents import last_records
 from textprep.pipeline.plan import plan_units
 from textprep.pipeline.publishing import HASH_RATE
 from textprep.sources.range_reader import RangeReader
@@ -21,7 +28,6 @@ class Sorted(NamedTuple):
     """The files of one split, or of one source of a mix."""
 
     new: list[InputFile]
-    old: list[InputFile]
     renamed: list[InputFile]  # each has the content of an old file that has gone
 
 
@@ -29,19 +35,27 @@ class OldFiles:
     def __init__(
         self,
         space: Workspace,
-        inputs: list[Input],
+        manifest: Manifest,
         noted: Mapping[str, NotedFile],
         listed: list[InputFile],
     ) -> None:
-        self.space, self.noted = space, noted
-        self.inputs = {file.path: file for file in inputs}
+        self.space, self.manifest, self.noted = space, manifest, noted
+        self.inputs = {file.path: file for file in manifest.inputs}
         names = {file.name for file in listed}
-        self.gone = [file for file in inputs if file.path not in names]
+        self.gone = [file for file in manifest.inputs if file.path not in names]
+        self.last_records: dict[str, int] = {}  # of the old files that have been completed
 
     def sort(self, files: list[InputFile], settings: Reading, prefix: str) -> Sorted:
         """Raises for an old file that was edited. A source's names start with its `prefix`."""
-        old = [file for file in files if file.name in self.inputs]
-        self._check_unedited(old, settings)
+        changed = self._changed([file for file in files if file.name in self.inputs], settings)
+        self.last_records |= self._completed(changed, settings)
+        if edited := [file.name for file in changed if file.name not in self.last_records]:
+            raise DataError(
+                f"{len(edited):,} input file(s) that the dataset already holds have changed "
+                f"({some_of(edited)}), and --append changes no old shard. Restore them or take "
+                f"them out of the input, and put new data in files with new names. "
+                f"Or {BUILD_AFRESH}."
+            )
 
         # A name is relative to what all inputs share, so even another folder's going can change it.
         gone = [file for file in self.gone if file.path.startswith(prefix)]
@@ -50,21 +64,36 @@ class OldFiles:
         hashes = self._hashes([file for file in others if file.size in gone_sizes], settings)
         renamed = [file for file, own in hashes.items() if tuple(own) in gone_hashes]
         not_new = set(renamed)
-        return Sorted([file for file in others if file not in not_new], old, renamed)
+        return Sorted(changed + [file for file in others if file not in not_new], renamed)
 
-    def _check_unedited(self, files: list[InputFile], settings: Reading) -> None:
-        edited = [file.name for file in files if file.size != self.inputs[file.name].bytes]
-        if not edited:
-            doubted = [file for file in files if not self._has_its_status(file)]
-            hashes = self._hashes(doubted, settings).items()
-            edited = [file.name for file, own in hashes if own != self.inputs[file.name].xxh128]
-        if edited:
-            raise DataError(
-                f"{len(edited):,} input file(s) that the dataset already holds have changed "
-                f"({some_of(edited)}), and --append changes no old shard. Restore them or take "
-                f"them out of the input, and put new data in files with new names. "
-                f"Or {BUILD_AFRESH}."
-            )
+    def _changed(self, files: list[InputFile], settings: Reading) -> list[InputFile]:
+        resized = [file for file in files if file.size != self.inputs[file.name].bytes]
+        others = (file for file in files if file.size == self.inputs[file.name].bytes)
+        return resized + self._differing(list(filterfalse(self._has_its_status, others)), settings)
+
+    def _differing(self, files: list[InputFile], settings: Reading) -> list[InputFile]:
+        hashes = self._hashes(files, settings)
+        return [file for file in files if hashes[file] != self.inputs[file.name].xxh128]
+
+    def _completed(self, changed: list[InputFile], settings: Reading) -> dict[str, int]:
+        """Those whose end was rejected, as in an upload, each with its last record that came in."""
+        if not (changed and self.manifest.rejected):
+            return {}
+        rejected_at: dict[str, float] = {}
+        with opened(self.space.output, self.manifest.rejected, hashed=True) as data:
+            for entry in map(orjson.loads, bytes(data).splitlines()):
+                rejected_at[entry["file"]] = entry["record"] or math.inf
+        names = [file.name for file in changed if file.name in rejected_at]
+        last = last_records(self.space, self.manifest, names)
+        last = {name: record for name, record in last.items() if record < rejected_at[name]}
+        # The part that came in must be as it was.
+        starts = [
+            replace(file, size=min(self.inputs[file.name].bytes, file.size))
+            for file in changed
+            if last.get(file.name)
+        ]
+        edited = {file.name for file in self._differing(starts, settings)}
+        return {name: record for name, record in last.items() if name not in edited}
 
     def _has_its_status(self, file: InputFile) -> bool:
         noted = self.noted.get(file.name)

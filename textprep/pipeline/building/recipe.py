@@ -16,7 +16,12 @@ from textprep.pipeline.building.chat_warnings import chat_warnings
 from textprep.pipeline.building.conversations import Chat, TokenizeChat
 from textprep.pipeline.building.early_shards import EarlyShards, can_write_early
 from textprep.pipeline.building.inputs import curations_of, list_build_inputs, recorded_for
-from textprep.pipeline.building.shard_rule import ShardRule, shard_rule, with_format_defaults
+from textprep.pipeline.building.shard_rule import (
+    ShardRule,
+    shard_rule,
+    with_format_defaults,
+    with_start_token,
+)
 from textprep.pipeline.building.sources import mix_warnings, source_records
 from textprep.pipeline.building.writing import Writing, write_group
 from textprep.pipeline.comparing import Comparing
@@ -27,6 +32,7 @@ from textprep.pipeline.tokenizer_choice import tokenizer_for
 from textprep.pipeline.tokenizing import Tokenize
 from textprep.pipeline.unknown_tokens import report_unknown_tokens
 from textprep.selection.corpus_blocks import CorpusBlock
+from textprep.selection.extent import OldDataset
 from textprep.sources.units import InputFile
 
 
@@ -42,7 +48,7 @@ class PackedShards(GroupWriter):
 class Build(DatasetRecipe):
     job: BuildJob
     summary: BuildSummary
-    appending_to: Manifest | None = None
+    appending_to: OldDataset | None = None
 
     def __init__(self, job: BuildJob) -> None:
         self.job = with_format_defaults(job)
@@ -53,6 +59,7 @@ class Build(DatasetRecipe):
         self.chat = Chat(self.job, self.tokenizer) if self.job.has_chat else None
         if self.chat:
             self.tokenizer = self.chat.tokenizer
+        self.job = with_start_token(self.job, self.tokenizer)
         self.rule = shard_rule(self.job, self.tokenizer)
         self.summary = BuildSummary.of(self.job, self.listing)
 
@@ -120,8 +127,10 @@ class Build(DatasetRecipe):
         settings |= self.chat.rule.recorded if self.chat else {}
         if not self.job.sources:  # else each source records its own
             settings |= next(iter(self.curations.values())).recorded
-        # These three as they took effect, with their defaults resolved.
+        # These as they took effect, with their defaults resolved.
         packing = self.rule.packing
+        if not (packing.keep_delimiter or "keep_delimiter" in self.job.model_fields_set):
+            del settings["keep_delimiter"]
         return settings | {
             "seq_len": packing.seq_len,
             "overflow": packing.overflow and self.job.overflow,

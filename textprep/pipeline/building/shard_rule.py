@@ -15,7 +15,7 @@ from textprep.hashing import key_of
 from textprep.packing.placement import PackingRule
 from textprep.tokenization.base import Tokenizer
 from textprep.tokenization.loading import is_name
-from textprep.tokenization.special_ids import paragraph_breaks, special_ids
+from textprep.tokenization.special_ids import adds_start, paragraph_breaks, special_ids
 
 VERSION = 2  # raise it when the same blocks would give other shards
 
@@ -53,9 +53,15 @@ def with_format_defaults(job: BuildJob) -> BuildJob:
             f"--seq-len has no effect with --pack none (--format {job.format}). "
             "Leave it out, or choose another --pack."
         )
-    if job.bos_token and not job.bos and not job.has_chat:
-        raise UsageError("--bos-token has no effect without --bos. Add that, or leave it out.")
     return job
+
+
+def with_start_token(job: BuildJob, tokenizer: Tokenizer) -> BuildJob:
+    """A conversation has only what its template writes."""
+    bos = not job.has_only_chat and adds_start(tokenizer, job)
+    if job.bos_token and not bos and not job.has_chat:
+        raise UsageError("--bos-token has no effect without --bos. Add that, or leave it out.")
+    return job.model_copy(update={"bos": bos})
 
 
 def _check_takes_mask(format: str) -> None:

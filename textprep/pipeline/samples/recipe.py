@@ -26,7 +26,6 @@ LAYOUT = Layout("parquet", "int32", seq_len=None, bos_id=None, eos_id=None, pad_
 class EvalSamples(DatasetRecipe):
     job: EvalSamplesJob
     summary: SamplesSummary
-    refuses_trial_over_dataset = False  # programs rely on its going through, so it only warns
 
     def __init__(self, job: EvalSamplesJob) -> None:
         self.job = job
