@@ -20,6 +20,7 @@ from textprep.arrays import Ragged
 from textprep.bpe_training import counting
 from textprep.bpe_training.coordinator import MergeRule, learn
 from textprep.bpe_training.counting import PieceCounter
+from textprep.bpe_training.cut_words import count_cuts_at_marks
 from textprep.bpe_training.local_mergers import LocalMergers
 from textprep.bpe_training.pieces import pieces_of
 from textprep.pipeline.training import piece_counts
@@ -28,6 +29,9 @@ from textprep.tokenization.bpe_model import EXPRESSIONS, BpeModel
 
 VECTORS = vectors("bpe")
 CORPUS = [text for seed in range(5) for text in texts(40, seed)]
+HINDI = "भारत एक विशाल देश है, जिसमें अनेक भाषाएँ बोली जाती हैं।"
+TAMIL = "தமிழ் மொழி மிகவும் பழமையான மொழிகளில் ஒன்றாகும்."
+THAI = "ภาษาไทยเป็นภาษาที่มีวรรณยุกต์ และใช้พูดกันทั่วประเทศ"
 
 
 def train(inputs, output, **options):
@@ -130,7 +134,7 @@ def test_corrected_vectors(entry):
         check_encodings(tokenizer.train(entry["corpus"], entry["vocab_size"]), [entry])
 
 
-@pytest.mark.parametrize("pattern", ["gpt2", "cl100k"])
+@pytest.mark.parametrize("pattern", ["gpt2", "cl100k", "o200k"])
 def test_kernels_cut_every_code_point_as_regex_does(pattern):
     characters = map(chr, [*range(0xD800), *range(0xE000, 0x110000)])
     text = "".join(f"a{c}1{c}'{c}x" for c in characters)
@@ -138,8 +142,10 @@ def test_kernels_cut_every_code_point_as_regex_does(pattern):
     assert np.array_equal(pieces_of([text.encode()], pattern).lengths, expected)
 
 
-@pytest.mark.parametrize("pattern", ["gpt2", "cl100k"])
-@given(st.lists(st.text("   \n\n\r\t\x1c\u00a0\u3000'''sSſtrRevlLdm12٣!é日🙂", max_size=20)))
+@pytest.mark.parametrize("pattern", ["gpt2", "cl100k", "o200k"])
+@given(
+    st.lists(st.text("   \n\n\r\t\x1c\u00a0\u3000'''sSſtrRevlLdm12٣!/é日\u093eǅ🙂", max_size=20))
+)
 @settings(max_examples=500)
 def test_kernels_cut_documents_as_regex_does(pattern, documents):
     expected = [p.encode() for text in documents for p in regex.findall(EXPRESSIONS[pattern], text)]
@@ -235,7 +241,7 @@ def test_ids_and_weights_that_do_not_fit_32_bits_together():
     assert (learned.merges, learned.tokens) == plain_merges(weighted, rule)
 
 
-@pytest.mark.parametrize("pattern", ["gpt2", "cl100k", r"\p{L}+|\d"])
+@pytest.mark.parametrize("pattern", ["gpt2", "cl100k", "o200k", r"\p{L}+|\d"])
 def test_the_job_equals_the_plain_trainer(pattern, corpus, out, small_units, monkeypatch):
     monkeypatch.setattr(piece_counts, "MOST_PIECES", 10)
     monkeypatch.setattr("textprep.sources.documents.BATCH_BYTES", 5000)
@@ -259,12 +265,12 @@ def test_the_hf_tie_break_gives_bpe_trainers_merges(shard_count, corpus, out):
     assert ours["model"]["merges"] == json.loads(theirs.to_str())["model"]["merges"]
 
 
-@pytest.mark.parametrize("pattern", ["gpt2", "cl100k", r"\p{L}+|\d"])
+@pytest.mark.parametrize("pattern", ["gpt2", "cl100k", "o200k", r"\p{L}+|\d"])
 def test_other_libraries_give_our_ids(pattern, corpus, out, tmp_path, monkeypatch):
     from transformers import AutoTokenizer
 
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
-    write(corpus / "spaces.jsonl", ["a\n  ", "b\n  \n  c\n  "] * 50)
+    write(corpus / "spaces.jsonl", [HINDI, "a\n  ", "b\n  \n  c\n  "] * 50)
     train(corpus, out, pattern=pattern, special_token=["<pad>", "</s>"])
     ours, auto = BPETokenizer.load(out), AutoTokenizer.from_pretrained(out)
     config = json.loads((out / "tiktoken_config.json").read_text())
@@ -274,7 +280,7 @@ def test_other_libraries_give_our_ids(pattern, corpus, out, tmp_path, monkeypatc
         mergeable_ranks=load_tiktoken_bpe(str(out / "tokenizer.tiktoken")),
         special_tokens=config["special_tokens"],
     )
-    samples = [*texts(20, seed=9), "x</s> <pad>y", "end\n  "]
+    samples = [*texts(20, seed=9), HINDI, TAMIL, "HTTPServer'S a/\n/", "x</s> <pad>y", "end\n  "]
     for text in samples:
         ids = ours.encode(text, "all")
         assert ids == auto(text).input_ids == encoding.encode(text, allowed_special="all")
@@ -285,6 +291,32 @@ def test_other_libraries_give_our_ids(pattern, corpus, out, tmp_path, monkeypatc
     assert documents(tmp_path / "data") == [[*ours.encode(text), 1] for text in samples]
     assert summary.engine == ("gigatoken" if pattern in EXPRESSIONS else "tokenizers")
     assert pickle.loads(pickle.dumps(ours)).encode(samples[0]) == ours.encode(samples[0])
+
+
+@pytest.mark.parametrize("text", [HINDI, TAMIL, THAI])
+def test_the_default_pattern_refuses_a_script_that_it_cuts_apart(text, tmp_path, out):
+    file = write(tmp_path / "a.jsonl", [text] * 20)
+    for _ in ("counted", "from the cache"):
+        with pytest.raises(TextprepError, match=r"combining marks.*o200k"):
+            train(file, out)
+    with pytest.raises(TextprepError, match=r"combining marks.*o200k"):
+        BPETokenizer().train(text, vocab_size=300)
+    assert not (out / "tokenizer.json").exists()
+    cut = train(file, out, pattern="gpt2").bytes_per_token
+    assert train(file, out, pattern="o200k").bytes_per_token > 2 * cut
+
+
+def test_a_little_of_such_a_script_is_no_cause_to_refuse(corpus, out):
+    write(corpus / "hindi.jsonl", [HINDI] * 20 + ["I ❤️ it ✔️"] * 2000)
+    assert train(corpus, out, vocab_size=300).vocab_size == 300
+
+
+@given(st.lists(st.text("a \u02ff\u0300\u093e\u0915\U00011001🙂", min_size=1, max_size=3)))
+def test_cuts_at_marks_are_counted_as_regex_finds_them(words):
+    counter = PieceCounter()
+    counter.add(Ragged.of_bytes([word.encode() for word in words]))
+    expected = sum(bool(regex.match(r"\p{M}", word)) for word in words)
+    assert count_cuts_at_marks(counter.result()) == expected
 
 
 def test_counts_are_reused_and_repaired(corpus, out, tmp_path, small_units):

@@ -1,11 +1,22 @@
 import pytest
 import tokenizers
-from support import BERT, NEOX, T5, build, cli, reference, snapshot, tokenizer_named, write
+from support import (
+    BERT,
+    NEOX,
+    T5,
+    build,
+    cli,
+    documents,
+    reference,
+    snapshot,
+    tokenizer_named,
+    write,
+)
 
 import textprep
 from textprep.tokenization.huggingface import HuggingFaceTokenizer
 
-CODE = "int f(int x) { return ~x < 1; } // ☃"
+CODE = "int f(int x) { return ~x < 1; } // ☃" + " It gives one for all that is not zero." * 5
 PROSE = "The mill stood by the river. " * 100
 
 
@@ -35,6 +46,44 @@ def test_a_few_do_not_warn_unless_they_fill_one_source(tmp_path, out):
     sources = [{"name": file.stem, "inputs": file, "epochs": 1} for file in files]
     [warning] = build(None, out, sources=sources, tokenizer=T5, shuffle=True).warnings
     assert "ids of code are" in warning and "prose" not in warning
+
+
+@pytest.mark.parametrize(("name", "token"), [(T5, "<unk>"), (BERT, "[UNK]")])
+def test_a_tokenizer_for_another_script_is_refused_until_that_is_accepted(
+    name, token, tmp_path, out
+):
+    file = write(tmp_path / "a.jsonl", ["ሰላም ለዓለም። እንዴት ነህ?"])
+    for _ in ("tokenized", "from the cache"):
+        with pytest.raises(textprep.TextprepError, match="would be lost") as caught:
+            build(file, out, tokenizer=name, eos=False)
+        assert repr(token) in str(caught.value) and not (out / "manifest.json").exists()
+    with pytest.raises(textprep.TextprepError, match=r"unknown token is '.*', and not '\?'"):
+        build(file, out, tokenizer=name, eos=False, unknown_token="?")
+    assert build(
+        file, out, tokenizer=name, eos=False, unknown_token=token, strict=True
+    ).unknown_tokens
+    with pytest.raises(textprep.TextprepError, match="never gives an unknown token"):
+        build(file, out, unknown_token=token)
+
+
+@pytest.mark.parametrize("given_to", ["train-words", "build"])
+def test_a_word_tokenizer_takes_new_text_once_it_has_an_unknown_token(given_to, tmp_path, out):
+    old, new = write(tmp_path / "a.jsonl", ["to be"]), write(tmp_path / "b.jsonl", ["to see"])
+    words, unknown = tmp_path / "words", {"unknown_token": "<unk>"}
+    settings = {"tokenizer": words, "eos": False, "pack": "none"}
+    textprep.train_words(old, words, executor="inline")
+    for on_error in ("fail", "skip"):
+        result = cli("build", new, "-o", out, "--tokenizer", words, "--no-eos", "--pack", "none",
+                     "--on-error", on_error, "--executor", "inline")  # fmt: skip
+        assert result.returncode and "--unknown-token" in result.stderr
+    if given_to == "train-words":
+        assert textprep.train_words(old, words, executor="inline", **unknown).vocab_size == 5
+    summary = build(new, out, **settings, **unknown if given_to == "build" else {})
+    assert documents(out) == [[0, 3, 1, 4, 0]] and summary.unknown_tokens == 1
+
+    textprep.WordTokenizer.load(out / "tokenizer").save(tmp_path / "copy")
+    copy = textprep.WordTokenizer.load(tmp_path / "copy")
+    assert copy.encode("to see") == [0, 3, 1, 4, 0] and copy.decode([3, 1, 4]) == "to <unk>"
 
 
 def test_evaluation_samples_count_them(tmp_path, out):

@@ -12,13 +12,17 @@ from textprep.bpe_training.counting import PADDING
 from textprep.hashing import checksum
 from textprep.tokenization.bpe_model import plain_pieces
 
-SCANNERS = {"gpt2": scanning.scan_gpt2, "cl100k": scanning.scan_cl100k}
+SCANNERS = {
+    "gpt2": scanning.scan_gpt2,
+    "cl100k": scanning.scan_cl100k,
+    "o200k": scanning.scan_o200k,
+}
 
 
 def unicode_version(pattern: str) -> str:
     """Changes whenever the same pattern could cut the same text elsewhere."""
     if pattern in SCANNERS:
-        return checksum([scanning.character_classes().tobytes()])
+        return checksum([scanning.character_classes(pattern).tobytes()])
     return str(regex.__version__)
 
 
@@ -34,5 +38,5 @@ def pieces_of(texts: list[bytes], pattern: str, cut_out: Sequence[str] = ()) -> 
     text, documents = Ragged.of_bytes([*texts, PADDING])
     ends = np.empty(len(text) + 1, np.int64)
     ends[0] = 0
-    count = SCANNERS[pattern](text, documents[:-1], scanning.character_classes(), ends)
+    count = SCANNERS[pattern](text, documents[:-1], scanning.character_classes(pattern), ends)
     return Ragged(text, ends[: count + 1])

@@ -1,4 +1,4 @@
-"""GPT-2's and cl100k's expressions as kernels over valid UTF-8. `regex` supplies the classes."""
+"""The named patterns as kernels over valid UTF-8. `regex` supplies the classes."""
 
 from functools import cache
 
@@ -8,15 +8,18 @@ import regex
 from textprep.arrays import Array
 from textprep.jit import inlined, kernel, signed
 
-OTHER, LETTER, NUMBER, SPACE = range(4)
-BLANK, QUOTE, CR, LF = b" '\r\n"
+OTHER, LETTER, NUMBER, SPACE, UPPER, LOWER, MARK = range(7)
+BLANK, QUOTE, SLASH, CR, LF = b" '/\r\n"
+CLASSES = {LETTER: r"\p{L}+", NUMBER: r"\p{N}+", SPACE: r"\p{White_Space}+"}
+# With these, LETTER is left for letters that have no case.
+O200K_CLASSES = CLASSES | {UPPER: r"[\p{Lu}\p{Lt}]+", LOWER: r"\p{Ll}+", MARK: r"\p{M}+"}
 
 
 @cache
-def character_classes() -> Array:
+def character_classes(pattern: str) -> Array:
     everything = np.arange(0x110000, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
     classes = np.full(0x110000, OTHER, np.uint8)
-    for kind, run in ((LETTER, r"\p{L}+"), (NUMBER, r"\p{N}+"), (SPACE, r"\p{White_Space}+")):
+    for kind, run in (O200K_CLASSES if pattern == "o200k" else CLASSES).items():
         for match in regex.finditer(run, everything):
             classes[match.start() : match.end()] = kind
     return classes
@@ -132,9 +135,7 @@ def _cl100k_piece_end(text: Array, at: int, end: int, classes: Array) -> int:
     kind, stop = _character(text, at, classes)
     following = _character(text, stop, classes)[0] if stop < end else -1
     if kind == NUMBER:
-        for _ in range(2):
-            if stop < end and _character(text, stop, classes)[0] == NUMBER:
-                stop = _character(text, stop, classes)[1]
+        stop = _digits_end(text, stop, end, classes)
     elif kind == LETTER or (following == LETTER and text[at] != CR and text[at] != LF):
         stop = _run_end(text, stop, end, LETTER, classes)
     elif kind == OTHER or (following == OTHER and text[at] == BLANK):
@@ -142,9 +143,80 @@ def _cl100k_piece_end(text: Array, at: int, end: int, classes: Array) -> int:
         while stop < end and (text[stop] == CR or text[stop] == LF):
             stop += 1
     else:
-        run_end = stop = _run_end(text, stop, end, SPACE, classes)
-        while stop > at and text[stop - 1] != CR and text[stop - 1] != LF:
-            stop -= 1
-        if stop == at:
-            stop = _spaces_end(text, at, run_end, end)
+        stop = _lines_or_spaces_end(text, at, end, classes)
     return stop
+
+
+@inlined
+def _digits_end(text: Array, at: int, end: int, classes: Array) -> int:
+    """After a first digit, up to two more."""
+    for _ in range(2):
+        if at < end and _character(text, at, classes)[0] == NUMBER:
+            at = _character(text, at, classes)[1]
+    return at
+
+
+@inlined
+def _lines_or_spaces_end(text: Array, at: int, end: int, classes: Array) -> int:
+    """Whitespace ends after its last line break, if it has one."""
+    run_end = stop = _run_end(text, at, end, SPACE, classes)
+    while stop > at and text[stop - 1] != CR and text[stop - 1] != LF:
+        stop -= 1
+    return stop if stop > at else _spaces_end(text, at, run_end, end)
+
+
+@kernel
+def scan_o200k(text: Array, documents: Array, classes: Array, ends: Array) -> int:
+    count = 0
+    for document in range(len(documents) - 1):
+        at, end = documents[document], documents[document + 1]
+        while at < end:
+            count += 1
+            ends[count] = at = _o200k_piece_end(text, at, end, classes)
+    return count
+
+
+@inlined
+def _o200k_piece_end(text: Array, at: int, end: int, classes: Array) -> int:
+    kind, stop = _character(text, at, classes)
+    following = _character(text, stop, classes)[0] if stop < end else -1
+    if kind == NUMBER:
+        stop = _digits_end(text, stop, end, classes)
+    elif _is_in_word(kind) or (_is_in_word(following) and text[at] != CR and text[at] != LF):
+        stop = _o200k_word_end(text, at if _is_in_word(kind) else stop, end, classes)
+        if stop < end and text[stop] == QUOTE:
+            stop = _contraction_end(text, stop, end, True)
+    elif kind == OTHER or (following == OTHER and text[at] == BLANK):
+        while stop < end:
+            kind, after = _character(text, stop, classes)
+            if kind != OTHER and kind != MARK:
+                break
+            stop = after
+        while stop < end and (text[stop] == CR or text[stop] == LF or text[stop] == SLASH):
+            stop += 1
+    else:
+        stop = _lines_or_spaces_end(text, at, end, classes)
+    return stop
+
+
+@inlined
+def _is_in_word(kind: int) -> bool:
+    return kind == LETTER or kind >= UPPER
+
+
+@inlined
+def _o200k_word_end(text: Array, at: int, end: int, classes: Array) -> int:
+    """A word is capitals and then small letters. Marks and caseless letters count as either.
+
+    It ends with a small letter if it can, so capitals after the last possible one are left.
+    """
+    after_small, has_lower = 0, False
+    while at < end:
+        kind, following = _character(text, at, classes)
+        if not _is_in_word(kind) or (kind == UPPER and has_lower):
+            break
+        has_lower |= kind == LOWER
+        at = following
+        if kind != UPPER:
+            after_small = at
+    return after_small if after_small else at

@@ -47,13 +47,14 @@ class BPETokenizer:
         """Start afresh on one document or many, in this process. For files, use `train_bpe`."""
         from textprep.bpe_training.coordinator import learn, merge_rule
         from textprep.bpe_training.counting import PieceCounter
+        from textprep.bpe_training.cut_words import check_pattern_suits, count_cuts_at_marks
         from textprep.bpe_training.local_mergers import LocalMergers
         from textprep.bpe_training.pieces import pieces_of
 
         settings = self._settings
         if vocab_size is not None:
             settings = load_settings(
-                BpeTraining, settings.model_dump() | {"vocab_size": vocab_size}
+                BpeTraining, settings.model_dump(exclude_unset=True) | {"vocab_size": vocab_size}
             )
         model, counter = BpeModel.for_training(settings), PieceCounter()
         cut_out = model.allowed(
@@ -62,6 +63,7 @@ class BPETokenizer:
         for texts in _batches([corpus] if isinstance(corpus, str) else corpus):
             counter.add(pieces_of(texts, model.pattern, cut_out))
         counts, rule, done = counter.result(), merge_rule(settings), 0
+        check_pattern_suits(settings, count_cuts_at_marks(counts), int(counts.counts.sum()))
 
         def advance(merges: int) -> None:
             nonlocal done

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from textprep.config.evaluation import SampleTokens
 from textprep.errors import TextprepError, UsageError
 from textprep.tokenization.base import CannotEncode, Tokenizer
-from textprep.tokenization.loading import load_tokenizer
+from textprep.tokenization.loading import extended, load_tokenizer
 from textprep.tokenization.reference import bounded_reference
 
 Encode: TypeAlias = Callable[[list[str]], Sequence[Any]]  # each text's ids
@@ -26,14 +26,14 @@ def encoding_of(tokenizer: Any, settings: SampleTokens) -> Encoding:
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = load_tokenizer(os.fspath(tokenizer), settings.tokenizer_pattern)
     if isinstance(tokenizer, Tokenizer):
-        if settings.add_token:
-            tokenizer = tokenizer.with_special_tokens(settings.add_token)
+        tokenizer = extended(tokenizer, settings)
         engine = bounded_reference(tokenizer, parse, settings.max_uncut_size)
         return Encoding(
             lambda texts: engine([text.encode() for text in texts]).to_arrays(), tokenizer.token_id
         )
-    if settings.add_token:
-        raise UsageError("add_token needs a tokenizer's name or path. Add them to the object.")
+    for name in ("add_token", "unknown_token"):
+        if getattr(settings, name):
+            raise UsageError(f"{name} needs a tokenizer's name or path. Add it to the object.")
     encode = _plain_encode(tokenizer, parse)
     return Encoding(partial(_encode_each, encode), partial(_look_up, tokenizer))
 

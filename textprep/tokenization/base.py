@@ -145,6 +145,19 @@ class Tokenizer(ABC):
     def with_special_tokens(self, added: Iterable[str]) -> "Tokenizer":
         raise UsageError(f"--add-token cannot extend a {self.kind} tokenizer. Leave it out.")
 
+    def with_unknown_token(self, token: str) -> "Tokenizer":
+        """Only a word vocabulary can be given one. For the others, this checks the name."""
+        if self.unknown_id is None:
+            raise UsageError(
+                "This tokenizer never gives an unknown token. Leave out --unknown-token."
+            )
+        if self.token_id(token) != self.unknown_id:
+            raise UsageError(
+                f"The tokenizer's unknown token is {self.decode([self.unknown_id])!r}, and not "
+                f"{token!r}. Give that to --unknown-token."
+            )
+        return self
+
     def with_merges(self, pairs: list[bytes]) -> "Tokenizer":
         """The same rules for cutting text, over a vocabulary of all bytes and these byte pairs."""
         return self

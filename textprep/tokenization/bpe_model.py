@@ -16,7 +16,7 @@ from textprep.tokenization.byte_level import spell
 from textprep.tokenization.encoder import TRIAL_TEXTS, Encoder
 from textprep.tokenization.huggingface import HuggingFaceTokenizer
 
-EXPRESSIONS = {"gpt2": patterns.GPT2, "cl100k": patterns.LLAMA3}
+EXPRESSIONS = {"gpt2": patterns.GPT2, "cl100k": patterns.LLAMA3, "o200k": patterns.O200K}
 ROLE_NAMES = {
     "eos": ("<|endoftext|>", "</s>", "<eos>", "<|eos|>"),
     "bos": ("<s>", "<bos>", "<|bos|>", "<|startoftext|>"),
@@ -119,7 +119,7 @@ class BpeModel:
         return pre_tokenizers.Sequence([cut, as_bytes])
 
     def _check_pattern(self) -> None:
-        fix = "Use gpt2, cl100k, or an expression that `regex` and `tokenizers` read alike."
+        fix = "Use gpt2, cl100k, o200k, or an expression that `regex` and `tokenizers` read alike."
         if self.pattern.replace("_", "").replace("-", "").isalnum():
             raise UsageError(f"--pattern {self.pattern!r} is no pattern's name. {fix}")
         try:

@@ -180,19 +180,19 @@ def _from_part(folder: Folder, name: str) -> Tokenizer:
 
 
 def tokenizer_of(settings: Tokenizing) -> Tokenizer:
-    return _extended(load_tokenizer(settings.tokenizer, settings.tokenizer_pattern), settings)
+    return extended(load_tokenizer(settings.tokenizer, settings.tokenizer_pattern), settings)
 
 
 def converted_tokenizer_of(settings: Tokenizing) -> Tokenizer:
     """transformers' conversion of a SentencePiece folder, which can apply a chat template."""
     typed = settings.tokenizer
     place = HubRepository(typed) if is_name(typed) else Folder(storage.absolute(typed))
-    return _extended(HuggingFaceTokenizer.of(*converted(place)), settings)
+    return extended(HuggingFaceTokenizer.of(*converted(place)), settings)
 
 
-def _extended(loaded: Tokenizer, settings: Tokenizing) -> Tokenizer:
-    if not settings.add_token:
-        return loaded
-    extended = loaded.with_special_tokens(settings.add_token)
-    extended.warnings, extended.end_candidates = loaded.warnings, loaded.end_candidates
-    return extended
+def extended(loaded: Tokenizer, settings: Tokenizing) -> Tokenizer:
+    tokenizer = loaded.with_special_tokens(settings.add_token) if settings.add_token else loaded
+    if settings.unknown_token is not None:
+        tokenizer = tokenizer.with_unknown_token(settings.unknown_token)
+    tokenizer.warnings, tokenizer.end_candidates = loaded.warnings, loaded.end_candidates
+    return tokenizer

@@ -4,6 +4,7 @@ import time
 from operator import mul
 
 from textprep.bpe_training.coordinator import merge_rule
+from textprep.bpe_training.cut_words import check_pattern_suits
 from textprep.config.jobs import TrainBpeJob
 from textprep.config.sections import BpeTraining, Parsing, Reading
 from textprep.errors import DataError
@@ -50,6 +51,7 @@ class TrainBpe(TrainingRecipe):
             raise DataError(
                 "The corpus has no text to train on. Check the input, --text-field and the filters."
             )
+        check_pattern_suits(job, totals.cuts_at_marks, totals.pieces)
 
         rule = merge_rule(job)
         summary.merge_shards = job.merge_shards or fewest_mergers(space, blocks)

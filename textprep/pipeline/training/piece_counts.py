@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from textprep.arrays import Array, Ragged, arrow_column, offsets_of
 from textprep.bpe_training.counting import Counts, PieceCounter
+from textprep.bpe_training.cut_words import count_cuts_at_marks
 from textprep.bpe_training.pieces import SCANNERS, pieces_of, unicode_version
 from textprep.cache.blocks import Block, BlockData, read_column, read_table, write_blocks
 from textprep.cache.folder import KEPT, Cache
@@ -106,6 +107,8 @@ class AddingUp(Struct, frozen=True):
 class Totals(Struct):
     blocks: list[Block]  # one for each partition
     corpus_bytes: int
+    pieces: int = 0  # with repeats
+    cuts_at_marks: int = 0
 
 
 def _added(cache: Cache, rounds: list[PlacedCounts]) -> Counts:
@@ -126,7 +129,8 @@ def add_up_partition(work: AddingUp, rounds: list[PlacedCounts]) -> Totals:
             counter.add(*multiplied(_added(work.cache, list(own)), work.factors[file_set]))
         total = counter.result()
     blocks = _write(work.cache, work.cache.scratch, [total])
-    return Totals(blocks, int(total.counts @ total.pieces.lengths))
+    corpus_bytes = int(total.counts @ total.pieces.lengths)
+    return Totals(blocks, corpus_bytes, int(total.counts.sum()), count_cuts_at_marks(total))
 
 
 def add_up(space: Workspace, reading: ReadingStage, factors: list[float]) -> Totals:
@@ -145,4 +149,6 @@ def add_up(space: Workspace, reading: ReadingStage, factors: list[float]) -> Tot
     return Totals(
         [block for total in totals for block in total.blocks],
         sum(total.corpus_bytes for total in totals),
+        sum(total.pieces for total in totals),
+        sum(total.cuts_at_marks for total in totals),
     )

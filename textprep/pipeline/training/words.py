@@ -43,7 +43,8 @@ class CountWords(Counting):
 class TrainWords(TrainingRecipe):
     def __init__(self, job: TrainWordsJob) -> None:
         self.job = job
-        super().__init__(job, list_corpus(job), {})
+        unknown = {"unknown_token": job.unknown_token} if job.unknown_token else {}
+        super().__init__(job, list_corpus(job), unknown)
 
     def file_sets(self, space: Workspace) -> list[FileSet]:
         return [FileSet("train", self.listing.files, CountWords(space, self.job.section(Reading)))]
@@ -57,6 +58,8 @@ class TrainWords(TrainingRecipe):
         if not tokens:
             raise DataError("The corpus has no words to collect. Check the input and --text-field.")
         corpus_bytes = reading.text_bytes
-        self.summary.vocab_size = self.summary.distinct_pieces = len(tokens)
+        files = word_file.files_of(sorted(tokens), unknown_token=self.job.unknown_token)
+        self.summary.distinct_pieces = len(tokens)
+        self.summary.vocab_size = len(tokens) + (self.job.unknown_token not in (None, *tokens))
         self.summary.bytes_per_token = round(corpus_bytes / occurrences, 3)
-        return word_file.files_of(sorted(tokens))
+        return files

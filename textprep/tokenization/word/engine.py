@@ -20,8 +20,9 @@ class UnknownWord(CannotEncode):
         shown = repr(token[:SHOWN_CHARACTERS]) + ("..." if token[SHOWN_CHARACTERS:] else "")
         super().__init__(
             document,
-            f"the token {shown} is not in the vocabulary",
-            "Run `textprep train-words` on this text too, with the same cleaners.",
+            f"the token {shown} is not in the vocabulary, which has no --unknown-token",
+            "Pass --unknown-token '<unk>' to give all such words one id, or run `textprep "
+            "train-words` on this text too, with the same cleaners.",
         )
         self.token = token
 
@@ -33,8 +34,8 @@ def arrow_strings(pieces: Ragged) -> pa.Array:
 
 
 class WordEngine(WholeDocumentEngine):
-    def __init__(self, ids: Mapping[str, int]) -> None:
-        self._ids = ids
+    def __init__(self, ids: Mapping[str, int], unknown_id: int | None = None) -> None:
+        self._ids, self._unknown = ids, UNKNOWN if unknown_id is None else unknown_id
 
     def __call__(self, texts: list[bytes]) -> Ragged:
         runs = runs_of(texts)
@@ -49,7 +50,7 @@ class WordEngine(WholeDocumentEngine):
 
     def _look_up(self, pieces: Ragged) -> Array:
         coded = arrow_strings(pieces).dictionary_encode()
-        found = map(self._ids.get, coded.dictionary.to_pylist(), repeat(UNKNOWN))
+        found = map(self._ids.get, coded.dictionary.to_pylist(), repeat(self._unknown))
         ids: Array = np.fromiter(found, np.uint32)[coded.indices.to_numpy()]
         return ids
 

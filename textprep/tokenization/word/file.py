@@ -15,13 +15,16 @@ class _Versioned(msgspec.Struct):
     format_version: Annotated[int, msgspec.Meta(ge=1)]
 
 
-class SavedWords(_Versioned):
+class SavedWords(_Versioned, omit_defaults=True):
     model_max_length: Annotated[int, msgspec.Meta(ge=1)] | None
     tokens: Annotated[list[str], msgspec.Meta(min_length=1)]  # in id order
+    unknown_token: str | None = None  # it has the next id, unless it is among the tokens
 
 
-def files_of(tokens: list[str], model_max_length: int | None = None) -> dict[str, bytes]:
-    saved = SavedWords(FORMAT_VERSION, model_max_length, tokens)
+def files_of(
+    tokens: list[str], model_max_length: int | None = None, unknown_token: str | None = None
+) -> dict[str, bytes]:
+    saved = SavedWords(FORMAT_VERSION, model_max_length, tokens, unknown_token)
     return {NAME: msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n"}
 
 

@@ -75,7 +75,8 @@ class WordTokenizer:
         return tokenizer
 
     def save(self, directory: str | os.PathLike[str]) -> None:
-        files = word_file.files_of(self._vocabulary.tokens, self.model_max_length)
+        saved = self._vocabulary.saved
+        files = word_file.files_of(saved.tokens, self.model_max_length, saved.unknown_token)
         storage.write_together(storage.absolute(directory), files)
 
     def __len__(self) -> int:
@@ -88,9 +89,10 @@ class WordTokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Nothing is squeezed. Empty tokens are skipped if the vocabulary has none."""
-        ids = self._vocabulary.ids
+        ids, unknown = self._vocabulary.ids, self._vocabulary.unknown_id
+        tokens = [token for token in split_words(text) if token or token in ids]
         try:
-            return [ids[token] for token in split_words(text) if token or token in ids]
+            return [ids[token] if unknown is None else ids.get(token, unknown) for token in tokens]
         except KeyError as error:
             raise UnknownToken(*error.args) from None
 

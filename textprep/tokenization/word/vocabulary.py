@@ -19,8 +19,10 @@ class WordVocabulary(Tokenizer):
 
     def __init__(self, files: Mapping[str, bytes], place: str = word_file.NAME) -> None:
         super().__init__(files)
-        saved = word_file.parse(self.files[word_file.NAME], place)
+        self.saved = saved = word_file.parse(self.files[word_file.NAME], place)
         self.tokens, self.model_max_length = saved.tokens, saved.model_max_length
+        if saved.unknown_token is not None and saved.unknown_token not in saved.tokens:
+            self.tokens = [*saved.tokens, saved.unknown_token]
 
     @classmethod
     def from_folder(cls, folder: str) -> Self:
@@ -52,6 +54,15 @@ class WordVocabulary(Tokenizer):
     def roles(self) -> dict[str, int]:
         return {}
 
+    @property
+    def unknown_id(self) -> int | None:
+        return None if self.saved.unknown_token is None else self.ids[self.saved.unknown_token]
+
+    def with_unknown_token(self, token: str) -> Tokenizer:
+        if self.unknown_id is not None:
+            return super().with_unknown_token(token)
+        return type(self)(word_file.files_of(self.tokens, self.model_max_length, token))
+
     def token_id(self, token: str) -> int | None:
         return self.ids.get(token)
 
@@ -62,4 +73,4 @@ class WordVocabulary(Tokenizer):
         # Whoever only decodes need not load Arrow.
         from textprep.tokenization.word.engine import WordEngine
 
-        return WordEngine(self.ids)
+        return WordEngine(self.ids, self.unknown_id)
