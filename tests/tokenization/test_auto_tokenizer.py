@@ -115,6 +115,14 @@ def test_a_token_that_only_a_config_numbers(files, tmp_path):
     assert ids == auto_tokenizer(folder)(TEXT).input_ids and NEXT_ID in ids
 
 
+def test_a_token_that_only_the_config_calls_special(tmp_path):
+    config = NEUTRAL | {"added_tokens_decoder": {NEXT_ID - 1: token("<plain>")}}
+    folder = folder_of(tmp_path, definition() | {CONFIG: config})
+    ids = load_tokenizer(str(folder)).reference(False)([TEXT.encode()]).values.tolist()
+    assert ids == auto_tokenizer(folder)(TEXT, split_special_tokens=True).input_ids
+    assert NEXT_ID - 1 not in ids
+
+
 def test_the_file_still_decides_how_text_is_cut(tmp_path):
     config = {"tokenizer_class": "GPT2Tokenizer", "additional_special_tokens": ["<new>"]}
     folder = folder_of(tmp_path, definition() | {CONFIG: config})

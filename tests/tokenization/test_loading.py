@@ -47,7 +47,7 @@ def ranks():
 
 def small_definition():
     """It has two special tokens, and does not say which is its end."""
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "?": 1}, "?"))
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "e": 1}, []))
     backend.add_special_tokens(["<end>", "<turn>"])
     return backend.to_str().encode()
 

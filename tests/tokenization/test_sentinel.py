@@ -274,7 +274,8 @@ def test_build_gives_the_ids_of_the_class(sized, tmp_path, out, lines, mode):
     tokenizer.save_pretrained(tmp_path / "saved")
     inputs = [text.replace("mill", "<sen007>").replace("flood", "</s>") for text in texts(40)]
     corpus = write(tmp_path / "corpus.jsonl", inputs)
-    build(corpus, out, tokenizer=str(tmp_path / "saved"), special_tokens=mode, pack="none")
+    settings = {"special_tokens": mode, "pack": "none", "unknown_token": "<unk>"}
+    build(corpus, out, tokenizer=str(tmp_path / "saved"), **settings)
     assert documents(out) == tokenizer(inputs, split_special_tokens=mode == "text")["input_ids"]
 
     first, copy = (load_tokenizer(str(f)) for f in (tmp_path / "saved", out / "tokenizer"))

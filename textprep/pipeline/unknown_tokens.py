@@ -25,7 +25,7 @@ def report_unknown_tokens(reading: ReadingStage, summary: DatasetSummary) -> Non
             continue
         notable.append(f"{count / file_set.tokens:.2%} of the ids of {file_set.name}")
         if count > MOST_SHARE * file_set.tokens:
-            token = work.tokenizer.decode([work.tokenizer.unknown_id or 0]).strip()
+            token = work.tokenizer.name_of(cast(int, work.tokenizer.unknown_id))
             raise DataError(
                 f"{notable[-1]} are the unknown token, so much of its text would be lost. Choose "
                 "a --tokenizer that covers this text, such as a byte-level one, or accept the "

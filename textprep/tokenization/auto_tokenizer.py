@@ -44,9 +44,10 @@ def configs_disagree(place: Place, is_special: Callable[[str], bool]) -> bool:
     roles = roles_in(config)
     if any(roles.get(role, token) != token for role, token in roles_in(token_map).items()):
         return True
-    return not all(
-        map(is_special, configs.named_special(config) + configs.named_special(token_map))
-    )
+    listed = (config.get("added_tokens_decoder") or {}).values()
+    named = [token["content"] for token in listed if token.get("special")]
+    named += configs.named_special(config) + configs.named_special(token_map)
+    return not all(map(is_special, named))
 
 
 def listed_ids(place: Place) -> dict[int, str]:

@@ -110,7 +110,7 @@ class Tokenizer(ABC):
     @property
     def added_start(self) -> str | None:
         """That token, such as Llama's <s> or BERT's [CLS]. Raises if there are several."""
-        tokens = [self.decode([id_]) for id_ in self.start_ids]
+        tokens = list(map(self.name_of, self.start_ids))
         if len(tokens) > 1:
             raise UsageError(
                 f"The tokenizer starts each text with {' '.join(tokens)}, and textprep adds at "
@@ -153,7 +153,7 @@ class Tokenizer(ABC):
             )
         if self.token_id(token) != self.unknown_id:
             raise UsageError(
-                f"The tokenizer's unknown token is {self.decode([self.unknown_id])!r}, and not "
+                f"The tokenizer's unknown token is {self.name_of(self.unknown_id)!r}, and not "
                 f"{token!r}. Give that to --unknown-token."
             )
         return self
@@ -165,6 +165,11 @@ class Tokenizer(ABC):
     def doubtful_strings(self, parse_special: bool) -> list[bytes]:
         """Documents that hold one of these go to the reference."""
         return []
+
+    def name_of(self, token_id: int) -> str:
+        """As a flag would give the token."""
+        names = {id_: token for token, id_ in self.special_tokens.items()}
+        return names.get(token_id) or self.decode([token_id]).strip()
 
     def bytes_of(self, ids: Iterable[int]) -> bytes:
         parts = []
