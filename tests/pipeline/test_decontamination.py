@@ -303,10 +303,14 @@ def test_a_table_of_one_row_and_an_object_that_is_one_item(out, tmp_path):
     assert counts(run(out, "single")) == {"single": (2, 0, 2, 3)}
 
 
-def test_the_instruction_of_a_wrapped_benchmark_is_no_item(out, tmp_path):
+@pytest.mark.parametrize("field", [[], "input", "examples.input"])
+def test_the_instruction_of_a_wrapped_benchmark_is_no_item(field, out, tmp_path, dropped, inspect):
     examples = [{"input": f"{PAGES[0]} {text}", "target": "yes"} for text in QUESTIONS[:8]]
-    summary = run(out, write(tmp_path / "a.json", whole({"examples": examples})))
+    benchmark = write(tmp_path / "a.json", whole({"examples": examples}))
+    summary = run(out, benchmark, decontaminate_field=field)
     assert kept(out) == [1, 5] and counts(summary) == {"a.json": (8, 0, 2, 3)}
+    assert [drop["benchmark_item"]["record"] for drop in dropped(out)] == [2, 4, 4]
+    assert inspect(out, "--dropped").count(f"| {PAGES[0][:30]}") == 3
 
 
 def test_a_folder_gives_the_items_of_all_its_splits(out, tmp_path):

@@ -100,7 +100,7 @@ def _roles(paths: tuple[tuple[str, bool], ...]) -> Roles:
     """Each path comes with whether it has several values."""
     telling = [(path, several) for path, several in paths if not OF_METADATA.search(path)]
     singles = [path for path, several in telling if not several]
-    lists = [(path,) for path, several in telling if several]
+    lists: list[tuple[str, ...]] = [(path,) for path, several in telling if several]
     choices = [*_numbered_sets(singles), *(paths for paths in lists if OF_CHOICES.search(paths[0]))]
     # Such as "a) 38, b) 27".
     choices = choices or [(path,) for path in singles if path in ("choices", "options")]

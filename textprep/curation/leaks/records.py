@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import chain, groupby, islice
 from typing import Any, TypeAlias
 
@@ -46,7 +47,9 @@ def _items(reader: RangeReader, fields: Sequence[str]) -> Numbered:
             cells = header if member else _first_row(reader, len(header)) or header
             yield from _rows(cells, chain(first, records), first[0][1], fields)
         elif format == "json" and len(first) == 1:
-            yield from ((first[0][0], item) for item in _unwrapped(first[0][1]))
+            [(number, record)] = first
+            for item in _unwrapped(record):
+                yield number, _as_named(item, record, fields)
         else:
             yield from chain(first, records)
         is_empty = False
@@ -111,6 +114,17 @@ def _unwrapped(record: Item) -> list[Item]:
         return [record]
     items = _by_column(record) or list(_held_by(record))
     return items if 2 * sum(_lengths(items)) > sum(_lengths(record)) else [record]
+
+
+def _as_named(item: Item, wrapper: Item, fields: Sequence[str]) -> Item:
+    """A field may be named from the file's top, as in "examples.input"."""
+    for names in (field.split(".") for field in fields):
+        inner, depth = wrapper, 0
+        while depth < len(names) and isinstance(inner, dict) and names[depth] in inner:
+            inner, depth = inner[names[depth]], depth + 1
+        if depth and names[0] not in item and isinstance(inner, list | dict):
+            return reduce(lambda held, name: {name: held}, reversed(names[:depth]), item)
+    return item
 
 
 def _by_column(record: Item) -> list[Item]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,7 +30,8 @@ def multiples_of_sample(reader: RangeReader, sample: list[tuple[int, Item]]) -> 
                 yield pq.ParquetFile(stream).metadata.num_rows / last_number
             elif kind.format == "arrow":
                 stream.seek(8 if reader.head.startswith(b"ARROW1") else 0)
-                yield from (len(batch) / last_number for batch in pa.ipc.open_stream(stream))
+                with suppress(pa.ArrowException):  # reading its items will report the damage
+                    yield from (len(batch) / last_number for batch in pa.ipc.open_stream(stream))
             elif kind.format == "json" and not is_line_based(reader.head):
                 braces = json.dumps(sample).count("{")
                 yield from (chunk.count(b"{") / braces for chunk in chunks_of(stream))
