@@ -1,11 +1,13 @@
-"""Input that may be misread, where its warnings appear, `--strict`, and what a dry run sees."""
+"""Input that may be misread, where warnings appear, `--strict`, and what a dry run sees."""
 
 import json
+import re
 import subprocess
 import sys
 
 import pytest
-from support import build, settle, snapshot, texts, write
+from support import build, jsonl, settle, snapshot, texts, write
+from support.input_files import tar
 
 import textprep
 from textprep import TextprepError
@@ -13,10 +15,11 @@ from textprep.sources.formats import text
 
 STORIES = b"One.\n<|endoftext|>\nTwo.\n"
 UNQUOTED = b'id\ttext\tlang\n0\ta\ten\n1\t"b\ten\n\n2\tc\ten\n3\td"\ten\n'
-# Each with what its warning names, and with settings that end the warning.
+# Each with what its refusal names, and with settings that say what is meant.
 DOUBTFUL = {
     "stories.txt": (STORIES, "separator='<|endoftext|>'", {"separator": "<|endoftext|>"}),
     "stories": (b"a<|endoftext|>" * 3, "separator=", {"special_tokens": "parse"}),
+    "lines.txt": (b"One.</s>\nTwo.</s>\n", "separator='</s>'", {"text_mode": "line"}),
     "wiki_00": (b'<doc id="1">\na\n</doc>\n' * 2, "separator='</doc>'", {"text_mode": "file"}),
     "pages.xml": (b'<mediawiki xml:lang="en">\n<page>', "WikiExtractor", {"text_mode": "file"}),
     "Posts.xml": (b'<?xml version="1.0"?>\n<posts>\n <row Id="1"/>', "XML", {"text_mode": "line"}),
@@ -33,19 +36,28 @@ HARMLESS = {
     "one.txt": b"One story.\n<|endoftext|>\n",
     "mention.txt": b"GPT-2 ends a text with <|endoftext|> and no more.\n",
     "pom.xml": b'<?xml version="1.0"?>\n<project><document/></project>',
+    "api.xml": b"<doc><assembly>One</assembly></doc>\n",
+    "quoted.csv": b'id,text\n1,"Reasons\n2,because"\n2,"Well, then"\n',
+    "quoted.tsv": b'id\ttext\nx\t"if a:\nb\tc"\ny\t"two\nlines"\n',
     "code.tsv": b'id\ttext\n1\t"def f():\n\treturn ""a"""\n2\t"a ""b"""\n',
     "prose.csv": b'id,text\n1,"Dear Ann\nWell, then"\n2,"C:\\\\x, y"\n',
 }
 
 
 @pytest.mark.parametrize("name", DOUBTFUL)
-def test_a_doubtful_file_is_warned_of_until_the_user_decides(name, tmp_path, out, monkeypatch):
+@pytest.mark.parametrize("in_archive", [False, True])
+def test_a_doubtful_file_is_refused_until_the_user_decides(
+    name, in_archive, tmp_path, out, monkeypatch
+):
     monkeypatch.setattr(text, "HUGE_DOCUMENT_BYTES", 5000)
     data, advice, settings = DOUBTFUL[name]
-    file = write(tmp_path / name, data)
-    [warning] = build(file, out).warnings
-    assert name in warning and advice in warning
-    assert build(file, tmp_path / "decided", strict=True, **settings).warnings == []
+    file = (
+        write(tmp_path / "a.tar", tar({name: data})) if in_archive else write(tmp_path / name, data)
+    )
+    with pytest.raises(TextprepError, match=f"{re.escape(name)}.*{re.escape(advice)}"):
+        build(file, out)
+    assert snapshot(out) == {}
+    assert build(file, out, **settings).warnings == []
 
 
 @pytest.mark.parametrize("name", HARMLESS)
@@ -61,43 +73,94 @@ def test_rows_swallowed_by_a_quote_are_refused(tmp_path, out):
     assert build(file, out, csv_quotes=True).ledger.documents.written == 2
 
 
-def test_a_warning_is_one_line_for_all_files_and_survives_a_refresh(tmp_path, out):
+def test_a_refusal_counts_the_files_and_comes_from_the_cache_too(tmp_path, out):
     for number in range(3):
         write(tmp_path / "in" / f"{number}.txt", STORIES)
     settle()
-    first, second = (build(tmp_path / "in", out) for _ in range(2))
-    assert second.units_tokenized == 0 and first.warnings == second.warnings
-    assert first.warnings[0].endswith("2 more file(s) are like it.")
-    assert build(tmp_path / "in", out, dry_run=True).warnings == first.warnings
-    trained = textprep.train_bpe(tmp_path / "in", tmp_path / "bpe", vocab_size=263)
-    assert first.warnings[0] in trained.warnings
+    build(tmp_path / "in", out, text_mode="file")
+    for dry_run in (False, True):
+        with pytest.raises(TextprepError, match=r"2 more file\(s\) are like it"):
+            build(tmp_path / "in", out, dry_run=dry_run)
+    with pytest.raises(TextprepError, match="would be one document"):
+        textprep.train_bpe(tmp_path / "in", tmp_path / "bpe", vocab_size=263)
+
+
+def folder_and_archive(files, tmp_path):
+    for name, data in files.items():
+        write(tmp_path / "in" / name, data)
+    members = {f"a/b/{name}": files[name] for name in sorted(files)}
+    return tmp_path / "in", write(tmp_path / "a.tar", tar(members))
+
+
+def test_a_source_tree_may_hold_anything(tmp_path, out):
+    files = {f"src/{name}.py": b"import os\n" * 20 for name in "abcdef"}
+    files |= {
+        "test/vocab.txt": STORIES,
+        "test/part-00000": b"a\n",
+        "test/cases.jsonl": jsonl(["a"]),
+    }
+    for tree in folder_and_archive(files | {"NOTICE": b"Ours"}, tmp_path):
+        summary = build(tree, out, allow_shrink=True)
+        assert (summary.ledger.documents.written, summary.warnings) == (10, [])
+
+
+def files_named(names):
+    def content(name):
+        is_records = name.endswith(("jsonl", "part-0"))
+        return jsonl(texts(9)) if is_records else b"word " * (999 if "long" in name else 1)
+
+    return {name: content(name) for name in names.split()}
 
 
 @pytest.mark.parametrize(
-    ("names", "strays"),
+    "names",
     [
-        ("a.jsonl load.py urls.txt", "load.py urls.txt"),
-        ("data/part-0 load.py", "load.py"),
-        ("data/a.jsonl scripts/get.sh", "scripts/get.sh"),
-        ("web/a.jsonl books/long.txt", ""),
-        ("load.py urls.txt", ""),
+        "urls.txt a.jsonl",
+        "load.py data/part-0",
+        "scripts/get.sh data/a.jsonl",
+        "NOTES a.jsonl",
+        "long.txt a.jsonl",
     ],
 )
-def test_stray_text_files_beside_records(names, strays, tmp_path, out):
-    for name in names.split():
-        is_records = name.endswith(("jsonl", "part-0"))
-        write(
-            tmp_path / "in" / name,
-            texts(9) if is_records else b"word " * (name.count("long") * 999 + 1),
-        )
-    warnings = build(tmp_path / "in", out).warnings
-    listed = ", ".join(f"{tmp_path}/in/{name}" for name in strays.split())
-    assert f"documents: {listed}. " in warnings[0] if strays else warnings == []
-    assert build([tmp_path / "in" / name for name in names.split()], out).warnings == []
+def test_a_stray_text_file_beside_records_is_refused(names, tmp_path, out):
+    folder, archive = folder_and_archive(files_named(names), tmp_path)
+    for typed in (folder, archive):
+        with pytest.raises(TextprepError, match=f"{names.split()[0]}.*text_mode='file'"):
+            build(typed, out, dry_run=True)
+        assert build(typed, out, text_mode="file").ledger.documents.written == 10
+    assert build([folder / name for name in names.split()], out).ledger.documents.written == 10
+
+
+@pytest.mark.parametrize(
+    ("names", "documents"),
+    [
+        ("web/a.jsonl books/long.txt", 10),
+        ("web/a.jsonl books/short.txt", 10),
+        ("a.jsonl long-1.txt long-2.txt long-3.txt", 12),
+        ("load.py urls.txt", 2),
+        ("LICENSE-MIT README_zh.md x/README.md x/y/a.jsonl x/y/changelog.md", 9),
+        ("readme-1.md readme-2.md", 2),
+    ],
+)
+def test_text_files_that_are_documents_or_descriptions(names, documents, tmp_path, out):
+    for typed in folder_and_archive(files_named(names), tmp_path):
+        summary = build(typed, out)
+        assert (summary.ledger.documents.written, summary.warnings) == (documents, [])
+
+
+def test_an_append_judges_only_its_new_text_files(corpus, out):
+    write(corpus / "notes.txt", b"A note")
+    build(corpus, out, text_mode="file")
+    write(corpus / "new.jsonl", texts(2, seed=9))
+    assert build(corpus, out, append=True).appended.documents.written == 2
+    write(corpus / "log.txt", b"Done")
+    with pytest.raises(TextprepError, match=r"log\.txt"):
+        build(corpus, out, append=True)
 
 
 def test_warnings_come_last(tmp_path, out):
-    command = [sys.executable, "-m", "textprep", "build", write(tmp_path / "a.txt", STORIES)]
+    files = [write(tmp_path / name, ["a"]) for name in ("train.jsonl", "test.jsonl")]
+    command = [sys.executable, "-m", "textprep", "build", *files]
     both = subprocess.check_output([*command, "-o", out], stderr=subprocess.STDOUT, text=True)
     assert "Documents" in both and both.splitlines()[-1].startswith("warning: ")
 
@@ -109,7 +172,7 @@ def test_strict_leaves_the_dataset_as_it_was(cause, corpus, out):
     settings = {"on_error": "skip"} | ({"validation": 1e-9} if cause == "result" else {})
     changes = {
         "listing": (corpus / "test.jsonl", ["held out"]),
-        "reading": (corpus / "notes.txt", b"a note"),
+        "reading": (corpus / "a.tar", tar({"0.txt": b"a", "0.html": b"<p>\na\n</p>"})),
         "rejection": (corpus / "bad.jsonl", b"{"),
         "stray": (out / "mine.txt", b"a note"),
     }

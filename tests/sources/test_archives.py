@@ -79,11 +79,13 @@ def test_members_that_only_share_a_stem_are_all_read(tmp_path):
     assert read(write(tmp_path / "b.tar", twice)) == ["1", "2"]
 
 
-def test_a_part_that_may_be_a_document_is_warned_of(tmp_path, out):
-    file = write(tmp_path / "a.tar", tar({"a.py": b"import a\nimport b\n", "a.txt": b"text"}))
-    assert "'a.py' was passed over" in build(file, out).warnings[0]
+def test_a_part_that_may_be_a_document(tmp_path, out):
+    file = write(tmp_path / "a.tar", tar({"0.html": b"<p>\ntext\n</p>", "0.txt": b"text"}))
+    assert "'0.html' was passed over" in build(file, out).warnings[0]
     assert build(file, out, text_field="txt", strict=True).ledger.documents.written == 1
     assert build(file, out, input_format="text", strict=True).ledger.documents.written == 2
+    file = write(tmp_path / "b.tar", tar({"a.py": b"import a\nimport b", "a.txt": b"text"}))
+    assert read(file) == ["text", "import a\nimport b"]
 
 
 @pytest.mark.parametrize(
@@ -106,17 +108,6 @@ def test_archives_that_start_without_the_usual_mark(option, tmp_path):
     write(tmp_path / "a.txt", b"text")
     subprocess.run(["tar", "cf", "a.tar", option, "a.txt"], cwd=tmp_path, check=True)
     assert read(tmp_path / "a.tar") == ["text"]
-
-
-@pytest.mark.parametrize(
-    "pattern", ["wikitext/wiki.{}.tokens", "ptb/{}.txt", "imdb/{}/pos/0.txt", "c4/c4-{}.0.jsonl"]
-)
-def test_an_archive_of_splits_cannot_pass_for_one(pattern, tmp_path, out):
-    content = LINES if pattern.endswith("jsonl") else b"text"
-    file = write(tmp_path / "a.tar", tar({pattern.format(s): content for s in ("test", "train")}))
-    assert pattern.format("test") in build(file, out).warnings[0]
-    with pytest.raises(TextprepError, match="Unpack the archive"):
-        build(file, out, split="train")
 
 
 def test_reading_settings_apply_to_the_members(tmp_path):
@@ -186,13 +177,6 @@ def test_a_sparse_member_is_not_filled_in(tmp_path):
     subprocess.run(["tar", "cSf", "a.tar", "holes.txt"], cwd=tmp_path, check=True)
     with pytest.raises(TextprepError, match=r"holes\.txt.*sparse"):
         read(tmp_path / "a.tar")
-
-
-def test_held_out_and_stray_members_are_warned_of(tmp_path, out):
-    members = {"d/train.jsonl": LINES, "d/test.jsonl": LINES, "d/load.py": b"import os"}
-    stray, held_out = build(write(tmp_path / "a.tar", tar(members)), out).warnings
-    assert "'d/load.py' became a document" in stray
-    assert "'d/test.jsonl' is named as validation or test" in held_out
 
 
 @pytest.mark.parametrize(

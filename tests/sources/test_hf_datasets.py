@@ -172,7 +172,8 @@ configs:
 - config_name: table
   sep: "|"
   quoting: 3
-  comment: "#"
+  na_values: []
+  thousands: ","
   data_files: a.csv
 ---
 """
@@ -200,4 +201,7 @@ def test_a_card_says_how_files_are_read_and_may_have_dotted_splits(build_from, o
         result = build_from(hub, "--revision", "v2", "--allow-shrink")
         assert result.returncode == 0, result.stderr
         assert texts_in("train") == ['"a" b, c']
-        assert "sets comment, which textprep does not follow" in result.stderr
+    files["README.md"] = TABLE_CARD.replace(b"[]", b'[missing]\n  comment: "#"')
+    with fake_hub("org/corpus", {"v3": files}) as hub:
+        result = build_from(hub, "--revision", "v3")
+        assert result.returncode == 2 and "sets na_values, comment, which" in result.stderr

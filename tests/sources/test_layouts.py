@@ -12,7 +12,7 @@ import fsspec
 import pyarrow as pa
 import pytest
 from support import build, documents, jsonl, pieces, reference, settle, snapshot, texts, write
-from support.input_files import parquet, read
+from support.input_files import parquet, read, whole
 
 from textprep import TextprepError
 from textprep.sources.layouts import delta
@@ -55,11 +55,90 @@ def test_a_delta_table_wherever_it_lies(edited_table, tmp_path):
     assert sorted(read(url)) == live
 
 
-def test_stale_files_that_a_shell_named_are_read_with_a_warning(edited_table, out):
-    [warning] = build(list(edited_table.glob("year=*/*.parquet")), out).warnings
-    assert "in a Delta table, but not its data" in warning
+def test_stale_files_that_a_shell_named_are_refused(edited_table, out):
+    with pytest.raises(TextprepError, match="in a Delta table, but not its data"):
+        build(list(edited_table.glob("year=*/*.parquet")), out)
     live = deltalake.DeltaTable(edited_table).file_uris()
-    assert build(live, out.with_name("live")).warnings == []
+    assert build(live, out).ledger.documents.read == 4
+
+
+def scanned(folder):
+    rows = pa.table(deltalake.DeltaTable(folder).scan().read_all())
+    return by_text(rows.to_pylist(maps_as_pydicts="strict"))
+
+
+def by_text(rows):
+    return sorted(rows, key=lambda row: row["text"])
+
+
+def edit_first_commit(folder, edit):
+    log = folder / f"_delta_log/{0:020}.json"
+    actions = list(map(json.loads, log.read_text().splitlines()))
+    for action in actions:
+        edit(action)
+    log.write_text("\n".join(map(json.dumps, actions)))
+
+
+LINK = pa.struct({"to": pa.string(), "rank": pa.int32()})
+NESTED = pa.table(
+    {
+        "text": list("abcde"),
+        "links": pa.array([[{"to": "x"}], [{"to": "y"}, None], [], None, []], pa.list_(LINK)),
+        "by_name": pa.array([{"k": {"to": "x"}}, {}, None, {}, {}], pa.map_(pa.string(), LINK)),
+        "meta": [{"deep": [[{"n": 1}]]}, None, {"deep": None}, {"deep": [None]}, None],
+        "Part of": [None, None, "null", "", "50% a/b"],
+        "year": [1, 1, None, 2, 2],
+        "site": ["x", "x", "x", "a b%41", ""],
+    }
+)
+
+
+@pytest.mark.parametrize("mode", ["none", "name", "id"])
+def test_a_table_gives_the_rows_that_deltalake_scans(mode, tmp_path, out):
+    folder, mapping = tmp_path / "a table", {"delta.columnMapping.mode": mode}
+    partitions = ["Part of", "year", "site"]
+    deltalake.write_deltalake(folder, NESTED, partition_by=partitions, configuration=mapping)
+    assert (
+        by_text(whole(folder, tmp_path))
+        == scanned(folder)
+        == NESTED.to_pylist(maps_as_pydicts="strict")
+    )
+    for where, kept in [("links[1].to = 'y'", 65), ("by_name['k'].to = 'x'", 64)]:
+        build(folder, out, where=where, eos=False, allow_shrink=True)
+        assert documents(out) == [[kept]]
+
+
+@pytest.mark.parametrize("mode", ["name", "id"])
+def test_renamed_and_dropped_columns_at_any_depth(mode, tmp_path):
+    folder = tmp_path / "table"
+    deltalake.write_deltalake(folder, NESTED, configuration={"delta.columnMapping.mode": mode})
+
+    def alter(action):
+        if "metaData" in action:
+            schema = json.loads(action["metaData"]["schemaString"])
+            text, links, *_, site = schema["fields"]
+            text["name"], site["name"] = "title", "text"
+            to, _rank = links["type"]["elementType"]["fields"]
+            links["type"]["elementType"]["fields"] = [to | {"name": "rank"}]
+            if mode == "id":  # whose files may have any names
+                site["metadata"]["delta.columnMapping.physicalName"] = "other"
+            action["metaData"]["schemaString"] = json.dumps(schema)
+
+    edit_first_commit(folder, alter)
+    assert by_text(whole(folder, tmp_path)) == scanned(folder)
+    assert read(folder) == ["x", "x", "x", "a b%41"]
+
+
+@pytest.mark.parametrize("feature", ["madeUp", "typeWidening"])
+def test_a_feature_that_deltalake_cannot_read_is_refused(feature, tmp_path):
+    write_delta(tmp_path / "table", "ab")
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7}
+    protocol |= {"readerFeatures": [feature], "writerFeatures": [feature]}
+    edit_first_commit(
+        tmp_path / "table", lambda action: action.get("protocol", {}).update(protocol)
+    )
+    with pytest.raises(TextprepError, match=f"(?i)Delta table.*{feature}"):
+        read(tmp_path / "table")
 
 
 def test_a_tables_columns_are_the_logs(tmp_path, out):
@@ -116,14 +195,10 @@ def test_a_refresh_follows_a_deletion_vector(tmp_path, out, small_units):
     assert read(url) == kept
 
 
-def test_without_the_extra_only_a_table_that_needs_it_is_refused(
-    edited_table, tmp_path, monkeypatch
-):
-    write_delta(tmp_path / "added", "ab")
-    write_delta(tmp_path / "added", "c", mode="append")
+def test_a_table_needs_the_extra(tmp_path, monkeypatch):
+    write_delta(tmp_path / "lake/a table", "ab")
     write(tmp_path / "lake/more.jsonl", ["f"])
     monkeypatch.setattr(delta, "find_spec", lambda name: None)
-    assert sorted(read(tmp_path / "added")) == ["a", "b", "c"]
     assert read(f"{tmp_path}/lake/**/*.jsonl") == ["f"]
     with pytest.raises(TextprepError, match=r"a table needs the 'delta' extra.*pip install"):
         read(tmp_path / "lake")
@@ -133,7 +208,8 @@ def test_a_damaged_delta_table_is_refused(edited_table, out):
     shutil.rmtree(edited_table / "year=2021")
     with pytest.raises(TextprepError, match="year=2021 is part of a Delta table, but is missing"):
         read(edited_table)
-    assert "is missing" in build(f"{edited_table}/*/*.parquet", out).warnings[0]
+    with pytest.raises(TextprepError, match="is missing"):
+        read(f"{edited_table}/*/*.parquet")
     assert build(f"{edited_table}/*0/*.parquet", out).warnings == []
     write(edited_table / f"_delta_log/{4:020}.json", b'{"add": {"pa')
     with pytest.raises(TextprepError, match="Cannot read the log of the Delta table"):
@@ -165,19 +241,14 @@ def test_the_cache_of_load_dataset(tmp_path, out):
     assert build(tmp_path / "cache", out, strict=True).input_files == 1
     newer = str(write(tmp_path / "b.jsonl", ["a", "b"]))
     datasets.Dataset.from_json(newer, cache_dir=str(tmp_path / "cache"))
-    assert "two versions of one dataset" in build(tmp_path / "cache", out).warnings[0]
+    with pytest.raises(TextprepError, match="two versions of one dataset"):
+        build(tmp_path / "cache", out)
+    assert build(list(tmp_path.glob("cache/json/default-*/")), out).input_files == 2
 
 
 def stream_log(*names):
     entries = [{"path": f"file:///old/place/{name}", "action": "add"} for name in names]
     return "\n".join(["v1", *map(json.dumps, entries)]).encode()
-
-
-def iceberg(*sizes):
-    totals = {"total-data-files": len(sizes), "total-files-size": sum(sizes)}
-    summary = {name: str(total) for name, total in (totals | {"total-delete-files": 0}).items()}
-    snapshots = [{"snapshot-id": 7, "summary": summary}]
-    return json.dumps({"current-snapshot-id": 7, "snapshots": snapshots}).encode()
 
 
 KEPT, STALE = jsonl(["kept"]), jsonl(["stale"])
@@ -205,20 +276,23 @@ READ = {
     "hub": {
         "blobs/1": KEPT,
         "refs/main": b"new",
+        "trees/new.json": STALE,
+        "snapshots/new/LICENSE": b"Free",
         "snapshots/old/a.jsonl": STALE,
         "snapshots/new/README.md": b"A card",
         "snapshots/new/data/a.jsonl": KEPT,
     },
+    "shared": {"blobs/.huggingface-shared-blobs": b"1", "blobs/ab/c": STALE, "a.jsonl": KEPT},
     "wikipedia": {"wiki_00": KEPT, "xxwiki-1-md5sums.txt": b"x", "dumpstatus.json": b"{}"},
-    "iceberg": {
-        "data/a.parquet": KEPT_TABLE,
-        "metadata/v9.metadata.json": iceberg(),
-        "metadata/v10.metadata.json": iceberg(len(KEPT_TABLE)),
-    },
 }
 REFUSED = {
-    "an Iceberg table": READ["iceberg"] | {"data/stale.parquet": KEPT_TABLE},
-    "a Hudi table": {f"p/a-0_1-2-3_{n}.parquet": KEPT_TABLE for n in (1, 2)} | {".hoodie/x": b""},
+    "an Iceberg table.*read_iceberg": {
+        "data/a.parquet": KEPT_TABLE,
+        "metadata/v1.metadata.json": b"",
+    },
+    "a Hudi table.*read_hudi": {"p/a-0_1-2-3_1.parquet": KEPT_TABLE, ".hoodie/x": b""},
+    "partition of a Hudi": {"a.parquet": KEPT_TABLE, ".hoodie_partition_metadata": b""},
+    "no _SUCCESS": {"_temporary/0/part-00001": STALE},
     "a Lance table": {"data/a.lance": b"\0", "_versions/1": b"", "_transactions/1": b""},
     "lacks batch 1": {"a.json": KEPT, **{f"_spark_metadata/{n}": stream_log() for n in (0, 2)}},
     "several revisions": READ["hub"] | {"refs/main": b"gone"},
@@ -247,15 +321,22 @@ def test_a_folder_that_cannot_be_read_rightly_is_named(what, tmp_path):
     assert read(f"{tmp_path}/**/*.ndjson") == ["other"]
 
 
-def test_an_iceberg_tables_data_folder_is_the_table(tmp_path, out):
-    data = write_all(tmp_path / "table", REFUSED["an Iceberg table"]) / "data"
-    with pytest.raises(TextprepError, match="an Iceberg table"):
-        read(data)
-    assert "an Iceberg table" in build(data / "a.parquet", out).warnings[0]
+def test_a_part_of_a_folder_follows_its_rules(tmp_path):
+    data = write_all(tmp_path / "table", REFUSED["an Iceberg table.*read_iceberg"]) / "data"
+    for typed in (data, data / "a.parquet"):
+        with pytest.raises(TextprepError, match="an Iceberg table"):
+            read(typed)
+    hub = write_all(tmp_path / "hub", READ["hub"])
+    assert read(hub / "snapshots") == read(f"{hub}/**/*.json*") == ["kept"]
+    assert read(hub / "snapshots/old") == ["stale"]
 
 
-def test_the_output_of_an_unfinished_job_is_warned_of(tmp_path, out):
-    folder = write_all(tmp_path / "job", {"part-00000": KEPT, "_temporary/0/part-00001": STALE})
-    summary = build(folder, out)
-    assert "has failed or is still running" in summary.warnings[0]
-    assert summary.ledger.documents.read == 1
+def test_the_output_of_an_unfinished_job_is_read_only_file_by_file(tmp_path, out):
+    files = {"p=1/part-00000.parquet": KEPT_TABLE, "_temporary/0/part-00001": STALE}
+    folder = write_all(tmp_path / "job", files)
+    for typed in (folder, folder / "p=1", f"{folder}/*/part-*"):
+        with pytest.raises(TextprepError, match="has failed or is still running"):
+            read(typed)
+    assert "may be incomplete" in build(folder / "p=1/part-00000.parquet", out).warnings[0]
+    write(folder / "_SUCCESS", b"")
+    assert read(folder) == ["kept"]

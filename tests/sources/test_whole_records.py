@@ -13,30 +13,15 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from support import write
-from support.input_files import DOCS, ORDINARY, wet
+from support.input_files import DOCS, ORDINARY, wet, whole
 
 from textprep import TextprepError
-from textprep.config.jobs import BuildJob
-from textprep.config.loading import load_job
-from textprep.config.sections import Reading
-from textprep.pipeline.plan import list_corpus, plan_units
 from textprep.sources.formats import json_records
-from textprep.sources.unit_reader import UnitReader
 
 NESTED = [
     {"text": "é", "meta": {"tags": ["a"], "deep": {"n": 2**70}}, "score": 0.5, "none": None},
     {"text": "b", "n": -(2**63) - 1},
 ]
-
-
-def whole(inputs, folder, **settings):
-    job = load_job(BuildJob, inputs, {"output": folder / "out", **settings})
-    reading, found = job.section(Reading), []
-    for unit in plan_units(list_corpus(job).files, reading):
-        records = UnitReader(unit, reading).records(reading.wanted_fields(), is_whole=True)
-        found += [record for _, _, record in records]
-    assert all(type(record) is dict for record in found)
-    return found
 
 
 @pytest.mark.parametrize("name", ORDINARY)

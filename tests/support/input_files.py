@@ -18,6 +18,8 @@ import pyarrow.parquet as pq
 import zstandard
 from warcio.warcwriter import WARCWriter
 
+from textprep.config.jobs import BuildJob
+from textprep.config.loading import load_job
 from textprep.config.sections import Reading
 from textprep.pipeline import plan
 from textprep.sources.documents import batches
@@ -42,6 +44,16 @@ def read(inputs, **options):
             lambda r: [t for b in batches(r) for t in b.texts]
         )
     return [text.decode() for text in found]
+
+
+def whole(inputs, folder, **settings):
+    job = load_job(BuildJob, inputs, {"output": folder / "out", **settings})
+    reading, found = job.section(Reading), []
+    for unit in plan.plan_units(plan.list_corpus(job).files, reading):
+        records = UnitReader(unit, reading).records(reading.wanted_fields(), is_whole=True)
+        found += [record for _, _, record in records]
+    assert all(type(record) is dict for record in found)
+    return found
 
 
 def table(rows, above="", **dialect):

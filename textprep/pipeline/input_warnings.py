@@ -1,7 +1,5 @@
-"""What reading noticed, as warnings: one for each kind of doubt, however many files show it."""
+"""What reading noticed: a file that may be misread is refused, until a setting explains it."""
 
-import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import groupby
@@ -10,14 +8,13 @@ from typing import NamedTuple
 from textprep import storage
 from textprep.config.jobs import CuratedJob, Job
 from textprep.config.sections import Corpus
-from textprep.errors import DataError, some_of
-from textprep.sources.layouts.spark import PART
-from textprep.sources.notes import Doubt
+from textprep.errors import DataError
+from textprep.sources.notes import MANY_DOCUMENTS, Doubt, is_explained_by_name
 from textprep.sources.unit_reader import Tally
 from textprep.sources.units import InputFile, Unit
 
 # What is wrong with reading a text file as one document.
-MANY_DOCUMENTS = {
+SIGNS_OF_MANY = {
     Doubt.END_TOKENS: "{detail} seems to end many. Pass --separator '{detail}'.",
     Doubt.MARKUP_DOCUMENTS: (
         "has many in <{detail}> tags. Have WikiExtractor write JSON Lines in its place, or pass "
@@ -46,16 +43,19 @@ MEMBERS = {
         "is named as validation or test data, and is read with the rest. Unpack the archive, and "
         "choose with --split."
     ),
+    Doubt.SPLIT_MEMBERS: (
+        "is validation or test data, and others are training data. Unpack the archive and name "
+        "its folder, which puts each in its split."
+    ),
     Doubt.UNREAD_PARTS: (
         "was passed over as a part of a WebDataset sample. To read every member, pass "
         "--input-format text. If it is right as it is: --text-field txt."
     ),
     Doubt.STRAY_MEMBERS: (
-        "became a document, beside files of records. If it is none, unpack the archive and name "
-        "the others."
+        "would become a document, beside files of records. If it is one, pass --text-mode file. "
+        "If not, unpack the archive and name the others."
     ),
 }
-PLAIN_TEXT = re.compile(r"[^.]*|.*\.(txt|text|raw|tokens)(\.\w+)?", re.IGNORECASE | re.DOTALL)
 
 
 class Read(NamedTuple):
@@ -77,92 +77,69 @@ def distinct(reads: Iterable[Read]) -> list[Read]:
     return [next(alike) for _, alike in groupby(reads, key=shown_by)]
 
 
-def input_warnings(job: Job, reads: list[Read], chosen: set[str]) -> list[str]:
-    """`chosen` has the paths that the user picked. Raises if a file was plainly misread."""
+class _Case(NamedTuple):
+    file: InputFile
+    detail: str
+    member: str | None = None
+
+
+def input_warnings(job: Job, reads: list[Read], chosen: object = None) -> list[str]:
+    """Raises if a file may be misread."""
     of_source = [job.of_source(one) for one in job.sources] if isinstance(job, CuratedJob) else []
-    warnings = doubt_warnings(reads, lambda file_set: of_source[file_set] if of_source else job)
-    for file_set in sorted({read.file_set for read in reads}):
-        warnings += _stray_text([read for read in reads if read.file_set == file_set], chosen)
-    return warnings
+    return doubt_warnings(reads, lambda file_set: of_source[file_set] if of_source else job)
 
 
 def doubt_warnings(reads: list[Read], settings_of: Callable[[int], Corpus]) -> list[str]:
-    """Those that one file is enough for. `settings_of` takes the number of a file set."""
-    cases: dict[Doubt, list[tuple[InputFile, str]]] = defaultdict(list)
+    """The same, where `settings_of` takes the number of a file set."""
+    refused: dict[Doubt, list[_Case]] = defaultdict(list)
+    warned: dict[Doubt, list[_Case]] = defaultdict(list)
     for read in reads:
         settings = settings_of(read.file_set)
-        for file, doubt, detail in _doubts(read):
-            if _is_settled(doubt, file, settings):
-                continue
-            defeats_split = doubt == Doubt.HELD_OUT_MEMBERS and settings.split
-            if doubt == Doubt.SURELY_ROWS_IN_A_CELL or defeats_split:
-                raise DataError(_message(doubt, [(file, detail)]))
-            cases[doubt].append((file, detail))
-    return [_message(doubt, own) for doubt, own in cases.items()]
+        for doubt, case in _doubts(read):
+            if not _is_settled(doubt, case, settings):
+                is_right = doubt == Doubt.UNREAD_PARTS
+                is_right |= doubt == Doubt.HELD_OUT_MEMBERS and not settings.split
+                (warned if is_right else refused)[doubt].append(case)
+    if refused:
+        raise DataError(_message(*next(iter(refused.items()))))
+    return [_message(doubt, cases) for doubt, cases in warned.items()]
 
 
-def _doubts(read: Read) -> Iterable[tuple[InputFile, Doubt, str]]:
+def _doubts(read: Read) -> Iterable[tuple[Doubt, _Case]]:
     for number, notes in read.tally.notes.items():
         for doubt, detail in notes.doubts.items():
-            yield read.unit.ranges[number].file, doubt, detail
+            yield doubt, _Case(read.unit.ranges[number].file, detail, notes.members.get(doubt))
     # A receipt serves files of any name, so what a name shows is looked for only here.
     for number in read.tally.text_files:
         file = read.unit.ranges[number].file
-        if PART.match(posixpath.basename(file.name)) and file.size:
-            yield file, Doubt.HADOOP_TEXT, ""
+        if file.size and not is_explained_by_name(Doubt.HADOOP_TEXT, file.name):
+            yield Doubt.HADOOP_TEXT, _Case(file, "")
 
 
-def _is_settled(doubt: Doubt, file: InputFile, settings: Corpus) -> bool:
+def _is_settled(doubt: Doubt, case: _Case, settings: Corpus) -> bool:
     """Whether the user has said what is meant, or the file's name explains it."""
-    given = settings.model_fields_set | dict(file.settings).keys()
-    name = posixpath.basename(file.name)
-    if doubt in MANY_DOCUMENTS and given & {"text_mode", "separator"}:
+    given = settings.model_fields_set | dict(case.file.settings).keys()
+    if is_explained_by_name(doubt, case.member or case.file.name):
         return True
-    if doubt == Doubt.END_TOKENS:  # source code and manuals quote these tokens
+    if doubt in (*MANY_DOCUMENTS, Doubt.STRAY_MEMBERS) and given & {"text_mode", "separator"}:
+        return True
+    if doubt == Doubt.END_TOKENS:
         is_parsed = getattr(settings, "special_tokens", None) == "parse"
-        is_parsed |= bool(getattr(settings, "allowed_special", None))
-        return is_parsed or not PLAIN_TEXT.fullmatch(name)
-    if doubt == Doubt.DOUBLED_BACKSLASHES and not PART.match(name):
-        return True
+        return is_parsed or bool(getattr(settings, "allowed_special", None))
     return doubt in QUOTING and "csv_quotes" in given
 
 
-def _message(doubt: Doubt, cases: list[tuple[InputFile, str]]) -> str:
-    file, detail = cases[0]
-    path = storage.shown(file.path)
+def _message(doubt: Doubt, cases: list[_Case]) -> str:
+    file, detail, member = cases[0]
+    path = storage.shown(file.path) + (f", member {member!r}" if member else "")
     if doubt in MANY_DOCUMENTS:
-        sign = MANY_DOCUMENTS[doubt].format(detail=detail)
-        message = f"{path} is read as one document, but {sign} If one is meant: --text-mode file."
+        sign = SIGNS_OF_MANY[doubt].format(detail=detail)
+        message = f"{path} would be one document, but {sign} If one is meant: --text-mode file."
     elif doubt in QUOTING:
         message = f"{path}, line {detail}: {QUOTING[doubt]} If it is right as it is: --csv-quotes."
     else:
         message = f"In {path}, {detail!r} {MEMBERS[doubt]}"
     return message + (f" {len(cases) - 1:,} more file(s) are like it." if cases[1:] else "")
-
-
-def _stray_text(reads: list[Read], chosen: set[str]) -> list[str]:
-    """Text files in or above a folder of record files, or ones that are tiny beside those."""
-    text = {read.unit.ranges[n].file for read in reads for n in read.tally.text_files}
-    strays = [file for file in text if file.size and file.path not in chosen]
-    if not strays:
-        return []
-    rejected = {read.unit.ranges[n].file for read in reads for n in read.tally.rejected_files}
-    records = {own.file for read in reads for own in read.unit.ranges} - text - rejected
-    if 20 * sum(file.size for file in text) > sum(file.size for file in records):
-        folders = {folder for file in records for folder in _folders_of(file.name)}
-        strays = [file for file in strays if posixpath.dirname(file.name) in folders]
-    if not strays:
-        return []
-    names = sorted(storage.shown(file.path) for file in strays)
-    return [
-        f"Text files beside the files of records became documents: {some_of(names)}. To leave "
-        "them out, use a glob such as '*.jsonl'. To keep them without this warning, name them."
-    ]
-
-
-def _folders_of(name: str) -> Iterable[str]:
-    while name:
-        yield (name := posixpath.dirname(name))
 
 
 def passed_over_members(reads: list[Read]) -> dict[str, str]:

@@ -1,19 +1,21 @@
 """Files to units, from names and sizes alone. The number of workers plays no part."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby, pairwise
 
 from textprep import storage
 from textprep.cache.folder import KEPT, Cache
 from textprep.cleaning import CLEANERS
-from textprep.config.jobs import Job
+from textprep.config.jobs import BuildJob, CuratedJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.sections import Corpus, Parsing
 from textprep.dataset.folder import stem_for
+from textprep.dataset.manifest import MANIFEST, load_manifest
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer, checksum
 from textprep.runs import cut_runs
 from textprep.sequences import SpilledList
-from textprep.sources.corpus import find_corpus
+from textprep.sources.corpus import find_benchmark, find_corpus, leave_out_held_out
 from textprep.sources.detection import may_be_cuttable
 from textprep.sources.formats import FORMATS
 from textprep.sources.listing import Listing
@@ -28,19 +30,33 @@ LEAST_FILE_WEIGHT = 4 << 10  # opening a file costs as much as reading this
 
 
 def list_corpus(job: Job, corpus: Corpus | None = None) -> Listing:
-    """The job's own, unless another is given."""
+    """The job's own, unless a benchmark's is given."""
 
     def keep(rows: Buffer) -> str:
         if job.dry_run:
             raise UsageError("A dry run needs files. Save the dataset first, and name its folder.")
-        path = cache.path(f"{KEPT}/{stem_for(checksum([rows]))}.ids")
+        path = folder.path(f"{KEPT}/{stem_for(checksum([rows]))}.ids")
         if not storage.status(path):
             storage.write(path, [rows])
         return path
 
+    @cache
+    def earlier() -> set[str]:
+        is_append = isinstance(job, BuildJob) and job.append
+        if not (is_append and storage.status(f"{output}/{MANIFEST}")):
+            return set()
+        names = (file.path for file in load_manifest(output).inputs)
+        return {name.partition("/")[2] if is_mix else name for name in names}
+
     check_names(job)
-    cache = Cache.of(job)
-    return find_corpus(corpus or job, [storage.absolute(job.output), cache.root], keep)
+    output, folder = storage.absolute(job.output), Cache.of(job)
+    is_mix = isinstance(job, CuratedJob) and job.sources
+    if corpus:
+        return find_benchmark(corpus, [output, folder.root], keep)
+    listing = find_corpus(job, [output, folder.root], keep, earlier)
+    if is_mix or isinstance(job, TrainBpeJob | TrainWordsJob):
+        leave_out_held_out(listing, job.split)
+    return listing
 
 
 def check_names(settings: Parsing) -> None:
@@ -69,6 +85,7 @@ def _units_of_small_files(files: list[InputFile]) -> list[Unit]:
 
 
 def _units_of_file(file: InputFile, settings: Parsing) -> list[Unit]:
-    count = max(round(file.size / UNIT_BYTES), 1) if may_be_cuttable(file.name, settings) else 1
+    is_cut = not file.members and may_be_cuttable(file.name, settings)
+    count = max(round(file.size / UNIT_BYTES), 1) if is_cut else 1
     edges = [*range(0, count * UNIT_BYTES, UNIT_BYTES), file.size]
     return [Unit([FileRange(file, start, end)]) for start, end in pairwise(edges)]

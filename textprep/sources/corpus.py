@@ -3,79 +3,139 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
 
 from textprep import storage
-from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.overlaps import is_ray_dataset
 from textprep.config.sections import Corpus
-from textprep.errors import DataError, UsageError, some_of
+from textprep.errors import DataError, UsageError, escaped, some_of
+from textprep.sources.archives.splits import member_paths, parts_of
 from textprep.sources.listing import Listing, list_inputs
-from textprep.sources.passing_over import holds_records
 from textprep.sources.providers import DataFiles, Keep, provided
 from textprep.sources.split_names import (
+    HELD_OUT,
     SPLIT_WORDS,
-    held_out_among,
+    implied_splits,
     is_unclear,
+    seems_held_out,
+    signs_of,
     split_of,
     splits_of,
 )
+from textprep.sources.text_files import Earlier, check_text_files
 from textprep.sources.units import InputFile
 
 RESERVED = r"(?i:manifest\.json|readme\.md)|index|tokenizer|versions|rejected"
 FOLDER_NAME = re.compile(rf"(?!({RESERVED})$)(?!.{{101}})\w[\w-]*(\.[\w-]+)*", re.ASCII)
 
 
-def find_corpus(settings: Corpus, exclude: Sequence[str], keep: Keep) -> Listing:
+def find_corpus(
+    settings: Corpus, exclude: Sequence[str], keep: Keep, earlier: Earlier = set
+) -> Listing:
     if is_ray_dataset(settings.dataset_object):
         [split] = _chosen([""], settings.split)
         return Listing({split: []}, unwritten={split: settings})
     if found := provided(settings, keep):
         return _listing(found, settings.split)
     listing = list_inputs(settings.inputs, exclude, every_split=bool(settings.split))
-    by_name: dict[str, list[InputFile]] = {}
-    splits = splits_of([file.name for file in listing.files])
-    for file, split in zip(listing.files, splits, strict=True):
-        by_name.setdefault(listing.saved_splits.get(file.path, split), []).append(file)
-    # Held-out data is what evaluation samples are made of.
-    if not isinstance(settings, EvalSamplesJob):
-        listing.warnings += _split_warnings(listing.files, by_name, bool(settings.split))
-    if not settings.split:
-        return listing
-    if "" in by_name and len(by_name) > 1:
-        if "train" in by_name or not {"train", "all"} & set(settings.split):
-            raise UsageError(
-                f"The name of {by_name[''][0].name} does not say its split, as other files' names "
-                "do. Rename it, or name only the files of one split."
-            )
-        by_name["train"] = by_name.pop("")  # all that is not held out
-    chosen = _chosen(list(by_name), settings.split)
-    for split in sorted(by_name.keys() - chosen.values()):
-        listing.passed_over |= {storage.shown(f.path): f"the {split} split" for f in by_name[split]}
-    listing.splits = {split: by_name[own] for split, own in chosen.items()}
+    check_text_files(listing, settings, earlier)
+    files, members = listing.files, member_paths(listing.files, settings)
+    # Each file's name, or in its place the paths of its members.
+    paths = [members.get(file.name) or [file.name] for file in files]
+    if settings.split:
+        _check_clear(list(chain(*paths)), earlier)
+        splits = iter(splits_of(list(chain(*paths))))
+    else:
+        splits = iter(_implied(listing, paths, earlier))
+    listing.splits = {}
+    for file, names in zip(files, paths, strict=True):
+        found_splits = [next(splits) for _ in names]
+        if settings.split and file.path in listing.saved_splits:
+            found_splits = [listing.saved_splits[file.path]]
+        for split, part in parts_of(file, names, found_splits).items():
+            listing.splits.setdefault(split, []).append(part)
+    _choose_splits(listing, settings.split or ["all"])
     return listing
 
 
-def _split_warnings(
-    files: list[InputFile], by_split: dict[str, list[InputFile]], is_split: bool
-) -> Iterator[str]:
-    names = [file.name for file in files if file.size]
-    if not is_split and (held_out := held_out_among(names)):
-        advice = "Pass --split train to leave them out, or --split all to keep each split apart."
-        if "" in by_split and "train" in by_split:
-            advice += f" First leave out the files of no split, such as {by_split[''][0].name}."
-        yield (
+def find_benchmark(settings: Corpus, exclude: Sequence[str], keep: Keep) -> Listing:
+    """Every item counts, so its files are neither sorted into splits nor doubted."""
+    if found := provided(settings, keep):
+        return _listing(found, settings.split or ["all"])
+    return list_inputs(settings.inputs, exclude, every_split=True)
+
+
+def leave_out_held_out(listing: Listing, asked: Sequence[str]) -> None:
+    """For a job that trains on all that it reads, where "all" cannot mean the held-out splits."""
+    held_out = [split for split in listing.splits if split_of(split) in HELD_OUT]
+    is_only_split = len(held_out) == len(listing.splits)
+    is_named = bool(asked) and "all" not in asked
+    if not (is_named or is_only_split):
+        for split in held_out:
+            listing.pass_over(split, f"the {split} split, which is held out")
+    elif held_out and not (is_named and is_only_split):
+        listing.warnings.append(
+            f"Held-out data goes to train ({', '.join(held_out)}), as --split asks. If that is "
+            "not meant, set it to train."
+        )
+
+
+def _implied(listing: Listing, paths: list[list[str]], earlier: Earlier) -> list[str]:
+    """Without --split: each path's own split, provided that some path says train."""
+    # An archive that is named is like a folder.
+    pairs = zip(listing.files, paths, strict=True)
+    as_given = {
+        file.name
+        for file, names in pairs
+        if names == [file.name] and (file.path in listing.named or not file.size)
+    }
+    names = list(chain(*paths))
+    signs = list(map(signs_of, names))
+    splits = implied_splits(Counter(signs))
+    if "train" not in splits.values() and any(splits.values()):
+        splits = implied_splits(Counter(chain(signs, map(signs_of, earlier()))))
+    if not any(splits.values()):
+        return ["train"] * len(names)
+    if 2 * sum(shown.kind == "code" for shown in signs) <= len(signs):  # else they are fixtures
+        _check_clear([name for name in names if name not in as_given], earlier)
+    has_train, found, in_train = "train" in splits.values(), [], []
+    for name, shown in zip(names, signs, strict=True):
+        found.append((has_train and name not in as_given and splits[shown]) or "train")
+        if found[-1] == "train" and seems_held_out(shown, splits):
+            in_train.append(name)
+    if in_train:
+        listing.warnings.append(
             "Files that are named as validation or test data are read as train: "
-            f"{some_of(held_out)}. {advice}"
+            f"{some_of(in_train)}. If that is not meant, pass --split train to leave them out, or "
+            "--split all to keep each split apart."
         )
-    # Without --split, only the names of data files are taken to be about splits.
-    unclear = [name for name in names if is_unclear(name) and (is_split or holds_records(name))]
-    if unclear:
-        read_as = split_of(unclear[0]) if is_split else "train"
-        yield (
-            f"These paths name more than one split: {some_of(unclear)}. The first is taken for "
-            f"{read_as}. Name the folder that holds the splits as the input, or rename the files."
+    return found
+
+
+def _check_clear(paths: list[str], earlier: Earlier) -> None:
+    unclear = [path for path in paths if is_unclear(path) and path not in earlier()]
+    if unclear and len(paths) > 1:
+        raise UsageError(
+            f"These paths name more than one split: {some_of(unclear)}. Name the folder that holds "
+            "the splits as the input, or name the files one by one, with no --split."
         )
+
+
+def _choose_splits(listing: Listing, wanted: Sequence[str]) -> None:
+    by_name = listing.splits
+    if "" in by_name and len(by_name) > 1:
+        if "train" in by_name or not {"train", "all"} & set(wanted):
+            raise UsageError(
+                f"The name of {escaped(by_name[''][0].name)} does not say its split, as other "
+                "files' names do. Rename it, or name only the files of one split."
+            )
+        by_name["train"] = by_name.pop("")  # all that is not held out
+    chosen = _chosen(list(by_name), wanted)
+    for split in sorted(by_name.keys() - chosen.values()):
+        listing.pass_over(split, f"the {split} split")
+    listing.splits = {split: by_name[own] for split, own in chosen.items()}
 
 
 def _chosen(present: list[str], wanted: Sequence[str]) -> dict[str, str]:
@@ -111,4 +171,5 @@ def _listing(found: DataFiles, wanted: Sequence[str]) -> Listing:
 
     splits = {split: [file(*pair) for pair in named[own]] for split, own in chosen.items()}
     origin = dict[str, str | bool](found.origin) | dict(found.settings)
-    return Listing(splits, origin=origin, warnings=list(found.warnings), chosen=set(entries))
+    others = {f"the split {split}": "not chosen" for split in named if split not in chosen.values()}
+    return Listing(splits, others, origin)

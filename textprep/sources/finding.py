@@ -48,6 +48,7 @@ class Finder:
         self.passed_over: dict[str, str] = {}
         self.warnings: dict[str, str] = {}  # at most one for a folder
         self.chosen: set[str] = set()  # the paths that the user picked, by name or by suffix
+        self.named: set[str] = set()  # those that were picked one by one
         self._layouts: dict[str, Layout | None] = {}  # a glob may pass a folder twice
         self._copies: dict[str, Layout] = {}  # the first for each `copy_of`
         self._layout_around = cache(layout_around)
@@ -55,6 +56,7 @@ class Finder:
 
     def find(self, path: str, entry: Entry | None) -> tuple[str, list[Found]]:
         """`entry` is the path's own. Returns the root that names are relative to, and the files."""
+        self._copies.clear()
         if entry is None and glob.has_magic(path) and not path.startswith(("http://", "https://")):
             root, pattern = split_at_wildcard(path)
             found = list(self._walk(root, pattern, self._start(root, None)))
@@ -79,17 +81,20 @@ class Finder:
         return _Above(frozenset([identity]), layouts)
 
     def _named_file(self, entry: Entry) -> Found:
-        """It is read whatever its folder's tool says, but a shell may have named it."""
+        """A shell's * may have named it, with no regard for what its folder's tool says."""
         _check(entry)
         self.chosen.add(entry.path)
+        self.named.add(entry.path)
         if not (layout := self._layout_of_named(entry)):
             return Found(entry)
-        if layout.refusal or layout.warning:
-            self.warnings[layout.folder] = str(layout.refusal or layout.warning)
+        if layout.refusal and layout.takes_named_files:
+            self.warnings[layout.folder] = f"The files in {shown(layout.folder)} may be incomplete."
+        elif layout.refusal:
+            raise layout.refusal
         elif reason := layout.why_left_out(entry.path):
-            self.warnings[layout.folder] = (
-                f"{shown(entry.path)} is {reason}, so it may hold deleted or repeated rows. It is "
-                f"read because it is named. Name {shown(layout.folder)} in place of its files."
+            raise DataError(
+                f"{shown(entry.path)} is {reason}, so it may hold deleted or repeated rows. Name "
+                f"{shown(layout.folder)} in place of its files, or name a copy of this one."
             )
         return Found(entry, (layout.files or {}).get(entry.path), rank=layout.ranks.get(entry.path))
 
@@ -103,6 +108,8 @@ class Finder:
     def _walk(self, folder: str, pattern: list[str], above: _Above) -> Iterator[Found]:
         entries = storage.children(folder)
         above = above._replace(layouts=self._layouts_at(folder, entries, above))
+        if pattern == EVERYTHING:  # even where a failed job has left no file to read
+            _check_layouts(above)
         if listing := _listing_layout(above):
             self._check_complete(listing, folder, entries, pattern)
         describes_data = above.is_top or any(holds_records(entry.name) for entry in entries)
@@ -143,11 +150,11 @@ class Finder:
     ) -> None:
         absent = layout.contents.get(folder, set()) - {entry.path for entry in entries}
         for path in sorted(absent):
-            message = f"{shown(path)} is part of {layout.name}, but is missing. Restore it."
-            if pattern == EVERYTHING:
-                raise DataError(message)
-            if _would_match(layout, path, pattern):  # a glob may mean to read what there is
-                self.warnings[layout.folder] = message
+            if _would_match(layout, path, pattern):
+                raise DataError(
+                    f"{shown(path)} is part of {layout.name}, but is missing. Restore it, or name "
+                    "the files that are there one by one."
+                )
 
     def _is_held_back(self, entry: Entry, layout: Layout, pattern: list[str]) -> bool:
         if self.every_split or split_of(layout.splits.get(entry.path, "")) not in HELD_OUT:
@@ -155,15 +162,12 @@ class Finder:
         return "train" in layout.splits.values() and bool(rests_of("train", pattern))
 
     def _accept(self, entry: Entry, above: _Above) -> Found:
+        _check_layouts(above)
         for layout in above.layouts:
-            if layout.refusal:
-                raise layout.refusal
-            if layout.warning:
-                self.warnings[layout.folder] = layout.warning
             if layout.copy_of and self._copies.setdefault(layout.copy_of, layout) is not layout:
-                self.warnings[layout.copy_of] = (
+                raise DataError(
                     f"{shown(self._copies[layout.copy_of].folder)} and {shown(layout.folder)} may "
-                    "be two versions of one dataset, and both are read. Name the one that you mean."
+                    "be two versions of one dataset. Name each one that you mean as an input."
                 )
         _check(entry)
         if not (listing := _listing_layout(above)):
@@ -205,6 +209,12 @@ def _entering(folder: Entry, above: _Above) -> _Above:
     layouts = tuple(layout for layout in above.layouts if not layout.why_left_out(folder.path))
     split = layouts[-1].splits.get(folder.path, above.split) if layouts else None
     return _Above(above.identities | {folder.identity}, layouts, split, is_top=False)
+
+
+def _check_layouts(above: _Above) -> None:
+    for layout in above.layouts:
+        if layout.refusal:
+            raise layout.refusal
 
 
 def _check(entry: Entry) -> None:

@@ -26,6 +26,7 @@ class Listing:
     origin: dict[str, str | bool] = field(default_factory=dict)  # of a Hub dataset
     warnings: list[str] = field(default_factory=list)
     chosen: set[str] = field(default_factory=set)  # paths picked by name or suffix, not by folder
+    named: set[str] = field(default_factory=set)  # those that were picked one by one
     saved_splits: dict[str, str] = field(default_factory=dict)  # by path, where a tool says
     # By split, the settings that hold a Ray dataset. The runner has its rows written to files.
     unwritten: dict[str, Corpus] = field(default_factory=dict)
@@ -33,6 +34,11 @@ class Listing:
     @property
     def files(self) -> list[InputFile]:
         return [file for files in self.splits.values() for file in files]
+
+    def pass_over(self, split: str, reason: str) -> None:
+        for file in self.splits.pop(split):
+            _, mark, part = file.name.rpartition("#")
+            self.passed_over[shown(file.path) + (mark + part if file.members else "")] = reason
 
 
 def list_inputs(
@@ -53,7 +59,8 @@ def list_inputs(
     )
     times_found = Counter(one.entry.identity for one in found)
 
-    listing = Listing({}, finder.passed_over, {}, list(finder.warnings.values()), finder.chosen)
+    listing = Listing({}, finder.passed_over, {}, list(finder.warnings.values()))
+    listing.chosen, listing.named = finder.chosen, finder.named
     by_path: dict[str, InputFile] = {}
     for name, (entry, table, split, _) in named:
         file = InputFile(
@@ -120,7 +127,7 @@ def _no_match(finder: Finder, what: str) -> DataError:
 
 
 def _comparable(path: str) -> str:
-    return path if storage.is_local(path) else "/" + shown(path).replace("://", ":/")
+    return path if storage.is_local(path) else "/" + storage.public_url(path).replace("://", ":/")
 
 
 def _name(path: str, root: str) -> str:

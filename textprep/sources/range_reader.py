@@ -21,13 +21,7 @@ from textprep.sources.notes import Notes
 from textprep.sources.partitions import partition_of, with_partition
 from textprep.sources.problems import BadFile, BadRecord
 from textprep.sources.scanning import needs_seeking, stream_for
-from textprep.sources.table_rows import (
-    schema_of,
-    stored_names,
-    table_rows,
-    undeleted,
-    whole_table_rows,
-)
+from textprep.sources.table_rows import undeleted
 from textprep.sources.units import FileRange
 from textprep.storage.paths import reporting
 
@@ -79,6 +73,7 @@ class RangeReader:
         declared = (
             (file.table, self.rows_before) if file.table else None,
             file.settings,
+            file.members,
             self.partition,
         )
         return key_of(self.bytes_hash, self.meaning, declared, self.range.start == 0)
@@ -104,8 +99,6 @@ class RangeReader:
     @property
     def schema(self) -> Any:
         """The Arrow types of the latest whole records, or None if their format has none."""
-        if table := self.range.file.table:
-            return schema_of(table)
         return self.scan.schema if self.scan else None
 
     @property
@@ -153,12 +146,8 @@ class RangeReader:
             raise self.damage
         if self.start == self.end and self.range.start and not self.row_groups:
             return
-        kind, table = self.kind, self.range.file.table
-        stored = tuple(stored_names(table, fields).values()) if table else fields
-        if is_whole:
-            stored = stored or fields  # --apply may make a text that the table lacks
-        with self._scanning(stored, is_whole, finished) as scan:
-            records = (archive_records if kind.format == TAR else formats.records)(scan)
+        with self._scanning(fields, is_whole, finished) as scan:
+            records = (archive_records if self.format == TAR else formats.records)(scan)
             if finished:
                 records = dropwhile(lambda found: found[0] <= finished, records)
             yield from self._completed(records, fields, is_whole)
@@ -174,7 +163,8 @@ class RangeReader:
     def _has_runs(self, fields: tuple[str, ...]) -> bool:
         if self.damage or self.start == self.end or self.format == TAR:
             return False
-        if self.range.file.table or not self.partition.keys().isdisjoint(fields):
+        table = self.range.file.table
+        if (table and table.deleted) or not self.partition.keys().isdisjoint(fields):
             return False  # see `_completed`
         is_id_the_text = len(set(fields)) < len(fields)
         return not is_id_the_text and hasattr(formats.module_of(self.kind.format), "runs")
@@ -194,6 +184,8 @@ class RangeReader:
                 self.row_groups,
                 is_whole,
                 finished,
+                table=self.range.file.table,
+                members=self.range.file.members,
             )
             try:
                 yield self.scan
@@ -206,8 +198,7 @@ class RangeReader:
     def _completed(self, records: Records, fields: tuple[str, ...], is_whole: bool) -> Records:
         """With what a table's log, or the folders' names, say of them."""
         if table := self.range.file.table:
-            rows = undeleted(records, table, self.rows_before)
-            return whole_table_rows(rows, table) if is_whole else table_rows(rows, table, fields)
+            return undeleted(records, table, self.rows_before)
         partition = {
             name: value for name, value in self.partition.items() if is_whole or name in fields
         }

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from textprep.sources.formats import format_by_name
+from textprep.sources.passing_over import is_code
 
 SPLIT_WORDS = {
     "train": {"train", "training"},
@@ -35,8 +37,12 @@ def split_of(path: str) -> str:
 
 
 def is_unclear(path: str) -> bool:
-    """Whether its names disagree, as in `train_data/c4-validation.json` or `dev/train.json`."""
-    return len(set(_plain_splits(path) or _mentioned_splits(path))) > 1
+    """Whether a file of records has names that disagree, as `dev/train.json` has."""
+    return len(set(_plain_splits(path))) > 1 and _kind_of(path) in ("records", "json")
+
+
+def names_one_split(path: str) -> bool:
+    return len(set(_plain_splits(path) or _mentioned_splits(path))) == 1
 
 
 def _plain_splits(path: str) -> list[str]:
@@ -50,7 +56,10 @@ def _plain_splits(path: str) -> list[str]:
 
 
 def _mentioned_splits(path: str) -> list[str]:
-    """Train first. A folder such as train_test_split/ says nothing."""
+    """Train first. The file's own name outweighs its folders'.
+
+    A folder such as train_test_split/ says nothing.
+    """
     if not ANY_SPLIT_WORD.search(path):
         return []
 
@@ -58,7 +67,7 @@ def _mentioned_splits(path: str) -> list[str]:
         return {split for split, own in SPLIT_WORDS.items() if own & _words(name)}
 
     *folders, file = path.lower().split("/")
-    found = in_name(file).union(*(own for own in map(in_name, folders) if len(own) == 1))
+    found = in_name(file) or set().union(*(own for own in map(in_name, folders) if len(own) == 1))
     return [split for split in SPLIT_WORDS if split in found]
 
 
@@ -66,40 +75,56 @@ def _words(name: str) -> set[str]:
     return set(re.findall("[a-z]+", name))
 
 
-class HeldOutWatch:
-    """Sees paths one by one, and tells which seem to be held-out data among training data."""
-
-    def __init__(self, most_kept: int) -> None:
-        self.counts = Counter[str]()
-        self.most_kept = most_kept
-        self.named: list[str] = []  # as validation or test
-        self.plain: list[str] = []  # unlike `test_io.py`, which may be a document like any other
-
-    def see(self, path: str, split: str) -> None:
-        self.counts[split] += 1
-        if split in HELD_OUT and len(self.named) < self.most_kept:
-            self.named.append(path)
-        if split in HELD_OUT and len(self.plain) < self.most_kept and _is_plainly_held_out(path):
-            self.plain.append(path)
-
-    def held_out(self) -> list[str]:
-        if self.counts.keys() <= set(HELD_OUT):
-            return []
-        # In a tree of source code, most names say nothing, and tests outnumber any train.py.
-        is_mostly_named = 2 * self.counts[""] <= self.counts.total()
-        is_mostly_train = all(self.counts["train"] >= self.counts[split] for split in HELD_OUT)
-        return self.named if is_mostly_named and is_mostly_train else self.plain
+def _kind_of(path: str) -> str:
+    if is_code(path):
+        return "code"
+    if path.lower().endswith(".json"):  # which a source tree has for its settings and its tests
+        return "json"
+    holds_records = format_by_name(path) not in (None, "text") or ".tar" in path[-8:]
+    return "records" if holds_records else "text"
 
 
-def _is_plainly_held_out(path: str) -> bool:
-    kind = format_by_name(path)
-    # A tree of source code has many a lib/test/data.txt.
-    is_near_the_top = path.count("/") <= 1
-    return bool(kind and (kind != "text" or is_near_the_top) and _plain_splits(path))
+class Signs(NamedTuple):
+    """All that a path shows of its split. A corpus has few different ones."""
+
+    kind: str
+    split: str = ""
+    is_plain: bool = False  # whether a folder or the file has no other name
+    is_file_name: bool = False  # whether the file has none
 
 
-def held_out_among(paths: Sequence[str]) -> list[str]:
-    watch = HeldOutWatch(most_kept=len(paths))
-    for path, split in zip(paths, splits_of(paths), strict=True):
-        watch.see(path, split)
-    return watch.held_out()
+def signs_of(path: str) -> Signs:
+    kind = _kind_of(path)
+    if not ANY_SPLIT_WORD.search(path):
+        return Signs(kind)
+    folder, _, name = path.rpartition("/")
+    # Neither train.py nor "The Turing Test.txt" is named for a split.
+    if kind == "code" or (kind == "text" and " " in name):
+        path, name = f"{folder}/", ""
+    split = split_of(path) or ("test" if EVAL.search(path.lower()) else "")
+    return Signs(kind, split, bool(_plain_splits(path)), _plain_splits(name) == [split])
+
+
+def implied_splits(counts: Counter[Signs]) -> dict[Signs, str]:
+    """Without --split: the split that each kind of path stands for among the others, or ""."""
+    kinds, named = Counter[str](), Counter[str]()
+    for signs, count in counts.items():
+        kinds[signs.kind] += count
+        named[signs.split] += count
+    # Code that all lies in train/ and test/, but for a script or two, is a dataset of code.
+    is_mostly_code = 2 * kinds["code"] > counts.total()
+    is_source_tree = is_mostly_code and 10 * counts[Signs("code")] > named["train"]
+    is_mostly_named = 2 * named[""] <= counts.total()
+
+    def is_meant(signs: Signs) -> bool:
+        if is_source_tree:
+            return signs.kind == "records" or signs.is_file_name
+        return signs.kind in ("records", "json") or signs.is_plain or is_mostly_named
+
+    return {signs: signs.split if is_meant(signs) else "" for signs in counts}
+
+
+def seems_held_out(signs: Signs, splits: dict[Signs, str]) -> bool:
+    """Whether it is named as validation or test data, beside files that are not."""
+    is_named = splits[signs] in HELD_OUT and (signs.is_plain or "train" in splits.values())
+    return is_named and not set(splits.values()) <= set(HELD_OUT)

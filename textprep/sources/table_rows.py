@@ -1,32 +1,26 @@
-"""The rows of a Parquet file as its table has them: renamed, filled in, and without the deleted."""
+"""The rows of a Parquet file as its Delta table has them: renamed, filled in, and not deleted.
+
+deltalake's own scan keeps neither files nor rows in order, so it could be neither shared out nor
+refreshed. The tests hold these rows to that scan's.
+"""
 
 import zlib
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from textprep.sources.formats import Records
-from textprep.sources.problems import BadRecord
 from textprep.sources.units import TablePart
 
-STORED_NAME = "delta.columnMapping.physicalName"  # in a field's metadata
+# In a field's metadata.
+STORED_NAME = b"delta.columnMapping.physicalName"
+TABLE_ID, FILE_ID = b"delta.columnMapping.id", b"PARQUET:field_id"
 
 
 def packed_deletions(is_deleted: np.ndarray) -> bytes:
     """For `TablePart.deleted`."""
     return zlib.compress(np.packbits(is_deleted, bitorder="little").tobytes())
-
-
-def stored_names(part: TablePart, fields: tuple[str, ...]) -> dict[str, str]:
-    """What the file calls each of these fields that the table has."""
-    stored = dict(part.columns)
-    return {field: stored[field] for field in fields if field in stored}
-
-
-def schema_of(part: TablePart) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(part.schema))
 
 
 def undeleted(records: Records, part: TablePart, rows_before: int) -> Records:
@@ -37,60 +31,55 @@ def undeleted(records: Records, part: TablePart, rows_before: int) -> Records:
             yield number, record
 
 
-def table_rows(records: Records, part: TablePart, fields: tuple[str, ...]) -> Records:
-    names = stored_names(part, fields)
-    # If a field is unknown, the others appear empty, so that an error can list them.
-    others = {} if len(names) == len(fields) else dict.fromkeys(_leaves(dict(part.columns)))
-    partition = _partition_values(part)
-    for number, record in records:
-        if isinstance(record, BadRecord):
-            yield number, record
-        else:
-            # A file that is older than a column lacks it, and the table has null there.
-            values = {field: record.get(stored) for field, stored in names.items()}
-            yield number, others | values | partition
+class TableColumns:
+    """Turns a file's columns into its table's."""
 
+    def __init__(self, part: TablePart) -> None:
+        self.schema = pa.ipc.read_schema(pa.py_buffer(part.schema))
+        self.partition, self.is_by_id = dict(part.partition), part.mapping == "id"
 
-def whole_table_rows(records: Records, part: TablePart) -> Records:
-    schema, partition = schema_of(part), _partition_values(part)
-    is_mapped = any(name != stored for name, stored in part.columns)
-    names = schema.names
-    for number, record in records:
-        if isinstance(record, BadRecord):
-            yield number, record
-        elif is_mapped:
-            yield number, _renamed_fields(record, schema) | partition
-        else:
-            yield number, {name: record.get(name) for name in names} | partition
+    def stored_name(self, field: pa.Field, stored: Iterable[pa.Field]) -> str | None:
+        """None if the file is older than the field."""
+        metadata = field.metadata or {}
+        if self.is_by_id:
+            by_id = {(other.metadata or {}).get(FILE_ID): other.name for other in stored}
+            if by_id.keys() != {None}:
+                return by_id.get(metadata[TABLE_ID])
+        name: str = metadata.get(STORED_NAME, field.name.encode()).decode()
+        return name if any(other.name == name for other in stored) else None
 
+    def convert(self, batch: pa.RecordBatch, fields: list[pa.Field]) -> pa.RecordBatch:
+        converted = batch.select([])  # which keeps the number of rows
+        for field in fields:
+            if field.name in self.partition:
+                value = pa.scalar(self.partition[field.name], pa.string()).cast(field.type)
+                column = pa.repeat(value, len(batch))
+            else:
+                column = self._field(field, batch.schema, batch.columns, len(batch))
+            converted = converted.append_column(field.name, column)
+        return converted
 
-def _renamed_fields(stored: dict[str, Any], fields: Iterable[pa.Field]) -> dict[str, Any]:
-    return {
-        field.name: _renamed(stored.get(field.metadata[STORED_NAME.encode()].decode()), field.type)
-        for field in fields
-    }
+    def _field(
+        self, field: pa.Field, stored: pa.Schema, columns: list[pa.Array], rows: int
+    ) -> pa.Array:
+        if (name := self.stored_name(field, stored)) is None:
+            return pa.nulls(rows, field.type)
+        return self._column(columns[stored.get_field_index(name)], field.type)
 
-
-def _renamed(value: Any, kind: pa.DataType) -> Any:
-    if value is None or not kind.num_fields:
-        return value
-    if pa.types.is_struct(kind):
-        return _renamed_fields(value, kind)
-    if pa.types.is_map(kind):
-        return {key: _renamed(inner, kind.item_type) for key, inner in value.items()}
-    return [_renamed(inner, kind.value_type) for inner in value]
-
-
-def _partition_values(part: TablePart) -> dict[str, Any]:
-    """The log has them as text, and they get their columns' types back."""
-    schema = schema_of(part)
-    return {
-        name: pa.scalar(text, pa.string()).cast(schema.field(name).type).as_py()
-        for name, text in part.partition
-    }
-
-
-def _leaves(names: Collection[str]) -> list[str]:
-    """A null struct would pass any name within it for a null field."""
-    structs = {name.rpartition(".")[0] for name in names}
-    return [name for name in names if name not in structs]
+    def _column(self, stored: pa.Array, kind: pa.DataType) -> pa.Array:
+        if not pa.types.is_nested(kind) or pa.types.is_null(stored.type):
+            return stored.cast(kind, safe=not pa.types.is_timestamp(kind))  # Spark stores ns
+        is_null = stored.is_null()
+        if pa.types.is_struct(kind):
+            inner = pa.schema(stored.type), stored.flatten(), len(stored)
+            columns = [self._field(field, *inner) for field in kind]
+            return pa.StructArray.from_arrays(columns, kind.names, mask=is_null)
+        if not pa.types.is_map(kind):
+            stored = stored.cast(pa.list_(stored.type.value_field))
+        offsets = stored.offsets.to_numpy()  # Arrow takes no mask with a slice of an array
+        if pa.types.is_map(kind):
+            keys = self._column(stored.keys, kind.key_type)
+            items = self._column(stored.items, kind.item_type)
+            return pa.MapArray.from_arrays(offsets, keys, items, mask=is_null)
+        items = self._column(stored.values, kind.value_type)
+        return pa.ListArray.from_arrays(offsets, items, mask=is_null)

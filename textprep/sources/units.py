@@ -8,7 +8,8 @@ from msgspec import Struct
 class TablePart(Struct, frozen=True, array_like=True):
     """What a table's log says of one of its Parquet files."""
 
-    columns: tuple[tuple[str, str], ...]  # each field's name in the table, and in the file
+    # "id" if the file's columns are found by their ids. A stored note may have a list here.
+    mapping: str | tuple[tuple[str, str], ...]
     partition: tuple[tuple[str, str | None], ...]  # the fields that the log holds, with values
     deleted: bytes  # a bit for each row, compressed with zlib; empty if no row is deleted
     schema: bytes = b""  # the table's, as Arrow serializes it
@@ -22,6 +23,8 @@ class InputFile(Struct, frozen=True, array_like=True):
     settled: bool
     table: TablePart | None = None
     settings: tuple[tuple[str, str | bool], ...] = ()  # for reading it, from its dataset's card
+    # Of an archive with several splits: a byte for each member, 1 if it is read. Compressed.
+    members: bytes = b""
 
     @property
     def path(self) -> str:

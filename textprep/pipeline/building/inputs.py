@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from textprep import storage
 from textprep.config.curating import Curating
 from textprep.config.jobs import CuratedJob, Source
 from textprep.config.records import SelectingJob
@@ -14,13 +13,14 @@ from textprep.curation.plan import Curation
 from textprep.errors import UsageError, errors_prefixed
 from textprep.pipeline.plan import list_corpus
 from textprep.sources.listing import Listing
-from textprep.sources.split_names import HELD_OUT, split_of
 
 
 def list_build_inputs(job: SelectingJob) -> Listing:
     if job.sources:
         return list_mix(job)
     listing = list_corpus(job)
+    if job.draws_validation and not job.split and "validation" in listing.splits:
+        listing.pass_over("validation", "the validation split, while the job draws its own")
     if job.draws_validation and ("train" not in listing.splits or "validation" in listing.splits):
         raise UsageError("--validation and --holdout draw from train. Set --split train.")
     return listing
@@ -32,9 +32,7 @@ def list_mix(job: CuratedJob) -> Listing:
     for source in job.sources:
         with in_source(source):
             listing = list_corpus(job.of_source(source))
-        _keep_held_out_apart(listing, job.of_source(source).split)
         mix.warnings += [f"In the source {source.name!r}: {text}" for text in listing.warnings]
-        mix.chosen |= listing.chosen
         if listing.unwritten:
             mix.unwritten[source.name] = job.of_source(source)
         mix.splits[source.name] = [
@@ -68,20 +66,3 @@ def recorded_for(job: CuratedJob, source: Source, curation: Curation) -> dict[st
 
 def in_source(source: Source) -> AbstractContextManager[None]:
     return errors_prefixed(f"In the source {source.name!r}")
-
-
-def _keep_held_out_apart(listing: Listing, asked: tuple[str, ...]) -> None:
-    """Every split of a source goes to train, so "all" cannot mean the held-out ones."""
-    held_out = [split for split in listing.splits if split_of(split) in HELD_OUT]
-    is_only_split = len(held_out) == len(listing.splits)
-    if not held_out or (is_only_split and "all" not in asked):
-        return
-    if "all" not in asked or is_only_split:
-        listing.warnings.append(
-            f"Held-out data goes to train ({', '.join(held_out)}), as all of a source does. Set "
-            "its --split to train, or give a held-out split that is meant a source of its own."
-        )
-        return
-    for split in held_out:
-        for file in listing.splits.pop(split):
-            listing.passed_over[storage.shown(file.path)] = "held out of a mix"

@@ -12,22 +12,26 @@ from textprep.arrays import Ragged
 from textprep.cache.blocks import IDS, BlockData
 from textprep.errors import DataError
 from textprep.pipeline.curating.packed import Packer
+from textprep.sources.formats.whole_rows import holds_json
 
 EXACT_FLOATS = 2**53
+JSON = pa.json_(pa.large_string())
 
 
 def plain_table(table: pa.Table) -> pa.Table:
-    """Ray's tensors and other extension types, as what they are stored in."""
+    """Ray's tensors and other extension types, as what they are stored in. JSON stays JSON."""
     for index, field in enumerate(table.schema):
-        if isinstance(field.type, pa.BaseExtensionType):
+        if isinstance(field.type, pa.BaseExtensionType) and not holds_json(field.type):
             chunks = [chunk.storage for chunk in table[index].chunks]
             stored = pa.chunked_array(chunks, field.type.storage_type)
             table = table.set_column(index, field.name, stored)
     return table
 
 
-def plain_type(kind: pa.DataType) -> pa.DataType:
+def plain_type(kind: pa.DataType, json: pa.DataType = JSON) -> pa.DataType:
     """One spelling for each kind of value, and the fields of a struct by name."""
+    if isinstance(kind, pa.JsonType):
+        return json
     if pa.types.is_dictionary(kind):
         return plain_type(kind.value_type)
     if kind in (pa.string(), pa.string_view()):
@@ -35,9 +39,9 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     if kind in (pa.binary(), pa.binary_view()):
         return pa.large_binary()
     if pa.types.is_struct(kind):
-        return pa.struct(sorted((field.name, plain_type(field.type)) for field in kind))
+        return pa.struct(sorted((field.name, plain_type(field.type, json)) for field in kind))
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        return kind if pa.types.is_map(kind) else pa.large_list(plain_type(kind.value_type))
+        return kind if pa.types.is_map(kind) else pa.large_list(plain_type(kind.value_type, json))
     return kind
 
 

@@ -28,7 +28,13 @@ from textprep.execution.workspace import Workspace
 from textprep.hashing import Buffer, checksum
 from textprep.pipeline.chat_tables import reshaping_warnings
 from textprep.pipeline.curating.packed import slices_of, unpacked_rows
-from textprep.pipeline.ray_input.rows import common_schema, hashed_rows, plain_schema, plain_table
+from textprep.pipeline.ray_input.rows import (
+    common_schema,
+    hashed_rows,
+    plain_schema,
+    plain_table,
+    plain_type,
+)
 from textprep.sources.listing import Listing
 from textprep.sources.providers.in_memory import as_file, wanted_columns, wanted_fields
 from textprep.sources.units import InputFile
@@ -130,8 +136,10 @@ def write_files(work: Filing, bucket: Bucket) -> list[InputFile]:
 
 
 def _as_table(rows: Gathered, schema: pa.Schema) -> pa.Table:
-    parts = (pa.Table.from_pylist(unpacked_rows(rows, own), schema) for own in slices_of(rows))
-    return pa.concat_tables(parts)
+    # Arrow builds no nested JSON from Python's values.
+    stored = pa.schema(plain_type(pa.struct(schema), json=pa.large_string()))
+    parts = (pa.Table.from_pylist(unpacked_rows(rows, own), stored) for own in slices_of(rows))
+    return pa.concat_tables(parts).cast(schema)
 
 
 def _kept(cache: Cache, data: Buffer) -> str:

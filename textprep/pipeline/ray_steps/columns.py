@@ -1,5 +1,6 @@
 """Between the columns of a user's table and what our kernels take."""
 
+import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
@@ -53,6 +54,8 @@ def _text_column(table: pa.Table, field: str) -> pa.ChunkedArray:
         listed = ", ".join(map(repr, table.column_names))
         raise DataError(f"The dataset has no column {field!r}, but {listed}. Set text_field.")
     column = table[field]
+    if isinstance(column.type, pa.JsonType):
+        column = _decoded(column, field)
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if kind not in TEXT_TYPES:
         raise DataError(f"The column {field!r} holds {kind}, not text. Set text_field.")
@@ -62,6 +65,14 @@ def _text_column(table: pa.Table, field: str) -> pa.ChunkedArray:
     except pa.ArrowInvalid:
         raise DataError(f"The column {field!r} is not all UTF-8. Decode it first.") from None
     return column
+
+
+def _decoded(column: pa.ChunkedArray, field: str) -> pa.ChunkedArray:
+    try:
+        texts = [value and json.loads(value) for value in column.to_pylist()]
+        return pa.chunked_array([texts], pa.large_string())
+    except (ValueError, TypeError, RecursionError):
+        raise DataError(f"The column {field!r} holds JSON, not all text. Set text_field.") from None
 
 
 def as_strings(texts: list[bytes]) -> pa.Array:

@@ -17,7 +17,7 @@ from textprep.hashing import Buffer
 from textprep.pipeline import input_warnings
 from textprep.pipeline.plan import check_names, plan_units
 from textprep.pipeline.ray_steps.columns import as_strings, check_keywords, warn
-from textprep.sources.corpus import find_corpus
+from textprep.sources.corpus import find_corpus, leave_out_held_out
 from textprep.sources.documents import Batch
 from textprep.sources.range_reader import RangeReader
 from textprep.sources.unit_reader import UnitReader
@@ -42,6 +42,9 @@ def plan_reading(inputs: Any, given: Mapping[str, object]) -> ReadingPlan:
     settings = load_settings(Corpus, {**given, "inputs": () if inputs is None else inputs})
     check_names(settings)
     listing = find_corpus(settings, (), keep)
+    if not settings.split and len(listing.splits) > 1:
+        listing.warnings.append("Only the train split is read. Choose another with --split.")
+        leave_out_held_out(listing, settings.split)
     if len(listing.splits) > 1:
         splits = ", ".join(listing.splits)
         raise UsageError(f"A Ray dataset cannot keep {splits} apart. Read one --split at a time.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple, Self
 
 from textprep.sources import streams
+from textprep.sources.passing_over import why_not_looked_into, why_not_read
 from textprep.sources.problems import BadFile
 
 # `tarfile` holds a long name or an extended header in memory, whatever size it claims.
@@ -18,6 +19,15 @@ class Member(NamedTuple):
     content: BinaryIO | None  # until the next member is taken; None if it is no ordinary file
     is_hard_link: bool = False
     is_sparse: bool = False
+
+    def why_not_corpus(self) -> str | None:
+        *folders, name = self.name.split("/")
+        reasons = [why_not_looked_into(folder) for folder in folders if folder != ".."]
+        # An archive's top is often inside one folder.
+        reasons.append(why_not_read(name, describes_data=len(folders) <= 1))
+        if self.content is None and not (self.is_hard_link or self.is_sparse):
+            reasons.append("not a regular file")
+        return next(filter(None, reasons), None)
 
 
 def members_of(stream: BinaryIO) -> Iterator[Member]:

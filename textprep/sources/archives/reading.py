@@ -1,7 +1,11 @@
 """From an archive's members to its records."""
 
+import io
 import re
+import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any, TypeAlias
 
 from textprep.sources import formats
@@ -16,17 +20,20 @@ from textprep.sources.archives.samples import (
 )
 from textprep.sources.detection import TAR, detect
 from textprep.sources.formats import Records, Scan, format_by_name
-from textprep.sources.notes import Doubt
-from textprep.sources.passing_over import why_not_looked_into, why_not_read
+from textprep.sources.notes import MANY_DOCUMENTS, Doubt, is_explained_by_name
+from textprep.sources.passing_over import holds_records
 from textprep.sources.problems import BadFile, BadRecord
 from textprep.sources.scanning import stream_for
-from textprep.sources.split_names import HeldOutWatch, split_of
+from textprep.sources.split_names import Signs, implied_splits, seems_held_out, signs_of
+from textprep.sources.text_files import Sized, is_description, is_source_tree, strays_among
 from textprep.sources.unreadable import UNPACK
 
 Record: TypeAlias = dict[str, Any] | BadRecord
 
 MOST_NESTED = 3
 SMALL_MEMBER_BYTES = 1 << 20  # a damaged one counts as one record; a larger one costs its archive
+MOST_HELD = 20  # READMEs and the like, in a row
+MOST_NAMES_KEPT = 10_000  # of each kind of member, to judge the archive by
 KEY = "__key__"  # WebDataset's name for a member's name up to its first dot
 NO_TEXT_FIX = (
     "Name the text's part with --text-field. A sample's members must be neighbours, as "
@@ -58,15 +65,19 @@ def archive_records(scan: Scan) -> Records:
 class _Reader:
     def __init__(self, scan: Scan) -> None:
         self.scan, self.notes = scan, scan.notes
-        self.splits = HeldOutWatch(most_kept=1)
-        self.first_text: str | None = None
-        self.has_records = False
+        self.signs = Counter[Signs]()
+        self.first_with: dict[Signs, str] = {}
+        self.texts: list[Sized] = []
+        self.record_files: list[Sized] = []
 
     def archive(self, scan: Scan, prefix: str, depth: int) -> Iterator[Record]:
         """`prefix` names the members that this archive lies in."""
         if depth > MOST_NESTED:
             raise BadFile("it holds archives within archives, over and over", UNPACK)
-        wanted = filter(self._is_corpus, members_of(scan.stream))
+        members = members_of(scan.stream)
+        if scan.members:
+            members = compress(members, zlib.decompress(scan.members))
+        wanted = self._without_descriptions(filter(self._is_corpus, members))
         for run in neighbours(wanted, scan.settings.max_record_size):
             roles = roles_in(run, scan.fields[0], scan.settings.input_format)
             for part in roles.parts:
@@ -85,15 +96,29 @@ class _Reader:
                 f"it holds a table or a saved dataset, as {member.name!r} shows",
                 "Unpack it, and name the folder.",
             )
-        *folders, name = member.name.split("/")
-        reasons = [why_not_looked_into(folder) for folder in folders if folder != ".."]
-        # An archive's top is often inside one folder.
-        reasons.append(why_not_read(name, describes_data=len(folders) <= 1))
-        if member.content is None and not (member.is_hard_link or member.is_sparse):
-            reasons.append("not a regular file")
-        if reason := next(filter(None, reasons), None):
+        if reason := member.why_not_corpus():
             self.notes.passed_over.setdefault(reason, member.name)
         return not reason
+
+    def _without_descriptions(self, members: Iterator[Member]) -> Iterator[Member]:
+        """A NOTICE describes files of records, and is a document among texts. So it must wait."""
+        held: list[Member] = []
+        for member in members:
+            may_wait = member.size <= SMALL_MEMBER_BYTES and len(held) < MOST_HELD
+            if member.content and may_wait and is_description(member.name):
+                held.append(member._replace(content=io.BytesIO(member.content.read())))
+                continue
+            if held:
+                yield from self._unless_beside_records(held, holds_records(member.name))
+            yield member
+            held = []
+        yield from self._unless_beside_records(held, False)
+
+    def _unless_beside_records(self, held: list[Member], precedes_records: bool) -> list[Member]:
+        if held and (precedes_records or self.record_files) and not self.texts:
+            self.notes.passed_over.setdefault("describes the dataset", held[0].name)
+            return []
+        return held
 
     def _note_part(self, part: Member) -> None:
         if self._asked_of(part):
@@ -171,7 +196,7 @@ class _Reader:
             kind, head, unpacked = detect(member.name, member.content, self.scan.settings)
             with stream_for(kind, unpacked) as stream:
                 scan = Scan(stream, kind.format, head, fields, self.scan.settings, kind.encoding)
-                scan.notes, scan.is_whole = self.notes, self.scan.is_whole
+                scan.is_whole = self.scan.is_whole
                 if kind.format == TAR:
                     yield from self.archive(scan, f"{prefix}{member.name}/", depth + 1)
                     return
@@ -190,17 +215,29 @@ class _Reader:
             if not isinstance(record, BadRecord) and KEY in scan.fields:
                 record[KEY] = key_of(member)
             yield record
+        if scan.format == "text" and member.size:
+            scan.notes.doubt(Doubt.HADOOP_TEXT)
+        for doubt, detail in scan.notes.doubts.items():
+            if not is_explained_by_name(doubt, member.name):
+                self.notes.doubt(doubt, detail)
+                self.notes.members.setdefault(doubt, prefix + member.name)
 
     def _note_kind(self, member: Member, format: str | None) -> None:
         """`format` is None for a sample of several parts."""
-        self.splits.see(member.name, split_of(member.name))
-        if format == "text":
-            self.first_text = self.first_text or member.name
-        elif format:
-            self.has_records = True
+        self.signs[signs := signs_of(member.name)] += 1
+        self.first_with.setdefault(signs, member.name)
+        alike = self.texts if format == "text" else self.record_files
+        if format and member.size and len(alike) < MOST_NAMES_KEPT:
+            alike.append(Sized(member.name, member.size))
 
     def note_doubts(self) -> None:
-        if self.first_text and self.has_records:
-            self.notes.doubt(Doubt.STRAY_MEMBERS, self.first_text)
-        if held_out := self.splits.held_out():
-            self.notes.doubt(Doubt.HELD_OUT_MEMBERS, held_out[0])
+        if is_source_tree([*self.texts, *self.record_files]):
+            for doubt in MANY_DOCUMENTS:
+                self.notes.doubts.pop(doubt, None)
+        if strays := strays_among(self.texts, self.record_files):
+            self.notes.doubt(Doubt.STRAY_MEMBERS, strays[0].name)
+        splits = implied_splits(self.signs)
+        doubt = Doubt.SPLIT_MEMBERS if "train" in splits.values() else Doubt.HELD_OUT_MEMBERS
+        for signs, name in self.first_with.items():
+            if seems_held_out(signs, splits) and not self.scan.members:
+                self.notes.doubt(doubt, name)

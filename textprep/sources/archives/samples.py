@@ -93,7 +93,10 @@ def roles_in(run: list[Member], text_field: str, input_format: str | None) -> Ro
 
 def _is_a_file_by_itself(member: Member) -> bool:
     is_array = part_of(member) == "json" and _start_of(member).lstrip().startswith(b"[")
-    return is_array or format_by_name(member.name) == "text"
+    # Samples are numbered, or named by a hash. `setup.py` beside `setup.txt` is none.
+    is_unnumbered = not any(map(str.isdigit, key_of(member).rpartition("/")[2]))
+    is_text = format_by_name(member.name) == "text"
+    return is_array or is_text or (is_unnumbered and may_be_a_document(member))
 
 
 def _is_label(member: Member) -> bool:

@@ -16,6 +16,7 @@ from textprep.sources.compression import SUFFIXES
 from textprep.sources.notes import Notes
 from textprep.sources.problems import BadRecord
 from textprep.sources.streams import lines_of
+from textprep.sources.units import TablePart
 
 Records: TypeAlias = Iterator[tuple[int, dict[str, Any] | BadRecord]]
 
@@ -56,6 +57,8 @@ class Scan:
     count: int = 0  # set by the format: the lines or rows passed, which later ranges count on from
     schema: Any = None  # set by a format with types: the Arrow schema of its whole records
     member: str | None = None  # set for an archive: where in it the latest record lies
+    table: TablePart | None = None  # if the file is part of one
+    members: bytes = b""  # see `InputFile`
     notes: Notes = field(default_factory=Notes)
 
     def unfinished_lines(self) -> Iterator[bytes | None]:

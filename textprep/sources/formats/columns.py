@@ -14,14 +14,15 @@ from textprep.sources.formats.whole_rows import (
     AS_BYTES,
     BYTES_AT_ONCE,
     ROWS_AT_ONCE,
+    holds_json,
     whole_records_of,
+    whole_values,
 )
-from textprep.sources.problems import BadFile, too_large
+from textprep.sources.problems import BadFile, BadRecord, too_large
 
 WRAPPERS = (pa.DictionaryScalar, pa.RunEndEncodedScalar, pa.ExtensionScalar)
 # Arrow holds up to four copies of what it unpacks. Up to here, that stays within 2 GB.
 UNPACKED_UNSEEN = 400_000_000
-OVERSIZED = object()
 STRINGS = (pa.string(), pa.large_string())
 
 
@@ -57,12 +58,17 @@ def damage_reported(format_name: str) -> Iterator[None]:
 
 
 def column_paths(schema: pa.Schema, fields: Iterable[str]) -> dict[str, list[str]]:
-    """The wanted fields that exist, each with the names that lead to it."""
+    """The wanted fields that exist, each with the names that lead to it.
+
+    The schema does not show what lies within JSON, so a column that has any stands for its fields.
+    """
     paths = {}
     for field in fields:
         if schema.names.count(field) > 1:
             raise BadFile(f"two columns are named {field!r}", "Rename one.")
         path = [field] if field in schema.names else field.split(".")
+        if any(holds_json(schema[at].type) for at in schema.get_all_field_indices(path[0])):
+            field, path = path[0], path[:1]
         kind = pa.struct(schema)
         for name in path:
             if not pa.types.is_struct(kind) or kind.get_field_index(name) < 0:
@@ -114,15 +120,15 @@ def _wanted_of(
 ) -> Records:
     paths = column_paths(schema, scan.fields)
     # The other columns are not read. They appear empty, so that an error can list them.
-    others = {name: None for name in _leaf_names(schema) if name not in paths}
-    others = {} if len(paths) == len(scan.fields) else others
-    number, limit = passed, scan.settings.max_record_size
+    unread = (name for name in _leaf_names(schema) if name.partition(".")[0] not in paths)
+    others = {name: None for name in unread if name not in paths and len(paths) < len(scan.fields)}
+    number = passed
     for batch in batches:
-        columns = [_values(batch, path, limit) for path in paths.values()]
+        columns = [_values(batch, path, scan) for path in paths.values()]
         for row in zip(*columns, strict=True) if columns else repeat((), batch.num_rows):
             number += 1
-            if OVERSIZED in row:
-                yield number, too_large(limit)
+            if BadRecord in map(type, row):
+                yield number, next(value for value in row if type(value) is BadRecord)
             else:
                 yield number, dict(zip(paths, row, strict=True), **others)
 
@@ -135,8 +141,11 @@ def _leaf_names(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
             yield prefix + field.name
 
 
-def _values(batch: pa.RecordBatch, path: list[str], limit: int) -> Iterator[Any]:
-    column = _as_bytes(batch.column(path[0]))
+def _values(batch: pa.RecordBatch, path: list[str], scan: Scan) -> Iterator[Any]:
+    column, limit = _as_bytes(batch.column(path[0])), scan.settings.max_record_size
+    if holds_json(column.type):
+        yield from whole_values(column, path[0], scan)
+        return
     column.validate(full=True)  # Arrow trusts a file's offsets, and would read out of bounds
     for name in path[1:]:
         column = column.flatten()[column.type.get_field_index(name)]
@@ -164,5 +173,5 @@ def _value(scalar: pa.Scalar, limit: int) -> Any:
         scalar = scalar.value
     if isinstance(scalar, pa.BinaryScalar) and scalar.is_valid:
         data = scalar.as_buffer()
-        return OVERSIZED if data.size > limit else data.to_pybytes()
+        return too_large(limit) if data.size > limit else data.to_pybytes()
     return scalar.as_py()

@@ -44,22 +44,28 @@ class QuoteWatch:
     def __init__(self, separator: str, width: int, notes: Notes) -> None:
         self.separator, self.width, self.notes = separator, width, notes
         self.has_quoted_cell = self.has_bare_quote = False
+        self.needs_quotes = False  # whether some row makes no sense without them
 
     def look_at(self, lines: list[str], number: int) -> None:
         """`lines` are the row as it stands in the file, from line `number` on."""
         if any("\\\\" in line for line in lines):
             self.notes.doubt(Doubt.DOUBLED_BACKSLASHES, number)
         is_tsv = self.separator == "\t"
-        if self.width == 1 or (len(lines) == 1 and not is_tsv):
-            return
         lines = [line for line in lines if not line.isspace()]
         if any(line.count(self.separator) != self.width - 1 for line in lines):
+            self.needs_quotes = True
+            for doubt in (Doubt.ROWS_IN_A_CELL, Doubt.BARE_QUOTES):
+                self.notes.doubts.pop(doubt, None)
+            return
+        if self.width == 1 or (len(lines) == 1 and not is_tsv):
             return
         rows = [line.rstrip("\n").split(self.separator) for line in lines]
-        if len(rows) == 1:
-            self._compare_cells(rows[0], number)
-        elif is_tsv and _are_alike(rows):
+        if len(rows) > 1 and is_tsv and _are_alike(rows):
             self.notes.doubt(Doubt.SURELY_ROWS_IN_A_CELL, number)
+        elif self.needs_quotes:
+            return
+        elif len(rows) == 1:
+            self._compare_cells(rows[0], number)
         elif _are_alike(rows) or (is_tsv and all(row[0] for row in rows)):
             self.notes.doubt(Doubt.ROWS_IN_A_CELL, number)
 

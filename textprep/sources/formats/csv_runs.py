@@ -91,6 +91,9 @@ class RowCutter:
         all_fit = misfits[np.minimum(lasts + 1, firsts + MOST_LINES_KEPT)] == misfits[firsts]
         is_tsv = self.watch.separator == "\t"
         suspects: Array = all_fit & ((lasts > firsts) | is_tsv) & (self.width > 1)
+        if not self.watch.needs_quotes:
+            others = offsets_of(layout.line_separators != self.width - 1)
+            suspects |= others[lasts + 1] > others[firsts]
         if Doubt.DOUBLED_BACKSLASHES not in self.scan.notes.doubts and b"\\" in data:
             backslashes = np.flatnonzero(codes[: layout.size] == ord("\\"))
             doubled = backslashes[1:][np.diff(backslashes) == 1]

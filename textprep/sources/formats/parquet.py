@@ -15,6 +15,7 @@ from textprep.sources.formats.columns import column_paths, damage_reported, reco
 from textprep.sources.formats.headers.parquet import chunk_start, pages_of
 from textprep.sources.formats.runs import Runs
 from textprep.sources.problems import BadFile
+from textprep.sources.table_rows import TableColumns
 
 BATCH_BYTES, MOST_BATCH_ROWS = 4 << 20, 256
 WORST_BATCH_BYTES = 512 << 20  # if every row were as large as the largest page
@@ -108,11 +109,22 @@ def _opened(scan: Scan) -> Iterator[tuple[Iterator[pa.RecordBatch], pa.Schema]]:
         reader = _open(scan.stream)
         own = range(reader.num_row_groups) if scan.row_groups is None else scan.row_groups
         scan.count = sum(reader.metadata.row_group(index).num_rows for index in own)
-        yield _batches(reader, own, scan), reader.schema_arrow
+        stored = reader.schema_arrow
+        if not scan.table:
+            columns = None if scan.is_whole else list(column_paths(stored, scan.fields))
+            yield _batches(reader, own, scan, columns), stored
+            return
+        table = TableColumns(scan.table)
+        wanted = {path[0] for path in column_paths(table.schema, scan.fields).values()}
+        fields = [field for field in table.schema if scan.is_whole or field.name in wanted]
+        columns = [name for field in fields if (name := table.stored_name(field, stored))]
+        batches = _batches(reader, own, scan, columns)
+        yield (table.convert(batch, fields) for batch in batches), table.schema
 
 
-def _batches(reader: pq.ParquetFile, own: range, scan: Scan) -> Iterator[pa.RecordBatch]:
-    columns = None if scan.is_whole else list(column_paths(reader.schema_arrow, scan.fields))
+def _batches(
+    reader: pq.ParquetFile, own: range, scan: Scan, columns: list[str] | None
+) -> Iterator[pa.RecordBatch]:
     for index in own:
         group, largest_page = reader.metadata.row_group(index), 1
         for number, chunk in enumerate(_chunks(reader.metadata, index)):

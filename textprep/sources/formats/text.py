@@ -18,11 +18,13 @@ BINARY = BadRecord(
 )
 
 END_TOKENS = (b"<|endoftext|>", b"<|end_of_text|>")
+OTHER_END_TOKENS = (b"</s>", b"<eos>")  # prose may quote these, so they must end several lines
 HUGE_DOCUMENT_BYTES = 20_000_000  # several times the longest novel
 XML_START = rb"\s*(?:<[?!][^>]*>\s*)*"
+DOC_TAGS = rb"<(doc|DOC)(?: id=|>\s*<DOCNO>|[\s>](?s:.*)</\1>\s*<\1[\s>])"
 DUMPS = [
     (re.compile(XML_START + rb"<mediawiki\b"), Doubt.WIKI_DUMP),
-    (re.compile(XML_START + rb"<(doc|DOC)[\s>]"), Doubt.MARKUP_DOCUMENTS),
+    (re.compile(XML_START + DOC_TAGS), Doubt.MARKUP_DOCUMENTS),
     (re.compile(XML_START + rb"<(?:feed>\s*<doc>|\w+>\s*<row |PubmedArticleSet)"), Doubt.XML_DUMP),
     (re.compile(rb"crawl-data/CC-\S+\r?\n"), Doubt.CRAWL_PATHS),
 ]
@@ -86,7 +88,12 @@ def _sign_of_many_documents(head: bytes, text: bytearray) -> tuple[Doubt, str] |
     for token in END_TOKENS:
         if token in text and (text.count(token) > 2 or _stands_alone(token, text)):
             return Doubt.END_TOKENS, token.decode()
-    return (Doubt.HUGE_DOCUMENT, "") if len(text) > HUGE_DOCUMENT_BYTES else None
+    for token in OTHER_END_TOKENS:
+        if token in head and head.count(token + b"\n") + head.count(token + b"\r\n") > 1:
+            return Doubt.END_TOKENS, token.decode()
+    if len(text) > HUGE_DOCUMENT_BYTES:
+        return Doubt.HUGE_DOCUMENT, ""
+    return None
 
 
 def _stands_alone(token: bytes, text: bytearray) -> bool:

@@ -1,16 +1,19 @@
 """Arrow batches as whole records: every column, as plain Python values.
 
-A map becomes a dict. A time of day in nanoseconds stays an Arrow scalar, since Python's would
-round it.
+A map becomes a dict, and a value of Arrow's JSON type what it spells. A time of day in nanoseconds
+stays an Arrow scalar, since Python's would round it.
 """
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
+from textprep.config.sections import Tolerance
 from textprep.sources.formats import Records, Scan
 from textprep.sources.formats.decoding import with_text_decoded
+from textprep.sources.formats.json_parsing import is_deeper, too_deep
 from textprep.sources.problems import BadFile, BadRecord, too_large, undecodable
 
 ROWS_AT_ONCE, BYTES_AT_ONCE = 1024, 32 << 20
@@ -20,8 +23,9 @@ NANOSECONDS = pa.time64("ns")
 UNREADABLE = (ValueError, OverflowError, LookupError)  # such as a date beyond Python's
 
 
-class _TooLarge(Exception):
-    pass
+class _BeyondLimit(Exception):
+    def __init__(self, problem: BadRecord) -> None:
+        self.problem = problem
 
 
 def whole_records_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan: Scan) -> Records:
@@ -30,7 +34,7 @@ def whole_records_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan:
         raise BadFile(f"two columns are named {repeated[0]!r}", "Rename one.")
     scan.schema, number = schema, 0
     for batch in batches:
-        columns = [_values(batch.column(name), name, scan) for name in names]
+        columns = [whole_values(batch.column(name), name, scan) for name in names]
         for row in zip(*columns, strict=True):
             number += 1
             if BadRecord in map(type, row):
@@ -39,7 +43,7 @@ def whole_records_of(batches: Iterable[pa.RecordBatch], schema: pa.Schema, scan:
                 yield number, with_text_decoded(dict(zip(names, row, strict=True)), scan)
 
 
-def _values(column: pa.Array, name: str, scan: Scan) -> Iterator[Any]:
+def whole_values(column: pa.Array, name: str, scan: Scan) -> Iterator[Any]:
     """A `BadRecord` stands for a value that cannot be read."""
     # Arrow trusts a file's offsets, and would read out of bounds. Text is checked row by row.
     is_text = column.type in tuple(AS_BYTES)
@@ -78,9 +82,9 @@ def _is_plain(kind: pa.DataType) -> bool:
 
 def _checked_value(scalar: pa.Scalar, name: str, scan: Scan) -> Any:
     try:
-        return _Converter(scan.settings.max_record_size).value_of(scalar)
-    except _TooLarge:
-        return too_large(scan.settings.max_record_size)
+        return _Converter(scan.settings).value_of(scalar)
+    except _BeyondLimit as beyond:
+        return beyond.problem
     except UnicodeDecodeError as error:
         return undecodable(error.object, error, scan.encoding)
     except UNREADABLE as error:
@@ -90,8 +94,8 @@ def _checked_value(scalar: pa.Scalar, name: str, scan: Scan) -> Any:
 class _Converter:
     """Takes one value apart, and stops once it has outgrown the limit."""
 
-    def __init__(self, limit: int) -> None:
-        self.bytes_left = limit
+    def __init__(self, limits: Tolerance) -> None:
+        self.limits, self.bytes_left = limits, limits.max_record_size
 
     def value_of(self, scalar: pa.Scalar) -> Any:
         while isinstance(scalar, WRAPPERS) and scalar.is_valid:
@@ -99,7 +103,9 @@ class _Converter:
         if not scalar.is_valid:
             return None
         if isinstance(scalar, pa.ExtensionScalar):
-            self.value_of(scalar.value)  # for its size
+            stored = self.value_of(scalar.value)  # which also counts its size
+            if isinstance(scalar.type, pa.JsonType):
+                return self._decoded(stored)
         elif isinstance(scalar, pa.StructScalar):
             return _as_dict([(name, self.value_of(inner)) for name, inner in scalar.items()])
         elif isinstance(scalar, pa.MapScalar):
@@ -110,8 +116,19 @@ class _Converter:
         else:
             self.bytes_left -= scalar.as_buffer().size if isinstance(scalar, pa.BinaryScalar) else 1
             if self.bytes_left < 0:
-                raise _TooLarge
+                raise _BeyondLimit(too_large(self.limits.max_record_size))
         return scalar if scalar.type == NANOSECONDS else scalar.as_py()
+
+    def _decoded(self, text: str) -> Any:
+        if is_deeper(text.encode(), self.limits.max_nesting):
+            raise _BeyondLimit(too_deep(self.limits.max_nesting))
+        return json.loads(text)
+
+
+def holds_json(kind: pa.DataType) -> bool:
+    """At any depth. `datasets` gives this type to a field whose values have several types."""
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return isinstance(kind, pa.JsonType) or any(map(holds_json, inner))
 
 
 def _as_dict(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:

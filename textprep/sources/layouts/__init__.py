@@ -25,7 +25,9 @@ BY_MARKER = [
     hugging_face.saved_dataset,
     hugging_face.saved_splits,
     hugging_face.hub_cache,
+    hugging_face.shared_blobs,
     curated.whole_folder,
+    spark.unfinished_job,
 ]
 # These need every name in the folder.
 BY_NAMES = [
@@ -33,8 +35,9 @@ BY_NAMES = [
     hugging_face.dataset_cache,
     curated.one_split,
 ]
-# Between a table's root and its files: partitions, Delta's random prefixes and Iceberg's data/.
-INSIDE_A_TABLE = re.compile(r".+=.*|[A-Za-z0-9]{2}|data")
+# Between a table's root and its files: partitions, Delta's random prefixes, Iceberg's data/, and
+# the Hub's snapshots/.
+INSIDE_A_TABLE = re.compile(r".+=.*|[A-Za-z0-9]{2}|data|snapshots")
 
 
 def layout_of(folder: str, entries: list[Entry]) -> Layout | None:

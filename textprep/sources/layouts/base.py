@@ -23,9 +23,8 @@ class Layout:
     splits: dict[str, str] = field(default_factory=dict)  # by folder
     is_ordered: bool = False  # whether `files` has a folder's files in an order of its own
     copy_of: str = ""  # equal for folders that may hold the same data
-    # These two take effect only if a file of the folder is to be read.
-    refusal: TextprepError | None = None
-    warning: str = ""
+    refusal: TextprepError | None = None  # unless a glob wants none of the folder's files
+    takes_named_files: bool = False  # in spite of that refusal
 
     def refuse(self, why: str) -> None:
         self.refusal = DataError(f"{shown(self.folder)} is {self.name}. {why}")

@@ -1,4 +1,4 @@
-"""A Delta table: the files of its log's latest version, without the rows that it has deleted."""
+"""A Delta table: what deltalake says of its latest version's files, columns and deleted rows."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from textprep import storage
 from textprep.errors import DataError, TextprepError, missing_extra
 from textprep.sources.layouts.base import Layout, Lookup, has_folders
-from textprep.sources.table_rows import STORED_NAME, packed_deletions
+from textprep.sources.table_rows import packed_deletions
 from textprep.sources.units import TablePart
 
 LOG = "_delta_log"
@@ -27,8 +27,10 @@ def table(folder: str, lookup: Lookup) -> Layout | None:
     log = [entry.name for entry in storage.children(f"{folder}/{LOG}")]
     if not any(COMMIT.fullmatch(name) or CHECKPOINT.fullmatch(name) for name in log):
         return None
+    if not find_spec("deltalake"):
+        raise missing_extra("delta", f"The Delta table {storage.shown(folder)}")
     try:
-        files = _files(folder) if find_spec("deltalake") else _files_only_added(folder, log)
+        files = _files(folder)
     except TextprepError:
         raise
     except Exception as error:  # deltalake's errors share no base
@@ -55,21 +57,32 @@ def _files(folder: str) -> dict[str, TablePart | None]:
         actions = pa.table(delta.get_add_actions())
         names = [name for name in ("path", "partition") if name in actions.column_names]
         added = actions.select(names).to_pylist()
+        # This also refuses a table with a feature that deltalake cannot read.
         deleted = dict(_deleted_rows(pa.RecordBatchReader.from_stream(delta.deletion_vectors())))
         mapping = delta.metadata().configuration.get("delta.columnMapping.mode", "none").lower()
-        if mapping == "id":
-            raise ValueError("its columns are mapped by id, which textprep does not follow")
-        columns = tuple(_columns(json.loads(delta.schema().to_json()), mapping == "name"))
+        empty = set(_empty_partitions(delta))
         schema = pa.schema(delta.schema().to_arrow()).serialize().to_pybytes()
     files: dict[str, TablePart | None] = {}
     for action in added:
         path = unquote(action["path"])
-        values = (action.get("partition") or {}).items()
-        partition = tuple((name, _as_text(value)) for name, value in values)
-        files[path] = TablePart(columns, partition, deleted.pop(f"{root}/{path}", b""), schema)
+        partition = tuple(
+            (name, "" if (f"{root}/{path}", name) in empty else _as_text(value))
+            for name, value in (action.get("partition") or {}).items()
+        )
+        files[path] = TablePart(mapping, partition, deleted.pop(f"{root}/{path}", b""), schema)
     if deleted:
         raise ValueError(f"it deletes rows of {min(deleted)}, which is none of its files")
     return files
+
+
+def _empty_partitions(delta: Any) -> Iterator[tuple[str, str]]:
+    """Each file's URL and column whose value is "". A scan keeps that, where an action has null."""
+    texts = {field.name for field in delta.schema().fields if field.type.type == "string"}
+    partitions = delta.partitions()
+    for name in {name for values in partitions for name in texts if values.get(name) == ""}:
+        column = '"' + name.replace('"', '""') + '"'
+        for path in delta.file_uris(file_pruning_predicate=f"{column} = ''"):
+            yield f"file://{path}", name
 
 
 def _as_text(value: object) -> str | None:
@@ -88,17 +101,6 @@ def _deleted_rows(vectors: Any) -> Iterator[tuple[str, bytes]]:
             )
 
 
-def _columns(struct: dict[str, Any], is_mapped: bool) -> Iterator[tuple[str, str]]:
-    """Each field's name in the table and in the files, nested ones as a.b."""
-    for field in struct["fields"]:
-        name = field["name"]
-        stored = field["metadata"][STORED_NAME] if is_mapped else name
-        if isinstance(field["type"], dict) and field["type"]["type"] == "struct":
-            for inner_name, inner_stored in _columns(field["type"], is_mapped):
-                yield f"{name}.{inner_name}", f"{stored}.{inner_stored}"
-        yield name, stored
-
-
 @contextmanager
 def _on_disk(folder: str) -> Iterator[str]:
     """A remote log is copied, since deltalake would not find the credentials that fsspec has."""
@@ -114,22 +116,3 @@ def _on_disk(folder: str) -> Iterator[str]:
             if (is_needed_log and ".." not in path.split("/")) or DELETION_VECTOR.fullmatch(path):
                 storage.write(f"{copy}/{path}", [storage.read(entry.path)], durable=False)
         yield copy
-
-
-def _files_only_added(folder: str, log: list[str]) -> dict[str, TablePart | None]:
-    """A table that was only ever added to is plain Parquet, and jobs on one need no extra."""
-    commits = list(filter(COMMIT.fullmatch, log))
-    needs_library = missing_extra("delta", f"The Delta table {storage.shown(folder)}")
-    if commits != [f"{version:020}.json" for version in range(len(commits))] or not commits:
-        raise needs_library
-    files: dict[str, TablePart | None] = {}
-    for commit in commits:
-        for action in map(json.loads, storage.read(f"{folder}/{LOG}/{commit}").splitlines()):
-            added = action.get("add")
-            settings = action.get("metaData", {}).get("configuration", {})
-            is_mapped = settings.get("delta.columnMapping.mode", "none") != "none"
-            if "remove" in action or is_mapped or (added and added.get("deletionVector")):
-                raise needs_library
-            if added:
-                files[unquote(added["path"])] = None
-    return files

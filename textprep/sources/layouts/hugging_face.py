@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from textprep import storage
 from textprep.errors import DataError
 from textprep.sources.layouts.base import Layout, Lookup, has_folders
+from textprep.sources.passing_over import METADATA
 
 # The results of `map` and `filter`, and their locks.
 LEFTOVER = re.compile(r"cache-[0-9a-f]{8,}.*\.arrow|.*\.lock|tmp\w{8}")
@@ -66,16 +67,24 @@ def dataset_cache(folder: str, names: Collection[str]) -> Layout | None:
 
 def hub_cache(folder: str, lookup: Lookup) -> Layout | None:
     """A repository in the Hub's cache has each revision that was ever fetched."""
-    if not has_folders(lookup, "snapshots", "blobs"):
+    if not (has_folders(lookup, "snapshots") and any(map(lookup, ("blobs", "refs", "trees")))):
         return None
     layout = Layout(folder, "a cached Hub repository")
     snapshots = {entry.name: entry.path for entry in storage.children(f"{folder}/snapshots")}
     main = (storage.read_if_present(f"{folder}/refs/main") or b"").decode(errors="replace").strip()
     if main not in snapshots and len(snapshots) > 1:
         layout.refuse("It has several revisions, and none is main. Name one of its snapshots.")
-    layout.unread = {f"{folder}/blobs", f"{folder}/refs"}
-    layout.unread |= {f"{path}/README.md" for path in snapshots.values()}
-    layout.unread |= {
-        path for name, path in snapshots.items() if main in snapshots and name != main
-    }
+    layout.unread = {entry.path for entry in storage.children(folder)} - {f"{folder}/snapshots"}
+    for name, path in snapshots.items():
+        if main in snapshots and name != main:
+            layout.unread.add(path)
+        else:
+            top = storage.children(path)
+            layout.unread |= {entry.path for entry in top if METADATA.fullmatch(entry.name)}
     return layout
+
+
+def shared_blobs(folder: str, lookup: Lookup) -> Layout | None:
+    """The cache's snapshots link to these files, of which there is one for every revision."""
+    is_store = folder.endswith("/blobs") and lookup(".huggingface-shared-blobs")
+    return Layout(folder, "the Hub's cache", files={}) if is_store else None

@@ -8,26 +8,31 @@ from urllib.parse import unquote
 from textprep import storage
 from textprep.errors import DataError
 from textprep.sources.layouts.base import Layout, Lookup, has_folders
+from textprep.sources.notes import PART
 
 STREAM_LOG = "_spark_metadata"
 BATCH = re.compile(r"(\d+)(\.compact)?")
-PART = re.compile(r"part-([mr]-)?\d{5}.*")
 TRANSACTION = re.compile(r"-tid-(\d+)-")  # in the names of Databricks' files
 
 
 def job_output(folder: str, names: Collection[str]) -> Layout | None:
     """Hadoop reads no name that starts with an underscore, but for a partition's."""
-    if "_SUCCESS" not in names and "_temporary" not in names and not any(map(PART.match, names)):
+    if "_SUCCESS" not in names and not any(map(PART.match, names)):
         return None
     unread = {name for name in names if name.startswith("_") and "=" not in name}
     unread |= _not_committed(folder, names)
-    layout = Layout(folder, "the output of Spark or Hadoop")
-    layout.unread = {f"{folder}/{name}" for name in unread}
-    if "_temporary" in names and "_SUCCESS" not in names:
-        layout.warning = (
-            f"{storage.shown(folder)} has _temporary/ and no _SUCCESS, so the job that writes it "
-            "has failed or is still running. Its data may be incomplete."
-        )
+    paths = {f"{folder}/{name}" for name in unread}
+    return Layout(folder, "the output of Spark or Hadoop", unread=paths)
+
+
+def unfinished_job(folder: str, lookup: Lookup) -> Layout | None:
+    if not has_folders(lookup, "_temporary") or lookup("_SUCCESS"):
+        return None
+    layout = Layout(folder, "the output of a Spark or Hadoop job", takes_named_files=True)
+    layout.refuse(
+        "It has _temporary/ and no _SUCCESS, so that job has failed or is still running. Let it "
+        "finish. To read what is there, name its files one by one, or remove _temporary/."
+    )
     return layout
 
 

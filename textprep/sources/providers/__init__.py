@@ -25,7 +25,6 @@ class DataFiles(NamedTuple):
     splits: dict[str, list[tuple[str, str]]]  # each file's name and path; "" is a nameless split
     origin: dict[str, str]  # for the manifest
     settings: tuple[tuple[str, str | bool], ...] = ()  # for reading the files
-    warnings: tuple[str, ...] = ()
 
     @classmethod
     def under(cls, root: str, paths: dict[str, list[str]], **origin: str) -> "DataFiles":

@@ -14,7 +14,19 @@ TEXT_MODES = {"line": "line", "paragraph": "paragraph", "document": "file"}
 HARMLESS = {
     *("name", "version", "data_dir", "data_files", "description", "features", "columns"),
     *("chunksize", "block_size", "batch_size", "use_threads", "engine", "memory_map"),
-    *("na_values", "keep_default_na", "na_filter", "doublequote", "on_bad_lines", "on_bad_files"),
+    *("keep_default_na", "na_filter", "doublequote", "on_bad_lines", "on_bad_files", "verbose"),
+    *("error_bad_lines", "warn_bad_lines", "encoding_errors", "skip_blank_lines", "index_col"),
+    *("usecols", "mangle_dupe_cols", "true_values", "false_values", "thousands", "decimal"),
+    *("float_precision", "date_format", "fragment_scan_options", "newlines_in_values"),
+    *("on_mixed_types", "parse_agent_traces"),
+}
+# The setting with which a user overrides an option, whatever its value.
+OVERRIDES = {
+    "field": "records_field",
+    "sep": "csv_separator",
+    "delimiter": "csv_separator",
+    "quoting": "csv_quotes",
+    "escapechar": "csv_escapes",
 }
 
 
@@ -23,19 +35,29 @@ def card_settings(config: Any, settings: Corpus) -> tuple[dict[str, str | bool],
     plain = type(config)()
     options = {field.name: getattr(config, field.name) for field in fields(config)}
     ours: dict[str, str | bool] = {}
-    ignored = []
+    ignored, given = [], set(settings.model_fields_set)
     for option, value in options.items():
         if option not in HARMLESS and value != getattr(plain, option):
             if found := _as_setting(option, value):
                 ours[found[0]] = found[1]
-            else:
+            elif _has_effect(option, options) and OVERRIDES.get(option) not in given:
                 ignored.append(option)
-    given = set(settings.model_fields_set)
     if settings.separator:
         given.add("text_mode")
     if settings.text_mode != "line":
         given.add("keep_newlines")  # it has no effect
     return _checked({name: ours[name] for name in ours if name not in given}, settings), ignored
+
+
+def _has_effect(option: str, options: dict[str, Any]) -> bool:
+    match option, options[option]:
+        case "na_values", values:  # an empty cell is no document here either
+            return bool(options["na_filter"]) and values not in ("", [], [""])
+        case ("header", 0) | ("lineterminator", "\n"):
+            return False
+        case "quoting", csv.QUOTE_ALL | csv.QUOTE_NONNUMERIC:
+            return False
+    return True
 
 
 def _as_setting(option: str, value: Any) -> tuple[str, str | bool] | None:

@@ -30,6 +30,12 @@ def find(settings: Corpus, keep: Keep) -> DataFiles | None:
             "Load it with `datasets`, and pass the Dataset to textprep.build."
         )
     reading, ignored = card_settings(config, settings)
+    if ignored:
+        raise UsageError(
+            f"The card of {name!r} sets {', '.join(ignored)}, which textprep does not follow. Load "
+            "it with `datasets`, and pass the Dataset to textprep.build. Or name its files as "
+            f"hf://datasets/{name}/PATH in place of --dataset, to read them without the card."
+        )
     if builder.name == "text" and not {"text_mode", "separator"} & {
         *settings.model_fields_set,
         *reading,
@@ -39,11 +45,7 @@ def find(settings: Corpus, keep: Keep) -> DataFiles | None:
             "as `datasets` reads it, or paragraph, or file."
         )
     found = DataFiles.under(root, splits, dataset=name, config=config.name, revision=commit)
-    warning = (
-        f"The card of {name!r} sets {', '.join(ignored)}, which textprep does not follow. For the "
-        "records as `datasets` has them, load it there, and pass the Dataset to textprep.build."
-    )
-    return found._replace(settings=tuple(reading.items()), warnings=(warning,) if ignored else ())
+    return found._replace(settings=tuple(reading.items()))
 
 
 def _builder(name: str, config: str | None, commit: str) -> Any:
