@@ -57,7 +57,7 @@ def test_a_ray_dataset(on_ray, out):
     import ray
 
     rows = ray.data.from_arrow(dataset().data.table)
-    build(rows, out, where="meta.n is not null", id_field="meta.n", eos=False, **on_ray)
+    build(rows, out, where="meta.n is not null", id_field="meta.n", eos=False, executor="ray")
     assert sorted(documents(out)) == sorted(reference()(row["text"]) for row in ROWS[:2])
     assert {piece["id"] for piece in pieces(out)} == {"one", "2"}
 

@@ -10,7 +10,8 @@ from itertools import chain
 from textprep import storage
 from textprep.config.overlaps import is_ray_dataset
 from textprep.config.sections import Corpus
-from textprep.errors import DataError, UsageError, escaped, some_of
+from textprep.errors import DataError, UsageError, some_of
+from textprep.redaction import escaped
 from textprep.sources.archives.splits import member_paths, parts_of
 from textprep.sources.listing import Listing, list_inputs
 from textprep.sources.providers import DataFiles, Keep, provided

@@ -6,10 +6,11 @@ from typing import Any, NoReturn, TypeVar
 from textprep.config.sections import Corpus
 from textprep.errors import TextprepError, UsageError
 from textprep.patching import replaced
+from textprep.redaction import without_secrets
 from textprep.sources.providers import DataFiles, Keep
 from textprep.sources.providers.card import card_settings
 from textprep.storage.failures import answer_in, cause_of, is_transient, needs_login
-from textprep.storage.paths import HUB_LOGIN, reporting, without_secrets
+from textprep.storage.paths import HUB_LOGIN, reporting
 
 T = TypeVar("T")
 
