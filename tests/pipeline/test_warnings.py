@@ -97,7 +97,7 @@ def test_a_source_tree_may_hold_anything(tmp_path, out):
     files |= {
         "test/vocab.txt": STORIES,
         "test/part-00000": b"a\n",
-        "test/cases.jsonl": jsonl(["a"]),
+        "src/z.jsonl": jsonl(["a"]),
     }
     for tree in folder_and_archive(files | {"NOTICE": b"Ours"}, tmp_path):
         summary = build(tree, out, allow_shrink=True)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from textprep.arrays import Array, Ragged, offsets_of
 from textprep.config.python_wording import with_keywords
 from textprep.errors import DataError, UsageError, suggest
+from textprep.redaction import escaped
 from textprep.sources.documents import BATCH_BYTES, BYTES_PER_DOCUMENT
 
 TEXT_TYPES = (
@@ -32,7 +33,7 @@ def check_keywords(given: Mapping[str, object], keywords: type) -> None:
 def warn(warnings: Iterable[str]) -> None:
     """Ray shows a worker's log on the driver."""
     for warning in warnings:
-        logging.getLogger("textprep").warning(with_keywords(warning))
+        logging.getLogger("textprep").warning(escaped(with_keywords(warning)))
 
 
 def runs_of(weights: Array, most: int) -> Iterator[tuple[int, int]]:
