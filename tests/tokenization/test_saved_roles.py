@@ -51,6 +51,8 @@ def test_named_tokens_are_saved_and_change_no_fingerprint(corpus, out):
     tokenizer = saved(out)
     assert (tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token) == ("<a>", "<z>", "<p>")
     assert manifest(out)["tokenizer"]["fingerprint"] == before
+    build(corpus / "1.jsonl", out, **added, append=True)
+    assert saved(out).special_tokens_map == tokenizer.special_tokens_map
 
 
 def test_an_ordinary_end_token_is_not_made_special(corpus, out):

@@ -9,6 +9,7 @@ from textprep.dataset.folder import tokenizer_files
 from textprep.dataset.manifest import load_manifest
 from textprep.errors import DataError, UsageError
 from textprep.tokenization.base import ConfiguredTokenizer, Tokenizer
+from textprep.tokenization.configs import config_naming, roles_in
 from textprep.tokenization.loading import converted_tokenizer_of, restore, tokenizer_of
 
 # BERT's and RoBERTa's configs leave these roles to their class, and --add-token names no role.
@@ -23,26 +24,26 @@ def tokenizer_for(job: BuildJob | EvalSamplesJob) -> Tokenizer:
         with suppress(UsageError):  # it is a bare model, and `chat_tokenizer` will say so
             tokenizer = converted_tokenizer_of(job)
     if job.append:
-        tokenizer = _stored_form(tokenizer, job) or tokenizer
+        tokenizer = _as_stored(tokenizer, job)
     return _with_roles(tokenizer, job) if isinstance(tokenizer, ConfiguredTokenizer) else tokenizer
 
 
-def _stored_form(tokenizer: Tokenizer, job: BuildJob) -> Tokenizer | None:
-    """The dataset's copy, where the same vocabulary was read with other special tokens or rules."""
+def _as_stored(tokenizer: Tokenizer, job: BuildJob) -> Tokenizer:
+    """Over the same vocabulary, an append keeps the dataset's roles, special tokens and rules."""
     output = storage.absolute(job.output)
     try:
         record = load_manifest(output).tokenizer
-        if record.fingerprint == tokenizer.fingerprint:
-            return None
         stored = restore(record.kind, tokenizer_files(output, record))
     except DataError:  # there is no dataset yet, or the append will say what is damaged
-        return None
-    if not (
-        isinstance(stored, ConfiguredTokenizer)
-        and stored.special_tokens.keys() >= set(job.add_token)
-        and all(stored.token_bytes(n) == tokenizer.token_bytes(n) for n in range(stored.vocab_size))
+        return tokenizer
+    if not isinstance(stored, ConfiguredTokenizer):
+        return tokenizer
+    if isinstance(tokenizer, ConfiguredTokenizer) and tokenizer.fingerprint == record.fingerprint:
+        return tokenizer.with_settings(config_naming(roles_in(stored.settings)))
+    if not stored.special_tokens.keys() >= set(job.add_token) or any(
+        stored.token_bytes(id_) != tokenizer.token_bytes(id_) for id_ in range(stored.vocab_size)
     ):
-        return None
+        return tokenizer  # the append refuses it
     stored.warnings = [
         f"{storage.shown(job.tokenizer)} has the dataset's vocabulary, but other special tokens or "
         "rules. So that all ids agree, the append used the dataset's own tokenizer/."

@@ -21,6 +21,8 @@ from textprep.tokenization.bpe_model import BpeModel
 
 
 class TrainBpe(TrainingRecipe):
+    job: TrainBpeJob
+
     def __init__(self, job: TrainBpeJob) -> None:
         self.job = job
         self.model = BpeModel.for_training(job)

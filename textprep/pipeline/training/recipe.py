@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import msgspec
 
 from textprep import storage
-from textprep.config.jobs import Job
+from textprep.config.jobs import Job, TrainBpeJob, TrainWordsJob
 from textprep.config.sections import Parsing
+from textprep.dataset.changes import Changes, SettingChange
 from textprep.dataset.folder import is_own
 from textprep.dataset.manifest import FORMAT_VERSION, MANIFEST, File, Input, NewerFormat, to_json
 from textprep.dataset.trained import TokenizerManifest
 from textprep.execution.workspace import Workspace
 from textprep.hashing import sha256
 from textprep.pipeline.accounting import Account
+from textprep.pipeline.losses import guard_size
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
 from textprep.pipeline.summary import TrainSummary
@@ -30,6 +32,7 @@ class Trained(NamedTuple):
 
 class TrainingRecipe(Recipe[Trained]):
     holds = "tokenizer"
+    job: TrainBpeJob | TrainWordsJob
     summary: TrainSummary
 
     def __init__(self, job: Job, listing: Listing, settings: dict[str, Any]) -> None:
@@ -68,6 +71,15 @@ class TrainingRecipe(Recipe[Trained]):
         return Trained(files, manifest)
 
     def review(self, space: Workspace, made: Trained) -> None:
+        if self.previous.ledger:
+            before, now = _asked_for(self.previous), _asked_for(made.manifest)
+            settings = [
+                SettingChange(name, before.get(name), now.get(name))
+                for name in before | now
+                if before.get(name) != now.get(name)
+            ]
+            changes = Changes.between(self.previous.inputs, made.manifest.inputs, settings)
+            space.warnings += guard_size(self.job, self.previous, made.manifest, changes)
         if REJECTED in made.files:
             space.warnings.append(f"Some input was rejected: see {self.summary.output}/{REJECTED}")
 
@@ -79,3 +91,12 @@ class TrainingRecipe(Recipe[Trained]):
             if entry.name in superseded or is_own(entry.name):
                 storage.delete(entry.path)
         self.summary.ledger = made.manifest.ledger
+
+
+def _asked_for(manifest: TokenizerManifest) -> dict[str, Any]:
+    """Its settings as they are stored, less what a source's record says of the text."""
+    settings: dict[str, Any] = msgspec.json.decode(to_json(manifest.settings))
+    for source in settings.pop("sources", []):
+        for name in source.keys() - {"text_bytes", "share"}:
+            settings[f"{source['name']}.{name}"] = source[name]
+    return settings

@@ -41,6 +41,8 @@ class CountWords(Counting):
 
 
 class TrainWords(TrainingRecipe):
+    job: TrainWordsJob
+
     def __init__(self, job: TrainWordsJob) -> None:
         self.job = job
         unknown = {"unknown_token": job.unknown_token} if job.unknown_token else {}
