@@ -20,6 +20,7 @@ from textprep import TextprepError, storage
 from textprep.cache.gc import gc
 from textprep.dataset.folder import stem_for
 from textprep.dataset.permit import Permits
+from textprep.dataset.versions import load_version
 from textprep.selection.near import spans
 from textprep.storage import conditional, lease, remote, uploads
 from textprep.storage import s3 as s3_requests
@@ -119,6 +120,32 @@ def test_appends_pins_and_diffs_on_s3_give_the_local_bytes(s3, root, tmp_path, o
     textprep.verify(f"{root}/out")
     assert len(textprep.open_dataset(f"{root}/out", version="again").documents[19].ids)
     assert "night-1" not in command("versions", f"{root}/out")
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet"])
+def test_an_open_reader_on_s3_goes_on_through_refreshes(format, root, corpus, out):
+    settings = {"format": format, "seq_len": 64, "shard_size": "20kB"}
+    for output in root, out:
+        build(corpus, output, **settings)
+    reader, local = textprep.open_dataset(root), textprep.open_dataset(out)
+    assert (reader[0] == local[0]).all()
+    for seed in 1, 2:
+        build(corpus, root, shuffle=True, seed=seed, **settings)
+    assert all((reader[row] == local[row]).all() for row in range(len(local)))
+    current = {shard.path for shard in load_version(root, 0).shards}
+    assert {path for path in downloaded(root) if path.startswith("train/")} == current
+    gc(root, None, False)
+    assert not storage.children(f"{root}/retired")
+    textprep.verify(root)
+
+
+def test_a_half_uploaded_file_on_s3_is_appended_once_it_is_whole(s3, root, out):
+    late = jsonl(texts(10, seed=1))
+    s3.pipe(f"{root}/in/early.jsonl", jsonl(texts(200)))
+    for data in late[: len(late) // 2], late:
+        s3.pipe(f"{root}/in/late.jsonl", data)
+        build(f"{root}/in", out, append=True, on_error="skip", max_rejected=0.5)
+    assert load_version(str(out), 0).ledger.documents.written == 210
 
 
 @pytest.mark.parametrize("place", ["disk", "memory", "s3", "s3 in parts"])

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from importlib import import_module
 
 from textprep.cli.app import app, print_json
-from textprep.cli.terminal import say_error, stdout
+from textprep.cli.terminal import reserve_stdout, say_error, stdout
 from textprep.errors import TextprepError, UsageError
 from textprep.execution.heap import tune_heap
 from textprep.failure import Failure
@@ -53,6 +53,8 @@ def main() -> None:
     tune_heap()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if "--json" in sys.argv:
+        reserve_stdout()
     status = _run_command()
     # All is closed by now, and unloading Ray's and Numba's modules would take half a second.
     stdout().flush()
