@@ -92,7 +92,7 @@ def test_a_mix_is_compared_by_source_and_a_repeat_is_no_other_document(tmp_path,
     assert moves(diff(out)) == {"a": (5, 0), "b": (0, 2), "c": (0, 9), "d": (4, 0)}
 
 
-def test_without_the_old_shards_all_but_the_documents_is_compared(corpus, out, diff):
+def test_without_the_old_shards_all_but_the_documents_is_compared(corpus, out, diff, command):
     build(corpus, out)
     with pytest.raises(TextprepError, match="knows of no version before"):
         diff(out)
@@ -100,9 +100,11 @@ def test_without_the_old_shards_all_but_the_documents_is_compared(corpus, out, d
     build(corpus, out, append=True)
     assert moves(diff(out)) == {None: (7, 0)}
     build(corpus, out, seq_len=64)
+    assert moves(diff(out)) == {None: (0, 0)}
+    command("gc", out)
     found = diff(out)
     assert found["settings"] == [{"name": "seq_len", "before": 1024, "after": 64}]
-    assert found["documents"] is None and "shards have gone" in found["notes"][0]
+    assert found["documents"] is None and "has deleted" in found["notes"][0]
 
 
 def test_records_are_compared_by_their_places(corpus, out, tmp_path, diff):

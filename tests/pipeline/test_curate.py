@@ -58,7 +58,6 @@ def test_building_the_records_gives_the_ids_of_building_with_the_filters(format,
     for named in (out, out / "train", f"{out}/train/*"):
         assert not build(named, again, pack="none", allow_shrink=True).warnings
         assert documents(again) == documents(direct)
-    assert "not its data" in build(list((out / "train").iterdir()), again).warnings[0]
 
 
 @pytest.mark.parametrize("order", [{"shuffle": True, "validation": 0.2}, {"holdout": 0.2}])

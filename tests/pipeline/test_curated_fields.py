@@ -41,7 +41,7 @@ TYPED = {
     "span": pa.array([timedelta(days=-1), None], pa.duration("s")),
     "instant": pa.array([1, None], pa.duration("ns")),
     "uuid": pa.array([UUID(int=7).bytes, None], pa.uuid()),
-    "json": pa.array(['{"a": 1}', None], pa.json_()),
+    "json": pa.array(['{"a":1}', '"mixed"'], pa.json_()),
     "vector": pa.array([[0.5, None], None], pa.list_(pa.float32())),
     "links": pa.array([[{"n": 1}, None], []], pa.list_(pa.struct({"n": pa.int16()}))),
     "counts": pa.array([{1: "a"}, {}], pa.map_(pa.int32(), pa.string())),

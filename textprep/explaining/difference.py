@@ -107,7 +107,7 @@ def _documents(
         if damage.cause != MISSING:
             raise
         return None, [
-            "The documents cannot be compared, since a version's shards have gone. "
+            "The documents cannot be compared, since `textprep gc` has deleted a version's shards. "
             "--keep-versions 2 or a pin keeps them."
         ]
     may_have_moved = changes.changed or (changes.added and changes.removed)

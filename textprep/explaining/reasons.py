@@ -23,6 +23,7 @@ WHILE_READING = {
     "empty": "its text is empty or null",
 }
 AFTER_CURATION = {
+    "already_appended": "an earlier append took this part of a file that was cut short then",
     "contaminated": "it holds most of a benchmark's item",
     "duplicate": "an earlier document has the same text",
     "near_duplicate": "an earlier document that stays has nearly the same text",
@@ -31,7 +32,7 @@ AFTER_CURATION = {
     "too_short": "it has fewer tokens than --min-tokens",
     "too_long": "it does not fit in a row",
     "not_sampled": "the mix takes less than one epoch of its source, and the draw left it out",
-    "only_delimiters": "it has only delimiters, which --overflow split discards",
+    "only_delimiters": "it has only delimiters, which --no-keep-delimiter discards",
 }
 MEANINGS = WHILE_READING | AFTER_CURATION
 COPIES = ("duplicate", "near_duplicate")

@@ -177,7 +177,8 @@ class _Cursor:
             raise self._changed()
         self.stamp = entry.stamp
         status = entry.size, entry.stamp, entry.settled
-        file = InputFile(os.fsencode(self.path), read.path, *status, noted.table, noted.settings)
+        declared = noted.table, noted.settings, noted.members
+        file = InputFile(os.fsencode(self.path), read.path, *status, *declared)
         stretch = noted.stretches[number]
         settings = Reading.model_construct(None, **how_read.settings)
         self.reader = RangeReader(FileRange(file, stretch.start, stretch.end), settings)

@@ -41,6 +41,7 @@ class NotedFile(Struct, omit_defaults=True):
     table: TablePart | None = None
     settings: tuple[tuple[str, str | bool], ...] = ()  # from its dataset's card
     stamp: str | None = None  # its status when it was read, if that can be trusted
+    members: bytes = b""  # see `InputFile`
 
 
 class Whereabouts(Struct):

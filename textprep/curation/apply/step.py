@@ -33,7 +33,12 @@ class Apply:
         self.functions = [function_for(own, version) for own in functions]
         # The names too, since the lists of drops have them.
         hashed = [{"function": own.name, "hash": own.hash} for own in self.functions]
-        self.identity = "apply", VERSION, hashed, [own.cache_key for own in self.functions]
+        self.identity = (
+            "apply",
+            VERSION,
+            hashed,
+            [function.cache_key for function in self.functions],
+        )
         # Code in another folder may open other files by the same words.
         self.place = key_of(ascii([function.paths for function in self.functions]))
         self.opened: list[OpenedFiles] = []  # by the functions as `rewritten` last loaded them

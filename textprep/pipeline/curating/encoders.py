@@ -51,8 +51,11 @@ class JsonLines(Encoder):
 
 
 def _line_of(record: dict[str, Any]) -> bytes:
-    plain = msgspec.to_builtins(record, str_keys=True, enc_hook=_nanoseconds_as_text)
-    return JSON.encode(plain).encode() + b"\n"
+    return _as_json(record).encode() + b"\n"
+
+
+def _as_json(value: Any) -> str:
+    return JSON.encode(msgspec.to_builtins(value, str_keys=True, enc_hook=_nanoseconds_as_text))
 
 
 def _nanoseconds_as_text(scalar: pa.Scalar) -> str:
@@ -81,8 +84,8 @@ def _field_of(objects: list[Any], field: pa.Field) -> pa.Array:
 
 
 def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
-    if kind == pa.json_():  # such a field has texts, or else only empty objects
-        return pa.array(["{}" if value == {} else value for value in values], kind)
+    if kind == pa.json_():
+        return pa.array([None if value is None else _as_json(value) for value in values], kind)
     if not pa.types.is_nested(kind):
         return column_of(values, kind)
     is_null = pa.array([value is None for value in values], pa.bool_())

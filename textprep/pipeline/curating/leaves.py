@@ -18,7 +18,7 @@ MOST_DIGITS, MOST_WIDE_DIGITS = 38, 76  # of a decimal128 and a decimal256
 SIMPLE = {
     getattr(pa, name)(): name
     for name in (
-        *("bool_", "string", "large_string", "json_", "binary", "large_binary", "uuid", "date32"),
+        *("bool_", "string", "large_string", "binary", "large_binary", "uuid", "date32"),
         *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
         *("float16", "float32", "float64"),
     )
@@ -43,7 +43,7 @@ FAMILIES: list[Callable[[pa.DataType], bool]] = [
     pa.types.is_time,
     pa.types.is_duration,
 ]
-SAME_VALUES = {"string": ("large_string", "json_"), "binary": ("large_binary", "binary")}
+SAME_VALUES = {"string": ("large_string",), "binary": ("large_binary", "binary")}
 
 
 def arrow_type(leaf: Leaf) -> pa.DataType:
@@ -139,7 +139,7 @@ def common(leaves: Collection[Leaf]) -> Leaf:
     name = min(leaf[0] for leaf in leaves)
     if "binary" in name:
         return ("binary",)
-    if name in ("json_", "large_string"):
+    if name == "large_string":
         return ("string",)
     unit = max((leaf[1] for leaf in leaves), key=UNITS.index)
     if name == "timestamp":

@@ -54,7 +54,7 @@ class RecordFiles(GroupWriter):
 
 
 class Curate(ShardedRecipe[RecordsManifest]):
-    makes, weighed_in = RecordsManifest, "text"
+    makes = RecordsManifest
     job: CurateJob
     summary: CurateSummary
 
@@ -84,9 +84,6 @@ class Curate(ShardedRecipe[RecordsManifest]):
             work = StoreRecords(space, settings, curation, self.text_field, self.job.format)
             file_sets.append(FileSet(name, files, work))
         return file_sets
-
-    def sizes(self, reading: ReadingStage, previous: RecordsManifest) -> tuple[int, int]:
-        return reading.text_bytes, previous.ledger.text_bytes
 
     def outline(self) -> RecordsManifest:
         job = self.job

@@ -19,6 +19,7 @@ class Shape(Struct, omit_defaults=True):
     keys: "Shape | None" = None  # of a map
     items: "Shape | None" = None  # of a list or a map
     declared: Leaf | None = None  # a file's type for it, in case it is always null
+    is_json: bool = False  # whether a file has it as JSON, and not all of that is text
     least: int = 0  # of its integers
     most: int = 0
     widest_at: str = ""  # the place of the one that is farthest from 0
@@ -28,6 +29,7 @@ class Shape(Struct, omit_defaults=True):
         self.kinds = self.kinds | other.kinds | self.kinds
         self.leaves = list(dict.fromkeys(self.leaves + other.leaves))
         self.declared = self.declared or other.declared
+        self.is_json |= other.is_json
         self.note_integers(other.least, other.most, other.widest_at)
         for name, shape in other.inner.items():
             self.inner.setdefault(name, Shape()).add(shape)
@@ -77,6 +79,8 @@ def schema_for(records: Shape) -> pa.Schema:
 
 
 def _type_for(shape: Shape, path: str) -> pa.DataType:
+    if shape.is_json:
+        return pa.json_()
     if len(shape.kinds) > 1:
         (first, there), (second, here), *_ = shape.kinds.items()
         raise beyond_parquet(path, f"is {second} here and {first} in {there}", here)

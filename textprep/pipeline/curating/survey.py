@@ -38,7 +38,7 @@ from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import MEMO_PREFIX
 from textprep.sequences import SpilledList
 
-VERSION = 1  # raise it when the same records would give other shapes
+VERSION = 2  # raise it when the same records would give other shapes
 MOST_DEPTH = 30  # Parquet's readers refuse a deeper schema
 SURVEY_RATE = 150e6
 
@@ -119,6 +119,11 @@ class _Survey:
     def look_at(
         self, found: _Values, declared: pa.DataType | None, shape: Shape, path: str, depth: int
     ) -> None:
+        if isinstance(declared, pa.JsonType):
+            if not all(isinstance(value, str | None) for value in found.values):
+                shape.is_json = True
+                return
+            declared = pa.string()
         declared = _unwrapped(declared)
         sorts = found.by_sort()
         if depth > MOST_DEPTH:
