@@ -14,8 +14,8 @@ from textprep.sources.formats import Records, Scan
 from textprep.sources.formats.columns import column_paths, damage_reported, records_of, runs_of
 from textprep.sources.formats.headers.parquet import chunk_start, pages_of
 from textprep.sources.formats.runs import Runs
+from textprep.sources.formats.table_columns import TableColumns
 from textprep.sources.problems import BadFile
-from textprep.sources.table_rows import TableColumns
 
 BATCH_BYTES, MOST_BATCH_ROWS = 4 << 20, 256
 WORST_BATCH_BYTES = 512 << 20  # if every row were as large as the largest page
