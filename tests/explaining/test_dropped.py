@@ -78,7 +78,7 @@ def test_each_reason_has_its_detail_and_its_text(tmp_path, out, dropped, inspect
     assert [drop["detail"] for drop in found[2:5]] == [
         "the same text as a.jsonl:1",
         "1 tokens, below the limit of 2",
-        "40 tokens, above the limit of 15",
+        "40 tokens, above the limit of 14",
     ]
     assert "not valid JSON" in found[6]["detail"] and "cannot be read" in found[6]["why_no_text"]
     assert found[-1]["file"] == "b.jsonl.gz" and "file is rejected" in found[-1]["detail"]
@@ -198,7 +198,7 @@ def test_scattered_lists_merge_and_no_range_is_parsed_twice(
     table = pa.table({"text": documents["b.parquet"]})
     pq.write_table(table, tmp_path / "in/b.parquet", row_group_size=20, compression="none")
     packing = {"pack": "best-fit", "seq_len": 16, "delimiter": reference()(delimiter), "eos": False}
-    packing |= {"shuffle": True, "shard_size": 20_000}
+    packing |= {"shuffle": True, "shard_size": 20_000, "keep_delimiter": False}
     build(tmp_path / "in", out, dedup=True, on_error="skip", max_rejected=1, **packing)
     assert all(len(file["xxh128"]) > 1 for file in manifest(out)["inputs"])
 

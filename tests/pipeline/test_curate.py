@@ -90,6 +90,7 @@ def test_a_rerun_redoes_only_what_changed(corpus, out):
         assert (stricter.units_read, stricter.units_measured) == (0, 0)
     assert stricter.ledger.documents.written < first.ledger.documents.written
     curate(corpus, out.with_name("fresh"), format=format, **settings)
+    gc(str(out), None, keep_current=False)
     assert snapshot(out) == snapshot(out.with_name("fresh"))
 
 
@@ -180,7 +181,7 @@ def test_a_dataset_in_memory_keeps_its_columns(out):
 
 def test_missing_input_does_not_replace_the_records(corpus, out):
     curate(corpus, out, on_error="skip")
-    with pytest.raises(TextprepError, match=r"would lose 9.% of its text"):
+    with pytest.raises(TextprepError, match=r"would lose 99\.\d% of its records"):
         curate(corpus, out, limit=5)
 
 
