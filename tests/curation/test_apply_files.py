@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support import build, documents, reference, settle, snapshot, write
+from support import build, documents, manifest, reference, settle, write
 
 from textprep.curation.apply import functions
 from textprep.errors import UsageError
@@ -71,7 +71,7 @@ def check_edits(run, function, tmp_path, out, **settings):
     assert run(function, **settings) == (4, ["ant", "bee", "cat"])
     assert run(function, **settings)[0] == 0
     run(function, tmp_path / "fresh")
-    assert snapshot(out) == snapshot(tmp_path / "fresh")
+    assert manifest(out) == manifest(tmp_path / "fresh")
 
 
 @pytest.mark.parametrize("way", WAYS)
