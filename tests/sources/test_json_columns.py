@@ -7,6 +7,7 @@ import pytest
 from support import build, documents, pieces, reference
 from support.input_files import read, whole
 
+import textprep
 from textprep import TextprepError
 from textprep.pipeline.ray_steps.columns import with_texts
 
@@ -50,6 +51,12 @@ def test_the_text_the_id_and_where(stored, out):
     for where, kept in [("src::text != 'web'", ROWS[1:]), ("extra.a = 'p'", ROWS[:1])]:
         build(stored, out, where=where, eos=False, allow_shrink=True)
         assert documents(out) == [reference()(row["text"]) for row in kept]
+
+
+def test_curate_writes_texts_as_text_and_the_rest_as_json(stored, tmp_path, out):
+    textprep.curate(stored, out, executor="inline")
+    assert pq.read_table(out / "train")["text"].to_pylist() == [row["text"] for row in ROWS]
+    assert whole(out, tmp_path / "again") == ROWS
 
 
 @pytest.mark.ray

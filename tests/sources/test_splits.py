@@ -9,6 +9,8 @@ from support.input_files import tar
 
 import textprep
 from textprep import TextprepError
+from textprep.dataset.manifest import load_manifest
+from textprep.explaining.texts import Texts
 from textprep.pipeline.ray_steps.reading import plan_reading
 from textprep.sources.archives import splits as archive_splits
 from textprep.sources.split_names import splits_of
@@ -132,6 +134,8 @@ def test_an_archive_of_splits(archive, out, monkeypatch):
     assert build(archive, out).warnings == []
     assert texts_by_split(out) == APART
     assert next(pieces(out, "test"))["id"] == "data/test-00000-of-00001.jsonl"
+    shown = Texts(str(out), load_manifest(str(out))).of("data.tar#validation", 1)
+    assert shown.text == "validation"
     textprep.verify(out)
     build(archive, out, split="test", allow_shrink=True)
     assert texts_by_split(out) == {"test": ["test"]}

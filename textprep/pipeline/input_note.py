@@ -50,4 +50,5 @@ def _noted(file: InputFile, how_read: int) -> NotedFile:
     path = file.path if storage.is_local(file.path) else storage.public_url(file.path)
     encoded = quote(os.fsencode(path), safe="/:@ ")
     stamp = file.stamp if file.settled else None
-    return NotedFile(encoded, how_read, [], path != file.path, file.table, file.settings, stamp)
+    declared = file.table, file.settings, stamp, file.members
+    return NotedFile(encoded, how_read, [], path != file.path, *declared)
