@@ -110,11 +110,20 @@ output = "dataset"
 tokenizer = "out"
 token_budget = "20k"
 pack = "best-fit"
-dedup = true
+min_tokens = 2
 shuffle = true
 sources.a = {inputs = "a.jsonl", weight = 1}
 sources.b = {inputs = "b.jsonl", weight = 1}
 """
+
+
+def test_a_source_that_has_shrunk_is_no_changed_setting(tmp_path):
+    sources = mix({"epochs": 1}, {"epochs": 1})
+    train(sources=sources)
+    for name in "ab":
+        write(tmp_path / f"{name}.jsonl", ["Not found"])
+    with pytest.raises(TextprepError, match="allow_shrink"):
+        train(sources=sources)
 
 
 def test_one_job_file_trains_the_tokenizer_and_builds_with_it(tmp_path):
@@ -124,5 +133,7 @@ def test_one_job_file_trains_the_tokenizer_and_builds_with_it(tmp_path):
     ran = cli("train-bpe", "mix.toml", "-o", "out", "--vocab-size", 400, "--executor", "inline")
     assert ran.returncode == 0, ran.stderr
     said = " ".join((ran.stdout + ran.stderr).split())
-    assert "from b 50.00% of the text" in said and "does not apply the job file's dedup" in said
+    assert (
+        "from b 50.00% of the text" in said and "does not apply the job file's min_tokens" in said
+    )
     assert textprep.build("mix.toml", executor="inline").ledger.documents.written

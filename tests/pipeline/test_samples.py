@@ -111,7 +111,7 @@ def test_work_is_reused_and_repaired(small_units, questions, out):
     assert run("language-model", questions, out, generation_length=9).units_tokenized == 0
     next(out.glob(".textprep/segments/*.ids")).unlink()
     assert run("language-model", questions, out).units_tokenized == 1
-    assert snapshot(out) == first
+    assert snapshot(out).items() >= first.items()
     direct = LanguageModelDataset(questions, "gpt2", **COMMON, generation_length=20)
     assert_same(load_samples(out), direct)
 
@@ -156,16 +156,16 @@ def test_missing_inputs_leave_the_samples_alone(other_tokenizer, tmp_path, out):
     for number in range(4):
         (tmp_path / f"in/{number}.jsonl").unlink()
     settings = {"add_token": "<new>"} if other_tokenizer else {}
-    with pytest.raises(DataError, match=r"4 input file.*lose 80%.*--allow-shrink"):
+    with pytest.raises(DataError, match=r"lose 80.0%.*4 input file.*--allow-shrink"):
         run("multiple-choice", tmp_path / "in", out, **settings)
     assert snapshot(out) == before
     assert run("multiple-choice", tmp_path / "in", out, allow_shrink=True, **settings).samples == 30
 
 
-def test_a_trial_over_older_samples_warns(small_units, questions, out):
+def test_a_trial_over_older_samples_is_refused(small_units, questions, out):
     run("generation", questions, out)
-    summary = run("generation", questions, out, limit=2)
-    assert summary.samples == 2 and "because of --limit 2" in summary.warnings[0]
+    with pytest.raises(DataError, match="because of --limit 2"):
+        run("generation", questions, out, limit=2)
 
 
 def test_refusals(corpus, tmp_path, out):

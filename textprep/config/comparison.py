@@ -16,6 +16,7 @@ class CompareJob(CuratedJob, Tokenizing):
     title = "Sampling"
     without_flags = (
         *("inputs", "output", "limit", "tokenizer", "add_token", "max_rejected"),
+        "unknown_token",
         *Running.model_fields,
     )
     output: Path = os.devnull  # a job file's is kept out of the input

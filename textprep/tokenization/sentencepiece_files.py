@@ -163,8 +163,11 @@ def _adds_start(place: Place, processor: Any) -> bool:
 
 def _is_like_llamas(processor: Any) -> bool:
     """Llama, Mistral and Gemma add a start token, which their model files do not say."""
-    falls_back_to_bytes = processor.is_byte(processor.piece_to_id("<0x00>"))
-    return bool(falls_back_to_bytes and len(processor) >= LLAMAS_PIECES)
+    return falls_back_to_bytes(processor) and len(processor) >= LLAMAS_PIECES
+
+
+def falls_back_to_bytes(processor: Any) -> bool:
+    return bool(processor.is_byte(processor.piece_to_id("<0x00>")))
 
 
 def files_of(

@@ -79,8 +79,7 @@ class SentencePieceTokenizer(ConfiguredTokenizer):
     @cached_property
     def unknown_id(self) -> int | None:
         model = self._processor
-        falls_back_to_bytes = model.is_byte(model.piece_to_id("<0x00>"))
-        return None if falls_back_to_bytes else int(model.unk_id())
+        return None if sentencepiece_files.falls_back_to_bytes(model) else int(model.unk_id())
 
     def token_id(self, token: str) -> int | None:
         return sentencepiece_files.id_of(token, self._processor, self._added)
