@@ -108,12 +108,12 @@ def test_appends_pins_and_diffs_on_s3_give_the_local_bytes(s3, root, tmp_path, o
     assert "5 came" in command("diff", f"{root}/out", "night-0")
 
     s3.pipe(f"{root}/in/other.jsonl", jsonl(["other"]))
-    with pytest.raises(TextprepError, match="would lose"):
+    with pytest.raises(TextprepError, match="only copy"):
         build(f"{root}/in", f"{root}/out", max_shrink=0.5)
     assert b'"kind": "shrink"' in s3.cat_file(
         max(s3.ls(f"{root}/out/.textprep/runs", refresh=True))
     )
-    build(f"{root}/in", f"{root}/out", max_shrink=1)
+    build(f"{root}/in", f"{root}/out", allow_shrink=True)
     command("unpin", f"{root}/out", "night-1")
     command("pin", f"{root}/out", "again", "--version", "night-0")
     gc(f"{root}/out", None, False)
@@ -135,7 +135,7 @@ def test_an_open_reader_on_s3_goes_on_through_refreshes(format, root, corpus, ou
     current = {shard.path for shard in load_version(root, 0).shards}
     assert {path for path in downloaded(root) if path.startswith("train/")} == current
     gc(root, None, False)
-    assert not storage.children(f"{root}/retired")
+    assert not storage.files_under(f"{root}/retired")
     textprep.verify(root)
 
 
