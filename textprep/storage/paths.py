@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from textprep.errors import StorageError, StorageFailing, TextprepError
 from textprep.redaction import escaped, public_url
-from textprep.redaction import without_secrets as without_secrets
 from textprep.storage.failures import cause_of, is_transient, needs_login
 from textprep.storage.rate_limit import StillLimited
 
