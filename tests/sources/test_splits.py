@@ -145,6 +145,16 @@ def test_an_archive_of_splits(archive, out, monkeypatch):
             build(archive, out, split=split, allow_shrink=True)
 
 
+def test_archives_of_one_split_each(tmp_path, out, monkeypatch):
+    for number, split in enumerate(APART):
+        write(tmp_path / f"in/{number}.tar", tar({f"{split}/0.txt": split.encode()}))
+    build(tmp_path / "in", out)
+    assert texts_by_split(out) == APART
+    monkeypatch.setattr(archive_splits, "MOST_ARCHIVES", 2)
+    with pytest.raises(TextprepError, match=r"1\.tar, 'validation/0\.txt' is validation or test"):
+        build(tmp_path / "in", out)
+
+
 @pytest.mark.parametrize("drawn", [{"validation": 1e-9}, {"holdout": 0.5}])
 def test_a_job_that_draws_its_own_validation_split(drawn, three_splits, out):
     write(three_splits / "train-1.jsonl", ["train"])

@@ -10,6 +10,7 @@ from textprep.config.jobs import CuratedJob, Job
 from textprep.config.sections import Corpus
 from textprep.errors import DataError
 from textprep.sources.notes import MANY_DOCUMENTS, Doubt, is_explained_by_name
+from textprep.sources.split_names import HELD_OUT, split_of
 from textprep.sources.unit_reader import Tally
 from textprep.sources.units import InputFile, Unit
 
@@ -100,9 +101,29 @@ def doubt_warnings(reads: list[Read], settings_of: Callable[[int], Corpus]) -> l
                 is_right = doubt == Doubt.UNREAD_PARTS
                 is_right |= doubt == Doubt.HELD_OUT_MEMBERS and not settings.split
                 (warned if is_right else refused)[doubt].append(case)
+    for file_set in sorted({read.file_set for read in reads}):
+        if cases := _held_out_beside_train([read for read in reads if read.file_set == file_set]):
+            refused[Doubt.SPLIT_MEMBERS] += cases
     if refused:
         raise DataError(_message(*next(iter(refused.items()))))
     return [_message(doubt, cases) for doubt, cases in warned.items()]
+
+
+def _held_out_beside_train(reads: list[Read]) -> list[_Case]:
+    """Where each of many archives has one split, and only their members' names say which."""
+    archives = [
+        (read.unit.ranges[number].file, notes.splits)
+        for read in reads
+        for number, notes in read.tally.notes.items()
+    ]
+    if not any("train" in splits for _, splits in archives):
+        return []
+    return [
+        _Case(file, splits[split])
+        for file, splits in archives
+        for split in HELD_OUT
+        if split in splits and "train" not in splits and not (file.members or split_of(file.name))
+    ]
 
 
 def _doubts(read: Read) -> Iterable[tuple[Doubt, _Case]]:

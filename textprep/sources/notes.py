@@ -47,6 +47,7 @@ def is_explained_by_name(doubt: Doubt, path: str) -> bool:
 class Notes(Struct, omit_defaults=True):
     doubts: dict[Doubt, str] = {}  # each with a detail of its first case, such as a line
     members: dict[Doubt, str] = {}  # in an archive: the member of that case
+    splits: dict[str, str] = {}  # in an archive: a member of each split that their names show
     passed_over: dict[str, str] = {}  # in an archive: each reason, with its first member
 
     def doubt(self, doubt: Doubt, detail: object = "") -> None:

@@ -42,7 +42,8 @@ NO_TEXT_FIX = (
 # In a stream, a tool's log may come after the files that it is about.
 TOOL_STATE = re.compile(
     r"(^|/)((_delta_log|_spark_metadata|\.hoodie)/|metadata/[^/]+\.metadata\.json$"
-    r"|dataset_dict\.json$|cache-[0-9a-f]{16}[^/]*\.arrow$)"
+    r"|dataset_dict\.json$|cache-[0-9a-f]{16}[^/]*\.arrow$"
+    r"|_temporary/\d+/|trees/[0-9a-f]{40}\.json$)"
 )
 
 
@@ -93,7 +94,7 @@ class _Reader:
     def _is_corpus(self, member: Member) -> bool:
         if TOOL_STATE.search(member.name):
             raise BadFile(
-                f"it holds a table or a saved dataset, as {member.name!r} shows",
+                f"it holds a table or another tool's folder, as {member.name!r} shows",
                 "Unpack it, and name the folder.",
             )
         if reason := member.why_not_corpus():
@@ -239,5 +240,7 @@ class _Reader:
         splits = implied_splits(self.signs)
         doubt = Doubt.SPLIT_MEMBERS if "train" in splits.values() else Doubt.HELD_OUT_MEMBERS
         for signs, name in self.first_with.items():
+            if splits[signs]:
+                self.notes.splits.setdefault(splits[signs], name)
             if seems_held_out(signs, splits) and not self.scan.members:
                 self.notes.doubt(doubt, name)
