@@ -1,7 +1,6 @@
 """Which of the quality rules would drop good text in a language other than English."""
 
 import pyarrow as pa
-import regex
 
 from textprep.config.curating import Curating
 from textprep.curation.labels import bare
@@ -88,6 +87,8 @@ def check_languages(settings: Curating) -> None:
 
 def check_sample(settings: Curating, measures: pa.Table) -> None:
     """The same without `--language`, by what one of the rule sets measured of some documents."""
+    import regex  # slow to import, and a plain build does without it
+
     shares, rules = [], dict[str, str]()
     if for_english := _left_as_published(settings, {STOP_WORDS: "false"}):
         letters = measures["words"].to_numpy() * measures["word_length"].to_numpy()
