@@ -82,7 +82,8 @@ def test_a_build_has_the_references_ids(name, engine, special, tmp_path, out):
     right = reference(name, special == "parse")
     file = write(tmp_path / "a.jsonl", corpus)
     summary = build(file, out, tokenizer=name, special_tokens=special, pack="none", eos=False)
-    assert documents(out) == list(map(right, corpus))
+    start = {BERT: [101], ROBERTA: [0]}.get(name, [])
+    assert documents(out) == [start + right(text) for text in corpus]
     assert summary.engine == engine
     assert summary.checked_bytes > 0 and summary.engine_note is None
 
