@@ -10,6 +10,7 @@ from textprep.arrays import narrowest_dtype
 from textprep.dataset.manifest import AnyManifest, Manifest, Shard
 from textprep.dataset.nanogpt_meta import GPT2_VOCAB_SIZE
 from textprep.tokenization.base import Tokenizer
+from textprep.tokenization.loading import load_tokenizer
 
 GPT2_SEPARATOR = 50256
 LLAMA3_VOCAB_SIZE = 128256
@@ -141,6 +142,10 @@ def _nanotron(manifest: Manifest, tokenizer: Tokenizer) -> Iterator[str]:
             "tokenizer.json."
         )
         return
+    # It loads the name in the metadata. Only the saved tokenizer knows of --eos-token.
+    name = manifest.layout.tokenizer_name
+    if name and not name.startswith("tokenizer-"):
+        tokenizer = load_tokenizer(name)
     own_end = tokenizer.roles.get("eos")
     if own_end is not None and manifest.layout.eos_id != own_end:
         yield (
