@@ -80,7 +80,7 @@ def test_modded_nanogpt_is_not_mentioned_for_a_dataset_that_cannot_be_for_it():
         ("llmc", {"pack": "pad", "seq_len": 64, "pad_id": 70_000}, "pad_id below 65,536"),
         ("nanotron", {"keep_versions": 2}, "Use keep_versions=1"),
         ("nanotron", {"eos": False}, "own end token, id 50256"),
-        ("nanotron", {"tokenizer": "google-t5/t5-small", "eos_token": "<unk>"}, "own end token"),
+        ("nanotron", {"tokenizer": "FacebookAI/roberta-base", "eos_token": "<s>"}, "own end token"),
         ("bin", {"pack": "pad", "seq_len": 64, "pad_id": 70_000}, "read this vocabulary as uint16"),
     ],
 )
