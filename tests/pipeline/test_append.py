@@ -230,7 +230,8 @@ def test_a_forgotten_append_does_not_drop_the_only_copy(nights, corpus, out):
         with pytest.raises(TextprepError, match=r"\(0\.jsonl\).*only copy.*Add append") as refusal:
             build(corpus, out, dedup=True, **changed)
         assert refusal.value.kind == "shrink" and snapshot(out) == before
-    build(corpus, out, dedup=True, allow_shrink=True)
+    meant = {"allow_shrink": True} if nights == 1 else {"append": False, "max_shrink": 0.5}
+    assert build(corpus, out, dedup=True, **meant).retired_versions == nights
 
 
 def gzip_one(corpus):

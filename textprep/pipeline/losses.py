@@ -56,7 +56,9 @@ def guard_size(settings: Shrinking, before: Output, after: Output, changes: Chan
     """Raises if `after` has lost too much of `before`. A large loss that is meant is a warning."""
     limit, loss = settings.shrink_limit, _loss_of_size(before, after)
     if limit != 1:
-        _check_only_copies(before, after)
+        # A limit in a job file does not show that `--append` was left out on purpose.
+        if limit is None or "append" not in settings.model_fields_set:
+            _check_only_copies(before, after)
         losses = _unexplained_losses(before, after, changes)
         refused = [found for found in losses if found.share > max(limit or 0, MOST_LOST)]
         if limit is not None and loss.share > limit:
