@@ -111,8 +111,7 @@ def assert_opens_and_resumes(folder):
 def as_the_release_wrote(folder):
     """Every published file, but for the lists of drops and the hashes, which it did not write."""
     later = "dropped", "hashes"
-    files = snapshot(folder)
-    files = {name: files[name] for name in files if not name.startswith((*later, "retired"))}
+    files = {name: data for name, data in snapshot(folder).items() if not name.startswith(later)}
     listed = manifest(folder)
     for key in (*later, "filters"):  # the last names a file in dropped/
         listed.pop(key, None)

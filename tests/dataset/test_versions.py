@@ -119,7 +119,7 @@ def test_a_reader_goes_on_through_refreshes_until_gc(format, corpus, out, tmp_pa
     assert in_folder(out, "train") == {shard["path"] for shard in shards(out)}
 
     summary = night_summary(corpus, out, 10, **job)
-    retired = {name: data for name, data in snapshot(out).items() if name.startswith("retired/")}
+    retired = snapshot(out / "retired")
     assert (summary.retired_versions, summary.retired_bytes) == (3, sum(map(len, retired.values())))
     said = command("build", corpus, "-o", out, "--seq-len", 64)
     assert "in 4 older versions, which `textprep gc` frees" in said

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import build, texts, write
 
 from textprep import TextprepError, open_dataset
+from textprep.cache.gc import gc
 from textprep.loader.order import Growth, with_growth
 
 NIGHTS = [40, 3, 1, 60, 12]  # documents
@@ -119,6 +120,7 @@ def test_a_state_of_another_series_or_a_later_version_is_refused(series, tmp_pat
             series[2].sampler().load_state_dict(later | {"appends": appends})
 
     out = shutil.copytree(series[0]._files.folder, tmp_path / "out")
+    gc(str(out), None, keep_current=False)
     with pytest.raises(TextprepError, match="has only appended to it"):
         open_dataset(out, version=state["dataset"])
     build(f"{series[0]._files.folder}/../in", out, shuffle=True, seq_len=32, shard_size="2kB")

@@ -1,13 +1,10 @@
 import json
 
 import pytest
-from msgspec import defstruct
 from support import EOS, build, manifest, pieces, reference, shards, small_tokenizer, texts, write
 
 import textprep
 from textprep import TextprepError
-from textprep.hashing import key_of
-from textprep.packing.placement import PackingRule
 
 SPLIT = {"pack": "best-fit", "seq_len": 32}
 
@@ -16,11 +13,11 @@ SPLIT = {"pack": "best-fit", "seq_len": 32}
 def test_no_token_is_lost(delimiter, ids, tmp_path, out):
     documents = texts(60)
     corpus = write(tmp_path / "a.jsonl", documents)
-    discarding = build(corpus, out, delimiter=delimiter, **SPLIT).ledger
+    discarding = build(corpus, out, delimiter=delimiter, keep_delimiter=False, **SPLIT).ledger
     assert discarding.tokens.dropped["delimiter"] == discarding.delimiter_cuts * len(ids) > 0
     assert "keep_delimiter" not in manifest(out)["settings"]
 
-    summary = build(corpus, out, delimiter=delimiter, keep_delimiter=True, **SPLIT)
+    summary = build(corpus, out, delimiter=delimiter, **SPLIT)
     assert (summary.units_tokenized, summary.shards_reused) == (0, 0)
     assert summary.ledger.tokens.dropped == {}
     assert manifest(out)["settings"]["keep_delimiter"] is True
@@ -40,46 +37,33 @@ def test_no_token_is_lost(delimiter, ids, tmp_path, out):
 def test_a_document_of_only_delimiters_stays(tmp_path, out):
     corpus = write(tmp_path / "a.jsonl", [" the" * 3, "other"])
     settings = {"pack": "pad", "seq_len": 1, "eos": False, "delimiter": "262"}
-    assert build(corpus, out, keep_delimiter=True, **settings).ledger.documents.written == 2
+    assert build(corpus, out, **settings).ledger.documents.written == 2
     assert [piece["ids"] for piece in pieces(out)][:3] == [[262]] * 3
 
 
 def test_where_no_cut_discards_anything_the_shards_stay(corpus, tmp_path, out):
     settings = SPLIT | {"delimiter": "", "tokenizer": small_tokenizer(tmp_path / "tokenizer")}
-    build(corpus, out, eos=False, pad_id=0, **settings)
+    build(corpus, out, eos=False, pad_id=0, keep_delimiter=False, **settings)
     before = shards(out)
-    summary = build(corpus, out, eos=False, pad_id=0, keep_delimiter=True, **settings)
+    summary = build(corpus, out, eos=False, pad_id=0, **settings)
     assert shards(out) == before and summary.shards_written == 0
 
 
-def test_the_default_rule_has_the_key_that_caches_hold():
-    earlier = {"pack": "pad", "seq_len": 8, "overflow": "split", "delimiter": (1,), "cut_after": ()}
-    assert key_of(PackingRule(**earlier)) == key_of(defstruct("Rule", list(earlier))(**earlier))
-
-
 def test_an_append_needs_the_same_choice(corpus, out):
-    build(corpus, out, keep_delimiter=True, **SPLIT)
+    build(corpus, out, **SPLIT)
     write(corpus / "new.jsonl", texts(20, seed=9))
     with pytest.raises(TextprepError, match="keep_delimiter from true to unset"):
-        build(corpus, out, append=True, **SPLIT)
-    ledger = build(corpus, out, append=True, keep_delimiter=True, **SPLIT).ledger
+        build(corpus, out, append=True, keep_delimiter=False, **SPLIT)
+    ledger = build(corpus, out, append=True, **SPLIT).ledger
     assert ledger.tokens.written == ledger.tokens.encoded + 220
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"pack": "none"},
-        {"pack": "pad", "overflow": "chop"},
-        {"pack": "pad", "overflow": "drop"},
-        {"chat": True},
-        {"chat": True, "overflow": "truncate"},
-    ],
-)
-def test_it_is_refused_where_nothing_is_split(settings, corpus, out):
-    with pytest.raises(TextprepError, match="keep_delimiter=True has no effect"):
-        build(corpus, out, keep_delimiter=True, **settings)
+@pytest.mark.parametrize("settings", [{}, {"pack": "pad", "overflow": "chop"}])
+def test_it_changes_no_manifest_where_nothing_is_split(settings, corpus, out):
+    versions = {
+        build(corpus, out, **settings, **keep).version for keep in ({}, {"keep_delimiter": False})
+    }
+    assert len(versions) == 1
 
 
 def test_it_holds_for_the_texts_beside_truncated_conversations(corpus, tmp_path, out):
@@ -91,6 +75,6 @@ def test_it_holds_for_the_texts_beside_truncated_conversations(corpus, tmp_path,
     ]
     template = b"{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
     chat = {"chat_template": write(tmp_path / "t.jinja", template), "loss": "all"}
-    settings = {"sources": sources, "overflow": "truncate", "keep_delimiter": True}
+    settings = {"sources": sources, "overflow": "truncate"}
     ledger = build(None, out, **settings, **chat, **SPLIT).ledger
     assert ledger.delimiter_cuts and ledger.tokens.dropped == {}

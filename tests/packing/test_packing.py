@@ -63,6 +63,7 @@ def test_row_vectors(entry, with_pad_and_mask, tmp_path, out):
         seq_len=entry["max_length"],
         eos=False,
         pad_id=50257,
+        keep_delimiter=False,
     )
     assert rows(out).tolist() == entry["input_ids"]
     assert sum(shard["tokens"] for shard in shards(out)) == sum(entry["length"])

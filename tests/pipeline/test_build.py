@@ -8,8 +8,11 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 from support import (
+    BERT,
     EOS,
     NEOX,
+    ROBERTA,
+    T5,
     build,
     documents,
     jsonl,
@@ -68,9 +71,8 @@ def test_every_packing_accounts_for_every_token(packing, format, corpus, out, sm
     assert ledger.documents.dropped["too_short"] == len(right) - len(kept)
     if packing.get("overflow") == "drop":
         kept = [ids for ids in kept if len(ids) <= 64]
-    discarded = ledger.tokens.dropped.get("delimiter", 0)
-    assert (discarded > 0) == (packing.get("overflow") == "split")
-    assert ledger.tokens.written + discarded == sum(map(len, kept))
+    assert (ledger.delimiter_cuts > 0) == (packing.get("overflow") == "split")
+    assert ledger.tokens.written == sum(map(len, kept))
     assert len(shards(out)) > 1
     if format == "npy":
         found = defaultdict(list)
@@ -98,13 +100,28 @@ def test_split_cuts_at_each_tokenizers_own_paragraph_break(tmp_path, out):
     ranks = write(
         tmp_path / "r.tiktoken", tokenizer_named("cl100k_base").files["tokenizer.tiktoken"]
     )
-    for name, kept in [("gpt2", ""), (NEOX, ""), (ranks, "\n\n")]:
+    for name in ("gpt2", NEOX, ranks):
         ledger = build(file, out, tokenizer=name, pack="pad", seq_len=6, eos=False).ledger
         chunks = [tokenizer_named(str(name)).decode(piece["ids"]) for piece in pieces(out)]
-        assert chunks == ["one two three." + kept, "four five six"]
+        assert chunks == ["one two three.\n\n", "four five six"]
         assert (ledger.delimiter_cuts, ledger.hard_cuts) == (1, 0)
     build(file, out, pack="pad", seq_len=7, eos=False, delimiter="13")
-    assert [piece["length"] for piece in pieces(out)] == [3, 5]
+    assert [piece["length"] for piece in pieces(out)] == [4, 5]
+
+
+@pytest.mark.parametrize("name", [ROBERTA, BERT, "gpt2", T5])
+def test_a_document_starts_as_its_tokenizer_would_start_it(name, tmp_path, out):
+    from transformers import AutoTokenizer
+
+    file = write(tmp_path / "a.jsonl", ["The mill."])
+    framed, bare = (
+        AutoTokenizer.from_pretrained(name).encode("The mill.", add_special_tokens=add)
+        for add in (True, False)
+    )
+    build(file, out, tokenizer=name, eos=False, pad_id=0)
+    assert documents(out) == [framed[: framed.index(bare[0])] + bare]
+    build(file, out, tokenizer=name, eos=False, pad_id=0, bos=False)
+    assert documents(out) == [bare]
 
 
 def test_the_type_follows_the_largest_id_padding_included(corpus, out):

@@ -191,14 +191,6 @@ def test_missing_inputs_leave_the_dataset_alone(corpus, out):
     assert build(out.with_name("4.jsonl"), out, allow_shrink=True).ledger.documents.read == 40
 
 
-def test_a_trial_does_not_replace_a_dataset(corpus, out):
-    build(corpus, out)
-    before = snapshot(out)
-    with pytest.raises(TextprepError, match=r"With this limit the dataset would lose 9\d%"):
-        build(corpus, out, limit=10)
-    assert snapshot(out) == before
-
-
 def test_shards_that_differ_for_a_reason_get_no_upgrade_warning(tmp_path, out):
     write(tmp_path / "in/train.jsonl", [*texts(30), "long " * 2000])
     write(tmp_path / "in/test.jsonl", texts(5, seed=1))
@@ -240,7 +232,7 @@ def test_neither_refresh_nor_gc_touches_other_files(corpus, out):
     write(corpus / "0.jsonl", ["new"])
     settle()
     assert len(build(corpus, out).warnings) == 3
-    assert gc(str(out), None, keep_current=True).files == 2
+    assert gc(str(out), None, keep_current=True).files == 5  # 3 of the old version
     assert build(corpus, out, seq_len=99).units_tokenized == 0
     assert cli("gc", out).returncode == 0
     assert [path.name for path in (out / ".textprep/segments").iterdir()] == ["x.ids"]

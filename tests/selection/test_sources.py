@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import EOS, build, pieces, reference, texts, write
+from support import EOS, build, documents, pieces, reference, texts, write
 
 import textprep
 from textprep import TextprepError, open_dataset
@@ -154,3 +154,35 @@ def test_a_source_is_read_into_ray(tmp_path, out, on_ray):
     rows = open_dataset(out, source="web-2").to_ray().take_all()
     expected = [[*reference()(text), EOS] for text in TEXTS["web-2"]]
     assert sorted(list(row["input_ids"]) for row in rows) == sorted(expected)
+
+
+@pytest.mark.parametrize("shares", [(0, 0.5), (0.5, 0.1)])
+def test_a_text_of_two_sources_is_in_one_split(shares, tmp_path, out):
+    shared, later = texts(200), texts(100, seed=1)
+    write(tmp_path / "a/0.jsonl", shared + later + shared[:20])
+    write(tmp_path / "b/0.jsonl", shared[::-1] + texts(50, seed=2))
+    sources = [
+        {"name": name, "inputs": tmp_path / name, "epochs": 1, "validation": share}
+        for name, share in zip("ab", shares, strict=True)
+    ]
+
+    def sides():
+        return [set(map(tuple, documents(out, split))) for split in ("train", "validation")]
+
+    assert build(None, out, sources=sources).ledger.documents.written == 570
+    train, validation = sides()
+    assert not train & validation and 100 < len(validation) < 175
+    write(tmp_path / "b/1.jsonl", later)
+    write(tmp_path / "a/1.jsonl", texts(50, seed=2))
+    build(None, out, sources=sources, append=True)
+    assert sides() == [train, validation]
+
+
+def test_a_source_that_filters_have_emptied_is_named_with_the_reasons(corpus, out):
+    emptied = {"where": "text not like 'Document 1.1%'", "min_tokens": 9999}
+    sources = [
+        {"name": "a", "inputs": corpus / "0.jsonl", "weight": 1},
+        {"name": "b", "inputs": corpus / "1.jsonl", "weight": 1, **emptied},
+    ]
+    with pytest.raises(TextprepError, match=r"'b' has no document .*\(29 too_short, 11 where\)"):
+        build(None, out, sources=sources)

@@ -134,11 +134,12 @@ def documents(folder, split="train"):
 
 
 def snapshot(folder):
-    """Every published file's bytes."""
+    """Every published file's bytes, but for those of retired versions."""
+    without = ".textprep", "retired"
     paths = (path for path in folder.rglob("*") if path.is_file())
     names = (path.relative_to(folder) for path in paths)
     return {
-        str(name): (folder / name).read_bytes() for name in names if name.parts[0] != ".textprep"
+        str(name): (folder / name).read_bytes() for name in names if name.parts[0] not in without
     }
 
 

@@ -78,6 +78,10 @@ def choices_of(annotation: Any) -> tuple[str, ...]:
     return tuple(choice for part in get_args(annotation) for choice in choices_of(part))
 
 
+def is_switch(annotation: Any) -> bool:
+    return annotation in (bool, bool | None)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     title: ClassVar[str] = ""  # its heading in --help; see `catalog.TOPICS`

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic.fields import FieldInfo
 
-from textprep.config.base import Section, choices_of, flag
+from textprep.config.base import Section, choices_of, flag, is_switch
 from textprep.config.quantities import format_size
 
 # The sections' titles, in the order in which they are shown.
@@ -85,7 +85,7 @@ def _setting(key: str, topic: str, field: FieldInfo) -> Setting:
 
 
 def _placeholder(key: str, field: FieldInfo) -> str | None:
-    if field.annotation in (bool, bool | None):
+    if is_switch(field.annotation):
         return None
     if named := [word for word, keys in PLACEHOLDERS.items() if key in keys]:
         return named[0]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from textprep.config.base import choices_of
+from textprep.config.base import choices_of, is_switch
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, TrainBpeJob
 from textprep.config.quality import RULES
@@ -36,7 +36,7 @@ def with_keywords(message: str, renamed: Mapping[str, str] = {}) -> str:
         rest = f" {word}" if word else match["space"] or ""
         if name in OTHER_FLAGS:
             return OTHER_FLAGS[name] + rest
-        if (switch := name.removeprefix("no_")) in FIELDS and FIELDS[switch].annotation is bool:
+        if (switch := name.removeprefix("no_")) in FIELDS and is_switch(FIELDS[switch].annotation):
             # "--eos cannot be 'maybe'" is about the setting, and not about one of its values.
             return name + rest if word == "cannot" else f"{switch}={switch == name}{rest}"
         if name not in FIELDS:

@@ -26,6 +26,7 @@ from textprep.explaining.drops import (
     parts_of,
 )
 from textprep.explaining.texts import Texts
+from textprep.redaction import escaped
 
 MOST_DOCUMENTS = 100_000
 
@@ -143,7 +144,7 @@ def _not_found(folder: str, manifest: AnyManifest, search: _Search) -> Exception
     else:
         return UsageError(
             f"{shown} has no ids: a build takes them from --id-field. Name a document as "
-            f"FILE:RECORD, such as --id {names[0]}:1. Its inputs are {some_of(names)}."
+            f"FILE:RECORD, such as --id {escaped(names[0])}:1. Its inputs are {some_of(names)}."
         )
     if lacks_lists(manifest):
         return DataError(f"{search.id} is in no shard, so it may have gone. {no_lists(folder)}")

@@ -9,8 +9,8 @@ from textprep.arrays import Array, Ragged, offsets_of
 from textprep.packing.gather import copy_runs
 
 
-class PackingRule(Struct, frozen=True, omit_defaults=True):
-    """The settings with every default resolved. A later field is in no key until it is set."""
+class PackingRule(Struct, frozen=True):
+    """The settings with every default resolved."""
 
     pack: str
     seq_len: int | None  # None where there are no rows of fixed length

@@ -120,6 +120,7 @@ def _only_the_shards_differ(old: Manifest, new: Manifest) -> bool:
         return to_json([asked, read, manifest.tokenizer.fingerprint])
 
     # No manifest records the files that a function of --apply reads.
-    if old.appended_to or any("apply" in part.settings for part in (new, *new.sources)):
+    settings = [new.settings, *(source.settings for source in new.sources)]
+    if old.appended_to or any("apply" in recorded for recorded in settings):
         return False
     return shards(old) != shards(new) and request(old) == request(new)

@@ -84,7 +84,7 @@ class _Case(NamedTuple):
     member: str | None = None
 
 
-def input_warnings(job: Job, reads: list[Read], chosen: object = None) -> list[str]:
+def input_warnings(job: Job, reads: list[Read]) -> list[str]:
     """Raises if a file may be misread."""
     of_source = [job.of_source(one) for one in job.sources] if isinstance(job, CuratedJob) else []
     return doubt_warnings(reads, lambda file_set: of_source[file_set] if of_source else job)

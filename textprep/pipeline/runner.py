@@ -99,7 +99,7 @@ def _run(job: Job, timed: Timed) -> Summary:
 
 
 def _report_on_input(job: Job, recipe: Recipe[Any], reads: list[Read]) -> None:
-    recipe.summary.warnings += input_warnings(job, reads, recipe.listing.chosen)
+    recipe.summary.warnings += input_warnings(job, reads)
     recipe.summary.passed_over |= passed_over_members(reads)
 
 

@@ -58,8 +58,10 @@ class Summary(Struct, kw_only=True):
         return summary
 
     def count_files(self, listing: Listing) -> None:
-        self.input_files = len(listing.files)
-        self.input_bytes = sum(file.size for file in listing.files)
+        # An archive is listed once for each split that it holds.
+        archives = {file.location: file for file in listing.files if file.members}
+        files = [*(file for file in listing.files if not file.members), *archives.values()]
+        self.input_files, self.input_bytes = len(files), sum(file.size for file in files)
 
     def count_units(self, made: int, reused: int) -> None:
         """Each kind of job has its own word for the units that it made."""

@@ -40,6 +40,7 @@ def joined(output: str, old: Manifest, target: OldDataset, new: Manifest) -> Man
     benchmarks = list(map(_joined_benchmark, old.benchmarks or (), new.benchmarks or ()))
     # Lists of the new drops alone would pass for all of them.
     dropped = [] if lacks_lists(old) else [*(old.dropped or ()), *(new.dropped or ())]
+    splits = [*old.splits, *(name for name, split in new.splits.items() if split.shards)]
     return replace(
         new,
         ledger=ledger,
@@ -48,7 +49,7 @@ def joined(output: str, old: Manifest, target: OldDataset, new: Manifest) -> Man
         filters=_joined_filters(output, old, new),
         benchmarks=benchmarks or UNSET,
         sources=list(map(_joined_source, old.sources, new.sources)),
-        splits={name: _joined_split(name, old, new) for name in old.splits | new.splits},
+        splits={name: _joined_split(name, old, new) for name in splits},
         inputs=joined_inputs(old.inputs, new.inputs),
         hashes=[*target.hashes, *(new.hashes or ())],
         hashes_of=UNSET if target.unhashed_ids is None else "ids",
