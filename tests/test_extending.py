@@ -115,7 +115,7 @@ class EvenRecord(Filter, frozen=True):
 def test_a_filter(monkeypatch, corpus, out):
     build(corpus, out, shuffle=True)
     monkeypatch.setattr(arranging, "filters_of", lambda *_: [EvenRecord()])
-    summary = build(corpus, out, shuffle=True)
+    summary = build(corpus, out, shuffle=True, allow_shrink=True)
     assert (summary.units_tokenized, summary.ledger.documents.dropped) == (0, {"even": 100})
     assert {piece["record"] % 2 for piece in pieces(out)} == {1}
     textprep.verify(out)

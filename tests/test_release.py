@@ -115,6 +115,8 @@ def as_the_release_wrote(folder):
     listed = manifest(folder)
     for key in (*later, "filters"):  # the last names a file in dropped/
         listed.pop(key, None)
+    if listed["layout"]["bos_id"] is not None:  # it did not save which token that is
+        del files["tokenizer/tokenizer_config.json"], listed["tokenizer"]["files"]
     return files | {"manifest.json": json.dumps(listed)}
 
 

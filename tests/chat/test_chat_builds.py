@@ -275,7 +275,7 @@ def test_every_format_holds_the_same_mask(pack, tmp_path, out):
     textprep.verify(out)
     column = pq.read_table([out / own["path"] for own in shards(out)])["loss_mask"].to_pylist()
     assert np.concatenate(column).tolist() == np.concatenate(masks).tolist()
-    assert not list(out.rglob("*.mask"))
+    assert not list(out.glob("train/*.mask"))
 
 
 def test_a_mix_frames_and_cuts_only_its_plain_documents(tmp_path, out, small_units):

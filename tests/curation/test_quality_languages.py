@@ -44,7 +44,7 @@ def advised(refusal):
     [("de", ["gopher"]), ("de", ALL), ("hi", ["c4"]), ("zh", ALL), *(("zh", [n]) for n in ALL)],
 )
 def test_another_language_is_refused_and_the_advice_keeps_it(code, quality, is_named, tmp_path):
-    corpus, out = write(tmp_path / "a.jsonl", [PAGES["en"], PAGES[code]] * 4), tmp_path / "out"
+    corpus, out = write(tmp_path / "a.jsonl", [PAGES["en"], *[PAGES[code]] * 7]), tmp_path / "out"
     settings = {"quality": quality} | ({"language": ["en", code]} if is_named else {})
     for is_dry in (False, is_named):  # the second run has its measures from the cache
         with pytest.raises(UsageError, match="made for English") as refusal:
@@ -74,11 +74,11 @@ def test_fewer_stop_words_are_still_english_ones():
         check_languages(settings)
 
 
-def test_english_may_be_asked_for_and_a_few_other_pages_just_go(tmp_path, out):
+def test_english_may_be_asked_for_and_a_mixed_crawls_other_pages_just_go(tmp_path, out):
     corpus = write(tmp_path / "a.jsonl", [PAGES["en"], PAGES["de"]] * 4)
     assert build(corpus, out, quality=ALL, language="en").ledger.documents.written == 4
-    corpus = write(tmp_path / "b.jsonl", [*[PAGES["en"]] * 9, PAGES["de"], PAGES["zh"]] * 4)
-    assert build(corpus, tmp_path / "few", quality=ALL).ledger.documents.written == 36
+    corpus = write(tmp_path / "b.jsonl", [PAGES["en"], PAGES["de"], PAGES["zh"]] * 4)
+    assert build(corpus, tmp_path / "few", quality=ALL).ledger.documents.written == 4
 
 
 def test_each_source_is_judged_by_its_own_language(tmp_path, out):

@@ -109,7 +109,9 @@ def test_the_steps_keep_other_columns_and_take_any_text(tmp_path):
     chunks = taken(textprep.ray.split(rows.limit(4), "gpt2", 3, text_field="body", eos=True))
     assert {row["n"] for row in chunks} == {0, 3}
     assert [row["input_ids"] for row in chunks if row["n"] == 0] == [
-        *map(reference(), ["a  b", "c d e"]),
+        reference()("a  b"),
+        [198, 198],
+        reference()("c d e"),
         [EOS],
     ]
 

@@ -101,7 +101,7 @@ def test_a_short_or_missing_mask_is_named(tmp_path):
     with pytest.raises(TextprepError, match=f"{path.name} is damaged: .* bytes where"):
         open_dataset(out).with_boundaries()[0]
     path.unlink()
-    with pytest.raises(TextprepError, match=f"{path.name} is missing.*keep_versions"):
+    with pytest.raises(TextprepError, match=f"{path.name} is missing.*textprep gc"):
         open_dataset(out).with_boundaries()[0]
 
 

@@ -185,7 +185,7 @@ def test_damage_far_from_the_range_is_named(name, honours_ranges, built, serve, 
             with pytest.raises(TextprepError, match=f"{path.name} is damaged: {len(damaged):,} b"):
                 open_dataset(url).with_boundaries()[0]
         path.unlink()
-        with pytest.raises(TextprepError, match=f"{path.name} is missing.*keep_versions"):
+        with pytest.raises(TextprepError, match=f"{path.name} is missing.*textprep gc"):
             open_dataset(url).with_boundaries()[0]
         path.write_bytes(whole)
 

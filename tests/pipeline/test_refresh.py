@@ -195,7 +195,7 @@ def test_shards_that_differ_for_a_reason_get_no_upgrade_warning(tmp_path, out):
     write(tmp_path / "in/train.jsonl", [*texts(30), "long " * 2000])
     write(tmp_path / "in/test.jsonl", texts(5, seed=1))
     skipping = {"on_error": "skip", "max_record_size": 9000}
-    for changed in ({}, {"split": ["all"]}, {"split": ["all"], **skipping}):
+    for changed in ({"split": ["train"]}, {"split": ["all"]}, {"split": ["all"], **skipping}):
         summary = build(tmp_path / "in", out, **changed)
         assert summary.shards_written and not any("sampler" in w for w in summary.warnings)
 

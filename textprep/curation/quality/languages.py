@@ -10,7 +10,8 @@ from textprep.errors import UsageError
 STOP_WORDS = "gopher.min_stop_words"
 ENGLISH = ("en", "eng")
 # Without --language, a corpus is not English if over this share of it, and so many texts, are not.
-MOST_FOREIGN, LEAST_TEXTS = 1 / 3, 3
+# Less is an ordinary crawl, from which the published rules are meant to take the English.
+MOST_FOREIGN, LEAST_TEXTS = 3 / 4, 3
 TELLING_LETTERS = 200  # English prose of this length hardly ever lacks the stop words
 # Each table has a rule, and the value with which it drops nothing.
 OF_SENTENCE_ENDS = {"c4.terminal_punctuation": "false"}  # it knows only . ? ! and quotes
