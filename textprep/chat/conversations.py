@@ -1,6 +1,9 @@
 """A record's conversation, in whichever of the usual forms it comes."""
 
+import re
 from collections.abc import Callable, Mapping
+from difflib import SequenceMatcher
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -30,6 +33,7 @@ RESERVED = {
     *("return_assistant_tokens_mask", "strftime_now", "self"),
 }
 NO_VARIABLES: dict[str, Any] = {}
+WORD = re.compile(r"\w+\s*|\W\s*")
 _SORTED_JSON = msgspec.json.Encoder(order="sorted")
 
 
@@ -39,11 +43,15 @@ class Conversation(NamedTuple):
     variables: Mapping[str, Any] = NO_VARIABLES  # for the template, such as `enable_thinking`
     untrained: tuple[int, ...] = ()  # the assistant's messages that are there only as context
     is_plain: bool = False  # whether every message is, for a shortcut
+    # The same for stretches of answers: a message's number, and a start and end in its content.
+    untrained_parts: tuple[tuple[int, int, int], ...] = ()
 
     @property
     def identity(self) -> bytes:
         """Equal for equal conversations, whatever their files. Datasets store its hash."""
-        return _SORTED_JSON.encode([self.messages, self.tools, self.variables, self.untrained])
+        fields = [self.messages, self.tools, self.variables, self.untrained]
+        parts = self.untrained_parts
+        return _SORTED_JSON.encode([*fields, parts] if parts else fields)
 
     @property
     def answers(self) -> list[int]:
@@ -66,12 +74,43 @@ class Conversation(NamedTuple):
 
     def first(self, count: int) -> Self:
         untrained = tuple(number for number in self.untrained if number < count)
-        return self._replace(messages=self.messages[:count], untrained=untrained)
+        parts = tuple(part for part in self.untrained_parts if part[0] < count)
+        messages = self.messages[:count]
+        return self._replace(messages=messages, untrained=untrained, untrained_parts=parts)
+
+    def with_messages(self, edited: list[Message]) -> Self:
+        """The same messages with other texts. The untrained parts move with their text."""
+        parts = tuple(
+            (
+                number,
+                *moved(start, end, content_of(self.messages[number]), content_of(edited[number])),
+            )
+            for number, start, end in self.untrained_parts
+        )
+        return self._replace(messages=edited, untrained_parts=parts)
 
     def with_each_text(self, change: Callable[[str], str]) -> Self:
         """Every string at any depth is changed, the names of fields too."""
         messages, tools, variables = _changed([self.messages, self.tools, self.variables], change)
-        return self._replace(messages=messages, tools=tools, variables=variables)
+        return self.with_messages(messages)._replace(tools=tools, variables=variables)
+
+
+def moved(start: int, end: int, old: str, new: str) -> tuple[int, int]:
+    """An edited word that the stretch overlaps is wholly inside it afterwards."""
+    if old == new:
+        return start, end
+    old_words, new_words = WORD.findall(old), WORD.findall(new)
+    old_at, new_at = ([0, *accumulate(map(len, words))] for words in (old_words, new_words))
+    edges = []
+    matcher = SequenceMatcher(None, old_words, new_words, autojunk=False)
+    for kind, first, last, new_first, new_last in matcher.get_opcodes():
+        if old_at[first] < end and start < old_at[last]:
+            if kind == "equal":
+                shift = new_at[new_first] - old_at[first]
+                edges += [max(start, old_at[first]) + shift, min(end, old_at[last]) + shift]
+            else:
+                edges += [new_at[new_first], new_at[new_last]]
+    return (edges[0], edges[-1]) if edges else (0, 0)
 
 
 def _texts_of(message: Message) -> list[str]:
