@@ -173,7 +173,6 @@ BAD_RECORDS = {
         user("a"),
         {"role": "asistant", "content": "b"},
     ],
-    "in turn 1, there is no role 'human'. Did you mean 'user'": [{"role": "human", "content": "a"}],
     "in turn 1, there is no role \"\\['user'\\]\"": [{"role": ["user"], "content": "a"}],
     "in turn 2, there is no role 'alien'": {
         "conversations": [speaker("human", "a"), speaker("alien", "b")]
@@ -184,10 +183,11 @@ BAD_RECORDS = {
         user("a"),
         {"role": "assistant", "text": "b"},
     ],
-    "in turn 1, the content is neither text": [user([{"type": "image"}])],
+    "in turn 1, the content has a part of the type 'image'": [user([{"type": "image"}])],
+    "in turn 1, the content is neither text": [user(3)],
     "in turn 1, the message is no object": ["Hi"],
     "field 'messages' is no list": {"messages": "Hi"},
-    "no field 'messages'; the fields are 'text'. Name the list": {"text": "Hi"},
+    "no field 'messages'; the fields are 'turns'. Name the list": {"turns": HELLO},
     "'tools' is no list of objects": {"messages": HELLO, "tools": "{"},
     "'chat_template_kwargs' cannot set 'tools'": {
         "messages": HELLO,

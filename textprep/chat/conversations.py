@@ -1,30 +1,32 @@
 """A record's conversation, in whichever of the usual forms it comes."""
 
-import re
 from collections.abc import Callable, Mapping
-from difflib import SequenceMatcher
-from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import msgspec
 
+from textprep.chat import marks, record_forms
 from textprep.chat.messages import (
     ASSISTANT,
     INSTRUCTING,
     BadConversation,
     Message,
-    are_parts,
     content_of,
     is_plain,
-    message_of,
-    objects_in,
-    unpacked,
 )
+from textprep.chat.moved_spans import moved
+from textprep.chat.nested_text import nested
+from textprep.chat.record_forms import Fields, Listed
+from textprep.chat.tools import tools_of
+from textprep.chat.turns import Turn, role_of, turns_of
 from textprep.config.chat import USUAL_MESSAGES_FIELD
-from textprep.sources.documents import ABSENT, look_up, missing_field
+from textprep.sources import chat_fields as names
+from textprep.sources.documents import ABSENT, Rewritten, look_up
 from textprep.sources.record_texts import texts_in
 
-SHAREGPT_FIELD, VARIABLES = "conversations", "chat_template_kwargs"
+FIELDS, SHAREGPT_FIELD, VARIABLES = names.FIELDS, "conversations", names.VARIABLES
+# What else an answer may say: OLMo's calls, Command R's plan and Gemma's results.
+ALSO_SAID = ("function_calls", "tool_plan", "tool_responses")
 # The arguments of `apply_chat_template`, which no template variable can stand in for.
 RESERVED = {
     *("messages", "conversation", "conversations", "tools", "chat_template", "tokenize"),
@@ -33,7 +35,6 @@ RESERVED = {
     *("return_assistant_tokens_mask", "strftime_now", "self"),
 }
 NO_VARIABLES: dict[str, Any] = {}
-WORD = re.compile(r"\w+\s*|\W\s*")
 _SORTED_JSON = msgspec.json.Encoder(order="sorted")
 
 
@@ -95,154 +96,139 @@ class Conversation(NamedTuple):
         return self.with_messages(messages)._replace(tools=tools, variables=variables)
 
 
-def moved(start: int, end: int, old: str, new: str) -> tuple[int, int]:
-    """An edited word that the stretch overlaps is wholly inside it afterwards."""
-    if old == new:
-        return start, end
-    old_words, new_words = WORD.findall(old), WORD.findall(new)
-    old_at, new_at = ([0, *accumulate(map(len, words))] for words in (old_words, new_words))
-    edges = []
-    matcher = SequenceMatcher(None, old_words, new_words, autojunk=False)
-    for kind, first, last, new_first, new_last in matcher.get_opcodes():
-        if old_at[first] < end and start < old_at[last]:
-            if kind == "equal":
-                shift = new_at[new_first] - old_at[first]
-                edges += [max(start, old_at[first]) + shift, min(end, old_at[last]) + shift]
-            else:
-                edges += [new_at[new_first], new_at[new_last]]
-    return (edges[0], edges[-1]) if edges else (0, 0)
-
-
 def _texts_of(message: Message) -> list[str]:
     functions = [call.get("function", call) for call in message.get("tool_calls", ())]
-    of_calls = [text for _, text in texts_in(functions)]
-    return [message.get("reasoning_content", ""), content_of(message), *of_calls]
+    others = [text for _, text in texts_in([functions, *map(message.get, ALSO_SAID)])]
+    reasoning, thinking = message.get("reasoning_content", ""), message.get("thinking")
+    if isinstance(thinking, str) and thinking != reasoning:
+        others.append(thinking)
+    return [reasoning, content_of(message), *others]
 
 
 def _changed(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {_changed(name, change): _changed(own, change) for name, own in value.items()}
+        changed: dict[Any, Any] = {}
+        for name, inner in value.items():
+            name = _changed(name, change)
+            if name in changed:  # two names have become one, as two addresses do
+                numbered = (f"{name} {number}" for number in range(2, len(value) + 2))
+                name = next(other for other in numbered if other not in changed)
+            changed[name] = _changed(inner, change)
+        return changed
     if isinstance(value, list):
-        return [_changed(own, change) for own in value]
+        return [_changed(inner, change) for inner in value]
     return change(value) if isinstance(value, str) else value
 
 
 def conversation_of(record: dict[str, Any], field: str, is_of_table: bool) -> Conversation:
-    """A table gives each object all the fields that any has, so there a null means none."""
-    given, in_prompt = _listed_messages(record, field)
-    if is_plain_throughout := all(map(is_plain, given)):
-        messages = given
-    else:
-        messages = _checked(_as_json(given) if is_of_table else given)
-        is_plain_throughout = all(map(is_plain, messages))
+    """A table's record may hold values that JSON lacks, such as dates."""
+    given, keys = record.get(field), names.known_fields(tuple(record))
+    if (
+        type(given) is list
+        and names.BESIDE_MESSAGES.isdisjoint(keys)
+        and all(map(is_plain, given))
+        and given
+        and given[-1]["role"] == ASSISTANT
+    ):
+        return Conversation(given, None, {}, (), True)
 
-    untrained: tuple[int, ...] = ()
-    system = record.get("system")
-    if system and are_parts(system):
-        system = content_of({"content": system})
-    if messages and system and isinstance(system, str) and messages[0]["role"] not in INSTRUCTING:
-        messages, in_prompt = [{"role": "system", "content": system}, *messages], in_prompt + 1
-    if in_prompt or not is_plain_throughout:
-        untrained = tuple(
-            number
-            for number, message in enumerate(messages)
-            if message["role"] == ASSISTANT and (number < in_prompt or message.get("weight") == 0)
-        )
-
-    tools, variables = record.get("tools"), record.get(VARIABLES)
-    if not tools and "functions" in record:
-        tools = _tools_of_functions(record["functions"]) or tools
-    if tools is None and variables is None:
-        return Conversation(messages, None, {}, untrained, is_plain_throughout)
+    fields = {name: record[key] for name, key in keys.items()}
+    if "." in field and isinstance(holder := look_up(record, field.rpartition(".")[0]), dict):
+        beside = names.known_fields(tuple(holder)).items()
+        fields |= {name: holder[key] for name, key in beside if holder[key] is not None}
+    fields = {name: value for name, value in fields.items() if value is not None}
     if is_of_table:
-        tools, variables = _as_json([tools, variables])
-    tools = None if tools in (None, "", "null") else objects_in(tools, "tools")
-    return Conversation(messages, tools, _variables(variables), untrained, is_plain_throughout)
+        fields = _as_json(fields)
+    # A function of --apply has made the messages from whichever fields it wanted.
+    if not (is_made := isinstance(record, Rewritten)):
+        record_forms.check_for_media(fields)
+    if (listed := _listed(record, field, fields, is_of_table)) is None:
+        record_forms.check_for_pair(fields, field, [])
+        raise record_forms.no_conversation(record, field, fields)
+    if not (turns := _turns(listed, fields)):
+        return Conversation([])
+    if not is_made:
+        record_forms.check_for_pair(fields, field, [turn.message for turn in turns])
+    if "history" in fields and (not isinstance(record, Rewritten) or field in record.as_read):
+        turns = record_forms.with_history(turns, fields["history"])
+    turns = _with_system(turns, fields, may_differ=is_made)
+    return _conversation(turns, fields)
 
 
-def _tools_of_functions(functions: object) -> list[dict[str, Any]]:
-    """OpenAI's older form. A field of that name which holds anything else is the user's own."""
-    listed = unpacked(functions)
-    if isinstance(listed, list) and all(isinstance(own, dict) and "name" in own for own in listed):
-        return [{"type": "function", "function": own} for own in listed]
-    return []
+def _listed(record: dict[str, Any], field: str, fields: Fields, is_of_table: bool) -> Listed | None:
+    if field != USUAL_MESSAGES_FIELD:
+        if (given := look_up(record, field)) is ABSENT:
+            return None
+        if given in (None, ""):
+            return Listed([])
+        return record_forms.listed_in(_as_json(given) if is_of_table else given, field, fields)
+    for name in names.LISTS:
+        if fields.get(name, "") != "":  # CSV has no null but ""
+            is_metadata = name == "conversation" and not isinstance(nested(fields[name]), list)
+            if not is_metadata:
+                return record_forms.listed_in(fields[name], name, fields)
+    if listed := record_forms.question_and_answer(fields):
+        return listed
+    is_null = names.name_a_conversation([*record]) and "conversation" not in fields
+    if is_null:
+        record_forms.check_for_pair(fields, field, [])
+    return Listed([]) if is_null else None
 
 
-def _listed_messages(record: dict[str, Any], field: str) -> tuple[list[Any], int]:
-    """Also returns how many of them belong to a prompt."""
-    given = look_up(record, field)
-    if field == USUAL_MESSAGES_FIELD and given in (ABSENT, None, ""):  # CSV has no null but ""
-        if record.get(SHAREGPT_FIELD) not in (None, ""):
-            field, given = SHAREGPT_FIELD, record[SHAREGPT_FIELD]
-        elif record.get("prompt") is not None and record.get("completion") is not None:
-            return _prompt_and_completion(record["prompt"], record["completion"])
-        elif SHAREGPT_FIELD in record or record.keys() >= {"prompt", "completion"}:
-            given = None
-    if given is ABSENT:
-        fix = "Name the list of messages with --messages-field, or use 'prompt' and 'completion'."
-        raise BadConversation(*missing_field(record, field, fix))
-    if given is None or given == "":
-        return [], 0
-    if not isinstance(listed := unpacked(given), list):
-        raise BadConversation(
-            f"field {field!r} is no list of messages, nor such a list as JSON text",
-            "Name the list of messages with --messages-field.",
-        )
-    return listed, 0
+def _turns(listed: Listed, fields: Fields) -> list[Turn]:
+    record_marks = {name: fields[name] for name in marks.MARKS if fields.get(name, "") != ""}
+    turns = turns_of([*listed.prompt, *listed.entries], record_marks)
+    if any(role_of(entry) != "user" for entry in listed.prompt):
+        for turn in turns[: len(turns_of(listed.prompt))]:
+            turn.is_trained = False
+    return turns
 
 
-def _prompt_and_completion(prompt: object, completion: object) -> tuple[list[Any], int]:
-    if isinstance(prompt := _unpacked_if_messages(prompt), list):
-        # After a prompt that is text, such JSON is what the model is asked to write.
-        completion = _unpacked_if_messages(completion)
-    asking = _as_messages(prompt, "prompt", "user")
-    return asking + _as_messages(completion, "completion", ASSISTANT), len(asking)
+def _with_system(turns: list[Turn], fields: Fields, may_differ: bool) -> list[Turn]:
+    # OpenAI's Responses have `instructions` beside their `input`.
+    for name in (*names.SYSTEMS, "instructions") if "input" in fields else names.SYSTEMS:
+        if name not in fields or not (text := record_forms.system_prompt(fields[name], name)):
+            continue
+        if (first := turns[0].message)["role"] not in INSTRUCTING:
+            turns = [Turn({"role": "system", "content": text}), *turns]
+        elif text.strip() not in content_of(first) and not may_differ:
+            raise BadConversation(
+                f"the record has two system prompts: {name!r} differs from the system message",
+                "Remove one. The system message that an --apply function returns is kept.",
+            )
+    return turns
 
 
-def _unpacked_if_messages(value: object) -> object:
-    """Any other JSON is what someone said."""
-    listed = unpacked(value)
-    if listed is value or not listed or not isinstance(listed, list):
-        return value
-    try:
-        _checked(listed)
-    except BadConversation:
-        return value
-    return listed
+def _conversation(turns: list[Turn], fields: Fields) -> Conversation:
+    messages, is_rejected = [turn.message for turn in turns], marks.rejects_record(fields)
+    untrained, parts = [], []
+    for number, turn in enumerate(turns):
+        if turn.message["role"] == ASSISTANT and (is_rejected or not turn.is_trained):
+            untrained.append(number)
+        elif turn.untrained:
+            parts += [(number, *stretch) for stretch in turn.untrained]
+    tools = tools_of(fields.get("tools"), fields.get("functions"))
+    are_plain = all(map(is_plain, messages))
+    return Conversation(messages, tools, _variables(fields), (*untrained,), are_plain, (*parts,))
 
 
-def _as_messages(value: object, field: str, role: str) -> list[Any]:
-    if isinstance(value, str):
-        return [{"role": role, "content": value}]
-    if not isinstance(value, list):
-        raise BadConversation(f"field {field!r} is neither text nor a list of messages")
-    return value
-
-
-def _checked(given: list[Any]) -> list[Message]:
-    messages = []
-    for turn, one in enumerate(given, 1):
-        try:
-            messages.append(message_of(one))
-        except BadConversation as problem:
-            problem.turn = turn
-            raise
-    return messages
-
-
-def _variables(given: object) -> dict[str, Any]:
-    variables = unpacked(given) or {}
+def _variables(fields: Fields) -> dict[str, Any]:
+    variables = nested(fields.get(VARIABLES)) or {}
     if not isinstance(variables, dict):
         raise BadConversation(f"{VARIABLES!r} is no object")
     if clashing := variables.keys() & RESERVED:
         raise BadConversation(f"{VARIABLES!r} cannot set {min(clashing)!r}")
+    if (thinks := marks.truth_of(fields.get("enable_thinking"))) is not None:  # verl's column
+        if variables.get("enable_thinking", thinks) != thinks:
+            raise BadConversation(f"'enable_thinking' differs from that in {VARIABLES!r}")
+        variables = variables | {"enable_thinking": thinks}
     return variables
 
 
 def _as_json(value: Any) -> Any:
-    """Without null fields, and with such values as dates in the form that JSON gives them."""
+    """With such values as dates in the form that JSON gives them."""
     if isinstance(value, dict):
-        return {str(name): _as_json(own) for name, own in value.items() if own is not None}
+        return {str(name): _as_json(inner) for name, inner in value.items()}
     if isinstance(value, list):
         return list(map(_as_json, value))
     if value is None or isinstance(value, str | int | float):

@@ -23,7 +23,7 @@ from textprep.hashing import key_of
 from textprep.sources.documents import Batch
 from textprep.sources.unit_reader import Bookmark, Tally, UnitReader
 
-VERSION = 8  # raise it when the same file would give other documents, or receipts change
+VERSION = 9  # raise it when the same file would give other documents, or receipts change
 
 
 class EncodingNotes(Struct):

@@ -12,6 +12,7 @@ import pyarrow as pa
 from textprep.arrays import Array, arrow_column
 from textprep.config.base import SURROGATE, flag
 from textprep.config.sections import Parsing
+from textprep.sources.chat_fields import name_a_conversation
 from textprep.sources.detection import TAR
 from textprep.sources.formats.runs import Run
 from textprep.sources.problems import BadRecord, too_large, undecodable
@@ -262,7 +263,7 @@ def _unusual_text(record: dict[str, Any], reader: UnitReader, file: int) -> byte
     if value is ABSENT and record.keys() == {"index"}:
         return missing_field(record, name, BULK_FILE)
     fix = "Name the text with --text-field."
-    if not record.keys().isdisjoint(("messages", "conversations", "completion")):
+    if "completion" in record or name_a_conversation([*record]):
         fix += " For conversations, pass --chat."
     if value is ABSENT:
         return missing_field(record, name, fix)

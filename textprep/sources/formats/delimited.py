@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from typing import Any, NamedTuple, cast
 
-from textprep.sources import streams
+from textprep.config.chat import USUAL_MESSAGES_FIELD
+from textprep.sources import chat_fields, streams
 from textprep.sources.formats import Records, Scan
 from textprep.sources.formats.csv_quoting import (
     BACKSLASH_FIX,
@@ -163,6 +164,7 @@ def _find_header(scan: Scan) -> _Header:
     declared = SEPARATOR_LINE.match(head)
     separators = scan.settings.csv_separator or (declared[1] if declared else None)
     seen, found, first_rows = [], [], []
+    has_any_form = scan.settings.chat and wanted == USUAL_MESSAGES_FIELD
     for separator in separators or SEPARATORS[scan.format]:
         rows = _rows(io.StringIO(head, newline=""), separator, scan, MOST_TITLE_ROWS)
         try:
@@ -177,7 +179,8 @@ def _find_header(scan: Scan) -> _Header:
             if number == first and any(names):
                 first_rows.append(_Header(separator, number, names, is_spaced))
             # A title is narrower than its table. A row as wide is a header without our column.
-            if wanted in names and all(_is_title(above, row) for above in table[:number]):
+            is_named = wanted in names or (has_any_form and chat_fields.name_a_conversation(names))
+            if is_named and all(_is_title(above, row) for above in table[:number]):
                 found.append(_Header(separator, number, names, is_spaced))
                 break
     if scan.is_whole and not found:  # --apply may make the text out of other columns
@@ -188,8 +191,10 @@ def _find_header(scan: Scan) -> _Header:
             f"no column {wanted!r}; the header has {columns}", "Name one with --text-field."
         )
     header = min(found, key=lambda choice: (choice.titles, -len(choice.cells)))
-    if header.cells.count(wanted) > 1:
-        raise BadFile(f"two columns are named {wanted!r}", "Rename one.", header.titles + 1)
+    usual = list(map(chat_fields.usual_name, header.cells)) if has_any_form else []
+    repeated = [name for name in chat_fields.FIELDS if usual.count(name) > 1]
+    if name := wanted if header.cells.count(wanted) > 1 else next(iter(repeated), None):
+        raise BadFile(f"two columns are named {name!r}", "Rename one.", header.titles + 1)
     return header
 
 

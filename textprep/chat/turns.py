@@ -1,0 +1,324 @@
+"""A list of messages, from any of the forms that datasets use to the one that templates take."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from textprep.chat import marks
+from textprep.chat.messages import (
+    ASSISTANT,
+    IN_PLACE_OF_CONTENT,
+    REASONING_FIELDS,
+    ROLES,
+    TOOL_ROLES,
+    BadConversation,
+    Message,
+    are_parts,
+    content_of,
+    is_plain,
+)
+from textprep.chat.nested_text import nested, objects_in
+from textprep.chat.tools import calls_in
+from textprep.errors import suggest
+from textprep.sources.chat_fields import MEDIA
+
+CALLING = ("function_call", "tool_call")  # speakers whose text is a call
+ROLE_OF_SPEAKER = {
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot", *CALLING), ASSISTANT),
+    **dict.fromkeys(("observation", "observations", "function_response", "tool_response"), "tool"),
+    "human": "user",
+}
+# A question and its answer in one object.
+EXCHANGES = (("human", "assistant"), ("user", "assistant"), ("human", "gpt"), ("input", "output"))
+ITEMS = ("function_call", "function_call_output", "reasoning")  # of OpenAI's Responses
+
+TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
+CALL_PARTS = ("tool_use", "tool_call")
+TEXT_FIELDS = ("text", "value", "content", "refusal", "thinking", "reasoning")
+MEDIA_WORDS = ("image", "audio", "video", "file", "document")
+MEDIA_FIX = "Only text can be trained: leave such records out, as with --where."
+UNEVEN_FIX = "Mark the whole answer, or only parts of its text."
+
+
+@dataclass(slots=True)
+class Turn:
+    message: Message
+    is_trained: bool = True  # if it is the assistant's
+    untrained: list[marks.Stretch] = field(default_factory=list)  # of its content
+
+
+def turns_of(given: list[Any], record_marks: dict[str, Any] | None = None) -> list[Turn]:
+    """`record_marks` has the fields of a record that mark its messages."""
+    items = [(number, item) for number, entry in enumerate(given, 1) for item in _items_of(entry)]
+    by_message = None
+    if record_marks:
+        by_message = marks.marks_by_message(record_marks, [role_of(item) for _, item in items])
+    turns: list[Turn] = []
+    awaits_answer = False  # whether the last turn is only reasoning so far
+    for index, (number, item) in enumerate(items):
+        if not by_message and is_plain(item) and not awaits_answer and item["role"] != "function":
+            turns.append(Turn(item))
+            continue
+        try:
+            new = _turns_of_item(item, by_message[index] if by_message else {})
+            kind = item.get("role") or item.get("type")
+            is_answer = new[0].message["role"] == ASSISTANT
+            before = turns[-1].message if turns else {}
+            if is_answer and before.get("role") == ASSISTANT and (awaits_answer or kind in CALLING):
+                turns[-1] = _continued(turns[-1], new[0])
+            else:
+                turns += new
+            if kind == "function" and "tool_calls" in before:  # OpenAI's older name
+                turns[-1].message["role"] = "tool"
+            awaits_answer = kind == "reasoning"
+        except BadConversation as problem:
+            problem.turn = number
+            raise
+    return turns
+
+
+def _items_of(entry: object) -> list[Any]:
+    """Most entries are one message. A question with its answer is two."""
+    if isinstance(entry := nested(entry), dict):
+        if "role" in entry or "from" in entry:
+            return [entry]
+        for question, answer in EXCHANGES:
+            if question in entry and answer in entry:
+                rest = {name: entry[name] for name in entry.keys() - {question, answer, "system"}}
+                system = [
+                    {"role": "system", "content": text} for text in [entry.get("system")] if text
+                ]
+                asking = {"role": "user", "content": entry[question]}
+                return [*system, asking, rest | {"role": ASSISTANT, "content": entry[answer]}]
+    elif isinstance(entry, list) and len(entry) == 2 and all(type(text) is str for text in entry):
+        return [{"role": "user", "content": entry[0]}, {"role": ASSISTANT, "content": entry[1]}]
+    return [entry]
+
+
+def role_of(item: object) -> str:
+    """As templates name it. It is among `ROLES` only if the item is a message."""
+    if not isinstance(item, dict):
+        return ""
+    if (role := item.get("role")) is not None and str(role) in ROLES:
+        return str(role)
+    if (speaker := role or item.get("from")) is None and item.get("type") in ITEMS:
+        return "tool" if item["type"] == "function_call_output" else ASSISTANT
+    return ROLE_OF_SPEAKER.get(name := str(speaker).lower(), name)
+
+
+def _turns_of_item(item: object, record_marks: dict[str, Any]) -> list[Turn]:
+    if not isinstance(item, dict):
+        raise BadConversation("the message is no object with a role and a content")
+    message = _with_usual_fields(item)
+    if not record_marks and is_plain(message):
+        return [Turn(message)]
+    if media := next(filter(message.get, MEDIA), None):
+        raise BadConversation(f"the message has {media!r}", MEDIA_FIX)
+    _settle_reasoning(message)
+    turn, role, detail = Turn(message), message["role"], marks.detail_of(message)
+    parts = _parts_in(message)
+    if role == ASSISTANT:
+        turn.is_trained = marks.is_trained(message) & marks.is_trained(record_marks)
+    else:
+        for marked in (message, record_marks, *parts, *(detail or ())):
+            marks.check_context(marked, role)
+    results = _take_parts(turn, parts) if parts else []
+    if results and "content" not in message:
+        return results
+    _check_content(message)
+    if role == ASSISTANT and (detail or turn.untrained):
+        _settle_stretches(turn, detail)
+    return [*results, turn]
+
+
+def _with_usual_fields(item: dict[str, Any]) -> Message:
+    # As in transformers, a null field is no field.
+    message = {name: value for name, value in item.items() if value is not None}
+    speaker, role = message.get("role", message.get("from")), role_of(message)
+    if speaker is None:
+        return _from_responses(message)
+    if role not in ROLES:
+        speaker = str(speaker)[:40]
+        raise BadConversation(f"there is no role {speaker!r}", suggest(speaker, sorted(ROLES)))
+    if "role" not in message:
+        del message["from"]
+    if "value" in message and ("content" not in message or "role" not in message):
+        message.setdefault("content", message.pop("value"))
+    message = {"role": role} | message | {"role": role}
+    if str(speaker).lower() in CALLING or (role == ASSISTANT and message.get("ipython") is True):
+        called = (
+            content_of(message) if are_parts(message.get("content")) else message.get("content")
+        )
+        message.pop("content", None)
+        message["tool_calls"] = objects_in(called, str(speaker) if speaker != role else "content")
+    if "tool_calls" in message or "function_call" in message:
+        _settle_calls(message)
+    if (refusal := message.get("refusal")) and isinstance(refusal, str):
+        if message.get("content") not in (None, "", [], refusal):
+            raise BadConversation("the message has both a content and a 'refusal'", "Keep one.")
+        message["content"] = message.pop("refusal")
+    return message
+
+
+def _from_responses(item: Message) -> Message:
+    marked = {name: item[name] for name in marks.MARKS.intersection(item)}
+    match item.get("type"):
+        case "function_call":
+            return marked | {"role": ASSISTANT, "tool_calls": calls_in(item, "function_call")}
+        case "function_call_output":
+            return _result(item.get("call_id"), item.get("output", ""))
+        case "reasoning":
+            parts = objects_in(item.get("content") or item.get("summary", []), "summary")
+            reasoning = {"reasoning_content": "\n\n".join(map(_text_of, parts))} if parts else {}
+            return marked | {"role": ASSISTANT, "content": ""} | reasoning
+    raise BadConversation(f"the message has no 'role' or 'from'; its fields are {_listed(item)}")
+
+
+def _result(id: object, content: object) -> Message:
+    return {"role": "tool"} | ({"tool_call_id": id} if id else {}) | {"content": content}
+
+
+def _settle_calls(message: Message) -> None:
+    given = objects_in(message.pop("tool_calls", None) or [], "tool_calls")
+    if not given and (called := message.pop("function_call", None)):  # OpenAI's older form
+        given = objects_in(called, "function_call")
+    if marks.is_trained(message) and not all(map(marks.is_trained, given)):
+        raise BadConversation("only a tool call is marked as not to be trained", UNEVEN_FIX)
+    if given:
+        message["tool_calls"] = calls_in(given, "tool_calls")
+
+
+def _settle_reasoning(message: Message) -> None:
+    if not (names := [name for name in REASONING_FIELDS if name in message]):
+        return
+    for name in names:
+        if isinstance(parts := message[name], list) and all(type(part) is dict for part in parts):
+            if marks.is_trained(message) and not all(map(marks.is_trained, parts)):
+                raise BadConversation(
+                    "a part of the reasoning is marked as not to be trained", UNEVEN_FIX
+                )
+            message[name] = "".join(map(_text_of, parts))
+    reasoning = next(filter(None, map(message.get, names)), message[names[0]])
+    if not isinstance(reasoning, str):
+        raise BadConversation("the reasoning is not text")
+    # Templates differ in the name that they read.
+    message["thinking"] = message.get("thinking") or reasoning
+    message["reasoning_content"] = reasoning
+
+
+def _parts_in(message: Message) -> list[dict[str, Any]]:
+    """Those of its content, unless it is fit for a template as it is."""
+    content = message.get("content")
+    if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
+        return []
+    if are_parts(content) and all(map(marks.MARKS.isdisjoint, content)):
+        return []
+    parts = [{name: value for name, value in part.items() if value is not None} for part in content]
+    is_data = message["role"] in TOOL_ROLES and not all(map(_is_part_of_result, parts))
+    return [] if is_data else parts
+
+
+def _is_part_of_result(part: dict[str, Any]) -> bool:
+    """A tool may answer with any JSON, in which an object may happen to have a `type`."""
+    if _is_media(part):
+        return not part.keys().isdisjoint(("source", "image_url", "data", "value"))
+    texts = [part[name] for name in TEXT_FIELDS if name in part]
+    is_text = part.get("type") in TEXT_PARTS and list(map(type, texts)) == [str]
+    return is_text and (len(part) == 2 or "text" in part)
+
+
+def _is_media(part: dict[str, Any]) -> bool:
+    return any(word in str(part.get("type")) for word in MEDIA_WORDS)
+
+
+def _take_parts(turn: Turn, parts: list[dict[str, Any]]) -> list[Turn]:
+    """Moves each part to its field of the message. Returns the tools' results among them."""
+    message, texts, thoughts, calls, results = turn.message, [], [], [], []
+    is_answer, length = message["role"] == ASSISTANT, 0
+    verdicts = [not is_answer or marks.is_trained(part) for part in parts]
+    if not any(verdicts) and not any(map(message.get, IN_PLACE_OF_CONTENT)):
+        turn.is_trained = False
+    for part, is_trained in zip(parts, verdicts, strict=True):
+        kind = part.get("type", "text")
+        if kind in TEXT_PARTS:
+            texts.append(_text_of(part))
+            start, length = length, length + len(texts[-1])
+            turn.untrained += [] if is_trained else [(start, length)]
+        elif turn.is_trained and not is_trained:
+            raise BadConversation(
+                f"only a {kind!r} part is marked as not to be trained", UNEVEN_FIX
+            )
+        elif is_answer and kind in REASONING_PARTS:
+            thoughts.append(_text_of(part))
+        elif is_answer and kind in CALL_PARTS:
+            calls += calls_in(part.get("value", part.get("tool_call", part)), kind)
+        elif not is_answer and kind == "tool_result":
+            results += _turns_of_item(_result(part.get("tool_use_id"), part.get("content", "")), {})
+        elif kind != "redacted_thinking":  # which is encrypted
+            fix = MEDIA_FIX if _is_media(part) else "Turn it into text, as with --apply."
+            raise BadConversation(f"the content has a part of the type {str(kind)[:40]!r}", fix)
+    if are_parts(message["content"]) and all(verdicts):
+        return []
+    del message["content"]
+    if texts:
+        as_parts = [{"type": "text", "text": text} for text in texts]
+        message["content"] = texts[0] if len(texts) == 1 else as_parts
+    _extend(message, "\n\n".join(thoughts), calls)
+    return results
+
+
+def _text_of(part: dict[str, Any]) -> str:
+    text = next((part[name] for name in TEXT_FIELDS if part.get(name) is not None), None)
+    if not isinstance(text, str):
+        raise BadConversation(f"a part has no text; its fields are {_listed(part)}")
+    return text
+
+
+def _extend(message: Message, reasoning: str, calls: list[dict[str, Any]]) -> None:
+    if reasoning and reasoning != (earlier := message.get("reasoning_content")):
+        reasoning = f"{earlier}\n\n{reasoning}" if earlier else reasoning
+        message["thinking"] = message["reasoning_content"] = reasoning
+    if calls:
+        message["tool_calls"] = [*message.get("tool_calls", ()), *calls]
+
+
+def _settle_stretches(turn: Turn, detail: list[dict[str, Any]] | None) -> None:
+    message, text = turn.message, content_of(turn.message)
+    by_detail = marks.untrained_by_detail(detail, len(text)) if detail else []
+    turn.untrained = marks.joined([*turn.untrained, *by_detail])
+    if turn.untrained:
+        message["content"] = text  # between parts, a template may add or trim whitespace
+    if turn.untrained == [(0, len(text))] and not any(map(message.get, IN_PLACE_OF_CONTENT)):
+        turn.is_trained = False
+
+
+def _continued(turn: Turn, more: Turn) -> Turn:
+    """One answer may come as several items: its reasoning, its text and each of its calls."""
+    message, is_trained, untrained = dict(turn.message), turn.is_trained, turn.untrained
+    text, has_more_than_text = content_of(message), any(map(message.get, IN_PLACE_OF_CONTENT))
+    if is_trained and not more.is_trained:
+        if text or "tool_calls" in message:
+            raise BadConversation("only a tool call is marked as not to be trained", UNEVEN_FIX)
+        is_trained = False
+    elif more.is_trained and not is_trained and text and not has_more_than_text:
+        message["content"], is_trained, untrained = text, True, [(0, len(text))]
+    _extend(message, more.message.get("reasoning_content", ""), more.message.get("tool_calls", []))
+    if content_of(more.message):
+        message["content"], untrained = more.message["content"], more.untrained
+    elif not text and "tool_calls" in message:
+        message.pop("content", None)
+    return Turn(message, is_trained, untrained)
+
+
+def _listed(fields: dict[str, Any]) -> str:
+    return ", ".join(repr(str(name)[:40]) for name in list(fields)[:10]) or "none"
+
+
+def _check_content(message: Message) -> None:
+    content = message.get("content")
+    if content is None:
+        if message["role"] != ASSISTANT or not any(map(message.get, IN_PLACE_OF_CONTENT)):
+            raise BadConversation(f"the message has no content; its fields are {_listed(message)}")
+    # A tool may answer with any JSON.
+    elif not (isinstance(content, str) or are_parts(content) or message["role"] in TOOL_ROLES):
+        raise BadConversation("the content is neither text nor a list of text parts")
