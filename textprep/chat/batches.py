@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import arrow_column
-from textprep.chat.conversations import Conversation, conversation_of
-from textprep.chat.messages import REASONING_FIELDS, BadConversation, are_parts
+from textprep.chat.conversations import FIELDS, Conversation, conversation_of
+from textprep.chat.messages import ASSISTANT, REASONING_FIELDS, BadConversation, are_parts
+from textprep.chat.tables import remove_absent_fields
+from textprep.cleaning.masking import masked
 from textprep.config.base import SURROGATE
 from textprep.sources.documents import Batch, Rewritten, drop_record, id_of, size_of
 from textprep.sources.problems import BadRecord
@@ -60,9 +62,18 @@ def _next_batch(reader: UnitReader, with_records: bool, records: Iterator[Found]
     return Batch(texts, table, whole or None, conversations, identities)
 
 
+def conversation_in(record: dict[str, Any], field: str, schema: pa.Schema | None) -> Conversation:
+    """`schema` is that of the record's file, if it is a table. The record loses its nulls then."""
+    for column in schema or ():
+        if column.name.lower() in (*FIELDS, field.partition(".")[0].lower()):
+            remove_absent_fields(record.get(column.name), column.type)
+    return conversation_of(record, field, is_of_table=schema is not None)
+
+
 def _read(record: dict[str, Any], reader: UnitReader, file: int) -> tuple[Conversation, bytes]:
-    is_of_table = reader.files[file].schema is not None
-    conversation = conversation_of(record, reader.settings.messages_field, is_of_table)
+    conversation = conversation_in(
+        record, reader.settings.messages_field, reader.files[file].schema
+    )
     try:
         return conversation, conversation.identity
     except UnicodeEncodeError:
@@ -83,19 +94,40 @@ def dialogues(batch: Batch) -> list[bytes]:
     return [own.text(with_instructions=False).encode() for own in batch.conversations or ()]
 
 
+def sides(batch: Batch) -> tuple[list[bytes], list[bytes]]:
+    """Each conversation's questions, with the tools' results; and its answers."""
+
+    def side(conversation: Conversation, is_answer: bool) -> bytes:
+        said = [m for m in conversation.messages if (m["role"] == ASSISTANT) == is_answer]
+        return conversation._replace(messages=said).text(with_instructions=False).encode()
+
+    conversations = batch.conversations or ()
+    return [side(c, False) for c in conversations], [side(c, True) for c in conversations]
+
+
 def texts_to_edit(batch: Batch) -> list[bytes]:
     """A cleaner takes each content and reasoning alone. It could break a tool call's JSON."""
     return [holder[name].encode() for holder, name in _places_of_texts(batch.conversations or [])]
 
 
-def with_edited_texts(batch: Batch, texts: list[bytes]) -> Batch:
-    conversations = [own.with_each_text(str) for own in batch.conversations or ()]  # copies
-    for (holder, name), text in zip(list(_places_of_texts(conversations)), texts, strict=True):
+def with_edited_texts(batch: Batch, texts: list[bytes], masks_all: bool) -> Batch:
+    """`masks_all` is for `pii`, which must reach tools, calls and results too, and keeps JSON."""
+    originals = batch.conversations or []
+    copies = [conversation.with_each_text(str) for conversation in originals]
+    for (holder, name), text in zip(list(_places_of_texts(copies)), texts, strict=True):
         holder[name] = text.decode()
+    conversations = []
+    for original, copy in zip(originals, copies, strict=True):
+        if masks_all and (not copy.is_plain or copy.tools or copy.variables):
+            messages, tools, variables = masked([copy.messages, copy.tools, dict(copy.variables)])
+            edited = original.with_messages(messages)._replace(tools=tools, variables=variables)
+        else:
+            edited = original.with_messages(copy.messages)
+        conversations.append(edited)
     return batch._replace(
-        texts=[own.text().encode() for own in conversations],
+        texts=[conversation.text().encode() for conversation in conversations],
         conversations=conversations,
-        identities=[own.identity for own in conversations],
+        identities=[conversation.identity for conversation in conversations],
     )
 
 

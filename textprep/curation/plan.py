@@ -127,10 +127,9 @@ class Curation:
         for step in self.steps:
             if step.edits:
                 edited = step.run(Texts(chat.texts_to_edit(batch)), load(step)).texts
-                batch = chat.with_edited_texts(batch, edited.each)
+                batch = chat.with_edited_texts(batch, edited.each, masks_all=step.name == "pii")
             elif step.name in wanted:
-                texts = batch.texts if step.reads_instructions else chat.dialogues(batch)
-                tables[step.name] = _as_table(step.run(Texts(texts), load(step)).measures)
+                tables[step.name] = _as_table(step.measure_conversations(batch, load(step)))
         return batch, tables
 
 

@@ -7,7 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 import pyarrow as pa
 
 from textprep.arrays import Array, Ragged
+from textprep.chat.batches import dialogues
 from textprep.cleaning import CLEANERS, clean
+from textprep.sources.documents import Batch
 
 
 class Texts:
@@ -48,6 +50,10 @@ class Step(ABC):
 
     @abstractmethod
     def run(self, texts: Texts, loaded: Any) -> Result: ...
+
+    def measure_conversations(self, batch: Batch, loaded: Any) -> dict[str, Array | pa.Array]:
+        texts = batch.texts if self.reads_instructions else dialogues(batch)
+        return self.run(Texts(texts), loaded).measures
 
 
 class Clean(Step):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import unquote_to_bytes
 
 from textprep import storage
-from textprep.chat.conversations import conversation_of
+from textprep.chat.batches import conversation_in
 from textprep.chat.messages import BadConversation
 from textprep.cleaning.masking import masked
 from textprep.config.base import SURROGATE
@@ -153,7 +153,7 @@ def _document_in(record: dict[str, Any], reader: RangeReader) -> Text:
 
 def _conversation_in(record: dict[str, Any], reader: RangeReader) -> Text:
     try:
-        found = conversation_of(record, reader.settings.messages_field, reader.schema is not None)
+        found = conversation_in(record, reader.settings.messages_field, reader.schema)
     except BadConversation:
         return Text(why_not="the record has no valid conversation")
     return Text(SURROGATE.sub("\ufffd", found.transcript()))

@@ -57,6 +57,10 @@ class GroupWriter(ABC):
     def task_for(self, space: Workspace, blocks: Iterable[CorpusBlock]) -> GroupTask:
         """`blocks` have their drop lists."""
 
+    def review(self, filters: list[FilterRecord]) -> list[str]:
+        """Returns warnings about what the thresholds have dropped, or raises."""
+        return []
+
 
 class Arrangement(Struct):
     """What selection and grouping came to. Remembered, it spares an unchanged corpus both."""
@@ -123,20 +127,22 @@ class Arranger:
         for key, split in arrangement.splits.items():
             ledger.add(written[key].ledger)
             shards[split] += written[key].shards
+        results = [written[key] for key in [*arrangement.side_keys, *arrangement.splits]]
+        filters = added_up(record for result in results for record in result.filters)
+        self.space.warnings += writer.review(filters)
         if not self.extent.is_addition:  # which may rightly have nothing for a split, or at all
             if not ledger.documents.written:
                 ledger.add(account.ledger)
                 raise _nothing_left(ledger)
             self.space.warnings += _emptiness_warnings(self.job, shards, arrangement.validated)
 
-        results = [written[key] for key in [*arrangement.side_keys, *arrangement.splits]]
         return Arranged(
             ledger,
             shards,
             train=[written[key] for key, split in arrangement.splits.items() if split == "train"],
             amounts=arrangement.amounts,
             dropped=[file for result in results for file in result.dropped],
-            filters=added_up(record for result in results for record in result.filters),
+            filters=filters,
             benchmarks=self.comparing.records_with(arrangement.leaks),
             fields=arrangement.fields,
             hashes=[file for result in results for file in result.hashes],

@@ -13,7 +13,7 @@ from textprep.dataset.ledger import Ledger
 from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.dedup import Duplicate, with_copies_measured
-from textprep.selection.drop_lists import Filter, filtered_by_source
+from textprep.selection.drop_lists import Filter, filtered, filtered_by_source
 from textprep.selection.earlier import earlier_blocks
 from textprep.selection.extent import Extent, OldDataset
 from textprep.selection.filters import FailsCheck
@@ -49,8 +49,13 @@ def select(
         late[source] = own[len(first) :]
     blocks = filtered_by_source(space, "Filtering", blocks, early)
     old, is_deduplicated = extent.appending_to, job.dedup or job.near_dedup
+    if blocks and old and job.near_dedup and job.has_chat:
+        # The stored signatures may be of whole conversations, which not even a copy's would match.
+        blocks = _with_copies(space, job, blocks, old, threshold=None)
+        blocks = filtered(space, "Dropping copies", blocks, [Duplicate()])
     if blocks and (is_deduplicated or old or job.has_uneven_validation):
-        blocks = _with_copies(space, job, blocks, old)
+        threshold = job.near_threshold if job.near_dedup else None
+        blocks = _with_copies(space, job, blocks, old, threshold)
         if old and not is_deduplicated:
             refuse_repeats(space, blocks, old, is_mix=bool(job.sources))
     blocks = filtered_by_source(space, "Dropping copies", blocks, late)
@@ -95,16 +100,19 @@ def as_compared(
 
 
 def _with_copies(
-    space: Workspace, job: SelectingJob, blocks: Sequence[CorpusBlock], old: OldDataset | None
+    space: Workspace,
+    job: SelectingJob,
+    blocks: Sequence[CorpusBlock],
+    old: OldDataset | None,
+    threshold: float | None,
 ) -> Sequence[CorpusBlock]:
-    threshold = job.near_threshold if job.near_dedup else None
     new = as_compared(space, job, blocks, old)
     earlier = earlier_blocks(space, old.hashes if old else [], new, threshold)
     both = SpilledList(CorpusBlock, chain(earlier, new)) if earlier else new
-    if job.near_dedup:
+    if threshold:
         from textprep.selection.near.finding import with_near_copies  # which loads Numba
 
-        measured = with_near_copies(space, both, job.near_threshold)
+        measured = with_near_copies(space, both, threshold)
     else:
         measured = with_copies_measured(space, both)
     measured = picked(measured, range(len(earlier), len(both)))

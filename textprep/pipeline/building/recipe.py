@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from textprep.config.jobs import BuildJob
 from textprep.config.sections import Packing, Parsing, Reading, Selecting, Sharding, Tokenizing
+from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.manifest import Input, Manifest, SourceRecord
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
@@ -23,6 +24,7 @@ from textprep.pipeline.building.shard_rule import (
     with_start_token,
 )
 from textprep.pipeline.building.sources import mix_warnings, source_records
+from textprep.pipeline.building.too_long import check_lengths
 from textprep.pipeline.building.writing import Writing, write_group
 from textprep.pipeline.comparing import Comparing
 from textprep.pipeline.dataset_recipe import Contents, DatasetRecipe
@@ -37,8 +39,12 @@ from textprep.sources.units import InputFile
 
 
 class PackedShards(GroupWriter):
-    def __init__(self, rule: ShardRule) -> None:
+    def __init__(self, job: BuildJob, rule: ShardRule, may_drop_long: bool) -> None:
         self.rule, self.key, self.least_tokens = rule, rule.key, rule.least_tokens
+        self.job, self.may_drop_long = job, may_drop_long
+
+    def review(self, filters: list[FilterRecord]) -> list[str]:
+        return check_lengths(self.job, filters, self.may_drop_long)
 
     def task_for(self, space: Workspace, blocks: Iterable[CorpusBlock]) -> GroupTask:
         work = Writing(space.output, space.cache, self.rule)
@@ -52,6 +58,7 @@ class Build(DatasetRecipe):
 
     def __init__(self, job: BuildJob) -> None:
         self.job = with_format_defaults(job)
+        self.may_drop_long = job.overflow in ("drop", "truncate")  # before the default applies
         self.listing = list_build_inputs(self.job)
         self.curations = curations_of(self.job, self.listing)
         self.comparing = Comparing(self.job, self.listing)
@@ -107,10 +114,12 @@ class Build(DatasetRecipe):
 
     def write_shards(self, space: Workspace, reading: ReadingStage, account: Account) -> Contents:
         arranger = Arranger(self.job, reading, self.publisher, self.comparing, self.appending_to)
-        arranged = arranger.arrange(account, PackedShards(self.rule))
+        # An append goes by the settings that its dataset has recorded.
+        may_drop_long = self.may_drop_long or self.appending_to is not None
+        arranged = arranger.arrange(account, PackedShards(self.job, self.rule, may_drop_long))
         sources = source_records(self.job, self.outline().sources, reading, arranged)
         space.warnings += mix_warnings(self.job, arranged)
-        space.warnings += chat_warnings(self.job, reading, arranged.filters) if self.chat else []
+        space.warnings += chat_warnings(self.job, reading, ()) if self.chat else []
         return Contents(
             arranged.ledger,
             arranged.shards,

@@ -17,7 +17,6 @@ from textprep.hashing import key_of
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.arranging import Arranger, GroupTask, GroupWriter
 from textprep.pipeline.building.inputs import curations_of, list_build_inputs, recorded_for
-from textprep.pipeline.chat_tables import reshaping_warnings
 from textprep.pipeline.comparing import Comparing
 from textprep.pipeline.curating import survey, writing
 from textprep.pipeline.curating.shapes import Shape, schema_for
@@ -30,16 +29,16 @@ from textprep.sources.units import InputFile
 
 
 class RecordFiles(GroupWriter):
-    def __init__(self, settings: RecordShards) -> None:
-        self.settings = settings
+    def __init__(self, settings: RecordShards, has_chat: bool) -> None:
+        self.settings, self.has_chat = settings, has_chat
         versions = survey.VERSION, writing.VERSION, pa.__version__
-        self.key = key_of("records", versions, settings.model_dump())
+        self.key = key_of("records", versions, settings.model_dump(), has_chat)
 
     def task_for(self, space: Workspace, blocks: Iterable[CorpusBlock]) -> GroupTask:
         format, shape, schema, fields = self.settings.format, Shape(), None, {}
         if format == "parquet":
-            shape = survey.shape_of(space, blocks)
-            schema = schema_for(shape)
+            shape = survey.shape_of(space, blocks, self.has_chat)
+            schema = schema_for(shape, mixed_as_json=self.has_chat)
             fields = described(schema)
         work = writing.RecordWriting(
             space.output,
@@ -81,7 +80,7 @@ class Curate(ShardedRecipe[RecordsManifest]):
         for name, files in self.listing.splits.items():
             settings = self.job.of_file_set(name).section(Reading)
             curation = self.curations[name].also_measuring(self.comparing.steps)
-            work = StoreRecords(space, settings, curation, self.text_field, self.job.format)
+            work = StoreRecords(space, settings, curation, self.text_field)
             file_sets.append(FileSet(name, files, work))
         return file_sets
 
@@ -105,7 +104,8 @@ class Curate(ShardedRecipe[RecordsManifest]):
     def make(self, space: Workspace, reading: ReadingStage, account: Account) -> RecordsManifest:
         outline, ledger = self.outline(), account.ledger
         arranger = Arranger(self.job, reading, self.publisher, self.comparing)
-        arranged = arranger.arrange(account, RecordFiles(self.job.section(RecordShards)))
+        writer = RecordFiles(self.job.section(RecordShards), self.job.has_chat)
+        arranged = arranger.arrange(account, writer)
         ledger.add(arranged.ledger)
         ledger.tokens = Tokens()  # selection took the records' bytes for tokens
         return replace(
@@ -123,10 +123,6 @@ class Curate(ShardedRecipe[RecordsManifest]):
             splits={split: Split.of(shards) for split, shards in arranged.shards.items()},
             inputs=account.inputs,
         )
-
-    def own_warnings(self, made: RecordsManifest) -> list[str]:
-        fix = "Pass --format jsonl, which keeps them as they are."
-        return reshaping_warnings(made.fields, "Parquet", fix) if self.job.has_chat else []
 
     def _recorded_settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = {"limit": self.job.limit}

@@ -19,7 +19,7 @@ class Shape(Struct, omit_defaults=True):
     keys: "Shape | None" = None  # of a map
     items: "Shape | None" = None  # of a list or a map
     declared: Leaf | None = None  # a file's type for it, in case it is always null
-    is_json: bool = False  # whether a file has it as JSON, and not all of that is text
+    is_json: bool = False  # whether it is stored as JSON text, which keeps any value as it is
     least: int = 0  # of its integers
     most: int = 0
     widest_at: str = ""  # the place of the one that is farthest from 0
@@ -74,8 +74,17 @@ def joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def schema_for(records: Shape) -> pa.Schema:
+def schema_for(records: Shape, mixed_as_json: bool) -> pa.Schema:
+    if mixed_as_json:
+        _mark_mixed(records)
     return pa.schema({name: _type_for(shape, name) for name, shape in records.inner.items()})
+
+
+def _mark_mixed(shape: Shape) -> None:
+    """Such as a message's content, which is a text here and a list of parts there."""
+    shape.is_json |= len(shape.kinds) > 1
+    for part in [*shape.inner.values(), *filter(None, [shape.items])]:
+        _mark_mixed(part)
 
 
 def _type_for(shape: Shape, path: str) -> pa.DataType:

@@ -13,7 +13,6 @@ from textprep.cleaning.masking import masked
 from textprep.config.sections import Reading
 from textprep.curation.plan import Curation
 from textprep.execution.workspace import Workspace
-from textprep.pipeline.chat_tables import remove_absent_fields
 from textprep.pipeline.curating.packed import Packer
 from textprep.pipeline.tokenizing import BlockWriter, table_of
 from textprep.pipeline.unit_work import EncodingNotes, Made, UnitWork
@@ -21,7 +20,7 @@ from textprep.sources.documents import Batch, look_up
 from textprep.sources.problems import BadRecord
 from textprep.sources.unit_reader import UnitReader
 
-VERSION = 2  # raise it when the same documents would give other blocks
+VERSION = 3  # raise it when the same documents would give other blocks
 DECLARED = "declared"  # a column of a block's table: the Arrow schema of the record's file, or b""
 SAMPLES, SAMPLE_BYTES = 8, 512 << 10  # of a block, to tell how well it compresses
 
@@ -31,12 +30,11 @@ class StoreRecords(UnitWork):
     needs_records = True
 
     def __init__(
-        self, space: Workspace, reading: Reading, curation: Curation, text_field: str, format: str
+        self, space: Workspace, reading: Reading, curation: Curation, text_field: str
     ) -> None:
-        """`text_field` and `format` are the output's."""
-        self.is_chat_for_json = reading.chat and format == "jsonl"
+        """`text_field` is the output's."""
         identity = "records", VERSION, text_field, pa.__version__  # its zstd sizes the groups
-        super().__init__(space, reading, curation, *identity, self.is_chat_for_json)
+        super().__init__(space, reading, curation, *identity)
         self.text_field = text_field
 
     def bytes_per_second(self, runs_here: bool) -> float:
@@ -59,10 +57,6 @@ class StoreRecords(UnitWork):
         """Also returns the batch, without the records that are rejected."""
         assert batch.records is not None
         packed, rejected = [], set()
-        if self.is_chat_for_json:
-            for record, file in zip(batch.records, batch.table["file"].to_pylist(), strict=True):
-                if reader.files[file].schema is not None:
-                    remove_absent_fields(record, self.reading.messages_field)
         for index, (record, text) in enumerate(zip(batch.records, batch.texts, strict=True)):
             try:
                 if not self.reading.chat:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from textprep.cache.folder import Cache
 from textprep.cache.gathering import Gatherer
+from textprep.chat.tables import needs_json
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
@@ -43,18 +44,18 @@ MOST_DEPTH = 30  # Parquet's readers refuse a deeper schema
 SURVEY_RATE = 150e6
 
 
-def shape_of(space: Workspace, blocks: Iterable[CorpusBlock]) -> Shape:
+def shape_of(space: Workspace, blocks: Iterable[CorpusBlock], has_chat: bool) -> Shape:
     """Only the blocks that the memo does not know are read."""
     keys, due, due_keys = [], SpilledList(CorpusBlock), []
     for block in (block for block in blocks if block.kept.documents):
         # With the drop lists' prefix, a run that skips selection keeps these too.
-        keys.append(key := MEMO_PREFIX + key_of("shape", VERSION, block.identity))
+        keys.append(key := MEMO_PREFIX + key_of("shape", VERSION, block.identity, has_chat))
         if space.recheck or space.memo.get(key, Shape) is None:
             due.append(block)
             due_keys.append(key)
     sizes = [block.block.bytes for block in due]
     stage = Stage("Finding columns", shape_of_block, SURVEY_RATE)
-    for index, shape in space.executor.stream(stage, space.cache, due, sizes):
+    for index, shape in space.executor.stream(stage, (space.cache, has_chat), due, sizes):
         space.memo.put(due_keys[index], shape)
 
     total = Shape()
@@ -65,7 +66,8 @@ def shape_of(space: Workspace, blocks: Iterable[CorpusBlock]) -> Shape:
     return total
 
 
-def shape_of_block(cache: Cache, block: CorpusBlock) -> Shape:
+def shape_of_block(work: tuple[Cache, bool], block: CorpusBlock) -> Shape:
+    cache, has_chat = work
     documents = BlockDocuments(cache, block)
     gathered = Gatherer(cache, [documents.kept_rows()]).gather()
     declared = documents.table[DECLARED].combine_chunks().filter(documents.is_kept)
@@ -83,7 +85,8 @@ def shape_of_block(cache: Cache, block: CorpusBlock) -> Shape:
         changes = np.flatnonzero(np.diff(numbers[rows.start : rows.stop])) + 1
         for start, end in pairwise([0, *changes.tolist(), len(rows)]):
             values = _Values(records[start:end], list(rows[start:end]))
-            _Survey(place_of).look_at(values, schemas[numbers[rows[start]]], shape, "", depth=0)
+            schema = schemas[numbers[rows[start]]]
+            _Survey(place_of, has_chat).look_at(values, schema, shape, "", depth=0)
         if shape.count_fields() > MOST_FIELDS:
             raise too_many_fields(shape)
     return shape
@@ -113,12 +116,15 @@ NO_VALUES = _Values([], [])
 
 
 class _Survey:
-    def __init__(self, place_of: Callable[[int], str]) -> None:
-        self.place_of = place_of
+    def __init__(self, place_of: Callable[[int], str], has_chat: bool) -> None:
+        self.place_of, self.has_chat = place_of, has_chat
 
     def look_at(
         self, found: _Values, declared: pa.DataType | None, shape: Shape, path: str, depth: int
     ) -> None:
+        if self.has_chat and needs_json(path, found.values):
+            shape.is_json = True
+            return
         if isinstance(declared, pa.JsonType):
             if not all(isinstance(value, str | None) for value in found.values):
                 shape.is_json = True

@@ -18,6 +18,7 @@ from textprep.cache.bundles import blocks_in
 from textprep.cache.folder import KEPT, Cache
 from textprep.cache.gathering import Gathered, Gatherer, all_rows
 from textprep.cache.repair import repairing
+from textprep.chat.tables import needs_json
 from textprep.config.jobs import CuratedJob, Job
 from textprep.config.sections import Corpus
 from textprep.dataset.folder import stem_for
@@ -26,7 +27,6 @@ from textprep.execution.exchange import Bucket, even_edges, regrouped
 from textprep.execution.executor import Stage
 from textprep.execution.workspace import Workspace
 from textprep.hashing import Buffer, checksum
-from textprep.pipeline.chat_tables import reshaping_warnings
 from textprep.pipeline.curating.packed import slices_of, unpacked_rows
 from textprep.pipeline.ray_input.rows import (
     common_schema,
@@ -94,12 +94,25 @@ def _files_of(space: Workspace, settings: Corpus) -> list[InputFile]:
     count = 2 ** math.ceil(math.log2(max(weight / FILE_BYTES, 1)))
     buckets = [own for own in regrouped(space, "Sorting", blocks, even_edges(count)) if own]
     schema = common_schema(pa.ipc.read_schema(pa.py_buffer(data)) for data in sorted(schemas))
-    if settings.chat:
-        types = {field.name: str(field.type) for field in schema}
-        space.warnings += reshaping_warnings(types, "A Ray dataset", "Store them as JSON text.")
+    if settings.chat and (path := next(_reshaped_fields(pa.struct(schema), ""), None)):
+        raise DataError(
+            f"The Ray dataset gives all objects in {path!r} the same keys and types, so a chat "
+            "template would get their keys in another order, 1.0 in place of 1, and no nulls. "
+            "Store that field, or its whole column, as JSON text."
+        )
     sizes = [sum(bundle.bytes for bundle in bucket) for bucket in buckets]
     stage, filing = Stage("Sorting", write_files, 100e6), Filing(space.cache, schema, FILE_BYTES)
     return [file for own in space.executor.run(stage, filing, buckets, sizes) for file in own]
+
+
+def _reshaped_fields(kind: pa.DataType, path: str) -> Iterator[str]:
+    if pa.types.is_struct(kind):
+        if needs_json(path, [{}]):
+            yield path
+        for field in kind:
+            yield from _reshaped_fields(field.type, f"{path}.{field.name}".lstrip("."))
+    elif isinstance(kind, pa.LargeListType) and pa.types.is_struct(kind.value_type):
+        yield from [path] if needs_json(path, [[]]) else _reshaped_fields(kind.value_type, path)
 
 
 def stash(work: Choosing, batch: pa.Table) -> Iterator[Stashed]:
