@@ -181,6 +181,8 @@ def no_conversation(record: dict[str, Any], field: str, fields: Fields) -> BadCo
     cause, fix = missing_field(record, field, "")
     if "segments" in record:
         cause, fix = "the record has template-free 'segments', and no roles", APPLY_FIX
+    elif "completions" in record and "labels" in record:
+        cause, fix = "the record has stepwise 'labels', which are for a reward model", APPLY_FIX
     elif "input_ids" in record:
         cause, fix = "the record is tokenized already", "Give the messages that it was made from."
     elif not fields.keys().isdisjoint(names.QUESTIONS):
