@@ -1,7 +1,7 @@
 """A record's conversation, in whichever of the usual forms it comes."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeGuard
 
 import msgspec
 
@@ -26,7 +26,7 @@ from textprep.sources.record_texts import texts_in
 
 FIELDS, SHAREGPT_FIELD, VARIABLES = names.FIELDS, "conversations", names.VARIABLES
 # What else an answer may say: OLMo's calls, Command R's plan and Gemma's results.
-ALSO_SAID = ("function_calls", "tool_plan", "tool_responses")
+ALSO_SAID = dict.fromkeys(("function_calls", "tool_plan", "tool_responses"))
 # The arguments of `apply_chat_template`, which no template variable can stand in for.
 RESERVED = {
     *("messages", "conversation", "conversations", "tools", "chat_template", "tokenize"),
@@ -97,12 +97,14 @@ class Conversation(NamedTuple):
 
 
 def _texts_of(message: Message) -> list[str]:
-    functions = [call.get("function", call) for call in message.get("tool_calls", ())]
-    others = [text for _, text in texts_in([functions, *map(message.get, ALSO_SAID)])]
-    reasoning, thinking = message.get("reasoning_content", ""), message.get("thinking")
-    if isinstance(thinking, str) and thinking != reasoning:
-        others.append(thinking)
-    return [reasoning, content_of(message), *others]
+    texts = [message.get("reasoning_content", ""), content_of(message)]
+    if calls := message.get("tool_calls"):
+        texts += [text for _, text in texts_in([call.get("function", call) for call in calls])]
+    if not ALSO_SAID.keys().isdisjoint(message):
+        texts += [text for _, text in texts_in(list(map(message.get, ALSO_SAID)))]
+    if (thinking := message.get("thinking")) != texts[0] and isinstance(thinking, str):
+        texts.append(thinking)
+    return texts
 
 
 def _changed(value: Any, change: Callable[[str], str]) -> Any:
@@ -122,37 +124,55 @@ def _changed(value: Any, change: Callable[[str], str]) -> Any:
 
 def conversation_of(record: dict[str, Any], field: str, is_of_table: bool) -> Conversation:
     """A table's record may hold values that JSON lacks, such as dates."""
-    given, keys = record.get(field), names.known_fields(tuple(record))
-    if (
-        type(given) is list
-        and names.BESIDE_MESSAGES.isdisjoint(keys)
-        and all(map(is_plain, given))
-        and given
-        and given[-1]["role"] == ASSISTANT
-    ):
+    keys = names.known_fields(tuple(record))
+    if names.BESIDE_MESSAGES.isdisjoint(keys) and _is_plain_dialogue(given := record.get(field)):
         return Conversation(given, None, {}, (), True)
 
-    fields = {name: record[key] for name, key in keys.items()}
+    fields = {name: record[key] for name, key in keys.items() if record[key] is not None}
     if "." in field and isinstance(holder := look_up(record, field.rpartition(".")[0]), dict):
         beside = names.known_fields(tuple(holder)).items()
         fields |= {name: holder[key] for name, key in beside if holder[key] is not None}
-    fields = {name: value for name, value in fields.items() if value is not None}
     if is_of_table:
-        fields = _as_json(fields)
+        fields = {
+            name: value if _is_plain_dialogue(value) else _as_json(value)
+            for name, value in fields.items()
+        }
     # A function of --apply has made the messages from whichever fields it wanted.
-    if not (is_made := isinstance(record, Rewritten)):
+    is_made = isinstance(record, Rewritten)
+    is_unusual = not names.UNUSUAL.isdisjoint(fields)
+    if is_unusual and not is_made:
         record_forms.check_for_media(fields)
     if (listed := _listed(record, field, fields, is_of_table)) is None:
         record_forms.check_for_pair(fields, field, [])
         raise record_forms.no_conversation(record, field, fields)
+    if not is_unusual and len(listed.prompt) < 2:
+        messages = [*listed.prompt, *listed.entries]
+        if _is_plain_dialogue(messages) and (not listed.prompt or messages[0]["role"] == "user"):
+            messages = [*_system_messages(messages[0], fields, is_made), *messages]
+            return Conversation(messages, *_tools_and_variables(fields), (), True)
+
     if not (turns := _turns(listed, fields)):
         return Conversation([])
-    if not is_made:
+    if is_unusual and not is_made:
         record_forms.check_for_pair(fields, field, [turn.message for turn in turns])
-    if "history" in fields and (not isinstance(record, Rewritten) or field in record.as_read):
+    if "history" in fields and not _is_made_of_other_fields(record, field):
         turns = record_forms.with_history(turns, fields["history"])
-    turns = _with_system(turns, fields, may_differ=is_made)
-    return _conversation(turns, fields)
+    turns[:0] = map(Turn, _system_messages(turns[0].message, fields, is_made))
+    return _conversation(turns, fields, is_unusual and marks.rejects_record(fields))
+
+
+def _is_made_of_other_fields(record: dict[str, Any], field: str) -> bool:
+    """Whether an --apply function has made the messages, and not just edited them."""
+    if not isinstance(record, Rewritten):
+        return False
+    return all(look_up(record.as_read, name) is ABSENT for name in (field, *names.LISTS))
+
+
+def _is_plain_dialogue(given: Any) -> TypeGuard[list[Message]]:
+    """Whether it is fit for a template as it is, as most are."""
+    if type(given) is not list or not given:
+        return False
+    return all(map(is_plain, given)) and given[-1]["role"] == ASSISTANT
 
 
 def _listed(record: dict[str, Any], field: str, fields: Fields, is_of_table: bool) -> Listed | None:
@@ -161,7 +181,9 @@ def _listed(record: dict[str, Any], field: str, fields: Fields, is_of_table: boo
             return None
         if given in (None, ""):
             return Listed([])
-        return record_forms.listed_in(_as_json(given) if is_of_table else given, field, fields)
+        if is_of_table and not _is_plain_dialogue(given):
+            given = _as_json(given)
+        return record_forms.listed_in(given, field, fields)
     for name in names.LISTS:
         if fields.get(name, "") != "":  # CSV has no null but ""
             is_metadata = name == "conversation" and not isinstance(nested(fields[name]), list)
@@ -176,7 +198,9 @@ def _listed(record: dict[str, Any], field: str, fields: Fields, is_of_table: boo
 
 
 def _turns(listed: Listed, fields: Fields) -> list[Turn]:
-    record_marks = {name: fields[name] for name in marks.MARKS if fields.get(name, "") != ""}
+    record_marks = {
+        name: fields[name] for name in marks.MARKS.intersection(fields) if fields[name] != ""
+    }
     turns = turns_of([*listed.prompt, *listed.entries], record_marks)
     if any(role_of(entry) != "user" for entry in listed.prompt):
         for turn in turns[: len(turns_of(listed.prompt))]:
@@ -184,32 +208,40 @@ def _turns(listed: Listed, fields: Fields) -> list[Turn]:
     return turns
 
 
-def _with_system(turns: list[Turn], fields: Fields, may_differ: bool) -> list[Turn]:
+def _system_messages(first: Message, fields: Fields, may_differ: bool) -> list[Message]:
+    """The one to put before the first message, if any."""
+    found = []
     # OpenAI's Responses have `instructions` beside their `input`.
     for name in (*names.SYSTEMS, "instructions") if "input" in fields else names.SYSTEMS:
         if name not in fields or not (text := record_forms.system_prompt(fields[name], name)):
             continue
-        if (first := turns[0].message)["role"] not in INSTRUCTING:
-            turns = [Turn({"role": "system", "content": text}), *turns]
+        if first["role"] not in INSTRUCTING:
+            found.append(first := {"role": "system", "content": text})
         elif text.strip() not in content_of(first) and not may_differ:
             raise BadConversation(
                 f"the record has two system prompts: {name!r} differs from the system message",
                 "Remove one. The system message that an --apply function returns is kept.",
             )
-    return turns
+    return found
 
 
-def _conversation(turns: list[Turn], fields: Fields) -> Conversation:
-    messages, is_rejected = [turn.message for turn in turns], marks.rejects_record(fields)
+def _conversation(turns: list[Turn], fields: Fields, is_rejected: bool) -> Conversation:
+    messages = [turn.message for turn in turns]
     untrained, parts = [], []
     for number, turn in enumerate(turns):
         if turn.message["role"] == ASSISTANT and (is_rejected or not turn.is_trained):
             untrained.append(number)
         elif turn.untrained:
             parts += [(number, *stretch) for stretch in turn.untrained]
-    tools = tools_of(fields.get("tools"), fields.get("functions"))
+    tools, variables = _tools_and_variables(fields)
     are_plain = all(map(is_plain, messages))
-    return Conversation(messages, tools, _variables(fields), (*untrained,), are_plain, (*parts,))
+    return Conversation(messages, tools, variables, tuple(untrained), are_plain, tuple(parts))
+
+
+def _tools_and_variables(fields: Fields) -> tuple[list[dict[str, Any]] | None, dict[str, Any]]:
+    if names.FOR_TEMPLATE.isdisjoint(fields):
+        return None, {}
+    return tools_of(fields.get("tools"), fields.get("functions")), _variables(fields)
 
 
 def _variables(fields: Fields) -> dict[str, Any]:

@@ -32,9 +32,10 @@ def _obeyed(name: str, value: object) -> bool:
 
 def is_trained(marked: Mapping[str, Any]) -> bool:
     """Of an answer or a part of it. One mark against it is enough."""
-    names = sorted(name for name in MARKS.intersection(marked) if marked[name] is not None)
-    verdicts = [_obeyed(name, marked[name]) for name in names]
-    return all(verdicts)
+    verdict = True
+    for name in sorted(MARKS.intersection(marked)):
+        verdict &= marked[name] is None or _obeyed(name, marked[name])
+    return verdict
 
 
 def check_context(marked: Mapping[str, Any], role: str) -> None:

@@ -1,7 +1,6 @@
 """Tools and tool calls, in the form in which an OpenAI-style server gives them to a template."""
 
 import json
-from contextlib import suppress
 from typing import Any
 
 from textprep.chat.marks import MARKS
@@ -58,7 +57,9 @@ def _call(call: dict[str, Any]) -> dict[str, Any]:
         arguments = next((others[name] for name in OTHER_NAMES_OF_ARGUMENTS if name in others), {})
         if others and others.keys().isdisjoint(OTHER_NAMES_OF_ARGUMENTS):
             raise BadConversation(f"a tool call has {min(others)[:40]!r}, but no 'arguments'")
-    with suppress(ValueError):
-        while isinstance(arguments, str) and arguments.lstrip().startswith('"'):
-            arguments = json.loads(arguments)  # JSON text that was encoded again
+    while isinstance(arguments, str) and arguments.lstrip().startswith('"'):  # encoded again
+        try:
+            arguments = json.loads(arguments)
+        except ValueError:
+            raise BadConversation("a tool call's arguments are no JSON object") from None
     return call | {"function": function | {"arguments": arguments}}

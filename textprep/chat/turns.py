@@ -1,6 +1,7 @@
 """A list of messages, from any of the forms that datasets use to the one that templates take."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from textprep.chat import marks
@@ -36,6 +37,7 @@ REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
 CALL_PARTS = ("tool_use", "tool_call")
 TEXT_FIELDS = ("text", "value", "content", "refusal", "thinking", "reasoning")
 MEDIA_WORDS = ("image", "audio", "video", "file", "document")
+UNUSUAL = marks.MARKS.union(marks.DETAILS, MEDIA)
 MEDIA_FIX = "Only text can be trained: leave such records out, as with --where."
 UNEVEN_FIX = "Mark the whole answer, or only parts of its text."
 
@@ -44,23 +46,23 @@ UNEVEN_FIX = "Mark the whole answer, or only parts of its text."
 class Turn:
     message: Message
     is_trained: bool = True  # if it is the assistant's
-    untrained: list[marks.Stretch] = field(default_factory=list)  # of its content
+    untrained: Sequence[marks.Stretch] = ()  # of its content
 
 
-def turns_of(given: list[Any], record_marks: dict[str, Any] | None = None) -> list[Turn]:
+def turns_of(given: Sequence[Any], record_marks: dict[str, Any] | None = None) -> list[Turn]:
     """`record_marks` has the fields of a record that mark its messages."""
     items = [(number, item) for number, entry in enumerate(given, 1) for item in _items_of(entry)]
-    by_message = None
+    by_message: list[dict[str, Any]] = [{}] * len(items)
     if record_marks:
         by_message = marks.marks_by_message(record_marks, [role_of(item) for _, item in items])
     turns: list[Turn] = []
     awaits_answer = False  # whether the last turn is only reasoning so far
-    for index, (number, item) in enumerate(items):
-        if not by_message and is_plain(item) and not awaits_answer and item["role"] != "function":
-            turns.append(Turn(item))
+    for (number, item), marked in zip(items, by_message, strict=True):
+        if not (marked or awaits_answer) and (message := _plain_message(item)):
+            turns.append(Turn(message))
             continue
         try:
-            new = _turns_of_item(item, by_message[index] if by_message else {})
+            new = _turns_of_item(item, marked)
             kind = item.get("role") or item.get("type")
             is_answer = new[0].message["role"] == ASSISTANT
             before = turns[-1].message if turns else {}
@@ -77,9 +79,20 @@ def turns_of(given: list[Any], record_marks: dict[str, Any] | None = None) -> li
     return turns
 
 
+def _plain_message(item: Any) -> Message | None:
+    """A shortcut for the two commonest forms."""
+    if type(item) is not dict or len(item) != 2:
+        return None
+    if (speaker := item.get("from")) in ("human", "gpt") and type(item.get("value")) is str:
+        return {"role": ROLE_OF_SPEAKER[speaker], "content": item["value"]}
+    return item if is_plain(item) and item["role"] != "function" else None
+
+
 def _items_of(entry: object) -> list[Any]:
     """Most entries are one message. A question with its answer is two."""
-    if isinstance(entry := nested(entry), dict):
+    if type(entry) is not dict:
+        entry = nested(entry)
+    if isinstance(entry, dict):
         if "role" in entry or "from" in entry:
             return [entry]
         for question, answer in EXCHANGES:
@@ -110,11 +123,12 @@ def _turns_of_item(item: object, record_marks: dict[str, Any]) -> list[Turn]:
     if not isinstance(item, dict):
         raise BadConversation("the message is no object with a role and a content")
     message = _with_usual_fields(item)
-    if not record_marks and is_plain(message):
+    _settle_reasoning(message)
+    if not record_marks and UNUSUAL.isdisjoint(message) and not _parts_in(message):
+        _check_content(message)
         return [Turn(message)]
     if media := next(filter(message.get, MEDIA), None):
         raise BadConversation(f"the message has {media!r}", MEDIA_FIX)
-    _settle_reasoning(message)
     turn, role, detail = Turn(message), message["role"], marks.detail_of(message)
     parts = _parts_in(message)
     if role == ASSISTANT:
@@ -144,7 +158,7 @@ def _with_usual_fields(item: dict[str, Any]) -> Message:
         del message["from"]
     if "value" in message and ("content" not in message or "role" not in message):
         message.setdefault("content", message.pop("value"))
-    message = {"role": role} | message | {"role": role}
+    message["role"] = role
     if str(speaker).lower() in CALLING or (role == ASSISTANT and message.get("ipython") is True):
         called = (
             content_of(message) if are_parts(message.get("content")) else message.get("content")
@@ -189,8 +203,9 @@ def _settle_calls(message: Message) -> None:
 
 
 def _settle_reasoning(message: Message) -> None:
-    if not (names := [name for name in REASONING_FIELDS if name in message]):
+    if message.keys().isdisjoint(REASONING_FIELDS):
         return
+    names = [name for name in REASONING_FIELDS if name in message]
     for name in names:
         if isinstance(parts := message[name], list) and all(type(part) is dict for part in parts):
             if marks.is_trained(message) and not all(map(marks.is_trained, parts)):
@@ -243,7 +258,8 @@ def _take_parts(turn: Turn, parts: list[dict[str, Any]]) -> list[Turn]:
         if kind in TEXT_PARTS:
             texts.append(_text_of(part))
             start, length = length, length + len(texts[-1])
-            turn.untrained += [] if is_trained else [(start, length)]
+            if not is_trained:
+                turn.untrained = [*turn.untrained, (start, length)]
         elif turn.is_trained and not is_trained:
             raise BadConversation(
                 f"only a {kind!r} part is marked as not to be trained", UNEVEN_FIX

@@ -38,7 +38,7 @@ class EncodingNotes(Struct):
     checked_conversations: int = 0
     truncated_documents: int = 0
     truncated_tokens: int = 0  # what those lost, which is in no block
-    chat_counts: dict[str, int] = {}  # see `chat/omissions.py`
+    chat_counts: dict[str, int] = {}  # see `chat/counts.py`
 
     def __add__(self, later: "EncodingNotes") -> "EncodingNotes":
         return EncodingNotes(

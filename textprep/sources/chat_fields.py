@@ -21,9 +21,9 @@ MARKS = ("label", "kto_tag", "weight", "train", "loss", "loss_mask", "loss_weigh
 CHOSEN = ("chosen", "chosen_messages", "chosen_response", "response_j", "positive_messages")
 REJECTED = ("rejected", "rejected_messages", "rejected_response", "response_k", "negative_messages")
 MEDIA = ("images", "image", "image_url", "image_path", "videos", "video", "audios", "audio")
-BESIDE_MESSAGES = frozenset(
-    (*SYSTEMS, "history", "tools", "functions", VARIABLES, "enable_thinking")
-).union(MARKS, CHOSEN, REJECTED, MEDIA)
+UNUSUAL = frozenset(("history", *MARKS, *CHOSEN, *REJECTED, *MEDIA))
+FOR_TEMPLATE = frozenset(("tools", "functions", VARIABLES, "enable_thinking"))
+BESIDE_MESSAGES = UNUSUAL.union(FOR_TEMPLATE, SYSTEMS)
 
 # Those whose lists and objects become part of a conversation. Each may also be JSON text.
 FIELDS = (
