@@ -51,6 +51,7 @@ def untrained_texts(conversation):
         {"query": "Hi", "response": "Hello", "history": []},
         {"question": "Hi", "answer": "Hello", "category": "small talk"},
         {"input": "Hi", "output": "Hello"},
+        {"instruction": "Hi", "input": float("nan"), "context": False, "output": "Hello"},
         {"prompt": "", "completion": "", "query": "Hi", "response": "Hello"},
         {"prompt": "Hi", "completion": "Hello", "input": "Hi", "label": True},
         {"conversation": [{"human": "Hi", "assistant": "Hello"}]},

@@ -24,7 +24,7 @@ from textprep.sources import chat_fields as names
 from textprep.sources.documents import ABSENT, Rewritten, look_up
 from textprep.sources.record_texts import texts_in
 
-FIELDS, SHAREGPT_FIELD, VARIABLES = names.FIELDS, "conversations", names.VARIABLES
+FIELDS, VARIABLES = names.FIELDS, names.VARIABLES
 # What else an answer may say: OLMo's calls, Command R's plan and Gemma's results.
 ALSO_SAID = dict.fromkeys(("function_calls", "tool_plan", "tool_responses"))
 # The arguments of `apply_chat_template`, which no template variable can stand in for.

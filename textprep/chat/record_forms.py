@@ -132,6 +132,8 @@ def _with_additions(question: object, pair: tuple[str, str], fields: Fields) -> 
     for name in ("input",) if is_whole else (*names.ADDITIONS, *names.UNPLACED):
         if name == pair[0] or (addition := fields.get(name, "")) in ("", [], question):
             continue
+        if isinstance(addition, bool) or addition != addition:  # a flag, or a missing cell's NaN
+            continue
         if is_whole and not (isinstance(question, str) and isinstance(addition, str)):
             continue
         if isinstance(question, str) and isinstance(addition, str | int | float):
