@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from textprep.bpe_training.tokenizer import BPETokenizer
     from textprep.errors import TextprepError
     from textprep.loader.dataset import open_dataset
+    from textprep.loader.for_transformers.collator import collator_for
     from textprep.presets import load_preset, masked_decode
     from textprep.tokenization.sentinel.pretrained import SentinelTokenizer
     from textprep.tokenization.word.tokenizer import WordTokenizer
@@ -21,6 +22,7 @@ __all__ = [
     "TextprepError",
     "WordTokenizer",
     "build",
+    "collator_for",
     "curate",
     "eval_samples",
     "load_preset",
@@ -38,6 +40,7 @@ _HOMES = {
     "TextprepError": "errors",
     "WordTokenizer": "tokenization.word.tokenizer",
     "build": "api",
+    "collator_for": "loader.for_transformers.collator",
     "curate": "api",
     "eval_samples": "api",
     "load_preset": "presets",

@@ -140,13 +140,13 @@ class Dataset(_Rows, View[Array]):
         return RowsWithBoundaries(self._files)
 
     def for_transformers(self) -> "datasets.Dataset":
-        """The rows as `input_ids`, `position_ids` and `labels`, for `Trainer` and `SFTTrainer`.
+        """The rows for `Trainer` and `SFTTrainer`, read as they are asked for.
 
-        It is lazy, and needs torch.
+        Only `textprep.collator_for(trainer)` can batch them.
         """
-        from textprep.loader.for_transformers.rows import TrainerRows
+        from textprep.loader.for_transformers.rows import lazy_rows
 
-        return TrainerRows(self.with_boundaries(), self.vocab_size, self._is_packed)
+        return lazy_rows(self.with_boundaries(), self.vocab_size, self._is_packed)
 
     def to_ray(self) -> "ray.data.Dataset":
         """The rows as a lazy Ray dataset of `input_ids` and any `loss_mask`, in no set order."""
