@@ -29,5 +29,6 @@ def remove_absent_fields(value: Any, kind: pa.DataType) -> None:
 def needs_json(path: str, values: list[Any]) -> bool:
     """Whether a struct could change these values of the field at a path like `messages[].name`."""
     name = path.rpartition(".")[2]
-    container = list if name in TOOL_LISTS else dict if name in FREE_FORM else None
-    return container in map(type, values)
+    if name in TOOL_LISTS:
+        return list in map(type, values)
+    return name in FREE_FORM and dict in map(type, values)

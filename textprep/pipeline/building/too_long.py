@@ -40,5 +40,5 @@ def _losses(job: BuildJob, filters: Sequence[FilterRecord]) -> Iterator[tuple[Fi
 
 def _length_that_keeps_most(record: FilterRecord) -> int:
     """The first edge of the histogram that is enough. Each is a quarter above the one before."""
-    last_bin = np.cumsum(record.counts).searchsorted(KEPT_SHARE * sum(record.counts))
+    last_bin = int(np.cumsum(record.counts).searchsorted(KEPT_SHARE * sum(record.counts)))
     return math.ceil(record.edges[min(last_bin, len(record.edges) - 1)])
