@@ -291,6 +291,8 @@ REFUSED = [
     ("a file in <img>", {"query": "<img>a.png</img>What?", "response": "Rome"}),
     ("plain text", {"text": "Once"}),
     ("a prompt but no answer", {"prompt": HELLO[:1], "reward_model": {"ground_truth": "1"}}),
+    ("may mark a bad completion", {"prompt": "Hi", "completion": "a", "label": 0}),
+    ("preference pair", {"input": {"messages": HELLO[:1]}, "preferred_output": HELLO[1:]}),
     ("template-free", {"segments": [{"label": True, "text": "a"}]}),
     ("tokenized already", {"input_ids": [1], "labels": [1]}),
     ("stepwise", {"prompt": "Hi", "completions": ["a"], "labels": [False]}),

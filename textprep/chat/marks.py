@@ -97,6 +97,11 @@ def rejects_record(fields: Mapping[str, Any]) -> bool:
     """
     if any(str(fields.get(name)).strip().lower() == "false" for name in ("label", "loss")):
         return True
+    if "completion" in fields and truth_of(fields.get("label")) is False:  # the form of KTO data
+        raise BadConversation(
+            f"'label' is {fields['label']!r}, which may mark a bad completion or be a category",
+            "If it marks a bad one, make it false. If not, rename the field.",
+        )
     flags = ("train", "weight", "loss_mask", "loss_weight", "loss_scale")
     if any(truth_of(fields.get(name)) is False for name in flags):
         return True

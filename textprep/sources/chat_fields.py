@@ -18,8 +18,14 @@ UNPLACED = (
 SYSTEMS = ("system", "system_prompt")
 VARIABLES = "chat_template_kwargs"
 MARKS = ("label", "kto_tag", "weight", "train", "loss", "loss_mask", "loss_weight", "loss_scale")
-CHOSEN = ("chosen", "chosen_messages", "chosen_response", "response_j", "positive_messages")
-REJECTED = ("rejected", "rejected_messages", "rejected_response", "response_k", "negative_messages")
+CHOSEN = (
+    *("chosen", "chosen_messages", "chosen_response"),
+    *("response_j", "positive_messages", "preferred_output"),
+)
+REJECTED = (
+    *("rejected", "rejected_messages", "rejected_response"),
+    *("response_k", "negative_messages", "non_preferred_output"),
+)
 MEDIA = ("images", "image", "image_url", "image_path", "videos", "video", "audios", "audio")
 UNUSUAL = frozenset(("history", *MARKS, *CHOSEN, *REJECTED, *MEDIA))
 FOR_TEMPLATE = frozenset(("tools", "functions", VARIABLES, "enable_thinking"))
