@@ -20,6 +20,7 @@ from support import (
 )
 from support.chats import (
     CHATML,
+    END_TOKENS,
     TOOLS,
     assistant,
     build_chats,
@@ -77,7 +78,7 @@ def with_metaspace(folder):
         ("llama3", "gpt2"),
         ("deepseekv3", SMOL),
         ("mistral", with_metaspace),
-        ("qwen3_training", SMOL),
+        ("qwen2_5_training", SMOL),
     ],
 )
 def test_ids_and_masks_are_those_of_transformers(name, tokenizer, tmp_path, out):
@@ -88,7 +89,7 @@ def test_ids_and_masks_are_those_of_transformers(name, tokenizer, tmp_path, out)
         tmp_path,
         trl_template(name),
         tokenizer=tokenizer,
-        add_token=["<|eot_id|>"],
+        add_token=END_TOKENS,
         seq_len=4096,
     )
     textprep.verify(out)
@@ -221,20 +222,17 @@ def test_a_typed_special_token_stays_text(tokenizer, tmp_path, out):
     assert parsed == reference.apply_chat_template(chats[0])["input_ids"] != ids
 
 
-def test_a_long_conversation_is_dropped_with_a_warning(tmp_path, out, dropped):
+def test_a_long_conversation_is_dropped(tmp_path, out, dropped):
     long, mute = [user("a"), assistant("b " * 100)], [user("alone")]
-    summary = build_chats([HELLO, long, mute], tmp_path, CHATML, seq_len=64)
+    summary = build_chats([HELLO, long, mute], tmp_path, CHATML, seq_len=64, overflow="drop")
     assert summary.ledger.documents.dropped == {"nothing_trained": 1, "too_long": 1}
-    assert any("1 of the 2 conversations (50.0%) do not fit" in own for own in summary.warnings)
     assert [(own["record"], own["text"][:7]) for own in dropped(out)] == [
         (2, "user: a"),
         (3, "user: a"),
     ]
-    summary = build_chats([HELLO] * 99 + [long], tmp_path, CHATML, seq_len=64)
-    assert not any("do not fit" in own for own in summary.warnings)
 
 
-@pytest.mark.parametrize("name", ["qwen3", "olmo3_think"])
+@pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think"])
 def test_truncation_keeps_the_most_whole_turns_that_fit(name, tmp_path, out):
     chats = [
         [own for one in conversations(3, seed, 5) for own in one if own["role"] != "system"]
@@ -312,7 +310,7 @@ def test_selection_sees_what_is_said_and_not_the_template(tmp_path, out, dropped
         [rules, user("How far is the moon from here?"), assistant("Quite far, on most days.")],
         [user("Write"), assistant(essay)],
         {"conversations": [{"from": "human", "value": "Write"}, {"from": "gpt", "value": essay}]},
-        [user("Write it"), assistant(essay)],
+        [user("Write"), assistant(f"{essay} more")],
         [system(item), *HELLO],
     ]
     benchmark = write(tmp_path / "test.jsonl", [item])
@@ -323,7 +321,8 @@ def test_selection_sees_what_is_said_and_not_the_template(tmp_path, out, dropped
 
 def test_dedup_tells_roles_and_tools_apart_and_validation_ignores_the_template(tmp_path, out):
     alike = [HELLO, [system("Hi"), assistant("Hello")], {"messages": HELLO, "tools": TOOLS}, HELLO]
-    assert build_chats(alike, tmp_path, dedup=True).ledger.documents.dropped == {"duplicate": 1}
+    summary = build_chats(alike, tmp_path, trl_template("qwen2_5"), dedup=True)
+    assert summary.ledger.documents.dropped == {"duplicate": 1}
     build_chats(chats := conversations(40), tmp_path, validation=0.3)
     set_aside = list(stored(out, "validation"))
     build_chats(chats, tmp_path, CHATML, validation=0.3)

@@ -24,7 +24,11 @@ TEXT = st.lists(
 @cache
 def parts_of(name):
     tokenizer = tokenizer_named(name)
-    return tokenizer.reference(True), spellings_of(tokenizer), OffsetEncoder(tokenizer, ())
+    return (
+        tokenizer.reference(True),
+        spellings_of(tokenizer),
+        OffsetEncoder(tokenizer, parse_special=True),
+    )
 
 
 @st.composite

@@ -16,6 +16,7 @@ from textprep.chat.writing import Writer
 TEMPLATES = trl_templates()
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 DAY = datetime.date(2024, 2, 29)
+EMPTY_BLOCK = r"<think>\s*</think>|<\|channel>thought\n<channel\|>|(?<=>)\n?</think>"
 THOUGHT = {"reasoning_content": "think0"}
 CALLING = assistant("", tool_calls=[call({"city": "answer0"})])
 RECORDS = {
@@ -25,14 +26,6 @@ RECORDS = {
         "messages": [user("ask0"), assistant("<b>answer0"), user("ask1"), assistant("answer1")]
     },
     "unanswered": {"messages": [system("ask2"), user("ask0"), assistant("answer0"), user("ask1")]},
-    "two thoughts": {
-        "messages": [
-            user("ask0"),
-            assistant("answer0", **THOUGHT),
-            user("ask1"),
-            assistant("answer1", **THOUGHT),
-        ]
-    },
     "no thinking": {
         "messages": [user("ask0"), assistant("answer0")],
         "chat_template_kwargs": {"enable_thinking": False},
@@ -43,20 +36,24 @@ RECORDS = {
     },
 }
 
+REFUSALS = {
+    "one thought": "in turn 2, the chat template (omits|writes) the reasoning",
+    "unanswered": "in turn 1, .*(System role not|must alternate)",
+    "tools": "in turn 2, the chat template omits tool calls|omits the tool 'weather'",
+}
+
 # Where we differ from a twin: what it alone trains, what we alone train, and why.
 DIFFERENCES = {
     # The turn has ended at <|end|>. The twin also trains the end token of the whole text.
     r"phi3|phi3_5|phi4_mini(_reasoning)?": ({"</s>"}, set()),
-    # Every generation prompt has this, so the model never writes it.
-    r"nemotron_.*": ({"<think>"}, set()),
     # After a tool's result the generation prompt is empty, so the model writes the header.
     r"diffusion_gemma": (set(), {"<|turn>model"}),
     # The twin takes a turn's reasoning for a part of the prompt, though no prompt can hold it.
     r"qwen3_5_nothink": (set(), {"<think>think0</think>"}),
     # These have tags of their own, around more than the twin's. We follow them.
-    r"laguna(_v2)?": (set(), {"<assistant></think>", "<assistant><think>think0</think>"}),
-    r"laguna_v3": (set(), {"<assistant></think>"}),
-    r"laguna_v4": (set(), {"<assistant><think>", "<assistant></think>"}),
+    r"laguna(_v2)?": (set(), {"<assistant>", "<assistant><think>think0</think>"}),
+    r"laguna_v3": (set(), {"<assistant>"}),
+    r"laguna_v4": (set(), {"<assistant><think>", "<assistant>"}),
     r"muse_spark": (set(), {"<|start|>assistant"}),
 }
 
@@ -80,7 +77,8 @@ def by_transformers(template, conversation, count=None, **options):
 
 
 def characters(text, spans):
-    """Without white space: some twins train the newline after a turn, which no model writes."""
+    """Without white space and empty think blocks, which some twins train and no model writes."""
+    text = re.sub(EMPTY_BLOCK, lambda block: " " * len(block[0]), text)
     return {at for start, end in spans for at in range(start, end) if not text[at].isspace()}
 
 
@@ -99,10 +97,9 @@ def written_by(template):
     writer = Writer(ChatRule({"default": template}, TOKENS, DAY, "assistant", None), "default")
     for case, record in RECORDS.items():
         try:
-            yield case, writer.write(conversation_of(record, "messages", is_of_table=False))
+            yield case, writer.write(writer.fit(conversation_of(record, "messages", False)))
         except BadConversation as refusal:
-            assert (case, refusal.turn) in {("tools", 2), ("unanswered", 1)}, refusal
-            assert re.search("omits tool calls|System role not|must alternate", str(refusal))
+            assert re.search(REFUSALS[case], str(refusal))
 
 
 def test_trl_has_its_templates():
@@ -115,7 +112,7 @@ def test_trl_has_its_templates():
 def test_a_stock_template(name):
     template, twin = TEMPLATES[name], TEMPLATES.get(f"{name}_training")
     only_theirs, only_ours, compared = set(), set(), 0
-    for case, (conversation, text, spans) in written_by(template):
+    for case, (conversation, text, spans, *_) in written_by(template):
         tagged = {"return_assistant_tokens_mask": bool(has_tags(template))}
         expected, of_tags = by_transformers(template, conversation, **tagged)
         assert text == expected
@@ -127,7 +124,11 @@ def test_a_stock_template(name):
             assert characters(text, spans) == characters(text, of_tags)
         elif case != "unanswered":
             prompted, _ = by_transformers(template, conversation, -1, add_generation_prompt=True)
-            assert spans[-1][0] == len(prompted) or not text.startswith(prompted)
+            start = spans[-1][0]
+            is_after_prompt = start >= len(prompted) and not characters(
+                text, [(len(prompted), start)]
+            )
+            assert is_after_prompt or not text.startswith(prompted)
 
         if twin:
             twins_text, twins_spans = by_transformers(
@@ -180,7 +181,9 @@ def test_a_conversation_is_written_whole_or_refused(name, omitted):
     writer, refused = Writer(rule, "default"), {}
     for case, messages in ODD_SHAPES.items():
         try:
-            text = writer.write(conversation_of({"messages": messages}, "messages", False)).text
+            text = writer.write(
+                writer.fit(conversation_of({"messages": messages}, "messages", False))
+            ).text
         except BadConversation as refusal:
             if "omits" in refusal.cause:
                 refused[case] = refusal.turn

@@ -16,6 +16,8 @@ CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+# To add to a tokenizer, for the templates of other models.
+END_TOKENS = ["<|eot_id|>", "<｜end▁of▁sentence｜>", "<|return|>", "<|end|>", "<end_of_turn>"]
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string", "description": "Which."}}}
 TOOLS = [
     {

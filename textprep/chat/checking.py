@@ -13,7 +13,7 @@ import numpy as np
 from textprep.chat.encoding import ChatEncoder, EncodedChats
 from textprep.chat.messages import BadConversation
 from textprep.chat.spans import unproven
-from textprep.chat.writing import Written
+from textprep.chat.training import Written
 from textprep.patching import replaced
 
 SHARE, LEAST = 0.001, 3  # of a batch's conversations
@@ -55,7 +55,9 @@ class ChatCheck:
     def mistake(self, chats: EncodedChats, number: int, draw: random.Random) -> str | None:
         written = chats.written[number]
         try:
-            if not np.array_equal(self._reference_ids(written), chats.encoded.ids.at(number)):
+            if not np.array_equal(
+                self._reference_ids(written), chats.passes[0].encoded.ids.at(number)
+            ):
                 return "apply_chat_template gives other ids for it"
         except Exception as error:
             return f"apply_chat_template fails on it ({str(error)[:200]})"
@@ -74,7 +76,7 @@ class ChatCheck:
                 conversation.messages,
                 conversation.tools,
                 return_dict=False,
-                **conversation.variables,
+                **{**self.encoder.rule.variables, **conversation.variables},
             )
 
     def _check_a_turn(self, written: Written, draw: random.Random) -> None:
@@ -92,6 +94,6 @@ class ChatCheck:
             answered = template.render(through_it)
         except BadConversation:  # the template does not let a conversation end there
             return
-        start, _ = writer.finder.answers(through_it, answered, len(through_it.answers))[-1][0]
+        start, _ = writer.masker.finder.turns(through_it, answered, through_it.answers)[-1][0]
         if answered.text.startswith(prompted) and start != len(prompted):
             raise unproven("the generation prompt depends on what the messages say", number + 1)

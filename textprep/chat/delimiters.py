@@ -12,12 +12,11 @@ import msgspec
 
 from textprep.chat import trials
 from textprep.chat.conversations import Conversation
-from textprep.chat.habits import Habits
+from textprep.chat.habits import CLOSING_TAG, OPENING_TAG, Habits
 from textprep.chat.messages import ASSISTANT, INSTRUCTING, TOOL_ROLES, BadConversation, Message
-from textprep.chat.template import Rendered, Span
+from textprep.chat.template import TAG, Rendered, Span
 from textprep.chat.trials import ANSWER, ANSWERING, ASKING, OTHER, QUESTION
 
-TAG = r"<[^<>\s]+>|\[[^\[\]\s]+\]"
 ATOM = re.compile(rf"{TAG}|\w+|[\s\S]")  # a generation prompt is never cut within one
 
 
@@ -34,6 +33,7 @@ class Prompt(NamedTuple):
 
     whole: str
     header: str  # its start, which every turn has. The rest, such as `<think>`, only some have
+    bare: str  # without any tags of a think block, which an answer may bring itself
 
     def end_in(self, text: str, start: int, end: int) -> int | None:
         for own in self:
@@ -58,6 +58,9 @@ class Delimiters:
         # Some templates start the next turn as they end this one.
         goes_on = self.ending and earlier.startswith(last.rstrip())
         self.trailer = earlier[len(last.rstrip()) :].strip() if goes_on else ""
+        tagged = "".join(two_rounds.text[start:end] for start, end in two_rounds.tagged)
+        tagged_ending = tagged.rpartition(ANSWER)[2].strip()
+        self.tags_omit_ending = not tagged_ending or self.ending not in tagged_ending
 
     def prompt_after(self, role: str) -> Prompt:
         if role not in self._prompts:
@@ -86,7 +89,8 @@ class Delimiters:
         headers = [own.text[answers_in(own)[n][0] :] for own, n in ((answered, -1), (followed, -2))]
         shared = len(commonprefix([prompt, *headers]))  # noqa: RUF071 (they are no paths)
         cuts = [atom.end() for atom in ATOM.finditer(prompt) if atom.end() <= shared]
-        return Prompt(prompt, header=prompt[: max(cuts, default=0)])
+        header = prompt[: max(cuts, default=0)]
+        return Prompt(prompt, header, bare=re.split(f"{OPENING_TAG}|{CLOSING_TAG}", header)[0])
 
     @cached_property
     def around_results(self) -> tuple[str, str] | None:

@@ -1,22 +1,22 @@
 """A batch of conversations to ids and masks."""
 
 from bisect import bisect_left
-from collections import Counter
-from contextlib import suppress
-from functools import cached_property
+from collections import Counter, defaultdict
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from textprep.arrays import Array, Ragged
 from textprep.chat.conversations import Conversation
+from textprep.chat.counts import EMPTY_ANSWER, LOST_REASONING, TYPED
 from textprep.chat.masks import masks_of, spellings_of
-from textprep.chat.messages import BadConversation
+from textprep.chat.messages import IN_PLACE_OF_CONTENT, BadConversation, content_of
 from textprep.chat.offsets import OffsetEncoder
-from textprep.chat.omissions import EMPTY_ANSWER, TYPED, has_empty_answer, omissions
 from textprep.chat.rule import ChatRule
+from textprep.chat.training import Written, trained_answers
 from textprep.chat.typed_tokens import TypedTokens
-from textprep.chat.writing import Writers, Written
+from textprep.chat.writing import Writers
 from textprep.config.quantities import format_size
 from textprep.config.sections import Tokenizing
 from textprep.tokenization.base import CannotEncode
@@ -32,145 +32,187 @@ class Masked(NamedTuple):
 NOTHING = Masked(np.empty(0, np.uint32), np.empty(0, np.uint8))
 
 
+class Pass(NamedTuple):
+    """For the checks: what went through an engine, and what that gave."""
+
+    encoder: Encoder
+    texts: list[bytes]
+    encoded: Encoded
+
+
 class EncodedChats(NamedTuple):
     """A conversation that has a problem has no tokens."""
 
     ids: Ragged
     mask: Array
     problems: dict[int, BadConversation]
+    written: dict[int, Written]  # those without typed tokens, which transformers would parse
+    passes: list[Pass]
+    counts: dict[int, Counter[str]]  # of those that have anything to count
     cut_tokens: dict[int, int]  # for each conversation that was truncated
-    counts: Counter[str]
-    # For the checks: what went through the usual encoder, and what that gave.
-    written: dict[int, Written]
-    texts: list[bytes]
-    encoded: Encoded
 
 
-class ChatEncoder:
-    def __init__(self, tokenizer: HuggingFaceTokenizer, settings: Tokenizing, rule: ChatRule):
-        self.tokenizer, self.rule, self.max_uncut_size = tokenizer, rule, settings.max_uncut_size
-        self.writers = Writers(rule)
-        self.encoder = Encoder(tokenizer, settings.model_copy(update={"special_tokens": "parse"}))
-        self.spellings = spellings_of(tokenizer)
-        stay_text = tokenizer.special_tokens if settings.special_tokens == "text" else ()
-        self.typed = TypedTokens(stay_text)
+class MaskEncoder:
+    """Texts and their spans to ids and masks."""
 
-    def encode(self, conversations: list[Conversation], identities: list[bytes]) -> EncodedChats:
-        written: dict[int, Written] = {}
-        apart: dict[int, Masked] = {}  # those that are encoded one by one
-        problems, counts = dict[int, BadConversation](), Counter[str]()
-        for number, (conversation, identity) in enumerate(
-            zip(conversations, identities, strict=True)
-        ):
-            try:
-                if token := self.typed.first_in(conversation, identity):
-                    apart[number] = self._with_typed_tokens(conversation)
-                    counts[TYPED + token] += 1
-                else:
-                    written[number] = self.writers.of(conversation).write(conversation)
-            except BadConversation as problem:
-                problems[number] = problem
-            if conversation.tools or not conversation.is_plain:
-                counts.update(omissions(conversation, self.writers.of(conversation).habits))
-            if b'"content":""' in identity and has_empty_answer(conversation):  # the first is quick
-                counts[EMPTY_ANSWER] += 1
+    def __init__(self, tokenizer: HuggingFaceTokenizer, settings: Tokenizing, special: str) -> None:
+        self.tokenizer, self.parse_special = tokenizer, special == "parse"
+        self.encoder = Encoder(tokenizer, settings.model_copy(update={"special_tokens": special}))
+        self.spellings, self.max_uncut_size = spellings_of(tokenizer), settings.max_uncut_size
 
-        texts, encoded = self._encode_texts(written, len(conversations), problems)
-        spans = [written[n].spans if n in written else [] for n in range(len(texts))]
-        mask, unspelled = masks_of(encoded.ids, texts, spans, self.spellings)
-        for number in unspelled:
-            try:
-                apart[number] = self._by_offsets(self._offsets, *written[number][1:])
-            except BadConversation as problem:
-                apart[number], problems[number] = NOTHING, problem
-
-        ids, mask = _with_replaced(encoded.ids, mask, apart)
-        shortened = self._truncated(conversations, ids)
-        cut_tokens = {n: len(ids.at(n)) - len(own.ids) for n, own in shortened.items()}
-        ids, mask = _with_replaced(ids, mask, shortened)
-        return EncodedChats(ids, mask, problems, cut_tokens, counts, written, texts, encoded)
-
-    def encode_one(self, conversation: Conversation) -> Masked:
-        if self.typed.first_in(conversation, conversation.identity):
-            return self._with_typed_tokens(conversation)
-        _, text, spans = self.writers.of(conversation).write(conversation)
-        texts = [text.encode()]
-        ids = self.encoder.encode(texts).ids
-        mask, unspelled = masks_of(ids, texts, [spans], self.spellings)
-        return (
-            self._by_offsets(self._offsets, text, spans) if unspelled else Masked(ids.values, mask)
-        )
-
-    def _encode_texts(
+    def encode(
         self, written: dict[int, Written], count: int, problems: dict[int, BadConversation]
-    ) -> tuple[list[bytes], Encoded]:
+    ) -> tuple[Ragged, Array, Pass]:
         """One that the tokenizer refuses moves from `written` to `problems`."""
         texts = [written[n].text.encode() if n in written else b"" for n in range(count)]
         while True:
             try:
-                return texts, self.encoder.encode(texts)
+                encoded = self.encoder.encode(texts)
+                break
             except CannotEncode as refusal:
                 problems[refusal.document] = BadConversation(refusal.cause, refusal.fix)
                 texts[refusal.document] = b""
                 del written[refusal.document]
 
-    def _with_typed_tokens(self, conversation: Conversation) -> Masked:
-        hidden = self.typed.hidden(conversation)
-        _, text, spans = self.writers.of(hidden).write(hidden._replace(is_plain=False))
-        return self._by_offsets(self._offsets_with_stand_ins, *self.typed.swapped(text, spans))
+        spans = [written[n].spans if n in written else [] for n in range(count)]
+        mask, unspelled = masks_of(encoded.ids, texts, spans, self.spellings)
+        if any(conversation.barred for conversation in written.values()):
+            barred = [written[n].barred if n in written else () for n in range(count)]
+            mask &= ~masks_of(encoded.ids, texts, barred, self.spellings)[0]
+        apart = {}
+        for number in unspelled:
+            try:
+                apart[number] = self._by_offsets(written[number])
+            except BadConversation as problem:
+                apart[number], problems[number] = NOTHING, problem
+        return *_with_replaced(encoded.ids, mask, apart), Pass(self.encoder, texts, encoded)
 
-    def _by_offsets(
-        self, encoder: OffsetEncoder, text: str, spans: list[tuple[int, int]]
-    ) -> Masked:
-        if (size := len(text.encode())) > self.max_uncut_size:
+    def _by_offsets(self, written: Written) -> Masked:
+        if (size := len(written.text.encode())) > self.max_uncut_size:
             raise BadConversation(
                 f"the reference would have to take all {format_size(size)} of it at once",
                 "Raise --max-uncut-size; the reference needs up to 330 times that in memory.",
             )
-        return Masked(*encoder.encode(text, spans))
+        ids, mask = self._offsets.encode(written.text, written.spans)
+        if written.barred:
+            mask &= ~self._offsets.encode(written.text, written.barred)[1]
+        return Masked(ids, mask)
 
     @cached_property
     def _offsets(self) -> OffsetEncoder:
-        return OffsetEncoder(self.tokenizer, ())
+        return OffsetEncoder(self.tokenizer, self.parse_special)
+
+
+class ChatEncoder:
+    def __init__(self, tokenizer: HuggingFaceTokenizer, settings: Tokenizing, rule: ChatRule):
+        self.tokenizer, self.settings, self.rule = tokenizer, settings, rule
+        self.writers = Writers(rule)
+        self.usual = MaskEncoder(tokenizer, settings, "parse")
+        stay_text = tokenizer.special_tokens if settings.special_tokens == "text" else ()
+        self.typed = TypedTokens(stay_text)
+
+    def encode(self, conversations: list[Conversation], identities: list[bytes]) -> EncodedChats:
+        chats = self._encode_whole(conversations, identities)
+        if (limit := self.rule.truncate_to) is None:
+            return chats
+        starts = {}
+        for number in np.flatnonzero(chats.ids.lengths > limit).tolist():
+            whole = chats.ids.at(number)
+            # One of which no trained answer fits stays whole, and is dropped later.
+            if start := self._longest_start(conversations[number], whole[: limit + 1]):
+                starts[number] = Masked(start.ids.values, start.mask)
+                chats.cut_tokens[number] = len(whole) - len(start.mask)
+                chats.counts[number] = start.counts.get(0, Counter())
+        ids, mask = _with_replaced(chats.ids, chats.mask, starts)
+        return chats._replace(ids=ids, mask=mask)
+
+    def _encode_whole(
+        self, conversations: list[Conversation], identities: list[bytes]
+    ) -> EncodedChats:
+        usual, typed = dict[int, Written](), dict[int, Written]()
+        problems = dict[int, BadConversation]()
+        counts = defaultdict[int, Counter[str]](Counter)
+        for number, (given, identity) in enumerate(zip(conversations, identities, strict=True)):
+            try:
+                written, token = self._write(given, identity)
+            except BadConversation as problem:
+                problems[number] = problem
+                continue
+            (typed if token else usual)[number] = written
+            if token:
+                counts[number][TYPED + token] = 1
+            if written.lost_reasoning:
+                counts[number][LOST_REASONING] = len(written.lost_reasoning)
+            if (b'"content":""' in identity or not self.rule.keeps_reasoning) and (
+                _trains_empty_answer(written.conversation, self.rule.loss)
+            ):
+                counts[number][EMPTY_ANSWER] = 1
+
+        ids, mask, first_pass = self.usual.encode(usual, len(conversations), problems)
+        if not typed:
+            return EncodedChats(ids, mask, problems, usual, [first_pass], counts, {})
+        encoder, real_ids = self._with_stand_ins
+        other_ids, other_mask, second_pass = encoder.encode(typed, len(conversations), problems)
+        masks = Ragged(other_mask, other_ids.offsets)
+        apart = {n: Masked(real_ids[other_ids.at(n)], masks.at(n)) for n in typed}
+        ids, mask = _with_replaced(ids, mask, apart)
+        return EncodedChats(ids, mask, problems, usual, [first_pass, second_pass], counts, {})
+
+    def _write(self, given: Conversation, identity: bytes) -> tuple[Written, str | None]:
+        """If it has a typed token, that is returned too, and the text has stand-ins."""
+        writer = self.writers.of(given)
+        conversation = writer.fit(given)
+        if conversation is not given:  # JSON that was parsed may have had a token in escapes
+            try:
+                identity = conversation.identity
+            except UnicodeEncodeError:
+                raise BadConversation("a tool call's arguments have a lone surrogate") from None
+        if self.typed.may_be_in(conversation, identity):
+            written, token = self.typed.mended(writer.write(self.typed.broken(conversation)))
+            if token:
+                return written._replace(conversation=conversation), token
+        return writer.write(conversation), None
 
     @cached_property
-    def _offsets_with_stand_ins(self) -> OffsetEncoder:
-        return OffsetEncoder(self.tokenizer, self.typed.tokens)
+    def _with_stand_ins(self) -> tuple[MaskEncoder, Array]:
+        tokenizer, real_ids = self.typed.with_stand_ins(self.tokenizer)
+        return MaskEncoder(tokenizer, self.settings, "text"), real_ids
 
-    def _truncated(self, conversations: list[Conversation], ids: Ragged) -> dict[int, Masked]:
-        """One of which not even the first answer fits stays whole, and is dropped later."""
-        if (limit := self.rule.truncate_to) is None:
-            return {}
-        too_long = np.flatnonzero(ids.lengths > limit).tolist()
-        starts = {
-            n: self._longest_start(conversations[n], ids.at(n)[: limit + 1]) for n in too_long
-        }
-        return {number: start for number, start in starts.items() if start}
-
-    def _longest_start(self, conversation: Conversation, overflowing: Array) -> Masked | None:
+    def _longest_start(self, conversation: Conversation, overflowing: Array) -> EncodedChats | None:
         """A start is rendered anew, since a template may write the last turn in its own way.
 
         That can make it longer than a later one, as where only the last turn keeps its reasoning.
         So the search is for the first start that overflows just as the whole does, and then back.
         """
-        tried: dict[int, Masked | None] = {}
 
-        def start_through(answer: int) -> Masked | None:
-            if answer not in tried:
-                tried[answer] = None
-                with suppress(BadConversation):  # the template may not let it end there
-                    tried[answer] = self.encode_one(conversation.first(answer + 1))
-            return tried[answer]
+        @cache
+        def start_through(answer: int) -> EncodedChats | None:
+            start = conversation.first(answer + 1)
+            encoded = self._encode_whole([start], [start.identity])
+            return None if encoded.problems else encoded  # the template may not let it end there
 
         def overflows_alike(answer: int) -> bool:
             start = start_through(answer)
-            return start is not None and np.array_equal(start.ids[: len(overflowing)], overflowing)
+            return start is not None and np.array_equal(
+                start.ids.values[: len(overflowing)], overflowing
+            )
 
-        answers = [n for n in conversation.answers if n + 1 < len(conversation.messages)]
+        # It ends with an answer that the whole would train, so that no other becomes the last.
+        trained = trained_answers(conversation, self.rule.loss)
+        answers = [n for n in trained if n + 1 < len(conversation.messages)]
         for answer in reversed(answers[: bisect_left(answers, True, key=overflows_alike)]):
-            if (start := start_through(answer)) and len(start.ids) < len(overflowing):
+            if (start := start_through(answer)) and len(start.mask) < len(overflowing):
                 return start
         return None
+
+
+def _trains_empty_answer(conversation: Conversation, loss: str) -> bool:
+    """It teaches the model to end its turn at once."""
+    answers = (conversation.messages[n] for n in trained_answers(conversation, loss))
+    return any(
+        not content_of(answer) and not any(map(answer.get, IN_PLACE_OF_CONTENT))
+        for answer in answers
+    )
 
 
 def _with_replaced(ids: Ragged, mask: Array, others: dict[int, Masked]) -> tuple[Ragged, Array]:

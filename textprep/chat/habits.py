@@ -5,15 +5,17 @@ within JSON, and the model would learn that.
 """
 
 import json
+import re
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
-from textprep.chat import shapes, trials
+from textprep.chat import trials
 from textprep.chat.conversations import Conversation
 from textprep.chat.messages import (
     ASSISTANT,
     INSTRUCTING,
+    REASONING_FIELDS,
     TOOL_ROLES,
     BadConversation,
     Message,
@@ -21,11 +23,15 @@ from textprep.chat.messages import (
     content_of,
     unpacked,
 )
-from textprep.chat.template import Template
+from textprep.chat.reasoning import CLOSER
+from textprep.chat.template import TAG, Template
 from textprep.chat.trials import ANSWER, ANSWERING, ASKING, OTHER, QUESTION, calls, says
 
 OTHER_TEMPLATE = "Give a --chat-template that writes them, or leave such conversations out."
-SHAPES_KEPT = 1024
+# Such as <think> and </think>, [THINK] and [/THINK], <|START_THINKING|> and <|END_THINKING|>.
+THINKING = r"(?i:think|thought|reason)\w*\|?[>\]▷]"
+OPENING_TAG = rf"[<\[◁][|\w:]*?{THINKING}"
+CLOSING_TAG = rf"[<\[◁]\|?(?:/|(?i:end_))[\w:]*?{THINKING}"
 
 
 def as_parts(text: str) -> list[dict[str, str]]:
@@ -37,28 +43,14 @@ class Habits:
         self.template = template
         self.takes_text = self._writes_well(str)
         self.takes_parts = self._writes_well(as_parts)
-        self._left_out_of_shape = lru_cache(SHAPES_KEPT)(self._try_shape)
 
     def fitted(self, conversation: Conversation) -> Conversation:
-        """Raises if the template would leave a message or a tool call out."""
-        if refusal := self.left_out(conversation).refusal:
-            what, turn = refusal
-            raise BadConversation(f"the chat template omits {what}", OTHER_TEMPLATE, turn)
         if conversation.is_plain and self.takes_text:
             return conversation
+        for turn, message in enumerate(conversation.messages, 1):
+            if "tool_calls" in message and not self._writes_calls:  # in either form
+                raise BadConversation("the chat template omits tool calls", OTHER_TEMPLATE, turn)
         return self.reformed(conversation)
-
-    def left_out(self, conversation: Conversation) -> shapes.LeftOut:
-        return self._left_out_of_shape(shapes.shape_of(conversation), bool(conversation.tools))
-
-    def _try_shape(self, shape: shapes.Shape, has_tools: bool) -> shapes.LeftOut:
-        for turn, message in enumerate(shape, 1):
-            if message.calls and not self._writes_calls:
-                return shapes.LeftOut(("tool calls", turn), False)
-        messages = map(self._in_form, shapes.made_up(shape))
-        text = self._written(*messages, tools=trials.TOOLS if has_tools else None)
-        # A template that refuses the shape says why when it gets the real conversation.
-        return shapes.left_out(shape, text) if text else shapes.LeftOut(None, False)
 
     def reformed(self, conversation: Conversation) -> Conversation:
         messages = list(map(self._in_form, conversation.messages))
@@ -72,16 +64,19 @@ class Habits:
         return self._content_in_form(message)
 
     def _content_in_form(self, message: Message) -> Message:
-        content = message.get("content")
-        if isinstance(content, str):
-            is_fine = self.takes_text or not self.takes_parts
-            return message if is_fine else message | {"content": as_parts(content)}
+        content, role = message.get("content"), message["role"]
         if content is None:
             return message
-        is_fine = (
-            self._takes_parts_from(message["role"]) if are_parts(content) else self._takes_json
-        )
-        return message if is_fine else message | {"content": content_of(message)}
+        if are_parts(content):
+            # A model writes one text. Some templates trim each part, or put something between.
+            if role != ASSISTANT and self._takes_parts_from(role):
+                return message
+        elif not isinstance(content, str) and self._takes_json:
+            return message
+        text = content_of(message)
+        return message | {
+            "content": text if self.takes_text or not self.takes_parts else as_parts(text)
+        }
 
     def _call_in_form(self, call: dict[str, Any]) -> dict[str, Any]:
         if isinstance(call.get("function"), dict):
@@ -163,14 +158,27 @@ class Habits:
         return not self._with_call(json.dumps(trials.ARGUMENTS) if as_text else trials.ARGUMENTS)
 
     @cached_property
-    def writes_tools(self) -> bool:
-        return trials.DESCRIPTION in self._tried(ASKING, ANSWERING, tools=trials.TOOLS)
+    def other_block(self) -> tuple[str, str] | None:
+        """What it writes before and after reasoning, where that is not a `<think>` block."""
+        reasoning = dict.fromkeys(REASONING_FIELDS, trials.REASONING)
+        text = self._tried(ASKING, ANSWERING | reasoning)
+        if trials.REASONING not in text and self._writes_calls:
+            text = self._written(*map(self._in_form, (ASKING, calls() | reasoning)))
+        before, _, after = text.partition(trials.REASONING)
+        opener = re.search(rf"((?:{TAG})[\w =]*){{1,2}}\s*\Z", before)
+        opener = opener or re.search(r"\S+\s*\Z", before)
+        closer = re.match(rf"\s*(?:{TAG}|\S+)", after.partition(ANSWER)[0])
+        if opener and closer and CLOSER not in closer[0]:
+            return opener[0].strip(), closer[0].strip()
+        return None
 
     @cached_property
-    def writes_reasoning(self) -> bool:
-        """Of the last turn, at least. Many templates leave out that of earlier ones."""
-        reasoning = dict.fromkeys(("reasoning_content", "thinking"), trials.REASONING)
-        return trials.REASONING in self._tried(ASKING, ANSWERING | reasoning)
+    def empty_block(self) -> re.Pattern[str]:
+        """Matches a think block with nothing in it, or the end of one that a prompt has begun."""
+        patterns = [rf"(?:{OPENING_TAG}\s*)?{CLOSING_TAG}"]
+        if self.other_block:
+            patterns.append(r"\s*".join(map(re.escape, self.other_block)))
+        return re.compile(rf"(?:{'|'.join(patterns)})\s*")
 
 
 def _has_bare(text: str, *contents: str) -> bool:

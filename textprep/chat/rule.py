@@ -2,11 +2,14 @@
 
 import datetime
 import json
+from difflib import get_close_matches
+from typing import Any
 
 import jinja2
 from msgspec import Struct
 
 from textprep import storage
+from textprep.chat.conversations import RESERVED
 from textprep.chat.template import Template
 from textprep.config.jobs import BuildJob
 from textprep.errors import DataError, UsageError
@@ -27,16 +30,28 @@ class ChatRule(Struct, frozen=True):
     date: datetime.date | None  # None if no template asks for it
     loss: str
     truncate_to: int | None
+    variables: dict[str, Any] = {}  # the job's. A record's own come first
+    keeps_reasoning: bool = True
 
     def template(self, name: str) -> Template:
-        return Template(self.templates[name], self.tokens, self.date or datetime.date.min)
+        variables = self.tokens | self.variables
+        return Template(self.templates[name], variables, self.date or datetime.date.min)
 
     @property
     def recorded(self) -> dict[str, object]:
         """For the manifest. The template itself is in the saved tokenizer."""
         used = {n: own for n, own in self.tokens.items() if n in "".join(self.templates.values())}
-        date = {"chat_date": self.date.isoformat()} if self.date else {}
-        return {"chat_template": key_of(self.templates, used), "loss": self.loss, **date}
+        recorded: dict[str, object] = {
+            "chat_template": key_of(self.templates, used),
+            "loss": self.loss,
+        }
+        if self.date:
+            recorded["chat_date"] = self.date.isoformat()
+        if self.variables:
+            recorded["chat_template_kwargs"] = self.variables
+        if not self.keeps_reasoning:
+            recorded["reasoning"] = False
+        return recorded
 
 
 def chat_tokenizer(job: BuildJob, tokenizer: Tokenizer) -> HuggingFaceTokenizer:
@@ -74,12 +89,23 @@ def chat_rule(job: BuildJob, tokenizer: HuggingFaceTokenizer) -> ChatRule:
         ) from None
     except (SyntaxError, RecursionError) as error:  # Python's, of what Jinja made of it
         raise DataError(f"{place} is not valid Jinja ({error}). Correct it.") from None
+    variables = job.chat_template_kwargs or {}
+    if clashing := variables.keys() & RESERVED:
+        raise UsageError(f"--chat-template-kwargs cannot set {min(clashing)!r}. Leave it out.")
+    if unused := variables.keys() - names:
+        close = get_close_matches(min(unused), sorted(names - RESERVED), n=1, cutoff=0.5)
+        raise UsageError(
+            f"The chat template has no variable {min(unused)!r} for --chat-template-kwargs to "
+            f"set. {f'Did you mean {close[0]!r}?' if close else 'Leave it out.'}"
+        )
     return ChatRule(
         templates,
         tokens,
         date=job.chat_date if CLOCK in names else None,
         loss=job.loss,
         truncate_to=job.seq_len if job.overflow == "truncate" else None,
+        variables=variables,
+        keeps_reasoning=job.reasoning,
     )
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from functools import lru_cache
 from types import BuiltinMethodType
 from typing import Any, NoReturn
 
@@ -10,12 +11,19 @@ from jinja2 import nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import Namespace
+from jinja2.utils import Namespace, missing
 
 GENERATED = "textprep.generated"  # the filter that a `{% generation %}` block becomes
 DICT_ATTRIBUTES = frozenset(dir(dict))
+# The attributes that templates use most, for which Jinja's checks can only say yes.
+HARMLESS: dict[type, set[str]] = {
+    LoopContext: {"first", "last", "index", "index0", "length"},
+    str: {"startswith", "endswith", "strip", "lstrip", "rstrip", "split", "replace"},
+    dict: {"get", "items"},
+}
+_json_encoder = lru_cache(json.JSONEncoder)
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -41,8 +49,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self._verdicts[key]
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        if type(obj) is dict and attribute not in DICT_ATTRIBUTES:  # spares an exception or two
+        kind = type(obj)
+        if kind is dict and attribute not in DICT_ATTRIBUTES:  # spares an exception or two
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if attribute in HARMLESS.get(kind, ()):
+            return getattr(obj, attribute)
+        if kind is _Namespace and not attribute.startswith("_"):  # it has what the template stored
+            if (value := getattr(obj, attribute, missing)) is not missing:
+                return value
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -74,9 +88,12 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     """Jinja's own would escape for HTML, and sort the keys."""
-    return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
+    return _json_encoder(
+        ensure_ascii=ensure_ascii,
+        indent=indent,
+        separators=separators and tuple(separators),
+        sort_keys=sort_keys,
+    ).encode(value)
 
 
 def _raise_exception(message: str) -> NoReturn:

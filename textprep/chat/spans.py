@@ -10,6 +10,8 @@ end-of-turn token. There are three ways to find them, and the first that applies
 
 import re
 from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from itertools import groupby
 from typing import TypeAlias
@@ -17,12 +19,12 @@ from typing import TypeAlias
 import msgspec
 
 from textprep.chat.conversations import Conversation
-from textprep.chat.delimiters import TAG, Delimiters, Setting, answers_in
+from textprep.chat.delimiters import Delimiters, Setting, answers_in
 from textprep.chat.habits import Habits
 from textprep.chat.messages import ASSISTANT, INSTRUCTING, BadConversation, content_of
-from textprep.chat.template import LOSS_FIX, Rendered, Span
+from textprep.chat.template import LOSS_FIX, TAG, Rendered, Span
 
-Answer: TypeAlias = list[Span]  # one turn's. Tools' results may cut it in two
+Turn: TypeAlias = list[Span]  # one of the assistant's. Tools' results may cut it in two
 
 NEXT_TAG = re.compile(rf"\s*(?:{TAG})")
 SETTINGS_KEPT = 64
@@ -33,45 +35,34 @@ def unproven(why: str, turn: int | None = None) -> BadConversation:
 
 
 class SpanFinder:
-    def __init__(self, habits: Habits, loss: str) -> None:
-        self.template, self.loss = habits.template, loss
+    def __init__(self, habits: Habits) -> None:
+        self.template = habits.template
         self.delimiters_in = lru_cache(SETTINGS_KEPT)(partial(Delimiters, habits))
+        self.usual = self.delimiters_in(Setting())
 
-    def trained(self, conversation: Conversation, rendered: Rendered) -> list[Span]:
-        if self.loss == "all":
-            return [(0, len(rendered.text))]
-        if self.template.has_tags and self.loss == "assistant" and not conversation.untrained:
-            return rendered.tagged
-        numbers = conversation.answers
-        answers = self.answers(conversation, rendered, len(numbers))
-        if self.loss == "last":
-            answers, numbers = answers[-1:], numbers[-1:]
-        if conversation.untrained:
-            if len(answers) != len(numbers):
-                raise unproven("the chat template joins turns, of which some are not to be trained")
-            untrained = set(conversation.untrained)
-            answers = [own for own, n in zip(answers, numbers, strict=True) if n not in untrained]
-        return [span for answer in answers for span in answer]
-
-    def answers(self, conversation: Conversation, rendered: Rendered, count: int) -> list[Answer]:
-        """`count` is the number of the assistant's messages."""
+    def turns(
+        self, conversation: Conversation, rendered: Rendered, numbers: list[int]
+    ) -> list[Turn]:
+        """`numbers` are those of the assistant's messages."""
         if self.template.has_tags:
-            return _by_tags(rendered, count)
-        delimiters = self.delimiters_in(self._setting_of(conversation))
-        if delimiters.are_known and (answers := _by_loop(rendered, delimiters)) is not None:
-            if len(answers) == count or len(answers) == _runs_of_answers(conversation):
-                return answers
-        return [self._by_prefixes(conversation, n, rendered.text) for n in conversation.answers]
+            return _by_tags(rendered, self.usual)
+        delimiters = self._delimiters_of(conversation)
+        if delimiters.are_known and (turns := _by_loop(rendered, delimiters)) is not None:
+            if len(turns) == len(numbers) or len(turns) == len(_runs_of_answers(conversation)):
+                return turns
+        return [self._by_prefixes(conversation, n, rendered.text) for n in numbers]
 
-    def _setting_of(self, conversation: Conversation) -> Setting:
+    def _delimiters_of(self, conversation: Conversation) -> Delimiters:
         first, switches = conversation.messages[0], tuple[str, ...]()
         if self.template.sought and first["role"] in INSTRUCTING:
             instructions = content_of(first)
             switches = tuple(own for own in self.template.sought if own in instructions)
+        elif not conversation.variables and not conversation.tools:
+            return self.usual
         variables = msgspec.json.encode(conversation.variables) if conversation.variables else b""
-        return Setting(variables, bool(conversation.tools), switches)
+        return self.delimiters_in(Setting(variables, bool(conversation.tools), switches))
 
-    def _by_prefixes(self, conversation: Conversation, number: int, text: str) -> Answer:
+    def _by_prefixes(self, conversation: Conversation, number: int, text: str) -> Turn:
         prompted = self.template.render(conversation.first(number), with_prompt=True).text
         answered = self.template.render(conversation.first(number + 1)).text.rstrip()
         if not answered.startswith(prompted.rstrip()):
@@ -81,32 +72,63 @@ class SpanFinder:
         return [(len(prompted), len(answered))]
 
 
-def _by_tags(rendered: Rendered, count: int) -> list[Answer]:
+def answers_by_turn(conversation: Conversation, turns: list[Turn]) -> list[list[int]]:
+    """The numbers of the messages that each turn is made of."""
+    numbers = conversation.answers
+    groups = (
+        [[n] for n in numbers] if len(numbers) == len(turns) else _runs_of_answers(conversation)
+    )
+    if len(groups) != len(turns):
+        raise unproven("the chat template does not write one turn for each answer")
+    return groups
+
+
+def without(spans: list[Span], cuts: Iterable[Span]) -> list[Span]:
+    """Both ascend."""
+    kept, left = [], deque(cuts)
+    for start, end in spans:
+        while left and left[0][0] < end:
+            if start < left[0][0]:
+                kept.append((start, left[0][0]))
+            start = max(start, left[0][1])
+            if start > end:
+                break
+            left.popleft()
+        if start < end:
+            kept.append((start, end))
+    return kept
+
+
+def _by_tags(rendered: Rendered, delimiters: Delimiters) -> list[Turn]:
     """Tags may also enclose what ends the turn, though the next message writes that."""
-    if starts := [start for start, _ in answers_in(rendered)]:
-        answers: list[Answer] = [[] for _ in starts]
-        for span in rendered.tagged:
-            answers[max(bisect_right(starts, span[0]) - 1, 0)].append(span)
-        return answers
-    if len(rendered.tagged) != count:
-        raise unproven("the {% generation %} blocks are not one for each of the assistant's turns")
-    return [[span] for span in rendered.tagged]
+    written = answers_in(rendered) or rendered.tagged
+    starts, turns = [start for start, _ in written], [Turn() for _ in written]
+    for span in rendered.tagged:
+        turns[max(bisect_right(starts, span[0]) - 1, 0)].append(span)
+    if delimiters.tags_omit_ending:  # a model must learn to stop all the same
+        for turn, (_, end) in zip(turns, written, strict=True):
+            if turn:
+                turn[-1:] = _answer(rendered.text, turn[-1][0], max(end, turn[-1][1]), delimiters)
+    return turns
 
 
-def _by_loop(rendered: Rendered, delimiters: Delimiters) -> list[Answer] | None:
+def _by_loop(rendered: Rendered, delimiters: Delimiters) -> list[Turn] | None:
     """None if a turn is not as the trials have led us to expect."""
-    text, answers, role_before = rendered.text, [], "user"
+    text, turns, role_before = rendered.text, [], None
     for role, start, end in rendered.turns:
         if role == ASSISTANT and end > start:
-            first = delimiters.prompt_after(role_before).end_in(text, start, end)
+            prompt = delimiters.prompt_after(role_before or "user")
+            if role_before is None:  # a default system prompt may come with the first message
+                start = max(start, text.find(prompt.header, start, end))
+            first = prompt.end_in(text, start, end)
             if first is None:
                 return None
-            answers.append(_answer(text, first, end, delimiters))
+            turns.append(_answer(text, first, end, delimiters))
         role_before = role
-    return answers
+    return turns
 
 
-def _answer(text: str, start: int, end: int, delimiters: Delimiters) -> Answer:
+def _answer(text: str, start: int, end: int, delimiters: Delimiters) -> Turn:
     if delimiters.ending:
         own = text[start:end].rstrip().removesuffix(delimiters.trailer).rstrip()
         end = start + len(own)
@@ -120,7 +142,8 @@ def _answer(text: str, start: int, end: int, delimiters: Delimiters) -> Answer:
     return [(start, end)]
 
 
-def _runs_of_answers(conversation: Conversation) -> int:
+def _runs_of_answers(conversation: Conversation) -> list[list[int]]:
     """Some templates join neighbouring messages of one role."""
-    roles = (message["role"] for message in conversation.messages)
-    return sum(role == ASSISTANT for role, _ in groupby(roles))
+    roles = [message["role"] for message in conversation.messages]
+    runs = groupby(range(len(roles)), roles.__getitem__)
+    return [list(numbers) for role, numbers in runs if role == ASSISTANT]

@@ -13,19 +13,21 @@ from typing import NamedTuple, TypeAlias
 from jinja2 import nodes
 
 from textprep.chat.conversations import Conversation
-from textprep.chat.messages import BadConversation
+from textprep.chat.messages import ROLES, BadConversation
+from textprep.chat.reasoning import CLOSER, OPENER
 from textprep.chat.sandbox import GENERATED, Sandbox, filter_call
 
 Span: TypeAlias = tuple[int, int]  # of a text, in characters
-Turn: TypeAlias = tuple[str, int, int]  # a role and its span
 
+TAG = r"<[^<>\s]+>|\[[^\[\]\s]+\]"
+SHORT = 24  # characters. No longer text is a template's own by chance
 AT_MESSAGE = "textprep.at_message"
 LOSS_FIX = "Mark the assistant's text with {% generation %} tags in a --chat-template."
 
 
 class Rendered(NamedTuple):
     text: str
-    turns: list[Turn]
+    turns: list[tuple[str, int, int]]  # each one's role and span
     tagged: list[Span]  # by `{% generation %}`
 
 
@@ -36,8 +38,8 @@ class TemplateFailure(BadConversation):
 class Template:
     """It renders one conversation at a time, so it is not for several threads."""
 
-    def __init__(self, source: str, tokens: Mapping[str, str], today: datetime.date) -> None:
-        """`tokens` are variables such as `eos_token`. Raises Jinja's `TemplateSyntaxError`."""
+    def __init__(self, source: str, variables: Mapping[str, object], today: datetime.date) -> None:
+        """`variables` are such as `eos_token`. Raises Jinja's `TemplateSyntaxError`."""
         self._chunks: list[str] = []
         self._marks: list[tuple[int, object]] = []  # how many chunks came before each message
         self._generated: list[tuple[int, str]] = []
@@ -52,7 +54,15 @@ class Template:
         tree.body = _with_marks(tree.body)
         tree.set_environment(sandbox)
         self._compiled = sandbox.from_string(tree)
-        self._variables = {**sandbox.globals, "documents": None, **tokens}
+        self._variables = {**sandbox.globals, "documents": None, **variables}
+        self._context = self._compiled.new_context(shared=True)
+        constants = [str(node.value) for node in tree.find_all(nodes.Const)]
+        constants += [node.data for node in tree.find_all(nodes.TemplateData)]
+        self._words = "\n".join({*constants, *ROLES, OPENER, CLOSER, *map(str, variables.values())})
+
+    def may_write(self, text: str) -> bool:
+        """Whether the template could write this text without being given it."""
+        return len(text) < SHORT and text in self._words
 
     def _at_message(self, message: object) -> None:
         self._marks.append((len(self._chunks), type(message) is dict and message.get("role")))
@@ -65,12 +75,12 @@ class Template:
         """`with_prompt` adds the generation prompt, which asks the model for its next turn."""
         self._chunks, self._marks, self._generated = [], [], []
         chunks, marks, generated = self._chunks, self._marks, self._generated
-        variables = {**self._variables, **conversation.variables}
+        variables = self._context.parent = {**self._variables, **conversation.variables}
+        self._context.vars.clear()  # what the last render has set
         variables["messages"], variables["tools"] = conversation.messages, conversation.tools
         variables["add_generation_prompt"] = with_prompt
         try:
-            context = self._compiled.new_context(variables, shared=True)
-            chunks.extend(self._compiled.root_render_func(context))
+            chunks.extend(self._compiled.root_render_func(self._context))
         except MemoryError:
             raise
         except Exception as error:

@@ -1,72 +1,145 @@
 """Tells the special tokens that someone typed in a message from those that the template writes.
 
-Each typed one is hidden behind a stand-in while the template runs. Then they change places: the
-typed ones get their text back, and the template's get stand-ins, to which `offsets` gives ids.
+While the template runs, each typed one has a character in it that breaks it. Then they are mended,
+and the template's own are replaced by stand-ins. A copy of the tokenizer that takes special tokens
+as text encodes the result, and the stand-ins' ids are replaced by the real ones.
 """
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, pairwise
 
+import numpy as np
+import tokenizers
+
+from textprep.arrays import Array
 from textprep.chat.conversations import Conversation
-from textprep.chat.messages import BadConversation, are_parts, content_of
+from textprep.chat.messages import BadConversation, Message, content_of
+from textprep.chat.reasoning import CLOSER, block_end, reasoning_start, with_content
 from textprep.chat.template import Span
+from textprep.chat.training import Written
+from textprep.tokenization.configs import ADDED_TOKEN_FLAGS
+from textprep.tokenization.huggingface import HuggingFaceTokenizer
 
-# Unicode keeps these two for a program's own use.
-OPENER, CLOSER = "\ufdd0", "\ufdd1"
-# The second form is what `tojson(ensure_ascii=true)` makes of the first.
-STAND_IN = r"\ufdd0(\d+)\ufdd1|\\ufdd0(\d+)\\ufdd1"
-
-
-def stand_in(number: int) -> str:
-    return f"{OPENER}{number}{CLOSER}"
+BREAK = "\ufdd0"  # Unicode keeps it for a program's own use
+BREAKS = r"\ufdd0|\\+ufdd0"  # as JSON or Python's `repr` may escape it
+STAND_IN = "\uf8fd{}\uf8fc"  # for private use. The fast engines know these
+RESERVED = re.compile(rf"{BREAKS}|\uf8fd")
 
 
 class TypedTokens:
     def __init__(self, special_tokens: Iterable[str]) -> None:
         self.tokens = sorted(special_tokens, key=lambda token: (-len(token), token))
-        self._numbers = {token: number for number, token in enumerate(self.tokens)}
-        self._token = re.compile("|".join(map(re.escape, self.tokens)) or "(?!)")
-        self._token_or_stand_in = re.compile(f"{STAND_IN}|{self._token.pattern}")
+        self._stand_ins = {token: STAND_IN.format(n) for n, token in enumerate(self.tokens)}
+        any_token = "|".join(map(re.escape, self.tokens)) or "(?!)"
+        self._token = re.compile(any_token)
+        self._written_token = re.compile(f"(?:{any_token})(?!{BREAKS})")
         as_json = [json.dumps(token, ensure_ascii=False)[1:-1].encode() for token in self.tokens]
         self._token_in_json = re.compile(b"|".join(map(re.escape, as_json)) or b"(?!)")
 
-    def first_in(self, conversation: Conversation, identity: bytes) -> str | None:
-        if found := self._token_in_json.search(identity):
-            return found[0].decode()
-        for message in () if conversation.is_plain else conversation.messages:
-            if across_parts := self._across_parts(message):
-                return across_parts
-        return None
+        # What comes next may complete a token: another part, or the template's own text.
+        self._unfinished = {token[:size] for token in self.tokens for size in range(1, len(token))}
+        firsts = "|".join(sorted({re.escape(token[0]) for token in self.tokens})) or "(?!)"
+        self._longest = max(map(len, self.tokens), default=0)
+        self._first = re.compile(firsts)
+        rest = rf'(?=([^"]{{0,{self._longest}}}?)(?:\s|\\[nrt])*")'
+        self._end_in_json = re.compile(f"({firsts}){rest}".encode())
 
-    def _across_parts(self, message: dict[str, object]) -> str | None:
-        found = are_parts(message.get("content")) and self._token.search(content_of(message))
-        return found[0] if found else None
+    def may_be_in(self, conversation: Conversation, identity: bytes) -> bool:
+        """A quick test, on its JSON."""
+        if self._token_in_json.search(identity):
+            return True
+        return not conversation.is_plain and any(
+            (first + rest).decode() in self._unfinished
+            for first, rest in self._end_in_json.findall(identity)
+        )
 
-    def hidden(self, conversation: Conversation) -> Conversation:
-        def hide(text: str) -> str:
-            if re.search(STAND_IN, text):
-                raise BadConversation(
-                    "it has both a special token and the noncharacter U+FDD0",
-                    "Remove one of them, or pass --special-tokens parse.",
+    def broken(self, conversation: Conversation) -> Conversation:
+        whole = conversation._replace(untrained_parts=())
+        changed = whole.with_each_text(self._broken_text)
+        for number in conversation.answers:
+            changed.messages[number] = self._with_whole_tags(
+                conversation.messages[number], changed.messages[number]
+            )
+        parts = []
+        for number, start, end in conversation.untrained_parts:
+            content = content_of(changed.messages[number])
+            parts.append((number, _moved(start, content), _moved(end, content)))
+        return changed._replace(untrained_parts=tuple(parts))
+
+    def _with_whole_tags(self, answer: Message, broken: Message) -> Message:
+        """The tags of an answer's think block are meant as tokens."""
+        content = content_of(answer)
+        if not (end := block_end(content)):
+            return broken
+        start = reasoning_start(content)
+        reasoning, reply = map(
+            self._broken_text, (content[start : end - len(CLOSER)], content[end:])
+        )
+        return with_content(broken, f"{content[:start]}{reasoning}{CLOSER}{reply}")
+
+    def _broken_text(self, text: str) -> str:
+        if RESERVED.search(text):
+            raise BadConversation(
+                "it has both a special token and the character U+FDD0 or U+F8FD",
+                "Remove one of them, or pass --special-tokens parse.",
+            )
+        cuts = [0, *sorted({start + 1 for start in self._starts(text)}), len(text)]
+        return BREAK.join(text[start:end] for start, end in pairwise(cuts))
+
+    def _starts(self, text: str) -> Iterator[int]:
+        start = 0
+        while found := self._token.search(text, start):  # one may lie within another
+            yield found.start()
+            start = found.start() + 1
+        end = len(text.rstrip())
+        for first in self._first.finditer(text, max(end - self._longest, 0), end):
+            if text[first.start() : end] in self._unfinished:
+                yield first.start()
+
+    def mended(self, written: Written) -> tuple[Written, str | None]:
+        """With stand-ins for the template's tokens. Also returns the first typed token, if any."""
+        text = written.text
+        edges = sorted({0, *chain(*written.spans, *written.barred), len(text)})
+        pieces = [self._with_stand_ins(text[start:end]) for start, end in pairwise(edges)]
+        moved = dict(zip(edges, accumulate(map(len, pieces), initial=0), strict=True))
+
+        def move(spans: Iterable[Span]) -> list[Span]:
+            return [(moved[start], moved[end]) for start, end in spans]
+
+        text, barred = "".join(pieces), tuple(move(written.barred))
+        typed = self._token.search(text)
+        return written._replace(
+            text=text, spans=move(written.spans), barred=barred
+        ), typed and typed[0]
+
+    def _with_stand_ins(self, text: str) -> str:
+        text = self._written_token.sub(lambda token: self._stand_ins[token[0]], text)
+        return re.sub(BREAKS, "", text)
+
+    def with_stand_ins(self, tokenizer: HuggingFaceTokenizer) -> tuple[HuggingFaceTokenizer, Array]:
+        """Also returns the real id for each of the new tokenizer's."""
+        backend = tokenizer.new_backend()
+        added = {token.content: token for token in backend.get_added_tokens_decoder().values()}
+        flags = (*ADDED_TOKEN_FLAGS, "normalized")
+        backend.add_tokens(
+            [
+                tokenizers.AddedToken(
+                    stand_in, **{flag: getattr(added[token], flag) for flag in flags}
                 )
-            return self._token.sub(lambda found: stand_in(self._numbers[found[0]]), text)
+                for token, stand_in in self._stand_ins.items()
+            ]
+        )
+        extended = HuggingFaceTokenizer.of(backend, {})
+        real_ids = np.arange(extended.vocab_size, dtype=np.uint32)
+        for token, stand_in in self._stand_ins.items():
+            real_ids[backend.token_to_id(stand_in)] = backend.token_to_id(token)
+        return extended, real_ids
 
-        messages = [
-            own | {"content": content_of(own)} if self._across_parts(own) else own
-            for own in conversation.messages
-        ]
-        return conversation._replace(messages=messages).with_each_text(hide)
 
-    def swapped(self, text: str, spans: list[Span]) -> tuple[str, list[Span]]:
-        def swap(found: re.Match[str]) -> str:
-            if number := found[1] or found[2]:
-                token = self.tokens[int(number)]
-                return token if found[1] else json.dumps(token)[1:-1]
-            return stand_in(self._numbers[found[0]])
-
-        edges = [0, *chain(*spans), len(text)]
-        parts = [self._token_or_stand_in.sub(swap, text[a:b]) for a, b in pairwise(edges)]
-        moved = list(accumulate(map(len, parts)))[:-1]
-        return "".join(parts), list(zip(moved[::2], moved[1::2], strict=True))
+def _moved(at: int, broken: str) -> int:
+    """From a place in a text to the same place once it has its breaks."""
+    for found in re.finditer(BREAK, broken):
+        at += found.start() <= at
+    return at

@@ -159,6 +159,9 @@ def build_rows(summary: BuildSummary) -> Rows:
         if checked := summary.checked_conversations:
             rows.append(("Template", f"transformers checked {counted(checked, 'conversation')}"))
         rows += [*_appended_rows(summary.appended), *ledger_rows(summary.ledger)]
+        if lost := summary.answers_that_lost_reasoning:
+            why = "not trained, since the template leaves out their reasoning"
+            rows.append(("Context", f"{counted(lost, 'earlier answer')} {why}"))
         rows += _unknown_rows(summary, summary.appended or summary.ledger)
         rows += benchmark_rows(summary.benchmarks)
         rows.append(

@@ -30,6 +30,7 @@ PLACEHOLDERS = {
     "SQL": ("where",),
     "FUNCTION": ("apply",),
     "DATE": ("chat_date",),
+    "JSON": ("chat_template_kwargs",),
 }
 
 

@@ -144,8 +144,10 @@ class BuildKeywords(
     seq_len: int
     overflow: Literal["split", "chop", "drop", "truncate"]
     chat_template: Path | None
+    chat_template_kwargs: dict[str, Any] | None
     chat_date: datetime.date | str
     loss: Literal["assistant", "last", "all"]
+    reasoning: bool
     min_tokens: int
     format: str
     append: bool

@@ -101,6 +101,7 @@ class BuildSummary(DatasetSummary, kw_only=True):
     reference_documents: int = 0  # encoded by the reference in this run
     checked_bytes: int = 0  # encoded by both in this run
     checked_conversations: int = 0  # against `apply_chat_template`, in this run
+    answers_that_lost_reasoning: int = 0  # to the chat template, and so are context
     sources: list[SourceRecord] = []
     appended: Ledger | None = None  # of the new files alone, if they were appended
 

@@ -1,6 +1,7 @@
 """The tokenizer of a job that writes a dataset, as it is run and saved."""
 
 from contextlib import suppress
+from typing import Any
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
@@ -28,17 +29,27 @@ def tokenizer_for(job: BuildJob | EvalSamplesJob) -> Tokenizer:
     return _with_roles(tokenizer, job) if isinstance(tokenizer, ConfiguredTokenizer) else tokenizer
 
 
-def _as_stored(tokenizer: Tokenizer, job: BuildJob) -> Tokenizer:
-    """Over the same vocabulary, an append keeps the dataset's roles, special tokens and rules."""
+def stored_settings(job: BuildJob) -> dict[str, Any] | None:
+    """The tokenizer's config in the dataset that the job appends to, if there is one."""
+    stored = _stored(job) if job.append else None
+    return stored.settings if isinstance(stored, ConfiguredTokenizer) else None
+
+
+def _stored(job: BuildJob) -> Tokenizer | None:
     output = storage.absolute(job.output)
     try:
         record = load_manifest(output).tokenizer
-        stored = restore(record.kind, tokenizer_files(output, record))
+        return restore(record.kind, tokenizer_files(output, record))
     except DataError:  # there is no dataset yet, or the append will say what is damaged
-        return tokenizer
+        return None
+
+
+def _as_stored(tokenizer: Tokenizer, job: BuildJob) -> Tokenizer:
+    """Over the same vocabulary, an append keeps the dataset's roles, special tokens and rules."""
+    stored = _stored(job)
     if not isinstance(stored, ConfiguredTokenizer):
         return tokenizer
-    if isinstance(tokenizer, ConfiguredTokenizer) and tokenizer.fingerprint == record.fingerprint:
+    if isinstance(tokenizer, ConfiguredTokenizer) and tokenizer.fingerprint == stored.fingerprint:
         return tokenizer.with_settings(config_naming(roles_in(stored.settings)))
     if not stored.special_tokens.keys() >= set(job.add_token) or any(
         stored.token_bytes(id_) != tokenizer.token_bytes(id_) for id_ in range(stored.vocab_size)

@@ -1,7 +1,9 @@
 """The work of `build --chat` on one unit: conversations in, blocks of ids and masks out."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,10 +13,11 @@ from textprep.cache.blocks import MASK
 from textprep.config.jobs import BuildJob
 from textprep.config.sections import Reading, Tokenizing
 from textprep.curation.plan import Curation
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, UsageError
 from textprep.execution import warm
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
+from textprep.pipeline.tokenizer_choice import stored_settings
 from textprep.pipeline.tokenizing import BlockWriter, Tokenize, spot_check, table_of
 from textprep.pipeline.unit_task import process_unit
 from textprep.pipeline.unit_work import EncodingNotes, Made
@@ -30,7 +33,7 @@ if TYPE_CHECKING:
     from textprep.chat.checking import ChatCheck
     from textprep.chat.encoding import EncodedChats
 
-VERSION = 2  # raise it when the same conversations would give other blocks or notes
+VERSION = 3  # raise it when the same conversations would give other blocks or notes
 RENDERING_RATE = 20e6
 
 
@@ -39,12 +42,39 @@ class Chat:
 
     def __init__(self, job: BuildJob, tokenizer: Tokenizer) -> None:
         # Imported here, so that a plain build does not load Jinja.
-        from textprep.chat.advice import template_warnings
+        from textprep.chat.endings import check_template
         from textprep.chat.rule import chat_rule, chat_tokenizer
 
         self.tokenizer = chat_tokenizer(job, tokenizer)
         self.rule = chat_rule(job, self.tokenizer)
-        self.warnings = template_warnings(self.rule, self.tokenizer)
+        self.warnings = check_template(self.rule)
+        if (stopping := self._stopping_tokenizer(job)) is not self.tokenizer:
+            self.tokenizer, self.rule = stopping, chat_rule(job, stopping)
+
+    def _stopping_tokenizer(self, job: BuildJob) -> HuggingFaceTokenizer:
+        """With it a model can learn to stop. An append has to follow its dataset, though."""
+        from textprep.chat.endings import NeverStops, stopping_settings
+
+        stored = stored_settings(job)
+        try:
+            settings = stopping_settings(self.rule, self.tokenizer)
+        except NeverStops as refusal:
+            if stored is None:
+                raise
+            self.warnings.append(f"{refusal} That takes a new dataset.")
+            return self.tokenizer
+        if stored is not None and not settings.items() <= stored.items():
+            self.warnings.append(
+                "A model may not learn to stop from this dataset, whose tokenizer an append keeps. "
+                "A build without --append corrects that."
+            )
+            return self.tokenizer
+        if job.eos_token and job.has_only_chat and "eos_token" in settings:
+            raise UsageError(
+                f"The chat template ends a turn with {settings['eos_token']!r}, so generation "
+                f"would not stop at --eos-token {job.eos_token!r}. Leave that out."
+            )
+        return self.tokenizer.with_settings(settings)
 
 
 class TokenizeChat(Tokenize):
@@ -80,8 +110,8 @@ class TokenizeChat(Tokenize):
         from textprep.chat.checking import Sample
 
         check = self._checked_encoder()
-        encoder, seed = check.encoder.encoder, f"{reader.key} {reader.tally.records}"
-        of_engine, draw = SpotCheck(encoder, seed), random.Random(seed)
+        encoder, seed = check.encoder.usual.encoder, f"{reader.key} {reader.tally.records}"
+        check_of, draw = cache(partial(SpotCheck, seed=seed)), random.Random(seed)
         sample = Sample(draw, most_characters=self.settings.max_uncut_size // 4)
         notes = EncodingNotes(encoder.name, "" if encoder.fast else encoder.why_not_fast)
         writer = BlockWriter(self.cache, narrowest_dtype(self.tokenizer.vocab_size - 1))
@@ -92,7 +122,8 @@ class TokenizeChat(Tokenize):
                 reader.reject(*batch.place(number), BadRecord(str(problem), problem.fix))
                 reader.tally.text_bytes -= len(batch.texts[number])
 
-            spot_check(of_engine, chats.texts, chats.encoded, batch, reader)
+            for engine, texts, encoded in chats.passes:
+                spot_check(check_of(engine), texts, encoded, batch, reader)
             for number in sample.of(chats):
                 if mistake := check.mistake(chats, number, draw):
                     file, record = batch.place(number)
@@ -104,18 +135,18 @@ class TokenizeChat(Tokenize):
             _add(writer, batch, chats)
             if writer.is_full:
                 break
-        notes.checked_bytes = of_engine.checked_bytes
+        notes.checked_bytes = check_of(encoder).checked_bytes
         return writer.write(notes)
 
     def _notes_on(self, chats: "EncodedChats", earlier: EncodingNotes) -> EncodingNotes:
         return EncodingNotes(
             earlier.engine,
             earlier.engine_note,
-            reference_documents=len(chats.encoded.by_reference),
+            reference_documents=len({n for run in chats.passes for n in run.encoded.by_reference}),
             unknown_tokens=self.tokenizer.count_unknown(chats.ids.values),
             truncated_documents=len(chats.cut_tokens),
             truncated_tokens=sum(chats.cut_tokens.values()),
-            chat_counts=dict(chats.counts),
+            chat_counts=dict(sum(chats.counts.values(), Counter[str]())),
         )
 
 

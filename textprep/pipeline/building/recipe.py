@@ -13,7 +13,7 @@ from textprep.dataset.manifest import Input, Manifest, SourceRecord
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.arranging import Arranger, GroupTask, GroupWriter
-from textprep.pipeline.building.chat_warnings import chat_warnings
+from textprep.pipeline.building.chat_warnings import report_chats
 from textprep.pipeline.building.conversations import Chat, TokenizeChat
 from textprep.pipeline.building.early_shards import EarlyShards, can_write_early
 from textprep.pipeline.building.inputs import curations_of, list_build_inputs, recorded_for
@@ -64,10 +64,10 @@ class Build(DatasetRecipe):
         self.comparing = Comparing(self.job, self.listing)
         self.tokenizer = tokenizer_for(self.job)
         self.chat = Chat(self.job, self.tokenizer) if self.job.has_chat else None
-        if self.chat:
-            self.tokenizer = self.chat.tokenizer
         self.job = with_start_token(self.job, self.tokenizer)
         self.rule = shard_rule(self.job, self.tokenizer)
+        if self.chat:  # its end token may be another, which neither ends texts nor pads rows
+            self.tokenizer = self.chat.tokenizer
         self.summary = BuildSummary.of(self.job, self.listing)
 
     def benchmark_files(self) -> Mapping[str, InputFile]:
@@ -119,7 +119,8 @@ class Build(DatasetRecipe):
         arranged = arranger.arrange(account, PackedShards(self.job, self.rule, may_drop_long))
         sources = source_records(self.job, self.outline().sources, reading, arranged)
         space.warnings += mix_warnings(self.job, arranged)
-        space.warnings += chat_warnings(self.job, reading, ()) if self.chat else []
+        if self.chat:
+            report_chats(reading, self.summary, space.warnings)
         return Contents(
             arranged.ledger,
             arranged.shards,
