@@ -87,6 +87,21 @@ def test_an_empty_block_is_context_in_a_spelling_that_is_learned(tmp_path, out):
     assert trained(out) == [[" Hello<|im_end|>"], ["<pad1>R<pad2> A<|im_end|>"]]
 
 
+def test_a_block_that_is_never_closed_is_text(tmp_path, out):
+    chats = [[user("Q"), assistant("<think>\nCut off")]]
+    build_chats(chats, tmp_path, trl_template("olmo3_think"))
+    assert trained(out) == [["\nCut off<|im_end|>"]]
+
+
+def test_results_in_json_are_context_within_an_answers_turn(tmp_path, out):
+    calls = [call({"city": "a"}, number) for number in range(3)]
+    results = [result({"sky": "RESULT", "hours": [1, 2]}, number) for number in range(3)]
+    chats = [[user("Q"), assistant("Look", tool_calls=calls), *results, assistant("Done")]]
+    build_chats(chats, tmp_path, trl_template("gemma4_v5"), add_token=["<turn|>"])
+    [spans] = trained(out)
+    assert "RESULT" not in "".join(spans) and spans[-1].endswith("LookDone<turn|>")
+
+
 def test_the_jobs_variables_reach_the_template(tmp_path, out, command):
     template = write(tmp_path / "t.jinja", ("{{ mood }}" + CHATML).encode())
     records = [HELLO, {"messages": HELLO, "chat_template_kwargs": {"mood": "sad"}}]

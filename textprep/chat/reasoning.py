@@ -8,7 +8,7 @@ from textprep.chat.conversations import Conversation
 from textprep.chat.messages import REASONING_FIELDS, Message, content_of
 
 OPENER, CLOSER = "<think>", "</think>"
-OPENING = re.compile(rf"\s*(?:{OPENER})?")
+OPENING = re.compile(rf"\s*(?:{OPENER}\s*)?")
 
 
 class Answer(NamedTuple):

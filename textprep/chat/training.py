@@ -16,6 +16,7 @@ from textprep.chat.habits import OTHER_TEMPLATE, Habits
 from textprep.chat.messages import ASSISTANT, INSTRUCTING, BadConversation, content_of
 from textprep.chat.places import (
     CALL,
+    CONTEXT,
     REASONING,
     REPLY,
     TOOL,
@@ -24,7 +25,7 @@ from textprep.chat.places import (
     locate,
     unmarked_in,
 )
-from textprep.chat.reasoning import CLOSER, OPENER, Answer, reasoning_start
+from textprep.chat.reasoning import CLOSER, OPENER, OPENING, Answer, reasoning_start
 from textprep.chat.spans import SpanFinder, Turn, answers_by_turn, unproven, without
 from textprep.chat.template import SHORT, Rendered, Span
 
@@ -185,17 +186,18 @@ class Masker:
     ) -> None:
         with_calls = dict[int, set[Span]]()
         fix = TAGS_FIX if self.template.has_tags else OTHER_TEMPLATE
-        for number, kind, _, place in texts:
-            span = place and _span_at(spans, place[0])
-            if number in trained and not (place and span and place[1] <= span[1]):
+        for number, kind, _, place in filter(_is_whole, texts):
+            assert place
+            # A think block that is never closed may have its opener in the generation prompt.
+            opening = OPENING.match(written, *place) if kind == REPLY else None
+            span = _span_at(
+                spans, opening.end() if opening and opening.end() < place[1] else place[0]
+            )
+            if number in trained and not (span and place[1] <= span[1]):
                 cause = f"the chat template writes {NAMES[kind]} outside the part that is trained"
                 raise BadConversation(cause, OUTSIDE_FIX if kind == REASONING else fix, number + 1)
-            if (
-                span
-                and number not in trained
-                and kind != TOOL
-                and (self.loss != "all" or kind in NAMES)
-            ):
+            is_context = kind in NAMES or (kind == CONTEXT and self.loss != "all")
+            if span and is_context and number not in trained:
                 cause = "the chat template writes this message within the part that is trained"
                 raise BadConversation(cause, fix, number + 1)
             if span and kind == CALL:
@@ -310,8 +312,8 @@ def _stretches(
         else:
             closer_at = len(before) - len(CLOSER)
             before = before.removesuffix(CLOSER).rstrip()
-        if before.endswith(OPENER):
-            yield opened - len(OPENER), OPENER, len(before) - len(OPENER)
+        if before.endswith(OPENER) and OPENER in content[:opened]:
+            yield content.find(OPENER, 0, opened), OPENER, len(before) - len(OPENER)
         if written.startswith(CLOSER, closer_at):
             yield closed - len(CLOSER), CLOSER, closer_at
     if reply:

@@ -43,7 +43,7 @@ class TypedTokens:
         firsts = "|".join(sorted({re.escape(token[0]) for token in self.tokens})) or "(?!)"
         self._longest = max(map(len, self.tokens), default=0)
         self._first = re.compile(firsts)
-        rest = rf'(?=([^"]{{0,{self._longest}}}?)(?:\s|\\[nrt])*")'
+        rest = rf'(?=([^"]{{0,{4 * self._longest}}}?)(?:\s|\\[nrt])*")'  # in bytes
         self._end_in_json = re.compile(f"({firsts}){rest}".encode())
 
     def may_be_in(self, conversation: Conversation, identity: bytes) -> bool:
