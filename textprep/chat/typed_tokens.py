@@ -133,8 +133,9 @@ class TypedTokens:
         )
         extended = HuggingFaceTokenizer.of(backend, {})
         real_ids = np.arange(extended.vocab_size, dtype=np.uint32)
+        ids = {token.content: id_ for id_, token in backend.get_added_tokens_decoder().items()}
         for token, stand_in in self._stand_ins.items():
-            real_ids[backend.token_to_id(stand_in)] = backend.token_to_id(token)
+            real_ids[ids[stand_in]] = ids[token]
         return extended, real_ids
 
 
