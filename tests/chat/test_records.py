@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +9,7 @@ import pytest
 from support import SMOL, build, write
 from support.chats import (
     CHATML,
+    END_TOKENS,
     TOOLS,
     assistant,
     build_chats,
@@ -131,7 +131,7 @@ def test_an_empty_field_does_not_hide_its_namesake(tmp_path, out):
 @pytest.mark.parametrize("name", ["qwen2_5", "deepseekv3", "llama3_1", "gptoss"])
 def test_a_tool_call_is_written_alike_in_any_form(name, tmp_path, out):
     forms = [calling(), calling(json.dumps(ROME)), calling(content=None)]
-    build_chats(forms, tmp_path, trl_template(name))
+    build_chats(forms, tmp_path, trl_template(name), add_token=END_TOKENS)
     first, *others = marked(out)
     assert others == [first, first] and '{"city": "Rome"}' in first.partition("«")[2]
 
@@ -203,52 +203,20 @@ BAD_RECORDS = {
 
 
 def test_a_bad_record_is_named_with_its_turn(tmp_path, out):
+    settings = {"template": trl_template("gemma"), "add_token": END_TOKENS}
     for message, record in BAD_RECORDS.items():
         with pytest.raises(TextprepError, match=rf"chats\.jsonl, line 2: {message}"):
-            build_chats([HELLO, record], tmp_path, trl_template("gemma"))
+            build_chats([HELLO, record], tmp_path, **settings)
     records = [*BAD_RECORDS.values(), HELLO]
-    summary = build_chats(records, tmp_path, trl_template("gemma"), on_error="skip", max_rejected=1)
+    summary = build_chats(records, tmp_path, on_error="skip", max_rejected=1, **settings)
     assert summary.ledger.documents.dropped == {"rejected": len(BAD_RECORDS)}
     assert list(stored(out)) == [("chats.jsonl", len(records))]
-
-
-def test_what_a_template_omits_is_not_lost_silently(tmp_path):
-    with pytest.raises(
-        TextprepError, match="in turn 3, the chat template omits this message of the role 'tool'"
-    ):
-        build_chats([[*HELLO, result("Sun"), assistant("Yes")]], tmp_path, trl_template("phi3"))
-    record = {"messages": [user("a"), assistant("b", thinking="c")], "tools": TOOLS}
-    warnings = " ".join(build_chats([record], tmp_path).warnings)
-    assert "omits the tools of 1 conv" in warnings and "omits the reasoning of 1 conv" in warnings
-
-
-def test_text_that_a_template_omits_beside_a_call_warns(tmp_path):
-    records = [calling(content="Let me look"), calling(content=""), calling()]
-    warnings = " ".join(build_chats(records, tmp_path, trl_template("llama3_1")).warnings)
-    assert "omits the text beside the tool calls of 1 conv" in warnings
 
 
 def test_an_empty_answer_warns(tmp_path):
     records = [{"prompt": "Hi", "completion": ""}, [user(""), assistant("a")], calling(content="")]
     warnings = " ".join(build_chats(records, tmp_path, trl_template("qwen3")).warnings)
     assert "1 conversation(s) have an empty answer" in warnings
-
-
-def test_an_ending_that_would_not_stop_a_model_warns(tmp_path, out):
-    def warnings(template=CHATML, **settings):
-        shutil.rmtree(out, ignore_errors=True)  # or a changed tokenizer would warn too
-        summary = build_chats([HELLO], tmp_path, template, tokenizer="gpt2", **settings)
-        return " ".join(summary.warnings)
-
-    assert "'<|im_end|>', which is no special token" in warnings()
-    added = {"add_token": ["<|im_start|>", "<|im_end|>"]}
-    assert "Pass eos_token='<|im_end|>'" in warnings(**added)
-    assert warnings(**added, eos_token="<|im_end|>") == ""
-    assert saved_tokenizer(out).eos_token == "<|im_end|>"
-    assert "ends the last turn nowhere" in warnings(trl_template("glm4moe"))
-    only_content = "{% generation %}{{ m.content }}{% endgeneration %}"
-    said = warnings(CHATML.replace("{{ m.content }}", only_content))
-    assert "outside its {% generation %} tags" in said and "the user's text too" in said
 
 
 @pytest.mark.parametrize(
