@@ -122,6 +122,15 @@ def test_a_pair_can_be_read_on_purpose():
         read({"prompt": "Hi", "chosen": HELLO[1:], "rejected": MORE[1:]}, "chosen")
 
 
+def test_a_pairs_messages_are_not_taken_for_records(tmp_path, out):
+    pair = {"conversations": HELLO[:1], "chosen": HELLO[1], "rejected": MORE[1]}
+    with pytest.raises(TextprepError, match="preference pair") as refusal:
+        build(
+            write(tmp_path / "a.jsonl", json.dumps(pair).encode()), out, chat=True, tokenizer=SMOL
+        )
+    assert "--records-field" not in str(refusal.value)
+
+
 def test_blocks_and_items_become_openais_messages():
     result = {"role": "tool", "tool_call_id": "c1", "content": "Sun"}
     reasoning = {"reasoning_content": "Hm", "thinking": "Hm"}

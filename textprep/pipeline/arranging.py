@@ -133,7 +133,7 @@ class Arranger:
         if not self.extent.is_addition:  # which may rightly have nothing for a split, or at all
             if not ledger.documents.written:
                 ledger.add(account.ledger)
-                raise _nothing_left(ledger)
+                raise _nothing_left(self.job, ledger)
             self.space.warnings += _emptiness_warnings(self.job, shards, arrangement.validated)
 
         return Arranged(
@@ -253,9 +253,10 @@ def _emptiness_warnings(
     ]
 
 
-def _nothing_left(ledger: Ledger) -> NothingToWrite:
+def _nothing_left(job: SelectingJob, ledger: Ledger) -> NothingToWrite:
     dropped = ", ".join(f"{count:,} {why}" for why, count in ledger.documents.dropped.items())
+    field = "--messages-field" if job.chat else "--text-field"
     return NothingToWrite(
         f"No document is left to write ({dropped or 'the input holds none'}). "
-        "Check the input, --text-field, the filters and the length settings."
+        f"Check the input, {field}, the filters and the length settings."
     )

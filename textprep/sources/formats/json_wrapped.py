@@ -114,5 +114,7 @@ def wrapper_advice(problem: BadRecord, head: bytes, settings: Reading) -> BadRec
             return problem._replace(
                 fix=f"The records are in a list: pass --records-field {name!r}."
             )
+    if settings.chat and any(keys & {"role", "from"} for keys in found.values()):
+        return problem  # a list of messages, so this is one record
     advice = f"If the records are in a list, pass --records-field {next(iter(found))!r}."
     return problem._replace(fix=f"{problem.fix} {advice}")
