@@ -100,6 +100,13 @@ def in_folder(out, name):
     return {f"{name}/{path.name}" for path in (out / name).iterdir()}
 
 
+def test_a_pinned_version_does_not_count_as_retired(corpus, out):
+    night(corpus, out, 7)
+    pin(str(out), "run", 0)
+    summary = night_summary(corpus, out, 8)
+    assert (summary.retired_versions, summary.retired_bytes) == (0, 0)
+
+
 @pytest.mark.parametrize("format", ["npy", "parquet"])
 def test_a_reader_goes_on_through_refreshes_until_gc(format, corpus, out, tmp_path, command):
     job = {"format": format, "shard_size": "8kB", "dedup": True}

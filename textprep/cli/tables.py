@@ -124,7 +124,8 @@ def run_rows(summary: Summary) -> Rows:
 def _retired_rows(summary: ShardedSummary) -> Rows:
     if not summary.retired_bytes:
         return []
-    older = counted(summary.retired_versions, "older version")
+    count = summary.retired_versions  # 0 if their manifest was lost
+    older = counted(count, "older version") if count else "older files"
     size = format_size(summary.retired_bytes)
     return [("Retired", f"{size} in {older}, which `textprep gc` frees")]
 

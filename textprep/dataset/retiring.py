@@ -62,9 +62,10 @@ def place_files(
 
     sizes = {moves.get(path, path): present[path].size for path in present.keys() - leftovers}
     pinned_ids = set(map(versions.id_of, pins.values()))
+    of_pins = {older[path] for path in retired if versions.id_in(path) in pinned_ids}
     return Retired(
         [id_ for id_ in map(versions.id_in, retired) if id_ not in pinned_ids],
-        sum(size for path, size in sizes.items() if names.is_retired(path)),
+        sum(size for path, size in sizes.items() if names.is_retired(path) and path not in of_pins),
     )
 
 
