@@ -102,7 +102,7 @@ def in_folder(out, name):
 
 def test_a_pinned_version_does_not_count_as_retired(corpus, out):
     night(corpus, out, 7)
-    pin(str(out), "run", 0)
+    pin(str(out), "run", "0")
     summary = night_summary(corpus, out, 8)
     assert (summary.retired_versions, summary.retired_bytes) == (0, 0)
 

@@ -256,7 +256,9 @@ def test_the_example_trains_on_two_workers(corpus, out, tmp_path, on_ray, monkey
     assert all(worker["last_loss"] < 0.8 * worker["first_loss"] for worker in workers)
 
 
-def test_tools_that_a_dataset_holds_as_objects_get_a_warning(out):
-    rows = of_rows([{"messages": [user("Hi"), assistant("Hello")], "tools": TOOLS}])
-    [warning] = textprep.curate(rows, out, chat=True, format="jsonl").warnings
-    assert warning.startswith("A Ray dataset gives all tools")
+def test_a_dataset_must_hold_its_tools_as_json_text(out):
+    row = {"messages": [user("Hi"), assistant("Hello")], "tools": TOOLS}
+    with pytest.raises(textprep.TextprepError, match=r"all objects in 'tools'.*as JSON text"):
+        textprep.curate(of_rows([row]), out, chat=True, format="jsonl")
+    rows = of_rows([row | {"tools": json.dumps(TOOLS)}])
+    assert textprep.curate(rows, out, chat=True, format="jsonl").ledger.documents.written == 1

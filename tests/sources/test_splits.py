@@ -178,7 +178,7 @@ def test_no_tokenizer_learns_from_held_out_files(kind, split, request, tmp_path)
 
 def test_a_ray_dataset_is_the_train_split(three_splits):
     [units] = plan_reading(three_splits, {}).by_file
-    assert b"train-0" in units and b"test-0" not in units
+    assert b"train-00000" in units and b"test-00000" not in units
 
 
 @pytest.mark.parametrize("kind", ["three_splits", "archive"])
