@@ -18,6 +18,7 @@ TOKENIZERS = {
     "T5": "google-t5/t5-small",
     "XLM-R": "FacebookAI/xlm-roberta-base",
 }
+UNKNOWN_TOKENS = {"BERT": "[UNK]", "T5": "<unk>", "XLM-R": "<unk>"}  # a corpus may have many
 TOKENIZERS_1 = HERE.parent / ".venv-peers/tokenizers-1"  # it cannot share an environment
 
 
@@ -26,6 +27,8 @@ def tokenizers(bench: Bench) -> Lines:
     flags = {
         label: ("--tokenizer", name, "--no-eos", "--pad-id", 0) for label, name in names.items()
     }
+    for label, token in UNKNOWN_TOKENS.items():
+        flags[label] += "--unknown-token", token
     for own in flags.values():  # compiles the kernels
         bench.compare({"": bench.build(*own, corpus=bench.megabyte)}, once=True)
     runs = bench.compare({label: bench.build(*own) for label, own in flags.items()})
