@@ -20,6 +20,7 @@ from textprep.chat.messages import (
     BadConversation,
     Message,
     are_parts,
+    as_parts,
     content_of,
     unpacked,
 )
@@ -32,10 +33,6 @@ OTHER_TEMPLATE = "Give a --chat-template that writes them, or leave such convers
 THINKING = r"(?i:think|thought|reason)\w*\|?[>\]▷]"
 OPENING_TAG = rf"[<\[◁][|\w:]*?{THINKING}"
 CLOSING_TAG = rf"[<\[◁]\|?(?:/|(?i:end_))[\w:]*?{THINKING}"
-
-
-def as_parts(text: str) -> list[dict[str, str]]:
-    return [{"type": "text", "text": text}]
 
 
 class Habits:

@@ -44,6 +44,10 @@ def unpacked(value: object) -> Any:
     return value
 
 
+def as_parts(text: str) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text}]
+
+
 def are_parts(content: object) -> bool:
     """Whether it is like `[{"type": "text", "text": "Hello"}]`."""
     return isinstance(content, list) and all(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from textprep.chat.conversations import Conversation
-from textprep.chat.messages import REASONING_FIELDS, Message, content_of
+from textprep.chat.messages import REASONING_FIELDS, Message, as_parts, content_of
 
 OPENER, CLOSER = "<think>", "</think>"
 OPENING = re.compile(rf"\s*(?:{OPENER}\s*)?")
@@ -52,7 +52,7 @@ def answer_of(message: Message) -> Answer:
 def with_content(message: Message, text: str) -> Message:
     """It stays a list of parts if it was one."""
     is_listed = isinstance(message.get("content"), list)
-    return message | {"content": [{"type": "text", "text": text}] if is_listed else text}
+    return message | {"content": as_parts(text) if is_listed else text}
 
 
 def _bare(message: Message, content: str) -> Message:

@@ -157,13 +157,14 @@ def _show_records(folder: str, manifest: "RecordsManifest", row: int | None, as_
 
 
 def _show_files(folder: str, manifest: "AnyManifest", split: str, as_json: bool) -> None:
-    from textprep.dataset.folder import RETIRED, listing
+    from textprep.dataset.folder import listing, retired_path
     from textprep.loader.dataset import shards_of
 
     present = listing(folder)
-    named = (shard.path for shard in shards_of(folder, manifest, split))
-    moved = {path.removeprefix(f"{RETIRED}/"): path for path in present}
-    paths = [f"{folder}/{path if path in present else moved.get(path, path)}" for path in named]
+    paths = []
+    for shard in shards_of(folder, manifest, split):
+        has_moved = shard.path not in present and retired_path(shard.path) in present
+        paths.append(f"{folder}/{retired_path(shard.path) if has_moved else shard.path}")
     if as_json:
         print_json({"split": split, "files": paths})
     else:

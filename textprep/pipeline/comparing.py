@@ -10,7 +10,7 @@ from textprep.errors import DataError, UsageError
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.benchmarks.naming import list_benchmarks
 from textprep.pipeline.benchmarks.preparing import FindLeaks, Prepared, prepared
-from textprep.pipeline.quality_guard import adds_to_a_dataset
+from textprep.pipeline.plan import adds_to_a_dataset
 from textprep.selection.drop_lists import Filter
 from textprep.selection.leaks import Leaks
 from textprep.sources.listing import Listing

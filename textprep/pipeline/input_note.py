@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from textprep import storage
+from textprep.curation.leaks.records import ASKED
 from textprep.dataset.manifest import AnyManifest
 from textprep.explaining.whereabouts import (
     HowRead,
@@ -13,7 +14,7 @@ from textprep.explaining.whereabouts import (
     Whereabouts,
     write_whereabouts,
 )
-from textprep.pipeline.benchmarks.naming import ASKED, READING
+from textprep.pipeline.benchmarks.naming import READING
 from textprep.pipeline.reading import ReadingStage
 from textprep.sources.units import InputFile
 

@@ -29,6 +29,12 @@ RUN_BYTES = 4 << 20
 LEAST_FILE_WEIGHT = 4 << 10  # opening a file costs as much as reading this
 
 
+def adds_to_a_dataset(job: Job) -> bool:
+    """Then the dataset's settings stand, since an append cannot change them."""
+    is_append = isinstance(job, BuildJob) and job.append
+    return is_append and storage.status(f"{storage.absolute(job.output)}/{MANIFEST}") is not None
+
+
 def list_corpus(job: Job, corpus: Corpus | None = None) -> Listing:
     """The job's own, unless a benchmark's is given."""
 
@@ -42,8 +48,7 @@ def list_corpus(job: Job, corpus: Corpus | None = None) -> Listing:
 
     @cache
     def earlier() -> set[str]:
-        is_append = isinstance(job, BuildJob) and job.append
-        if not (is_append and storage.status(f"{output}/{MANIFEST}")):
+        if not adds_to_a_dataset(job):
             return set()
         names = (file.path for file in load_manifest(output).inputs)
         return {name.partition("/")[2] if is_mix else name for name in names}

@@ -6,20 +6,13 @@ from functools import partial
 import pyarrow as pa
 
 from textprep.cache.blocks import read_table
-from textprep.config.jobs import BuildJob, CuratedJob, Job
+from textprep.config.jobs import CuratedJob, Job
 from textprep.curation.quality.languages import check_languages, check_sample
-from textprep.dataset.manifest import MANIFEST
 from textprep.errors import errors_prefixed
+from textprep.pipeline.plan import adds_to_a_dataset
 from textprep.pipeline.reading import ReadingStage
-from textprep.storage import absolute, status
 
 MOST_UNITS_SAMPLED = 16
-
-
-def adds_to_a_dataset(job: Job) -> bool:
-    """Then the dataset's settings stand, since an append cannot change them."""
-    is_append = isinstance(job, BuildJob) and job.append
-    return is_append and status(f"{absolute(job.output)}/{MANIFEST}") is not None
 
 
 def check_quality_fits(job: Job, reading: ReadingStage) -> None:

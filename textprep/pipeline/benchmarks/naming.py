@@ -30,7 +30,6 @@ class BenchmarkFiles(Corpus):
 
 # A text file as one item would match only a document that holds most of the benchmark.
 READING = {"text_mode": "line"}
-ASKED = ("text",)  # of a format, beside the whole record
 
 
 class Benchmark(NamedTuple):
