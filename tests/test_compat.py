@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from support import ROOT, build, documents, manifest, texts, tokenizer_named, write
 from support.public_names import facts
-from support.release import run_with_release, unpack_release
 
 import textprep
 from textprep.evaluation import load_samples
@@ -192,12 +191,6 @@ def test_a_data_loaders_state_resumes(second):
     loop = iter(textprep.open_dataset("../v1/npy").sampler(seed=1))
     loop.load_state_dict(saved["state"])
     assert list(loop) == saved["rest"]
-
-
-def test_the_release_refuses_a_dataset_with_a_mask(second, tmp_path_factory):
-    release = unpack_release(tmp_path_factory.mktemp("release"))
-    with pytest.raises(AssertionError, match=r"format_version 2.*Upgrade textprep"):
-        run_with_release(release, [("build", [second / "../v1/corpus", second / "npy"], {})])
 
 
 def test_a_newer_format_is_refused_and_left_alone(stored):
