@@ -49,15 +49,14 @@ def made_of(*parts):
 
 
 def all_that_is_seen(unit, settings, in_runs):
-    """Each batch with the counts and the bookmark after it; then the totals, or the error."""
+    """Each batch with the counts after it; then the totals, or the error."""
     reader, seen = UnitReader(unit, settings), []
 
     def consume(reader):
         reader.drop_log = DropLog(lambda table: seen.append(table.to_pylist()))
         records = None if in_runs else reader.records(settings.wanted_fields())
         for batch in documents.batches(reader, records=records):
-            bookmark = reader.bookmark(batch.place(-1)[1], batch.table["ordinal"][-1].as_py())
-            state = msgspec.json.encode([reader.tally, bookmark])
+            state = msgspec.json.encode(reader.tally)
             seen.append((batch.texts, batch.table.schema, batch.table.to_pylist(), state))
             reader.drop_log.flush()
         reader.drop_log.flush()

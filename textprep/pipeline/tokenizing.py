@@ -17,7 +17,7 @@ from textprep.errors import TextprepError
 from textprep.execution import warm
 from textprep.execution.workspace import Workspace
 from textprep.pipeline.unit_task import process_unit
-from textprep.pipeline.unit_work import Checkpoint, EncodingNotes, Made, Receipt, UnitWork
+from textprep.pipeline.unit_work import EncodingNotes, Made, Receipt, UnitWork
 from textprep.selection.corpus_blocks import TOKENIZED
 from textprep.sources.documents import Batch
 from textprep.sources.problems import BadRecord
@@ -60,7 +60,7 @@ class Tokenize(UnitWork):
         self.tokenizer, self.settings = tokenizer, settings
         self.limits.append(settings.max_uncut_size)
 
-    def accepts(self, receipt: Receipt | Checkpoint) -> bool:
+    def accepts(self, receipt: Receipt) -> bool:
         # Whoever asks for the reference has stopped trusting what the fast engine made.
         distrusted = self.settings.engine == "reference" and receipt.encoding.engine in FAST_ENGINES
         return super().accepts(receipt) and not distrusted

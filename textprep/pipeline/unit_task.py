@@ -13,13 +13,12 @@ from textprep import storage
 from textprep.cache.blocks import write_tables
 from textprep.cache.folder import KEPT
 from textprep.cache.measures import Measured, MeasureWriter
-from textprep.cache.repair import stored_in
-from textprep.cache.sealed import read_sealed, write_sealed
+from textprep.cache.sealed import write_sealed
 from textprep.curation.steps import Step
 from textprep.errors import DataError
 from textprep.execution import headway, warm
 from textprep.hashing import key_of
-from textprep.pipeline.unit_work import Checkpoint, Receipt, UnitWork, cache_file
+from textprep.pipeline.unit_work import Made, Receipt, UnitWork, cache_file
 from textprep.selection.draws import scrambled
 from textprep.sources.documents import Batch
 from textprep.sources.drops import DropLog
@@ -72,32 +71,21 @@ def process_unit(works: list[UnitWork], task: UnitTask) -> Outcome:
 def _make(
     work: UnitWork, reader: UnitReader, measuring: Collection[str]
 ) -> tuple[Receipt, dict[str, Measured]]:
-    """After each block of a long file comes a checkpoint, where another task can take over."""
-    path = work.cache.path(
-        cache_file(key_of(work.key, "checkpoint", _keys(work, measuring)), reader)
-    )
-    reading = _Pass(work, reader, measuring)
-    made = _usable_checkpoint(work, reader, path) or Checkpoint(limits=work.limits)
-    if made.bookmark:
-        reader.go_on_from(made.bookmark)
-        reading.go_on_from(made)
-    log = DropLog(lambda table: made.dropped.extend(write_tables(work.cache, KEPT, [table])))
+    reading, made, dropped = _Pass(work, reader, measuring), Made([]), []
+    log = DropLog(lambda table: dropped.extend(write_tables(work.cache, KEPT, [table])))
     reader.drop_log = None if work.filters_as_it_reads else log
 
     batches = reading.batches()
     while True:
-        made.add(latest := work.make(reader, batches))
-        log.flush()
-        made.measures, made.documents = reading.measured(), reading.documents
-        if work.curation.apply:
-            made.files_read = work.curation.apply.files_read() | made.files_read
+        latest = work.make(reader, batches)
+        made = Made(
+            made.blocks + latest.blocks,
+            made.encoding + latest.encoding,
+            made.first_ordinals + latest.first_ordinals,
+        )
         if latest.is_last:
             break
-        if bookmark := reader.bookmark(*reading.latest_place):
-            made.bookmark, made.limits = bookmark, work.limits
-            write_sealed(path, made)
-    if made.bookmark:
-        storage.delete(path)
+    log.flush()
 
     rejections = None
     if reader.rejections:
@@ -109,27 +97,14 @@ def _make(
         first_ordinals=made.first_ordinals,
         encoding=made.encoding,
         tally=reader.tally,
-        documents=made.documents,
+        documents=reading.documents,
         rejections=rejections,
-        dropped=made.dropped,
+        dropped=dropped,
         hashes=[file.content_hash for file in reader.files],
         limits=work.limits,
-        files_read=made.files_read,
+        files_read=work.curation.apply.files_read() if work.curation.apply else {},
     )
-    return receipt, made.measures
-
-
-def _keys(work: UnitWork, measuring: Collection[str]) -> list[str]:
-    return [work.measure_keys[name] for name in measuring]
-
-
-def _usable_checkpoint(work: UnitWork, reader: UnitReader, path: str) -> Checkpoint | None:
-    found = read_sealed(path, Checkpoint) if reader.takes_bookmarks else None
-    if not found or not work.accepts(found):
-        return None
-    # Else a later stage would find what is lacking, and send the whole file back to its start.
-    files = {stored.file for stored in stored_in(found)}
-    return found if all(storage.status(work.cache.path(file)) for file in files) else None
+    return receipt, reading.measured()
 
 
 def _measure(work: UnitWork, reader: UnitReader, measuring: Collection[str]) -> dict[str, Measured]:
@@ -154,13 +129,6 @@ class _Pass:
         self.work, self.reader = work, reader
         self.writers = {name: MeasureWriter(work.cache) for name in measuring}
         self.documents = 0  # a sum of their hashes, so that it can go on from any record
-        self.latest_place = 0, 0  # the record and the ordinal of the latest one
-
-    def go_on_from(self, checkpoint: Checkpoint) -> None:
-        self.documents = checkpoint.documents
-        for name, measured in checkpoint.measures.items():
-            self.writers[name].tables = measured.tables
-            self.writers[name].first_ordinals = measured.first_ordinals
 
     def batches(self) -> Iterator[Batch]:
         curation, filters = self.work.curation, self.work.filters_as_it_reads
@@ -185,7 +153,6 @@ class _Pass:
             texts = np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64)
             hashes = scrambled(hashes ^ texts)
         self.documents = (self.documents + int(hashes.sum())) % 2**64
-        self.latest_place = batch.place(-1)[1], int(ordinals[-1])
         if len(self.reader.files) == 1:
             headway.tell(self.reader.files[0].share_read)
 

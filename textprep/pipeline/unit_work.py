@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from textprep.cache.blocks import Block, StoredTable
 from textprep.cache.folder import KEPT, Cache
@@ -21,7 +21,7 @@ from textprep.dataset.folder import stem_for
 from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.sources.documents import Batch
-from textprep.sources.unit_reader import Bookmark, Tally, UnitReader
+from textprep.sources.unit_reader import Tally, UnitReader
 
 VERSION = 9  # raise it when the same file would give other documents, or receipts change
 
@@ -60,30 +60,6 @@ class Made(NamedTuple):
     encoding: EncodingNotes = EncodingNotes()
     first_ordinals: tuple[int, ...] = ()  # of each block of documents
     is_last: bool = True  # False if the work stopped at a full block, and wants to be called again
-
-
-class Checkpoint(Struct, kw_only=True):
-    """What has been made of a long file so far, for a task that takes over."""
-
-    blocks: list[Block] = []
-    first_ordinals: tuple[int, ...] = ()
-    encoding: EncodingNotes = field(default_factory=EncodingNotes)
-    dropped: list[StoredTable] = []
-    limits: list[int]
-    files_read: dict[str, str] = {}
-    # The reader's and the steps' own state, once there is any.
-    bookmark: Bookmark | None = None
-    documents: int = 0
-    measures: dict[str, Measured] = {}
-
-    @property
-    def rejections(self) -> bool:
-        return bool(self.bookmark and self.bookmark.rejections)
-
-    def add(self, made: Made) -> None:
-        self.blocks += made.blocks
-        self.first_ordinals += made.first_ordinals
-        self.encoding += made.encoding
 
 
 class Receipt(Struct, kw_only=True):
@@ -144,7 +120,7 @@ class UnitWork(ABC):
     def bytes_per_second(self, runs_here: bool) -> float:
         """A rough rate on one core, to choose the executor and size the tasks."""
 
-    def accepts(self, receipt: Receipt | Checkpoint) -> bool:
+    def accepts(self, receipt: Receipt) -> bool:
         """Whether this run would have read the unit as the one that made the receipt did."""
         if (apply := self.curation.apply) and not apply.are_unchanged(receipt.files_read):
             return False

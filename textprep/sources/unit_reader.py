@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from textprep.config.sections import Reading
 from textprep.errors import DataError
@@ -49,14 +48,6 @@ class Tally(Struct):
     other_fields: list[str] = []  # some that the records have in their place
 
 
-class Bookmark(Struct):
-    """All that a reader of one file needs, to go on after a record."""
-
-    record: int
-    tally: Tally
-    rejections: list[Rejection]
-
-
 class _StartOver(Exception):
     pass
 
@@ -71,8 +62,6 @@ class UnitReader:
         self.ordinal = 0  # how many records come before the latest
         self._revisited_member: str | None = None
         self._damaged: dict[int, str] = {}
-        self._finished = self._finished_records = 0  # the number and the count, from a bookmark
-        self._has_ended = False
 
     @cached_property
     def key(self) -> str:
@@ -105,26 +94,6 @@ class UnitReader:
     def start_over(self) -> None:
         """Forget all but which files are damaged."""
         self.tally, self.rejections = Tally(), []
-        self._finished = self._finished_records = 0
-
-    @property
-    def takes_bookmarks(self) -> bool:
-        return len(self.files) == 1 and self.limit is None and not self._damaged
-
-    def bookmark(self, record: int, ordinal: int) -> Bookmark | None:
-        """After this record, which is the latest that was dealt with. None at the file's end."""
-        if self._has_ended or not self.takes_bookmarks:
-            return None
-        self.files[0].check_unchanged(by_status_alone=True)
-        # `--where` reads ahead, so later records may have been counted, and rejected.
-        rejections = [own for own in self.rejections if own.record and own.record <= record]
-        tally = replace(self.tally, records=ordinal + 1, rejected_records=len(rejections))
-        return Bookmark(record, tally, rejections)
-
-    def go_on_from(self, bookmark: Bookmark) -> None:
-        """Call it before `records`."""
-        self.tally, self.rejections = replace(bookmark.tally, records=0), bookmark.rejections
-        self._finished, self._finished_records = bookmark.record, bookmark.tally.records
 
     def tally_files(self) -> None:
         """Add to the tally what is known of each file, once it has been read."""
@@ -148,27 +117,23 @@ class UnitReader:
 
     def runs(self, fields: tuple[str, ...]) -> Iterator[FoundOrRun]:
         """Like `records`, with ordinary ones joined. A run recurs until `take` has emptied it."""
-        # A limit or a bookmark would fall within a run.
-        return self._read(fields, False, in_runs=self.limit is None and not self._finished)
+        return self._read(fields, False, in_runs=self.limit is None)  # a limit may fall in a run
 
     def take(self, run: Run, count: int) -> Run:
-        """Its first records. Only these count as read, so that a bookmark can follow them."""
+        """Its first records. Only these count as read."""
         self.tally.records += count
         self.ordinal = self.tally.records - 1
         return run.take(count)
 
     def _read(self, fields: tuple[str, ...], is_whole: bool, in_runs: bool) -> Iterator[FoundOrRun]:
         tally, self._revisited_member = self.tally, None
-        tally.asked, self._has_ended = (fields, is_whole), False
+        tally.asked = fields, is_whole
         for index, file in enumerate(self.files):
             before = tally.records
             if before == self.limit:
                 return
-            tally.records += self._finished_records
             try:
-                records = (
-                    file.runs(fields) if in_runs else file.records(fields, is_whole, self._finished)
-                )
+                records = file.runs(fields) if in_runs else file.records(fields, is_whole)
                 for number, record in () if index in self._damaged else records:
                     if isinstance(record, Run):
                         while record.texts:
@@ -192,7 +157,6 @@ class UnitReader:
             if index in self._damaged:
                 tally.rejected_files.append(index)
                 self.rejections.append(Rejection(index, None, self._damaged[index]))
-        self._has_ended = True
 
     def member_of(self, file: int) -> str | None:
         """In an archive, where the latest record lies."""

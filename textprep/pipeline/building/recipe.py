@@ -15,7 +15,6 @@ from textprep.pipeline.accounting import Account
 from textprep.pipeline.arranging import Arranger, GroupTask, GroupWriter
 from textprep.pipeline.building.chat_warnings import report_chats
 from textprep.pipeline.building.conversations import Chat, TokenizeChat
-from textprep.pipeline.building.early_shards import EarlyShards, can_write_early
 from textprep.pipeline.building.inputs import curations_of, list_build_inputs, recorded_for
 from textprep.pipeline.building.shard_rule import (
     ShardRule,
@@ -103,13 +102,7 @@ class Build(DatasetRecipe):
         return file_sets
 
     def read(self, space: Workspace, reading: ReadingStage) -> None:
-        if self.previous or not can_write_early(self.job, self.rule, reading):
-            reading.run()
-        else:
-            split = reading.file_sets[0].name
-            with EarlyShards(self.job, self.rule, split, self.publisher) as early:
-                reading.listener = early.hear
-                reading.run()
+        reading.run()
         report_unknown_tokens(reading, self.summary)
 
     def write_shards(self, space: Workspace, reading: ReadingStage, account: Account) -> Contents:
