@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 from measure import Run, compare, timed
 
-from textprep.tokenization.loading import load_tokenizer
+from textprep.tokenizers.loading import load_tokenizer
 
 HERE = Path(__file__).parent
 TEXTPREP = [sys.executable, "-m", "textprep"]

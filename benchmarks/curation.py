@@ -12,8 +12,8 @@ from bench import HERE, ONE_CORE, TEXTPREP, Bench, Lines, megabytes, memory
 from measure import Run, timed
 
 from textprep.config.curating import Curating
-from textprep.curation import quality
-from textprep.curation.steps import Texts
+from textprep.steps import quality
+from textprep.steps.steps import Texts
 
 RULE_SETS = ["--quality", "gopher-repetition,gopher,c4,fineweb"]
 PEER_BYTES = 3_000_000  # datatrove needs about a minute for this much

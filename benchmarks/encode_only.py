@@ -6,10 +6,10 @@ from pathlib import Path
 import orjson
 
 from textprep.config.sections import Tokenizing
-from textprep.execution.heap import tune_heap
-from textprep.tokenization.encoder import Encoder
-from textprep.tokenization.loading import load_tokenizer
-from textprep.tokenization.spot_check import SpotCheck
+from textprep.engine.heap import tune_heap
+from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.loading import load_tokenizer
+from textprep.tokenizers.spot_check import SpotCheck
 
 if __name__ == "__main__":
     corpus, definition = sys.argv[1:]

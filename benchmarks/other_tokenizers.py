@@ -9,8 +9,8 @@ from bench import HERE, ONE_CORE, Bench, Lines, megabytes, memory
 from measure import timed
 
 from textprep.config.sections import Tokenizing
-from textprep.tokenization.encoder import Encoder
-from textprep.tokenization.loading import load_tokenizer
+from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.loading import load_tokenizer
 
 TOKENIZERS = {
     "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",

@@ -22,9 +22,9 @@ from simulated_tasks import Tasks
 
 import textprep
 from textprep import storage
-from textprep.execution import exchange
-from textprep.execution.on_ray import executor
-from textprep.execution.on_ray.worker import Reply
+from textprep.engine import exchange
+from textprep.engine.on_ray import executor
+from textprep.engine.on_ray.worker import Reply
 
 TERABYTES = 1, 10, 100
 FILE_BYTES = 10**9  # of JSON Lines, which are cut into the most units

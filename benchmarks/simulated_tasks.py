@@ -8,24 +8,24 @@ from itertools import count, pairwise
 
 from msgspec.structs import astuple
 
-from textprep.cache.blocks import IDS, Block, Stored, StoredColumn, StoredTable
-from textprep.cache.bundles import Bundle
-from textprep.cache.measures import Measured
-from textprep.cache.sizes import TASK_MEMORY, Size, total
-from textprep.curation.signatures import PLACES
-from textprep.curation.signing import SIGNATURE
 from textprep.dataset.folder import stem_for
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import DropFile, File, Shard
-from textprep.execution.exchange import TASK_BLOCKS, TASK_BYTES
+from textprep.engine.cache.blocks import IDS, Block, Stored, StoredColumn, StoredTable
+from textprep.engine.cache.bundles import Bundle
+from textprep.engine.cache.measures import Measured
+from textprep.engine.cache.sizes import TASK_MEMORY, Size, total
+from textprep.engine.exchange import TASK_BLOCKS, TASK_BYTES
 from textprep.hashing import key_of
 from textprep.pipeline.hash_files import MOST_SIGNATURES
 from textprep.pipeline.publishing import Written
 from textprep.pipeline.unit_task import Outcome
 from textprep.pipeline.unit_work import EncodingNotes, Receipt
+from textprep.readers.unit_reader import Tally
 from textprep.selection.corpus_blocks import DropList
 from textprep.selection.near.clusters import Sorted
-from textprep.sources.unit_reader import Tally
+from textprep.steps.signatures import PLACES
+from textprep.steps.signing import SIGNATURE
 from textprep.storage.local import LocalDisk
 
 DOCUMENT_BYTES, DOCUMENT_TOKENS, TOKEN_BYTES = 4000, 1000, 2

@@ -30,7 +30,7 @@ from short_documents import short_json_lines, short_parquet
 from tables import tables
 from versions import release, tunings
 
-from textprep.tokenization.loading import load_tokenizer
+from textprep.tokenizers.loading import load_tokenizer
 
 
 def peers(bench: Bench) -> Lines:

@@ -10,9 +10,9 @@ from support import texts, write
 from support.stock_ray import stock_ray
 
 from textprep.cli.main import app
-from textprep.execution import warm
+from textprep.engine import warm
 from textprep.pipeline import plan
-from textprep.tokenization import loading
+from textprep.tokenizers import loading
 
 settings.register_profile(
     "seeded",
@@ -60,7 +60,7 @@ def _keep_gpt2(request, monkeypatch):
     def from_hub(name):
         return loaded_once(name) if name == "gpt2" else FROM_HUB(name)
 
-    if request.path.parent.name != "tokenization":
+    if request.path.parent.name != "tokenizers":
         monkeypatch.setattr(loading, "_from_hub", from_hub)
 
 

@@ -11,7 +11,7 @@ from support import DATA, HUB_TOKENIZERS
 from support.tokenizer_files import HUB_FILES
 
 from textprep import TextprepError
-from textprep.tokenization.loading import load_tokenizer
+from textprep.tokenizers.loading import load_tokenizer
 
 if not os.environ.get("HF_HUB_OFFLINE"):
     for name in HUB_TOKENIZERS + sys.argv[1:] + ([] if DATA else ["cl100k_base"]):

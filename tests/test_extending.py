@@ -14,11 +14,11 @@ from textprep.arrays import Ragged
 from textprep.config.jobs import BuildJob
 from textprep.dataset import formats as shard_formats
 from textprep.pipeline import arranging
+from textprep.readers import formats as input_formats
+from textprep.readers import providers
 from textprep.selection.drop_lists import Filter
-from textprep.sources import formats as input_formats
-from textprep.sources import providers
-from textprep.tokenization import loading
-from textprep.tokenization.base import Tokenizer
+from textprep.tokenizers import loading
+from textprep.tokenizers.base import Tokenizer
 
 
 @pytest.fixture

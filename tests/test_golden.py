@@ -19,7 +19,7 @@ from support.fasttext_models import blend, quality_model
 
 import textprep
 from textprep.pipeline import plan, tokenizing
-from textprep.sources import documents
+from textprep.readers import documents
 
 GOLDEN = json.loads((ROOT / "tests/golden.json").read_text())
 TOKENIZER = ROOT / "tests/compat/v1/bpe"

@@ -6,7 +6,7 @@ from support.plain_cleaning import plain_wikitext
 
 import textprep
 from textprep import TextprepError
-from textprep.execution import exchange
+from textprep.engine import exchange
 from textprep.selection import grouping
 
 VECTORS = vectors("presets")

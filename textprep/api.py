@@ -19,7 +19,7 @@ from textprep.config.keywords import (
 from textprep.config.loading import load_job
 from textprep.config.python_wording import naming_keywords, with_keywords
 from textprep.config.records import CurateJob
-from textprep.execution.progress import Progress
+from textprep.engine.progress import Progress
 from textprep.pipeline.runner import run
 from textprep.pipeline.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
 

@@ -14,9 +14,9 @@ from textprep.config.python_wording import naming_keywords
 from textprep.dataset.manifest import load_manifest
 from textprep.errors import NothingToWrite, UsageError, missing_extra
 from textprep.hashing import key_of
-from textprep.tokenization import masked_decoding
-from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.loading import load_tokenizer
+from textprep.tokenizers import masked_decoding
+from textprep.tokenizers.base import Tokenizer
+from textprep.tokenizers.loading import load_tokenizer
 
 if TYPE_CHECKING:
     from datasets import Dataset

@@ -21,7 +21,7 @@ from textprep.config.keywords import (
     SplitKeywords,
 )
 from textprep.config.python_wording import naming_keywords
-from textprep.execution.on_ray.own_steps import with_step
+from textprep.engine.on_ray.own_steps import with_step
 from textprep.pipeline.ray_steps.reading import Locate, Read, plan_reading
 from textprep.pipeline.ray_steps.texts import Curate
 from textprep.pipeline.ray_steps.tokens import Split, Tokenize

@@ -24,8 +24,8 @@ from textprep.bpe_training.cut_words import count_cuts_at_marks
 from textprep.bpe_training.local_mergers import LocalMergers
 from textprep.bpe_training.pieces import pieces_of
 from textprep.pipeline.training import piece_counts
-from textprep.tokenization import bpe_files
-from textprep.tokenization.bpe_model import EXPRESSIONS, BpeModel
+from textprep.tokenizers import bpe_files
+from textprep.tokenizers.bpe_model import EXPRESSIONS, BpeModel
 
 VECTORS = vectors("bpe")
 CORPUS = [text for seed in range(5) for text in texts(40, seed)]
@@ -244,7 +244,7 @@ def test_ids_and_weights_that_do_not_fit_32_bits_together():
 @pytest.mark.parametrize("pattern", ["gpt2", "cl100k", "o200k", r"\p{L}+|\d"])
 def test_the_job_equals_the_plain_trainer(pattern, corpus, out, small_units, monkeypatch):
     monkeypatch.setattr(piece_counts, "MOST_PIECES", 10)
-    monkeypatch.setattr("textprep.sources.documents.BATCH_BYTES", 5000)
+    monkeypatch.setattr("textprep.readers.documents.BATCH_BYTES", 5000)
     summary = train(corpus, out, pattern=pattern, vocab_size=400, merge_shards=2)
     cut = EXPRESSIONS.get(pattern, r"\p{L}+|\d|[^\p{L}\d]+")
     words = Counter(piece.encode() for text in CORPUS for piece in regex.findall(cut, text))

@@ -5,7 +5,7 @@ import pytest
 from support import snapshot, texts, write
 
 import textprep
-from textprep.execution.progress import Progress
+from textprep.engine.progress import Progress
 from textprep.pipeline.training import merging
 
 pytestmark = pytest.mark.ray

@@ -15,7 +15,7 @@ from textprep import TextprepError
 from textprep.chat.conversations import FIELDS, conversation_of
 from textprep.chat.messages import BadConversation, content_of
 from textprep.chat.nested_text import nested
-from textprep.sources.documents import Rewritten
+from textprep.readers.documents import Rewritten
 
 HELLO = [user("Hi"), assistant("Hello")]
 MORE = [user("More?"), assistant("Yes")]

@@ -7,8 +7,8 @@ import pytest
 from support import build, cli, shards, write
 
 from textprep import TextprepError
+from textprep.engine.on_ray.worker import Reply
 from textprep.errors import nearest_class
-from textprep.execution.on_ray.worker import Reply
 from textprep.failure import Failure
 from textprep.pipeline import runner
 from textprep.storage.locking import lock_for

@@ -22,10 +22,10 @@ from textprep.comparison.passages import Passage, Pool, joined, passages_of
 from textprep.comparison.stretches import choose_stretches
 from textprep.config.comparison import CompareJob
 from textprep.config.sections import Parsing
-from textprep.curation.plan import Curation
-from textprep.execution.progress import Progress
-from textprep.sources.listing import list_inputs
-from textprep.sources.units import InputFile
+from textprep.engine.progress import Progress
+from textprep.readers.listing import list_inputs
+from textprep.readers.units import InputFile
+from textprep.steps.plan import Curation
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,8 @@ from support.faults import after_each_fault
 
 import textprep
 from textprep import TextprepError, open_dataset, storage
-from textprep.cache.gc import gc
 from textprep.dataset.pinning import pin, unpin
+from textprep.engine.cache.gc import gc
 from textprep.storage.locking import lock_for
 
 

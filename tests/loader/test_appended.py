@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import build, texts, write
 
 from textprep import TextprepError, open_dataset
-from textprep.cache.gc import gc
+from textprep.engine.cache.gc import gc
 from textprep.loader.order import Growth, with_growth
 
 NIGHTS = [40, 3, 1, 60, 12]  # documents

@@ -10,7 +10,7 @@ from textprep.packing import gather
 from textprep.packing.best_fit import best_fit, originals_of
 from textprep.packing.placement import PackingRule, Pieces, fill, place
 from textprep.packing.splitting import split_documents
-from textprep.tokenization.masked_decoding import masked_decode
+from textprep.tokenizers.masked_decoding import masked_decode
 
 
 def split(tokens, max_length, delimiter, cut_after=(), keep=False):

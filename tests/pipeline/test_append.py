@@ -35,14 +35,14 @@ from support.faults import after_each_fault
 
 import textprep
 from textprep import TextprepError, open_dataset
-from textprep.cache.gc import gc
 from textprep.dataset.formats import FORMATS
 from textprep.dataset.pinning import pin
+from textprep.engine.cache.gc import gc
+from textprep.inspection.report.page import render
 from textprep.pipeline import hash_files
-from textprep.report.page import render
+from textprep.readers import range_reader
 from textprep.selection import sieve, steps
 from textprep.selection.near import spans
-from textprep.sources import range_reader
 
 pytestmark = pytest.mark.usefixtures("small_units")
 EVERYTHING = {"dedup": True, "near_dedup": True, "shuffle": True, "validation": 0.2}

@@ -31,8 +31,8 @@ from support.input_files import parquet
 import textprep
 from textprep import TextprepError
 from textprep.pipeline import tokenizing
+from textprep.readers import documents as documents_module
 from textprep.runs import cut_runs
-from textprep.sources import documents as documents_module
 
 CORPUS = [text for seed in range(5) for text in texts(40, seed)]
 

@@ -9,11 +9,11 @@ from support.records import curate, lines, stored
 
 import textprep
 from textprep import TextprepError
-from textprep.cache.gc import gc
 from textprep.dataset.export import export
+from textprep.engine.cache.gc import gc
+from textprep.inspection.report.page import render
 from textprep.pipeline import plan, tokenizing
 from textprep.pipeline.curating import writing
-from textprep.report.page import render
 
 FILTERS = {"quality": "gopher", "thresholds": "gopher.min_words=20", "clean": "squeeze"}
 FILTERS |= {"dedup": True, "id_field": "id", "on_error": "skip"}

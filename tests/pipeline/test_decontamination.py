@@ -15,10 +15,10 @@ from support.fake_hub import fake_hub, sha
 from support.plain_overlaps import made_up
 
 import textprep
-from textprep.cache.gc import gc
+from textprep.engine.cache.gc import gc
 from textprep.errors import DataError, UsageError
+from textprep.inspection.report.page import render
 from textprep.pipeline.benchmarks import items, preparing
-from textprep.report.page import render
 
 pytestmark = pytest.mark.usefixtures("small_units")
 

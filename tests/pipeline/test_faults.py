@@ -15,8 +15,8 @@ from support.faults import after_each_fault
 
 import textprep
 from textprep import TextprepError
-from textprep.cache.gc import gc
 from textprep.dataset.permit import Permit
+from textprep.engine.cache.gc import gc
 from textprep.storage.local import LocalDisk
 
 

@@ -6,14 +6,14 @@ from support import jsonl, texts, write
 
 from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
-from textprep.execution.progress import Progress
+from textprep.engine.progress import Progress
 from textprep.pipeline.runner import run
-from textprep.sources import documents
+from textprep.readers import documents
 
 
 def test_the_bar_moves_while_the_file_is_read(tmp_path, out, monkeypatch):
-    monkeypatch.setattr("textprep.sources.streams.BUFFER_BYTES", 4096)
-    monkeypatch.setattr("textprep.sources.compression.BUFFER_BYTES", 4096)
+    monkeypatch.setattr("textprep.readers.streams.BUFFER_BYTES", 4096)
+    monkeypatch.setattr("textprep.readers.compression.BUFFER_BYTES", 4096)
     monkeypatch.setattr(documents, "BATCH_BYTES", 4000)
     file = write(tmp_path / "a.jsonl.gz", gzip.compress(jsonl(texts(300)), 0))
     steps = {}

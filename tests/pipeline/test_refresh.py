@@ -22,12 +22,12 @@ from support import (
 
 import textprep
 from textprep import TextprepError
-from textprep.cache.gc import gc
 from textprep.dataset.folder import tokenizer_files
 from textprep.dataset.versions import load_version
+from textprep.engine.cache.gc import gc
 from textprep.pipeline import plan
+from textprep.readers import range_reader as range_reader
 from textprep.selection.near import spans
-from textprep.sources import range_reader as range_reader
 from textprep.storage.locking import lock_for
 
 pytestmark = pytest.mark.usefixtures("small_units")

@@ -9,6 +9,7 @@ from support import build, cli, manifest, shards, snapshot, texts, write
 import textprep
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.loading import load_job
+from textprep.engine.progress import Progress
 from textprep.errors import DataError, NothingToWrite, UsageError
 from textprep.evaluation import (
     GenerationDataset,
@@ -16,7 +17,6 @@ from textprep.evaluation import (
     MultipleChoiceDataset,
     load_samples,
 )
-from textprep.execution.progress import Progress
 from textprep.pipeline.runner import run as run_job
 
 COMMON = {"mask_token": 60000, "gmask_token": 60001, "sop_token": 60002, "max_seq_length": 48}

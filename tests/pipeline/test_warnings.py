@@ -11,7 +11,7 @@ from support.input_files import tar
 
 import textprep
 from textprep import TextprepError
-from textprep.sources.formats import text
+from textprep.readers.formats import text
 
 STORIES = b"One.\n<|endoftext|>\nTwo.\n"
 UNQUOTED = b'id\ttext\tlang\n0\ta\ten\n1\t"b\ten\n\n2\tc\ten\n3\td"\ten\n'

@@ -7,11 +7,11 @@ import pytest
 from support import build, pieces, shards, texts, write
 
 import textprep
-from textprep.execution import exchange
+from textprep.engine import exchange
 from textprep.pipeline import tokenizing
 from textprep.pipeline.building import writing
+from textprep.readers import documents as batching
 from textprep.selection import grouping, moving
-from textprep.sources import documents as batching
 
 pytestmark = pytest.mark.usefixtures("small_units")
 

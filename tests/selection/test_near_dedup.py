@@ -12,14 +12,14 @@ from support.plain_overlaps import edited, jaccard, made_up
 
 import textprep
 from textprep.arrays import Ragged
-from textprep.curation.signatures import signatures_of
+from textprep.engine import exchange
 from textprep.errors import UsageError
-from textprep.execution import exchange
+from textprep.inspection.report.page import render
 from textprep.pipeline import tokenizing
-from textprep.report.page import render
 from textprep.selection import copies
 from textprep.selection.near import clusters, finding, spans
 from textprep.selection.near.bands import Banding
+from textprep.steps.signatures import signatures_of
 
 pytestmark = pytest.mark.usefixtures("small_units")
 PAGE = " ".join(made_up(300, "page"))
@@ -261,8 +261,8 @@ def test_ray_gives_the_inline_bytes(chains, out, tmp_path, monkeypatch, on_ray):
 
 def test_blocks_may_be_cut_anywhere(chains, out, tmp_path, monkeypatch):
     near(chains, tmp_path / "whole")
-    monkeypatch.setattr("textprep.sources.documents.BATCH_BYTES", 2000)
-    monkeypatch.setattr("textprep.cache.measures.MOST_HELD_BYTES", 700)
+    monkeypatch.setattr("textprep.readers.documents.BATCH_BYTES", 2000)
+    monkeypatch.setattr("textprep.engine.cache.measures.MOST_HELD_BYTES", 700)
     monkeypatch.setattr(tokenizing, "BLOCK_BYTES", 4000)
     monkeypatch.setattr(spans, "MOST_BLOCKS", 2)
     near(chains, out)

@@ -10,7 +10,7 @@ from support import BERT, EOS, build, documents, manifest, pieces, reference, sn
 
 import textprep
 from textprep import TextprepError
-from textprep.execution import exchange
+from textprep.engine import exchange
 from textprep.selection import copies, dedup, grouping
 
 pytestmark = pytest.mark.usefixtures("small_units")

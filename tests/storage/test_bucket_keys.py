@@ -8,7 +8,7 @@ from support import EOS, build, documents, jsonl, reference
 from support.s3_server import flat_s3_server
 
 from textprep import TextprepError, storage
-from textprep.sources.listing import list_inputs
+from textprep.readers.listing import list_inputs
 from textprep.storage import rate_limit
 
 

@@ -17,10 +17,10 @@ from support.s3_server import SECRET, s3_server
 
 import textprep
 from textprep import TextprepError, storage
-from textprep.cache.gc import gc
 from textprep.dataset.folder import stem_for
 from textprep.dataset.permit import Permits
 from textprep.dataset.versions import load_version
+from textprep.engine.cache.gc import gc
 from textprep.selection.near import spans
 from textprep.storage import conditional, lease, remote, uploads
 from textprep.storage import s3 as s3_requests

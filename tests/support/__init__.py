@@ -16,7 +16,7 @@ import tokenizers
 
 import textprep
 from textprep.storage.local import FINE_TICK_NS
-from textprep.tokenization.loading import load_tokenizer
+from textprep.tokenizers.loading import load_tokenizer
 
 ROOT = Path(__file__).parents[2]
 DATA = os.environ.get("TEXTPREP_TEST_DATA")

@@ -6,7 +6,7 @@ import pytest
 
 import textprep
 from textprep.dataset.permit import Permits
-from textprep.execution.executor import Executor
+from textprep.engine.executor import Executor
 
 language_model_samples = partial(
     textprep.eval_samples, "language-model", mask_token=60000, sop_token=60001, generation_length=32

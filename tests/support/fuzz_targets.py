@@ -9,12 +9,12 @@ from support import build, texts, write
 from support.input_files import DAMAGED, ORDINARY, read, tar, wet
 from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
-from textprep.sources.formats import arrow, columns, delimited, json_stream, parquet, text  # noqa: F401
-from textprep.sources.formats import wet as wet_format  # noqa: F401
-from textprep.sources.layouts import delta
-from textprep.sources.listing import list_inputs
-from textprep.tokenization import bpe_files, rank_file
-from textprep.tokenization.sentinel.dictionary import parse_dictionary
+from textprep.readers.formats import arrow, columns, delimited, json_stream, parquet, text  # noqa: F401
+from textprep.readers.formats import wet as wet_format  # noqa: F401
+from textprep.readers.layouts import delta
+from textprep.readers.listing import list_inputs
+from textprep.tokenizers import bpe_files, rank_file
+from textprep.tokenizers.sentinel.dictionary import parse_dictionary
 
 NAMES = ["a.jsonl", "a.csv", "a.tsv", "a.txt", "a.parquet", "a.arrow", "a.jsonl.gz", "a"]
 OPTIONS = [{}, {"text_mode": "line"}, {"text_mode": "paragraph"}, {"separator": "|"}]

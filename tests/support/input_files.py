@@ -22,9 +22,9 @@ from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
 from textprep.config.sections import Reading
 from textprep.pipeline import plan
-from textprep.sources.documents import batches
-from textprep.sources.listing import list_inputs
-from textprep.sources.unit_reader import UnitReader
+from textprep.readers.documents import batches
+from textprep.readers.listing import list_inputs
+from textprep.readers.unit_reader import UnitReader
 
 DOCS = ['say "hi", then\nstop; ok', "2024-01-02", "0012", "naïve\u2028日本\x85🙂\t|", "null", "1e5"]
 RECORDS = [{"id": number, "text": text} for number, text in enumerate(DOCS)]

@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from support import data_file
-from textprep.curation import folding
+from textprep.steps import folding
 
 MASK = (1 << 64) - 1
 GOLDEN = 0x9E3779B97F4A7C15

@@ -17,7 +17,7 @@ from textprep.dataset.manifest import Layout
 from textprep.evaluation.base import Document as SampleDocument
 from textprep.loader import dataset, documents, sampler
 from textprep.pipeline.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
-from textprep.tokenization.word.windows import Windows
+from textprep.tokenizers.word.windows import Windows
 
 # What the exported functions return, under the names that the manual gives them.
 RETURNED = {

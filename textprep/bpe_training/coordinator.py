@@ -20,7 +20,7 @@ from textprep.bpe_training.merger import COUNT, FIRST, LOOK_AHEAD, NOWHERE, Repo
 from textprep.bpe_training.pair_table import EMPTY, halves, key_of, new_table, slot_of
 from textprep.config.sections import BpeTraining
 from textprep.jit import inlined, kernel, prefetch
-from textprep.tokenization.byte_level import spell
+from textprep.tokenizers.byte_level import spell
 
 # In text, the last merge's count is near bytes / (30 × merges), and nearly all pairs are far rarer.
 # Those are not followed. If the followed ones run out, training starts over with a lower bar.

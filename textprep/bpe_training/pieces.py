@@ -10,7 +10,7 @@ from textprep.arrays import Ragged
 from textprep.bpe_training import scanning
 from textprep.bpe_training.counting import PADDING
 from textprep.hashing import checksum
-from textprep.tokenization.bpe_model import plain_pieces
+from textprep.tokenizers.bpe_model import plain_pieces
 
 SCANNERS = {
     "gpt2": scanning.scan_gpt2,

@@ -11,9 +11,9 @@ from textprep.config.keywords import BpeKeywords
 from textprep.config.loading import load_settings
 from textprep.config.python_wording import naming_keywords
 from textprep.config.sections import BpeTraining
-from textprep.tokenization import bpe_files
-from textprep.tokenization.base import utf8
-from textprep.tokenization.bpe_model import BpeModel
+from textprep.tokenizers import bpe_files
+from textprep.tokenizers.base import utf8
+from textprep.tokenizers.bpe_model import BpeModel
 
 AllowedSpecial = str | Iterable[str] | None
 BATCH_BYTES = 2 << 20

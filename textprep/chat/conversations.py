@@ -20,9 +20,9 @@ from textprep.chat.record_forms import Fields, Listed
 from textprep.chat.tools import tools_of
 from textprep.chat.turns import Turn, role_of, turns_of
 from textprep.config.chat import USUAL_MESSAGES_FIELD
-from textprep.sources import chat_fields as names
-from textprep.sources.documents import ABSENT, Rewritten, look_up
-from textprep.sources.record_texts import texts_in
+from textprep.readers import chat_fields as names
+from textprep.readers.documents import ABSENT, Rewritten, look_up
+from textprep.readers.record_texts import texts_in
 
 FIELDS, VARIABLES = names.FIELDS, names.VARIABLES
 # What else an answer may say: OLMo's calls, Command R's plan and Gemma's results.

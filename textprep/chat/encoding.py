@@ -19,9 +19,9 @@ from textprep.chat.typed_tokens import TypedTokens
 from textprep.chat.writing import Writers
 from textprep.config.quantities import format_size
 from textprep.config.sections import Tokenizing
-from textprep.tokenization.base import CannotEncode
-from textprep.tokenization.encoder import Encoded, Encoder
-from textprep.tokenization.huggingface import HuggingFaceTokenizer
+from textprep.tokenizers.base import CannotEncode
+from textprep.tokenizers.encoder import Encoded, Encoder
+from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 
 
 class Masked(NamedTuple):

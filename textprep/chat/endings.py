@@ -17,7 +17,7 @@ from textprep.chat.template import TAG
 from textprep.chat.trials import ANSWER, ANSWERING, ASKING, OTHER, QUESTION
 from textprep.chat.writing import Writer
 from textprep.errors import UsageError
-from textprep.tokenization.huggingface import HuggingFaceTokenizer
+from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 
 NEVER_STOPS = "so a model that is trained on this data would not learn to stop"
 INSTRUCTION = trials.says(INSTRUCTING[0], OTHER)

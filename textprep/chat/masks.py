@@ -12,7 +12,7 @@ import numpy as np
 from textprep.arrays import Array, Ragged, offsets_of
 from textprep.chat.template import Span
 from textprep.jit import inlined, kernel, load_word, signed
-from textprep.tokenization.base import Tokenizer
+from textprep.tokenizers.base import Tokenizer
 
 SLACK = bytes(8)  # lets eight bytes be read at once, anywhere
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from textprep.arrays import Array
 from textprep.chat.template import Span
-from textprep.tokenization.huggingface import HuggingFaceTokenizer
+from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 
 
 class OffsetEncoder:

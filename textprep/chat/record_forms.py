@@ -16,8 +16,8 @@ from textprep.chat.messages import (
 )
 from textprep.chat.nested_text import nested
 from textprep.chat.turns import ITEMS, MEDIA_FIX, Turn, role_of, turns_of
-from textprep.sources import chat_fields as names
-from textprep.sources.documents import missing_field
+from textprep.readers import chat_fields as names
+from textprep.readers.documents import missing_field
 
 Fields: TypeAlias = dict[str, Any]  # those of a record that are known and not null, by usual name
 

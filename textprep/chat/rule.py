@@ -14,9 +14,9 @@ from textprep.chat.template import Template
 from textprep.config.jobs import BuildJob
 from textprep.errors import DataError, UsageError
 from textprep.hashing import key_of
-from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.huggingface import HuggingFaceTokenizer
-from textprep.tokenization.special_ids import id_of
+from textprep.tokenizers.base import Tokenizer
+from textprep.tokenizers.huggingface import HuggingFaceTokenizer
+from textprep.tokenizers.special_ids import id_of
 
 DEFAULT, WITH_TOOLS = "default", "tool_use"  # transformers' names, where there are two templates
 CLOCK = "strftime_now"

@@ -20,7 +20,7 @@ from textprep.chat.messages import (
 from textprep.chat.nested_text import nested, objects_in
 from textprep.chat.tools import calls_in
 from textprep.errors import suggest
-from textprep.sources.chat_fields import MEDIA
+from textprep.readers.chat_fields import MEDIA
 
 CALLING = ("function_call", "tool_call")  # speakers whose text is a call
 ROLE_OF_SPEAKER = {

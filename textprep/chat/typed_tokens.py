@@ -19,8 +19,8 @@ from textprep.chat.messages import BadConversation, Message, content_of
 from textprep.chat.reasoning import CLOSER, block_end, reasoning_start, with_content
 from textprep.chat.template import Span
 from textprep.chat.training import Written
-from textprep.tokenization.configs import ADDED_TOKEN_FLAGS
-from textprep.tokenization.huggingface import HuggingFaceTokenizer
+from textprep.tokenizers.configs import ADDED_TOKEN_FLAGS
+from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 
 BREAK = "\ufdd0"  # Unicode keeps it for a program's own use
 BREAKS = r"\ufdd0|\\+ufdd0"  # as JSON or Python's `repr` may escape it

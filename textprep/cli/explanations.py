@@ -12,11 +12,11 @@ from textprep.cli.terminal import say, say_table, say_wrapped, stdout
 from textprep.config.quantities import counted
 from textprep.dataset.manifest import AnyManifest
 from textprep.errors import some_of
-from textprep.explaining.drops import REJECTED, Drop, drops_of
-from textprep.explaining.fates import Fate, fates_of
-from textprep.explaining.passages import start_of_match
-from textprep.explaining.reasons import Reasons
-from textprep.explaining.texts import ItemTexts, Text, Texts
+from textprep.inspection.drops import REJECTED, Drop, drops_of
+from textprep.inspection.fates import Fate, fates_of
+from textprep.inspection.passages import start_of_match
+from textprep.inspection.reasons import Reasons
+from textprep.inspection.texts import ItemTexts, Text, Texts
 
 MOST_SHOWN = 20
 MOST_LINES, MOST_CHARACTERS = 5, 400  # of a text

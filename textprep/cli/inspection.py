@@ -245,7 +245,7 @@ def _summary_rows(manifest: "Manifest") -> list[tuple[str, str]]:
 def _traced_row(folder: str, manifest: "Manifest", split: str, row: int) -> dict[str, Any]:
     from textprep.dataset.folder import tokenizer_files
     from textprep.loader.dataset import Dataset as Reader
-    from textprep.tokenization.loading import restore
+    from textprep.tokenizers.loading import restore
 
     dataset, record = Reader(folder, manifest, split), manifest.tokenizer
     if not 0 <= row < len(dataset):

@@ -8,8 +8,8 @@ from importlib import import_module
 
 from textprep.cli.app import app, print_json
 from textprep.cli.terminal import reserve_stdout, say_error, stdout
+from textprep.engine.heap import tune_heap
 from textprep.errors import TextprepError, UsageError
-from textprep.execution.heap import tune_heap
 from textprep.failure import Failure
 
 # Each adds its commands.

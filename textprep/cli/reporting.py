@@ -20,8 +20,8 @@ def report(
     ] = "report.html",
 ) -> None:
     """Write one HTML page about a dataset: its counts, lengths, sources and sample rows."""
-    from textprep.report.destination import check_destination
-    from textprep.report.page import render
+    from textprep.inspection.report.destination import check_destination
+    from textprep.inspection.report.page import render
 
     folder, path = storage.absolute(dataset), storage.absolute(output)
     check_destination(path, folder)

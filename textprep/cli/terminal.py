@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from textprep.config.quantities import format_size
-from textprep.execution.progress import Progress
+from textprep.engine.progress import Progress
 from textprep.redaction import escaped
 
 SECONDS_BETWEEN_LINES = 5.0

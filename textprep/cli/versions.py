@@ -11,7 +11,7 @@ from textprep.cli.terminal import say, say_columns, say_table
 from textprep.errors import some_of
 
 if TYPE_CHECKING:
-    from textprep.explaining.difference import Difference
+    from textprep.inspection.difference import Difference
 
 PinName = Annotated[
     str, typer.Argument(metavar="NAME", help="The pin's name, such as that of a training run.")
@@ -78,7 +78,7 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Compare two versions or datasets: their settings, tokenizer, inputs, counts and documents."""
-    from textprep.explaining.difference import difference_between, versions_named
+    from textprep.inspection.difference import difference_between, versions_named
 
     difference = difference_between(*versions_named(dataset, others or []))
     if as_json:

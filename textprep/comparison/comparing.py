@@ -13,15 +13,15 @@ from textprep.comparison.figures import Counts, Figures, IdCounter, batches_of
 from textprep.comparison.sample import Sample, Sampler
 from textprep.config.comparison import CompareJob
 from textprep.config.sections import Tokenizing
+from textprep.engine.progress import Progress
 from textprep.errors import TextprepError, errors_prefixed
-from textprep.execution.progress import Progress
 from textprep.pipeline.building.inputs import curations_of, list_mix
 from textprep.pipeline.plan import list_corpus
-from textprep.sources.listing import Listing
-from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.encoder import Encoder
-from textprep.tokenization.loading import is_name, load_tokenizer
-from textprep.tokenization.recognition import is_rank_file
+from textprep.readers.listing import Listing
+from textprep.tokenizers.base import Tokenizer
+from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.loading import is_name, load_tokenizer
+from textprep.tokenizers.recognition import is_rank_file
 
 HEAD_BYTES = 4096
 TOKENIZER_FLAG = re.compile(r"--tokenizer(?![\w-])")

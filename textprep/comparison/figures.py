@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from textprep.arrays import Array
 from textprep.errors import TextprepError
-from textprep.tokenization.base import CannotEncode
-from textprep.tokenization.encoder import Encoder
-from textprep.tokenization.spot_check import SpotCheck
+from textprep.tokenizers.base import CannotEncode
+from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.spot_check import SpotCheck
 
 BATCH_BYTES = 1 << 20
 

@@ -14,12 +14,12 @@ from textprep.comparison.passages import Passage, Pool, joined, passages_of
 from textprep.comparison.stretches import Stretch, choose_stretches
 from textprep.config.comparison import CompareJob
 from textprep.config.sections import Reading
-from textprep.curation.plan import Curation
+from textprep.engine.progress import Progress
 from textprep.errors import DataError, some_of
-from textprep.execution.progress import Progress
-from textprep.sources.documents import BYTES_PER_RECORD, Batch, size_of
-from textprep.sources.unit_reader import Found, FoundOrRun, UnitReader
-from textprep.sources.units import FileRange, InputFile, Unit
+from textprep.readers.documents import BYTES_PER_RECORD, Batch, size_of
+from textprep.readers.unit_reader import Found, FoundOrRun, UnitReader
+from textprep.readers.units import FileRange, InputFile, Unit
+from textprep.steps.plan import Curation
 
 # So much is read for each byte of the sample. It leaves enough after filters, and reaches further
 # into files that can only be read from their start.

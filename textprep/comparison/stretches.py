@@ -6,7 +6,7 @@ from itertools import accumulate
 from random import Random
 from typing import NamedTuple
 
-from textprep.sources.units import InputFile
+from textprep.readers.units import InputFile
 
 STRETCHES = 100  # each costs a few requests in an object store
 

@@ -20,7 +20,7 @@ from textprep.dataset.retiring import Retired, place_files
 from textprep.errors import DataError, TextprepError
 from textprep.hashing import sha256
 from textprep.storage.lock import Lock
-from textprep.tokenization.base import Tokenizer
+from textprep.tokenizers.base import Tokenizer
 
 
 def tokenizer_record(tokenizer: Tokenizer, name: str | None) -> TokenizerRecord:

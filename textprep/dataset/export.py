@@ -20,7 +20,7 @@ from textprep.dataset.nanogpt_meta import META, fits, is_own_meta, meta_for, sto
 from textprep.dataset.versions import id_of, load_version
 from textprep.errors import DataError, StorageError, UsageError, strict_refusal, suggest
 from textprep.hashing import Buffer, checksum, key_of
-from textprep.tokenization.loading import restore
+from textprep.tokenizers.loading import restore
 
 EXPORT_FORMATS = ("bin", "megatron")
 POINTER = ".name"  # the suffix of the file that holds a split's current hashed name

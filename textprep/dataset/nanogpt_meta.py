@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from textprep import storage
 from textprep.hashing import sha256
-from textprep.tokenization.base import Tokenizer
+from textprep.tokenizers.base import Tokenizer
 
 META = "meta.pkl"
 SIGNATURE = "Written by textprep export."

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from textprep.arrays import narrowest_dtype
 from textprep.dataset.manifest import AnyManifest, Manifest, Shard
 from textprep.dataset.nanogpt_meta import GPT2_VOCAB_SIZE
-from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.loading import load_tokenizer
+from textprep.tokenizers.base import Tokenizer
+from textprep.tokenizers.loading import load_tokenizer
 
 GPT2_SEPARATOR = 50256
 LLAMA3_VOCAB_SIZE = 128256

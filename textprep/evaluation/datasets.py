@@ -18,9 +18,9 @@ from textprep.evaluation.encoding import Encode, encoding_of
 from textprep.evaluation.items import Found, items_of, reading_of
 from textprep.evaluation.layout import Row, row_of, sample_count
 from textprep.evaluation.rule import sample_rule
-from textprep.sources.listing import list_inputs
-from textprep.sources.unit_reader import UnitReader
-from textprep.sources.units import FileRange, InputFile, Unit
+from textprep.readers.listing import list_inputs
+from textprep.readers.unit_reader import UnitReader
+from textprep.readers.units import FileRange, InputFile, Unit
 
 
 class _FromFiles(SampleDataset):

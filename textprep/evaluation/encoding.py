@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from textprep.config.evaluation import SampleTokens
 from textprep.errors import TextprepError, UsageError
-from textprep.tokenization.base import CannotEncode, Tokenizer
-from textprep.tokenization.loading import extended, load_tokenizer
-from textprep.tokenization.reference import bounded_reference
+from textprep.tokenizers.base import CannotEncode, Tokenizer
+from textprep.tokenizers.loading import extended, load_tokenizer
+from textprep.tokenizers.reference import bounded_reference
 
 Encode: TypeAlias = Callable[[list[str]], Sequence[Any]]  # each text's ids
 TokenId: TypeAlias = Callable[[str], int | None]

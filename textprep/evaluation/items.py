@@ -15,12 +15,12 @@ from textprep.config.sections import Reading
 from textprep.evaluation.encoding import Encode
 from textprep.evaluation.layout import BadField, Item, check
 from textprep.evaluation.rule import ID_LIMIT, SampleRule
-from textprep.sources.documents import field_as_text
-from textprep.sources.formats import format_by_name
-from textprep.sources.problems import BadRecord
-from textprep.sources.unit_reader import UnitReader
-from textprep.sources.units import InputFile
-from textprep.tokenization.base import CannotEncode
+from textprep.readers.documents import field_as_text
+from textprep.readers.formats import format_by_name
+from textprep.readers.problems import BadRecord
+from textprep.readers.unit_reader import UnitReader
+from textprep.readers.units import InputFile
+from textprep.tokenizers.base import CannotEncode
 
 RAW = "_pretokenized"
 FIELDS = {

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import orjson
 
-from textprep.cache.blocks import read_table
-from textprep.cache.folder import Cache
-from textprep.cache.repair import reporting_all_misses
 from textprep.cleaning.masking import masked_cause
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Input
+from textprep.engine.cache.blocks import read_table
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.repair import reporting_all_misses
 from textprep.errors import DataError
 from textprep.pipeline.reading import FileSet, ReadingStage
+from textprep.readers.units import Unit
 from textprep.redaction import escaped
-from textprep.sources.units import Unit
 
 
 class Account(NamedTuple):

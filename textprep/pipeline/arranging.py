@@ -16,8 +16,8 @@ from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import BenchmarkRecord, DropFile, File, Shard
 from textprep.dataset.permit import Permit
+from textprep.engine.workspace import Workspace
 from textprep.errors import NothingToWrite
-from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of, key_of_all
 from textprep.pipeline import hash_files
 from textprep.pipeline.accounting import Account

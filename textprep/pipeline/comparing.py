@@ -3,18 +3,18 @@
 import math
 
 from textprep.config.records import SelectingJob
-from textprep.curation.signing import Sign
-from textprep.curation.steps import Step
 from textprep.dataset.manifest import BenchmarkRecord
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError, UsageError
-from textprep.execution.workspace import Workspace
 from textprep.pipeline.benchmarks.naming import list_benchmarks
 from textprep.pipeline.benchmarks.preparing import FindLeaks, Prepared, prepared
 from textprep.pipeline.plan import adds_to_a_dataset
+from textprep.readers.listing import Listing
+from textprep.readers.units import InputFile
 from textprep.selection.drop_lists import Filter
 from textprep.selection.leaks import Leaks
-from textprep.sources.listing import Listing
-from textprep.sources.units import InputFile
+from textprep.steps.signing import Sign
+from textprep.steps.steps import Step
 
 
 class Comparing:

@@ -25,13 +25,13 @@ from textprep.dataset.manifest import (
     to_json,
 )
 from textprep.dataset.trainer_limits import trainer_warnings
-from textprep.execution.workspace import Workspace
+from textprep.engine.workspace import Workspace
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.sharded_recipe import ShardedRecipe, write_filters, write_rejections
 from textprep.pipeline.summary import DatasetSummary
-from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.loading import is_name
+from textprep.tokenizers.base import Tokenizer
+from textprep.tokenizers.loading import is_name
 
 
 class Contents(NamedTuple):

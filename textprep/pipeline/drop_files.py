@@ -11,13 +11,12 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.cache.blocks import StoredTable, read_table
-from textprep.cache.folder import Cache
-from textprep.curation.checks import Check
 from textprep.dataset.dropped import drop_table, write_drop_file
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.permit import Permit
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import StoredTable, read_table
+from textprep.engine.cache.folder import Cache
+from textprep.engine.workspace import Workspace
 from textprep.hashing import key_of, key_of_all
 from textprep.pipeline.filter_records import (
     added_up,
@@ -31,6 +30,7 @@ from textprep.runs import cut_runs
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock, Origin
 from textprep.selection.drop_lists import Filter
 from textprep.sequences import SpilledList
+from textprep.steps.checks import Check
 
 VERSION = 5  # raise it when the same drops would give other files
 RUN_RECORDS = 2_000_000

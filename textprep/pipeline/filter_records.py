@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 
 from textprep.arrays import Array
-from textprep.cache.blocks import read_table
-from textprep.curation.checks import Check
 from textprep.dataset.dropped import Example, FilterRecord
+from textprep.engine.cache.blocks import read_table
 from textprep.selection.corpus_blocks import BlockDocuments
 from textprep.selection.drop_lists import Filter
 from textprep.selection.filters import TooLong, TooShort
+from textprep.steps.checks import Check
 
 BINS = 40
 BINS_PER_DOUBLING, MOST_DOUBLINGS = 3, 20

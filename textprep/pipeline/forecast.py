@@ -7,14 +7,14 @@ import posixpath
 from typing import NamedTuple
 
 from textprep import storage
-from textprep.cache.folder import KEPT
 from textprep.dataset.manifest import Input
+from textprep.engine.cache.folder import KEPT
 from textprep.pipeline.accounting import as_inputs
 from textprep.pipeline.input_warnings import Read
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.unit_task import Outcome, UnitTask
-from textprep.sources.unit_reader import UnitReader
-from textprep.sources.units import FileRange, Unit
+from textprep.readers.unit_reader import UnitReader
+from textprep.readers.units import FileRange, Unit
 
 MOST_FILES_TRIED, RECORDS_TRIED = 8, 100
 

@@ -9,19 +9,19 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import without_unused_values
-from textprep.cache.measures import read_measures
-from textprep.curation.signing import SIGNATURE
 from textprep.dataset.hashes import SCHEMA, write_hash_file
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.permit import Permit
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import without_unused_values
+from textprep.engine.cache.measures import read_measures
+from textprep.engine.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.pipeline.publishing import Publisher, Written, confirmed
 from textprep.runs import cut_runs
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.sequences import LazyList
+from textprep.steps.signing import SIGNATURE
 
 VERSION = 1  # raise it when the same blocks would give other files
 MOST_HASHES, MOST_SIGNATURES = 1_000_000, 250_000  # documents in a file, which a task reads whole

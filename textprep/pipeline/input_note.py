@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from textprep import storage
-from textprep.curation.leaks.records import ASKED
 from textprep.dataset.manifest import AnyManifest
-from textprep.explaining.whereabouts import (
+from textprep.inspection.whereabouts import (
     HowRead,
     NotedFile,
     Stretch,
@@ -16,7 +15,8 @@ from textprep.explaining.whereabouts import (
 )
 from textprep.pipeline.benchmarks.naming import READING
 from textprep.pipeline.reading import ReadingStage
-from textprep.sources.units import InputFile
+from textprep.readers.units import InputFile
+from textprep.steps.decontamination.records import ASKED
 
 
 def note_inputs(

@@ -9,10 +9,10 @@ from textprep import storage
 from textprep.config.jobs import CuratedJob, Job
 from textprep.config.sections import Corpus
 from textprep.errors import DataError
-from textprep.sources.notes import MANY_DOCUMENTS, Doubt, is_explained_by_name
-from textprep.sources.split_names import HELD_OUT, split_of
-from textprep.sources.unit_reader import Tally
-from textprep.sources.units import InputFile, Unit
+from textprep.readers.notes import MANY_DOCUMENTS, Doubt, is_explained_by_name
+from textprep.readers.split_names import HELD_OUT, split_of
+from textprep.readers.unit_reader import Tally
+from textprep.readers.units import InputFile, Unit
 
 # What is wrong with reading a text file as one document.
 SIGNS_OF_MANY = {

@@ -11,7 +11,7 @@ from textprep.dataset.ledger import Ledger, by_rule_set
 from textprep.dataset.manifest import AnyManifest, Input, Manifest
 from textprep.dataset.trained import TokenizerManifest
 from textprep.errors import TooMuchDropped, TooMuchLost, some_of
-from textprep.explaining.reasons import WHILE_READING
+from textprep.inspection.reasons import WHILE_READING
 from textprep.selection.filters import AlreadyAppended
 from textprep.selection.mixing import NotSampled
 

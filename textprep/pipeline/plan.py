@@ -5,21 +5,21 @@ from functools import cache
 from itertools import groupby, pairwise
 
 from textprep import storage
-from textprep.cache.folder import KEPT, Cache
 from textprep.cleaning import CLEANERS
 from textprep.config.jobs import BuildJob, CuratedJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.sections import Corpus, Parsing
 from textprep.dataset.folder import stem_for
 from textprep.dataset.manifest import MANIFEST, load_manifest
+from textprep.engine.cache.folder import KEPT, Cache
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer, checksum
+from textprep.readers.corpus import find_benchmark, find_corpus, leave_out_held_out
+from textprep.readers.detection import may_be_cuttable
+from textprep.readers.formats import FORMATS
+from textprep.readers.listing import Listing
+from textprep.readers.units import FileRange, InputFile, Unit
 from textprep.runs import cut_runs
 from textprep.sequences import SpilledList
-from textprep.sources.corpus import find_benchmark, find_corpus, leave_out_held_out
-from textprep.sources.detection import may_be_cuttable
-from textprep.sources.formats import FORMATS
-from textprep.sources.listing import Listing
-from textprep.sources.units import FileRange, InputFile, Unit
 
 # Half a second of work: Ray's cost per task is small beside it, and little is redone after a crash.
 # Units start at multiples of it, so appending to a file changes only its last ones.

@@ -10,10 +10,10 @@ from textprep.dataset.folder import listing, mark_unfinished
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import DropFile, File, Shard
 from textprep.dataset.permit import Permit
+from textprep.engine.executor import Stage
+from textprep.engine.tasks import Context, Item
+from textprep.engine.workspace import Workspace
 from textprep.errors import StorageFailing
-from textprep.execution.executor import Stage
-from textprep.execution.tasks import Context, Item
-from textprep.execution.workspace import Workspace
 from textprep.hashing import sha256
 from textprep.sequences import picked
 

@@ -5,12 +5,12 @@ from functools import partial
 
 import pyarrow as pa
 
-from textprep.cache.blocks import read_table
 from textprep.config.jobs import CuratedJob, Job
-from textprep.curation.quality.languages import check_languages, check_sample
+from textprep.engine.cache.blocks import read_table
 from textprep.errors import errors_prefixed
 from textprep.pipeline.plan import adds_to_a_dataset
 from textprep.pipeline.reading import ReadingStage
+from textprep.steps.quality.languages import check_languages, check_sample
 
 MOST_UNITS_SAMPLED = 16
 

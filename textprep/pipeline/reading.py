@@ -11,17 +11,17 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from textprep.cache.measures import Measured
-from textprep.cache.repair import Result, repairing, stored_in
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.measures import Measured
+from textprep.engine.cache.repair import Result, repairing, stored_in
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.pipeline.plan import plan_units
 from textprep.pipeline.unit_task import Outcome, UnitTask, process_unit
 from textprep.pipeline.unit_work import Receipt, UnitWork
+from textprep.readers.compression import SUFFIXES
+from textprep.readers.units import InputFile, Unit
 from textprep.sequences import SpilledList
-from textprep.sources.compression import SUFFIXES
-from textprep.sources.units import InputFile, Unit
 
 USUAL_COMPRESSION = 4
 SECONDS_PER_FILE = 0.0003

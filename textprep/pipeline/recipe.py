@@ -5,11 +5,11 @@ from typing import ClassVar, Generic, TypeVar
 
 from textprep.dataset.changes import Changes
 from textprep.dataset.manifest import Input
-from textprep.execution.workspace import Workspace
+from textprep.engine.workspace import Workspace
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.summary import Summary
-from textprep.sources.listing import Listing
+from textprep.readers.listing import Listing
 
 Output = TypeVar("Output")
 

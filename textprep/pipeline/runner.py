@@ -5,14 +5,14 @@ from pkgutil import resolve_name
 from typing import Any
 
 from textprep import storage
-from textprep.cache.gc import note_cache
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.records import CurateJob
 from textprep.dataset.run_records import record_failure, record_success
+from textprep.engine.cache.gc import note_cache
+from textprep.engine.progress import Progress, Timed
+from textprep.engine.workspace import Workspace, workspace
 from textprep.errors import DataError, UsageError, strict_refusal
-from textprep.execution.progress import Progress, Timed
-from textprep.execution.workspace import Workspace, workspace
 from textprep.pipeline.accounting import account_of, inputs_of
 from textprep.pipeline.curation_review import review_curation
 from textprep.pipeline.forecast import forecast

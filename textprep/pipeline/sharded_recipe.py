@@ -26,9 +26,9 @@ from textprep.dataset.manifest import (
 )
 from textprep.dataset.retiring import place_files
 from textprep.dataset.versions import id_of, pinned
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError, UsageError
-from textprep.execution.workspace import Workspace
-from textprep.explaining.drops import REJECTED
+from textprep.inspection.drops import REJECTED
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.input_note import note_inputs
 from textprep.pipeline.losses import check_dropped, guard_size
@@ -36,8 +36,8 @@ from textprep.pipeline.publishing import Publisher
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
 from textprep.pipeline.summary import BenchmarkSummary, ShardedSummary, SplitSummary
-from textprep.sources.listing import Listing
-from textprep.sources.units import InputFile
+from textprep.readers.listing import Listing
+from textprep.readers.units import InputFile
 
 Made = TypeVar("Made", bound=Manifest | RecordsManifest)
 HELD = {

@@ -9,7 +9,7 @@ from textprep.config.jobs import Job
 from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import BenchmarkRecord, SourceRecord
-from textprep.sources.listing import Listing
+from textprep.readers.listing import Listing
 
 
 class SplitSummary(Struct):

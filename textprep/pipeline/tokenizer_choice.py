@@ -9,9 +9,9 @@ from textprep.config.jobs import BuildJob
 from textprep.dataset.folder import tokenizer_files
 from textprep.dataset.manifest import load_manifest
 from textprep.errors import DataError, UsageError
-from textprep.tokenization.base import ConfiguredTokenizer, Tokenizer
-from textprep.tokenization.configs import config_naming, roles_in
-from textprep.tokenization.loading import converted_tokenizer_of, restore, tokenizer_of
+from textprep.tokenizers.base import ConfiguredTokenizer, Tokenizer
+from textprep.tokenizers.configs import config_naming, roles_in
+from textprep.tokenizers.loading import converted_tokenizer_of, restore, tokenizer_of
 
 # BERT's and RoBERTa's configs leave these roles to their class, and --add-token names no role.
 USUAL_ROLES = {"[MASK]": "mask", "<mask>": "mask", "[CLS]": "cls", "[SEP]": "sep", "[UNK]": "unk"}

@@ -8,23 +8,23 @@ import pyarrow as pa
 import xxhash
 
 from textprep.arrays import Array, narrowest_dtype
-from textprep.cache.blocks import IDS, BlockData, write_blocks
-from textprep.cache.folder import KEPT, Cache
-from textprep.cache.sizes import string_bytes_by_row
 from textprep.config.sections import Reading, Tokenizing
-from textprep.curation.plan import Curation
+from textprep.engine import warm
+from textprep.engine.cache.blocks import IDS, BlockData, write_blocks
+from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.cache.sizes import string_bytes_by_row
+from textprep.engine.workspace import Workspace
 from textprep.errors import TextprepError
-from textprep.execution import warm
-from textprep.execution.workspace import Workspace
 from textprep.pipeline.unit_task import process_unit
 from textprep.pipeline.unit_work import EncodingNotes, Made, Receipt, UnitWork
+from textprep.readers.documents import Batch
+from textprep.readers.problems import BadRecord
+from textprep.readers.unit_reader import UnitReader
 from textprep.selection.corpus_blocks import TOKENIZED
-from textprep.sources.documents import Batch
-from textprep.sources.problems import BadRecord
-from textprep.sources.unit_reader import UnitReader
-from textprep.tokenization.base import CannotEncode, Tokenizer
-from textprep.tokenization.encoder import FAST_ENGINES, GIGATOKEN_RATE, Encoded, Encoder
-from textprep.tokenization.spot_check import SpotCheck
+from textprep.steps.plan import Curation
+from textprep.tokenizers.base import CannotEncode, Tokenizer
+from textprep.tokenizers.encoder import FAST_ENGINES, GIGATOKEN_RATE, Encoded, Encoder
+from textprep.tokenizers.spot_check import SpotCheck
 
 VERSION = 4  # raise it when the same documents would give other blocks or notes
 # These bound a task's memory, and let several tasks write the shards of one huge file.

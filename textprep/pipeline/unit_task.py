@@ -10,20 +10,20 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from textprep import storage
-from textprep.cache.blocks import write_tables
-from textprep.cache.folder import KEPT
-from textprep.cache.measures import Measured, MeasureWriter
-from textprep.cache.sealed import write_sealed
-from textprep.curation.steps import Step
+from textprep.engine import headway, warm
+from textprep.engine.cache.blocks import write_tables
+from textprep.engine.cache.folder import KEPT
+from textprep.engine.cache.measures import Measured, MeasureWriter
+from textprep.engine.cache.sealed import write_sealed
 from textprep.errors import DataError
-from textprep.execution import headway, warm
 from textprep.hashing import key_of
 from textprep.pipeline.unit_work import Made, Receipt, UnitWork, cache_file
+from textprep.readers.documents import Batch
+from textprep.readers.drops import DropLog
+from textprep.readers.unit_reader import UnitReader
+from textprep.readers.units import Unit
 from textprep.selection.draws import scrambled
-from textprep.sources.documents import Batch
-from textprep.sources.drops import DropLog
-from textprep.sources.unit_reader import UnitReader
-from textprep.sources.units import Unit
+from textprep.steps.steps import Step
 
 REJECTIONS = pa.schema({"file": pa.int32(), "record": pa.int64(), "reason": pa.large_string()})
 

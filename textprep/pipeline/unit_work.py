@@ -10,18 +10,18 @@ from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
 
-from textprep.cache.blocks import Block, StoredTable
-from textprep.cache.folder import KEPT, Cache
-from textprep.cache.measures import Measured
-from textprep.cache.repair import lacking_files
-from textprep.cache.sealed import read_sealed
 from textprep.config.sections import Reading
-from textprep.curation.plan import Curation
 from textprep.dataset.folder import stem_for
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import Block, StoredTable
+from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.cache.measures import Measured
+from textprep.engine.cache.repair import lacking_files
+from textprep.engine.cache.sealed import read_sealed
+from textprep.engine.workspace import Workspace
 from textprep.hashing import key_of
-from textprep.sources.documents import Batch
-from textprep.sources.unit_reader import Tally, UnitReader
+from textprep.readers.documents import Batch
+from textprep.readers.unit_reader import Tally, UnitReader
+from textprep.steps.plan import Curation
 
 VERSION = 9  # raise it when the same file would give other documents, or receipts change
 

@@ -9,14 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
-from textprep.cache.blocks import Block, StoredTable, read_table, write_tables
-from textprep.cache.bundles import blocks_in
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import without_unused_values
-from textprep.execution.exchange import Bucket, regrouped
-from textprep.execution.executor import Stage
-from textprep.execution.tasks import Context, Result
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import Block, StoredTable, read_table, write_tables
+from textprep.engine.cache.bundles import blocks_in
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import without_unused_values
+from textprep.engine.exchange import Bucket, regrouped
+from textprep.engine.executor import Stage
+from textprep.engine.tasks import Context, Result
+from textprep.engine.workspace import Workspace
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.sequences import LazyList, SpilledList
 

@@ -7,11 +7,11 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array, offsets_of
-from textprep.cache.blocks import Block, StoredTable, read_table
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import Chosen
-from textprep.cache.measures import read_measures
-from textprep.cache.sizes import Size, string_bytes_by_row, total
+from textprep.engine.cache.blocks import Block, StoredTable, read_table
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import Chosen
+from textprep.engine.cache.measures import read_measures
+from textprep.engine.cache.sizes import Size, string_bytes_by_row, total
 
 # A block's table, as tokenizing writes it. It holds no name, so a renamed file keeps its blocks.
 TOKENIZED = pa.schema(

@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array
-from textprep.cache.blocks import Block, BlockData, Stored, write_blocks
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import Chosen
-from textprep.cache.sizes import Size
-from textprep.execution.exchange import Bucket, Scatter, even_edges, exchange, scatter
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import Block, BlockData, Stored, write_blocks
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import Chosen
+from textprep.engine.cache.sizes import Size
+from textprep.engine.exchange import Bucket, Scatter, even_edges, exchange, scatter
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.selection.copies import (
     NumberedBlock,
     Numbering,

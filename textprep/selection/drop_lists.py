@@ -9,10 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array
-from textprep.cache.blocks import write_tables
-from textprep.cache.folder import KEPT, Cache
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import write_tables
+from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.selection import VERSION
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock, DropList

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.cache.blocks import Block, write_tables
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import without_unused_values
-from textprep.curation.signing import SIGNATURE
 from textprep.dataset.hashes import read_hash_file
 from textprep.dataset.manifest import File
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import Block, write_tables
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import without_unused_values
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.selection.corpus_blocks import CorpusBlock, Origin
 from textprep.selection.sieve import Sieve, sieve_of
 from textprep.sequences import SpilledList
+from textprep.steps.signing import SIGNATURE
 
 
 class Fetching(Struct, frozen=True):

@@ -13,11 +13,11 @@ import xxhash
 from textprep.arrays import Array
 from textprep.config.jobs import BuildJob
 from textprep.config.records import SelectingJob
-from textprep.curation.checks import Check
 from textprep.selection.corpus_blocks import TRAINED, BlockDocuments
 from textprep.selection.dedup import Duplicate
 from textprep.selection.drop_lists import Filter
 from textprep.selection.near.verdicts import EqualCopy, NearCopy
+from textprep.steps.checks import Check
 
 
 class FailsCheck(Filter, frozen=True):

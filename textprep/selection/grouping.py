@@ -17,11 +17,11 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from textprep.cache.sizes import TASK_MEMORY, Size, total
 from textprep.config.jobs import BuildJob
 from textprep.config.records import SelectingJob
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.sizes import TASK_MEMORY, Size, total
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.runs import cut_runs
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.moving import (

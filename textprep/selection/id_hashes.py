@@ -14,10 +14,10 @@ import xxhash
 from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
-from textprep.cache.blocks import IDS, StoredTable, read_column, write_tables
-from textprep.cache.folder import Cache
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import IDS, StoredTable, read_column, write_tables
+from textprep.engine.cache.folder import Cache
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.sequences import LazyList
 

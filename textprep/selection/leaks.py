@@ -8,10 +8,10 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array, offsets_of
-from textprep.cache.blocks import StoredTable, read_table
-from textprep.cache.folder import Cache
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import StoredTable, read_table
+from textprep.engine.cache.folder import Cache
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter
 from textprep.sequences import SpilledList

@@ -14,12 +14,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array
-from textprep.cache.folder import Cache
 from textprep.config.jobs import BuildJob, Source
+from textprep.engine.cache.folder import Cache
+from textprep.engine.exchange import shares_of
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.errors import NothingToWrite, UsageError
-from textprep.execution.exchange import shares_of
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
 from textprep.selection import draws
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.drop_lists import Filter, filtered

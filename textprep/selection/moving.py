@@ -7,14 +7,14 @@ import numpy as np
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.cache.blocks import Stored, write_blocks
-from textprep.cache.bundles import Bundle, blocks_in, write_bundles
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import Chosen, Gatherer, all_rows
-from textprep.cache.sizes import Size
-from textprep.execution.exchange import Scatter, even_edges, exchange, scatter
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import Stored, write_blocks
+from textprep.engine.cache.bundles import Bundle, blocks_in, write_bundles
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import Chosen, Gatherer, all_rows
+from textprep.engine.cache.sizes import Size
+from textprep.engine.exchange import Scatter, even_edges, exchange, scatter
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.selection import draws
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.validation import ranks_of

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from textprep.cache.folder import Cache
+from textprep.engine.cache.folder import Cache
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError, some_of
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.dedup import originals_of
 from textprep.selection.extent import OldDataset

@@ -11,12 +11,12 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array, bytes_of
-from textprep.cache.blocks import Stored, read_bytes, write_together
-from textprep.cache.folder import Cache
-from textprep.curation.signing import SIGNATURE
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import Stored, read_bytes, write_together
+from textprep.engine.cache.folder import Cache
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
+from textprep.steps.signing import SIGNATURE
 
 BITS_PER_KEY = 128  # one old key in 4,000 then passes by chance
 LEAST_BITS_PER_KEY = 16  # with fewer, too much would pass to be worth it
@@ -93,7 +93,7 @@ def _keys_of(documents: pa.Table, threshold: float | None) -> Array:
     if not threshold:
         hashes: Array = documents["hash_high"].to_numpy()
         return hashes.reshape(-1, 1)
-    from textprep.curation.signatures import as_rows
     from textprep.selection.near.bands import Banding
+    from textprep.steps.signatures import as_rows
 
     return Banding.at(threshold).keys(as_rows(documents[SIGNATURE]))

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from textprep.config.jobs import BuildJob
 from textprep.config.records import SelectingJob
-from textprep.curation.checks import Check
 from textprep.dataset.ledger import Ledger
-from textprep.execution.workspace import Workspace
+from textprep.engine.workspace import Workspace
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.dedup import Duplicate, with_copies_measured
 from textprep.selection.drop_lists import Filter, filtered, filtered_by_source
@@ -23,6 +22,7 @@ from textprep.selection.near.verdicts import NearCopy
 from textprep.selection.repeats import refuse_repeats
 from textprep.selection.validation import OTHER_SPLIT, train_and_validation
 from textprep.sequences import LazyList, SpilledList, picked
+from textprep.steps.checks import Check
 
 
 class Selected(NamedTuple):

@@ -12,10 +12,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from textprep.arrays import Array
-from textprep.cache.blocks import write_tables
 from textprep.config.jobs import SplittingJob
 from textprep.config.sections import Selecting
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import write_tables
+from textprep.engine.workspace import Workspace
 from textprep.selection import draws
 from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
 from textprep.selection.dedup import originals_of

@@ -7,9 +7,9 @@ from textprep.config.jobs import BuildJob
 from textprep.dataset.changes import SettingChange
 from textprep.dataset.folder import listing
 from textprep.dataset.manifest import File, Layout, Manifest
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError, UsageError
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
 from textprep.hashing import sha256
 from textprep.pipeline.publishing import HASH_RATE
 

@@ -16,8 +16,8 @@ from textprep.dataset.manifest import (
     Split,
 )
 from textprep.dataset.versions import id_of
-from textprep.explaining.drops import lacks_lists
-from textprep.explaining.reasons import filter_records
+from textprep.inspection.drops import lacks_lists
+from textprep.inspection.reasons import filter_records
 from textprep.pipeline.filter_records import added_up
 from textprep.pipeline.sharded_recipe import write_filters
 from textprep.selection.extent import OldDataset

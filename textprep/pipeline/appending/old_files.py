@@ -11,17 +11,17 @@ from msgspec.structs import replace
 from textprep.config.sections import Reading
 from textprep.dataset.checked import opened
 from textprep.dataset.manifest import Manifest
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError, some_of
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
-from textprep.explaining.whereabouts import NotedFile
 from textprep.hashing import key_of
+from textprep.inspection.whereabouts import NotedFile
 from textprep.pipeline.appending.admission import BUILD_AFRESH
 from textprep.pipeline.appending.stored_documents import last_records
 from textprep.pipeline.plan import plan_units
 from textprep.pipeline.publishing import HASH_RATE
-from textprep.sources.range_reader import RangeReader
-from textprep.sources.units import InputFile, Unit
+from textprep.readers.range_reader import RangeReader
+from textprep.readers.units import InputFile, Unit
 
 
 class Sorted(NamedTuple):

@@ -8,9 +8,9 @@ from textprep.config.sections import Reading
 from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Input, Manifest, load_manifest
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError
-from textprep.execution.workspace import Workspace
-from textprep.explaining.whereabouts import Whereabouts, read_whereabouts
+from textprep.inspection.whereabouts import Whereabouts, read_whereabouts
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.appending.admission import (
     BUILD_AFRESH,
@@ -25,8 +25,8 @@ from textprep.pipeline.appending.stored_documents import hash_stored_ids, unhash
 from textprep.pipeline.building.recipe import Build
 from textprep.pipeline.input_note import note_inputs
 from textprep.pipeline.reading import FileSet, ReadingStage
+from textprep.readers.units import InputFile
 from textprep.selection.extent import OldDataset
-from textprep.sources.units import InputFile
 
 
 class Append(Build):

@@ -13,8 +13,8 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import File, Manifest
 from textprep.dataset.permit import Permit
 from textprep.dataset.versions import id_of
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.loader.dataset import Dataset
 from textprep.pipeline.hash_files import MOST_HASHES, VERSION

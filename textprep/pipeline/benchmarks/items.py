@@ -10,19 +10,19 @@ import xxhash
 
 from textprep.arrays import Array, Ragged, offsets_of
 from textprep.config.sections import Reading
-from textprep.curation.folding import GROWTH, PADDING, fold
-from textprep.curation.leaks.index import LEAST_LETTERS, MOST_TEXTS
-from textprep.curation.leaks.questions import questions_in
-from textprep.curation.leaks.records import Item, items_in
-from textprep.curation.leaks.shared import shared_letters
-from textprep.curation.leaks.verbatim import LEAST_VERBATIM, verbatim_texts
 from textprep.dataset.manifest import Input
 from textprep.errors import DataError, UsageError
 from textprep.pipeline.benchmarks.naming import READING, Benchmark
 from textprep.pipeline.benchmarks.sizing import multiples_of_sample
-from textprep.sources.range_reader import RangeReader
-from textprep.sources.record_texts import is_within, texts_in
-from textprep.sources.units import FileRange, InputFile
+from textprep.readers.range_reader import RangeReader
+from textprep.readers.record_texts import is_within, texts_in
+from textprep.readers.units import FileRange, InputFile
+from textprep.steps.decontamination.index import LEAST_LETTERS, MOST_TEXTS
+from textprep.steps.decontamination.questions import questions_in
+from textprep.steps.decontamination.records import Item, items_in
+from textprep.steps.decontamination.shared import shared_letters
+from textprep.steps.decontamination.verbatim import LEAST_VERBATIM, verbatim_texts
+from textprep.steps.folding import GROWTH, PADDING, fold
 
 BATCH_BYTES = 8 << 20
 MOST_BYTES = 2_000_000_000  # of the text of all benchmarks

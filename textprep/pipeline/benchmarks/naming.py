@@ -10,8 +10,8 @@ from textprep.config.records import SelectingJob
 from textprep.config.sections import Corpus
 from textprep.errors import UsageError, errors_prefixed
 from textprep.pipeline.plan import list_corpus
-from textprep.sources.formats import format_by_name
-from textprep.sources.units import InputFile
+from textprep.readers.formats import format_by_name
+from textprep.readers.units import InputFile
 
 HUB_NAME = re.compile(
     r"(?P<dataset>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[^:]+))?"

@@ -9,7 +9,9 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import bytes_of
-from textprep.cache.blocks import (
+from textprep.config.records import SelectingJob
+from textprep.dataset.manifest import BenchmarkRecord
+from textprep.engine.cache.blocks import (
     Block,
     BlockData,
     StoredTable,
@@ -17,16 +19,14 @@ from textprep.cache.blocks import (
     read_table,
     write_blocks,
 )
-from textprep.cache.folder import KEPT, Cache
-from textprep.cache.repair import lacking_files
-from textprep.config.records import SelectingJob
-from textprep.curation.steps import Result, Step, Texts
-from textprep.dataset.manifest import BenchmarkRecord
+from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.cache.repair import lacking_files
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError, UsageError
-from textprep.execution.workspace import Workspace
 from textprep.hashing import checksum, key_of
 from textprep.pipeline.benchmarks.naming import Benchmark, in_benchmark
 from textprep.selection.leaks import LEAKS, Contaminated
+from textprep.steps.steps import Result, Step, Texts
 
 VERSION = 2, unicodedata.unidata_version  # raise it when the same texts would give other finds
 
@@ -61,8 +61,8 @@ def prepared(space: Workspace, job: SelectingJob, benchmarks: list[Benchmark]) -
 
 def _indexed(cache: Cache | None, benchmarks: list[Benchmark], fields: tuple[str, ...]) -> Prepared:
     # Imported here, so that an unchanged refresh does not load Numba.
-    from textprep.curation.leaks.index import index_of
     from textprep.pipeline.benchmarks.items import Items
+    from textprep.steps.decontamination.index import index_of
 
     items, inputs, edges = Items(fields, benchmarks), [], [0]
     for benchmark in benchmarks:
@@ -114,14 +114,14 @@ class FindLeaks(Step):
         self.identity = LEAKS, benchmarks.identity
 
     def load(self) -> Any:
-        from textprep.curation.leaks.index import Index
+        from textprep.steps.decontamination.index import Index
 
         assert self.index
         arrays = {name: read_column(self.cache, own) for name, own in self.index.columns.items()}
         return Index(**arrays), read_table(self.cache, self.index.table)["item"].to_numpy()
 
     def run(self, texts: Texts, loaded: Any) -> Result:
-        from textprep.curation.leaks.scanning import finds_in
+        from textprep.steps.decontamination.scanning import finds_in
 
         index, item_of_text = loaded
         documents, found, coverages = finds_in(texts.joined, index)

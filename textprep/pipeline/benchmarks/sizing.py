@@ -7,12 +7,12 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from textprep.curation.leaks.records import Item
-from textprep.sources.detection import TAR, unpacked
-from textprep.sources.formats.json_records import is_line_based
-from textprep.sources.range_reader import RangeReader
-from textprep.sources.scanning import stream_for
-from textprep.sources.streams import chunks_of
+from textprep.readers.detection import TAR, unpacked
+from textprep.readers.formats.json_records import is_line_based
+from textprep.readers.range_reader import RangeReader
+from textprep.readers.scanning import stream_for
+from textprep.readers.streams import chunks_of
+from textprep.steps.decontamination.records import Item
 from textprep.storage.paths import reporting
 
 

@@ -9,25 +9,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from textprep.arrays import arrow_column, narrowest_dtype, offsets_of
-from textprep.cache.blocks import MASK
 from textprep.config.jobs import BuildJob
 from textprep.config.sections import Reading, Tokenizing
-from textprep.curation.plan import Curation
+from textprep.engine import warm
+from textprep.engine.cache.blocks import MASK
+from textprep.engine.workspace import Workspace
 from textprep.errors import TextprepError, UsageError
-from textprep.execution import warm
-from textprep.execution.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.pipeline.tokenizer_choice import stored_settings
 from textprep.pipeline.tokenizing import BlockWriter, Tokenize, spot_check, table_of
 from textprep.pipeline.unit_task import process_unit
 from textprep.pipeline.unit_work import EncodingNotes, Made
+from textprep.readers.documents import Batch
+from textprep.readers.problems import BadRecord
+from textprep.readers.unit_reader import UnitReader
 from textprep.selection.corpus_blocks import TRAINED
-from textprep.sources.documents import Batch
-from textprep.sources.problems import BadRecord
-from textprep.sources.unit_reader import UnitReader
-from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.huggingface import HuggingFaceTokenizer
-from textprep.tokenization.spot_check import SpotCheck
+from textprep.steps.plan import Curation
+from textprep.tokenizers.base import Tokenizer
+from textprep.tokenizers.huggingface import HuggingFaceTokenizer
+from textprep.tokenizers.spot_check import SpotCheck
 
 if TYPE_CHECKING:
     from textprep.chat.checking import ChatCheck

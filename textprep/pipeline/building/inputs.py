@@ -9,10 +9,10 @@ from textprep.config.curating import Curating
 from textprep.config.jobs import CuratedJob, Source
 from textprep.config.records import SelectingJob
 from textprep.config.sections import Parsing
-from textprep.curation.plan import Curation
 from textprep.errors import UsageError, errors_prefixed
 from textprep.pipeline.plan import list_corpus
-from textprep.sources.listing import Listing
+from textprep.readers.listing import Listing
+from textprep.steps.plan import Curation
 
 
 def list_build_inputs(job: SelectingJob) -> Listing:
@@ -46,7 +46,7 @@ def list_mix(job: CuratedJob) -> Listing:
 def curations_of(job: CuratedJob, listing: Listing) -> dict[str, Curation]:
     """By file set."""
     if job.recheck and any(own.classifier or own.language_model for own in (job, *job.sources)):
-        from textprep.curation.fasttext_model import forget_statuses
+        from textprep.steps.fasttext_model import forget_statuses
 
         forget_statuses()
     if not job.sources:

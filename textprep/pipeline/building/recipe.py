@@ -10,7 +10,7 @@ from textprep.config.jobs import BuildJob
 from textprep.config.sections import Packing, Parsing, Reading, Selecting, Sharding, Tokenizing
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.manifest import Input, Manifest, SourceRecord
-from textprep.execution.workspace import Workspace
+from textprep.engine.workspace import Workspace
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.arranging import Arranger, GroupTask, GroupWriter
 from textprep.pipeline.building.chat_warnings import report_chats
@@ -32,9 +32,9 @@ from textprep.pipeline.summary import BuildSummary
 from textprep.pipeline.tokenizer_choice import tokenizer_for
 from textprep.pipeline.tokenizing import Tokenize
 from textprep.pipeline.unknown_tokens import report_unknown_tokens
+from textprep.readers.units import InputFile
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.extent import OldDataset
-from textprep.sources.units import InputFile
 
 
 class PackedShards(GroupWriter):

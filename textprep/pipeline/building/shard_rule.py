@@ -13,9 +13,9 @@ from textprep.dataset.manifest import Layout
 from textprep.errors import UsageError
 from textprep.hashing import key_of
 from textprep.packing.placement import PackingRule
-from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.loading import is_name
-from textprep.tokenization.special_ids import adds_start, paragraph_breaks, special_ids
+from textprep.tokenizers.base import Tokenizer
+from textprep.tokenizers.loading import is_name
+from textprep.tokenizers.special_ids import adds_start, paragraph_breaks, special_ids
 
 VERSION = 2  # raise it when the same blocks would give other shards
 

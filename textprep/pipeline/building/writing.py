@@ -7,9 +7,6 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array, Ragged
-from textprep.cache.blocks import IDS, MASK
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import Gathered, Gatherer, Spacing, without_unused_values
 from textprep.dataset.dropped import drop_table, write_drop_file
 from textprep.dataset.formats import Rows, shard_format
 from textprep.dataset.index import SCHEMA
@@ -17,6 +14,9 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Shard
 from textprep.dataset.permit import Permit
 from textprep.dataset.writing import write_shard
+from textprep.engine.cache.blocks import IDS, MASK
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import Gathered, Gatherer, Spacing, without_unused_values
 from textprep.packing.placement import Pieces, Placement, fill, place, with_rows_moved
 from textprep.pipeline.building.shard_rule import ShardRule
 from textprep.pipeline.publishing import Written, confirmed

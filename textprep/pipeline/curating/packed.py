@@ -12,9 +12,9 @@ from uuid import UUID
 import msgpack
 import pyarrow as pa
 
-from textprep.cache.blocks import IDS
-from textprep.cache.gathering import Gathered
 from textprep.config.base import SURROGATE
+from textprep.engine.cache.blocks import IDS
+from textprep.engine.cache.gathering import Gathered
 
 SLICE_BYTES, SLICE_ROWS = 8 << 20, 1 << 17
 

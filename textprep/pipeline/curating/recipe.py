@@ -12,7 +12,7 @@ from textprep.config.sections import Parsing, Reading, Selecting
 from textprep.dataset.ledger import Ledger, Tokens
 from textprep.dataset.manifest import Input, RecordsManifest, RecordSource, Split
 from textprep.dataset.records import described
-from textprep.execution.workspace import Workspace
+from textprep.engine.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.arranging import Arranger, GroupTask, GroupWriter
@@ -24,8 +24,8 @@ from textprep.pipeline.curating.storing import StoreRecords
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.sharded_recipe import ShardedRecipe, write_filters, write_rejections
 from textprep.pipeline.summary import CurateSummary
+from textprep.readers.units import InputFile
 from textprep.selection.corpus_blocks import CorpusBlock
-from textprep.sources.units import InputFile
 
 
 class RecordFiles(GroupWriter):

@@ -8,17 +8,17 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from textprep.arrays import Ragged
-from textprep.cache.blocks import IDS, Block, read_column
 from textprep.cleaning.masking import masked
 from textprep.config.sections import Reading
-from textprep.curation.plan import Curation
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import IDS, Block, read_column
+from textprep.engine.workspace import Workspace
 from textprep.pipeline.curating.packed import Packer
 from textprep.pipeline.tokenizing import BlockWriter, table_of
 from textprep.pipeline.unit_work import EncodingNotes, Made, UnitWork
-from textprep.sources.documents import Batch, look_up
-from textprep.sources.problems import BadRecord
-from textprep.sources.unit_reader import UnitReader
+from textprep.readers.documents import Batch, look_up
+from textprep.readers.problems import BadRecord
+from textprep.readers.unit_reader import UnitReader
+from textprep.steps.plan import Curation
 
 VERSION = 3  # raise it when the same documents would give other blocks
 DECLARED = "declared"  # a column of a block's table: the Arrow schema of the record's file, or b""

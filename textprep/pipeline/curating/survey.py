@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import Gatherer
 from textprep.chat.tables import needs_json
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import Gatherer
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.hashing import key_of
 from textprep.pipeline.curating.leaves import (
     MOST_DIGITS,

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import Gathered, Gatherer, without_unused_values
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.permit import Permit
 from textprep.dataset.records import INDEX, SUFFIXES
 from textprep.dataset.writing import write_shard
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import Gathered, Gatherer, without_unused_values
 from textprep.pipeline.curating.encoders import Encoder, JsonLines, Parquet, column_that_fails
 from textprep.pipeline.curating.packed import SLICE_BYTES, SLICE_ROWS, slices_of, unpacked_rows
 from textprep.pipeline.curating.shapes import beyond_parquet

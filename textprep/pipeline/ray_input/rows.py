@@ -9,10 +9,10 @@ import pyarrow as pa
 import xxhash
 
 from textprep.arrays import Ragged
-from textprep.cache.blocks import IDS, BlockData
+from textprep.engine.cache.blocks import IDS, BlockData
 from textprep.errors import DataError
 from textprep.pipeline.curating.packed import Packer
-from textprep.sources.formats.whole_rows import holds_json
+from textprep.readers.formats.whole_rows import holds_json
 
 EXACT_FLOATS = 2**53
 JSON = pa.json_(pa.large_string())

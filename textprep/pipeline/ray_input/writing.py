@@ -13,19 +13,19 @@ from msgspec.structs import replace
 
 from textprep import storage
 from textprep.arrays import offsets_of
-from textprep.cache.blocks import Block, write_blocks
-from textprep.cache.bundles import blocks_in
-from textprep.cache.folder import KEPT, Cache
-from textprep.cache.gathering import Gathered, Gatherer, all_rows
-from textprep.cache.repair import repairing
 from textprep.chat.tables import needs_json
 from textprep.config.jobs import CuratedJob, Job
 from textprep.config.sections import Corpus
 from textprep.dataset.folder import stem_for
+from textprep.engine.cache.blocks import Block, write_blocks
+from textprep.engine.cache.bundles import blocks_in
+from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.cache.gathering import Gathered, Gatherer, all_rows
+from textprep.engine.cache.repair import repairing
+from textprep.engine.exchange import Bucket, even_edges, regrouped
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError, UsageError
-from textprep.execution.exchange import Bucket, even_edges, regrouped
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
 from textprep.hashing import Buffer, checksum
 from textprep.pipeline.curating.packed import slices_of, unpacked_rows
 from textprep.pipeline.ray_input.rows import (
@@ -35,9 +35,9 @@ from textprep.pipeline.ray_input.rows import (
     plain_table,
     plain_type,
 )
-from textprep.sources.listing import Listing
-from textprep.sources.providers.in_memory import as_file, wanted_columns, wanted_fields
-from textprep.sources.units import InputFile
+from textprep.readers.listing import Listing
+from textprep.readers.providers.in_memory import as_file, wanted_columns, wanted_fields
+from textprep.readers.units import InputFile
 
 FILE_BYTES = 48 << 20  # the most in a bucket, on average
 ROW_BYTES = 64  # what a row weighs besides its values

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from textprep.arrays import Array, Ragged, offsets_of
 from textprep.config.python_wording import with_keywords
 from textprep.errors import DataError, UsageError, suggest
+from textprep.readers.documents import BATCH_BYTES, BYTES_PER_DOCUMENT
 from textprep.redaction import escaped
-from textprep.sources.documents import BATCH_BYTES, BYTES_PER_DOCUMENT
 
 TEXT_TYPES = (
     *(pa.string(), pa.large_string(), pa.string_view()),

@@ -11,17 +11,17 @@ from textprep.arrays import offsets_of
 from textprep.config.keywords import CorpusKeywords
 from textprep.config.loading import load_settings
 from textprep.config.sections import Corpus, Parsing, Reading
-from textprep.curation.plan import Curation
 from textprep.errors import UsageError
 from textprep.hashing import Buffer
 from textprep.pipeline import input_warnings
 from textprep.pipeline.plan import check_names, plan_units
 from textprep.pipeline.ray_steps.columns import as_strings, check_keywords, warn
-from textprep.sources.corpus import find_corpus, leave_out_held_out
-from textprep.sources.documents import Batch
-from textprep.sources.range_reader import RangeReader
-from textprep.sources.unit_reader import UnitReader
-from textprep.sources.units import Unit
+from textprep.readers.corpus import find_corpus, leave_out_held_out
+from textprep.readers.documents import Batch
+from textprep.readers.range_reader import RangeReader
+from textprep.readers.unit_reader import UnitReader
+from textprep.readers.units import Unit
+from textprep.steps.plan import Curation
 
 MOST_SHOWN_REJECTIONS = 3  # of one unit
 

@@ -11,13 +11,13 @@ from textprep.config.curating import Curating
 from textprep.config.keywords import FilterKeywords, Names
 from textprep.config.loading import load_settings
 from textprep.config.sections import Parsing
-from textprep.curation.plan import Curation
-from textprep.curation.quality.languages import check_languages
-from textprep.curation.steps import Step
 from textprep.errors import UsageError
 from textprep.pipeline.plan import check_names
 from textprep.pipeline.ray_steps.columns import as_strings, check_keywords, with_column, with_texts
-from textprep.sources.documents import Batch
+from textprep.readers.documents import Batch
+from textprep.steps.plan import Curation
+from textprep.steps.quality.languages import check_languages
+from textprep.steps.steps import Step
 
 
 class Curate:

@@ -24,11 +24,11 @@ from textprep.pipeline.ray_steps.columns import (
     with_column,
     with_texts,
 )
-from textprep.tokenization.base import CannotEncode
-from textprep.tokenization.encoder import Encoder
-from textprep.tokenization.loading import tokenizer_of
-from textprep.tokenization.special_ids import special_ids
-from textprep.tokenization.spot_check import SpotCheck
+from textprep.tokenizers.base import CannotEncode
+from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.loading import tokenizer_of
+from textprep.tokenizers.special_ids import special_ids
+from textprep.tokenizers.spot_check import SpotCheck
 
 INPUT_IDS = "input_ids"
 CHUNKS_BYTES = 32 << 20  # of one table that `split` yields

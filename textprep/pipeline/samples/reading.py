@@ -7,23 +7,30 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array, Ragged, offsets_of
-from textprep.cache.blocks import IDS, Block, BlockData, read_column, read_table, write_blocks
-from textprep.cache.folder import KEPT, Cache
-from textprep.cache.repair import reporting_all_misses
 from textprep.config.sections import Parsing, Reading, Tokenizing
-from textprep.curation.plan import Curation
+from textprep.engine.cache.blocks import (
+    IDS,
+    Block,
+    BlockData,
+    read_column,
+    read_table,
+    write_blocks,
+)
+from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.cache.repair import reporting_all_misses
+from textprep.engine.workspace import Workspace
 from textprep.errors import TextprepError
 from textprep.evaluation.items import Found, items_of
 from textprep.evaluation.layout import Item
 from textprep.evaluation.rule import SampleRule
-from textprep.execution.workspace import Workspace
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.tokenizing import BLOCK_BYTES, Tokenize, encoder_for
 from textprep.pipeline.unit_work import EncodingNotes, Made
-from textprep.sources.documents import Batch
-from textprep.sources.unit_reader import UnitReader
-from textprep.tokenization.base import Tokenizer
-from textprep.tokenization.spot_check import SpotCheck
+from textprep.readers.documents import Batch
+from textprep.readers.unit_reader import UnitReader
+from textprep.steps.plan import Curation
+from textprep.tokenizers.base import Tokenizer
+from textprep.tokenizers.spot_check import SpotCheck
 
 VERSION = 2  # raise it when the same records would give other items
 DTYPE = "int32"

@@ -6,10 +6,10 @@ from textprep.config.evaluation import EvalSamplesJob, Sampling
 from textprep.config.sections import Parsing, Tokenizing
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Input, Layout, Manifest, Samples, Shard
+from textprep.engine.workspace import Workspace
 from textprep.errors import NothingToWrite
 from textprep.evaluation.items import reading_of
 from textprep.evaluation.rule import sample_rule
-from textprep.execution.workspace import Workspace
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.dataset_recipe import Contents, DatasetRecipe
 from textprep.pipeline.plan import list_corpus

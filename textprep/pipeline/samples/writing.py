@@ -4,13 +4,13 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.cache.blocks import Block
-from textprep.cache.folder import Cache
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Shard
 from textprep.dataset.permit import Permit
 from textprep.dataset.samples import COLUMNS, INDEX, INDEX_WITH_IDS, encode_samples
 from textprep.dataset.writing import write_shard
+from textprep.engine.cache.blocks import Block
+from textprep.engine.cache.folder import Cache
 from textprep.evaluation.items import Found
 from textprep.evaluation.layout import Row, row_of, sample_count
 from textprep.evaluation.rule import SampleRule

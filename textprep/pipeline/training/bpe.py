@@ -7,8 +7,8 @@ from textprep.bpe_training.coordinator import merge_rule
 from textprep.bpe_training.cut_words import check_pattern_suits
 from textprep.config.jobs import TrainBpeJob
 from textprep.config.sections import BpeTraining, Parsing, Reading
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError
-from textprep.execution.workspace import Workspace
 from textprep.pipeline.building.inputs import curations_of, list_mix
 from textprep.pipeline.plan import list_corpus
 from textprep.pipeline.reading import FileSet, ReadingStage
@@ -16,8 +16,8 @@ from textprep.pipeline.training.merging import MergeJob, fewest_mergers, merge
 from textprep.pipeline.training.piece_counts import CountPieces, add_up
 from textprep.pipeline.training.recipe import TrainingRecipe
 from textprep.pipeline.training.weighing import count_factors
-from textprep.tokenization import bpe_files
-from textprep.tokenization.bpe_model import BpeModel
+from textprep.tokenizers import bpe_files
+from textprep.tokenizers.bpe_model import BpeModel
 
 
 class TrainBpe(TrainingRecipe):

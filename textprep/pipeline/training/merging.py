@@ -11,13 +11,13 @@ from textprep.bpe_training.coordinator import Learned, MergeRule, learn
 from textprep.bpe_training.counting import Counts
 from textprep.bpe_training.local_mergers import LocalMergers
 from textprep.bpe_training.merger import BYTES_PER_CELL, Merger, Report
-from textprep.cache.blocks import Block
-from textprep.cache.folder import Cache
+from textprep.engine.cache.blocks import Block
+from textprep.engine.cache.folder import Cache
+from textprep.engine.heap import release_heap
+from textprep.engine.on_ray.actors import ActorLost, Actors
+from textprep.engine.progress import Progress
+from textprep.engine.workspace import Workspace
 from textprep.errors import OutOfResources
-from textprep.execution.heap import release_heap
-from textprep.execution.on_ray.actors import ActorLost, Actors
-from textprep.execution.progress import Progress
-from textprep.execution.workspace import Workspace
 from textprep.pipeline.training.piece_counts import PARTITIONS, read_counts
 
 LEAST_MERGER_MEMORY = 1_500_000_000

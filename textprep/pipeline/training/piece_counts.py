@@ -12,17 +12,17 @@ from textprep.arrays import Array, Ragged, arrow_column, offsets_of
 from textprep.bpe_training.counting import Counts, PieceCounter
 from textprep.bpe_training.cut_words import count_cuts_at_marks
 from textprep.bpe_training.pieces import SCANNERS, pieces_of, unicode_version
-from textprep.cache.blocks import Block, BlockData, read_column, read_table, write_blocks
-from textprep.cache.folder import KEPT, Cache
 from textprep.config.sections import Reading
-from textprep.curation.plan import Curation
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import Block, BlockData, read_column, read_table, write_blocks
+from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.training.weighing import multiplied
 from textprep.pipeline.unit_work import Made, UnitWork
-from textprep.sources.documents import Batch
-from textprep.sources.unit_reader import UnitReader
+from textprep.readers.documents import Batch
+from textprep.readers.unit_reader import UnitReader
+from textprep.steps.plan import Curation
 
 VERSION = 1  # raise it when the same documents would give other counts
 PARTITIONS = 64

@@ -13,14 +13,14 @@ from textprep.dataset.changes import Changes, SettingChange
 from textprep.dataset.folder import is_own
 from textprep.dataset.manifest import FORMAT_VERSION, MANIFEST, File, Input, NewerFormat, to_json
 from textprep.dataset.trained import TokenizerManifest
-from textprep.execution.workspace import Workspace
+from textprep.engine.workspace import Workspace
 from textprep.hashing import sha256
 from textprep.pipeline.accounting import Account
 from textprep.pipeline.losses import guard_size
 from textprep.pipeline.reading import ReadingStage
 from textprep.pipeline.recipe import Recipe
 from textprep.pipeline.summary import TrainSummary
-from textprep.sources.listing import Listing
+from textprep.readers.listing import Listing
 
 REJECTED = "rejected.jsonl"
 

@@ -7,15 +7,15 @@ import numpy as np
 from textprep.arrays import Ragged, offsets_of
 from textprep.config.jobs import TrainWordsJob
 from textprep.config.sections import Parsing, Reading
-from textprep.curation.plan import Curation
+from textprep.engine.workspace import Workspace
 from textprep.errors import DataError
-from textprep.execution.workspace import Workspace
 from textprep.pipeline.plan import list_corpus
 from textprep.pipeline.reading import FileSet, ReadingStage
 from textprep.pipeline.training.piece_counts import Counting, add_up, read_counts
 from textprep.pipeline.training.recipe import TrainingRecipe
-from textprep.tokenization.word import file as word_file
-from textprep.tokenization.word.splitting import runs_of
+from textprep.steps.plan import Curation
+from textprep.tokenizers.word import file as word_file
+from textprep.tokenizers.word.splitting import runs_of
 
 VERSION = 1  # raise it when the same documents would give other counts
 RATE = 40e6

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.curation.signatures import PLACES
 from textprep.jit import inlined, kernel, load_word, mixed, signed
+from textprep.steps.signatures import PLACES
 
 # For a pair that lies just at the threshold: how often one band is equal, and any of them.
 BAND_CHANCE, PAIR_CHANCE = 0.17, 0.95

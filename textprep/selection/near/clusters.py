@@ -13,12 +13,12 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.cache.blocks import Block, BlockData, Stored, read_table, write_blocks
-from textprep.cache.bundles import blocks_in
-from textprep.cache.folder import Cache
-from textprep.cache.gathering import Chosen
-from textprep.cache.sizes import Size
-from textprep.execution.exchange import (
+from textprep.engine.cache.blocks import Block, BlockData, Stored, read_table, write_blocks
+from textprep.engine.cache.bundles import blocks_in
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import Chosen
+from textprep.engine.cache.sizes import Size
+from textprep.engine.exchange import (
     Bucket,
     Scatter,
     even_edges,
@@ -27,8 +27,8 @@ from textprep.execution.exchange import (
     scatter,
     shares_of,
 )
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.selection.copies import on_each_bucket
 from textprep.selection.near.bands import Banding
 from textprep.selection.near.joining import as_stars, first_with_key

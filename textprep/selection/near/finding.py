@@ -6,15 +6,13 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.cache.blocks import Block, BlockData, Stored, read_table, write_blocks
-from textprep.cache.bundles import blocks_in
-from textprep.cache.gathering import Chosen
-from textprep.cache.sizes import Size
-from textprep.curation.signatures import PLACES, as_rows
-from textprep.curation.signing import SIGNATURE
-from textprep.execution.exchange import Bucket, Scatter, even_edges, exchange, scatter
-from textprep.execution.executor import Stage
-from textprep.execution.workspace import Workspace
+from textprep.engine.cache.blocks import Block, BlockData, Stored, read_table, write_blocks
+from textprep.engine.cache.bundles import blocks_in
+from textprep.engine.cache.gathering import Chosen
+from textprep.engine.cache.sizes import Size
+from textprep.engine.exchange import Bucket, Scatter, even_edges, exchange, scatter
+from textprep.engine.executor import Stage
+from textprep.engine.workspace import Workspace
 from textprep.selection.copies import Numbering, copy_table, on_each_bucket
 from textprep.selection.corpus_blocks import CorpusBlock
 from textprep.selection.draws import scrambled
@@ -24,6 +22,8 @@ from textprep.selection.near.spans import Span, open_span, span_documents, spans
 from textprep.selection.near.survivors import STAYS, UNDECIDED, Survivors
 from textprep.selection.near.verdicts import MEASURE
 from textprep.sequences import LazyList, SpilledList
+from textprep.steps.signatures import PLACES, as_rows
+from textprep.steps.signing import SIGNATURE
 
 TITLE = "Finding near-copies"
 MOST_HELD_COPIES = 1 << 20

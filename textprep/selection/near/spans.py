@@ -8,14 +8,14 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.cache.folder import Cache
-from textprep.cache.measures import read_measures
-from textprep.curation.signatures import as_rows
-from textprep.curation.signing import SIGNATURE
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.measures import read_measures
 from textprep.selection.copies import NumberedBlock, places_of
 from textprep.selection.corpus_blocks import BlockDocuments
 from textprep.selection.near.bands import Banding
 from textprep.selection.near.joining import first_with_key, least_joined
+from textprep.steps.signatures import as_rows
+from textprep.steps.signing import SIGNATURE
 
 SPAN_KEYS = 2_000_000
 MOST_DOCUMENTS = 125_000

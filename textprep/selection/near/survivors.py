@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from textprep.arrays import Array
-from textprep.curation.signatures import PLACES
 from textprep.jit import inlined, kernel, prefetch, signed
 from textprep.selection.near.bands import Banding
+from textprep.steps.signatures import PLACES
 
 STAYS, UNDECIDED = -1, -2
 # Pages with one long footer share some keys without being alike. Comparing them all would take

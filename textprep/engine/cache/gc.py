@@ -1,0 +1,95 @@
+"""`textprep gc`: deletes retired versions, the cache and what crashes left, and no other file."""
+
+import time
+
+import msgspec
+
+from textprep import storage
+from textprep.dataset.commit import remove_uncommitted, stray_warnings
+from textprep.dataset.folder import STATE, has_lost_manifest, is_own, stem_for
+from textprep.dataset.manifest import MANIFEST, load_any_manifest, to_json
+from textprep.dataset.ownership import owner_of
+from textprep.dataset.permit import revoke
+from textprep.dataset.retiring import delete_retired
+from textprep.dataset.versions import id_in, kept_versions, pinned
+from textprep.engine.cache.folder import KEPT, SCRATCH
+from textprep.engine.cache.memo import Memo
+from textprep.errors import DataError, UsageError
+from textprep.storage.locking import lock_for
+
+CACHE_NOTES = f"{STATE}/caches"
+
+
+class Freed(msgspec.Struct):
+    files: int
+    bytes: int
+    seconds: float
+    warnings: list[str]
+    versions: list[str]  # the ids of those that it deleted
+    # What still holds old data.
+    kept_versions: list[str]
+    pins: list[str]
+    caches: list[str]
+
+
+def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
+    started, owner = time.monotonic(), owner_of(output)
+    if not owner:
+        raise UsageError(f"{storage.shown(output)} is no output of textprep's. Check the path.")
+    state = f"{output}/{STATE}"
+    roots = [output, *([cache] if cache else [])]
+    with lock_for(output, f"{state}/lock") as lock:
+        before = _sizes(roots)
+        revoke(output)
+        has_manifest = owner == "dataset" and storage.status(f"{output}/{MANIFEST}")
+        manifest = load_any_manifest(output) if has_manifest else None
+        if owner == "dataset" and not manifest and has_lost_manifest(output):
+            raise DataError(
+                f"{storage.shown(output)} has lost its {MANIFEST}, so gc cannot tell which shards "
+                "are current. Restore it, or build again."
+            )
+        retired = remove_uncommitted(output, lock, manifest)
+        delete_retired(output, lock)
+        warnings = stray_warnings(output, manifest) if manifest else []
+        unneeded = []
+        # The memo holds just what the last run used.
+        kept = Memo(f"{state}/memo").cache_files() if keep_current else set()
+        for root in dict.fromkeys([state, cache or state]):
+            for name, entry in storage.files_under(root).items():
+                is_cache = name.startswith((f"{KEPT}/", f"{SCRATCH}/")) and name not in kept
+                if is_cache or storage.TEMPORARY_NAME.fullmatch(entry.name):
+                    unneeded.append(entry.path)
+        lock.confirm()
+        # Receipts first, so that an interrupted run leaves none without its blocks.
+        for path in sorted(filter(is_own, unneeded), key=lambda path: not path.endswith(".json")):
+            storage.delete(path)
+        after = _sizes(roots)
+        pins = [name for name, version in pinned(output).items() if version != manifest]
+        caches = outside_caches(output, emptied=cache)
+    gone = [size for path, size in before.items() if path not in after]
+    warnings += [lock.warning] if lock.warning else []
+    seconds, older = round(time.monotonic() - started, 2), list(map(id_in, kept_versions(output)))
+    return Freed(len(gone), sum(gone), seconds, warnings, retired.versions, older, pins, caches)
+
+
+def note_cache(output: str, cache: str) -> None:
+    """So that `gc` can name a cache outside the output, which holds the text's tokens too."""
+    if not cache.startswith(f"{output}/") and not storage.status(path := _note_of(output, cache)):
+        storage.write(path, [to_json(storage.shown(cache))])
+
+
+def outside_caches(output: str, emptied: str | None) -> list[str]:
+    if emptied:
+        storage.delete(_note_of(output, emptied))
+    notes = filter(is_own, (entry.path for entry in storage.children(f"{output}/{CACHE_NOTES}")))
+    return sorted(msgspec.json.decode(storage.read(note), type=str) for note in notes)
+
+
+def _note_of(output: str, cache: str) -> str:
+    return f"{output}/{CACHE_NOTES}/{stem_for(storage.shown(cache))}.json"
+
+
+def _sizes(roots: list[str]) -> dict[str, int]:
+    return {
+        entry.path: entry.size for root in roots for entry in storage.files_under(root).values()
+    }

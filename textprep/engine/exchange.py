@@ -1,0 +1,202 @@
+"""Brings together all rows whose keys lie in one range, however many rows there are.
+
+It works on any table with a uint64 column `key`, and a row's tokens move with it. The ranges of
+keys are called buckets.
+
+A task reads a bounded number of blocks, and writes one file with at most FAN_OUT blocks. With more
+buckets than that, each of those blocks stands for several buckets and goes through another level.
+So the files number levels × tasks, whatever the number of buckets.
+
+The driver never sees those blocks. A task stores the list of them, and other tasks collate such
+lists into bundles, each of which has a task's worth of blocks for one range.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from msgspec import Struct
+
+from textprep.engine.cache.blocks import Block, Stored, write_blocks
+from textprep.engine.cache.bundles import Bundle, blocks_in, read_value, write_bundles, write_values
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import Chosen, Gatherer, all_rows
+from textprep.engine.cache.sizes import TASK_MEMORY, Size
+from textprep.engine.executor import Stage
+from textprep.engine.tasks import Context, Item
+from textprep.engine.workspace import Workspace
+from textprep.sequences import LazyList
+
+Input = TypeVar("Input")
+Bucket: TypeAlias = list[Bundle]
+
+FAN_OUT = 64
+TASK_BYTES = 128 << 20
+TASK_BLOCKS = 4096  # however small they are, each costs a request
+COLLATED_LISTS = 1024  # by one task
+FEW_LISTS = 32  # the driver collates these sooner than a stage could start
+LIST_SECONDS = 0.002
+
+
+class Scatter(Struct, Generic[Item]):
+    """What one task reads, and where it cuts the keys."""
+
+    inputs: list[Item]
+    edges: list[int]  # the least key of each range after the first
+
+
+class Share(NamedTuple):
+    """The inputs that one task takes, by their numbers."""
+
+    inputs: slice
+    bytes: int
+
+
+def even_edges(buckets: int, key_limit: int = 1 << 64) -> list[int]:
+    return [key_limit * bucket // buckets for bucket in range(1, buckets)]
+
+
+def exchange(
+    space: Workspace,
+    stage: Stage[Context, Scatter[Input], Stored],
+    context: Context,
+    inputs: Sequence[Input],
+    size_of: Callable[[Input], Size],
+    edges: list[int],
+) -> list[Bucket]:
+    """The rows of each bucket are in the order of `inputs`. `edges` lie between buckets.
+
+    The stage's task makes rows with keys out of its inputs, and returns what `scatter` does.
+    """
+    every_bucket = range(len(edges) + 1)
+    sorted_so_far = _level(space, stage, context, {every_bucket: inputs}, size_of, edges)
+    buckets: list[Bucket] = [[] for _ in every_bucket]
+    while sorted_so_far:
+        waiting = {}
+        for span, bundles in sorted_so_far.items():
+            if len(span) == 1:
+                buckets[span.start] = bundles
+            else:
+                waiting[span] = bundles
+        further = Stage(stage.title, scatter_bundles)
+        sorted_so_far = _level(space, further, space.cache, waiting, lambda b: b.size, edges)
+    return buckets
+
+
+def regrouped(space: Workspace, title: str, blocks: list[Block], edges: list[int]) -> list[Bucket]:
+    """An exchange of blocks that have their keys already."""
+    if not edges:
+        return [write_bundles(space.cache, _in_lists(blocks))]
+    stage = Stage(title, scatter_blocks)
+    return exchange(space, stage, space.cache, blocks, lambda block: block.size, edges)
+
+
+class _Span(NamedTuple):
+    """A span of buckets that is being cut into smaller ones."""
+
+    inputs: Sequence[Any]
+    smaller: list[range]
+    edges: list[int]  # between those
+
+
+def _level(
+    space: Workspace,
+    stage: Stage[Context, Scatter[Any], Stored],
+    context: Context,
+    waiting: dict[range, Any],
+    size_of: Callable[[Any], Size],
+    edges: list[int],
+) -> dict[range, list[Bundle]]:
+    """Cut each span of buckets into up to FAN_OUT smaller ones, and sort its rows into them."""
+    planned: list[tuple[_Span, Share]] = []
+    runs: list[tuple[_Span, slice]] = []  # of tasks whose lists are collated together
+    for buckets, inputs in waiting.items():
+        count = min(FAN_OUT, len(buckets))
+        cuts = [buckets.start + len(buckets) * number // count for number in range(count + 1)]
+        smaller = [range(low, high) for low, high in pairwise(cuts)]
+        span = _Span(inputs, smaller, [edges[cut - 1] for cut in cuts[1:-1]])
+        first = len(planned)
+        planned += [(span, share) for share in shares_of(inputs, size_of)]
+        starts = [*range(first, len(planned), COLLATED_LISTS), len(planned)]
+        runs += [(span, slice(start, stop)) for start, stop in pairwise(starts)]
+
+    def task_for(plan: tuple[_Span, Share]) -> Scatter[Any]:
+        span, share = plan
+        return Scatter(list(span.inputs[share.inputs]), span.edges)
+
+    sizes = [share.bytes for _, share in planned]
+    lists = space.executor.run(stage, context, LazyList(task_for, planned), sizes)
+    by_span: dict[range, list[Bundle]] = {}
+    collated = _collated(space, [lists[tasks] for _, tasks in runs])
+    for (span, _), by_range in zip(runs, collated, strict=True):
+        for number, bundles in by_range.items():
+            by_span.setdefault(span.smaller[number], []).extend(bundles)
+    return by_span
+
+
+def _collated(space: Workspace, runs: list[list[Stored]]) -> list[dict[int, list[Bundle]]]:
+    if sum(map(len, runs)) <= FEW_LISTS:
+        return [collate(space.cache, lists) for lists in runs]
+    seconds = [LIST_SECONDS * len(lists) for lists in runs]
+    results = dict(space.executor.map(collate, space.cache, runs, seconds))
+    return [results[index] for index in range(len(runs))]
+
+
+def shares_of(inputs: Iterable[Input], size_of: Callable[[Input], Size]) -> list[Share]:
+    """Neighbours share a task while their tokens, and their tables, fit in it."""
+    shares = []
+    start = stop = task_bytes = task_memory = task_blocks = 0
+    for one in inputs:
+        size, blocks = size_of(one), one.count if isinstance(one, Bundle) else 1
+        fits = (
+            task_bytes + size.shard_bytes <= TASK_BYTES
+            and task_memory + size.table_memory <= TASK_MEMORY
+            and task_blocks + blocks <= TASK_BLOCKS
+        )
+        if not fits and start < stop:
+            shares.append(Share(slice(start, stop), task_bytes))
+            start, task_bytes, task_memory, task_blocks = stop, 0, 0, 0
+        stop += 1
+        task_bytes += size.shard_bytes
+        task_memory += size.table_memory
+        task_blocks += blocks
+    return [*shares, Share(slice(start, stop), task_bytes)] if stop else []
+
+
+def _in_lists(blocks: list[Block]) -> list[list[Block]]:
+    return [blocks[share.inputs] for share in shares_of(blocks, lambda block: block.size)]
+
+
+def scatter(cache: Cache, chosen: Iterable[Chosen], edges: list[int]) -> Stored:
+    """Write a block for each range of keys that has rows, and a list of them by range."""
+    gatherer = Gatherer(cache, chosen)
+    keys = gatherer.table["key"].to_numpy()
+    ranges = np.searchsorted(np.array(edges, np.uint64), keys, "right").astype(np.uint16)
+    gathered = gatherer.gather(np.argsort(ranges, kind="stable"))
+    del gatherer, keys  # so that the rows exist twice at the most
+    counts = np.bincount(ranges)
+    numbers = np.flatnonzero(counts)
+    blocks = write_blocks(cache, cache.scratch, gathered.as_blocks(counts[numbers].tolist()))
+    [listed] = write_values(cache, [dict(zip(numbers.tolist(), blocks, strict=True))])
+    return listed
+
+
+def scatter_blocks(cache: Cache, task: Scatter[Block]) -> Stored:
+    """The task for blocks that have their keys already."""
+    return scatter(cache, (all_rows(cache, block) for block in task.inputs), task.edges)
+
+
+def scatter_bundles(cache: Cache, task: Scatter[Bundle]) -> Stored:
+    return scatter_blocks(cache, Scatter(list(blocks_in(cache, task.inputs)), task.edges))
+
+
+def collate(cache: Cache, lists: list[Stored]) -> dict[int, list[Bundle]]:
+    """From what neighbouring calls of `scatter` returned to the bundles of each range."""
+    by_range: dict[int, list[Block]] = {}
+    for listed in lists:
+        for number, block in read_value(cache, listed, dict[int, Block]).items():
+            by_range.setdefault(number, []).append(block)
+    cut = {number: _in_lists(blocks) for number, blocks in sorted(by_range.items())}
+    bundles = iter(write_bundles(cache, [blocks for own in cut.values() for blocks in own]))
+    return {number: [next(bundles) for _ in own] for number, own in cut.items()}

@@ -1,0 +1,74 @@
+"""Where a version's inputs lay, and how they were read. A manifest holds no path.
+
+Each version has one such note in the working state. It is no part of the cache, so `gc` keeps it.
+"""
+
+from msgspec import Struct
+
+from textprep import storage
+from textprep.dataset.folder import STATE, is_own, stem_for
+from textprep.dataset.manifest import MANIFEST, AnyManifest
+from textprep.dataset.versions import kept_versions, pinned, stem_of
+from textprep.engine.cache.sealed import read_sealed, write_sealed
+from textprep.hashing import sha256
+from textprep.readers.units import TablePart
+
+NOTES = f"{STATE}/inputs"
+
+
+class HowRead(Struct):
+    """Of one split, or one source of a mix."""
+
+    settings: dict[str, object]  # those of `Reading`
+    # In an archive, the fields that are asked for can decide how many records there are.
+    fields: tuple[str, ...]
+    is_whole: bool
+
+
+class Stretch(Struct, array_like=True):
+    """One range of a file. The manifest has its hash."""
+
+    start: int
+    end: int
+    lines_before: int
+
+
+class NotedFile(Struct, omit_defaults=True):
+    path: str  # percent-encoded, since a legal name need not be Unicode
+    how_read: int  # its number in the note
+    stretches: list[Stretch]
+    had_secret: bool = False  # whether its URL has lost a password or a query
+    table: TablePart | None = None
+    settings: tuple[tuple[str, str | bool], ...] = ()  # from its dataset's card
+    stamp: str | None = None  # its status when it was read, if that can be trusted
+    members: bytes = b""  # see `InputFile`
+
+
+class Whereabouts(Struct):
+    how_read: list[HowRead] = []
+    files: dict[str, NotedFile] = {}  # by their names in the manifest
+    benchmarks: "Whereabouts | None" = None  # the same for those of --decontaminate
+
+
+def write_whereabouts(folder: str, manifest: AnyManifest, note: Whereabouts) -> None:
+    """Call it before the commit, so that no crash leaves a version without its note."""
+    if note != read_whereabouts(folder, manifest):
+        write_sealed(_path_for(folder, manifest), note)
+    current = storage.read_if_present(f"{folder}/{MANIFEST}") or b""
+    needed = {
+        stem_of(manifest),
+        stem_for(sha256([current])),
+        *map(stem_of, pinned(folder).values()),
+    }
+    needed |= {path.rpartition("-")[2].removesuffix(".json") for path in kept_versions(folder)}
+    for entry in storage.children(f"{folder}/{NOTES}"):
+        if is_own(entry.path) and entry.name.removesuffix(".json") not in needed:
+            storage.delete(entry.path)
+
+
+def read_whereabouts(folder: str, manifest: AnyManifest) -> Whereabouts | None:
+    return read_sealed(_path_for(folder, manifest), Whereabouts)
+
+
+def _path_for(folder: str, manifest: AnyManifest) -> str:
+    return f"{folder}/{NOTES}/{stem_of(manifest)}.json"

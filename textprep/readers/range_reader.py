@@ -1,0 +1,256 @@
+"""One range of one file: its content's hash and its records."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import dropwhile
+from typing import Any, BinaryIO
+
+from textprep import storage
+from textprep.config.sections import Reading
+from textprep.errors import DataError, InputInFlux
+from textprep.hashing import checksum, key_of
+from textprep.readers import formats, streams
+from textprep.readers.archives.reading import archive_records
+from textprep.readers.detection import TAR, detect, unpacked
+from textprep.readers.formats import FORMATS, Records, Scan
+from textprep.readers.formats.json_records import is_line_based
+from textprep.readers.formats.json_wrapped import wrapper_advice
+from textprep.readers.formats.runs import Runs
+from textprep.readers.notes import Notes
+from textprep.readers.partitions import partition_of, with_partition
+from textprep.readers.problems import BadFile, BadRecord
+from textprep.readers.scanning import needs_seeking, stream_for
+from textprep.readers.table_rows import undeleted
+from textprep.readers.units import FileRange
+from textprep.storage.paths import reporting
+
+
+class RangeReader:
+    def __init__(self, file_range: FileRange, settings: Reading) -> None:
+        file = file_range.file
+        self.range, self.path = file_range, file.path
+        self.settings = (
+            settings.model_copy(update=dict(file.settings)) if file.settings else settings
+        )
+        self.partition = {} if file.table else partition_of(file.name)
+        self.open = storage.opener(self.path, file.size)
+        self.start, self.end = 0, file.size
+        self.row_groups: range | None = None
+        self.rows_before = self._rows = 0
+        self.scan: Scan | None = None  # the latest pass over the records
+        self._streamed: BinaryIO | None = None  # the file, while a pass reads it from front to back
+        self.damage: BadFile | None = None
+        with reporting("read", self.path):
+            try:
+                with self.open() as stream:
+                    self.kind, self.head, _ = detect(file.name, stream, self.settings)
+                self.meaning: object = (self.kind, self._narrow())
+            except BadFile as damage:
+                self.damage, self.meaning = damage, damage.cause
+                self.start, self.end = file_range.start, file_range.end
+
+    @cached_property
+    def bytes_hash(self) -> str:
+        return self._hash_bytes()
+
+    def _hash_bytes(self) -> str:
+        with reporting("read", self.path), self.open() as file:
+            return checksum(storage.chunks(file, self.start, self.end))
+
+    @property
+    def content_hash(self) -> str:
+        """For the manifest. A table can delete rows and leave their file as it is."""
+        table = self.range.file.table
+        return (
+            key_of(self.bytes_hash, table.deleted) if table and table.deleted else self.bytes_hash
+        )
+
+    @property
+    def key(self) -> str:
+        """The name matters only through what was detected from it."""
+        file = self.range.file
+        declared = (
+            (file.table, self.rows_before) if file.table else None,
+            file.settings,
+            file.members,
+            self.partition,
+        )
+        return key_of(self.bytes_hash, self.meaning, declared, self.range.start == 0)
+
+    @property
+    def count(self) -> int:
+        """The lines or rows that were passed."""
+        return self.scan.count if self.scan else 0
+
+    @property
+    def share_read(self) -> float:
+        """Of a file that cannot be cut into ranges, while its records are being read."""
+        file = self._streamed
+        if file is None or file.closed or self.kind.is_cuttable or needs_seeking(self.kind):
+            return 0
+        return min(file.tell() / max(self.end, 1), 1)
+
+    @property
+    def member(self) -> str | None:
+        """In an archive, where the latest record lies."""
+        return self.scan.member if self.scan else None
+
+    @property
+    def schema(self) -> Any:
+        """The Arrow types of the latest whole records, or None if their format has none."""
+        return self.scan.schema if self.scan else None
+
+    @property
+    def notes(self) -> Notes:
+        return self.scan.notes if self.scan else Notes()
+
+    @property
+    def format(self) -> str | None:
+        return None if self.damage else self.kind.format
+
+    def _narrow(self) -> str:
+        """Move the range onto record boundaries. Returns what else its reading depends on."""
+        file_range, size = self.range, self.range.file.size
+        if file_range.is_whole:
+            return ""
+        if not self.kind.is_cuttable:  # the name promised more: the first range reads it all
+            self.end = size if file_range.start == 0 else 0
+            return ""
+        with self.open() as file:
+            if self.kind.format == "parquet":
+                from textprep.readers.formats.parquet import locate
+
+                place = locate(file, file_range.start, file_range.end, size)
+                self.row_groups, self.rows_before, self._rows = place[:3]
+                self.start, self.end, structure = place[3:]
+                return structure
+            self.start = streams.next_line_start(file, file_range.start, size)
+            self.end = streams.next_line_start(file, file_range.end, size)
+        return ""
+
+    def count_lines(self) -> int:
+        """What `count` will be, without reading a record. For a range that another follows."""
+        if self.damage or not self.kind.is_cuttable:
+            return 0  # then the later ranges have no records
+        if self.row_groups is not None:
+            return self._rows
+        with reporting("read", self.path), self.open() as file:
+            return sum(part.count(b"\n") for part in storage.chunks(file, self.start, self.end))
+
+    def records(
+        self, fields: tuple[str, ...], is_whole: bool = False, finished: int = 0
+    ) -> Records:
+        """Those whose numbers come after `finished`."""
+        if self.damage:
+            raise self.damage
+        if self.start == self.end and self.range.start and not self.row_groups:
+            return
+        with self._scanning(fields, is_whole, finished) as scan:
+            records = (archive_records if self.format == TAR else formats.records)(scan)
+            if finished:
+                records = dropwhile(lambda found: found[0] <= finished, records)
+            yield from self._completed(records, fields, is_whole)
+
+    def runs(self, fields: tuple[str, ...]) -> Runs:
+        """Like `records`, with ordinary ones joined into runs where the format can do that."""
+        if self._has_runs(fields):
+            with self._scanning(fields) as scan:
+                yield from formats.module_of(scan.format).runs(scan)
+        else:
+            yield from self.records(fields)
+
+    def _has_runs(self, fields: tuple[str, ...]) -> bool:
+        if self.damage or self.start == self.end or self.format == TAR:
+            return False
+        table = self.range.file.table
+        if (table and table.deleted) or not self.partition.keys().isdisjoint(fields):
+            return False  # see `_completed`
+        is_id_the_text = len(set(fields)) < len(fields)
+        return not is_id_the_text and hasattr(formats.module_of(self.kind.format), "runs")
+
+    @contextmanager
+    def _scanning(
+        self, fields: tuple[str, ...], is_whole: bool = False, finished: int = 0
+    ) -> Iterator[Scan]:
+        with reporting("read", self.path), self._stream() as stream:
+            self.scan = Scan(
+                stream,
+                self.kind.format,
+                self.head,
+                fields,
+                self.settings,
+                self.kind.encoding,
+                self.row_groups,
+                is_whole,
+                finished,
+                table=self.range.file.table,
+                members=self.range.file.members,
+            )
+            try:
+                yield self.scan
+            except MemoryError:  # never skipped: on a larger machine the file might be read
+                raise DataError(
+                    f"{storage.shown(self.path)} asks for more memory than there is. "
+                    "It is corrupt, or its batches are too large: write it again."
+                ) from None
+
+    def _completed(self, records: Records, fields: tuple[str, ...], is_whole: bool) -> Records:
+        """With what a table's log, or the folders' names, say of them."""
+        if table := self.range.file.table:
+            return undeleted(records, table, self.rows_before)
+        partition = {
+            name: value for name, value in self.partition.items() if is_whole or name in fields
+        }
+        return with_partition(records, partition) if partition else records
+
+    @contextmanager
+    def _stream(self) -> Iterator[BinaryIO]:
+        with self.open() as file:
+            if needs_seeking(self.kind) and not self.kind.compressions:
+                yield file
+                return
+            self._streamed = file
+            content = unpacked(streams.bounded(file, self.start, self.end), self.kind.compressions)
+            with stream_for(self.kind, content, is_at_start=self.start == 0) as stream:
+                yield stream
+
+    def explained(self, record: int | None, problem: BadRecord) -> BadRecord:
+        """With what only the whole file can tell of it."""
+        if self.member and record == self.count:
+            return problem._replace(cause=f"in {self.member!r}, {problem.cause}")
+        if self.format == "json" and record == 1 and not self.start:
+            return wrapper_advice(problem, self.head, self.settings)
+        return problem
+
+    def place(self, record: int | None) -> str:
+        """Such as "data/a.jsonl, line 7"."""
+        if record is None:
+            return storage.shown(self.path)
+        if needs_seeking(self.kind):
+            return f"{storage.shown(self.path)}, row {self.rows_before + record}"
+        with self.open() as file:
+            record += sum(chunk.count(b"\n") for chunk in storage.chunks(file, 0, self.start))
+        return (
+            f"{storage.shown(self.path)}, {'line' if self._counts_lines() else 'record'} {record}"
+        )
+
+    def _counts_lines(self) -> bool:
+        if self.kind.format == "json":
+            return is_line_based(self.head) and not self.settings.records_field
+        if self.kind.format == "text":
+            return not self.settings.separator
+        return self.kind.format != TAR and not FORMATS[self.kind.format].magic
+
+    def check_unchanged(self, by_status_alone: bool = False) -> None:
+        if storage.never_changes(self.path):
+            return
+        file, now = self.range.file, storage.status(self.path)
+        changed = now is None or (now.size, now.stamp) != (file.size, file.stamp)
+        if not (changed or by_status_alone or file.settled) and storage.is_local(self.path):
+            changed = self.bytes_hash != self._hash_bytes()
+        if changed:
+            raise InputInFlux(
+                f"{storage.shown(self.path)} changed while it was being read. "
+                "Wait until it is complete and run the command again."
+            )

@@ -1,0 +1,140 @@
+"""Records to batches of conversations: what `sources/documents.py` does for texts."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.arrays import arrow_column
+from textprep.chat.conversations import FIELDS, Conversation, conversation_of
+from textprep.chat.messages import ASSISTANT, REASONING_FIELDS, BadConversation, are_parts
+from textprep.chat.tables import remove_absent_fields
+from textprep.cleaning.masking import masked
+from textprep.config.base import SURROGATE
+from textprep.readers.documents import Batch, Rewritten, drop_record, id_of, size_of
+from textprep.readers.problems import BadRecord
+from textprep.readers.unit_reader import Found, UnitReader
+
+# Less than for texts: a conversation is held as messages, as JSON, as text and as it is rendered.
+BATCH_BYTES = 4 << 20
+BYTES_PER_CONVERSATION = 256
+PLACES = {"file": np.int32, "record": np.int64, "ordinal": np.int64}
+
+
+def batches(reader: UnitReader, with_records: bool, records: Iterator[Found]) -> Iterator[Batch]:
+    while batch := _next_batch(reader, with_records, records):
+        yield batch
+
+
+def _next_batch(reader: UnitReader, with_records: bool, records: Iterator[Found]) -> Batch | None:
+    conversations, identities, places, ids, whole, size = [], [], [], [], [], 0
+    for found in records:
+        file, number, record = found
+        try:
+            conversation, identity = _read(record, reader, file)
+        except BadConversation as problem:
+            reader.reject(file, number, BadRecord(str(problem), problem.fix))
+            continue
+        if isinstance(id := id_of(reader, file, record), BadRecord):
+            reader.reject(file, number, id)
+            continue
+        if not conversation.messages:
+            drop_record(reader, found, "empty")
+            continue
+        conversations.append(conversation)
+        identities.append(identity)
+        places.append((file, number, reader.ordinal))
+        ids.append(id)
+        size += len(identity) + len(id or "") + BYTES_PER_CONVERSATION
+        if with_records:
+            whole.append(record.as_read if isinstance(record, Rewritten) else record)
+            size += size_of(whole[-1])
+        if size >= BATCH_BYTES:
+            break
+    if not conversations:
+        return None
+    by_place = zip(PLACES.values(), zip(*places, strict=True), strict=True)
+    columns = [arrow_column(np.array(values, dtype)) for dtype, values in by_place]
+    table = pa.Table.from_arrays([*columns, pa.array(ids, pa.large_string())], [*PLACES, "id"])
+    texts = [conversation.text().encode() for conversation in conversations]
+    return Batch(texts, table, whole or None, conversations, identities)
+
+
+def conversation_in(record: dict[str, Any], field: str, schema: pa.Schema | None) -> Conversation:
+    """`schema` is that of the record's file, if it is a table. The record loses its nulls then."""
+    for column in schema or ():
+        if column.name.lower() in (*FIELDS, field.partition(".")[0].lower()):
+            remove_absent_fields(record.get(column.name), column.type)
+    return conversation_of(record, field, is_of_table=schema is not None)
+
+
+def _read(record: dict[str, Any], reader: UnitReader, file: int) -> tuple[Conversation, bytes]:
+    conversation = conversation_in(
+        record, reader.settings.messages_field, reader.files[file].schema
+    )
+    try:
+        return conversation, conversation.identity
+    except UnicodeEncodeError:
+
+        def without_surrogates(text: str) -> str:
+            text, replaced = SURROGATE.subn("\ufffd", text)
+            reader.tally.surrogates += replaced
+            return text
+
+        conversation = conversation.with_each_text(without_surrogates)
+        return conversation, conversation.identity
+    except (TypeError, ValueError, RecursionError) as error:  # from a function of --apply
+        raise BadConversation(f"the messages are not made of JSON's types ({error})") from None
+
+
+def dialogues(batch: Batch) -> list[bytes]:
+    """The texts without system prompts. A long one that is shared would make them all alike."""
+    return [own.text(with_instructions=False).encode() for own in batch.conversations or ()]
+
+
+def sides(batch: Batch) -> tuple[list[bytes], list[bytes]]:
+    """Each conversation's questions, with the tools' results; and its answers."""
+
+    def side(conversation: Conversation, is_answer: bool) -> bytes:
+        said = [m for m in conversation.messages if (m["role"] == ASSISTANT) == is_answer]
+        return conversation._replace(messages=said).text(with_instructions=False).encode()
+
+    conversations = batch.conversations or ()
+    return [side(c, False) for c in conversations], [side(c, True) for c in conversations]
+
+
+def texts_to_edit(batch: Batch) -> list[bytes]:
+    """A cleaner takes each content and reasoning alone. It could break a tool call's JSON."""
+    return [holder[name].encode() for holder, name in _places_of_texts(batch.conversations or [])]
+
+
+def with_edited_texts(batch: Batch, texts: list[bytes], masks_all: bool) -> Batch:
+    """`masks_all` is for `pii`, which must reach tools, calls and results too, and keeps JSON."""
+    originals = batch.conversations or []
+    copies = [conversation.with_each_text(str) for conversation in originals]
+    for (holder, name), text in zip(list(_places_of_texts(copies)), texts, strict=True):
+        holder[name] = text.decode()
+    conversations = []
+    for original, copy in zip(originals, copies, strict=True):
+        if masks_all and (not copy.is_plain or copy.tools or copy.variables):
+            messages, tools, variables = masked([copy.messages, copy.tools, dict(copy.variables)])
+            edited = original.with_messages(messages)._replace(tools=tools, variables=variables)
+        else:
+            edited = original.with_messages(copy.messages)
+        conversations.append(edited)
+    return batch._replace(
+        texts=[conversation.text().encode() for conversation in conversations],
+        conversations=conversations,
+        identities=[conversation.identity for conversation in conversations],
+    )
+
+
+def _places_of_texts(conversations: list[Conversation]) -> Iterator[tuple[dict[str, Any], str]]:
+    for message in chain.from_iterable(own.messages for own in conversations):
+        for name in ("content", *REASONING_FIELDS):
+            if isinstance(message.get(name), str):
+                yield message, name
+        if are_parts(message.get("content")):
+            yield from ((part, "text") for part in message["content"])

@@ -1,0 +1,78 @@
+"""Language codes as users type them, to the labels that a detector has."""
+
+import difflib
+import re
+from collections.abc import Collection, Mapping
+
+from textprep.errors import UsageError
+from textprep.steps.labels import listed
+
+# Each group has codes of one language. A detector may use any of them.
+SYNONYMS = (("no", "nb"), ("he", "iw"), ("jv", "jw"), ("id", "in"), ("yi", "ji"), ("tl", "fil"))
+REGION = re.compile(r"_([a-z]{2}|\d{3})$")
+# Countries and three-letter codes for which a guess by spelling would name another language.
+OFTEN_MEANT = {
+    "cn": "zh",
+    "cz": "cs",
+    "dk": "da",
+    "gr": "el",
+    "jp": "ja",
+    "kr": "ko",
+    "se": "sv",
+    "ua": "uk",
+    "us": "en",
+    "vn": "vi",
+    "cmn": "zh",
+    "jpn": "ja",
+    "swe": "sv",
+    "nob": "no",
+}
+
+
+def labels_for(typed: str, names: Mapping[str, str], detector: str) -> list[str]:
+    """`names` has the detector's labels, each with its English name or "".
+
+    "EN" and "en-US" give ["en"]. "srp" gives ["srp_Cyrl", "srp_Latn"], if those are the labels.
+    """
+    if typed in names:
+        return [typed]
+    language = REGION.sub("", _plain(typed))
+    synonyms = next((group for group in SYNONYMS if language in group), ())
+    for code in (_plain(typed), language, *synonyms):
+        if found := _matching(code, names):
+            return found
+    raise UsageError(
+        f"--language has {typed!r}, which {detector} does not know. {_hint(typed, names)}"
+    )
+
+
+def _plain(code: str) -> str:
+    return code.lower().replace("-", "_")
+
+
+def _matching(code: str, labels: Collection[str]) -> list[str]:
+    same = [label for label in labels if _plain(label) == code]
+    return same or [label for label in labels if _plain(label).startswith(f"{code}_")]
+
+
+def _hint(typed: str, names: Mapping[str, str]) -> str:
+    if guesses := _guesses(_plain(typed), names)[:3]:
+        shown = [
+            f"{label!r} ({names[label]})" if names[label] else repr(label) for label in guesses
+        ]
+        return f"Did you mean {' or '.join(shown)}?"
+    return f"It has: {listed(names)}."
+
+
+def _guesses(code: str, names: Mapping[str, str]) -> list[str]:
+    """The likeliest first."""
+    language = code.partition("_")[0]
+    guesses = _matching(language, names) + _matching(OFTEN_MEANT.get(language, language), names)
+    if len(language) > 2:  # "spa" and "spanish"
+        guesses += [label for label, name in names.items() if name.lower().startswith(language)]
+    if not guesses:  # "de" for "deu_Latn", and the other way round
+        guesses = [label for label in names if label.startswith(language) or label == language[:2]]
+    by_spelling = {_plain(label): label for label in names}
+    by_spelling |= {name.lower(): label for label, name in names.items() if name}
+    close = [by_spelling[one] for one in difflib.get_close_matches(code, by_spelling)]
+    return list(dict.fromkeys(guesses or close))
