@@ -76,7 +76,7 @@ class JobKeywords(CorpusKeywords, total=False):
     allow_shrink: bool
     max_shrink: Share | None
     limit: Count | None
-    executor: Literal["auto", "ray", "inline"]
+    executor: Literal["auto", "local", "ray", "inline"]
     workers: int | None
     address: str | None
     cache_dir: Path | None

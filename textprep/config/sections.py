@@ -315,10 +315,11 @@ class Running(Section):
     """Where and how a job runs. None of it changes the output."""
 
     title = "Running"
-    executor: Literal["auto", "ray", "inline"] = setting(
+    executor: Literal["auto", "local", "ray", "inline"] = setting(
         "auto",
-        "Where the work runs: `inline` in this process, or on Ray with `ray`. `auto` uses Ray if "
-        "one is named or running, or if it would save time.",
+        "Where the work runs: in `local` processes, on Ray Data with `ray`, or `inline` in this "
+        "process. `auto` uses Ray if one is named or running, and else `local`, or `inline` for a "
+        "small job.",
     )
     workers: Whole | None = setting(
         None, "How many tasks run at a time. By default, one for each core.", gt=0
@@ -339,8 +340,8 @@ class Running(Section):
 
     @model_validator(mode="after")
     def _ray_is_used(self) -> Self:
-        if self.executor == "inline":
-            self.refuse("address", "with --executor inline", "Choose one of them.")
+        if self.executor in ("inline", "local"):
+            self.refuse("address", f"with --executor {self.executor}", "Choose one of them.")
         return self
 
 
