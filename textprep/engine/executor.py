@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Generic, Self
+from typing import TYPE_CHECKING, Generic, Literal, Self
 
 import psutil
 
@@ -87,6 +87,10 @@ class Executor:
             return self.ray.memory_per_core
         return psutil.virtual_memory().total / usable_cores()
 
+    def choose(self, seconds: Sequence[float]) -> Literal["inline", "local", "ray"]:
+        """Where work would run whose items take about these times. It starts nothing."""
+        return "ray" if self.would_use_ray(seconds) else "inline"
+
     def would_use_ray(self, seconds: Sequence[float]) -> bool:
         """`seconds` has a rough time for each item of the work at hand."""
         if self.ray or not seconds or self.settings.executor == "inline":
@@ -135,14 +139,30 @@ class Executor:
         seconds: Sequence[float] | None = None,
     ) -> Iterator[tuple[int, Result]]:
         """Each item's index and result as it comes. `seconds` replaces the stage's own guess."""
+        seconds = seconds or [size / stage.bytes_per_second for size in sizes]
+        return self.run_tasks(
+            stage.title, stage.task, context, items, sizes, seconds, stage.in_kernels
+        )
+
+    def run_tasks(
+        self,
+        title: str,
+        task: Callable[[Context, Item], Result],
+        shared: Context,
+        items: Sequence[Item],
+        sizes: Sequence[int],
+        seconds: Sequence[float],
+        in_kernels: bool = False,
+    ) -> Iterator[tuple[int, Result]]:
+        """Each item's index and result as it comes. Without a title it shows no progress."""
         if not items:
             return
-        seconds = seconds or [size / stage.bytes_per_second for size in sizes]
         if self.would_use_ray(seconds):
             self.start_ray()
-        self.progress.start(stage.title, sum(sizes))
-        headway = Headway(self.progress, sizes)
-        results = self.map(stage.task, context, items, seconds, stage.in_kernels, headway.hear)
+        if title:
+            self.progress.start(title, sum(sizes))
+        headway = Headway(self.progress if title else Progress(), sizes)
+        results = self.map(task, shared, items, seconds, in_kernels, headway.hear)
         self.shared_files.clear()  # once they have been read, they are free to change
         for index, result in results:
             headway.finish(index)
