@@ -1,5 +1,6 @@
 """The records of other tools: the conversation that each means, or why it is refused."""
 
+import copy
 import csv
 import json
 import re
@@ -12,7 +13,7 @@ from support import SMOL, build, write
 from support.chats import CHATML, TOOLS, assistant, build_chats, marked, system, user
 
 from textprep import TextprepError
-from textprep.chat.conversations import FIELDS, conversation_of
+from textprep.chat.conversations import FIELDS, conversation_of, with_conversation
 from textprep.chat.messages import BadConversation, content_of
 from textprep.chat.nested_text import nested
 from textprep.readers.documents import Rewritten
@@ -43,42 +44,42 @@ def untrained_texts(conversation):
     return [content_of(messages[number])[start:end] for number, start, end in parts]
 
 
-@pytest.mark.parametrize(
-    "record",
+HELLOS = [
+    {"instruction": "Hi", "input": "", "output": "Hello", "text": "Hi Hello", "prompt": "# Hi"},
+    {"INSTRUCTION": "Hi", "RESPONSE": "Hello"},
+    {"query": "Hi", "response": "Hello", "history": []},
+    {"question": "Hi", "answer": "Hello", "category": "small talk"},
+    {"input": "Hi", "output": "Hello"},
+    {"instruction": "Hi", "input": float("nan"), "context": False, "output": "Hello"},
+    {"prompt": "", "completion": "", "query": "Hi", "response": "Hello"},
+    {"prompt": "Hi", "completion": "Hello", "input": "Hi", "label": True},
+    {"conversation": [{"human": "Hi", "assistant": "Hello"}]},
+    {"conversations": [{"role": "human", "value": "Hi"}, {"from": "GPT", "value": "Hello"}]},
+    {"messages": HELLO[:1], "response": "Hello"},
+    {"messages": repr(HELLO)},
+    {"prompt": repr(HELLO[:1]), "completion": repr(HELLO[1:])},
     [
-        {"instruction": "Hi", "input": "", "output": "Hello", "text": "Hi Hello", "prompt": "# Hi"},
-        {"INSTRUCTION": "Hi", "RESPONSE": "Hello"},
-        {"query": "Hi", "response": "Hello", "history": []},
-        {"question": "Hi", "answer": "Hello", "category": "small talk"},
-        {"input": "Hi", "output": "Hello"},
-        {"instruction": "Hi", "input": float("nan"), "context": False, "output": "Hello"},
-        {"prompt": "", "completion": "", "query": "Hi", "response": "Hello"},
-        {"prompt": "Hi", "completion": "Hello", "input": "Hi", "label": True},
-        {"conversation": [{"human": "Hi", "assistant": "Hello"}]},
-        {"conversations": [{"role": "human", "value": "Hi"}, {"from": "GPT", "value": "Hello"}]},
-        {"messages": HELLO[:1], "response": "Hello"},
-        {"messages": repr(HELLO)},
-        {"prompt": repr(HELLO[:1]), "completion": repr(HELLO[1:])},
-        [
-            user([{"type": "text", "value": "Hi"}]),
-            assistant([{"type": "text", "content": "Hello"}]),
-        ],
-        [user("Hi"), assistant(None, refusal="Hello")],
-        [user("Hi"), assistant([{"type": "refusal", "refusal": "Hello"}])],
-        {"messages": HELLO, "chosen": HELLO, "rejected": MORE, "prompt": "Hi"},
-        *({"messages": HELLO, "tools": none} for none in ("[]", [], "", None)),
-        *(
-            {"messages": HELLO, "id": 7, "source": "web", **metadata}
-            for metadata in (
-                {"label": "greeting", "weight": 0.3, "score": 0, "loss": 1.7, "train": "yes"},
-                {"label": 0, "images": [], "videos": "[]", "audio": {"bytes": None, "path": ""}},
-                {"image": "python:3.11", "rejected": False, "response": "Other", "history": ""},
-                dict.fromkeys((*FIELDS[1:], "chosen", "images", "kto_tag", "loss_mask")),
-                {"kto_tag": "", "loss_mask": "", "enable_thinking": "", "system": float("nan")},
-            )
-        ),
+        user([{"type": "text", "value": "Hi"}]),
+        assistant([{"type": "text", "content": "Hello"}]),
     ],
-)
+    [user("Hi"), assistant(None, refusal="Hello")],
+    [user("Hi"), assistant([{"type": "refusal", "refusal": "Hello"}])],
+    {"messages": HELLO, "chosen": HELLO, "rejected": MORE, "prompt": "Hi"},
+    *({"messages": HELLO, "tools": none} for none in ("[]", [], "", None)),
+    *(
+        {"messages": HELLO, "id": 7, "source": "web", **metadata}
+        for metadata in (
+            {"label": "greeting", "weight": 0.3, "score": 0, "loss": 1.7, "train": "yes"},
+            {"label": 0, "images": [], "videos": "[]", "audio": {"bytes": None, "path": ""}},
+            {"image": "python:3.11", "rejected": False, "response": "Other", "history": ""},
+            dict.fromkeys((*FIELDS[1:], "chosen", "images", "kto_tag", "loss_mask")),
+            {"kto_tag": "", "loss_mask": "", "enable_thinking": "", "system": float("nan")},
+        )
+    ),
+]
+
+
+@pytest.mark.parametrize("record", HELLOS)
 def test_these_all_mean_one_conversation(record):
     assert read(record).identity == read(HELLO).identity
 
@@ -280,6 +281,67 @@ def test_the_identity_that_datasets_store():
 def test_filters_see_all_that_was_said():
     answer = assistant("a", function_calls="f(x)", reasoning_content="b", thinking="c")
     assert sorted(read([user("q"), answer]).text().split()) == ["a", "b", "c", "f(x)", "q"]
+
+
+CALLING = {"role": "tool_call", "content": json.dumps(ROME)}
+HALF_MARKED = [part("Hi. ", train=False), part("Yes. "), part("Hi", weight=0)]
+OTHER_FORMS = [
+    {"Instruction": "Hi", "context": "Hi", "Output": "Hello", "thinking": "Hi", "SYSTEM": "Hi"},
+    {"query": "Hi", "question": "Hi", "response": "Hello", "history": [["Hi", "Hello"]]},
+    {"instructions": "Hi", "input": [*HELLO, user("Hi")], "output": HELLO[1:]},
+    {"prompt": "Hi", "completion": [*HELLO[1:], user("Hi")], "generation": "Other"},
+    {"messages": HELLO, "functions": [SCHEMA | {"description": "Hi"}], "enable_thinking": "no"},
+    {"messages": HELLO, "Tools": json.dumps(TOOLS), "chat_template_kwargs": '{"name": "Hi"}'},
+    {"messages": corrected(), "history": [["Hi", "Hello"]], "weight": [0, 1]},
+    corrected(HALF_MARKED),
+    [user("Hi"), assistant("Hello"), CALLING, {"role": "tool", "content": {"says": "Hi"}}],
+    [user("Hi"), assistant(json.dumps(ROME), ipython=True)],
+]
+
+
+def reword(text):
+    return re.sub(r"\bHi\b|Hello|WRONG", "Good day to you", text)
+
+
+def write_back(record, field="messages"):
+    """The edited conversation, the record that holds it, and what is read from that."""
+    record = {"messages": record} if isinstance(record, list) else record
+    before = copy.deepcopy(record)
+    edited = read(record, field).with_each_text(reword)
+    written = with_conversation(record, field, edited)
+    assert repr(record) == repr(before)
+    return edited, written, read(Rewritten(written, "id", 7), field)
+
+
+@pytest.mark.parametrize("record", [*HELLOS, *MARKED, *REJECTED, *OTHER_FORMS])
+def test_an_edited_conversation_is_written_back(record):
+    edited, written, again = write_back(record)
+    if "train_detail" in edited.messages[1]:  # its offsets have to follow the edit
+        again.messages[1]["train_detail"] = edited.messages[1]["train_detail"]
+    assert again == edited
+    assert list(map(content_of, written["messages"])) == list(map(content_of, edited.messages))
+    # Where these stand beside the conversation, it was not made from them.
+    rest = {name: written[name] for name in written.keys() - {"text", "prompt", "chosen"}}
+    assert reword(repr(rest)) == repr(rest)
+
+
+def test_writing_back_keeps_the_other_fields():
+    others = {"id": 7, "context": "web", "input": {"page": 2}, "answer": "4", "functions": "f"}
+    _, written, _ = write_back({"prompt": "Hi", "completion": "Yes", "label": True} | others)
+    assert written == {"messages": [user(reword("Hi")), assistant("Yes")], "label": True} | others
+
+    body = {"messages": HELLO, "system": "Hi", "tools": json.dumps(TOOLS), "model": "m"}
+    edited, written, again = write_back({"body": body, "messages": 3}, "body.messages")
+    body = {"messages": edited.messages, "tools": TOOLS, "model": "m"}
+    assert (written, again) == ({"body": body, "messages": 3}, edited)
+
+
+def test_marks_that_are_written_back_cover_the_edited_text():
+    detail = [{"begin_offset": 6, "end_offset": 8, "train": True}]
+    _, _, again = write_back(corrected("WRONG yes Hi", train_detail=detail))
+    assert untrained_texts(again) == ["Good day to you ", " Good day to you"]
+    _, _, again = write_back([user("Hi"), assistant("WRONG", loss=False), CALLING])
+    assert (again.untrained, untrained_texts(again)) == ((), ["Good day to you"])
 
 
 IMAGE = {"type": "image", "source": {"type": "url", "url": "a.png"}}

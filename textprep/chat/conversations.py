@@ -128,15 +128,7 @@ def conversation_of(record: dict[str, Any], field: str, is_of_table: bool) -> Co
     if names.BESIDE_MESSAGES.isdisjoint(keys) and _is_plain_dialogue(given := record.get(field)):
         return Conversation(given, None, {}, (), True)
 
-    fields = {name: record[key] for name, key in keys.items() if record[key] is not None}
-    if "." in field and isinstance(holder := look_up(record, field.rpartition(".")[0]), dict):
-        beside = names.known_fields(tuple(holder)).items()
-        fields |= {name: holder[key] for name, key in beside if holder[key] is not None}
-    if is_of_table:
-        fields = {
-            name: value if _is_plain_dialogue(value) else _as_json(value)
-            for name, value in fields.items()
-        }
+    fields = _known_fields(record, keys, field, is_of_table)
     # A function of --apply has made the messages from whichever fields it wanted.
     is_made = isinstance(record, Rewritten)
     is_unusual = not names.UNUSUAL.isdisjoint(fields)
@@ -159,6 +151,79 @@ def conversation_of(record: dict[str, Any], field: str, is_of_table: bool) -> Co
         turns = record_forms.with_history(turns, fields["history"])
     turns[:0] = map(Turn, _system_messages(turns[0].message, fields, is_made))
     return _conversation(turns, fields, is_unusual and marks.rejects_record(fields))
+
+
+def with_conversation(
+    record: dict[str, Any], field: str, conversation: Conversation
+) -> dict[str, Any]:
+    """A copy of a record that holds this edit of its conversation, and none of the old text.
+
+    The messages are in `field`. Answers that are only context become the record's `loss_mask`, and
+    a mark inside a message changes where it would no longer be true, as `train_detail` may.
+    """
+    fields = _known_fields(record, names.known_fields(tuple(record)), field, is_of_table=True)
+    spent = record_forms.source_fields(_listed(record, field, fields, True) or Listed([]), fields)
+    if conversation.messages and conversation.messages[-1]["role"] == "user":
+        spent.update(names.REPLIES)  # it would be taken for the answer
+    if conversation.tools and not tools_of(fields.get("tools"), None):
+        spent.add("functions")
+
+    result = dict(record)
+    holder, key = _copy_path(result, field)
+
+    def put(name: str, value: object) -> None:
+        """Takes the field out in any spelling, and writes a value where it was."""
+        home = result
+        for place in (result, holder):
+            for spelling in [other for other in place if names.usual_name(other) == name]:
+                del place[spelling]
+                home = place
+        if value is not None:
+            home[name] = value
+
+    for name in spent:
+        put(name, None)
+    if conversation.tools:
+        put("tools", conversation.tools)
+    if conversation.variables:
+        put(VARIABLES, dict(conversation.variables))
+    holder[key] = messages = list(conversation.messages)
+    answers, untrained = conversation.answers, conversation.untrained
+    for number in set(answers).difference(untrained):
+        stretches = [part[1:] for part in conversation.untrained_parts if part[0] == number]
+        messages[number] = marks.with_marks(messages[number], marks.joined(stretches))
+    if any(marks.is_trained(messages[number]) for number in untrained):
+        put("loss_mask", [int(number not in untrained) for number in answers])
+    return result
+
+
+def _copy_path(record: dict[str, Any], field: str) -> tuple[dict[str, Any], str]:
+    """Copies the objects on the way to `body.messages`. Returns the last, and the key in it."""
+    *path, key = field.split(".")
+    holder = record
+    for step in path:
+        if not isinstance(holder.get(step), dict):
+            return record, field
+        holder[step] = dict(holder[step])
+        holder = holder[step]
+    if path:
+        record.pop(field, None)  # a key with the dots in it would be found first
+    return holder, key
+
+
+def _known_fields(
+    record: dict[str, Any], keys: Mapping[str, str], field: str, is_of_table: bool
+) -> Fields:
+    fields = {name: record[key] for name, key in keys.items() if record[key] is not None}
+    if "." in field and isinstance(holder := look_up(record, field.rpartition(".")[0]), dict):
+        beside = names.known_fields(tuple(holder)).items()
+        fields |= {name: holder[key] for name, key in beside if holder[key] is not None}
+    if not is_of_table:
+        return fields
+    return {
+        name: value if _is_plain_dialogue(value) else _as_json(value)
+        for name, value in fields.items()
+    }
 
 
 def _is_made_of_other_fields(record: dict[str, Any], field: str) -> bool:

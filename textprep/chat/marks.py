@@ -1,9 +1,10 @@
 """What a record says is not to be trained. A loss mask can only train a token or leave it out."""
 
 from collections.abc import Mapping
+from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
-from textprep.chat.messages import BadConversation
+from textprep.chat.messages import BadConversation, Message, content_of
 from textprep.chat.nested_text import nested
 
 Stretch: TypeAlias = tuple[int, int]  # of characters
@@ -88,6 +89,28 @@ def joined(stretches: list[Stretch]) -> list[Stretch]:
         elif start < end:
             found.append((start, end))
     return found
+
+
+def with_marks(answer: Message, untrained: list[Stretch]) -> Message:
+    """The answer, marked so that all but these stretches of its content are trained."""
+    if not is_trained(answer):  # the mark was on the text alone, before a call joined it
+        answer = {name: value for name, value in answer.items() if name not in MARKS}
+    text, detail = content_of(answer), detail_of(answer)
+    if untrained == (joined(untrained_by_detail(detail, len(text))) if detail else []):
+        return answer
+    edges = [0, *chain.from_iterable(untrained), len(text)]
+    pieces = [
+        (start, end, number % 2 == 0)
+        for number, (start, end) in enumerate(pairwise(edges))
+        if start < end
+    ]
+    if detail:
+        detail = [
+            {"begin_offset": at, "end_offset": end - 1, "train": on} for at, end, on in pieces
+        ]
+        return answer | {name: detail for name in DETAILS if name in answer}
+    parts = [{"type": "text", "text": text[at:end], "train": on} for at, end, on in pieces]
+    return answer | {"content": parts}
 
 
 def rejects_record(fields: Mapping[str, Any]) -> bool:

@@ -33,6 +33,7 @@ CONTAINER = re.compile(r"[\w./-]+(:[\w.-]+|@sha256:\w+)")  # an agent's `image` 
 class Listed(NamedTuple):
     entries: list[Any]
     prompt: Sequence[Any] = ()  # what comes before them, as context
+    made_of: tuple[str, ...] = ()  # the names of the fields that hold the two
 
 
 def is_filled(value: object) -> bool:
@@ -83,8 +84,9 @@ def listed_in(given: object, field: str, fields: Fields) -> Listed:
         )
     reply = next((name for name in names.REPLIES if fields.get(name)), None)
     if reply and entries and role_of(nested(entries[-1])) == "user":
-        return Listed(_as_entries(_listed_if_messages(fields[reply]), reply, ASSISTANT), entries)
-    return Listed(entries)
+        answering = _as_entries(_listed_if_messages(fields[reply]), reply, ASSISTANT)
+        return Listed(answering, entries, (field, reply))
+    return Listed(entries, (), (field,))
 
 
 def question_and_answer(fields: Fields) -> Listed | None:
@@ -103,7 +105,24 @@ def question_and_answer(fields: Fields) -> Listed | None:
     answering = _as_entries(answer, pair[1], ASSISTANT)
     if isinstance(answer, str):
         answering[0] |= {name: fields[name] for name in names.REASONINGS if fields.get(name)}
-    return Listed(answering, _as_entries(question, pair[0], "user"))
+    return Listed(answering, _as_entries(question, pair[0], "user"), pair)
+
+
+def source_fields(listed: Listed, fields: Fields) -> set[str]:
+    """The names of all that the messages were made from, and of the marks that count them."""
+    found = {*listed.made_of, *names.SYSTEMS, "history"}
+    if "input" in fields:
+        found.add("instructions")
+    if listed.made_of and listed.made_of[0] in names.QUESTIONS:
+        is_whole = listed.made_of == USUAL_PAIRS[0]
+        found.update(names.REASONINGS, () if is_whole else names.ADDITIONS)
+        if isinstance(fields.get("input"), str):
+            found.add("input")
+        said = list(map(fields.get, listed.made_of))
+        found.update(
+            name for name in (*names.QUESTIONS, *names.ANSWERS) if fields.get(name) in said
+        )
+    return found | {name for name in names.MARKS if isinstance(nested(fields.get(name)), list)}
 
 
 def _names_of_pair(fields: Fields) -> tuple[str, str] | None:

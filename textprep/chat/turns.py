@@ -159,7 +159,9 @@ def _with_usual_fields(item: dict[str, Any]) -> Message:
     if "value" in message and ("content" not in message or "role" not in message):
         message.setdefault("content", message.pop("value"))
     message["role"] = role
-    if str(speaker).lower() in CALLING or (role == ASSISTANT and message.get("ipython") is True):
+    # torchtune marks an answer whose content is a call.
+    is_call = role == ASSISTANT and message.get("ipython") is True and "content" in message
+    if is_call or str(speaker).lower() in CALLING:
         called = (
             content_of(message) if are_parts(message.get("content")) else message.get("content")
         )
