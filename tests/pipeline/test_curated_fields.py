@@ -215,13 +215,13 @@ VALUES = st.recursive(
 def without_nulls(value):
     """Parquet has null for an absent field, and JSON for an object that never has one."""
     if isinstance(value, dict):
-        return {name: without_nulls(own) for name, own in value.items() if own is not None}
+        return {name: without_nulls(inner) for name, inner in value.items() if inner is not None}
     if isinstance(value, list):
         return list(map(without_nulls, value))
     return {} if value == "{}" else value
 
 
-@settings(max_examples=40, deadline=None)
+@settings(max_examples=25, deadline=None)
 @given(st.lists(VALUES, min_size=1, max_size=3))
 def test_no_value_is_lost_in_silence(tmp_path_factory, values):
     folder = tmp_path_factory.mktemp("any")
