@@ -35,7 +35,7 @@ def render(folder: str) -> str:
         funnels=funnels_of(folder, manifest),
         lacks_lists=lacks_lists(manifest),
         color_of=charts.color_of,
-        **(_about_tokens(folder, manifest) if isinstance(manifest, Manifest) else {}),
+        **(_about_tokens(folder, manifest) if manifest.kind != "records" else {}),
     )
 
 
