@@ -3,7 +3,7 @@
 import json
 from pathlib import PurePosixPath
 
-from textprep.dataset.manifest import AnyManifest, RecordsManifest, Samples, Split
+from textprep.dataset.manifest import Manifest, Samples, Split
 
 SIGNATURE = "<!-- Written by textprep on every build. -->"
 # Beyond this a pattern names them, since `load_dataset` looks up each listed path on its own.
@@ -13,7 +13,7 @@ NO_FILE = "too-many-shards-to-list/take-their-paths-from-manifest.json"
 LISTED, NOT_LISTED = "listed above in reading order", "listed in `manifest.json` in reading order"
 
 
-def dataset_card(manifest: AnyManifest, has_older_versions: bool) -> bytes:
+def dataset_card(manifest: Manifest, has_older_versions: bool) -> bytes:
     splits = {name: split for name, split in manifest.splits.items() if split.shards}
     is_listed = sum(len(split.shards) for split in splits.values()) <= MOST_LISTED_SHARDS
     lines = ["---", "configs:", "- config_name: default", "  data_files:"]
@@ -31,7 +31,7 @@ def dataset_card(manifest: AnyManifest, has_older_versions: bool) -> bytes:
         "",
         *_description(manifest, LISTED if is_listed else NOT_LISTED),
         "",
-        *_table(splits, has_tokens=manifest.kind != "records"),
+        *_table(splits, has_tokens=manifest.has_tokens),
         "",
         "`manifest.json` has the settings, inputs, checksums and ledger. `index/` says where each",
         "document lies and where it came from. `textprep verify` checks all of it.",
@@ -40,7 +40,7 @@ def dataset_card(manifest: AnyManifest, has_older_versions: bool) -> bytes:
     return "\n".join(lines).encode()
 
 
-def names_the_shards(card: bytes, manifest: AnyManifest) -> bool:
+def names_the_shards(card: bytes, manifest: Manifest) -> bool:
     """Release 5ae15ae listed them however many they were."""
 
     def paths_in(card: bytes) -> list[str]:
@@ -73,8 +73,8 @@ def _table(splits: dict[str, Split], has_tokens: bool) -> list[str]:
     return lines
 
 
-def _description(manifest: AnyManifest, where: str) -> list[str]:
-    if isinstance(manifest, RecordsManifest):
+def _description(manifest: Manifest, where: str) -> list[str]:
+    if manifest.kind == "records":
         return [
             "# Curated records",
             "",

@@ -6,7 +6,7 @@ from typing import Any, Self
 import msgspec
 from msgspec import Struct
 
-from textprep.dataset.manifest import AnyManifest, Input, Manifest, TokenizerRecord
+from textprep.dataset.manifest import Input, Manifest, TokenizerRecord
 from textprep.hashing import key_of
 
 OF_LAYOUT = ("bos_id", "eos_id", "pad_id", "tokenizer_name")  # the rest follows from settings
@@ -47,13 +47,13 @@ class Changes(Struct):
         return changes
 
     @classmethod
-    def between_versions(cls, before: AnyManifest, after: AnyManifest) -> Self:
+    def between_versions(cls, before: Manifest, after: Manifest) -> Self:
         return cls.between(before.inputs, after.inputs, changed_settings(before, after))
 
 
-def changed_settings(before: AnyManifest, after: AnyManifest) -> list[SettingChange]:
+def changed_settings(before: Manifest, after: Manifest) -> list[SettingChange]:
     changes = []
-    if isinstance(before, Manifest) and isinstance(after, Manifest):
+    if before.has_tokens and after.has_tokens:
         if before.tokenizer.fingerprint != after.tokenizer.fingerprint:
             named = _tokenizer_name(before.tokenizer), _tokenizer_name(after.tokenizer)
             changes.append(SettingChange("tokenizer", *named))
@@ -71,9 +71,9 @@ def _tokenizer_name(record: TokenizerRecord) -> str:
     return f"{record.name or record.kind} ({record.fingerprint[:12]})"
 
 
-def _settings_of(manifest: AnyManifest, sources: set[str]) -> dict[str, Any]:
+def _settings_of(manifest: Manifest, sources: set[str]) -> dict[str, Any]:
     settings = dict(manifest.settings)
-    if isinstance(manifest, Manifest):
+    if manifest.has_tokens:
         settings |= {name: getattr(manifest.layout, name) for name in OF_LAYOUT}
     settings["sources"] = [source.name for source in manifest.sources]
     settings["decontaminate"] = [

@@ -9,11 +9,10 @@ from textprep.dataset import versions
 from textprep.dataset.card import dataset_card
 from textprep.dataset.manifest import (
     MANIFEST,
-    AnyManifest,
     File,
     Manifest,
     TokenizerRecord,
-    load_any_manifest,
+    load_manifest,
     to_json,
 )
 from textprep.dataset.retiring import Retired, place_files
@@ -44,8 +43,8 @@ def write_record(output: str, folder: str, suffix: str, content: list[bytes]) ->
 def commit(
     output: str,
     lock: Lock,
-    manifest: AnyManifest,
-    previous: AnyManifest | None,
+    manifest: Manifest,
+    previous: Manifest | None,
     tokenizer: Mapping[str, bytes],
     keep_versions: int,
 ) -> Retired:
@@ -69,7 +68,7 @@ def commit(
     return tidy(output, lock, manifest, keep_versions, tokenizer)
 
 
-def _write_tokenizer(output: str, manifest: AnyManifest, tokenizer: Mapping[str, bytes]) -> None:
+def _write_tokenizer(output: str, manifest: Manifest, tokenizer: Mapping[str, bytes]) -> None:
     """Like the card, the tokenizer's files keep their names while their content changes."""
     for file in manifest.tokenizer_files:
         new = tokenizer[file.path.partition("/")[2]]
@@ -81,13 +80,13 @@ def _write_tokenizer(output: str, manifest: AnyManifest, tokenizer: Mapping[str,
             storage.write(f"{output}/{file.path}", [new])
     # Files of another kind of tokenizer.
     with suppress(DataError):
-        for file in load_any_manifest(output).tokenizer_files:
+        for file in load_manifest(output).tokenizer_files:
             old = storage.read_if_present(f"{output}/{file.path}")
             if old and file.path.partition("/")[2] not in tokenizer:
                 storage.write(f"{output}/{_spare_of(old)}", [old])
 
 
-def _write_card(output: str, manifest: AnyManifest, has_older_versions: bool) -> None:
+def _write_card(output: str, manifest: Manifest, has_older_versions: bool) -> None:
     card = dataset_card(manifest, has_older_versions)
     if card != storage.read_if_present(f"{output}/{names.CARD}"):
         storage.write(f"{output}/{names.CARD}", [card])
@@ -100,7 +99,7 @@ def _spare_of(data: bytes) -> str:
 def tidy(
     output: str,
     lock: Lock,
-    manifest: AnyManifest,
+    manifest: Manifest,
     keep_versions: int | None,
     tokenizer: Mapping[str, bytes],
 ) -> Retired:
@@ -117,17 +116,16 @@ def tidy(
     return retired
 
 
-def _paths_of(manifest: AnyManifest) -> set[str]:
+def _paths_of(manifest: Manifest) -> set[str]:
     return {file.path for file in [*manifest.data_files, *manifest.tokenizer_files]}
 
 
-def remove_uncommitted(output: str, lock: Lock, manifest: AnyManifest | None) -> Retired:
+def remove_uncommitted(output: str, lock: Lock, manifest: Manifest | None) -> Retired:
     """Leave the versions that were committed, if there are any, and no other file of ours."""
     if not manifest:
         return place_files(output, lock, None)
     lock.confirm()
-    record = manifest.tokenizer if isinstance(manifest, Manifest) else None
-    tokenizer = names.tokenizer_files(output, record) if record else {}
+    tokenizer = names.tokenizer_files(output, manifest.tokenizer) if manifest.has_tokens else {}
     return tidy(output, lock, manifest, None, tokenizer)
 
 
@@ -139,7 +137,7 @@ def _is_old_tokenizer_file(output: str, path: str) -> bool:
     return bool(storage.status(f"{output}/{spare}"))
 
 
-def stray_warnings(output: str, *manifests: AnyManifest | None) -> list[str]:
+def stray_warnings(output: str, *manifests: Manifest | None) -> list[str]:
     """About the first files in the folder that are not ours, by name or by these manifests."""
     known = {MANIFEST, names.CARD, *map(versions.pin_path, versions.pin_names(output))}
     for manifest in filter(None, manifests):

@@ -14,7 +14,7 @@ from textprep.dataset.folder import tokenizer_files
 from textprep.dataset.formats import shard_format
 from textprep.dataset.formats.megatron import index_parts
 from textprep.dataset.joining import JoinedSplit
-from textprep.dataset.manifest import Manifest
+from textprep.dataset.manifest import Manifest, require_tokens
 from textprep.dataset.megatron_cache import remove_index_cache
 from textprep.dataset.nanogpt_meta import META, fits, is_own_meta, meta_for, stopping_meta
 from textprep.dataset.versions import id_of, load_version
@@ -63,7 +63,7 @@ def export(
     version: int | str = 0,
 ) -> Exported:
     """`output` is a folder, or for one split a name that ends in `.bin`."""
-    manifest = load_version(folder, version)
+    manifest = require_tokens(load_version(folder, version), folder)
     if manifest.kind != "tokens":
         raise UsageError(
             f"{storage.shown(folder)} holds {manifest.kind} samples, which cannot be joined. "

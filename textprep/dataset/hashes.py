@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from textprep.dataset.checked import opened
 from textprep.dataset.folder import stem_for
-from textprep.dataset.manifest import File
+from textprep.dataset.manifest import File, HashFile
 from textprep.dataset.permit import Permit
 from textprep.hashing import sha256
 
@@ -24,7 +24,7 @@ SCHEMA = pa.schema(
 )
 
 
-def write_hash_file(permit: Permit, table: pa.Table) -> File:
+def write_hash_file(permit: Permit, table: pa.Table) -> HashFile:
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,
@@ -39,7 +39,7 @@ def write_hash_file(permit: Permit, table: pa.Table) -> File:
     path = f"{HASHES}/{stem_for(digest)}.parquet"
     with permit.staged([[data]]) as publish:
         publish([path])
-    return File(path, digest, len(data))
+    return HashFile(path, digest, len(data))
 
 
 def read_hash_file(folder: str, file: File) -> pa.Table:

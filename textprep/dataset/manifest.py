@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -25,6 +25,10 @@ Count = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 # A manifest may come from anywhere, so it can name nothing outside its folder.
 Name = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,200}\Z")]
 RelativePath = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,200}(/\w[\w.-]{0,200}){0,3}\Z")]
+
+# The default of a field that only some kinds have, which keeps it out of the others' files.
+# Its type is left open, so that code which knows the kind need not test each field.
+BY_KIND: Any = UNSET
 
 
 class File(Struct):
@@ -57,6 +61,11 @@ class DropFile(File):
     first: tuple[str, Count] | None = None
 
 
+class HashFile(File):
+    # The dedup step in the middle of `[[steps]]` whose documents it lists. Else the written ones.
+    step: str | UnsetType = UNSET
+
+
 class Split(Struct):
     rows: Count
     tokens: Count
@@ -83,10 +92,6 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     pad_id: Count | None
     tokenizer_name: str | None = None  # for formats whose files hold it
     has_mask: bool = False  # whether each token also says if it is trained on
-
-    @property
-    def format_version(self) -> int:
-        return NEWEST_VERSION if self.has_mask else FORMAT_VERSION
 
 
 class Samples(Struct, frozen=True):
@@ -145,10 +150,10 @@ class SourceRecord(Struct):
     settings: dict[str, Any]
     documents_read: Count
     text_bytes: Count
-    tokens_encoded: Count
-    tokens_wanted: Count  # for train, as is what follows
-    tokens_written: Count
-    epochs: float
+    tokens_encoded: Count = BY_KIND  # records have none of this and what follows
+    tokens_wanted: Count = BY_KIND  # for train, as is what follows
+    tokens_written: Count = BY_KIND
+    epochs: float = BY_KIND
     tokens_trained: Count | UnsetType = UNSET  # where the dataset has a loss mask
 
     @classmethod
@@ -163,16 +168,64 @@ class Earlier(Struct):
     shards: dict[Name, Count]
 
 
-class _Sharded(Struct):
-    """What the manifests of tokens and of records share."""
+KINDS_WITH_FIELD = {
+    "layout": ["tokens", "evaluation"],
+    "tokenizer": ["tokens", "evaluation"],
+    "samples": ["evaluation"],
+    "format": ["records"],
+    "text_field": ["records"],
+    "fields": ["records"],
+}
+TOKEN_FIELDS_OF_SOURCE = ("tokens_encoded", "tokens_wanted", "tokens_written", "epochs")
 
-    if TYPE_CHECKING:  # each declares these itself, since that gives their order in the file
-        ledger: Ledger
-        rejected: File | None
-        dropped: list[DropFile] | UnsetType
-        filters: File | UnsetType
-        benchmarks: list[BenchmarkRecord] | UnsetType
-        splits: dict[Name, Split]
+
+class Manifest(Struct, kw_only=True):
+    """Of `build`, `eval-samples` or `curate`. Of records, a row is a record and tokens count 0.
+
+    The fields' order is the file's, and a version's id follows from the file's bytes.
+    """
+
+    format_version: int = BY_KIND  # by default the oldest that serves
+    kind: Literal["tokens", "evaluation", "records"] = "tokens"
+    layout: Layout = BY_KIND
+    samples: Samples | UnsetType = UNSET
+    format: Literal["parquet", "jsonl"] = BY_KIND
+    text_field: str = BY_KIND
+    fields: dict[str, str] = BY_KIND  # each column's Arrow type; JSON Lines have none
+    settings: dict[str, Any]
+    tokenizer: TokenizerRecord = BY_KIND
+    ledger: Ledger
+    rejected: File | None = None
+    dropped: list[DropFile] | UnsetType = UNSET  # they list the other documents that went
+    filters: File | UnsetType = UNSET  # JSON, with a `FilterRecord` for each threshold
+    benchmarks: list[BenchmarkRecord] | UnsetType = UNSET
+    sources: list[SourceRecord] = []
+    splits: dict[Name, Split]
+    inputs: list[Input]
+    hashes: list[HashFile] | UnsetType = UNSET  # for a later append to find copies
+    hashes_of: Literal["ids"] | UnsetType = UNSET  # else they are of the texts
+    appended_to: list[Earlier] | UnsetType = UNSET  # oldest first; empty after a first `--append`
+
+    def __post_init__(self) -> None:
+        for name, kinds in KINDS_WITH_FIELD.items():
+            if (self.kind in kinds) == (getattr(self, name) is UNSET):
+                raise ValueError(
+                    f"`{name}` belongs to the kind {' or '.join(kinds)}, and to no other"
+                )
+        for source in self.sources if self.has_tokens else ():
+            if any(getattr(source, name) is UNSET for name in TOKEN_FIELDS_OF_SOURCE):
+                raise ValueError(f"the source {source.name!r} lacks its counts of tokens")
+        if self.format_version is BY_KIND:
+            is_plain = self.has_tokens and not self.layout.has_mask
+            self.format_version = FORMAT_VERSION if is_plain else NEWEST_VERSION
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.kind != "records"
+
+    @property
+    def tokenizer_files(self) -> list[File]:
+        return self.tokenizer.files if self.has_tokens else []
 
     @property
     def shards(self) -> Iterator[Shard]:
@@ -187,7 +240,8 @@ class _Sharded(Struct):
     @property
     def side_files(self) -> list[File]:
         """Those that are no part of a shard, such as the lists of what was dropped."""
-        return [file for file in (self.rejected, *(self.dropped or ()), self.filters) if file]
+        files = [self.rejected, *(self.dropped or ()), self.filters, *(self.hashes or ())]
+        return [file for file in files if file]
 
     def unlisted_drops(self) -> list[str]:
         """Where the ledger and `dropped` disagree. Release 5ae15ae wrote no such lists."""
@@ -202,73 +256,6 @@ class _Sharded(Struct):
         ]
 
 
-class Manifest(_Sharded, kw_only=True):
-    format_version: int = FORMAT_VERSION
-    kind: Literal["tokens", "evaluation"] = "tokens"
-    layout: Layout
-    samples: Samples | UnsetType = UNSET
-    settings: dict[str, Any]
-    tokenizer: TokenizerRecord
-    ledger: Ledger
-    rejected: File | None = None
-    dropped: list[DropFile] | UnsetType = UNSET  # they list the other documents that went
-    filters: File | UnsetType = UNSET  # JSON, with a `FilterRecord` for each threshold
-    benchmarks: list[BenchmarkRecord] | UnsetType = UNSET
-    sources: list[SourceRecord] = []
-    splits: dict[Name, Split]
-    inputs: list[Input]
-    hashes: list[File] | UnsetType = UNSET  # of the documents, for a later append to find copies
-    hashes_of: Literal["ids"] | UnsetType = UNSET  # else they are of the texts
-    appended_to: list[Earlier] | UnsetType = UNSET  # oldest first; empty after a first `--append`
-
-    def __post_init__(self) -> None:
-        if (self.kind == "evaluation") != isinstance(self.samples, Samples):
-            raise ValueError("`samples` belongs to the kind evaluation, and to no other")
-
-    @property
-    def tokenizer_files(self) -> list[File]:
-        return self.tokenizer.files
-
-    @property
-    def side_files(self) -> list[File]:
-        return [*super().side_files, *(self.hashes or ())]
-
-
-class RecordSource(Struct):
-    """One source of records. The paths of its files start with its name."""
-
-    name: str
-    settings: dict[str, Any]
-    documents_read: Count
-    text_bytes: Count
-
-
-class RecordsManifest(_Sharded, kw_only=True):
-    """What `textprep curate` writes. A row is a record, and every count of tokens is 0."""
-
-    format_version: int = NEWEST_VERSION
-    kind: Literal["records"] = "records"
-    format: Literal["parquet", "jsonl"]
-    text_field: str
-    fields: dict[str, str]  # each column's Arrow type; JSON Lines have none
-    settings: dict[str, Any]
-    ledger: Ledger
-    rejected: File | None = None
-    dropped: list[DropFile] | UnsetType = UNSET
-    filters: File | UnsetType = UNSET
-    benchmarks: list[BenchmarkRecord] | UnsetType = UNSET
-    sources: list[RecordSource] = []
-    splits: dict[Name, Split]
-    inputs: list[Input]
-
-    @property
-    def tokenizer_files(self) -> list[File]:
-        return []
-
-
-AnyManifest: TypeAlias = Manifest | RecordsManifest
-
-
 def to_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
@@ -278,24 +265,23 @@ class _Versioned(Struct):
     kind: str
 
 
-def of_tokens(manifest: AnyManifest, place: str) -> Manifest:
-    if isinstance(manifest, RecordsManifest):
+def require_tokens(manifest: Manifest, folder: str) -> Manifest:
+    if not manifest.has_tokens:
         raise DataError(
-            f"{place} describes records from `textprep curate`, which have no tokens. "
-            "Give its folder to `textprep build` as the input, and name that command's output."
+            f"{storage.shown(folder)}/{MANIFEST} describes records from `textprep curate`, which "
+            "have no tokens. Give its folder to `textprep build` as the input, and name that "
+            "command's output."
         )
     return manifest
 
 
-def parse_any_manifest(data: bytes, place: str) -> AnyManifest:
+def parse_manifest(data: bytes, place: str) -> Manifest:
     try:
         head = msgspec.json.decode(data, type=_Versioned)
         newest = FORMAT_VERSION if head.kind == TRAINED else NEWEST_VERSION
         if head.format_version <= newest:
             if head.format_version < 1:
                 raise ValueError(f"there is no format_version {head.format_version}")
-            if head.kind == "records":
-                return msgspec.json.decode(data, type=RecordsManifest)
             if head.kind != TRAINED:
                 return msgspec.json.decode(data, type=Manifest)
     except (ValueError, RecursionError) as error:
@@ -322,15 +308,15 @@ class HoldsTokenizer(DataError):
 
 
 def load_manifest(folder: str, name: str = MANIFEST) -> Manifest:
-    """For whatever needs tokens."""
-    return of_tokens(load_any_manifest(folder, name), storage.shown(f"{folder}/{name}"))
-
-
-def load_any_manifest(folder: str, name: str = MANIFEST) -> AnyManifest:
     data = storage.read_if_present(f"{folder}/{name}")
     if data is None:
         raise DataError(
             f"{storage.shown(folder)} has no {name}, so it is no finished dataset. "
             "Check the path, or run textprep build."
         )
-    return parse_any_manifest(data, storage.shown(f"{folder}/{name}"))
+    return parse_manifest(data, storage.shown(f"{folder}/{name}"))
+
+
+AnyManifest = Manifest  # MOVED
+RecordsManifest = Manifest  # MOVED
+load_any_manifest = load_manifest  # MOVED

@@ -5,15 +5,15 @@ from contextlib import suppress
 from textprep import storage
 from textprep.dataset import versions
 from textprep.dataset.folder import RETIRED, STATE, listing, mark_unfinished
-from textprep.dataset.manifest import AnyManifest, load_any_manifest, to_json
+from textprep.dataset.manifest import Manifest, load_manifest, to_json
 from textprep.dataset.retiring import restore
 from textprep.errors import DataError, UsageError, some_of
 from textprep.storage.locking import lock_for
 
 
-def pin(folder: str, name: str, version: str) -> AnyManifest:
+def pin(folder: str, name: str, version: str) -> Manifest:
     _check_name(name)
-    manifest = versions.load_any_version(folder, version)
+    manifest = versions.load_version(folder, version)
     path, data = f"{folder}/{versions.pin_path(name)}", to_json(manifest)
     if (existing := storage.read_if_present(path)) not in (None, data):
         raise UsageError(
@@ -23,9 +23,9 @@ def pin(folder: str, name: str, version: str) -> AnyManifest:
 
     # A build looks for pins after its commit. So one that is in place while its version is still
     # the current one is safe, and need not wait for a build that is running.
-    if manifest == load_any_manifest(folder):
+    if manifest == load_manifest(folder):
         storage.write(path, [data])
-        if manifest == load_any_manifest(folder):
+        if manifest == load_manifest(folder):
             return manifest
         if existing is None:
             storage.delete(path)
@@ -46,9 +46,9 @@ def unpin(folder: str, name: str) -> None:
         raise DataError(f"{storage.shown(folder)} has no pin {name!r}. {has}")
     mark_unfinished(folder)  # so that `verify` does not take those files for strays
     with suppress(DataError):  # a damaged pin is given up
-        manifest = load_any_manifest(folder, versions.pin_path(name))
+        manifest = load_manifest(folder, versions.pin_path(name))
         known = map(versions.id_in, versions.kept_versions(folder))
-        if versions.id_of(manifest) not in known and manifest != load_any_manifest(folder):
+        if versions.id_of(manifest) not in known and manifest != load_manifest(folder):
             oldest = f"{RETIRED}/{0:08d}-{versions.stem_of(manifest)}.json"
             storage.write(f"{folder}/{oldest}", [to_json(manifest)])
     storage.delete(f"{folder}/{versions.pin_path(name)}")

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 
 from textprep.dataset.formats import BadShard
 from textprep.dataset.index import decode_index
-from textprep.dataset.manifest import RecordsManifest, Shard
+from textprep.dataset.manifest import Manifest, Shard
 
 SUFFIXES = {"parquet": ".parquet", "jsonl": ".jsonl.zst"}
 # Row n of the index says where the shard's record n came from.
@@ -26,7 +26,7 @@ def described(schema: pa.Schema) -> dict[str, str]:
     return {field.name: str(field.type) for field in pq.read_schema(sink.getvalue())}
 
 
-def check_records(manifest: RecordsManifest, shard: Shard, contents: list[memoryview]) -> None:
+def check_records(manifest: Manifest, shard: Shard, contents: list[memoryview]) -> None:
     index = decode_index(contents[-1])
     if not index.schema.equals(INDEX):
         raise BadShard("its index has other columns")
@@ -38,7 +38,7 @@ def check_records(manifest: RecordsManifest, shard: Shard, contents: list[memory
         )
 
 
-def _rows_in(data: memoryview, manifest: RecordsManifest) -> int:
+def _rows_in(data: memoryview, manifest: Manifest) -> int:
     file = pq.ParquetFile(pa.BufferReader(data))
     if described(file.schema_arrow) != manifest.fields:
         raise BadShard("its columns are not the manifest's")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from textprep import storage
 from textprep.dataset import folder as names
 from textprep.dataset import versions
-from textprep.dataset.manifest import AnyManifest, load_any_manifest
+from textprep.dataset.manifest import Manifest, load_manifest
 from textprep.errors import DataError
 from textprep.storage.lock import Lock
 
@@ -28,7 +28,7 @@ class Retired(NamedTuple):
 def place_files(
     output: str,
     lock: Lock,
-    current: AnyManifest | None,
+    current: Manifest | None,
     keep_versions: int | None = None,
     is_manifest_lost: bool = False,
 ) -> Retired:
@@ -70,7 +70,7 @@ def place_files(
 
 
 def _manifest_places(
-    present: Iterable[str], current: AnyManifest | None, keep_versions: int | None
+    present: Iterable[str], current: Manifest | None, keep_versions: int | None
 ) -> dict[str, str]:
     """Where each older version's manifest belongs, by where it is. The newest comes first."""
     places, seen = {}, {versions.id_of(current)} if current else set()
@@ -83,13 +83,13 @@ def _manifest_places(
     return places
 
 
-def _loaded(output: str, paths: Iterable[str]) -> Iterable[AnyManifest]:
+def _loaded(output: str, paths: Iterable[str]) -> Iterable[Manifest]:
     for path in paths:
         with suppress(DataError):  # a damaged one keeps nothing alive
-            yield load_any_manifest(output, path)
+            yield load_manifest(output, path)
 
 
-def files_of(older: AnyManifest, current: AnyManifest | None) -> set[str]:
+def files_of(older: Manifest, current: Manifest | None) -> set[str]:
     """The paths that it needs. A tokenizer file that the current one lacks is kept as a spare."""
     in_place = current.tokenizer_files if current else []
     spares = (names.spare_path(file) for file in older.tokenizer_files if file not in in_place)
@@ -97,7 +97,7 @@ def files_of(older: AnyManifest, current: AnyManifest | None) -> set[str]:
 
 
 def _unclaimed(
-    output: str, paths: set[str], manifests: list[str], current: AnyManifest | None
+    output: str, paths: set[str], manifests: list[str], current: Manifest | None
 ) -> set[str]:
     """Those that none of the manifests lists. Usually the newest has all, and no more are read."""
     for manifest in _loaded(output, manifests if paths else ()):
@@ -112,8 +112,8 @@ def _restoring(paths: set[str], present: Mapping[str, object]) -> dict[str, str]
     return {source: path for source, path in sources.items() if source in present}
 
 
-def restore(output: str, lock: Lock, manifest: AnyManifest) -> None:
-    needed = files_of(manifest, load_any_manifest(output))
+def restore(output: str, lock: Lock, manifest: Manifest) -> None:
+    needed = files_of(manifest, load_manifest(output))
     move_files(output, lock, _restoring(needed, names.listing(output)))
 
 

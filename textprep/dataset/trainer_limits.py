@@ -7,7 +7,7 @@ all of them have it, or if meeting it costs the users of the others nothing.
 from collections.abc import Iterator, Mapping
 
 from textprep.arrays import narrowest_dtype
-from textprep.dataset.manifest import AnyManifest, Manifest, Shard
+from textprep.dataset.manifest import Manifest, Shard
 from textprep.dataset.nanogpt_meta import GPT2_VOCAB_SIZE
 from textprep.tokenizers.base import Tokenizer
 from textprep.tokenizers.loading import load_tokenizer
@@ -28,7 +28,7 @@ def trainer_warnings(
     manifest: Manifest,
     tokenizer: Tokenizer,
     keep_versions: int,
-    pins: Mapping[str, AnyManifest] = {},
+    pins: Mapping[str, Manifest] = {},
 ) -> list[str]:
     match manifest.layout.format:
         case "llmc":
@@ -43,7 +43,7 @@ def trainer_warnings(
 
 
 def _older_shards(
-    who_reads: str, manifest: Manifest, keep_versions: int, pins: Mapping[str, AnyManifest]
+    who_reads: str, manifest: Manifest, keep_versions: int, pins: Mapping[str, Manifest]
 ) -> Iterator[str]:
     if keep_versions > 1:
         yield (

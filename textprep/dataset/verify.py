@@ -16,15 +16,13 @@ from textprep.dataset.formats import FORMATS, BadShard, Rows, shard_format
 from textprep.dataset.index import SCHEMA, decode_index
 from textprep.dataset.manifest import (
     MANIFEST,
-    AnyManifest,
     File,
     HoldsTokenizer,
     Manifest,
-    RecordsManifest,
     Samples,
     Shard,
     Split,
-    load_any_manifest,
+    load_manifest,
 )
 from textprep.dataset.records import check_records
 from textprep.dataset.samples import check_samples
@@ -34,7 +32,7 @@ from textprep.hashing import sha256
 
 
 class Verdict(NamedTuple):
-    manifest: AnyManifest | TokenizerManifest
+    manifest: Manifest | TokenizerManifest
     problems: list[str]
     notes: list[str]
 
@@ -58,13 +56,13 @@ def verify(
     version: int | str = 0,
 ) -> Verdict:
     try:
-        manifest = versions.load_any_version(folder, version)
+        manifest = versions.load_version(folder, version)
     except HoldsTokenizer:
         return _verify_tokenizer(folder)
     start(sum(shard.bytes for shard in manifest.shards))
     problems = [f"{MANIFEST}: {problem}" for problem in _ledger_problems(manifest)]
     try:
-        if isinstance(manifest, Manifest):
+        if manifest.has_tokens:
             names.tokenizer_files(folder, manifest.tokenizer)
     except DataError as error:
         problems.append(str(error).removesuffix(". Build again."))
@@ -84,7 +82,7 @@ def verify(
         problems.append(
             f"{MANIFEST}: the ledger has {claimed:,} tokens trained, and the masks {trained:,}"
         )
-    strays, notes = _folder_problems(folder, load_any_manifest(folder))
+    strays, notes = _folder_problems(folder, load_manifest(folder))
     return Verdict(manifest, problems + strays, notes)
 
 
@@ -101,7 +99,7 @@ def _verify_tokenizer(folder: str) -> Verdict:
     return Verdict(manifest, problems, notes[:10])
 
 
-def _ledger_problems(manifest: AnyManifest) -> Iterator[str]:
+def _ledger_problems(manifest: Manifest) -> Iterator[str]:
     ledger, shards = manifest.ledger, list(manifest.shards)
     yield from (f"the ledger does not balance: {problem}" for problem in ledger.imbalances())
     yield from manifest.unlisted_drops()
@@ -111,7 +109,7 @@ def _ledger_problems(manifest: AnyManifest) -> Iterator[str]:
     if len({shard.path for shard in shards}) < len(shards):
         yield "a shard is listed twice"
     total = Split.of(shards)
-    seq_len = manifest.layout.seq_len if isinstance(manifest, Manifest) else None
+    seq_len = manifest.layout.seq_len if manifest.has_tokens else None
     for what, claimed, held in (
         ("tokens", ledger.tokens.written, total.tokens),
         ("documents", ledger.documents.written, total.documents),
@@ -132,9 +130,9 @@ def _read_checked(folder: str, files: list[File]) -> tuple[list[memoryview], lis
     return contents, problems
 
 
-def _check_shard(manifest: AnyManifest, shard: Shard, contents: list[memoryview]) -> int:
+def _check_shard(manifest: Manifest, shard: Shard, contents: list[memoryview]) -> int:
     """Returns how many tokens its loss mask covers."""
-    if isinstance(manifest, RecordsManifest):
+    if manifest.kind == "records":
         check_records(manifest, shard, contents)
         return 0
     if isinstance(manifest.samples, Samples):
@@ -198,7 +196,7 @@ def _check_ids(manifest: Manifest, rows: Rows) -> None:
         raise BadShard("it holds ids that are neither in its index nor padding")
 
 
-def _folder_problems(folder: str, manifest: AnyManifest) -> tuple[list[str], list[str]]:
+def _folder_problems(folder: str, manifest: Manifest) -> tuple[list[str], list[str]]:
     """Problems and notes about all but the files of the current version, which is `manifest`."""
     present, pins = names.listing(folder), versions.pinned(folder)
     retired = {path for path in present if names.is_retired(path) and names.is_own(path)}
@@ -216,7 +214,7 @@ def _folder_problems(folder: str, manifest: AnyManifest) -> tuple[list[str], lis
         for file in manifest.data_files
         if file.path not in present and names.retired_path(file.path) in retired
     ]
-    for kept in [manifest, *(load_any_manifest(folder, path) for path in older), *pins.values()]:
+    for kept in [manifest, *(load_manifest(folder, path) for path in older), *pins.values()]:
         expected |= {file.path for file in kept.data_files}
         expected |= {names.spare_path(file) for file in kept.tokenizer_files}
     strays = [path for path in present if path not in expected and not names.is_hidden(path)]

@@ -13,13 +13,10 @@ from typing import NamedTuple
 from textprep import storage
 from textprep.dataset.folder import PINS, PREVIOUS, RETIRED, VERSIONS, is_own, stem_for
 from textprep.dataset.manifest import (
-    MANIFEST,
-    AnyManifest,
     File,
     Manifest,
     Shard,
-    load_any_manifest,
-    of_tokens,
+    load_manifest,
     to_json,
 )
 from textprep.errors import DataError, UsageError, some_of
@@ -35,17 +32,17 @@ HOW_TO_KEEP = "To keep a version through `gc`, use `textprep pin` or --keep-vers
 
 
 class Kept(NamedTuple):
-    manifest: AnyManifest
+    manifest: Manifest
     number: int | None  # None for one that only a pin keeps
     pin: str | None
 
 
-def stem_of(manifest: AnyManifest) -> str:
+def stem_of(manifest: Manifest) -> str:
     """The end of an archived manifest's name, which follows from its content."""
     return stem_for(sha256([to_json(manifest)]))
 
 
-def id_of(manifest: AnyManifest) -> str:
+def id_of(manifest: Manifest) -> str:
     return f"v{stem_of(manifest)[:11]}"
 
 
@@ -73,7 +70,7 @@ def kept_versions(folder: str) -> list[str]:
     )
 
 
-def archive(folder: str, manifest: AnyManifest, place: str) -> None:
+def archive(folder: str, manifest: Manifest, place: str) -> None:
     """As the newest of the older versions. `place` is `VERSIONS` or `RETIRED`."""
     kept, stem = kept_versions(folder), stem_of(manifest)
     if kept and stem in kept[0]:  # archived by a run that did not get to its commit
@@ -92,12 +89,12 @@ def pin_names(folder: str) -> list[str]:
     return list(filter(PIN_NAME.fullmatch, names))
 
 
-def pinned(folder: str) -> dict[str, AnyManifest]:
+def pinned(folder: str) -> dict[str, Manifest]:
     """By name. A damaged pin is an error, since nobody can tell which files it keeps."""
     found = {}
     for name in pin_names(folder):
         try:
-            found[name] = load_any_manifest(folder, pin_path(name))
+            found[name] = load_manifest(folder, pin_path(name))
         except DataError:
             if storage.status(f"{folder}/{pin_path(name)}"):  # else it was unpinned just now
                 raise DataError(
@@ -110,27 +107,22 @@ def pinned(folder: str) -> dict[str, AnyManifest]:
 
 def all_kept(folder: str) -> Iterator[Kept]:
     """Newest first, and then the pins. A version comes once for each thing that keeps it."""
-    yield Kept(load_any_manifest(folder), 0, None)
+    yield Kept(load_manifest(folder), 0, None)
     for number, path in enumerate(kept_versions(folder), 1):
         with suppress(DataError):  # a damaged one keeps nothing alive
-            yield Kept(load_any_manifest(folder, path), number, None)
+            yield Kept(load_manifest(folder, path), number, None)
     for name, manifest in pinned(folder).items():
         yield Kept(manifest, None, name)
 
 
-def previous_manifest(folder: str) -> AnyManifest | None:
+def previous_manifest(folder: str) -> Manifest | None:
     """The one before the current one, whether its shards are kept or not."""
     if storage.status(f"{folder}/{PREVIOUS}"):
-        return load_any_manifest(folder, PREVIOUS)
+        return load_manifest(folder, PREVIOUS)
     return _numbered(folder, 1) if kept_versions(folder) else None
 
 
 def load_version(folder: str, version: int | str) -> Manifest:
-    """For whatever needs tokens."""
-    return of_tokens(load_any_version(folder, version), storage.shown(f"{folder}/{MANIFEST}"))
-
-
-def load_any_version(folder: str, version: int | str) -> AnyManifest:
     """By a number, an id, a pin's name, or a sampler state's `dataset`."""
     if isinstance(version, int) or NUMBER.fullmatch(version):
         return _numbered(folder, int(version))
@@ -140,31 +132,31 @@ def load_any_version(folder: str, version: int | str) -> AnyManifest:
                 return manifest
         raise gone(folder, version)
     if version not in (names := pin_names(folder)):
-        load_any_manifest(folder)  # the likelier mistake is the path
+        load_manifest(folder)  # the likelier mistake is the path
         has = f"Its pins are {some_of(names)}" if names else "It has no pins"
         raise DataError(
             f"{storage.shown(folder)} has no version or pin {version!r}. {has}, and "
             "`textprep versions` lists its ids."
         )
-    return load_any_manifest(folder, pin_path(version))
+    return load_manifest(folder, pin_path(version))
 
 
-def _numbered(folder: str, number: int) -> AnyManifest:
+def _numbered(folder: str, number: int) -> Manifest:
     """0 is the current one, 1 the one before it."""
     if number < 0:
         raise UsageError(f"There is no version {number}. The one before the current one is 1.")
     if number == 0:
-        return load_any_manifest(folder)
+        return load_manifest(folder)
     kept = kept_versions(folder)
     if number > len(kept):
         raise DataError(
             f"{storage.shown(folder)} keeps {len(kept)} older version(s), so there is no version "
             f"{number}. {HOW_TO_KEEP}"
         )
-    return load_any_manifest(folder, kept[number - 1])
+    return load_manifest(folder, kept[number - 1])
 
 
-def _names_of(manifest: AnyManifest) -> set[str]:
+def _names_of(manifest: Manifest) -> set[str]:
     splits = manifest.splits.values()
     return {id_of(manifest), *(fingerprint_of(split.shards) for split in splits)}
 
@@ -178,8 +170,8 @@ def raise_if_gone(folder: str, version: str, missing: File) -> None:
 
 def gone(folder: str, version: str) -> DataError:
     """`version` is an id, or a sampler state's `dataset`."""
-    shown, current = storage.shown(folder), load_any_manifest(folder)
-    for earlier in (current.appended_to or ()) if isinstance(current, Manifest) else ():
+    shown, current = storage.shown(folder), load_manifest(folder)
+    for earlier in current.appended_to or ():
         splits = current.splits.items()
         shards = (split.shards[: earlier.shards.get(name, 0)] for name, split in splits)
         if version == earlier.version or version in map(fingerprint_of, shards):
@@ -191,3 +183,6 @@ def gone(folder: str, version: str) -> DataError:
         f"{shown} no longer has the version {version}: `textprep gc` has deleted it, unless it is "
         f"another dataset's. {HOW_TO_KEEP}"
     )
+
+
+load_any_version = load_version  # MOVED

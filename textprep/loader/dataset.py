@@ -8,7 +8,7 @@ import numpy as np
 from textprep import storage
 from textprep.arrays import Array
 from textprep.config.python_wording import naming_keywords
-from textprep.dataset.manifest import AnyManifest, Manifest, Shard
+from textprep.dataset.manifest import Manifest, Shard, require_tokens
 from textprep.dataset.versions import id_of, load_version
 from textprep.errors import UsageError, suggest
 from textprep.loader.documents import Documents
@@ -165,7 +165,7 @@ class Dataset(_Rows, View[Array]):
         return Windows(self._files, length, length if stride is None else stride)
 
 
-def shards_of(folder: str, manifest: AnyManifest, split: str) -> list[Shard]:
+def shards_of(folder: str, manifest: Manifest, split: str) -> list[Shard]:
     if split not in manifest.splits:
         raise UsageError(
             f"{storage.shown(folder)} has no split {split!r}. {suggest(split, manifest.splits)}"
@@ -195,4 +195,4 @@ def open_dataset(
     """
     folder = storage.absolute(path)
     named = version if isinstance(version, str) else whole_number("version", version, 0)
-    return Dataset(folder, load_version(folder, named), split, source)
+    return Dataset(folder, require_tokens(load_version(folder, named), folder), split, source)

@@ -14,7 +14,7 @@ from textprep.config.records import SelectingJob
 from textprep.config.sections import Selecting
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import BenchmarkRecord, DropFile, File, Shard
+from textprep.dataset.manifest import BenchmarkRecord, DropFile, HashFile, Shard
 from textprep.dataset.permit import Permit
 from textprep.engine.workspace import Workspace
 from textprep.errors import NothingToWrite
@@ -44,7 +44,7 @@ class GroupTask(NamedTuple):
     function: Callable[[tuple[Any, Permit], Group], Written]
     context: object
     key: str  # all that decides a group's shards, besides the group
-    fields: dict[str, str]  # of records: see `RecordsManifest`
+    fields: dict[str, str]  # of records: see `Manifest`
 
 
 class GroupWriter(ABC):
@@ -83,7 +83,7 @@ class Arranged(NamedTuple):
     filters: list[FilterRecord]
     benchmarks: list[BenchmarkRecord]
     fields: dict[str, str]
-    hashes: list[File]
+    hashes: list[HashFile]
     extent: Extent
 
 

@@ -15,7 +15,7 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import (
     BenchmarkRecord,
     DropFile,
-    File,
+    HashFile,
     Layout,
     Manifest,
     Samples,
@@ -44,11 +44,11 @@ class Contents(NamedTuple):
     dropped: Sequence[DropFile] = ()
     filters: Sequence[FilterRecord] = ()
     benchmarks: Sequence[BenchmarkRecord] = ()
-    hashes: Sequence[File] = ()
+    hashes: Sequence[HashFile] = ()
 
 
-class DatasetRecipe(ShardedRecipe[Manifest]):
-    makes = Manifest
+class DatasetRecipe(ShardedRecipe):
+    has_tokens = True
     job: BuildJob | EvalSamplesJob
     tokenizer: Tokenizer
     summary: DatasetSummary
@@ -66,7 +66,6 @@ class DatasetRecipe(ShardedRecipe[Manifest]):
         shared_settings = {"special_tokens": job.special_tokens, "limit": job.limit}
         tokenizer_name = job.tokenizer if is_name(job.tokenizer) else None
         return Manifest(
-            format_version=layout.format_version,
             layout=layout,
             settings=shared_settings | settings | self.listing.origin,
             tokenizer=tokenizer_record(self.tokenizer, tokenizer_name),

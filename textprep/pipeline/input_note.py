@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from textprep import storage
-from textprep.dataset.manifest import AnyManifest
+from textprep.dataset.manifest import Manifest
 from textprep.inspection.whereabouts import (
     HowRead,
     NotedFile,
@@ -22,7 +22,7 @@ from textprep.steps.decontamination.records import ASKED
 def note_inputs(
     reading: ReadingStage,
     benchmarks: Mapping[str, InputFile],
-    manifest: AnyManifest,
+    manifest: Manifest,
     earlier: Whereabouts | None = None,
 ) -> None:
     """An append adds its files to the `earlier` note."""

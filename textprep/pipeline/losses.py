@@ -8,7 +8,7 @@ from msgspec import UNSET
 from textprep.config.sections import Shrinking, Versioning
 from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger, by_rule_set
-from textprep.dataset.manifest import AnyManifest, Input, Manifest
+from textprep.dataset.manifest import Input, Manifest
 from textprep.dataset.trained import TokenizerManifest
 from textprep.errors import TooMuchDropped, TooMuchLost, some_of
 from textprep.inspection.reasons import WHILE_READING
@@ -20,7 +20,7 @@ LEAST_CAUSE = 0.1  # of the loss: a smaller cause goes unnamed
 # A change of these explains no loss. A Hub dataset's revision changes with its files.
 NO_EXCUSE = ("limit", "revision", "bos_id", "keep_delimiter")
 
-Output: TypeAlias = AnyManifest | TokenizerManifest
+Output: TypeAlias = Manifest | TokenizerManifest
 
 
 class Loss(NamedTuple):
@@ -77,10 +77,10 @@ def guard_size(settings: Shrinking, before: Output, after: Output, changes: Chan
 
 def _loss_of_size(before: Output, after: Output) -> Loss:
     old, new = _ledger_of(before), _ledger_of(after)
-    if isinstance(after, Manifest):
-        return Loss("its tokens", old.tokens.written, new.tokens.written)
     if isinstance(after, TokenizerManifest):
         return Loss("the bytes of text that it is trained on", old.text_bytes, new.text_bytes)
+    if after.has_tokens:
+        return Loss("its tokens", old.tokens.written, new.tokens.written)
     return Loss("its records", old.documents.written, new.documents.written)
 
 

@@ -9,7 +9,7 @@ from textprep.cleaning import CLEANERS
 from textprep.config.jobs import BuildJob, CuratedJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.sections import Corpus, Parsing
 from textprep.dataset.folder import stem_for
-from textprep.dataset.manifest import MANIFEST, load_manifest
+from textprep.dataset.manifest import MANIFEST, load_manifest, require_tokens
 from textprep.engine.cache.folder import KEPT, Cache
 from textprep.errors import UsageError, suggest
 from textprep.hashing import Buffer, checksum
@@ -50,7 +50,7 @@ def list_corpus(job: Job, corpus: Corpus | None = None) -> Listing:
     def earlier() -> set[str]:
         if not adds_to_a_dataset(job):
             return set()
-        names = (file.path for file in load_manifest(output).inputs)
+        names = (file.path for file in require_tokens(load_manifest(output), output).inputs)
         return {name.partition("/")[2] if is_mix else name for name in names}
 
     check_names(job)

@@ -8,7 +8,7 @@ from textprep import storage
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.folder import listing, mark_unfinished
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import DropFile, File, Shard
+from textprep.dataset.manifest import DropFile, File, HashFile, Shard
 from textprep.dataset.permit import Permit
 from textprep.engine.executor import Stage
 from textprep.engine.tasks import Context, Item
@@ -30,7 +30,7 @@ class Written(Struct):
     trained_by_source: list[int] = []  # where there is a loss mask
     dropped: list[DropFile] = []
     filters: list[FilterRecord] = []
-    hashes: list[File] = []
+    hashes: list[HashFile] = []
 
     @property
     def files(self) -> list[File]:

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -21,8 +20,7 @@ from textprep.dataset.manifest import (
     Input,
     Manifest,
     NewerFormat,
-    RecordsManifest,
-    parse_any_manifest,
+    parse_manifest,
 )
 from textprep.dataset.retiring import place_files
 from textprep.dataset.versions import id_of, pinned
@@ -39,7 +37,6 @@ from textprep.pipeline.summary import BenchmarkSummary, ShardedSummary, SplitSum
 from textprep.readers.listing import Listing
 from textprep.readers.units import InputFile
 
-Made = TypeVar("Made", bound=Manifest | RecordsManifest)
 HELD = {
     "tokens": "tokens from `textprep build`",
     "evaluation": "samples from `textprep eval-samples`",
@@ -47,15 +44,15 @@ HELD = {
 }
 
 
-class ShardedRecipe(Recipe[Made]):
+class ShardedRecipe(Recipe[Manifest]):
     holds = "dataset"  # also of records: an older `gc` would empty a folder of any other name
-    makes: type[Made]
+    has_tokens: bool
     job: SelectingJob | EvalSamplesJob
     listing: Listing
     summary: ShardedSummary
 
     @abstractmethod
-    def outline(self) -> Made:
+    def outline(self) -> Manifest:
         """The manifest before anything is read: it has the settings, and no input or shard."""
 
     def tokenizer_files(self) -> Mapping[str, bytes]:
@@ -67,7 +64,7 @@ class ShardedRecipe(Recipe[Made]):
 
     def open_output(self, space: Workspace) -> list[Input]:
         self.publisher = Publisher(space)
-        self.previous: Made | None = None
+        self.previous: Manifest | None = None
         self.changed_settings: list[SettingChange] = []
         self.pins = pinned(space.output)  # a damaged one fails the run before any work
         data = space.lock.read(f"{space.output}/{MANIFEST}")
@@ -76,13 +73,13 @@ class ShardedRecipe(Recipe[Made]):
             self.meet_damaged_manifest(space, DataError(lost))
         if data is not None:
             try:
-                found = parse_any_manifest(data, f"{storage.shown(space.output)}/{MANIFEST}")
+                found = parse_manifest(data, f"{storage.shown(space.output)}/{MANIFEST}")
             except NewerFormat:
                 raise
             except DataError as damage:
                 self.meet_damaged_manifest(space, damage)
                 return []
-            if not isinstance(found, self.makes):
+            if found.has_tokens != self.has_tokens:
                 raise UsageError(
                     f"{storage.shown(space.output)} holds {HELD[found.kind]}, which this command "
                     "would replace. Choose a new or empty folder for --output."
@@ -102,17 +99,17 @@ class ShardedRecipe(Recipe[Made]):
     def changes(self, before: list[Input], read: list[Input]) -> Changes:
         return Changes.between(before, read, self.changed_settings)
 
-    def own_warnings(self, made: Made) -> list[str]:
+    def own_warnings(self, made: Manifest) -> list[str]:
         return []
 
-    def ledger_of_run(self, made: Made) -> Ledger:
+    def ledger_of_run(self, made: Manifest) -> Ledger:
         """Of the files that this run has read."""
         return made.ledger
 
-    def note_inputs(self, reading: ReadingStage, made: Made) -> None:
+    def note_inputs(self, reading: ReadingStage, made: Manifest) -> None:
         note_inputs(reading, self.benchmark_files(), made)
 
-    def review(self, space: Workspace, made: Made) -> None:
+    def review(self, space: Workspace, made: Manifest) -> None:
         ledger = self.ledger_of_run(made)
         check_dropped(self.job, ledger)
         if self.previous:
@@ -127,7 +124,7 @@ class ShardedRecipe(Recipe[Made]):
         """Some trainers read every shard in the folder, whatever the manifest lists."""
         remove_uncommitted(space.output, space.lock, self.previous)
 
-    def commit(self, space: Workspace, reading: ReadingStage, made: Made) -> None:
+    def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
         self.note_inputs(reading, made)
         tokenizer, keep_versions = self.tokenizer_files(), self.job.keep_versions
         retired = commit(space.output, space.lock, made, self.previous, tokenizer, keep_versions)

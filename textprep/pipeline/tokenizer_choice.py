@@ -7,7 +7,7 @@ from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob
 from textprep.dataset.folder import tokenizer_files
-from textprep.dataset.manifest import load_manifest
+from textprep.dataset.manifest import load_manifest, require_tokens
 from textprep.errors import DataError, UsageError
 from textprep.tokenizers.base import ConfiguredTokenizer, Tokenizer
 from textprep.tokenizers.configs import config_naming, roles_in
@@ -38,7 +38,7 @@ def stored_settings(job: BuildJob) -> dict[str, Any] | None:
 def _stored(job: BuildJob) -> Tokenizer | None:
     output = storage.absolute(job.output)
     try:
-        record = load_manifest(output).tokenizer
+        record = require_tokens(load_manifest(output), output).tokenizer
         return restore(record.kind, tokenizer_files(output, record))
     except DataError:  # there is no dataset yet, or the append will say what is damaged
         return None

@@ -7,7 +7,7 @@ from textprep.config.jobs import BuildJob
 from textprep.config.sections import Reading
 from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import Input, Manifest, load_manifest
+from textprep.dataset.manifest import Input, Manifest, load_manifest, require_tokens
 from textprep.engine.workspace import Workspace
 from textprep.errors import DataError
 from textprep.inspection.whereabouts import Whereabouts, read_whereabouts
@@ -34,7 +34,7 @@ class Append(Build):
 
     def __init__(self, job: BuildJob) -> None:
         try:
-            previous = load_manifest(storage.absolute(job.output))
+            previous = require_tokens(load_manifest(storage.absolute(job.output)), job.output)
         except DataError:  # there is none yet, or `open_output` will say what is wrong with it
             super().__init__(job)
             return
@@ -74,7 +74,7 @@ class Append(Build):
         old = self.previous
         has_text_hashes = old.hashes and not old.hashes_of
         self.appending_to = OldDataset(
-            hashes=old.hashes or hash_stored_ids(self.publisher, old),
+            hashes=list(old.hashes or hash_stored_ids(self.publisher, old)),
             unhashed_ids=None if has_text_hashes else unhashed_ids(old),
             gone_files=[file.path for file in self.old_files.gone],
             last_records=self.old_files.last_records,

@@ -10,7 +10,7 @@ from textprep.dataset.checked import opened
 from textprep.dataset.hashes import SCHEMA, write_hash_file
 from textprep.dataset.index import decode_index
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import File, Manifest
+from textprep.dataset.manifest import File, HashFile, Manifest
 from textprep.dataset.permit import Permit
 from textprep.dataset.versions import id_of
 from textprep.engine.executor import Stage
@@ -37,7 +37,7 @@ def unhashed_ids(manifest: Manifest) -> list[int]:
     return sorted({id_ for id_ in (layout.bos_id, layout.eos_id, *discarded) if id_ is not None})
 
 
-def hash_stored_ids(publisher: Publisher, manifest: Manifest) -> list[File]:
+def hash_stored_ids(publisher: Publisher, manifest: Manifest) -> list[HashFile]:
     documents = manifest.ledger.documents.written
     step = max(-(-documents // MOST_TASKS), LEAST_DOCUMENTS)
     ranges = [

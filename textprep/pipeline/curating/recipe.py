@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from textprep.config.records import CurateJob, RecordShards
 from textprep.config.sections import Parsing, Reading, Selecting
 from textprep.dataset.ledger import Ledger, Tokens
-from textprep.dataset.manifest import Input, RecordsManifest, RecordSource, Split
+from textprep.dataset.manifest import Input, Manifest, SourceRecord, Split
 from textprep.dataset.records import described
 from textprep.engine.workspace import Workspace
 from textprep.hashing import key_of
@@ -52,8 +52,8 @@ class RecordFiles(GroupWriter):
         return GroupTask(writing.write_records, work, key, fields)
 
 
-class Curate(ShardedRecipe[RecordsManifest]):
-    makes = RecordsManifest
+class Curate(ShardedRecipe):
+    has_tokens = False
     job: CurateJob
     summary: CurateSummary
 
@@ -84,9 +84,10 @@ class Curate(ShardedRecipe[RecordsManifest]):
             file_sets.append(FileSet(name, files, work))
         return file_sets
 
-    def outline(self) -> RecordsManifest:
+    def outline(self) -> Manifest:
         job = self.job
-        return RecordsManifest(
+        return Manifest(
+            kind="records",
             format=job.format,
             text_field=self.text_field,
             fields={},
@@ -94,14 +95,14 @@ class Curate(ShardedRecipe[RecordsManifest]):
             ledger=Ledger(),
             benchmarks=self.comparing.records or UNSET,
             sources=[
-                RecordSource(own.name, recorded_for(job, own, self.curations[own.name]), 0, 0)
+                SourceRecord(own.name, recorded_for(job, own, self.curations[own.name]), 0, 0)
                 for own in job.sources
             ],
             splits={},
             inputs=[],
         )
 
-    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> RecordsManifest:
+    def make(self, space: Workspace, reading: ReadingStage, account: Account) -> Manifest:
         outline, ledger = self.outline(), account.ledger
         arranger = Arranger(self.job, reading, self.publisher, self.comparing)
         writer = RecordFiles(self.job.section(RecordShards), self.job.has_chat)
@@ -132,6 +133,6 @@ class Curate(ShardedRecipe[RecordsManifest]):
             settings |= next(iter(self.curations.values())).recorded
         return settings | self.job.recorded_overlaps | self.listing.origin
 
-    def commit(self, space: Workspace, reading: ReadingStage, made: RecordsManifest) -> None:
+    def commit(self, space: Workspace, reading: ReadingStage, made: Manifest) -> None:
         super().commit(space, reading, made)
         self.summary.output_bytes = sum(shard.bytes for shard in made.shards)
