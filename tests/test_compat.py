@@ -9,6 +9,7 @@ from support import ROOT, build, documents, manifest, texts, tokenizer_named, wr
 from support.public_names import facts
 
 import textprep
+from textprep.dataset.manifest import parse_manifest, to_json
 from textprep.evaluation import load_samples
 
 FORMATS = ["npy", "parquet", "megatron", "nanotron", "llmc", "bin"]
@@ -62,7 +63,7 @@ def test_a_dataset_is_appended_to_and_its_sampler_goes_on(stored):
     write(stored / "corpus/c.jsonl", old.read_bytes() + new.read_bytes())
     assert build("job.toml", "npy", append=True).appended.documents.written == 9
     textprep.verify("npy")
-    assert [rows[: len(own)] for own, rows in zip(before, all_rows("npy"), strict=True)] == before
+    assert [rows[: len(old)] for old, rows in zip(before, all_rows("npy"), strict=True)] == before
 
     sampler = (dataset := textprep.open_dataset("npy")).sampler(seed=1)
     sampler.load_state_dict(saved["state"])
@@ -86,6 +87,44 @@ def test_a_stored_series_keeps_its_pin_its_sampler_and_its_hashes(stored, monkey
     write(folder / "crawl/2.jsonl", [old[0], f"{old[1]} more", "new"])
     added = build("job.toml", "data").appended.documents
     assert (added.written, added.dropped) == (1, {"duplicate": 1, "near_duplicate": 1})
+
+
+@pytest.fixture
+def hashed_ids(stored, monkeypatch):
+    """It was refreshed, and then appended to with --dedup, which hashed its stored ids."""
+    shutil.copytree(stored / "bpe", stored.with_name("v1") / "bpe")
+    folder = shutil.copytree(ROOT / "tests/compat/v1-hashed-ids", stored.with_name("series"))
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def test_a_retired_version_opens_and_verifies_until_gc(hashed_ids, command):
+    textprep.verify("data")
+    assert textprep.open_dataset("data").version == "v76b90182260"
+    retired = textprep.open_dataset("data", version=2)
+    assert retired.version == "v965c3605780"
+    text = tokenizer_named(f"{hashed_ids}/data/tokenizer").decode(retired.documents[1].ids[:-1])
+    assert text == "Nobody kept it."
+    assert "is whole" in command("verify", "data", "--version", retired.version)
+    assert retired.version in command("gc", "data")
+    assert not (hashed_ids / "data/retired").exists()
+    textprep.verify("data")
+
+
+def test_stored_hashes_of_ids_still_find_their_documents(hashed_ids):
+    assert manifest(hashed_ids / "data")["hashes_of"] == "ids"
+    write(hashed_ids / "crawl/2.jsonl", ["The mill stood by the river.", "Nobody rebuilt it.", "a"])
+    added = build("job.toml", "data", append=True, dedup=True).appended.documents
+    assert (added.written, added.dropped) == (1, {"duplicate": 2})
+    textprep.verify("data")
+
+
+def test_every_stored_manifest_encodes_to_the_same_bytes():
+    """A version's id is a hash of them."""
+    stored = [path.read_bytes() for path in ROOT.glob("tests/compat/**/manifest.json")]
+    datasets = [data for data in stored if json.loads(data)["kind"] != "tokenizer"]
+    assert {json.loads(data)["kind"] for data in datasets} == {"tokens", "evaluation", "records"}
+    assert [to_json(parse_manifest(data, "")) for data in datasets] == datasets
 
 
 def test_the_tokenizers_load_and_train_again_to_the_same(stored):
@@ -137,7 +176,7 @@ def test_a_filtered_dataset_keeps_its_lists_its_tokenizer_and_its_job(
     """It has a SentencePiece model, thresholds, a benchmark, a mix and kept delimiters."""
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/compat/v1-filtered", tmp_path / "stored"))
     textprep.verify("data")
-    reasons = [own["reason"] for own in dropped("data")]
+    reasons = [drop["reason"] for drop in dropped("data")]
     assert sorted(reasons) == ["contaminated", "gopher.min_words", "rejected", "where"]
     before = textprep.open_dataset("data")
     assert before.documents[0].file == "pages/pages.jsonl"
