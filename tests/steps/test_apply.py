@@ -5,7 +5,8 @@ import signal
 import subprocess
 import sys
 import threading
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
 from types import ModuleType
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from textprep.errors import DataError, UsageError
 from textprep.pipeline.plan import plan_units
 from textprep.readers.listing import list_inputs
 from textprep.readers.unit_reader import UnitReader
+from textprep.steps.apply.functions import resolve_function
 from textprep.steps.plan import Curation
 
 RECORDS = [{"id": f"r{n}", "text": f"text {n}", "meta": {"n": n}} for n in range(4)]
@@ -45,6 +47,14 @@ def fragile(record):
 def halved(record):
     return str(10 / (record["meta"]["n"] - 2))
 """
+
+
+installed_packages = cache(metadata.packages_distributions)
+
+
+@pytest.fixture(autouse=True)
+def packages_are_listed_once(monkeypatch):
+    monkeypatch.setattr(metadata, "packages_distributions", installed_packages)
 
 
 @pytest.fixture
@@ -263,10 +273,11 @@ def test_all_that_a_callable_refers_to_counts(old, new):
 
 def test_a_callable_has_one_key_in_every_process_and_after_use(records, tmp_path):
     program = NOTEBOOK + (
-        "from textprep.steps.apply.step import Apply\n"
-        "print(Apply(functions, None).identity)\n"
-        "[function({'text': 'a'}) for function in functions]\n"
-        "print(Apply(functions, None).identity)\n"
+        "from textprep.steps.apply.functions import resolve_function\n"
+        "for _ in range(2):\n"
+        "    resolved = [resolve_function(function, None) for function in functions]\n"
+        "    print([(function.hash, function.cache_key) for function in resolved])\n"
+        "    [function({'text': 'a'}) for function in functions]\n"
     )
     printed = []
     for seed in "12":
@@ -362,6 +373,32 @@ def test_printing_spoils_no_json(records, tmp_path, out):
     result = cli("build", records, "-o", out, "--apply", f"{path}:f", "--json")
     assert json.loads(result.stdout)["executor"] == "inline"
     assert result.stderr.count("loading") == 1 and result.stderr.count("at work") == 4
+
+
+@pytest.mark.parametrize(
+    ("program", "reads_places"),
+    [
+        ("def f(r): return r['text'] + r['source_file'] + r['_records']", False),
+        ("def f(r): return r.get('text') or r._file", False),
+        ("def f(r): return r['_file']", True),
+        ("def f(r): return ' '.join(str(r[name]) for name in ('id', '_record'))", True),
+        ("def f(r, name='_file'): return r[name]", True),
+        ("f = '{0[_file]}'.format", True),
+        ("import functools; f = functools.partial(lambda r, name: r[name], name='_file')", True),
+    ],
+)
+def test_code_that_names_a_records_place_is_known(tmp_path, program, reads_places):
+    [given] = functions_of(f"{program}\nfunctions = [f]")
+    named = f"{write(tmp_path / 'placed.py', program.encode())}:f"
+    assert resolve_function(given, None).reads_places is reads_places
+    assert resolve_function(named, None).reads_places is reads_places
+
+
+def test_an_installed_function_may_name_a_records_place(tmp_path, monkeypatch):
+    write(tmp_path / "site-packages/placing.py", b"def f(r): return r['_file']")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    assert resolve_function("placing:f", None).reads_places
+    assert not resolve_function("json:dumps", None).reads_places
 
 
 def test_user_code_is_kept_off_threads():

@@ -19,7 +19,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
-NEVER_THE_USERS = {*sys.stdlib_module_names, "textprep", "__main__"}
+NEVER_USER_MODULES = {*sys.stdlib_module_names, "textprep", "__main__"}
 
 
 class Source(NamedTuple):
@@ -29,9 +29,9 @@ class Source(NamedTuple):
     folders: tuple[str, ...] | None = None  # of a package's modules
 
 
-def is_the_users(name: str, places: Sequence[str]) -> bool:
+def is_user_module(name: str, places: Sequence[str]) -> bool:
     """`places` has a module's file, or else its folders."""
-    if name.partition(".")[0] in NEVER_THE_USERS or not places:
+    if name.partition(".")[0] in NEVER_USER_MODULES or not places:
         return False
     return not any(_is_installed(name, Path(place)) for place in places)
 
@@ -39,7 +39,7 @@ def is_the_users(name: str, places: Sequence[str]) -> bool:
 def is_only_in_memory(name: str) -> bool:
     """Whether the running program made this module, which no import could find."""
     is_made = name in sys.modules and not getattr(sys.modules[name], "__spec__", None)
-    return name == "__main__" or (is_made and "." not in name and name not in NEVER_THE_USERS)
+    return name == "__main__" or (is_made and "." not in name and name not in NEVER_USER_MODULES)
 
 
 def _is_installed(name: str, place: Path) -> bool:
@@ -47,16 +47,20 @@ def _is_installed(name: str, place: Path) -> bool:
         return True
     # `pip install --target` fills a folder of any name.
     depth = name.count(".") + (place.name == "__init__.py")
-    return any(name.partition(".")[0] in _installed_in(top) for top in place.parents[depth:][:1])
+    return any(
+        name.partition(".")[0] in _installed_packages(top) for top in place.parents[depth:][:1]
+    )
 
 
 @cache
-def _installed_in(folder: Path) -> set[str]:
-    lines = [line for own in folder.glob("*.dist-info/RECORD") for line in own.read_bytes().split()]
+def _installed_packages(folder: Path) -> set[str]:
+    lines = [
+        line for path in folder.glob("*.dist-info/RECORD") for line in path.read_bytes().split()
+    ]
     return {os.fsdecode(line).partition("/")[0].partition(".")[0] for line in lines}
 
 
-def sources_of(
+def find_sources(
     names: Iterable[str], root: str | None, known: Iterable[Source] = ()
 ) -> list[Source]:
     """Those of these modules that are the user's, the `known` ones, and all that they import.
@@ -65,7 +69,7 @@ def sources_of(
     """
     importlib.invalidate_caches()
     found: dict[str, Source | None] = {source.name: source for source in known}
-    waiting = [*names, *(name for source in found.values() for name in imports_of(source))]
+    waiting = [*names, *(name for source in found.values() for name in find_imports(source))]
 
     def find(name: str) -> Source | None:
         if name not in found:
@@ -75,8 +79,8 @@ def sources_of(
                 spec = PathFinder.find_spec(last, folders) if folders else None
             else:
                 spec = _top_level_spec(name, root)
-            found[name] = _source_in(name, spec) if spec else None
-            waiting.extend(imports_of(found[name]))
+            found[name] = _read_module(name, spec) if spec else None
+            waiting.extend(find_imports(found[name]))
         return found[name]
 
     while waiting:
@@ -91,10 +95,10 @@ def _top_level_spec(name: str, root: str | None) -> ModuleSpec | None:
     return None
 
 
-def _source_in(name: str, spec: ModuleSpec) -> Source | None:
+def _read_module(name: str, spec: ModuleSpec) -> Source | None:
     locations = spec.submodule_search_locations
     folders = None if locations is None else tuple(locations)
-    if not is_the_users(name, [spec.origin] if spec.origin else folders or ()):
+    if not is_user_module(name, [spec.origin] if spec.origin else folders or ()):
         return None
     if not spec.origin:
         return Source(name, None, b"", folders)
@@ -103,7 +107,7 @@ def _source_in(name: str, spec: ModuleSpec) -> Source | None:
     return Source(name, spec.origin, Path(spec.origin).read_bytes(), folders)
 
 
-def imports_of(source: Source | None) -> Iterator[str]:
+def find_imports(source: Source | None) -> Iterator[str]:
     """Those within functions too. `from a import b` may import a module `a.b`."""
     if not source:
         return
