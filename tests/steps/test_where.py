@@ -2,6 +2,7 @@ import csv
 import datetime as dt
 import io
 import json
+import pickle
 import subprocess
 import sys
 from decimal import Decimal
@@ -25,6 +26,8 @@ from textprep.readers.listing import list_inputs
 from textprep.readers.unit_reader import UnitReader
 from textprep.steps.plan import Curation
 from textprep.steps.where import database, step
+from textprep.steps.where.condition import Condition
+from textprep.steps.where.evaluation import Evaluator, kind_of
 
 
 def lines(records):
@@ -142,6 +145,15 @@ def test_every_format_with_types_gives_the_same_verdicts(record_files, where):
     assert {path.name: kept(path, where) for path in record_files} == {
         path.name: CASES[where] for path in record_files
     }
+
+
+def test_a_condition_on_a_records_place_travels_to_a_worker():
+    sent = Evaluator(Condition(["_file like 'a/%' and _record > 1"]))
+    evaluator = pickle.loads(pickle.dumps(sent))
+    records = [{"_file": file, "_record": record} for file in ("a/x", "b/x") for record in (1, 2)]
+    values = [field.values_in(records) for field in evaluator.condition.fields]
+    kinds = [list(map(kind_of, column)) for column in values]
+    assert evaluator.verdicts(values, kinds, len(records)) == [False, True, False, False]
 
 
 def test_wet_headers_and_the_parts_of_a_sample_are_fields(tmp_path):
@@ -373,7 +385,7 @@ def test_the_database_reads_no_file_and_keeps_its_settings(tmp_path):
     path = write(tmp_path / "a.csv", b"a\n1\n")
     for query in (f"FROM read_csv('{path}')", "SET enable_external_access = true"):
         with pytest.raises(duckdb.Error, match=r"disabled by configuration|locked"):
-            database.rows_of(query)
+            database.run_query(query)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,14 @@
-"""The DuckDB that evaluates conditions. It can reach no file, no network and no extension."""
+"""DuckDB, shut off from files, the network and extensions: its parser, and its check of types."""
 
 import json
+import re
+from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import duckdb
+
+Node: TypeAlias = dict[str, Any]  # of a syntax tree or a plan, as DuckDB writes them in JSON
 
 SETTINGS: dict[str, Any] = {
     "enable_external_access": False,
@@ -32,6 +36,18 @@ IN_UTC = r"""
         (other) AS other
 """
 
+FAMILIES = {
+    "text": re.compile("VARCHAR"),
+    "a number": re.compile("U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL|BIGNUM"),
+    "a boolean": re.compile("BOOLEAN"),
+    "a time": re.compile("DATE|TIME.*|INTERVAL"),
+    "a list": re.compile("LIST|ARRAY"),
+    "an object": re.compile("STRUCT|MAP"),
+    "binary data": re.compile("BLOB"),
+}
+ZONED = re.compile("TIME.*(TZ|ZONE).*")
+OFFSET = re.compile(r":\d\d(\.\d+)?( ?[-+](?!00:?(00)?$)\d\d(:?\d\d)?| (?!UTC$)[A-Za-z].*)$")
+
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
@@ -48,29 +64,24 @@ def connection() -> duckdb.DuckDBPyConnection:
     return _database().cursor()
 
 
-def rows_of(query: str, *parameters: str) -> list[tuple[Any, ...]]:
-    with connection() as own:
-        return own.execute(query, parameters).fetchall()
+def run_query(query: str, *parameters: str) -> list[tuple[Any, ...]]:
+    with connection() as cursor:
+        return cursor.execute(query, parameters).fetchall()
 
 
-def syntax_of(query: str) -> Any:
-    return json.loads(rows_of("SELECT json_serialize_sql(?)", query)[0][0])
+def parse(query: str) -> Any:
+    return json.loads(run_query("SELECT json_serialize_sql(?)", query)[0][0])
 
 
-def plan_of(query: str) -> Any:
-    """With every type resolved, and every cast written out."""
-    return json.loads(rows_of("SELECT json_serialize_plan(?, optimize := false)", query)[0][0])
-
-
-def sql_of(expression: dict[str, Any]) -> str:
-    """The text of one node of what `syntax_of` gives."""
-    syntax = syntax_of("SELECT 1")
+def to_sql(expression: Node) -> str:
+    """The text of one node of what `parse` gives."""
+    syntax = parse("SELECT 1")
     syntax["statements"][0]["node"]["select_list"] = [expression]
-    [(query,)] = rows_of("SELECT json_deserialize_sql(?)", json.dumps(syntax))
+    [(query,)] = run_query("SELECT json_deserialize_sql(?)", json.dumps(syntax))
     return str(query).removeprefix("SELECT ")
 
 
-def nodes_of(tree: Any) -> list[dict[str, Any]]:
+def walk(tree: Any) -> list[Node]:
     """Every object in a syntax tree or a plan."""
     found, waiting = [], [tree]
     while waiting:
@@ -83,5 +94,76 @@ def nodes_of(tree: Any) -> list[dict[str, Any]]:
     return found
 
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+def find_clash(expression_sql: str, column_types: Mapping[str, str]) -> str | None:
+    """Why the expression cannot be true or false for columns of these types, if it cannot.
+
+    DuckDB casts text to a number for `=`, a number to a boolean for `and`, and so on, without a
+    word. Its plan shows those casts, and here each is a clash. Only a TRY_CAST passes.
+    """
+    columns = [f"CAST(NULL AS {sql_type}) AS {name}" for name, sql_type in column_types.items()]
+    query = f"SELECT {expression_sql} FROM (SELECT {', '.join(columns) or 1})"
+    answer = json.loads(run_query("SELECT json_serialize_plan(?, optimize := false)", query)[0][0])
+    if answer["error"]:
+        return str(answer["error_message"]).partition("\n")[0].rstrip(".")
+    [plan] = answer["plans"]
+    if plan["children"][0]["type"] != "LOGICAL_PROJECTION":
+        return "it takes or gives several rows"
+    [expression] = plan["expressions"]
+    nodes = walk(expression)
+    # Joining asks for text as plainly as a cast does.
+    joined = [id(part) for node in nodes if _is_joining(node) for part in node["children"]]
+    for node in nodes:
+        if ZONED.fullmatch(str(node.get("id"))):
+            return "it depends on a time zone, and timestamps here have none: they are in UTC"
+        is_cast = node.get("type") == "OPERATOR_CAST" and id(node) not in joined
+        if is_cast and (clash := _cast_clash(node)):
+            return clash
+    result = _type_of(expression)
+    if result["id"] not in ("BOOLEAN", "NULL"):
+        return f"it gives {_family_of(result) or result['id']}, and not true or false"
+    return None
+
+
+def _is_joining(node: Node) -> bool:
+    is_function = node.get("type") == "BOUND_FUNCTION"
+    return is_function and node["qname"]["path"][-1] in ("||", "concat", "concat_ws")
+
+
+def _cast_clash(cast: Node) -> str | None:
+    if cast["function_data"]["try_cast"]:  # the user asked for it
+        return None
+    [value] = cast["children"]
+    source, target = _type_of(value), cast["return_type"]
+    is_text_literal = value["type"] == "VALUE_CONSTANT" and _family_of(source) == "text"
+    if is_text_literal and _family_of(target) == "a time":
+        if OFFSET.search(str(value["value"].get("value"))):  # DuckDB would ignore it
+            return "a time with an offset or a zone needs the word timestamp before it"
+        return None
+    return _clash_between(source, target)
+
+
+def _clash_between(source: Node, target: Node) -> str | None:
+    given, wanted = _family_of(source), _family_of(target)
+    if given and wanted and given != wanted:
+        return f"it would take {given} for {wanted}"
+    inner, wanted_inner = _inner_types(source), _inner_types(target)
+    shared = [name for name in inner if name in wanted_inner]
+    return next(filter(None, (_clash_between(inner[n], wanted_inner[n]) for n in shared)), None)
+
+
+def _inner_types(sql_type: Node) -> dict[str, Node]:
+    """A list's element, or an object's members."""
+    details = sql_type.get("type_info") or {}
+    if "child_type" in details:
+        return {"": details["child_type"]}
+    return {member["first"]: member["second"] for member in details.get("child_types", ())}
+
+
+def _type_of(expression: Node) -> Any:
+    if expression["type"] == "VALUE_CONSTANT":
+        return expression["value"]["type"]
+    return expression.get("return_type", {"id": "BOOLEAN"})
+
+
+def _family_of(sql_type: Node) -> str | None:
+    return next((name for name, ids in FAMILIES.items() if ids.fullmatch(sql_type["id"])), None)
