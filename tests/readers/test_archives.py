@@ -23,8 +23,9 @@ def ids(out):
 
 def test_openwebtexts_archives_within_archives(tmp_path, out):
     pages = texts(4)
-    inner = [{f"{n}-page.txt": pages[n].encode() for n in own} for own in ([0, 1], [2, 3])]
-    subset = {f"openwebtext/s-{n}_data.xz": lzma.compress(tar(own)) for n, own in enumerate(inner)}
+    inner = [{f"{n}-page.txt": pages[n].encode() for n in pair} for pair in ([0, 1], [2, 3])]
+    packed = [lzma.compress(tar(members)) for members in inner]
+    subset = {f"openwebtext/s-{n}_data.xz": data for n, data in enumerate(packed)}
     build(write(tmp_path / "urlsf_subset00.tar", tar(subset)), out, eos=False)
     assert documents(out) == list(map(reference(), pages))
     assert ids(out) == [f"openwebtext/s-{n // 2}_data.xz/{n}-page.txt" for n in range(4)]

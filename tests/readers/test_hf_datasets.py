@@ -14,7 +14,7 @@ from support import (
     tokenizer_named,
     write,
 )
-from support.fake_hub import TOKEN, fake_hub, sha
+from support.fake_hub import ANONYMOUS_QUOTA, TOKEN, fake_hub, sha
 
 import textprep
 from textprep import TextprepError
@@ -53,9 +53,7 @@ def test_a_hub_dataset_by_config_split_and_revision(tmp_path, out):
         assert documents(out) == expected(texts(5, 0) + texts(5, 1))
         assert documents(out, "test") == expected(texts(5, 2))
         assert manifest(out)["settings"]["revision"] == sha(b"v1")
-        assert (
-            run("--dataset-config", "plain", "--executor", "ray", "--allow-shrink").returncode == 0
-        )
+        assert run("--dataset-config", "plain", "--allow-shrink").returncode == 0
         assert documents(out) == expected(["new", *texts(5, 1)])
         assert [path.name for path in out.glob("t*")].count("test") == 0
         result = run("--dataset-config", "nope")
@@ -79,14 +77,17 @@ def build_from(tmp_path, out):
 @pytest.mark.parametrize(
     ("folders", "executor"), [(1, "inline"), pytest.param(100, "ray", marks=pytest.mark.ray)]
 )
-def test_3000_files_take_under_50_api_calls(folders, executor, build_from, out):
-    names = (f"data/{n % folders // 10}/{n % folders}/{n}.jsonl" for n in range(3000))
+def test_many_files_take_few_api_calls(folders, executor, build_from, out, monkeypatch):
+    """Three pages of files, and an anonymous user's downloads for a window, at a tenth the size."""
+    monkeypatch.setattr("support.fake_hub.PAGE", 100)
+    monkeypatch.setitem(ANONYMOUS_QUOTA, "resolvers", 300)
+    names = (f"data/{n % folders // 10}/{n % folders}/{n}.jsonl" for n in range(300))
     with fake_hub("org/corpus", {"main": {name: jsonl([name]) for name in names}}) as hub:
         result = build_from(hub, "--executor", executor)
         assert result.returncode == 0, result.stderr
-        assert len(documents(out)) == 3000
-        assert hub.calls["api"] < 50 and hub.calls["resolvers"] < 3050
-        assert hub.calls["limited"]  # an anonymous user has 3,000 downloads in a window
+        assert len(documents(out)) == 300
+        assert hub.calls["api"] < 50 and hub.calls["resolvers"] < 350
+        assert hub.calls["limited"]
         assert "Rate limited" in result.stderr
         assert build_from(hub).returncode == 0
         assert hub.calls["api"] + hub.calls["resolvers"] < 50

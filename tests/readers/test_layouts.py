@@ -15,7 +15,7 @@ from support import build, documents, jsonl, pieces, reference, settle, snapshot
 from support.input_files import parquet, read, whole
 
 from textprep import TextprepError
-from textprep.readers.layouts import delta
+from textprep.readers import delta
 
 
 def write_delta(folder, words, **options):

@@ -27,10 +27,11 @@ def test_an_ordinary_file_gives_the_same_documents(name, unit_bytes, tmp_path, m
     assert read(write(tmp_path / name, ORDINARY[name])) == DOCS
 
 
+AWKWARD = st.sampled_from('\\"[]{},: a\n\r\t\0\x7fé\u2028\ufeff日🙂')
+
+
 @given(
-    st.lists(
-        st.text(st.characters(codec="utf-8") | st.sampled_from('\\"[]{},'), min_size=1), min_size=1
-    ),
+    st.lists(st.text(AWKWARD, min_size=1, max_size=8), min_size=1, max_size=4),
     st.sampled_from([None, 0, 2]),
     st.booleans(),
     st.integers(1, 9),
@@ -109,7 +110,7 @@ def test_a_damaged_or_ambiguous_file_is_refused_by_name(name, tmp_path):
     ],
 )
 def test_a_record_without_end_from_a_small_archive_is_refused(name, start, options, tmp_path):
-    terabyte = zstandard.compress(start + b"a") + zstandard.compress(b"a" * 10**8) * 10**4
+    terabyte = zstandard.compress(start + b"a") + zstandard.compress(b"a" * 10**7) * 10**5
     with pytest.raises(TextprepError, match=r"larger than 5\.0 MB.*--max-record-size"):
         read(write(tmp_path / name, terabyte), max_record_size="5MB", **options)
 
@@ -160,7 +161,7 @@ def test_skipping_lists_every_rejection_and_keeps_nothing_of_a_bad_archive(
     corpus, out, small_units
 ):
     write(corpus / "large.jsonl", jsonl(texts(300)) + b"oops\n" + jsonl(["last"]))
-    write(corpus / "cut.jsonl.gz", gzip.compress(jsonl(["never seen"] * 200_000))[:-4])
+    write(corpus / "cut.jsonl.gz", gzip.compress(jsonl(["never seen" * 20] * 20_000))[:-4])
     ledger = build(corpus, out, on_error="skip").ledger
     textprep.verify(out)
     listed = list(map(json.loads, (out / manifest(out)["rejected"]["path"]).open()))

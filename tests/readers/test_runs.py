@@ -16,18 +16,17 @@ from support import write
 from textprep import TextprepError
 from textprep.config.sections import Reading
 from textprep.pipeline import plan
-from textprep.readers import compression, documents, streams
+from textprep.readers import documents, formats, streams
 from textprep.readers.drops import DropLog
-from textprep.readers.formats import delimited, parquet, runs
+from textprep.readers.formats import delimited, parquet
 from textprep.readers.listing import list_inputs
 from textprep.readers.unit_reader import UnitReader
 
 SIZES = st.fixed_dictionaries(
     {
-        (streams, "BUFFER_BYTES"): st.sampled_from([1 << 20, 64, 7]),
-        (compression, "BUFFER_BYTES"): st.sampled_from([1 << 20, 48]),
-        (runs, "STRETCH_BYTES"): st.sampled_from([1 << 17, 90, 40]),
-        (runs, "LEAST_LINES"): st.just(0),
+        (streams, "BUFFER_BYTES"): st.sampled_from([1 << 20, 64, 48, 7]),
+        (formats, "STRETCH_BYTES"): st.sampled_from([1 << 17, 90, 40]),
+        (formats, "LEAST_LINES"): st.just(0),
         (delimited, "MOST_HELD_BYTES"): st.sampled_from([1 << 22, 100]),
         (parquet, "MOST_BATCH_ROWS"): st.sampled_from([256, 3]),
         (documents, "BATCH_BYTES"): st.sampled_from([1 << 23, 195, 65]),
@@ -143,7 +142,7 @@ def tables(draw):
     headers = ["id text", "text", "Text id ", "id text id", "n id text"]
     header = draw(st.sampled_from(headers)).split(" ")
     cells = made_of("a", "1", "é", " ", "\u3000", separator, '"', "\n", "\r\n", "\r", "\\\\")
-    # A cell that looks like more rows is what `QuoteWatch` warns of.
+    # A cell that looks like more rows is what `_QuoteChecker` warns of.
     cells |= st.sampled_from(["", " TEXT", "id", "a" + ("\n" + separator.join(header)) * 2])
     cells |= st.just(f"a\n \n2{separator}b")
     full_rows = st.lists(cells, min_size=len(header), max_size=len(header))

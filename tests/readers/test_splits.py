@@ -12,8 +12,7 @@ from textprep import TextprepError
 from textprep.dataset.manifest import load_manifest
 from textprep.inspection.texts import Texts
 from textprep.pipeline.ray_steps.reading import plan_reading
-from textprep.readers.archives import splits as archive_splits
-from textprep.readers.split_names import splits_of
+from textprep.readers.file_names import splits_of
 
 
 @pytest.mark.parametrize(
@@ -139,7 +138,7 @@ def test_an_archive_of_splits(archive, out, monkeypatch):
     textprep.verify(out)
     build(archive, out, split="test", allow_shrink=True)
     assert texts_by_split(out) == {"test": ["test"]}
-    monkeypatch.setattr(archive_splits, "MOST_BYTES", 0)
+    monkeypatch.setattr("textprep.readers.corpus.MOST_BYTES", 0)
     for split in ((), "train"):
         with pytest.raises(TextprepError, match="Unpack the archive"):
             build(archive, out, split=split, allow_shrink=True)
@@ -150,7 +149,7 @@ def test_archives_of_one_split_each(tmp_path, out, monkeypatch):
         write(tmp_path / f"in/{number}.tar", tar({f"{split}/0.txt": split.encode()}))
     build(tmp_path / "in", out)
     assert texts_by_split(out) == APART
-    monkeypatch.setattr(archive_splits, "MOST_ARCHIVES", 2)
+    monkeypatch.setattr("textprep.readers.corpus.MOST_ARCHIVES", 2)
     with pytest.raises(TextprepError, match=r"1\.tar, 'validation/0\.txt' is validation or test"):
         build(tmp_path / "in", out)
 

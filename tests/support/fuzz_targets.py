@@ -9,12 +9,14 @@ from support import build, texts, write
 from support.input_files import DAMAGED, ORDINARY, read, tar, wet
 from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
-from textprep.readers.formats import arrow, columns, delimited, json_stream, parquet, text  # noqa: F401
-from textprep.readers.formats import wet as wet_format  # noqa: F401
-from textprep.readers.layouts import delta
+from textprep.readers.formats import FORMATS, columnar, module_of
 from textprep.readers.listing import list_inputs
 from textprep.tokenizers import bpe_files, rank_file
 from textprep.tokenizers.sentinel.dictionary import parse_dictionary
+
+# The fuzzer follows only the modules that are loaded with this one.
+for name in FORMATS:
+    module_of(name)
 
 NAMES = ["a.jsonl", "a.csv", "a.tsv", "a.txt", "a.parquet", "a.arrow", "a.jsonl.gz", "a"]
 OPTIONS = [{}, {"text_mode": "line"}, {"text_mode": "paragraph"}, {"separator": "|"}]
@@ -28,15 +30,15 @@ OPTIONS += [
 def readers(data, folder):
     if len(data) >= 2:
         file = write(folder / NAMES[data[0] % len(NAMES)], data[2:])
-        # With a tiny limit, every Parquet page and Arrow batch is looked into.
-        limit, unseen = (100_000, columns.UNPACKED_UNSEEN) if data[1] < 128 else (30, 0)
-        with patch.object(columns, "UNPACKED_UNSEEN", unseen):
+        # With a tiny limit, the size of every Parquet page and Arrow batch is judged.
+        limit, unjudged = (100_000, columnar.ALWAYS_UNPACKED_BYTES) if data[1] < 128 else (30, 0)
+        with patch.object(columnar, "ALWAYS_UNPACKED_BYTES", unjudged):
             read(file, max_record_size=limit, **OPTIONS[data[1] % len(OPTIONS)])
 
 
 def reader_seeds(folder):
     for name, data in (ORDINARY | {name: data for name, (data, _) in DAMAGED.items()}).items():
-        kind = next((n for n, own in enumerate(NAMES) if own[1:] in name), 0)
+        kind = next((n for n, known in enumerate(NAMES) if known[1:] in name), 0)
         if len(data) < 4000:
             yield from (bytes([kind, options]) + data for options in (0, 140))
 
@@ -82,12 +84,10 @@ def shape_seeds(folder):
 
 
 STATE_FILES = [
-    ("_delta_log/00000000000000000000.json", b'{"add": {"path": "part-00000.jsonl"}}'),
     ("_spark_metadata/0", b'v1\n{"path": "file:///a/p=1/part-00000.jsonl", "action": "add"}'),
     ("_committed_1", b'{"added": [], "removed": ["a"]}'),
     ("state.json", b'{"_data_files": [{"filename": "part-00000.jsonl"}]}'),
     ("dataset_dict.json", b'{"splits": ["train"]}'),
-    ("metadata/v1.metadata.json", b'{"current-snapshot-id": 1, "snapshots": [{"snapshot-id": 1}]}'),
 ]
 
 
@@ -96,8 +96,7 @@ def layouts(data, folder):
         folder /= str(number := data[0] % len(STATE_FILES))
         write(folder / "part-00000.jsonl", ["a"])
         write(folder / STATE_FILES[number][0], data[1:])
-        with patch.object(delta, "find_spec", lambda name: None):  # our own reader of its log
-            list_inputs([str(folder)])
+        list_inputs([str(folder)])
 
 
 def small_bpe(folder):
@@ -130,7 +129,7 @@ def manifest_seeds(folder):
 TARGETS = {
     "readers": (readers, reader_seeds),
     "shapes": (shapes, shape_seeds),
-    "layouts": (layouts, lambda _: [bytes([n]) + own[1] for n, own in enumerate(STATE_FILES)]),
+    "layouts": (layouts, lambda _: [bytes([n]) + file[1] for n, file in enumerate(STATE_FILES)]),
     "merges": (merges, merge_seeds),
     "manifest": (manifest, manifest_seeds),
     "dictionary": (

@@ -2,7 +2,10 @@
 
     paths, globs, URLs ─list─▶ files ─plan─▶ units ─read─▶ records ─clean─▶ batches of documents
 
-`corpus` lists the files, and asks `layouts` about folders that other tools keep. `UnitReader`
-yields a unit's records through `archives` or a module of `formats`, and either raises or lists each
-bad one. `documents.batches` turns the records into cleaned texts.
+On the driver, `corpus` gives the files of each split. It asks `listing` for those that paths name,
+and `layouts` about folders that other tools keep.
+
+In a task, a `RangeReader` asks `detection` what a file is, and has `archives` or a module of
+`formats` yield its records. `UnitReader` raises or lists each bad one, and `documents` turns the
+others into batches of texts.
 """

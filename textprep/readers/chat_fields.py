@@ -1,56 +1,22 @@
-"""The names of the fields that make up a conversation's record, which also tell a CSV's header."""
-
-from collections.abc import Mapping
-from functools import lru_cache
-
-LISTS = ("messages", "conversations", "conversation")
-QUESTIONS = ("instruction", "query", "question", "problem", "prompt", "input")
-REPLIES = ("completion", "output", "response", "generation")
-ANSWERS = (*REPLIES, "answer", "solution")  # beside a list of messages, these two are for grading
-ADDITIONS = ("input", "context")  # to a question
-REASONINGS = ("reasoning_content", "thinking")
-# These belong to a question or its answer, but no convention says how they are joined to it.
-UNPLACED = (
-    *("choices", "options", "article", "passage"),
-    *("reasoning", "explanation", "reflection", "corrected", "revision"),
-)
-
-SYSTEMS = ("system", "system_prompt")
-VARIABLES = "chat_template_kwargs"
-MARKS = ("label", "kto_tag", "weight", "train", "loss", "loss_mask", "loss_weight", "loss_scale")
-CHOSEN = (
-    *("chosen", "chosen_messages", "chosen_response"),
-    *("response_j", "positive_messages", "preferred_output"),
-)
-REJECTED = (
-    *("rejected", "rejected_messages", "rejected_response"),
-    *("response_k", "negative_messages", "non_preferred_output"),
-)
-MEDIA = ("images", "image", "image_url", "image_path", "videos", "video", "audios", "audio")
-UNUSUAL = frozenset(("history", *MARKS, *CHOSEN, *REJECTED, *MEDIA))
-FOR_TEMPLATE = frozenset(("tools", "functions", VARIABLES, "enable_thinking"))
-BESIDE_MESSAGES = UNUSUAL.union(FOR_TEMPLATE, SYSTEMS)
-
-# Those whose lists and objects become part of a conversation. Each may also be JSON text.
-FIELDS = (
-    *dict.fromkeys((*LISTS, *QUESTIONS, *ANSWERS, *SYSTEMS)),
-    *("history", "tools", "functions", VARIABLES),
-)
-KNOWN = BESIDE_MESSAGES.union(FIELDS, ADDITIONS, REASONINGS, UNPLACED, ["instructions"])
-
-
-def usual_name(key: object) -> str:
-    return str(key).strip().lower().replace(" ", "_")
-
-
-@lru_cache(256)
-def known_fields(keys: tuple[str, ...]) -> Mapping[str, str]:
-    """Each known field among them, with its key. That may be in any letter case."""
-    found = {name: key for key in keys if (name := usual_name(key)) in KNOWN}
-    return found | {key: key for key in keys if key in KNOWN}
-
-
-def name_a_conversation(keys: list[str]) -> bool:
-    names = set(map(usual_name, keys))
-    has_exchange = not (names.isdisjoint(QUESTIONS) or names.isdisjoint(ANSWERS))
-    return has_exchange or not names.isdisjoint(LISTS)
+# MOVED
+# ruff: noqa
+from textprep.readers.fields import ADDITIONS as ADDITIONS  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import ANSWERS as ANSWERS  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import BESIDE_MESSAGES as BESIDE_MESSAGES  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import CHOSEN as CHOSEN  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import FIELDS as FIELDS  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import FOR_TEMPLATE as FOR_TEMPLATE  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import LISTS as LISTS  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import MARKS as MARKS  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import MEDIA as MEDIA  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import QUESTIONS as QUESTIONS  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import REASONINGS as REASONINGS  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import REJECTED as REJECTED  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import REPLIES as REPLIES  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import SYSTEMS as SYSTEMS  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import UNPLACED as UNPLACED  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import UNUSUAL as UNUSUAL  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import VARIABLES as VARIABLES  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import known_fields as known_fields  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import looks_like_conversation as name_a_conversation  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import usual_name as usual_name  # MOVED  # noqa  # fmt: skip

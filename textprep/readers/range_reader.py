@@ -1,39 +1,42 @@
 """One range of one file: its content's hash and its records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import dropwhile
 from typing import Any, BinaryIO
+from urllib.parse import unquote
 
 from textprep import storage
 from textprep.config.sections import Reading
 from textprep.errors import DataError, InputInFlux
 from textprep.hashing import checksum, key_of
-from textprep.readers import formats, streams
-from textprep.readers.archives.reading import archive_records
-from textprep.readers.detection import TAR, detect, unpacked
-from textprep.readers.formats import FORMATS, Records, Scan
-from textprep.readers.formats.json_records import is_line_based
-from textprep.readers.formats.json_wrapped import wrapper_advice
-from textprep.readers.formats.runs import Runs
-from textprep.readers.notes import Notes
-from textprep.readers.partitions import partition_of, with_partition
-from textprep.readers.problems import BadFile, BadRecord
-from textprep.readers.scanning import needs_seeking, stream_for
-from textprep.readers.table_rows import undeleted
+from textprep.readers import formats
+from textprep.readers.archives import read_archive
+from textprep.readers.delta import skip_deleted_rows
+from textprep.readers.detection import TAR, detect, open_for_format
+from textprep.readers.formats import Records, Runs, Scan
+from textprep.readers.formats.json_records import advise_on_wrapper, is_line_based
+from textprep.readers.problems import BadFile, BadRecord, Notes
+from textprep.readers.streams import decompress, find_line_start, open_range
 from textprep.readers.units import FileRange
 from textprep.storage.paths import reporting
 
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
 
 class RangeReader:
+    """Making one opens the file, to detect its kind and to find where the range's records lie.
+
+    Damage that shows then is kept, and raised when the records are asked for.
+    """
+
     def __init__(self, file_range: FileRange, settings: Reading) -> None:
         file = file_range.file
         self.range, self.path = file_range, file.path
-        self.settings = (
-            settings.model_copy(update=dict(file.settings)) if file.settings else settings
-        )
-        self.partition = {} if file.table else partition_of(file.name)
+        if file.settings:
+            settings = settings.model_copy(update=dict(file.settings))
+        self.settings = settings
+        self.partition = {} if file.table else _parse_partition(file.name)
         self.open = storage.opener(self.path, file.size)
         self.start, self.end = 0, file.size
         self.row_groups: range | None = None
@@ -45,9 +48,10 @@ class RangeReader:
             try:
                 with self.open() as stream:
                     self.kind, self.head, _ = detect(file.name, stream, self.settings)
-                self.meaning: object = (self.kind, self._narrow())
+                # What decides its records, beside its bytes.
+                self._read_as: object = (self.kind, self._narrow())
             except BadFile as damage:
-                self.damage, self.meaning = damage, damage.cause
+                self.damage, self._read_as = damage, damage.cause
                 self.start, self.end = file_range.start, file_range.end
 
     @cached_property
@@ -62,9 +66,9 @@ class RangeReader:
     def content_hash(self) -> str:
         """For the manifest. A table can delete rows and leave their file as it is."""
         table = self.range.file.table
-        return (
-            key_of(self.bytes_hash, table.deleted) if table and table.deleted else self.bytes_hash
-        )
+        if table and table.deleted:
+            return key_of(self.bytes_hash, table.deleted)
+        return self.bytes_hash
 
     @property
     def key(self) -> str:
@@ -76,7 +80,7 @@ class RangeReader:
             file.members,
             self.partition,
         )
-        return key_of(self.bytes_hash, self.meaning, declared, self.range.start == 0)
+        return key_of(self.bytes_hash, self._read_as, declared, self.range.start == 0)
 
     @property
     def count(self) -> int:
@@ -87,7 +91,7 @@ class RangeReader:
     def share_read(self) -> float:
         """Of a file that cannot be cut into ranges, while its records are being read."""
         file = self._streamed
-        if file is None or file.closed or self.kind.is_cuttable or needs_seeking(self.kind):
+        if file is None or file.closed or self.kind.is_cuttable or self.kind.needs_seeking:
             return 0
         return min(file.tell() / max(self.end, 1), 1)
 
@@ -119,14 +123,14 @@ class RangeReader:
             return ""
         with self.open() as file:
             if self.kind.format == "parquet":
-                from textprep.readers.formats.parquet import locate
+                from textprep.readers.formats.parquet import locate_row_groups
 
-                place = locate(file, file_range.start, file_range.end, size)
-                self.row_groups, self.rows_before, self._rows = place[:3]
-                self.start, self.end, structure = place[3:]
-                return structure
-            self.start = streams.next_line_start(file, file_range.start, size)
-            self.end = streams.next_line_start(file, file_range.end, size)
+                found = locate_row_groups(file, file_range.start, file_range.end, size)
+                self.row_groups, self.start, self.end = found.row_groups, found.start, found.end
+                self.rows_before, self._rows = found.rows_before, found.rows
+                return found.structure
+            self.start = find_line_start(file, file_range.start, size)
+            self.end = find_line_start(file, file_range.end, size)
         return ""
 
     def count_lines(self) -> int:
@@ -138,24 +142,20 @@ class RangeReader:
         with reporting("read", self.path), self.open() as file:
             return sum(part.count(b"\n") for part in storage.chunks(file, self.start, self.end))
 
-    def records(
-        self, fields: tuple[str, ...], is_whole: bool = False, finished: int = 0
-    ) -> Records:
-        """Those whose numbers come after `finished`."""
+    def records(self, fields: tuple[str, ...], is_whole: bool = False) -> Records:
+        """Each with its line or row in this range. See `Scan` for the arguments."""
         if self.damage:
             raise self.damage
         if self.start == self.end and self.range.start and not self.row_groups:
             return
-        with self._scanning(fields, is_whole, finished) as scan:
-            records = (archive_records if self.format == TAR else formats.records)(scan)
-            if finished:
-                records = dropwhile(lambda found: found[0] <= finished, records)
-            yield from self._completed(records, fields, is_whole)
+        with self._open_scan(fields, is_whole) as scan:
+            read = read_archive if self.format == TAR else formats.module_of(scan.format).records
+            yield from self._apply_table_and_partition(read(scan), fields, is_whole)
 
     def runs(self, fields: tuple[str, ...]) -> Runs:
         """Like `records`, with ordinary ones joined into runs where the format can do that."""
         if self._has_runs(fields):
-            with self._scanning(fields) as scan:
+            with self._open_scan(fields) as scan:
                 yield from formats.module_of(scan.format).runs(scan)
         else:
             yield from self.records(fields)
@@ -165,15 +165,13 @@ class RangeReader:
             return False
         table = self.range.file.table
         if (table and table.deleted) or not self.partition.keys().isdisjoint(fields):
-            return False  # see `_completed`
+            return False  # see `_apply_table_and_partition`
         is_id_the_text = len(set(fields)) < len(fields)
         return not is_id_the_text and hasattr(formats.module_of(self.kind.format), "runs")
 
     @contextmanager
-    def _scanning(
-        self, fields: tuple[str, ...], is_whole: bool = False, finished: int = 0
-    ) -> Iterator[Scan]:
-        with reporting("read", self.path), self._stream() as stream:
+    def _open_scan(self, fields: tuple[str, ...], is_whole: bool = False) -> Iterator[Scan]:
+        with reporting("read", self.path), self._open_stream() as stream:
             self.scan = Scan(
                 stream,
                 self.kind.format,
@@ -183,7 +181,6 @@ class RangeReader:
                 self.kind.encoding,
                 self.row_groups,
                 is_whole,
-                finished,
                 table=self.range.file.table,
                 members=self.range.file.members,
             )
@@ -195,24 +192,26 @@ class RangeReader:
                     "It is corrupt, or its batches are too large: write it again."
                 ) from None
 
-    def _completed(self, records: Records, fields: tuple[str, ...], is_whole: bool) -> Records:
+    def _apply_table_and_partition(
+        self, records: Records, fields: tuple[str, ...], is_whole: bool
+    ) -> Records:
         """With what a table's log, or the folders' names, say of them."""
         if table := self.range.file.table:
-            return undeleted(records, table, self.rows_before)
+            return skip_deleted_rows(records, table, self.rows_before)
         partition = {
             name: value for name, value in self.partition.items() if is_whole or name in fields
         }
-        return with_partition(records, partition) if partition else records
+        return _add_partition(records, partition) if partition else records
 
     @contextmanager
-    def _stream(self) -> Iterator[BinaryIO]:
+    def _open_stream(self) -> Iterator[BinaryIO]:
         with self.open() as file:
-            if needs_seeking(self.kind) and not self.kind.compressions:
+            if self.kind.needs_seeking and not self.kind.compressions:
                 yield file
                 return
             self._streamed = file
-            content = unpacked(streams.bounded(file, self.start, self.end), self.kind.compressions)
-            with stream_for(self.kind, content, is_at_start=self.start == 0) as stream:
+            content = decompress(open_range(file, self.start, self.end), self.kind.compressions)
+            with open_for_format(self.kind, content, is_at_start=self.start == 0) as stream:
                 yield stream
 
     def explained(self, record: int | None, problem: BadRecord) -> BadRecord:
@@ -220,27 +219,26 @@ class RangeReader:
         if self.member and record == self.count:
             return problem._replace(cause=f"in {self.member!r}, {problem.cause}")
         if self.format == "json" and record == 1 and not self.start:
-            return wrapper_advice(problem, self.head, self.settings)
+            return advise_on_wrapper(problem, self.head, self.settings)
         return problem
 
     def place(self, record: int | None) -> str:
         """Such as "data/a.jsonl, line 7"."""
         if record is None:
             return storage.shown(self.path)
-        if needs_seeking(self.kind):
+        if self.kind.needs_seeking:
             return f"{storage.shown(self.path)}, row {self.rows_before + record}"
         with self.open() as file:
             record += sum(chunk.count(b"\n") for chunk in storage.chunks(file, 0, self.start))
-        return (
-            f"{storage.shown(self.path)}, {'line' if self._counts_lines() else 'record'} {record}"
-        )
+        counted = "line" if self._counts_lines() else "record"
+        return f"{storage.shown(self.path)}, {counted} {record}"
 
     def _counts_lines(self) -> bool:
         if self.kind.format == "json":
             return is_line_based(self.head) and not self.settings.records_field
         if self.kind.format == "text":
             return not self.settings.separator
-        return self.kind.format != TAR and not FORMATS[self.kind.format].magic
+        return not self.kind.is_binary
 
     def check_unchanged(self, by_status_alone: bool = False) -> None:
         if storage.never_changes(self.path):
@@ -254,3 +252,26 @@ class RangeReader:
                 f"{storage.shown(self.path)} changed while it was being read. "
                 "Wait until it is complete and run the command again."
             )
+
+
+def _parse_partition(file_name: str) -> dict[str, str | None]:
+    """The fields that lie in folders' names, as in `language=en/part-0.parquet`, as text.
+
+    The name is relative to the inputs' root, so the folders above that do not count.
+    """
+    fields = {}
+    for folder in file_name.split("/")[:-1]:
+        name, equals, value = folder.partition("=")
+        if name and equals:
+            fields[unquote(name)] = None if value == HIVE_NULL else unquote(value)
+    return fields
+
+
+def _add_partition(records: Records, partition: Mapping[str, str | None]) -> Records:
+    """A record's own value comes first."""
+    for number, record in records:
+        if not isinstance(record, BadRecord):
+            for name, value in partition.items():
+                if record.get(name) is None:
+                    record[name] = value
+        yield number, record

@@ -2,6 +2,8 @@
 
 Regular means that a quote opens a cell, closes it or is doubled within it. Then a separator or a
 newline ends a cell exactly if an even number of quotes comes before it.
+
+Arrow's CSV reader cannot stand in: it gives no row's line, and takes broken quoting in silence.
 """
 
 from typing import NamedTuple
@@ -13,9 +15,11 @@ from textprep.arrays import Array
 QUOTE, LF, CR = b'"\n\r'
 
 
-class Layout(NamedTuple):
+class CellLayout(NamedTuple):
     """The complete rows at the start of some bytes, less the empty lines."""
 
+    text: bytes
+    has_quotes: bool  # whether a quote means anything in it
     size: int  # in bytes; 0 if the first row is not complete yet
     line_count: int
     starts: Array  # by row and column: where the cell starts, with its quote
@@ -25,8 +29,30 @@ class Layout(NamedTuple):
     line_starts: Array  # by line, and the end of the last one
     line_separators: Array  # by line: how many it has, inside quotes or not
 
+    def column(self, index: int) -> list[bytes]:
+        return self._cells(self.starts[:, index], self.ends[:, index])
 
-def layout_of(text: bytes, separator: int, width: int, has_quotes: bool) -> Layout | None:
+    def row(self, index: int) -> list[str]:
+        return [cell.decode() for cell in self._cells(self.starts[index], self.ends[index])]
+
+    def row_as_typed(self, index: int) -> bytes:
+        return self.text[self.starts[index, 0] : self.line_starts[self.last_lines[index] + 1]]
+
+    def _cells(self, starts: Array, ends: Array) -> list[bytes]:
+        text = self.text
+        is_quoted = (np.frombuffer(text, np.uint8)[starts] == QUOTE) & self.has_quotes
+        spans = zip((starts + is_quoted).tolist(), (ends - is_quoted).tolist(), strict=True)
+        cells = [text[start:end] for start, end in spans]
+        for index in np.flatnonzero(is_quoted).tolist():
+            cell = cells[index]
+            # Looking for one byte is many times as fast as looking for two.
+            if QUOTE in cell:
+                cell = cell.replace(b'""', b'"')
+            cells[index] = cell.replace(b"\r\n", b"\n") if CR in cell else cell
+        return cells
+
+
+def find_cells(text: bytes, separator: int, width: int, has_quotes: bool) -> CellLayout | None:
     """`text` starts with a row. None if it is irregular, or a row has another width."""
     data = np.frombuffer(text, np.uint8)
     is_mark = (data == separator) | (data == LF)
@@ -62,7 +88,9 @@ def layout_of(text: bytes, separator: int, width: int, has_quotes: bool) -> Layo
         return None
     between_cells = between_cells.reshape(len(row_starts), width - 1)
     separators_so_far = np.cumsum(is_separator)[newlines[:line_count]]
-    return Layout(
+    return CellLayout(
+        text,
+        has_quotes,
         size,
         line_count,
         starts=np.column_stack([row_starts, between_cells + 1]),

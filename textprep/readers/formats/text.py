@@ -3,19 +3,19 @@
 import re
 from collections.abc import Iterator
 
-from textprep.readers.formats import Records, Scan
-from textprep.readers.formats.decoding import with_text_decoded
-from textprep.readers.formats.runs import Run, Runs, numbers_after, runs_of_lines
-from textprep.readers.notes import Doubt
-from textprep.readers.problems import BadFile, BadRecord, too_large
-from textprep.readers.streams import chunks_of, lines_of
+from textprep.readers.formats import (
+    Records,
+    Run,
+    Runs,
+    Scan,
+    decode_text,
+    numbers_after,
+    read_line_runs,
+)
+from textprep.readers.problems import HAS_NUL_BYTES, BadFile, InputWarning, too_large
+from textprep.readers.streams import read_chunks, read_lines
 
 Texts = Iterator[tuple[int, bytes | None]]  # None for one that is too large
-
-BINARY = BadRecord(
-    "it holds NUL bytes, so it is binary or damaged",
-    "Leave the file out, or pass --input-format text to read it as it is.",
-)
 
 END_TOKENS = (b"<|endoftext|>", b"<|end_of_text|>")
 OTHER_END_TOKENS = (b"</s>", b"<eos>")  # prose may quote these, so they must end several lines
@@ -23,26 +23,30 @@ HUGE_DOCUMENT_BYTES = 20_000_000  # several times the longest novel
 XML_START = rb"\s*(?:<[?!][^>]*>\s*)*"
 DOC_TAGS = rb"<(doc|DOC)(?: id=|>\s*<DOCNO>|[\s>](?s:.*)</\1>\s*<\1[\s>])"
 DUMPS = [
-    (re.compile(XML_START + rb"<mediawiki\b"), Doubt.WIKI_DUMP),
-    (re.compile(XML_START + DOC_TAGS), Doubt.MARKUP_DOCUMENTS),
-    (re.compile(XML_START + rb"<(?:feed>\s*<doc>|\w+>\s*<row |PubmedArticleSet)"), Doubt.XML_DUMP),
-    (re.compile(rb"crawl-data/CC-\S+\r?\n"), Doubt.CRAWL_PATHS),
+    (re.compile(XML_START + rb"<mediawiki\b"), InputWarning.WIKI_DUMP),
+    (re.compile(XML_START + DOC_TAGS), InputWarning.MARKUP_DOCUMENTS),
+    (
+        re.compile(XML_START + rb"<(?:feed>\s*<doc>|\w+>\s*<row |PubmedArticleSet)"),
+        InputWarning.XML_DUMP,
+    ),
+    (re.compile(rb"crawl-data/CC-\S+\r?\n"), InputWarning.CRAWL_PATHS),
 ]
 
 
 def records(scan: Scan) -> Records:
     if scan.settings.separator:
-        return _checked(_separated(scan), scan)
+        return _to_records(_split_at_separator(scan), scan)
     if scan.settings.text_mode == "line":
-        return _line_records(scan.unfinished_lines(), scan)
-    return _checked(_whole(scan) if scan.settings.text_mode == "file" else _paragraphs(scan), scan)
+        return _line_records(read_lines(scan.stream, scan.settings.max_record_size), scan)
+    cut = _read_whole if scan.settings.text_mode == "file" else _split_paragraphs
+    return _to_records(cut(scan), scan)
 
 
 def runs(scan: Scan) -> Runs:
     settings = scan.settings
     if settings.text_mode != "line" or settings.separator or settings.id_field:
         return records(scan)
-    return runs_of_lines(scan, _as_run, _line_records)
+    return read_line_runs(scan, _as_run, _line_records)
 
 
 def _as_run(stretch: bytes, scan: Scan) -> Run | None:
@@ -55,44 +59,44 @@ def _as_run(stretch: bytes, scan: Scan) -> Run | None:
 
 
 def _line_records(lines: Iterator[bytes | None], scan: Scan) -> Records:
-    return _checked(_lines(lines, scan), scan)
+    return _to_records(_number_lines(lines, scan), scan)
 
 
-def _checked(texts: Texts, scan: Scan) -> Records:
+def _to_records(texts: Texts, scan: Scan) -> Records:
     settings = scan.settings
     for line, text in texts:
         if text is None:
             yield line, too_large(settings.max_record_size)
         elif b"\0" in text and not settings.input_format:
-            yield line, BINARY
+            yield line, HAS_NUL_BYTES
         else:
             record = {scan.fields[0]: text.replace(b"\r\n", b"\n") if b"\r" in text else text}
-            yield line, with_text_decoded(record, scan) if scan.is_whole else record
+            yield line, decode_text(record, scan) if scan.is_whole else record
 
 
-def _whole(scan: Scan) -> Texts:
+def _read_whole(scan: Scan) -> Texts:
     text = bytearray()
-    for chunk in chunks_of(scan.stream):
+    for chunk in read_chunks(scan.stream):
         text += chunk
         if len(text) > scan.settings.max_record_size:
             raise BadFile(*too_large(scan.settings.max_record_size))
-    if doubt := _sign_of_many_documents(scan.head, text):
-        scan.notes.doubt(*doubt)
+    if sign := _find_sign_of_many_documents(scan.head, text):
+        scan.notes.warn(*sign)
     yield 1, bytes(text)
 
 
-def _sign_of_many_documents(head: bytes, text: bytearray) -> tuple[Doubt, str] | None:
-    for start, doubt in DUMPS:
+def _find_sign_of_many_documents(head: bytes, text: bytearray) -> tuple[InputWarning, str] | None:
+    for start, warning in DUMPS:
         if found := start.match(head):
-            return doubt, (found[1] if found.re.groups else b"").decode()
+            return warning, (found[1] if found.re.groups else b"").decode()
     for token in END_TOKENS:
         if token in text and (text.count(token) > 2 or _stands_alone(token, text)):
-            return Doubt.END_TOKENS, token.decode()
+            return InputWarning.END_TOKENS, token.decode()
     for token in OTHER_END_TOKENS:
         if token in head and head.count(token + b"\n") + head.count(token + b"\r\n") > 1:
-            return Doubt.END_TOKENS, token.decode()
+            return InputWarning.END_TOKENS, token.decode()
     if len(text) > HUGE_DOCUMENT_BYTES:
-        return Doubt.HUGE_DOCUMENT, ""
+        return InputWarning.HUGE_DOCUMENT, ""
     return None
 
 
@@ -101,7 +105,7 @@ def _stands_alone(token: bytes, text: bytearray) -> bool:
     return bool(re.search(re.escape(token) + rb"\r?\n\s*\S", text))
 
 
-def _lines(lines: Iterator[bytes | None], scan: Scan) -> Texts:
+def _number_lines(lines: Iterator[bytes | None], scan: Scan) -> Texts:
     for line in lines:
         scan.count += 1
         if line is not None and line.isspace():
@@ -109,10 +113,10 @@ def _lines(lines: Iterator[bytes | None], scan: Scan) -> Texts:
         yield scan.count, line if line is None or scan.settings.keep_newlines else _chomp(line)
 
 
-def _paragraphs(scan: Scan) -> Texts:
+def _split_paragraphs(scan: Scan) -> Texts:
     limit = scan.settings.max_record_size
     text, first, fits = bytearray(), 0, True
-    for number, line in enumerate(lines_of(scan.stream, limit), 1):
+    for number, line in enumerate(read_lines(scan.stream, limit), 1):
         if line is not None and line.isspace():
             if first and fits:
                 yield first, _chomp(bytes(text))
@@ -128,25 +132,25 @@ def _paragraphs(scan: Scan) -> Texts:
         yield first, _chomp(bytes(text))
 
 
-def _separated(scan: Scan) -> Texts:
+def _split_at_separator(scan: Scan) -> Texts:
     separator, limit = str(scan.settings.separator).encode(), scan.settings.max_record_size
     if b"\r\n" in scan.head and b"\r" not in separator:
         separator = separator.replace(b"\n", b"\r\n")
     held, number = bytearray(), 1  # not a line, on which several documents may start
-    for chunk in chunks_of(scan.stream):
+    for chunk in read_chunks(scan.stream):
         start, search_from = 0, max(len(held) - len(separator) + 1, 0)
         held += chunk
         while (end := held.find(separator, max(start, search_from))) >= 0:
-            yield number, _between(bytes(held[start:end]), limit)
+            yield number, _trim(bytes(held[start:end]), limit)
             start, number = end + len(separator), number + 1
         del held[:start]
         if len(held) > limit + len(separator):
             raise BadFile(*too_large(limit), number)
     if held.strip():
-        yield number, _between(bytes(held), limit)
+        yield number, _trim(bytes(held), limit)
 
 
-def _between(text: bytes, limit: int) -> bytes | None:
+def _trim(text: bytes, limit: int) -> bytes | None:
     """The line breaks that set a separator on its own line belong to neither document."""
     if len(text) > limit:
         return None

@@ -5,8 +5,7 @@ from typing import Any, BinaryIO
 from warcio.exceptions import ArchiveLoadFailed
 from warcio.recordloader import ArcWarcRecordLoader
 
-from textprep.readers.formats import Records, Scan
-from textprep.readers.formats.decoding import with_text_decoded
+from textprep.readers.formats import Records, Scan, decode_text
 from textprep.readers.problems import BadFile, BadRecord, too_large
 from textprep.readers.streams import BUFFER_BYTES
 
@@ -38,7 +37,7 @@ def records(scan: Scan) -> Records:
                 record[text_field] = scan.stream.read(size)
                 _finish_record(scan.stream, unread=0)
                 if scan.is_whole:
-                    record = with_text_decoded(record, scan, text_field)
+                    record = decode_text(record, scan, text_field)
             else:
                 record = too_large(scan.settings.max_record_size)
             if kind == "conversion" or not fits:
