@@ -71,12 +71,9 @@ def code(tmp_path):
     return tmp_path / "code"
 
 
-def curation_of(*functions, **settings):
-    return Curation(Parsing(), Curating(apply=functions, **settings))
-
-
-def key(*functions, **settings):
-    return curation_of(*functions, **settings).text_key
+def key(*functions, apply_version=None):
+    resolved = [resolve_function(function, apply_version) for function in functions]
+    return tuple((function.hash, function.cache_key) for function in resolved)
 
 
 def batch_of(path, *functions, where=None, **options):
@@ -172,6 +169,7 @@ def test_an_edit_or_a_version_redoes_the_work(records, code, out):
     write(code / "unrelated.py", b"")
     assert key(tidy) in keys and key(tidy, apply_version="2") not in keys
     assert build(records, out, apply=tidy).units_tokenized == 1
+    assert build(records, out, apply=tidy, apply_version="2").units_tokenized == 1
 
 
 def test_a_function_that_changes_its_mind_is_caught_when_it_runs_again(records, out, monkeypatch):
@@ -365,7 +363,7 @@ def test_a_signal_to_end_is_not_taken_for_the_functions_exit(records):
 def test_a_function_that_cannot_be_loaded(tmp_path, monkeypatch, typed, program, message):
     monkeypatch.chdir(write(tmp_path / "own.py", program.encode()).parent)
     with pytest.raises(UsageError, match=message):
-        curation_of(typed)
+        resolve_function(typed, None)
 
 
 def test_printing_spoils_no_json(records, tmp_path, out):
@@ -402,7 +400,8 @@ def test_an_installed_function_may_name_a_records_place(tmp_path, monkeypatch):
 
 
 def test_user_code_is_kept_off_threads():
-    assert Curation(Parsing()).in_kernels and not curation_of(str).in_kernels
+    assert Curation(Parsing()).in_kernels
+    assert not Curation(Parsing(), Curating(apply=[str])).in_kernels
 
 
 @pytest.mark.ray

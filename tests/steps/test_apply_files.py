@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from functools import cache
+from importlib.metadata import packages_distributions
 
 import pytest
 from support import build, documents, manifest, reference, settle, write
@@ -33,6 +35,7 @@ def words():
 """,
 }
 TEXTS = ["ant", "bee", "cat", "dog"]
+installed_packages = cache(packages_distributions)
 
 
 @pytest.fixture
@@ -136,6 +139,8 @@ def test_a_variable_or_a_release_that_the_code_names(run, tmp_path, monkeypatch,
     write(metadata.with_name("top_level.txt"), b"insects")
     write(tmp_path / "site-packages/insects.py", b"")
     monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    # Listing every installed package takes half a second.
+    monkeypatch.setattr("importlib.metadata.packages_distributions", installed_packages)
     function = make(tmp_path, "def words():\n import insects\n return [os.getenv('UNWANTED')]")
     made = []
     for release, variable in ["1a", "1a", "1b", "2b"]:

@@ -20,14 +20,14 @@ from support.fasttext_models import (
     spam,
     trained,
 )
-from support.model_runs import drops, judged
+from support.model_runs import drops
 
 from textprep.errors import DataError, TextprepError, UsageError
 from textprep.readers.unit_reader import UnitReader
-from textprep.steps import classifier, fasttext_model, long_texts
-from textprep.steps.fasttext_format import Unusable, labels_in
-from textprep.steps.fasttext_model import FastTextModel
-from textprep.steps.model_places import kept_folder
+from textprep.steps.models import fasttext as fasttext_model
+from textprep.steps.models import split_long_text
+from textprep.steps.models.fasttext import BadModelFile, FastTextModel, read_labels
+from textprep.tokenizers.places import models_folder
 
 TEXTS = [blend(seed) for seed in range(30)]
 ODD_TEXTS = ["", "\n", "a\r\nb\tc\0d", "日本語 🙂", "__label__spam the mill", "<s>the mill</s>"]
@@ -37,7 +37,7 @@ ODD_TEXTS = ["", "\n", "a\r\nb\tc\0d", "日本語 🙂", "__label__spam the mill
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     quality_model(folder)
-    quality_model(folder, "whole.ftz", loss="hs")
+    quality_model(folder, "whole.ftz", loss="hs", bucket=500)
     many = [f"__label__{number} word{number}" for number in range(256)]  # the least for `qout`
     quantizing = {"cutoff": 400, "qnorm": True, "qout": True, "dsub": 5}
     lines = [*quality_lines(), *many]
@@ -69,12 +69,13 @@ def run(tmp_path, out, model):
     return lambda to=out, **settings: build(corpus, to, **usual | settings)
 
 
-def scores(model, texts=TEXTS, label="good"):
-    return judged(classifier, texts, classifier=model, classifier_label=label)[0]
+def scores(model, texts=TEXTS):
+    loaded = FastTextModel(str(model), "--classifier").load()
+    return [loaded.scores(text.encode()).get("good", 0) for text in texts]
 
 
 def expected(model, texts=TEXTS):
-    return [one.get("__label__good", 0) for one in library_scores(model, texts)]
+    return [found.get("__label__good", 0) for found in library_scores(model, texts)]
 
 
 @pytest.mark.parametrize("name", ["quality.bin", "whole.ftz", "pruned.ftz"])
@@ -94,6 +95,14 @@ def test_a_build_drops_what_scores_less(run, out, model):
     assert hashlib.sha256(model.read_bytes()).hexdigest() in json.dumps(manifest(out))
 
 
+def test_a_label_that_the_library_leaves_out_scores_0(run, out, models, tmp_path):
+    """A hierarchical softmax does that to one that scores next to nothing."""
+    assert "__label__good" not in library_scores(models / "whole.ftz", [spam(0)])[0]
+    write(tmp_path / "in.jsonl", [prose(0), spam(0)])
+    run(classifier=models / "whole.ftz")
+    assert drops(out)[2]["value"] == 0
+
+
 def test_the_labels_prefix_and_the_models_path_play_no_part(run, out, model, tmp_path):
     run()
     copy = write(tmp_path / "folder/caf\udce9.bin", model.read_bytes())
@@ -105,7 +114,7 @@ def test_a_new_threshold_reads_neither_text_nor_model(run, out, monkeypatch):
     run()
     before = len(drops(out))
     monkeypatch.delattr(UnitReader, "consume")
-    monkeypatch.delattr(fasttext_model, "_sha256_of")
+    monkeypatch.delattr(fasttext_model, "_hash_file")
     monkeypatch.delattr(FastTextModel, "load")
     run(min_score=0.9)
     assert 0 < before < len(drops(out))
@@ -145,9 +154,9 @@ def test_on_ray_it_gives_the_same_bytes(run, out, tmp_path, ray_address):
 
 
 @pytest.mark.parametrize("label", [None, "Good", "__label__hq"])
-def test_a_wrong_label_lists_the_right_ones(model, label):
-    with pytest.raises(UsageError, match=r"--classifier-label.* are: good, spam\.$"):
-        scores(model, label=label)
+def test_a_wrong_label_lists_the_right_ones(run, label):
+    with pytest.raises(UsageError, match=r"classifier_label.* are: good, spam\.$"):
+        run(classifier_label=label)
 
 
 def test_the_text_after_an_end_of_line_mark_counts(model):
@@ -157,7 +166,7 @@ def test_the_text_after_an_end_of_line_mark_counts(model):
 
 
 def test_a_long_text_scores_the_mean_of_its_parts(model, monkeypatch):
-    monkeypatch.setattr(long_texts, "PART_BYTES", 200)
+    monkeypatch.setattr("textprep.steps.models.PART_BYTES", 200)
     text = " ".join([*map(prose, range(30)), *map(spam, range(10))])
     share = len(" ".join(map(prose, range(30)))) / len(text)
     assert scores(model, [text]) == [pytest.approx(share, abs=0.05)]
@@ -166,8 +175,8 @@ def test_a_long_text_scores_the_mean_of_its_parts(model, monkeypatch):
 @given(st.text("a é日🙂", max_size=60))
 def test_parts_are_whole_characters_and_lose_nothing(text):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(long_texts, "PART_BYTES", 8)
-        parts = list(long_texts.parts_of(text.encode()))
+        patch.setattr("textprep.steps.models.PART_BYTES", 8)
+        parts = list(split_long_text(text.encode()))
     assert "".join(part.decode() for part in parts) == text
     assert max(map(len, parts)) <= 8 and all(len(part) >= 4 for part in parts[:-1])
 
@@ -197,14 +206,15 @@ def test_a_file_that_is_no_good_model(run, out, model, tmp_path, spoil, complain
 @pytest.mark.parametrize("name", ["quality.bin", "whole.ftz", "pruned.ftz"])
 def test_a_cut_anywhere_is_seen(models, name):
     data = memoryview((models / name).read_bytes())
-    assert labels_in(data) == fasttext.load_model(str(models / name)).labels
+    assert read_labels(data) == fasttext.load_model(str(models / name)).labels
     for size in [*range(4, 120), *range(120, len(data), len(data) // 200), len(data) - 1]:
-        with pytest.raises(Unusable, match="is cut off"):
-            labels_in(data[:size])
+        with pytest.raises(BadModelFile, match="is cut off"):
+            read_labels(data[:size])
 
 
 def test_word_vectors_are_no_classifier(tmp_path):
-    path = trained(tmp_path / "vectors.bin", map(prose, range(50)), "train_unsupervised", epoch=1)
+    lines = map(prose, range(50))
+    path = trained(tmp_path / "vectors.bin", lines, "train_unsupervised", epoch=1, loss="hs")
     with pytest.raises(DataError, match=r"vectors\.bin holds word vectors"):
         scores(path)
 
@@ -236,7 +246,7 @@ def test_recheck_trusts_no_note_of_a_model(model, tmp_path, out):
     settings["tokenizer"] = small_tokenizer(tmp_path / "bpe")
     build(corpus, out, **settings)
     right = manifest(out)["settings"]["classifier"].removeprefix("sha256:")
-    for note in Path(kept_folder()).glob("*.json"):  # as if the file had changed unseen
+    for note in Path(models_folder()).glob("*.json"):  # as if the file had changed unseen
         note.write_text(note.read_text().replace(right, "0" * 64))
     with pytest.raises(UsageError, match="has other bytes"):
         build(corpus, out, **settings)

@@ -9,7 +9,7 @@ from support.model_runs import drops, judged
 from textprep.config.curating import Curating
 from textprep.errors import UsageError
 from textprep.readers.unit_reader import UnitReader
-from textprep.steps import language, long_texts
+from textprep.steps import language
 
 TEXTS = {
     "en": "The river rose in the spring, and the people of the valley had to rebuild their mill.",
@@ -147,7 +147,7 @@ def test_no_character_is_refused():
 
 
 def test_a_long_text_is_scored_to_its_end(monkeypatch):
-    monkeypatch.setattr(long_texts, "PART_BYTES", 100)
+    monkeypatch.setattr("textprep.steps.models.PART_BYTES", 100)
     text = f"{TEXTS['en']} " * 10 + f"{TEXTS['de']} " * 30
     [score], notes = judged(language, [text], language="de")
     assert score == pytest.approx(0.75, abs=0.05) and notes == ["de"]
@@ -158,7 +158,7 @@ def test_real_pages_score_as_in_the_library_in_any_order():
     pages = [json.loads(line)["text"] for line in lines]
     pages = [page for page in pages if page.replace("\n", "").isprintable()]
     found = [pycld2.detect(page, isPlainText=True)[2] for page in pages]
-    expected = [sum(entry[2] for entry in one if entry[1] == "en") / 100 for one in found]
+    expected = [sum(entry[2] for entry in row if entry[1] == "en") / 100 for row in found]
     assert len(pages) > 100 and judged(language, pages[::-1], language="en")[0] == expected[::-1]
 
 
@@ -168,7 +168,7 @@ def test_a_fasttext_model_scores_as_in_the_library(model):
     expected = library_scores(model, texts)
     pairs = [(found["__label__eng_Latn"], found["__label__deu_Latn"]) for found in expected]
     assert scores == [sum(score for score in pair if score >= 0.01) for pair in pairs]
-    assert [f"__label__{note}" for note in notes] == [max(one, key=one.get) for one in expected]
+    assert [f"__label__{note}" for note in notes] == [max(row, key=row.get) for row in expected]
 
 
 def test_a_fasttext_model_has_codes_of_its_own(model):

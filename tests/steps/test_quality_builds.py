@@ -5,11 +5,10 @@ import re
 import pytest
 from support import EOS, ROOT, build, documents, manifest, reference, snapshot, write
 
-from textprep.config.curating import Curating
 from textprep.config.quality import PARAMETERS, RULES
 from textprep.errors import DataError
-from textprep.steps.quality import columns, filters
-from textprep.steps.steps import Texts
+from textprep.steps.quality.rule_sets import measure
+from textprep.steps.quality.text import PaddedTexts
 
 STORY = """The mill stood by the river for a hundred years.
 Farmers came with their carts from every village around it.
@@ -24,8 +23,8 @@ def dropped(out):
 
 
 def measures_of(rule_set, text):
-    [(step, _, _)] = filters(Curating(quality=[rule_set]))
-    return {name: column[0] for name, column in step.run(Texts([text.encode()]), None)[1].items()}
+    _, measures = measure(rule_set, PaddedTexts([text.encode()]), **PARAMETERS.get(rule_set, {}))
+    return {name: column[0] for name, column in measures.items()}
 
 
 def test_later_rules_and_the_tokens_see_c4s_edit(tmp_path, out):
@@ -66,7 +65,7 @@ def test_only_a_parameter_reads_the_text_again(tmp_path, out, monkeypatch):
 
     looser = {"c4": {"max_brace_lines": False, "min_sentences": 1}}
     with monkeypatch.context() as patch:
-        patch.delattr(Texts, "__init__")  # so that no step can run
+        patch.delattr(PaddedTexts, "__init__")  # so that no rule set can run
         build(path, out, **rules, thresholds=looser)
     assert not dropped(out)
     build(path, tmp_path / "fresh", **rules, thresholds=looser)
@@ -80,12 +79,11 @@ def test_only_a_parameter_reads_the_text_again(tmp_path, out, monkeypatch):
     assert build(path, out, **rules, thresholds="c4.min_line_words=4").units_tokenized == 1
 
 
-def test_a_threshold_of_zero_is_a_limit():
-    def reasons(limit):
-        [found] = filters(Curating(quality="gopher", thresholds={"gopher.max_hashes": limit}))
-        return [check.reason for check in found.checks]
-
-    assert set(reasons(0)) - set(reasons(False)) == {"gopher.max_hashes"}
+def test_a_threshold_of_zero_is_a_limit(tmp_path, out):
+    path = write(tmp_path / "a.jsonl", [STORY, STORY + " #mill"])
+    for limit, expected in (0, {"gopher.max_hashes": 1}), (False, {}):
+        build(path, out, quality="gopher", thresholds={"gopher.max_hashes": limit})
+        assert dropped(out) == expected
 
 
 def test_a_million_equal_lines():
@@ -107,7 +105,7 @@ def test_text_without_spaces(repeated, words):
 
 
 def test_a_batch_beyond_32_bits_is_refused(monkeypatch):
-    monkeypatch.setattr(columns, "MOST_BYTES", 10)
+    monkeypatch.setattr("textprep.steps.quality.text.MOST_BYTES", 10)
     with pytest.raises(DataError, match="4 GB"):
         measures_of("gopher", STORY)
 
@@ -115,7 +113,7 @@ def test_a_batch_beyond_32_bits_is_refused(monkeypatch):
 def test_the_manual_has_every_default():
     sections = re.split(r"^## ", (ROOT / "docs/quality.md").read_text(), flags=re.MULTILINE)
     for rule_set, rules in RULES.items():
-        [section] = [one for one in sections if one.startswith(f"`{rule_set}`")]
+        [section] = [part for part in sections if part.startswith(f"`{rule_set}`")]
         defaults = {name: rule.default for name, rule in rules.items()}
         defaults |= PARAMETERS.get(rule_set, {})
         listed = dict(re.findall(r"^\| `(\w+)` \| (\S+) \|", section, re.MULTILINE))

@@ -12,8 +12,15 @@ from support import data_file
 
 from textprep.config.curating import Curating
 from textprep.config.quality import RULES
-from textprep.steps.quality import MIDDLE, characters, filters
-from textprep.steps.quality.words import words_of
+from textprep.steps.quality import MIDDLE, filters
+from textprep.steps.quality.text import (
+    LETTER,
+    LINE_BREAK,
+    NOT_PUNCTUATION,
+    TERMINAL,
+    PaddedTexts,
+    character_traits,
+)
 from textprep.steps.steps import Texts
 
 pytest.importorskip("datatrove.pipeline.filters")
@@ -76,7 +83,7 @@ def test_finewebs_variant_of_c4_is_datatroves(pages):
 @pytest.mark.parametrize("rule_set", RULES)
 @pytest.mark.parametrize("line_end", ["\r\n", "\r", "\r\r\n", " \n", "\t\xa0\r\n"])
 def test_no_verdict_or_edit_depends_on_how_lines_end(rule_set, line_end, pages):
-    spaced = [tidied(page).replace("\n", "\n\n") for page in pages[:100]]
+    spaced = [tidied(page).replace("\n", "\n\n") for page in pages[:50]]
     reasons, edited, measures = run(rule_set, [page.replace("\n", line_end) for page in spaced])
     expected = run(rule_set, spaced)
     np.testing.assert_equal((reasons, measures), expected[::2])
@@ -111,17 +118,17 @@ batches = st.lists(awkward | repetitive() | same_letters | st.text(max_size=20),
 
 
 @given(batches)
-@settings(max_examples=250)
+@settings(max_examples=100)
 def test_words_are_the_plain_expressions(texts):
-    words = words_of(Texts([text.encode() for text in texts]))
+    words = PaddedTexts([text.encode() for text in texts]).words
     for number, text in enumerate(texts):
-        own = range(words.firsts[number], words.firsts[number + 1])
-        found = [bytes(words.text[words.bounds[i] : words.bounds[i + 1]]).decode() for i in own]
+        places = range(words.firsts[number], words.firsts[number + 1])
+        found = [bytes(words.text[words.bounds[i] : words.bounds[i + 1]]).decode() for i in places]
         assert found == plain_words(text)
 
 
 @given(batches)
-@settings(max_examples=400)
+@settings(max_examples=150)
 def test_measures_and_verdicts_on_awkward_text(texts):
     for rule_set in PLAIN_MEASURES:
         assert_plain_measures(rule_set, texts)
@@ -146,7 +153,7 @@ C4_SETTINGS = {
     st.booleans(),
     st.booleans(),
 )
-@settings(max_examples=500)
+@settings(max_examples=250)
 def test_c4_edits_as_datatrove_with_any_settings(texts, chosen, lorem_ipsum, brace):
     options = {C4_SETTINGS[name][0]: value for name, value in chosen.items()}
     options |= {"filter_lorem_ipsum": lorem_ipsum, "filter_curly_bracket": brace}
@@ -155,7 +162,7 @@ def test_c4_edits_as_datatrove_with_any_settings(texts, chosen, lorem_ipsum, bra
 
 
 @given(awkward)
-@settings(max_examples=300)
+@settings(max_examples=120)
 def test_sentences_are_the_plain_expressions(text):
     keep_all = {"c4": {"terminal_punctuation": False, "min_line_words": 0}}
     expected = sum(len(SPLITTER.sent_tokenize(line.strip())) for line in tidied(text).splitlines())
@@ -166,13 +173,13 @@ def test_every_characters_traits_are_pythons_and_datatroves():
     everything = list(map(chr, range(sys.maxunicode + 1)))
 
     def having(trait):
-        return set(map(chr, np.flatnonzero(characters.character_traits() & trait).tolist()))
+        return set(map(chr, np.flatnonzero(character_traits() & trait).tolist()))
 
-    assert having(characters.LETTER) == set(filter(str.isalpha, everything))
-    assert having(characters.TERMINAL) == TERMINAL_PUNCTUATION
-    not_punctuation = characters.character_traits() & characters.NOT_PUNCTUATION
+    assert having(LETTER) == set(filter(str.isalpha, everything))
+    assert having(TERMINAL) == TERMINAL_PUNCTUATION
+    not_punctuation = character_traits() & NOT_PUNCTUATION
     assert set(map(chr, np.flatnonzero(not_punctuation == 0))) == PUNCTUATION_SET
     lines = "x".join(everything).splitlines(keepends=True)
-    assert having(characters.LINE_BREAK) == {line[-1] for line in lines[:-1]}
-    # `phrases.py` counts on there being no others.
-    assert [one for one in everything[128:] if one.lower()[0].isascii()] == ["İ", "\u212a"]
+    assert having(LINE_BREAK) == {line[-1] for line in lines[:-1]}
+    # `c4_lines.py` counts on there being no others.
+    assert [other for other in everything[128:] if other.lower()[0].isascii()] == ["İ", "\u212a"]

@@ -3,7 +3,7 @@
 Letter case, accents, width, punctuation and spacing go. What is left is no UTF-8: a letter of any
 alphabet takes one byte and an ideograph three, so equal lengths say about as much in any script.
 
-After a change here, raise the versions of the steps that use it: `Sign` and `FindLeaks`.
+After a change here, raise the versions of the steps that use it: near-dedup and decontamination.
 """
 
 import unicodedata
@@ -51,11 +51,11 @@ def _letter(character: str) -> bytes:
         return b" %b " % _ideograph_bytes(point).to_bytes(3, "little")
     if category[0] not in "LMN":
         return b" "
-    own = bytes([point if point < 0x80 else 0x80 | point & 0x7F])
+    letter = bytes([point if point < 0x80 else 0x80 | point & 0x7F])
     if point in KANA:
-        return b" %b " % own
+        return b" %b " % letter
     ends_word = point % 3 == 0 and any(point in span for span in UNSPACED_ALPHABETS)
-    return own + b" " if ends_word else own
+    return letter + b" " if ends_word else letter
 
 
 def folded_character(character: str) -> bytes:
@@ -84,8 +84,8 @@ def _table(with_spaces: bool) -> Table:
 
     points = np.flatnonzero(~is_plain_ideograph)
     folded = [folded_character(chr(point)) for point in points.tolist()]
-    folded = folded if with_spaces else [own.replace(b" ", b"") for own in folded]
-    table.folded[points] = [int.from_bytes(own, "little") for own in folded]
+    folded = folded if with_spaces else [letters.replace(b" ", b"") for letters in folded]
+    table.folded[points] = [int.from_bytes(letters, "little") for letters in folded]
     table.lengths[points] = list(map(len, folded))
     return table
 
@@ -103,12 +103,12 @@ def _fold(data: Array, offsets: Array, table: Table, out: Array) -> Array:
     folded, lengths = table
     out_offsets = np.zeros(len(offsets), np.int64)
     # Unsigned, so that Numba looks for no negative index.
-    at, size, one = np.uint64(offsets[0]), np.uint64(0), np.uint64(1)
+    at, size, step = np.uint64(offsets[0]), np.uint64(0), np.uint64(1)
     for text in range(len(offsets) - 1):
         end = np.uint64(offsets[text + 1])
         while at < end:
             first = data[at]
-            at += one
+            at += step
             if first < 0x80:
                 out[size] = folded[first]
                 size += lengths[first]
@@ -117,10 +117,10 @@ def _fold(data: Array, offsets: Array, table: Table, out: Array) -> Array:
             point = signed(first) & 0x3F >> following
             for _ in range(following):
                 point = point << 6 | signed(data[at]) & 0x3F
-                at += one
+                at += step
             if point < TABLE_END:
                 for place in range(signed(lengths[point])):
                     out[size] = signed(folded[point]) >> 8 * place
-                    size += one
+                    size += step
         out_offsets[text + 1] = size
     return out_offsets

@@ -1,4 +1,4 @@
-"""Eight bytes at a time, in one integer whose lowest byte is the first.
+"""SIMD within a register: eight bytes at a time, in one integer whose lowest byte is the first.
 
 A test gives flags: the top bit of each byte that passes it.
 """
@@ -59,7 +59,7 @@ def continuations(eight: int) -> int:
 
 
 @inlined
-def how_many(flags: int) -> int:
+def count_flags(flags: int) -> int:
     return times(flags >> 7 & EACH_BYTE, EACH_BYTE) >> 56
 
 

@@ -12,10 +12,13 @@ from support import data_file
 from support.plain_overlaps import folded, made_up, web_pages
 
 from textprep.arrays import Ragged
-from textprep.steps.decontamination import shared
-from textprep.steps.decontamination.index import index_of
-from textprep.steps.decontamination.scanning import finds_in
-from textprep.steps.decontamination.verbatim import verbatim_texts
+from textprep.steps.decontamination import index
+from textprep.steps.decontamination.index import (
+    build_index,
+    find_shared_letters,
+    find_texts,
+    find_verbatim_texts,
+)
 from textprep.steps.folding import fold
 
 WORDS = st.lists(st.sampled_from([*made_up(9, 0), "a", "日本", "É", ", "]), max_size=30).map(
@@ -29,12 +32,12 @@ def joined(texts):
 
 def indexed(items, are_questions=False):
     texts, numbers = fold(joined(items), with_spaces=False), np.arange(len(items))
-    is_verbatim = verbatim_texts(texts, numbers, np.full(len(items), are_questions))
-    return index_of(texts, shared.shared_letters(texts, numbers), is_verbatim)
+    is_verbatim = find_verbatim_texts(texts, numbers, np.full(len(items), are_questions))
+    return build_index(texts, find_shared_letters(texts, numbers), is_verbatim)
 
 
 def found(items, documents, are_questions=False):
-    finds = finds_in(joined(documents), indexed(items, are_questions))
+    finds = find_texts(joined(documents), indexed(items, are_questions))
     return set(zip(finds.documents.tolist(), finds.texts.tolist(), strict=True))
 
 
@@ -67,7 +70,7 @@ def test_the_finds_are_those_of_the_plain_search(items, data):
     cuts = st.tuples(st.sampled_from(items), st.integers(0, 40), st.integers(0, 400))
     parts = cuts.map(lambda cut: cut[0][cut[1] : cut[2]]) | WORDS | st.just("x" * 330)
     documents = data.draw(st.lists(st.lists(parts, max_size=4).map(" ".join), max_size=4))
-    finds = finds_in(joined(documents), indexed(items))
+    finds = find_texts(joined(documents), indexed(items))
     expected = {
         (document, item): plain_coverage(items[item], documents[document])
         for document in range(len(documents))
@@ -147,7 +150,7 @@ def test_phrases_that_are_scattered_over_a_book_do_not_add_up():
 @pytest.mark.parametrize("count", [3, 12, 3000])
 @pytest.mark.parametrize("most_counted", [10**8, 10**3])
 def test_wording_that_many_items_share_does_not_count(count, most_counted, monkeypatch):
-    monkeypatch.setattr(shared, "MOST_COUNTED", most_counted * count // 3)
+    monkeypatch.setattr(index, "MOST_COUNTED", most_counted * count // 3)
     instruction, ending = sentence("instruction", 60), "Answer with one single number only."
     questions = [sentence(number) for number in range(count)]
     items = [f"{instruction} {question} {ending}" for question in questions]

@@ -1,16 +1,45 @@
-"""A long text is scored in parts, so that a library's memory and counters stay within bounds."""
+"""Models that give a text a score for each of their labels: `cld2` and `fasttext`.
 
+A model is described on the driver and travels to the workers, where `load()` gives an object with
+`scores(text, least)`. This file has what they share. Their libraries are an extra, which a worker
+on another machine may lack too.
+"""
+
+import socket
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from importlib import import_module, metadata
+from typing import Any, TypeAlias
+
+from textprep.errors import missing_extra
 
 Scores: TypeAlias = dict[str, float]  # by label
 
+EXTRA = "curate"
+# A longer text is scored in parts.
 # CLD2's counters overflow from about 10 MB, and fastText holds up to 30 bytes for each byte.
 PART_BYTES = 1 << 20
 
 
-def parts_of(text: bytes) -> Iterator[bytes]:
+def library_release(library: str, flag: str) -> str:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        raise missing_extra(EXTRA, flag) from None
+
+
+def import_library(module: str, flag: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise missing_extra(EXTRA, f"On {this_machine()}, {flag}") from None
+
+
+def this_machine() -> str:
+    return f"the machine {socket.gethostname()}"
+
+
+def split_long_text(text: bytes) -> Iterator[bytes]:
     """Each is valid UTF-8, and ends at a space if its second half has one. There is always one."""
     start = 0
     while len(text) - start > PART_BYTES:
@@ -24,7 +53,7 @@ def parts_of(text: bytes) -> Iterator[bytes]:
     yield text[start:]
 
 
-def averaged(parts: Iterable[tuple[Scores, int]]) -> Scores:
+def average_scores(parts: Iterable[tuple[Scores, int]]) -> Scores:
     """Each part has its scores and its weight. A label that a part lacks has 0 there."""
     parts = list(parts)
     if len(parts) == 1:
