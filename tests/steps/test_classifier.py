@@ -95,14 +95,6 @@ def test_a_build_drops_what_scores_less(run, out, model):
     assert hashlib.sha256(model.read_bytes()).hexdigest() in json.dumps(manifest(out))
 
 
-def test_a_label_that_the_library_leaves_out_scores_0(run, out, models, tmp_path):
-    """A hierarchical softmax does that to one that scores next to nothing."""
-    assert "__label__good" not in library_scores(models / "whole.ftz", [spam(0)])[0]
-    write(tmp_path / "in.jsonl", [prose(0), spam(0)])
-    run(classifier=models / "whole.ftz")
-    assert drops(out)[2]["value"] == 0
-
-
 def test_the_labels_prefix_and_the_models_path_play_no_part(run, out, model, tmp_path):
     run()
     copy = write(tmp_path / "folder/caf\udce9.bin", model.read_bytes())

@@ -29,9 +29,9 @@ def shingles(text):
     return {tuple(words[at : at + 5]) for at in range(len(words) - 4)}
 
 
-def jaccard(one, other):
-    one, other = shingles(one), shingles(other)
-    return len(one & other) / len(one | other)
+def jaccard(first, second):
+    first, second = shingles(first), shingles(second)
+    return len(first & second) / len(first | second)
 
 
 def edited(text, share, rng):
@@ -84,14 +84,14 @@ def originals(signatures, banding):
     """For each signature, the number of the earlier one that it goes for, or None."""
     bands = [slice(n * banding.width, (n + 1) * banding.width) for n in range(banding.bands)]
 
-    def resembles(one, other):
-        agree = one == other
+    def resembles(first, second):
+        agree = first == second
         is_compared = agree.all() or any(agree[band].all() for band in bands)
         return agree.sum() >= banding.least_agreement and is_compared
 
     kept, found = [], []
-    for number, own in enumerate(signatures):
-        found.append(next((n for n in kept if resembles(signatures[n], own)), None))
+    for number, signature in enumerate(signatures):
+        found.append(next((n for n in kept if resembles(signatures[n], signature)), None))
         if found[-1] is None:
             kept.append(number)
     return found

@@ -14,11 +14,11 @@ from itertools import chain, groupby, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from textprep.errors import DataError
+from textprep.readers.fields import is_within, iter_texts
 from textprep.readers.formats import format_by_name
 from textprep.readers.formats.delimited import SEPARATORS
 from textprep.readers.problems import BadFile, BadRecord
 from textprep.readers.range_reader import RangeReader
-from textprep.readers.record_texts import is_within, texts_in
 
 Item: TypeAlias = dict[str, Any]
 Numbered: TypeAlias = Iterator[tuple[int, Item]]
@@ -213,7 +213,7 @@ def _as_item(entry: Any) -> Item:
 
 
 def _lengths(value: Any) -> Iterator[int]:
-    return (len(text) for _, text in texts_in(value))
+    return (len(text) for _, text in iter_texts(value))
 
 
 # Questions with their choices

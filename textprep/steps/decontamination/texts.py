@@ -16,12 +16,11 @@ from textprep.config.sections import Reading
 from textprep.dataset.manifest import Input
 from textprep.errors import DataError, UsageError
 from textprep.pipeline.benchmarks.naming import READING, Benchmark
-from textprep.readers.detection import TAR, unpacked
+from textprep.readers.detection import TAR, open_for_format
+from textprep.readers.fields import is_within, iter_texts
 from textprep.readers.formats.json_records import is_line_based
 from textprep.readers.range_reader import RangeReader
-from textprep.readers.record_texts import is_within, texts_in
-from textprep.readers.scanning import stream_for
-from textprep.readers.streams import chunks_of
+from textprep.readers.streams import decompress, read_chunks
 from textprep.readers.units import FileRange, InputFile
 from textprep.steps.decontamination.index import (
     LEAST_LETTERS,
@@ -56,7 +55,7 @@ class BenchmarkTexts:
         self._may_be_verbatim: list[Array] = []
 
     def add(self, benchmark: Benchmark) -> list[Input]:
-        inputs, folded, contents, is_question = [], _BatchFolder(), array("Q"), array("b")
+        inputs, folded, contents, is_question = [], _FoldedTexts(), array("Q"), array("b")
         first_item, field_names = len(self.records), dict[str, None]()
         has_field = False
         for file in benchmark.files:
@@ -64,7 +63,7 @@ class BenchmarkTexts:
             inputs.append(Input(benchmark.name_of(file), file.size, [reader.content_hash]))
             for number, item in read_items(reader, self.fields):
                 if len(self.records) == first_item:
-                    field_names = dict.fromkeys(path for path, _ in texts_in(item))
+                    field_names = dict.fromkeys(path for path, _ in iter_texts(item))
                 if self.fields:
                     item = select_fields(item, self.fields)
                     has_field |= self._note_fields(item)
@@ -96,7 +95,7 @@ class BenchmarkTexts:
 
     def _note_fields(self, item: Item) -> bool:
         """Whether it has any text."""
-        paths = [path for path, _ in texts_in(item)]
+        paths = [path for path, _ in iter_texts(item)]
         self.unseen_fields = [
             field
             for field in self.unseen_fields
@@ -139,7 +138,9 @@ def _open_reader(file: InputFile) -> RangeReader:
 
 def _texts_of(item: Item) -> dict[bytes, bool]:
     """Those that may be long enough, each with whether it is a question."""
-    texts = {text: False for _, text in texts_in(item)} | dict.fromkeys(question_texts(item), True)
+    texts = {text: False for _, text in iter_texts(item)} | dict.fromkeys(
+        question_texts(item), True
+    )
     return {
         encoded: is_question
         for text, is_question in texts.items()
@@ -148,7 +149,7 @@ def _texts_of(item: Item) -> dict[bytes, bool]:
     }
 
 
-class _BatchFolder:
+class _FoldedTexts:
     """Folds texts a batch at a time."""
 
     def __init__(self) -> None:
@@ -198,9 +199,9 @@ def _multiples_of_sample(reader: RangeReader, sample: list[tuple[int, Item]]) ->
         if kind.format == TAR:
             yield 1
             return
-        content = unpacked(file, kind.compressions)
+        content = decompress(file, kind.compressions)
         is_plain_table = kind.format in ("parquet", "arrow") and not kind.compressions
-        with stream_for(kind, content) if not is_plain_table else file as stream:
+        with open_for_format(kind, content) if not is_plain_table else file as stream:
             if kind.format == "parquet":
                 yield pq.ParquetFile(stream).metadata.num_rows / last_number
             elif kind.format == "arrow":
@@ -209,6 +210,6 @@ def _multiples_of_sample(reader: RangeReader, sample: list[tuple[int, Item]]) ->
                     yield from (len(batch) / last_number for batch in pa.ipc.open_stream(stream))
             elif kind.format == "json" and not is_line_based(reader.head):
                 braces = json.dumps(sample).count("{")
-                yield from (chunk.count(b"{") / braces for chunk in chunks_of(stream))
+                yield from (chunk.count(b"{") / braces for chunk in read_chunks(stream))
             else:
-                yield from (chunk.count(b"\n") / last_number for chunk in chunks_of(stream))
+                yield from (chunk.count(b"\n") / last_number for chunk in read_chunks(stream))
