@@ -13,8 +13,7 @@ from support.chats import build_chats, conversations
 
 import textprep
 from textprep import TextprepError
-from textprep.chat.masks import masks_of, spellings_of
-from textprep.chat.offsets import OffsetEncoder
+from textprep.chat.encoding import OffsetEncoder, compute_masks, spellings_of
 
 TEXT = st.lists(
     st.sampled_from([*"ab \n1é語🙂\u0301\x04", "<|endoftext|>", " the"]), max_size=12
@@ -44,7 +43,7 @@ def test_a_mask_is_that_of_the_offsets(name, cases):
     encode, spellings, by_offsets = parts_of(name)
     texts = [text.encode() for text, _ in cases]
     ids = encode(texts)
-    mask, unspelled = masks_of(ids, texts, [spans for _, spans in cases], spellings)
+    mask, unspelled = compute_masks(ids, texts, [spans for _, spans in cases], spellings)
     for number, (text, spans) in enumerate(cases):
         assert (number in unspelled) == (
             tokenizer_named(name).bytes_of(ids.at(number)) != texts[number]

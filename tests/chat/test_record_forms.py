@@ -13,9 +13,10 @@ from support import SMOL, build, write
 from support.chats import CHATML, TOOLS, assistant, build_chats, marked, system, user
 
 from textprep import TextprepError
-from textprep.chat.conversations import FIELDS, conversation_of, with_conversation
+from textprep.chat.conversations import conversation_of, with_conversation
 from textprep.chat.messages import BadConversation, content_of
-from textprep.chat.nested_text import nested
+from textprep.chat.tables import parse_nested
+from textprep.readers.chat_fields import FIELDS
 from textprep.readers.documents import Rewritten
 
 HELLO = [user("Hi"), assistant("Hello")]
@@ -412,14 +413,14 @@ VALUES = st.recursive(
 
 @given(st.lists(VALUES, max_size=3))
 def test_what_python_prints_is_read_back(values):
-    assert nested(repr(values)) == values
+    assert parse_nested(repr(values)) == values
 
 
 def test_what_numpy_prints_is_read_back():
     given = np.array([user("It's"), assistant("a, b", tool_calls=np.array([CALL, CALL]))])
-    assert nested(str(given)) == [user("It's"), assistant("a, b", tool_calls=[CALL, CALL])]
+    assert parse_nested(str(given)) == [user("It's"), assistant("a, b", tool_calls=[CALL, CALL])]
     pairs = np.array([["a", "b"], ["c", "d"]])
-    assert nested(str(pairs)) == nested(repr(pairs)) == pairs.tolist()
+    assert parse_nested(str(pairs)) == parse_nested(repr(pairs)) == pairs.tolist()
 
 
 @pytest.mark.parametrize(
@@ -435,7 +436,7 @@ def test_what_numpy_prints_is_read_back():
     ids=["call", "shortened", "set", "two", "deep", "long"],
 )
 def test_other_python_stays_text(text):
-    assert nested(text) is text
+    assert parse_nested(text) is text
 
 
 def test_a_csv_file_as_people_save_it(tmp_path, out):

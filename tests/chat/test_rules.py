@@ -15,10 +15,8 @@ from hypothesis import strategies as st
 from support.chats import TOOLS, call, result, trl_template, trl_templates
 from transformers.utils import chat_template_utils
 
-from textprep.chat.conversations import Conversation
-from textprep.chat.messages import BadConversation, is_plain
+from textprep.chat.messages import BadConversation, Conversation, is_plain
 from textprep.chat.rule import ChatRule
-from textprep.chat.writing import Writer
 
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 DAY = datetime.date(2024, 2, 29)
@@ -125,14 +123,14 @@ class Case:
 
 
 @cache
-def writer_of(name, loss):
-    return Writer(ChatRule({"default": trl_template(name)}, TOKENS, DAY, loss, None), "default")
+def renderer_of(name, loss):
+    return ChatRule({"default": trl_template(name)}, TOKENS, DAY, loss, None).renderer()
 
 
 def written_or_refusal(name, loss, conversation):
-    writer = writer_of(name, loss)
+    renderer = renderer_of(name, loss)
     try:
-        return writer.write(writer.fit(conversation)), None
+        return renderer.render(renderer.fit(conversation)), None
     except BadConversation as refusal:
         return None, str(refusal)
 

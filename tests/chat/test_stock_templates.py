@@ -11,7 +11,6 @@ from transformers.utils import chat_template_utils
 from textprep.chat.conversations import conversation_of
 from textprep.chat.messages import BadConversation
 from textprep.chat.rule import ChatRule
-from textprep.chat.writing import Writer
 
 TEMPLATES = trl_templates()
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
@@ -94,10 +93,10 @@ def has_tags(template):
 
 
 def written_by(template):
-    writer = Writer(ChatRule({"default": template}, TOKENS, DAY, "assistant", None), "default")
+    renderer = ChatRule({"default": template}, TOKENS, DAY, "assistant", None).renderer()
     for case, record in RECORDS.items():
         try:
-            yield case, writer.write(writer.fit(conversation_of(record, "messages", False)))
+            yield case, renderer.render(renderer.fit(conversation_of(record, "messages", False)))
         except BadConversation as refusal:
             assert re.search(REFUSALS[case], str(refusal))
 
@@ -178,11 +177,11 @@ ODD_SHAPES = {
 )
 def test_a_conversation_is_written_whole_or_refused(name, omitted):
     rule = ChatRule({"default": trl_template(name)}, TOKENS, DAY, "all", None)
-    writer, refused = Writer(rule, "default"), {}
+    renderer, refused = rule.renderer(), {}
     for case, messages in ODD_SHAPES.items():
         try:
-            text = writer.write(
-                writer.fit(conversation_of({"messages": messages}, "messages", False))
+            text = renderer.render(
+                renderer.fit(conversation_of({"messages": messages}, "messages", False))
             ).text
         except BadConversation as refusal:
             if "omits" in refusal.cause:

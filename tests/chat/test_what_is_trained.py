@@ -24,7 +24,7 @@ from support.chats import (
 
 import textprep
 from textprep import TextprepError
-from textprep.chat import endings
+from textprep.chat import rule
 
 HELLO = [user("Hi"), assistant("Hello")]
 THOUGHT = "<think>\nR\n</think>\n\n"
@@ -278,7 +278,7 @@ def test_an_append_follows_the_tokenizer_that_is_stored(
     write_chats(tmp_path / "in/a.jsonl", [HELLO])
     with monkeypatch.context() as patch:
         if not is_corrected:  # as the dataset's first version may have been built
-            patch.setattr(endings, "stopping_settings", lambda *_: {})
+            patch.setattr(rule, "_trained_ending", lambda *_: None)
         build(tmp_path / "in", out, **settings)
     before = manifest(out)["tokenizer"]
     write_chats(tmp_path / "in/b.jsonl", [[user("Ho"), assistant("Hello")]])

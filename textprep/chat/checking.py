@@ -12,8 +12,8 @@ import numpy as np
 
 from textprep.chat.encoding import ChatEncoder, EncodedChats
 from textprep.chat.messages import BadConversation
-from textprep.chat.spans import unproven
-from textprep.chat.training import Written
+from textprep.chat.rendering import MaskedText
+from textprep.chat.turns import unproven
 from textprep.patching import replaced
 
 SHARE, LEAST = 0.001, 3  # of a batch's conversations
@@ -30,7 +30,7 @@ class Sample:
         self._allowance = 0.0  # in characters of long conversations
 
     def of(self, chats: EncodedChats) -> list[int]:
-        sizes = {number: len(own.text) for number, own in chats.written.items()}
+        sizes = {number: len(masked.text) for number, masked in chats.masked.items()}
         short = [number for number, size in sizes.items() if size <= LONG]
         long = [number for number, size in sizes.items() if LONG < size <= self.most_characters]
         chosen = self.draw.sample(short, min(max(int(len(short) * SHARE), LEAST), len(short)))
@@ -53,24 +53,22 @@ class ChatCheck:
             self.reference: Any = PreTrainedTokenizerFast.from_pretrained(folder)
 
     def mistake(self, chats: EncodedChats, number: int, draw: random.Random) -> str | None:
-        written = chats.written[number]
+        masked, ids = chats.masked[number], chats.passes[0].encoded.ids.at(number)
         try:
-            if not np.array_equal(
-                self._reference_ids(written), chats.passes[0].encoded.ids.at(number)
-            ):
+            if not np.array_equal(self._reference_ids(masked), ids):
                 return "apply_chat_template gives other ids for it"
         except Exception as error:
             return f"apply_chat_template fails on it ({str(error)[:200]})"
         try:
-            self._check_a_turn(written, draw)
+            self._check_a_turn(masked, draw)
         except BadConversation as problem:
             return f"{problem}. {problem.fix.removesuffix('.')}"
         return None
 
-    def _reference_ids(self, written: Written) -> Any:
+    def _reference_ids(self, masked: MaskedText) -> Any:
         from transformers.utils import chat_template_utils
 
-        conversation, day = written.conversation, self.encoder.rule.date or datetime.date.min
+        conversation, day = masked.conversation, self.encoder.rule.date or datetime.date.min
         with replaced(chat_template_utils, datetime=SimpleNamespace(now=lambda: day)):
             return self.reference.apply_chat_template(
                 conversation.messages,
@@ -79,11 +77,11 @@ class ChatCheck:
                 **{**self.encoder.rule.variables, **conversation.variables},
             )
 
-    def _check_a_turn(self, written: Written, draw: random.Random) -> None:
+    def _check_a_turn(self, masked: MaskedText, draw: random.Random) -> None:
         """What the trials showed of the generation prompt must hold for real messages too."""
-        conversation = written.conversation
-        writer = self.encoder.writers.of(conversation)
-        template, roles = writer.template, [own["role"] for own in conversation.messages]
+        conversation = masked.conversation
+        renderer = self.encoder.renderer_for(conversation)
+        template, roles = renderer.template, [message["role"] for message in conversation.messages]
         numbers = [n for n in conversation.answers if n and roles[n - 1] != roles[n]]
         if template.has_tags or self.encoder.rule.loss == "all" or not numbers:
             return
@@ -94,6 +92,6 @@ class ChatCheck:
             answered = template.render(through_it)
         except BadConversation:  # the template does not let a conversation end there
             return
-        start, _ = writer.masker.finder.turns(through_it, answered, through_it.answers)[-1][0]
+        start, _ = renderer.turns.find(through_it, answered, through_it.answers)[-1][0]
         if answered.text.startswith(prompted) and start != len(prompted):
             raise unproven("the generation prompt depends on what the messages say", number + 1)

@@ -1,5 +1,5 @@
-"""What is counted while conversations are encoded, for the summary and its warnings."""
-
-EMPTY_ANSWER = "empty answer"  # conversations in which one is trained
-LOST_REASONING = "lost reasoning"  # earlier answers that are context for that reason
-TYPED = "typed "  # conversations, by the special token that stays text
+# MOVED
+# ruff: noqa
+from textprep.chat import EMPTY_ANSWER as EMPTY_ANSWER  # MOVED  # noqa  # fmt: skip
+from textprep.chat import LOST_REASONING as LOST_REASONING  # MOVED  # noqa  # fmt: skip
+from textprep.chat import TYPED as TYPED  # MOVED  # noqa  # fmt: skip

@@ -1,9 +1,18 @@
-"""A message, in the form that chat templates take."""
+"""A conversation and its messages, in the form that chat templates take."""
 
 import json
-from typing import Any, TypeAlias
+import re
+from collections.abc import Callable, Mapping
+from difflib import SequenceMatcher
+from itertools import accumulate
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import msgspec
+
+from textprep.readers.record_texts import texts_in
 
 Message: TypeAlias = dict[str, Any]
+Span: TypeAlias = tuple[int, int]  # of a text, in characters
 
 ASSISTANT = "assistant"
 INSTRUCTING = ("system", "developer")
@@ -11,6 +20,21 @@ TOOL_ROLES = ("tool", "ipython", "environment", "function", "observation")
 ROLES = frozenset(("user", ASSISTANT, *INSTRUCTING, *TOOL_ROLES))
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 IN_PLACE_OF_CONTENT = ("tool_calls", "function_calls", *REASONING_FIELDS)  # the second is OLMo's
+# What else an answer may say: OLMo's calls, Command R's plan and Gemma's results.
+ALSO_SAID = dict.fromkeys(("function_calls", "tool_plan", "tool_responses"))
+
+OPENER, CLOSER = "<think>", "</think>"
+OPENING = re.compile(rf"\s*(?:{OPENER}\s*)?")
+WORD = re.compile(r"\w+\s*|\W\s*")
+# The arguments of `apply_chat_template`, which no template variable can stand in for.
+RESERVED = {
+    *("messages", "conversation", "conversations", "tools", "chat_template", "tokenize"),
+    *("add_generation_prompt", "continue_final_message", "sanitize_control_tokens", "padding"),
+    *("truncation", "max_length", "return_tensors", "return_dict", "tokenizer_kwargs"),
+    *("return_assistant_tokens_mask", "strftime_now", "self"),
+}
+NO_VARIABLES: dict[str, Any] = {}
+_SORTED_JSON = msgspec.json.Encoder(order="sorted")
 
 
 class BadConversation(Exception):
@@ -23,6 +47,106 @@ class BadConversation(Exception):
         return f"in turn {self.turn}, {self.cause}" if self.turn else self.cause
 
 
+class Conversation(NamedTuple):
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+    variables: Mapping[str, Any] = NO_VARIABLES  # for the template, such as `enable_thinking`
+    untrained: tuple[int, ...] = ()  # the assistant's messages that are there only as context
+    is_plain: bool = False  # whether every message is, for a shortcut
+    # Spans of answers that are only context: a message's number, a start and an end.
+    untrained_parts: tuple[tuple[int, int, int], ...] = ()
+
+    @property
+    def identity(self) -> bytes:
+        """Equal for equal conversations, whatever their files. Datasets store its hash."""
+        fields = [self.messages, self.tools, self.variables, self.untrained]
+        parts = self.untrained_parts
+        return _SORTED_JSON.encode([*fields, parts] if parts else fields)
+
+    @property
+    def answers(self) -> list[int]:
+        """The numbers of the assistant's messages."""
+        return [n for n, message in enumerate(self.messages) if message["role"] == ASSISTANT]
+
+    def text(self, with_instructions: bool = True) -> str:
+        """What was said, without any template: this is what filters and decontamination see."""
+        said = [m for m in self.messages if with_instructions or m["role"] not in INSTRUCTING]
+        if self.is_plain:
+            return "\n\n".join([message["content"] for message in said])
+        return "\n\n".join(text for message in said for text in _texts_of(message) if text)
+
+    def transcript(self) -> str:
+        """For people to read."""
+        return "\n".join(
+            f"{message['role']}: {' '.join(filter(None, _texts_of(message)))}"
+            for message in self.messages
+        )
+
+    def first(self, count: int) -> Self:
+        untrained = tuple(number for number in self.untrained if number < count)
+        parts = tuple(part for part in self.untrained_parts if part[0] < count)
+        messages = self.messages[:count]
+        return self._replace(messages=messages, untrained=untrained, untrained_parts=parts)
+
+    def with_messages(self, edited: list[Message]) -> Self:
+        """The same messages with other texts. The untrained parts move with their text."""
+        parts = tuple(
+            (number, *_move_span(start, end, self.messages[number], edited[number]))
+            for number, start, end in self.untrained_parts
+        )
+        return self._replace(messages=edited, untrained_parts=parts)
+
+    def with_each_text(self, change: Callable[[str], str]) -> Self:
+        """Every string at any depth is changed, the names of fields too."""
+        messages, tools, variables = _map_texts([self.messages, self.tools, self.variables], change)
+        return self.with_messages(messages)._replace(tools=tools, variables=variables)
+
+
+def _texts_of(message: Message) -> list[str]:
+    texts = [message.get("reasoning_content", ""), content_of(message)]
+    if calls := message.get("tool_calls"):
+        texts += [text for _, text in texts_in([call.get("function", call) for call in calls])]
+    if not ALSO_SAID.keys().isdisjoint(message):
+        texts += [text for _, text in texts_in(list(map(message.get, ALSO_SAID)))]
+    if (thinking := message.get("thinking")) != texts[0] and isinstance(thinking, str):
+        texts.append(thinking)
+    return texts
+
+
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        changed: dict[Any, Any] = {}
+        for name, inner in value.items():
+            name = _map_texts(name, change)
+            if name in changed:  # two names have become one, as two addresses do
+                numbered = (f"{name} {number}" for number in range(2, len(value) + 2))
+                name = next(other for other in numbered if other not in changed)
+            changed[name] = _map_texts(inner, change)
+        return changed
+    if isinstance(value, list):
+        return [_map_texts(inner, change) for inner in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _move_span(start: int, end: int, before: Message, after: Message) -> Span:
+    """Where a span of a content lies after an edit. An edited word that it overlaps is inside."""
+    old, new = content_of(before), content_of(after)
+    if old == new:
+        return start, end
+    old_words, new_words = WORD.findall(old), WORD.findall(new)
+    old_at, new_at = ([0, *accumulate(map(len, words))] for words in (old_words, new_words))
+    edges = []
+    matcher = SequenceMatcher(None, old_words, new_words, autojunk=False)
+    for kind, first, last, new_first, new_last in matcher.get_opcodes():
+        if old_at[first] < end and start < old_at[last]:
+            if kind == "equal":
+                shift = new_at[new_first] - old_at[first]
+                edges += [max(start, old_at[first]) + shift, min(end, old_at[last]) + shift]
+            else:
+                edges += [new_at[new_first], new_at[new_last]]
+    return (edges[0], edges[-1]) if edges else (0, 0)
+
+
 def is_plain(message: object) -> bool:
     """Whether it has a role and a text and no more, as most do. Then it needs no change."""
     return (
@@ -32,16 +156,6 @@ def is_plain(message: object) -> bool:
         and type(message.get("role")) is str
         and message["role"] in ROLES
     )
-
-
-def unpacked(value: object) -> Any:
-    """Tables often hold a list or an object as JSON text."""
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value
 
 
 def as_parts(text: str) -> list[dict[str, str]]:
@@ -63,3 +177,50 @@ def content_of(message: Message) -> str:
     if are_parts(content):
         return "".join(part["text"] for part in content)
     return json.dumps(content, ensure_ascii=False)
+
+
+def with_content(message: Message, text: str) -> Message:
+    """It stays a list of parts if it was one."""
+    is_listed = isinstance(message.get("content"), list)
+    return message | {"content": as_parts(text) if is_listed else text}
+
+
+class Answer(NamedTuple):
+    """The assistant's texts, whether its reasoning has a field or is a think block."""
+
+    reasoning: str
+    reply: str  # the content after any think block
+    has_block: bool  # also if the data's own block is empty
+
+
+Answers: TypeAlias = Mapping[int, Answer]  # by the number of the message
+
+
+def split_answer(message: Message) -> Answer:
+    content, field = content_of(message), message.get("reasoning_content", "")
+    if end := block_end(content):
+        inline = content[reasoning_start(content) : end - len(CLOSER)]
+        if field.strip() in ("", inline.strip()):
+            return Answer(inline, content[end:], True)
+    return Answer(field, content, bool(field.strip()))
+
+
+def block_end(content: str) -> int:
+    """Where its think block ends. 0 if it starts with none."""
+    at = content.find(CLOSER)
+    if at < 0:
+        return 0
+    end = at + len(CLOSER)
+    if content[:at].lstrip().startswith(OPENER):
+        return end
+    # A model's saved output lacks the opener where its prompt had it. A tag that the answer only
+    # speaks of stands within a line.
+    is_at_edge = content.endswith("\n", 0, at) or content.startswith(("\n", "\r\n"), end)
+    return end if is_at_edge and OPENER not in content[:at] else 0
+
+
+def reasoning_start(content: str) -> int:
+    """In a content that starts with a think block."""
+    opening = OPENING.match(content)
+    assert opening
+    return opening.end()

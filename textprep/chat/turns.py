@@ -1,342 +1,267 @@
-"""A list of messages, from any of the forms that datasets use to the one that templates take."""
+"""Finds the assistant's turns in a rendered conversation: what the model would have to generate.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+A turn goes from the end of its generation prompt through its end-of-turn token. There are three
+ways to find them, and the first that applies is taken:
 
-from textprep.chat import marks
+1. The template's own `{% generation %}` tags.
+2. What its loop wrote for each answer, without the `Delimiters` that trials have shown.
+3. A render of the conversation before and after each turn, which takes quadratic time.
+"""
+
+import re
+from bisect import bisect_right
+from functools import cached_property, lru_cache, partial
+from itertools import groupby
+from os.path import commonprefix
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
 from textprep.chat.messages import (
     ASSISTANT,
-    IN_PLACE_OF_CONTENT,
-    REASONING_FIELDS,
-    ROLES,
+    INSTRUCTING,
     TOOL_ROLES,
     BadConversation,
+    Conversation,
     Message,
-    are_parts,
+    Span,
     content_of,
-    is_plain,
 )
-from textprep.chat.nested_text import nested, objects_in
-from textprep.chat.tools import calls_in
-from textprep.errors import suggest
-from textprep.readers.chat_fields import MEDIA
+from textprep.chat.template import LOSS_FIX, TAG, Rendered
+from textprep.chat.template_capabilities import (
+    ANSWER,
+    ANSWERING,
+    ASKING,
+    CLOSING_TAG,
+    OPENING_TAG,
+    OTHER,
+    QUESTION,
+    TRIAL_TOOLS,
+    TemplateCapabilities,
+    trial_call,
+    trial_result,
+)
 
-CALLING = ("function_call", "tool_call")  # speakers whose text is a call
-ROLE_OF_SPEAKER = {
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot", *CALLING), ASSISTANT),
-    **dict.fromkeys(("observation", "observations", "function_response", "tool_response"), "tool"),
-    "human": "user",
-}
-# A question and its answer in one object.
-EXCHANGES = (("human", "assistant"), ("user", "assistant"), ("human", "gpt"), ("input", "output"))
-ITEMS = ("function_call", "function_call_output", "reasoning")  # of OpenAI's Responses
+Turn: TypeAlias = list[Span]  # one of the assistant's. Tools' results may cut it in two
 
-TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
-REASONING_PARTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
-CALL_PARTS = ("tool_use", "tool_call")
-TEXT_FIELDS = ("text", "value", "content", "refusal", "thinking", "reasoning")
-MEDIA_WORDS = ("image", "audio", "video", "file", "document")
-UNUSUAL = marks.MARKS.union(marks.DETAILS, MEDIA)
-MEDIA_FIX = "Only text can be trained: leave such records out, as with --where."
-UNEVEN_FIX = "Mark the whole answer, or only parts of its text."
+NEXT_TAG = re.compile(rf"\s*(?:{TAG})")
+SETTINGS_KEPT = 64
+ATOM = re.compile(rf"{TAG}|\w+|[\s\S]")  # a generation prompt is never cut within one
 
 
-@dataclass(slots=True)
-class Turn:
-    message: Message
-    is_trained: bool = True  # if it is the assistant's
-    untrained: Sequence[marks.Stretch] = ()  # of its content
+class TurnFinder:
+    def __init__(self, capabilities: TemplateCapabilities) -> None:
+        self.template = capabilities.template
+        self.delimiters_in = lru_cache(SETTINGS_KEPT)(partial(Delimiters, capabilities))
+        self.usual = self.delimiters_in(PromptSetting())
+
+    def find(
+        self, conversation: Conversation, rendered: Rendered, numbers: list[int]
+    ) -> list[Turn]:
+        """`numbers` are those of the assistant's messages."""
+        if self.template.has_tags:
+            return _by_tags(rendered, self.usual)
+        delimiters = self._delimiters_of(conversation)
+        if delimiters.are_known and (turns := _by_loop(rendered, delimiters)) is not None:
+            if len(turns) == len(numbers) or len(turns) == len(_runs_of_answers(conversation)):
+                return turns
+        return [self._by_prefixes(conversation, n, rendered.text) for n in numbers]
+
+    def _delimiters_of(self, conversation: Conversation) -> "Delimiters":
+        first, switches = conversation.messages[0], tuple[str, ...]()
+        if self.template.sought and first["role"] in INSTRUCTING:
+            instructions = content_of(first)
+            switches = tuple(word for word in self.template.sought if word in instructions)
+        elif not conversation.variables and not conversation.tools:
+            return self.usual
+        variables = msgspec.json.encode(conversation.variables) if conversation.variables else b""
+        return self.delimiters_in(PromptSetting(variables, bool(conversation.tools), switches))
+
+    def _by_prefixes(self, conversation: Conversation, number: int, text: str) -> Turn:
+        prompted = self.template.render(conversation.first(number), with_prompt=True).text
+        answered = self.template.render(conversation.first(number + 1)).text.rstrip()
+        if not answered.startswith(prompted.rstrip()):
+            raise unproven("the turn does not start with the generation prompt", number + 1)
+        if not text.startswith(answered):
+            raise unproven("the chat template rewrites the turn when others follow", number + 1)
+        return [(len(prompted), len(answered))]
 
 
-def turns_of(given: Sequence[Any], record_marks: dict[str, Any] | None = None) -> list[Turn]:
-    """`record_marks` has the fields of a record that mark its messages."""
-    items = [(number, item) for number, entry in enumerate(given, 1) for item in _items_of(entry)]
-    by_message: list[dict[str, Any]] = [{}] * len(items)
-    if record_marks:
-        by_message = marks.marks_by_message(record_marks, [role_of(item) for _, item in items])
-    turns: list[Turn] = []
-    awaits_answer = False  # whether the last turn is only reasoning so far
-    for (number, item), marked in zip(items, by_message, strict=True):
-        if not (marked or awaits_answer) and (message := _plain_message(item)):
-            turns.append(Turn(message))
-            continue
-        try:
-            new = _turns_of_item(item, marked)
-            kind = item.get("role") or item.get("type")
-            is_answer = new[0].message["role"] == ASSISTANT
-            before = turns[-1].message if turns else {}
-            if is_answer and before.get("role") == ASSISTANT and (awaits_answer or kind in CALLING):
-                turns[-1] = _continued(turns[-1], new[0])
-            else:
-                turns += new
-            if kind == "function" and "tool_calls" in before:  # OpenAI's older name
-                turns[-1].message["role"] = "tool"
-            awaits_answer = kind == "reasoning"
-        except BadConversation as problem:
-            problem.turn = number
-            raise
+def unproven(why: str, turn: int | None = None) -> BadConversation:
+    return BadConversation(f"it cannot be proven what to train on: {why}", LOSS_FIX, turn)
+
+
+def answers_by_turn(conversation: Conversation, turns: list[Turn]) -> list[list[int]]:
+    """The numbers of the messages that each turn is made of."""
+    if len(numbers := conversation.answers) == len(turns):
+        return [[number] for number in numbers]
+    if len(groups := _runs_of_answers(conversation)) != len(turns):
+        raise unproven("the chat template does not write one turn for each answer")
+    return groups
+
+
+def _by_tags(rendered: Rendered, delimiters: "Delimiters") -> list[Turn]:
+    """Tags may also enclose what ends the turn, though the next message writes that."""
+    written = rendered.answers or rendered.tagged
+    starts, turns = [start for start, _ in written], [Turn() for _ in written]
+    for span in rendered.tagged:
+        turns[max(bisect_right(starts, span[0]) - 1, 0)].append(span)
+    if delimiters.tags_omit_ending:  # a model must learn to stop all the same
+        for turn, (_, end) in zip(turns, written, strict=True):
+            if turn:
+                first, last = turn[-1]
+                turn[-1:] = _trim_turn(rendered.text, first, max(end, last), delimiters)
     return turns
 
 
-def _plain_message(item: Any) -> Message | None:
-    """A shortcut for the two commonest forms."""
-    if type(item) is not dict or len(item) != 2:
+def _by_loop(rendered: Rendered, delimiters: "Delimiters") -> list[Turn] | None:
+    """None if a turn is not as the trials have led us to expect."""
+    text, turns, role_before = rendered.text, [], None
+    for role, start, end in rendered.turns:
+        if role == ASSISTANT and end > start:
+            prompt = delimiters.prompt_after(role_before or "user")
+            if role_before is None:  # a default system prompt may come with the first message
+                start = max(start, text.find(prompt.header, start, end))
+            first = prompt.find_end(text, start, end)
+            if first is None:
+                return None
+            turns.append(_trim_turn(text, first, end, delimiters))
+        role_before = role
+    return turns
+
+
+def _trim_turn(text: str, start: int, end: int, delimiters: "Delimiters") -> Turn:
+    if delimiters.ending:
+        turn = text[start:end].rstrip().removesuffix(delimiters.trailer).rstrip()
+        end = start + len(turn)
+    elif following := NEXT_TAG.match(text, end):
+        end = following.end()
+    if tags := delimiters.around_results:
+        # The tag that opens them is the model's: it stops there, and waits for them.
+        opening, closing = text.find(tags[0], start, end), text.rfind(tags[1], start, end)
+        if 0 <= opening < closing:
+            return [(start, opening + len(tags[0])), (closing + len(tags[1]), end)]
+    return [(start, end)]
+
+
+def _runs_of_answers(conversation: Conversation) -> list[list[int]]:
+    """Some templates join neighbouring messages of one role."""
+    roles = [message["role"] for message in conversation.messages]
+    runs = groupby(range(len(roles)), roles.__getitem__)
+    return [list(numbers) for role, numbers in runs if role == ASSISTANT]
+
+
+class PromptSetting(NamedTuple):
+    """What a conversation has that may change a generation prompt."""
+
+    variables: bytes = b""  # as JSON
+    has_tools: bool = False
+    switches: tuple[str, ...] = ()  # of the strings that the template seeks, the system prompt's
+
+
+class GenerationPrompt(NamedTuple):
+    """A generation prompt, as far as it lies within the assistant's turn."""
+
+    whole: str
+    header: str  # its start, which every turn has. The rest, such as `<think>`, only some have
+    bare: str  # without any tags of a think block, which an answer may bring itself
+
+    def find_end(self, text: str, start: int, end: int) -> int | None:
+        for prompt in self:
+            if text.startswith(prompt, start, end):
+                return start + len(prompt)
         return None
-    if (speaker := item.get("from")) in ("human", "gpt") and type(item.get("value")) is str:
-        return {"role": ROLE_OF_SPEAKER[speaker], "content": item["value"]}
-    return item if is_plain(item) and item["role"] != "function" else None
 
 
-def _items_of(entry: object) -> list[Any]:
-    """Most entries are one message. A question with its answer is two."""
-    if type(entry) is not dict:
-        entry = nested(entry)
-    if isinstance(entry, dict):
-        if "role" in entry or "from" in entry:
-            return [entry]
-        for question, answer in EXCHANGES:
-            if question in entry and answer in entry:
-                rest = {name: entry[name] for name in entry.keys() - {question, answer, "system"}}
-                system = [
-                    {"role": "system", "content": text} for text in [entry.get("system")] if text
-                ]
-                asking = {"role": "user", "content": entry[question]}
-                return [*system, asking, rest | {"role": ASSISTANT, "content": entry[answer]}]
-    elif isinstance(entry, list) and len(entry) == 2 and all(type(text) is str for text in entry):
-        return [{"role": "user", "content": entry[0]}, {"role": ASSISTANT, "content": entry[1]}]
-    return [entry]
+class Delimiters:
+    """What a template writes around the assistant's turns, learned by trying it.
 
+    A trial depends on nothing but its setting, so every worker learns the same.
+    """
 
-def role_of(item: object) -> str:
-    """As templates name it. It is among `ROLES` only if the item is a message."""
-    if not isinstance(item, dict):
-        return ""
-    if (role := item.get("role")) is not None and str(role) in ROLES:
-        return str(role)
-    if (speaker := role or item.get("from")) is None and item.get("type") in ITEMS:
-        return "tool" if item["type"] == "function_call_output" else ASSISTANT
-    return ROLE_OF_SPEAKER.get(name := str(speaker).lower(), name)
-
-
-def _turns_of_item(item: object, record_marks: dict[str, Any]) -> list[Turn]:
-    if not isinstance(item, dict):
-        raise BadConversation("the message is no object with a role and a content")
-    message = _with_usual_fields(item)
-    _settle_reasoning(message)
-    if not record_marks and UNUSUAL.isdisjoint(message) and not _parts_in(message):
-        _check_content(message)
-        return [Turn(message)]
-    if media := next(filter(message.get, MEDIA), None):
-        raise BadConversation(f"the message has {media!r}", MEDIA_FIX)
-    turn, role, detail = Turn(message), message["role"], marks.detail_of(message)
-    parts = _parts_in(message)
-    if role == ASSISTANT:
-        turn.is_trained = marks.is_trained(message) & marks.is_trained(record_marks)
-    else:
-        for marked in (message, record_marks, *parts, *(detail or ())):
-            marks.check_context(marked, role)
-    results = _take_parts(turn, parts) if parts else []
-    if results and "content" not in message:
-        return results
-    _check_content(message)
-    if role == ASSISTANT and (detail or turn.untrained):
-        _settle_stretches(turn, detail)
-    return [*results, turn]
-
-
-def _with_usual_fields(item: dict[str, Any]) -> Message:
-    # As in transformers, a null field is no field.
-    message = {name: value for name, value in item.items() if value is not None}
-    speaker, role = message.get("role", message.get("from")), role_of(message)
-    if speaker is None:
-        return _from_responses(message)
-    if role not in ROLES:
-        speaker = str(speaker)[:40]
-        raise BadConversation(f"there is no role {speaker!r}", suggest(speaker, sorted(ROLES)))
-    if "role" not in message:
-        del message["from"]
-    if "value" in message and ("content" not in message or "role" not in message):
-        message.setdefault("content", message.pop("value"))
-    message["role"] = role
-    # torchtune marks an answer whose content is a call.
-    is_call = role == ASSISTANT and message.get("ipython") is True and "content" in message
-    if is_call or str(speaker).lower() in CALLING:
-        called = (
-            content_of(message) if are_parts(message.get("content")) else message.get("content")
+    def __init__(self, capabilities: TemplateCapabilities, setting: PromptSetting) -> None:
+        self.capabilities, self.setting = capabilities, setting
+        self._prompts: dict[str, GenerationPrompt] = {}
+        two_rounds = self._try_render(ASKING, ANSWERING, ASKING, ANSWERING)
+        turns = [two_rounds.text[start:end] for start, end in two_rounds.answers]
+        self.are_known = len(turns) == 2 and all(
+            ANSWER in turn and QUESTION not in turn for turn in turns
         )
-        message.pop("content", None)
-        message["tool_calls"] = objects_in(called, str(speaker) if speaker != role else "content")
-    if "tool_calls" in message or "function_call" in message:
-        _settle_calls(message)
-    if (refusal := message.get("refusal")) and isinstance(refusal, str):
-        if message.get("content") not in (None, "", [], refusal):
-            raise BadConversation("the message has both a content and a 'refusal'", "Keep one.")
-        message["content"] = message.pop("refusal")
-    return message
+        earlier, last = (
+            (turn.partition(ANSWER)[2] for turn in turns) if self.are_known else ("", "")
+        )
+        self.ending = last.strip()  # empty where the next turn's first token ends this one
+        # Some templates start the next turn as they end this one.
+        goes_on = self.ending and earlier.startswith(last.rstrip())
+        self.trailer = earlier[len(last.rstrip()) :].strip() if goes_on else ""
+        tagged_ending = two_rounds.tagged_text.rpartition(ANSWER)[2].strip()
+        self.tags_omit_ending = not tagged_ending or self.ending not in tagged_ending
 
+    def prompt_after(self, role: str) -> GenerationPrompt:
+        if role not in self._prompts:
+            try:
+                self._prompts[role] = self._learn_prompt(self._ending_with(role))
+            except BadConversation:
+                self._prompts[role] = self._learn_prompt([ASKING])
+        return self._prompts[role]
 
-def _from_responses(item: Message) -> Message:
-    marked = {name: item[name] for name in marks.MARKS.intersection(item)}
-    match item.get("type"):
-        case "function_call":
-            return marked | {"role": ASSISTANT, "tool_calls": calls_in(item, "function_call")}
-        case "function_call_output":
-            return _result(item.get("call_id"), item.get("output", ""))
-        case "reasoning":
-            parts = objects_in(item.get("content") or item.get("summary", []), "summary")
-            reasoning = {"reasoning_content": "\n\n".join(map(_text_of, parts))} if parts else {}
-            return marked | {"role": ASSISTANT, "content": ""} | reasoning
-    raise BadConversation(f"the message has no 'role' or 'from'; its fields are {_listed(item)}")
+    def _ending_with(self, role: str) -> list[Message]:
+        if role in TOOL_ROLES:
+            return [ASKING, trial_call(), trial_result(role)]
+        return [ASKING, ANSWERING] if role == ASSISTANT else [ASKING]
 
+    def _learn_prompt(self, before: list[Message]) -> GenerationPrompt:
+        prompted = self._render(before, with_prompt=True)
+        answered = self._render([*before, ANSWERING])
+        start, _ = answered.answers[-1]
+        if prompted.text.startswith(answered.text[:start]):
+            prompt = prompted.text[start:]
+        else:  # the earlier turns change once there is an answer
+            prompt = prompted.text[prompted.turns[-1][2] :]
 
-def _result(id: object, content: object) -> Message:
-    return {"role": "tool"} | ({"tool_call_id": id} if id else {}) | {"content": content}
+        # The header is what a turn starts with even when others follow it.
+        followed = self._render([*before, ANSWERING, ASKING, ANSWERING])
+        headers = answered.text[start:], followed.text[followed.answers[-2][0] :]
+        shared = len(commonprefix([prompt, *headers]))  # noqa: RUF071 (they are no paths)
+        cuts = [atom.end() for atom in ATOM.finditer(prompt) if atom.end() <= shared]
+        header = prompt[: max(cuts, default=0)]
+        bare = re.split(f"{OPENING_TAG}|{CLOSING_TAG}", header)[0]
+        return GenerationPrompt(prompt, header, bare)
 
-
-def _settle_calls(message: Message) -> None:
-    given = objects_in(message.pop("tool_calls", None) or [], "tool_calls")
-    if not given and (called := message.pop("function_call", None)):  # OpenAI's older form
-        given = objects_in(called, "function_call")
-    if marks.is_trained(message) and not all(map(marks.is_trained, given)):
-        raise BadConversation("only a tool call is marked as not to be trained", UNEVEN_FIX)
-    if given:
-        message["tool_calls"] = calls_in(given, "tool_calls")
-
-
-def _settle_reasoning(message: Message) -> None:
-    if message.keys().isdisjoint(REASONING_FIELDS):
-        return
-    names = [name for name in REASONING_FIELDS if name in message]
-    for name in names:
-        if isinstance(parts := message[name], list) and all(type(part) is dict for part in parts):
-            if marks.is_trained(message) and not all(map(marks.is_trained, parts)):
-                raise BadConversation(
-                    "a part of the reasoning is marked as not to be trained", UNEVEN_FIX
-                )
-            message[name] = "".join(map(_text_of, parts))
-    reasoning = next(filter(None, map(message.get, names)), message[names[0]])
-    if not isinstance(reasoning, str):
-        raise BadConversation("the reasoning is not text")
-    # Templates differ in the name that they read.
-    message["thinking"] = message.get("thinking") or reasoning
-    message["reasoning_content"] = reasoning
-
-
-def _parts_in(message: Message) -> list[dict[str, Any]]:
-    """Those of its content, unless it is fit for a template as it is."""
-    content = message.get("content")
-    if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
-        return []
-    if are_parts(content) and all(map(marks.MARKS.isdisjoint, content)):
-        return []
-    parts = [{name: value for name, value in part.items() if value is not None} for part in content]
-    is_data = message["role"] in TOOL_ROLES and not all(map(_is_part_of_result, parts))
-    return [] if is_data else parts
-
-
-def _is_part_of_result(part: dict[str, Any]) -> bool:
-    """A tool may answer with any JSON, in which an object may happen to have a `type`."""
-    if _is_media(part):
-        return not part.keys().isdisjoint(("source", "image_url", "data", "value"))
-    texts = [part[name] for name in TEXT_FIELDS if name in part]
-    is_text = part.get("type") in TEXT_PARTS and list(map(type, texts)) == [str]
-    return is_text and (len(part) == 2 or "text" in part)
-
-
-def _is_media(part: dict[str, Any]) -> bool:
-    return any(word in str(part.get("type")) for word in MEDIA_WORDS)
-
-
-def _take_parts(turn: Turn, parts: list[dict[str, Any]]) -> list[Turn]:
-    """Moves each part to its field of the message. Returns the tools' results among them."""
-    message, texts, thoughts, calls, results = turn.message, [], [], [], []
-    is_answer, length = message["role"] == ASSISTANT, 0
-    verdicts = [not is_answer or marks.is_trained(part) for part in parts]
-    if not any(verdicts) and not any(map(message.get, IN_PLACE_OF_CONTENT)):
-        turn.is_trained = False
-    for part, is_trained in zip(parts, verdicts, strict=True):
-        kind = part.get("type", "text")
-        if kind in TEXT_PARTS:
-            texts.append(_text_of(part))
-            start, length = length, length + len(texts[-1])
-            if not is_trained:
-                turn.untrained = [*turn.untrained, (start, length)]
-        elif turn.is_trained and not is_trained:
+    @cached_property
+    def around_results(self) -> tuple[str, str] | None:
+        """The tags around tools' results, if those lie within the assistant's turn."""
+        called = self._try_render(ASKING, trial_call())
+        answered = self._try_render(ASKING, trial_call(), trial_result())
+        if not any(OTHER in answered.text[start:end] for start, end in answered.answers):
+            return None
+        opener, closer = _last_tag(called), _last_tag(answered)
+        text = answered.text[answered.answers[-1][0] :]
+        if not (
+            opener and closer and 0 <= text.find(opener) < text.find(OTHER) < text.rfind(closer)
+        ):
             raise BadConversation(
-                f"only a {kind!r} part is marked as not to be trained", UNEVEN_FIX
+                "the chat template writes tools' results within the assistant's turn, and it "
+                "cannot be proven where"
             )
-        elif is_answer and kind in REASONING_PARTS:
-            thoughts.append(_text_of(part))
-        elif is_answer and kind in CALL_PARTS:
-            calls += calls_in(part.get("value", part.get("tool_call", part)), kind)
-        elif not is_answer and kind == "tool_result":
-            results += _turns_of_item(_result(part.get("tool_use_id"), part.get("content", "")), {})
-        elif kind != "redacted_thinking":  # which is encrypted
-            fix = MEDIA_FIX if _is_media(part) else "Turn it into text, as with --apply."
-            raise BadConversation(f"the content has a part of the type {str(kind)[:40]!r}", fix)
-    if are_parts(message["content"]) and all(verdicts):
-        return []
-    del message["content"]
-    if texts:
-        as_parts = [{"type": "text", "text": text} for text in texts]
-        message["content"] = texts[0] if len(texts) == 1 else as_parts
-    _extend(message, "\n\n".join(thoughts), calls)
-    return results
+        return opener, closer
+
+    def _try_render(self, *messages: Message) -> Rendered:
+        try:
+            return self._render(list(messages))
+        except BadConversation:
+            return Rendered("", [], [])
+
+    def _render(self, messages: list[Message], with_prompt: bool = False) -> Rendered:
+        variables, has_tools, switches = self.setting
+        if switches:
+            messages = [{"role": "system", "content": " ".join(switches)}, *messages]
+        tools = TRIAL_TOOLS if has_tools else None
+        trial = Conversation(messages, tools, msgspec.json.decode(variables or b"{}"))
+        return self.capabilities.template.render(self.capabilities.convert(trial), with_prompt)
 
 
-def _text_of(part: dict[str, Any]) -> str:
-    text = next((part[name] for name in TEXT_FIELDS if part.get(name) is not None), None)
-    if not isinstance(text, str):
-        raise BadConversation(f"a part has no text; its fields are {_listed(part)}")
-    return text
-
-
-def _extend(message: Message, reasoning: str, calls: list[dict[str, Any]]) -> None:
-    if reasoning and reasoning != (earlier := message.get("reasoning_content")):
-        reasoning = f"{earlier}\n\n{reasoning}" if earlier else reasoning
-        message["thinking"] = message["reasoning_content"] = reasoning
-    if calls:
-        message["tool_calls"] = [*message.get("tool_calls", ()), *calls]
-
-
-def _settle_stretches(turn: Turn, detail: list[dict[str, Any]] | None) -> None:
-    message, text = turn.message, content_of(turn.message)
-    by_detail = marks.untrained_by_detail(detail, len(text)) if detail else []
-    turn.untrained = marks.joined([*turn.untrained, *by_detail])
-    if turn.untrained:
-        message["content"] = text  # between parts, a template may add or trim whitespace
-    if turn.untrained == [(0, len(text))] and not any(map(message.get, IN_PLACE_OF_CONTENT)):
-        turn.is_trained = False
-
-
-def _continued(turn: Turn, more: Turn) -> Turn:
-    """One answer may come as several items: its reasoning, its text and each of its calls."""
-    message, is_trained, untrained = dict(turn.message), turn.is_trained, turn.untrained
-    text, has_more_than_text = content_of(message), any(map(message.get, IN_PLACE_OF_CONTENT))
-    if is_trained and not more.is_trained:
-        if text or "tool_calls" in message:
-            raise BadConversation("only a tool call is marked as not to be trained", UNEVEN_FIX)
-        is_trained = False
-    elif more.is_trained and not is_trained and text and not has_more_than_text:
-        message["content"], is_trained, untrained = text, True, [(0, len(text))]
-    _extend(message, more.message.get("reasoning_content", ""), more.message.get("tool_calls", []))
-    if content_of(more.message):
-        message["content"], untrained = more.message["content"], more.untrained
-    elif not text and "tool_calls" in message:
-        message.pop("content", None)
-    return Turn(message, is_trained, untrained)
-
-
-def _listed(fields: dict[str, Any]) -> str:
-    return ", ".join(repr(str(name)[:40]) for name in list(fields)[:10]) or "none"
-
-
-def _check_content(message: Message) -> None:
-    content = message.get("content")
-    if content is None:
-        if message["role"] != ASSISTANT or not any(map(message.get, IN_PLACE_OF_CONTENT)):
-            raise BadConversation(f"the message has no content; its fields are {_listed(message)}")
-    # A tool may answer with any JSON.
-    elif not (isinstance(content, str) or are_parts(content) or message["role"] in TOOL_ROLES):
-        raise BadConversation("the content is neither text nor a list of text parts")
+def _last_tag(rendered: Rendered) -> str:
+    """The one that ends the last answer, if any."""
+    found = re.search(rf"({TAG})\s*\Z", rendered.text[: rendered.answers[-1][1]])
+    return found[1] if found else ""

@@ -14,18 +14,25 @@ import numpy as np
 import tokenizers
 
 from textprep.arrays import Array
-from textprep.chat.conversations import Conversation
-from textprep.chat.messages import BadConversation, Message, content_of
-from textprep.chat.reasoning import CLOSER, block_end, reasoning_start, with_content
-from textprep.chat.template import Span
-from textprep.chat.training import Written
+from textprep.chat.messages import (
+    CLOSER,
+    BadConversation,
+    Conversation,
+    Message,
+    Span,
+    block_end,
+    content_of,
+    reasoning_start,
+    with_content,
+)
+from textprep.chat.rendering import MaskedText
 from textprep.tokenizers.configs import ADDED_TOKEN_FLAGS
 from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 
 BREAK = "\ufdd0"  # Unicode keeps it for a program's own use
 BREAKS = r"\ufdd0|\\+ufdd0"  # as JSON or Python's `repr` may escape it
 STAND_IN = "\uf8fd{}\uf8fc"  # for private use. The fast engines know these
-RESERVED = re.compile(rf"{BREAKS}|\uf8fd")
+OUR_CHARACTERS = re.compile(rf"{BREAKS}|\uf8fd")
 
 
 class TypedTokens:
@@ -55,9 +62,9 @@ class TypedTokens:
             for first, rest in self._end_in_json.findall(identity)
         )
 
-    def broken(self, conversation: Conversation) -> Conversation:
+    def break_tokens(self, conversation: Conversation) -> Conversation:
         whole = conversation._replace(untrained_parts=())
-        changed = whole.with_each_text(self._broken_text)
+        changed = whole.with_each_text(self._break_text)
         for number in conversation.answers:
             changed.messages[number] = self._with_whole_tags(
                 conversation.messages[number], changed.messages[number]
@@ -65,7 +72,9 @@ class TypedTokens:
         parts = []
         for number, start, end in conversation.untrained_parts:
             content = content_of(changed.messages[number])
-            parts.append((number, _moved(start, content), _moved(end, content)))
+            parts.append(
+                (number, _shift_past_breaks(start, content), _shift_past_breaks(end, content))
+            )
         return changed._replace(untrained_parts=tuple(parts))
 
     def _with_whole_tags(self, answer: Message, broken: Message) -> Message:
@@ -75,12 +84,12 @@ class TypedTokens:
             return broken
         start = reasoning_start(content)
         reasoning, reply = map(
-            self._broken_text, (content[start : end - len(CLOSER)], content[end:])
+            self._break_text, (content[start : end - len(CLOSER)], content[end:])
         )
         return with_content(broken, f"{content[:start]}{reasoning}{CLOSER}{reply}")
 
-    def _broken_text(self, text: str) -> str:
-        if RESERVED.search(text):
+    def _break_text(self, text: str) -> str:
+        if OUR_CHARACTERS.search(text):
             raise BadConversation(
                 "it has both a special token and the character U+FDD0 or U+F8FD",
                 "Remove one of them, or pass --special-tokens parse.",
@@ -98,21 +107,21 @@ class TypedTokens:
             if text[first.start() : end] in self._unfinished:
                 yield first.start()
 
-    def mended(self, written: Written) -> tuple[Written, str | None]:
+    def mend_tokens(self, masked: MaskedText) -> tuple[MaskedText, str | None]:
         """With stand-ins for the template's tokens. Also returns the first typed token, if any."""
-        text = written.text
-        edges = sorted({0, *chain(*written.spans, *written.barred), len(text)})
+        text = masked.text
+        edges = sorted({0, *chain(*masked.spans, *masked.barred), len(text)})
         pieces = [self._with_stand_ins(text[start:end]) for start, end in pairwise(edges)]
         moved = dict(zip(edges, accumulate(map(len, pieces), initial=0), strict=True))
 
         def move(spans: Iterable[Span]) -> list[Span]:
             return [(moved[start], moved[end]) for start, end in spans]
 
-        text, barred = "".join(pieces), tuple(move(written.barred))
+        text, barred = "".join(pieces), tuple(move(masked.barred))
         typed = self._token.search(text)
-        return written._replace(
-            text=text, spans=move(written.spans), barred=barred
-        ), typed and typed[0]
+        return masked._replace(text=text, spans=move(masked.spans), barred=barred), typed and typed[
+            0
+        ]
 
     def _with_stand_ins(self, text: str) -> str:
         text = self._written_token.sub(lambda token: self._stand_ins[token[0]], text)
@@ -139,7 +148,7 @@ class TypedTokens:
         return extended, real_ids
 
 
-def _moved(at: int, broken: str) -> int:
+def _shift_past_breaks(at: int, broken: str) -> int:
     """From a place in a text to the same place once it has its breaks."""
     for found in re.finditer(BREAK, broken):
         at += found.start() <= at
