@@ -9,7 +9,7 @@ from support.gcs_server import gcs_bucket, gzipped_answer
 from support.input_files import parquet
 
 from textprep.pipeline import plan
-from textprep.storage import download, remote
+from textprep.storage import remote
 
 TEXTS = texts(300)
 FILES = {"a.jsonl": jsonl(TEXTS), "a.parquet": parquet(TEXTS, row_group_size=50)}
@@ -20,7 +20,7 @@ def case(request, tmp_path, monkeypatch):
     """A file of several units and requests: its name, its bytes and its documents."""
     name, data = request.param, FILES[request.param]
     monkeypatch.setattr(plan, "UNIT_BYTES", len(data) // 8)
-    monkeypatch.setattr(download, "PAGE_BYTES", 4096)
+    monkeypatch.setattr(remote, "PAGE_BYTES", 4096)
     monkeypatch.setattr(remote, "REQUEST_BYTES", 8192)
     build(write(tmp_path / name, data), tmp_path / "local")
     return name, data, documents(tmp_path / "local")

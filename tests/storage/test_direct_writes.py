@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from textprep import storage
-from textprep.storage import direct
+from textprep.storage import local
 
 PAGE = 4096
 
 
 def refusing(descriptor, command, flags=0, real=fcntl.fcntl):
-    if command == fcntl.F_SETFL and flags & direct.DIRECT:
+    if command == fcntl.F_SETFL and flags & local.DIRECT:
         raise OSError(errno.EINVAL, "no direct writes here")
     return real(descriptor, command, flags)
 
@@ -33,7 +33,7 @@ def test_a_durable_write_holds_its_buffers(disk, sizes, on_a_disk):
     buffers, path = list(map(os.urandom, sizes)), on_a_disk / "file"
     path.unlink(missing_ok=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(direct, "CHUNK_BYTES", 2 * PAGE)
+        patch.setattr(local, "CHUNK_BYTES", 2 * PAGE)
         if disk == "refusing":
             patch.setattr(fcntl, "fcntl", refusing)
         elif disk == "short writes":

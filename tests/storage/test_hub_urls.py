@@ -112,6 +112,14 @@ def test_a_branch_is_followed_and_a_commit_is_not(hub_with, build, tmp_path, out
     assert documents(out) == [old]
 
 
+def test_a_mirror_that_tells_no_commit_is_asked_for_it(hub_with):
+    hub = hub_with({"data/a.jsonl": b"{}"})
+    missing = 404, {"X-Error-Code": "EntryNotFound"}, b""
+    hub.interfere = lambda request: "/resolve/" in request.path and missing
+    assert [entry.name for entry in storage.children(f"{AT_BRANCH}/data")] == ["a.jsonl"]
+    assert hub.calls["api"] == 2
+
+
 def test_a_push_during_a_build_is_seen(hub_with, build, out):
     hub = hub_with({"a.jsonl": jsonl(["old"])})
 

@@ -9,7 +9,7 @@ from support.gcs_server import gcs_bucket
 
 import textprep
 from textprep import TextprepError, storage
-from textprep.storage import conditional, lease
+from textprep.storage import locks
 from textprep.storage.locking import lock_for
 
 
@@ -19,8 +19,8 @@ def no_flock(*_):
 
 @pytest.fixture(params=["gcs", "memory", "disk without locks"])
 def folder(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
-    for kind in conditional.ConditionalWrites, conditional.ByGeneration:
+    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.05)
+    for kind in locks.ConditionalWrites, locks.ByGeneration:
         monkeypatch.setattr(kind, "least_pause", 0.1)
     if request.param == "gcs":
         with gcs_bucket():
@@ -38,7 +38,7 @@ def test_a_second_writer_is_refused_and_a_dead_one_is_not_in_the_way(folder, cor
         pytest.raises(TextprepError, match="Another textprep"),
     ):
         build(corpus, folder)
-    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.2)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.2)
     storage.write(f"{folder}/.textprep/lock", [b"someone who died"])
     assert len(build(corpus, folder).warnings) == (0 if folder.startswith("gs:") else 1)
     textprep.verify(folder)
@@ -47,7 +47,7 @@ def test_a_second_writer_is_refused_and_a_dead_one_is_not_in_the_way(folder, cor
 @pytest.mark.parametrize("taken", ["manifest.json", ".textprep/lock"])
 @pytest.mark.parametrize("before", [None, b"old"])
 def test_a_writer_that_was_overtaken_commits_nothing(taken, before, folder, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 600)
+    monkeypatch.setattr(locks, "RENEW_SECONDS", 600)
     if before:
         storage.write(f"{folder}/manifest.json", [before])
     with lock_for(folder, f"{folder}/.textprep/lock") as lock:

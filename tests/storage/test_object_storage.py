@@ -22,8 +22,7 @@ from textprep.dataset.permit import Permits
 from textprep.dataset.versions import load_version
 from textprep.engine.cache.gc import gc
 from textprep.selection.near import spans
-from textprep.storage import conditional, lease, remote, uploads
-from textprep.storage import s3 as s3_requests
+from textprep.storage import buckets, failures, locks, remote
 from textprep.storage.lock import Lock
 from textprep.storage.locking import lock_for
 
@@ -173,7 +172,7 @@ def test_a_second_writer_is_refused_and_a_dead_one_is_not_in_the_way(s3, root, c
         pytest.raises(TextprepError, match="Another textprep"),
     ):
         build(corpus, root)
-    monkeypatch.setattr(lease, "LEASE_SECONDS", 1)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 1)
     s3.pipe(f"{root}/.textprep/lock", b"someone who died")
     build(corpus, root)
     textprep.verify(root)
@@ -189,10 +188,10 @@ def test_a_writer_that_was_overtaken_commits_nothing(taken, s3, root):
     assert s3.cat_file(f"{root}/{taken}") == b"theirs"
 
 
-def losing_answers(how_many, honest=remote.retried):
-    """In place of `retried`: the first tries of each request take effect, but seem to fail."""
+def losing_answers(how_many, honest=failures.retry):
+    """In place of `retry`: the first tries of each request take effect, but seem to fail."""
 
-    def retried(request):
+    def retry(request):
         tries = count()
 
         def attempt():
@@ -203,29 +202,29 @@ def losing_answers(how_many, honest=remote.retried):
 
         return honest(attempt)
 
-    return retried
+    return retry
 
 
 def test_failures_that_pass_are_retried_even_after_they_took_effect(
     s3, root, corpus, out, monkeypatch
 ):
     s3.put(f"{corpus}/", f"{root}/in/", recursive=True)
-    monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0, 0, 0))
-    for module in (remote, conditional, s3_requests, uploads):
-        monkeypatch.setattr(module, "retried", losing_answers(1))
+    monkeypatch.setattr(failures, "RETRY_WAITS", (0, 0, 0, 0))
+    for module in (remote, locks, buckets):
+        monkeypatch.setattr(module, "retry", losing_answers(1))
     build(f"{root}/in", f"{root}/out")
     build(corpus, out)
     assert downloaded(f"{root}/out") == snapshot(out)
 
 
 def test_a_lease_outlives_a_renewal_that_got_no_answer(s3, root, monkeypatch):
-    monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0))
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 600)
+    monkeypatch.setattr(failures, "RETRY_WAITS", (0, 0))
+    monkeypatch.setattr(locks, "RENEW_SECONDS", 600)
     with lock_for(root, f"{root}/.textprep/lock") as lock:
-        monkeypatch.setattr(conditional, "retried", losing_answers(99))
+        monkeypatch.setattr(locks, "retry", losing_answers(99))
         with pytest.raises(TextprepError, match="Cannot write"):
             lock.confirm()
-        monkeypatch.setattr(conditional, "retried", losing_answers(1))
+        monkeypatch.setattr(locks, "retry", losing_answers(1))
         lock.confirm()
         assert s3.cat_file(f"{root}/.textprep/lock").decode().split() == [lock.holder, "4"]
 
@@ -242,7 +241,7 @@ def refuse(s3, patch, status, code, is_refused):
 
     patch.setattr(type(s3), "_call_s3", call)
     patch.setattr(type(s3), "call_s3", sync_wrapper(call))
-    patch.setattr(remote, "RETRY_WAITS", (0, 0, 0))
+    patch.setattr(failures, "RETRY_WAITS", (0, 0, 0))
 
 
 @pytest.mark.parametrize("code", ["ConditionalRequestConflict", "OperationAborted"])
@@ -270,10 +269,10 @@ def matching_etags(s3, patch, quoted, bare):
     def is_refused(_, arguments):
         if not (etag := arguments.get("IfMatch")):
             return False
-        habit = quoted if etag.startswith('"') else bare
-        if habit == "ignores":
+        behaviour = quoted if etag.startswith('"') else bare
+        if behaviour == "ignores":
             del arguments["IfMatch"]
-        return habit == "refuses"
+        return behaviour == "refuses"
 
     refuse(s3, patch, 412, "PreconditionFailed", is_refused)
 
@@ -282,7 +281,7 @@ def matching_etags(s3, patch, quoted, bare):
 def test_cephs_bare_etags_protect_as_well(has_died, s3, root, corpus, monkeypatch):
     matching_etags(s3, monkeypatch, quoted="refuses", bare="compares")
     if has_died:
-        monkeypatch.setattr(lease, "LEASE_SECONDS", 0)
+        monkeypatch.setattr(locks, "LEASE_SECONDS", 0)
         s3.pipe(f"{root}/.textprep/lock", b"someone who died")
     for seq_len in 64, 128:
         build(corpus, root, seq_len=seq_len, strict=True)
@@ -294,10 +293,10 @@ def test_cephs_bare_etags_protect_as_well(has_died, s3, root, corpus, monkeypatc
 
 
 @pytest.mark.parametrize(
-    "habits", [("refuses", "refuses"), ("refuses", "ignores"), ("ignores", "ignores")]
+    "behaviours", [("refuses", "refuses"), ("refuses", "ignores"), ("ignores", "ignores")]
 )
-def test_a_server_that_compares_no_etags_is_found_out(habits, s3, root, monkeypatch):
-    matching_etags(s3, monkeypatch, *habits)
+def test_a_server_that_compares_no_etags_is_found_out(behaviours, s3, root, monkeypatch):
+    matching_etags(s3, monkeypatch, *behaviours)
     with lock_for(root, f"{root}/.textprep/lock") as lock:
         for data in b"first", b"second":
             lock.read(f"{root}/manifest.json")
@@ -337,7 +336,7 @@ def test_a_task_that_wakes_after_a_later_run_publishes_nothing(job, step, s3, ro
 
     with pytest.MonkeyPatch.context() as patch:
         for name in ("call", "if_allowed"):
-            patch.setattr(uploads.S3, name, stalling(getattr(uploads.S3, name)))
+            patch.setattr(buckets.S3Store, name, stalling(getattr(buckets.S3Store, name)))
         with pytest.raises(TextprepError, match="may no longer write"):
             task()
     assert downloaded(root) == committed != {}
@@ -345,16 +344,16 @@ def test_a_task_that_wakes_after_a_later_run_publishes_nothing(job, step, s3, ro
 
 
 def test_a_shard_of_several_parts_is_whole(s3, root, monkeypatch):
-    monkeypatch.setattr(uploads, "PART_BYTES", 5 << 20)  # the least that S3 takes
+    monkeypatch.setattr(buckets, "PART_BYTES", 5 << 20)  # the least that S3 takes
     buffers = [os.urandom(size) for size in (128, 11 << 20)]
-    uploads.upload_together({f"{root}/shard": buffers}, lambda: None)
+    buckets.upload_together({f"{root}/shard": buffers}, lambda: None)
     assert s3.cat_file(f"{root}/shard") == b"".join(buffers)
 
 
 def test_a_run_aborts_no_upload_but_those_of_its_own_shards(s3, root, corpus):
-    own = stem_for("anything") + ".npy"
-    others = [f".textprep/segments/{own}", f"nested/train/{own}", "train/mine.npy"]
-    for name in [f"train/{own}", *others]:
+    shard = stem_for("anything") + ".npy"
+    others = [f".textprep/segments/{shard}", f"nested/train/{shard}", "train/mine.npy"]
+    for name in [f"train/{shard}", *others]:
         key = f"{root.removeprefix('s3://bucket/')}/{name}"
         s3.call_s3("create_multipart_upload", Bucket="bucket", Key=key)
     with Permits(root, Lock(root, "")):
@@ -377,10 +376,10 @@ def test_a_server_that_allows_no_multipart_request_still_serves(s3, root, corpus
 
 def test_only_failures_that_may_pass_are_retried(monkeypatch):
     waits = []
-    monkeypatch.setattr(remote.time, "sleep", waits.append)
+    monkeypatch.setattr(failures.time, "sleep", waits.append)
     for error, retries in [(PermissionError, 0), (FileNotFoundError, 0), (TimeoutError, 6)]:
         with pytest.raises(error):
-            remote.retried(lambda error=error: (_ for _ in ()).throw(error()))
+            failures.retry(lambda error=error: (_ for _ in ()).throw(error()))
         assert len(waits) == retries
     assert waits[0] < waits[-1]
 

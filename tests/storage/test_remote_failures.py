@@ -14,7 +14,7 @@ from support.fake_hub import ranged, served
 
 from textprep import TextprepError, storage
 from textprep.pipeline import plan
-from textprep.storage import download, rate_limit, remote
+from textprep.storage import failures, rate_limit, remote
 from textprep.storage.paths import reporting
 
 
@@ -25,9 +25,9 @@ def waits(monkeypatch):
     return waits
 
 
-def failing(failures):
+def failing(answers):
     """A server of "text" that first gives these statuses and headers."""
-    left = list(failures)
+    left = list(answers)
     return served(lambda request: (*left.pop(0), b"") if left else ranged(request, b"text"))
 
 
@@ -56,7 +56,7 @@ def test_a_date_is_read_by_the_servers_clock():
 
 
 def test_waits_use_up_no_retries(waits):
-    with failing([(429, {}), (429, {}), (503, {})] * len(remote.RETRY_WAITS)) as url:
+    with failing([(429, {}), (429, {}), (503, {})] * len(failures.RETRY_WAITS)) as url:
         assert storage.read(f"{url}/a") == b"text"
     assert len(waits) == 18 and max(waits) == 61
 
@@ -115,7 +115,7 @@ def test_what_gcsfs_raises(error, retries, fix, waits):
         raise error
 
     with pytest.raises(TextprepError, match=fix), reporting("read", "gs://bucket/a"):
-        remote.retried(request)
+        failures.retry(request)
     assert len(waits) == retries
 
 
@@ -161,7 +161,7 @@ def test_any_reads_give_the_files_bytes_and_fetch_none_twice(reads, request_byte
         fetched.append((start, end))
         return DATA[start:end]
 
-    remote_file = download.Download("s3://bucket/a", len(DATA), fetch, request_bytes)
+    remote_file = remote.Download("s3://bucket/a", len(DATA), fetch, request_bytes)
     for start, length, in_chunks in reads:
         with remote_file.open() as file:
             file.seek(start)
@@ -169,4 +169,4 @@ def test_any_reads_give_the_files_bytes_and_fetch_none_twice(reads, request_byte
                 storage.chunks(file, start, start + length) if in_chunks else [file.read(length)]
             )
             assert b"".join(parts) == DATA[start : start + length]
-    assert all(one[1] <= other[0] for one, other in pairwise(sorted(fetched)))
+    assert all(first[1] <= second[0] for first, second in pairwise(sorted(fetched)))

@@ -107,11 +107,11 @@ def _clean_all(
             group = rules.group[step]
             if bounds[group] == bounds[group + 1]:
                 continue
-            own = anchors[bounds[group] : bounds[group + 1]]
+            of_group = anchors[bounds[group] : bounds[group + 1]]
             old, new = rules.old[step], rules.new[step]
             if rules.anchor_at[step] < 0:
-                _trim(text, own, old[0], old[1], rules.is_space)
-            elif _replace(text, own, old, new, rules.length[step], rules.anchor_at[step]):
+                _trim(text, of_group, old[0], old[1], rules.is_space)
+            elif _replace(text, of_group, old, new, rules.length[step], rules.anchor_at[step]):
                 slashed[document] |= step == 0
         offsets[document + 1] = offsets[document] + _close_gaps(text, texts[offsets[document] :])
         start += lengths[document]

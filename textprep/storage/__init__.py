@@ -1,23 +1,30 @@
 """Every read and write of corpus, cache and dataset, on a disk or behind an fsspec URL.
 
 Paths go in, with bytes to write. Bytes and listings come out, or a `StorageError` that names the
-path. A write replaces its file in one step.
+path. A write replaces its file in one step. `_backend` picks the class that does the work, and
+`locks` keeps a second writer out of a folder.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from textprep.errors import StorageError
 from textprep.hashing import Buffer
 from textprep.redaction import public_url
-from textprep.storage.download import expect, ranged_file
-from textprep.storage.entry import Entry
+from textprep.storage.buckets import BucketStore, GcsStore, S3Store
+from textprep.storage.failures import MissingFile, report_errors
 from textprep.storage.local import TEMPORARY_NAME, LocalDisk
-from textprep.storage.paths import MissingFile, absolute, is_local, never_changes, reporting, shown
-
-if TYPE_CHECKING:
-    from textprep.storage.remote import RemoteStore
+from textprep.storage.paths import (
+    GCS_URLS,
+    Entry,
+    absolute,
+    is_local,
+    is_on_s3,
+    never_changes,
+    shown,
+)
+from textprep.storage.remote import RemoteStore, WebStore, expect, ranged_file
 
 __all__ = [
     "TEMPORARY_NAME",
@@ -32,49 +39,37 @@ __all__ = [
 ]
 
 CHUNK_BYTES = 1 << 20
-GCS_URLS = ("gs://", "gcs://")
-BUCKET_URLS = ("s3://", "s3a://", *GCS_URLS)
 
 
-def _backend(path: str) -> "LocalDisk | RemoteStore":
+def _backend(path: str) -> LocalDisk | RemoteStore:
     if is_local(path):
         return LocalDisk()
-    if path.startswith(BUCKET_URLS):
-        from textprep.storage.buckets import BucketStore
-
-        return BucketStore(path)
+    if is_on_s3(path):
+        return S3Store(path)
+    if path.startswith(GCS_URLS):
+        return GcsStore(path)
     if path.startswith("hf://") and not path.startswith("hf://buckets/"):
-        from textprep.storage.hub import HubStore
+        from textprep.storage.hub import HubStore  # which loads huggingface_hub
 
         return HubStore(path)
-    if path.startswith(("http://", "https://")):
-        from textprep.storage.web import WebStore
-
-        return WebStore(path)
-    from textprep.storage.remote import RemoteStore
-
-    return RemoteStore(path)
+    return WebStore(path) if path.startswith(("http://", "https://")) else RemoteStore(path)
 
 
 def status(path: str) -> Entry | None:
-    with reporting("look at", path):
+    with report_errors("look at", path):
         return _backend(path).status(path)
 
 
 def is_also_folder(file: str) -> bool:
     """In a bucket, `a` and `a/x` may both exist. `status` then tells of the file alone."""
-    if not file.startswith(BUCKET_URLS):
-        return False
-    from textprep.storage.buckets import BucketStore
-
-    with reporting("list", file):
-        return BucketStore(file).is_folder(file)
+    with report_errors("list", file):
+        return isinstance(store := _backend(file), BucketStore) and store.is_folder(file)
 
 
 def children(folder: str) -> list[Entry]:
     """A folder's entries by name; none if it does not exist."""
     try:
-        with reporting("list", folder):
+        with report_errors("list", folder):
             return sorted(_backend(folder).children(folder), key=lambda entry: entry.path)
     except MissingFile:
         return []
@@ -97,18 +92,18 @@ def files_under(folder: str, skip: Callable[[Entry], bool] = lambda _: False) ->
 
 def opener(path: str, size: int) -> Callable[[], BinaryIO]:
     """A way to open a file, seekable, many times. Remote bytes are fetched once for all."""
-    with reporting("read", path):
+    with report_errors("read", path):
         open_file = _backend(path).opener(path, size)
 
     def reported() -> BinaryIO:
-        with reporting("read", path):
+        with report_errors("read", path):
             return open_file()
 
     return reported
 
 
 def read(path: str, start: int = 0, end: int | None = None) -> bytes:
-    with reporting("read", path):
+    with report_errors("read", path):
         return _backend(path).read(path, start, end)
 
 
@@ -121,7 +116,7 @@ def read_if_present(path: str) -> bytes | None:
 
 def view(path: str, start: int = 0, end: int | None = None) -> memoryview:
     """Like `read`, but memory-mapped on a disk."""
-    with reporting("read", path):
+    with report_errors("read", path):
         return _backend(path).view(path, start, end)
 
 
@@ -137,7 +132,7 @@ def write(path: str, buffers: Iterable[Buffer], *, durable: bool = True) -> None
     """Replace `path` in one step. Files that carry a checksum need not be `durable`."""
     folder, _, name = path.rpartition("/")
     with (
-        reporting("write", path),
+        report_errors("write", path),
         _backend(path).staged(folder or "/", buffers, durable) as publish,
     ):
         publish(name)
@@ -146,7 +141,10 @@ def write(path: str, buffers: Iterable[Buffer], *, durable: bool = True) -> None
 @contextmanager
 def staged(folder: str, buffers: Iterable[Buffer]) -> Iterator[Callable[[str], None]]:
     """Write a file durably, and name it later."""
-    with reporting("write to", folder), _backend(folder).staged(folder, buffers, True) as publish:
+    with (
+        report_errors("write to", folder),
+        _backend(folder).staged(folder, buffers, True) as publish,
+    ):
         yield publish
 
 
@@ -176,12 +174,12 @@ def write_together(folder: str, files: Mapping[str, bytes]) -> None:
 
 def move(source: str, target: str) -> None:
     """Within one disk or store, replacing `target`. The file is always whole under either name."""
-    with reporting("move", source):
+    with report_errors("move", source):
         _backend(source).move(source, target)
 
 
 def delete(path: str) -> None:
-    with reporting("delete", path):
+    with report_errors("delete", path):
         _backend(path).delete(path)
 
 

@@ -1,6 +1,7 @@
 """Files on a mounted disk."""
 
 import errno
+import fcntl
 import mmap
 import os
 import re
@@ -9,18 +10,19 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import BinaryIO
 
 from textprep.hashing import Buffer
-from textprep.storage.direct import write_directly
-from textprep.storage.entry import Entry
+from textprep.storage.paths import Entry
 
 TEMPORARY_NAME = re.compile(r"\.textprep-[0-9a-f]{16}\.tmp")
 
 # A second write within one tick of the file system's clock leaves the times unchanged.
 FINE_TICK_NS = 20_000_000
 COARSE_TICK_NS = 2_000_000_000
+
+CHUNK_BYTES = 8 << 20  # a multiple of every disk's block size
+DIRECT = getattr(os, "O_DIRECT", 0)
 
 
 class LocalDisk:
@@ -47,7 +49,7 @@ class LocalDisk:
         return [entry for path in paths if (entry := self.status(path))]
 
     def opener(self, path: str, size: int) -> Callable[[], BinaryIO]:
-        return partial(_open, path)
+        return lambda: open(path, "rb")  
 
     def read(self, path: str, start: int, end: int | None) -> bytes:
         with open(path, "rb") as file:
@@ -91,18 +93,16 @@ class LocalDisk:
                 os.unlink(temporary)
 
     def move(self, source: str, target: str) -> None:
-        _make_folder(os.path.dirname(target))
+        _make_folder(folder := os.path.dirname(target))
         try:
             os.replace(source, target)
         except OSError as error:
             if error.errno != errno.EXDEV:  # a folder may be a link to another disk
                 raise
-            with self.staged(
-                os.path.dirname(target), [self.view(source, 0, None)], True
-            ) as publish:
+            with self.staged(folder, [self.view(source, 0, None)], True) as publish:
                 publish(target)
             self.delete(source)
-        _sync_folder(os.path.dirname(target))
+        _sync_folder(folder)
         _sync_folder(os.path.dirname(source))
 
     def delete(self, path: str) -> None:
@@ -112,10 +112,6 @@ class LocalDisk:
     def prune(self, folder: str) -> None:
         with suppress(OSError):
             os.rmdir(folder)
-
-
-def _open(path: str) -> BinaryIO:
-    return open(path, "rb")
 
 
 def _make_folder(folder: str) -> None:
@@ -135,3 +131,43 @@ def _sync_folder(folder: str) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def write_directly(file: BinaryIO, buffers: Iterable[Buffer]) -> None:
+    """To an empty file, past the page cache. What does not fill a last chunk goes the usual way.
+
+    Through the page cache, large writes would cost a second of processor time a gigabyte, and push
+    out the cached blocks that are still to be read. The `tunings` suite in benchmarks/ measures it.
+    """
+    chunk, filled = _aligned_memory(), 0
+    for buffer in buffers:
+        rest = memoryview(buffer)
+        while rest:
+            size = min(len(rest), CHUNK_BYTES - filled)
+            chunk[filled : filled + size], rest = rest[:size], rest[size:]
+            filled = (filled + size) % CHUNK_BYTES
+            if not filled:
+                file.write(chunk[_try_direct_write(file.fileno(), chunk) :])
+                file.flush()
+    file.write(chunk[:filled])
+
+
+def _aligned_memory() -> memoryview:
+    memory = mmap.mmap(-1, CHUNK_BYTES, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # in small pages, a chunk is many small requests
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)
+
+
+def _try_direct_write(descriptor: int, chunk: memoryview) -> int:
+    """Nothing, where the file system has no such writes."""
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | DIRECT)
+        return os.write(descriptor, chunk)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+        return 0
+    finally:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
