@@ -115,7 +115,7 @@ def test_a_tokenizers_own_template_needs_no_setting(tmp_path, out):
     [(ids, _)] = stored(out).values()
     assert ids == saved_tokenizer(out).apply_chat_template(HELLO)["input_ids"]
     assert marked(out)[0].endswith(turn("user", "Hi") + answer("Hello"))
-    assert [own for own in summary.warnings if "AutoTokenizer" not in own] == []
+    assert [warning for warning in summary.warnings if "AutoTokenizer" not in warning] == []
     made = manifest(out)
     assert (made["format_version"], made["layout"]["has_mask"]) == (2, True)
     assert [made["settings"][name] for name in ("pack", "overflow", "loss")] == [
@@ -130,7 +130,7 @@ def test_a_tokenizers_own_template_needs_no_setting(tmp_path, out):
     [
         ("assistant", turn("user", "a") + answer("b") + turn("user", "c") + answer("d")),
         ("last", turn("user", "a") + turn("assistant", "b") + turn("user", "c") + answer("d")),
-        ("all", f"«{''.join(turn(own['role'], own['content']) for own in TWO_ROUNDS)}»"),
+        ("all", f"«{''.join(turn(m['role'], m['content']) for m in TWO_ROUNDS)}»"),
     ],
 )
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_a_prompt_that_the_system_message_switches_is_followed(tmp_path, out):
     in_turn = "{% if m.role == 'assistant' %}" + switch + "{% endif %}{{ m.content }}"
     template = CHATML.replace("assistant\n", f"assistant\n{switch}")
     template = template.replace("{{ m.content }}", in_turn)
-    build_chats([[system(own), *HELLO] for own in ("Be /fast", "No")], tmp_path, template)
+    build_chats([[system(prompt), *HELLO] for prompt in ("Be /fast", "No")], tmp_path, template)
     fast, slow = marked(out)
     assert fast.endswith("assistant\n<fast>«Hello<|im_end|>»\n") and slow.endswith(answer("Hello"))
     with pytest.raises(TextprepError, match="prompt depends on what the messages say"):
@@ -203,10 +203,12 @@ def test_the_date_is_a_setting(tmp_path, out):
 def test_a_typed_special_token_stays_text(tokenizer, tmp_path, out):
     name, end = ("smollm2", "<|im_end|>") if tokenizer == SMOL else ("mistral", "</s>")
     settings = {"tokenizer": tokenizer(tmp_path / "own") if callable(tokenizer) else tokenizer}
-    halves = [{"type": "text", "text": own} for own in (end[:2], end[2:])]
+    halves = [{"type": "text", "text": half} for half in (end[:2], end[2:])]
     chats = [[user(f"a {end} b"), assistant(f"{end}c")], [user(halves), assistant("d")], HELLO]
     summary = build_chats(chats, tmp_path, trl_template(name), **settings)
-    assert any("2 conversation(s) spell out a special token" in own for own in summary.warnings)
+    assert any(
+        "2 conversation(s) spell out a special token" in warning for warning in summary.warnings
+    )
     reference = saved_tokenizer(out)
     (ids, mask), (in_parts, _), (plain, _) = stored(out).values()
     end_id = reference.convert_tokens_to_ids(end)
@@ -226,7 +228,7 @@ def test_a_long_conversation_is_dropped(tmp_path, out, dropped):
     long, mute = [user("a"), assistant("b " * 100)], [user("alone")]
     summary = build_chats([HELLO, long, mute], tmp_path, CHATML, seq_len=64, overflow="drop")
     assert summary.ledger.documents.dropped == {"nothing_trained": 1, "too_long": 1}
-    assert [(own["record"], own["text"][:7]) for own in dropped(out)] == [
+    assert [(drop["record"], drop["text"][:7]) for drop in dropped(out)] == [
         (2, "user: a"),
         (3, "user: a"),
     ]
@@ -235,7 +237,7 @@ def test_a_long_conversation_is_dropped(tmp_path, out, dropped):
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think"])
 def test_truncation_keeps_the_most_whole_turns_that_fit(name, tmp_path, out):
     chats = [
-        [own for one in conversations(3, seed, 5) for own in one if own["role"] != "system"]
+        [m for chat in conversations(3, seed, 5) for m in chat if m["role"] != "system"]
         for seed in range(30)
     ]
     for number, chat in enumerate(chats):  # only a last turn shows its reasoning
@@ -262,16 +264,16 @@ def test_truncation_keeps_the_most_whole_turns_that_fit(name, tmp_path, out):
 def test_every_format_holds_the_same_mask(pack, tmp_path, out):
     chats, settings = conversations(30), {"pack": pack, "shard_size": 4000}
     build_chats(chats, tmp_path, **settings)
-    masks = [np.fromfile(out / own["companions"][0]["path"], np.bool_) for own in shards(out)]
+    masks = [np.fromfile(out / shard["companions"][0]["path"], np.bool_) for shard in shards(out)]
     assert len(masks) > 1 and sum(map(len, masks)) == rows(out).size
     build_chats(chats, tmp_path, format="bin", **settings)
     textprep.verify(out)
     assert [
-        own.read_bytes() for own in (out / s["companions"][0]["path"] for s in shards(out))
+        path.read_bytes() for path in (out / s["companions"][0]["path"] for s in shards(out))
     ] == list(map(bytes, masks))
     build_chats(chats, tmp_path, format="parquet", **settings)
     textprep.verify(out)
-    column = pq.read_table([out / own["path"] for own in shards(out)])["loss_mask"].to_pylist()
+    column = pq.read_table([out / shard["path"] for shard in shards(out)])["loss_mask"].to_pylist()
     assert np.concatenate(column).tolist() == np.concatenate(masks).tolist()
     assert not list(out.glob("train/*.mask"))
 
@@ -287,7 +289,9 @@ def test_a_mix_frames_and_cuts_only_its_plain_documents(tmp_path, out, small_uni
     summary = build(None, out, sources=sources, shuffle=True, **settings)
     textprep.verify(out)
     reference, found = saved_tokenizer(out), stored(out)
-    of_chat = {record: own for (file, record), own in found.items() if file.startswith("chat")}
+    of_chat = {
+        record: document for (file, record), document in found.items() if file.startswith("chat")
+    }
     assert len(of_chat) > 100
     for record, (ids, mask) in of_chat.items():
         assert ids == reference.apply_chat_template(chats[record - 1])["input_ids"] and not mask[0]
@@ -315,7 +319,7 @@ def test_selection_sees_what_is_said_and_not_the_template(tmp_path, out, dropped
     ]
     benchmark = write(tmp_path / "test.jsonl", [item])
     build_chats(chats, tmp_path, seq_len=8192, dedup=True, near_dedup=True, decontaminate=benchmark)
-    reasons = {own["record"]: own["reason"] for own in dropped(out)}
+    reasons = {drop["record"]: drop["reason"] for drop in dropped(out)}
     assert reasons == {4: "duplicate", 5: "near_duplicate", 6: "contaminated"}
 
 

@@ -49,8 +49,8 @@ def test_a_mask_is_that_of_the_offsets(name, cases):
             tokenizer_named(name).bytes_of(ids.at(number)) != texts[number]
         )
         if number not in unspelled:
-            own = mask[ids.offsets[number] : ids.offsets[number + 1]]
-            assert own.tolist() == by_offsets.encode(text, spans)[1].tolist()
+            found = mask[ids.offsets[number] : ids.offsets[number + 1]]
+            assert found.tolist() == by_offsets.encode(text, spans)[1].tolist()
 
 
 @pytest.mark.parametrize(

@@ -41,11 +41,11 @@ def speaker(name, value):
 
 def test_every_form_gives_the_same(tmp_path, out):
     messages = [system("Be brief"), *HELLO]
-    parts = [own | {"content": [{"type": "text", "text": own["content"]}]} for own in messages]
+    parts = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
     records = [
         messages,
         parts,
-        [own | {"tool_calls": [], "name": None} for own in messages],
+        [message | {"tool_calls": [], "name": None} for message in messages],
         {"messages": json.dumps(messages)},
         {"messages": list(map(json.dumps, messages)), "prompt": "other", "tools": ""},
         {"messages": HELLO, "system": "Be brief"},
@@ -91,7 +91,9 @@ def test_tables_give_what_json_gives(tmp_path, out):
 
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
     with (tmp_path / "a.csv").open("w", newline="") as file:
-        cells = [(json.dumps(own["data"]["turns"]), json.dumps(own["tools"])) for own in records]
+        cells = [
+            (json.dumps(record["data"]["turns"]), json.dumps(record["tools"])) for record in records
+        ]
         csv.writer(file).writerows([("data.turns", "tools"), *cells])
     datasets = pytest.importorskip("datasets")
     for given in (tmp_path / "a.parquet", tmp_path / "a.csv", datasets.Dataset.from_list(records)):
@@ -101,7 +103,9 @@ def test_tables_give_what_json_gives(tmp_path, out):
 
 def test_json_that_is_no_list_of_messages_is_what_was_said(tmp_path, out):
     pairs = [('[{"role": "admin"}]', "[]"), ("Write a chat", json.dumps(HELLO))]
-    build_chats([{"prompt": one, "completion": other} for one, other in pairs], tmp_path, CHATML)
+    build_chats(
+        [{"prompt": prompt, "completion": answer} for prompt, answer in pairs], tmp_path, CHATML
+    )
     for (prompt, completion), text in zip(pairs, marked(out), strict=True):
         assert f"\n{prompt}<" in text and f"«{completion}<" in text
 
@@ -123,7 +127,7 @@ def test_an_empty_field_does_not_hide_its_namesake(tmp_path, out):
         assistant("a", reasoning_content="", thinking="Hm", tool_calls=[], function_call=function),
         assistant("a", thinking="", reasoning="Hm", function_call=json.dumps(function)),
     ]
-    build_chats([[user("Hi"), own] for own in answers], tmp_path, trl_template("qwen3"))
+    build_chats([[user("Hi"), answer] for answer in answers], tmp_path, trl_template("qwen3"))
     first, *others = marked(out)
     assert others == [first, first] and "Hm" in first and "Rome" in first
 
@@ -223,8 +227,8 @@ def test_an_empty_answer_warns(tmp_path):
     ("settings", "message"),
     [
         *(
-            ({"format": own}, "has no place for the loss mask")
-            for own in ("megatron", "nanotron", "llmc")
+            ({"format": name}, "has no place for the loss mask")
+            for name in ("megatron", "nanotron", "llmc")
         ),
         ({"pack": "concat"}, "would cut conversations"),
         ({"overflow": "chop"}, "would cut conversations"),

@@ -83,7 +83,7 @@ def characters(text, spans):
 
 def stretches(text, places):
     kept = "".join(
-        own if at in places else "" if own.isspace() else "\0" for at, own in enumerate(text)
+        char if at in places else "" if char.isspace() else "\0" for at, char in enumerate(text)
     )
     return set(kept.split("\0")) - {""}
 
@@ -141,7 +141,9 @@ def test_a_stock_template(name):
                 only_ours |= stretches(shared, ours - theirs)
                 compared += 1
 
-    known = [own for pattern, own in DIFFERENCES.items() if re.fullmatch(pattern, name)]
+    known = [
+        difference for pattern, difference in DIFFERENCES.items() if re.fullmatch(pattern, name)
+    ]
     assert [(only_theirs, only_ours)] == (known or [(set(), set())])
     assert compared or not twin
 

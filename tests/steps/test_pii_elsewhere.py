@@ -8,7 +8,7 @@ import pytest
 from support import build, write
 
 import textprep
-from textprep.cleaning.masking import masked_cause
+from textprep.cleaning import mask_cause
 
 ADDRESS, IP = "zelda.quixote@hyrule-castle.org", "93.184.216.34"
 EMAIL = "email@example.com"
@@ -86,7 +86,7 @@ def test_a_benchmark_item_gives_no_address_away(tmp_path, out, inspect):
     ],
 )
 def test_a_cause_keeps_names_and_loses_excerpts(cause, expected):
-    assert masked_cause(cause) == masked_cause(expected or cause) == (expected or cause)
+    assert mask_cause(cause) == mask_cause(expected or cause) == (expected or cause)
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])

@@ -10,7 +10,7 @@ from support.gcs_server import gcs_bucket
 import textprep
 from textprep import TextprepError, storage
 from textprep.storage import locks
-from textprep.storage.locking import lock_for
+from textprep.storage.locks import lock_for
 
 
 def no_flock(*_):

@@ -23,8 +23,7 @@ from textprep.dataset.versions import load_version
 from textprep.engine.cache.gc import gc
 from textprep.selection.near import spans
 from textprep.storage import buckets, failures, locks, remote
-from textprep.storage.lock import Lock
-from textprep.storage.locking import lock_for
+from textprep.storage.locks import Lock, lock_for
 
 NUMBERS = count()
 

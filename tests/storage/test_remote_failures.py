@@ -15,7 +15,7 @@ from support.fake_hub import ranged, served
 from textprep import TextprepError, storage
 from textprep.pipeline import plan
 from textprep.storage import failures, rate_limit, remote
-from textprep.storage.paths import reporting
+from textprep.storage.failures import report_errors
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def test_what_gcsfs_raises(error, retries, fix, waits):
     def request():
         raise error
 
-    with pytest.raises(TextprepError, match=fix), reporting("read", "gs://bucket/a"):
+    with pytest.raises(TextprepError, match=fix), report_errors("read", "gs://bucket/a"):
         failures.retry(request)
     assert len(waits) == retries
 

@@ -51,17 +51,17 @@ def result(text, number=1):
 def conversations(count, seed=0, words=12):
     rng, said = random.Random(seed), iter(texts(7 * count, seed, words))
 
-    def one():
+    def make():
         opening = [system(next(said))] if rng.random() < 0.3 else []
         rounds = [[user(next(said)), assistant(next(said))] for _ in range(rng.randint(1, 3))]
         return opening + [message for pair in rounds for message in pair]
 
-    return [one() for _ in range(count)]
+    return [make() for _ in range(count)]
 
 
 def write_chats(path, records):
     """A list stands for a record with those messages."""
-    lines = [json.dumps({"messages": own} if isinstance(own, list) else own) for own in records]
+    lines = [json.dumps({"messages": r} if isinstance(r, list) else r) for r in records]
     return write(path, "\n".join([*lines, ""]).encode())
 
 
@@ -94,8 +94,8 @@ def saved_tokenizer(dataset):
 def stored(dataset, split="train"):
     """Each document's ids and mask, by its file and record. For npy shards."""
     masks = [
-        np.fromfile(dataset / own["companions"][0]["path"], np.bool_)
-        for own in shards(dataset, split)
+        np.fromfile(dataset / shard["companions"][0]["path"], np.bool_)
+        for shard in shards(dataset, split)
     ]
     found, shard = {}, -1
     for piece in pieces(dataset, split):
@@ -116,4 +116,4 @@ def marked(dataset):
         runs = [(mask[a], tokenizer.decode(ids[a:b], False)) for a, b in pairwise(edges)]
         return "".join(f"«{text}»" if is_trained else text for is_trained, text in runs)
 
-    return [text_of(*own) for own in stored(dataset).values()]
+    return [text_of(*document) for document in stored(dataset).values()]

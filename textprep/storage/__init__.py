@@ -14,8 +14,7 @@ from textprep.hashing import Buffer
 from textprep.redaction import public_url
 from textprep.storage.buckets import BucketStore, GcsStore, S3Store
 from textprep.storage.failures import MissingFile, report_errors
-from textprep.storage.local import TEMPORARY_NAME, LocalDisk
-from textprep.storage.paths import (
+from textprep.storage.file_paths import (
     GCS_URLS,
     Entry,
     absolute,
@@ -24,6 +23,7 @@ from textprep.storage.paths import (
     never_changes,
     shown,
 )
+from textprep.storage.local import TEMPORARY_NAME, LocalDisk
 from textprep.storage.remote import RemoteStore, WebStore, expect, ranged_file
 
 __all__ = [

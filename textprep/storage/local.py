@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from textprep.hashing import Buffer
-from textprep.storage.paths import Entry
+from textprep.storage.file_paths import Entry
 
 TEMPORARY_NAME = re.compile(r"\.textprep-[0-9a-f]{16}\.tmp")
 
@@ -49,7 +49,7 @@ class LocalDisk:
         return [entry for path in paths if (entry := self.status(path))]
 
     def opener(self, path: str, size: int) -> Callable[[], BinaryIO]:
-        return lambda: open(path, "rb")  
+        return lambda: open(path, "rb")
 
     def read(self, path: str, start: int, end: int | None) -> bytes:
         with open(path, "rb") as file:

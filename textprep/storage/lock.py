@@ -1,0 +1,3 @@
+# MOVED
+# ruff: noqa
+from textprep.storage.locks import Lock as Lock  # MOVED  # noqa  # fmt: skip
