@@ -16,8 +16,8 @@ from textprep import TextprepError
 from textprep.chat.conversations import conversation_of, with_conversation
 from textprep.chat.messages import BadConversation, content_of
 from textprep.chat.tables import parse_nested
-from textprep.readers.chat_fields import FIELDS
 from textprep.readers.documents import Rewritten
+from textprep.readers.fields import FIELDS
 
 HELLO = [user("Hi"), assistant("Hello")]
 MORE = [user("More?"), assistant("Yes")]

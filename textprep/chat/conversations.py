@@ -27,7 +27,7 @@ from textprep.chat.messages import (
 )
 from textprep.chat.tables import as_json, parse_nested
 from textprep.config.chat import USUAL_MESSAGES_FIELD
-from textprep.readers import chat_fields as names
+from textprep.readers import fields as names
 from textprep.readers.documents import ABSENT, Rewritten, look_up, missing_field
 
 Fields: TypeAlias = dict[str, Any]  # those of a record that are known and not null, by usual name
@@ -120,7 +120,7 @@ def _find_entries(
                 return _from_list(fields[name], name, fields)
     if found := _from_question_and_answer(fields):
         return found
-    is_null = names.name_a_conversation([*record]) and "conversation" not in fields
+    is_null = names.looks_like_conversation([*record]) and "conversation" not in fields
     if is_null:
         _refuse_pair(fields, field, [])
     return Entries([]) if is_null else None
@@ -462,4 +462,4 @@ def _copy_path(record: dict[str, Any], field: str) -> tuple[dict[str, Any], str]
 
 
 from textprep.chat.messages import Conversation as Conversation  # MOVED  # noqa  # fmt: skip
-from textprep.readers.chat_fields import FIELDS as FIELDS  # MOVED  # noqa  # fmt: skip
+from textprep.readers.fields import FIELDS as FIELDS  # MOVED  # noqa  # fmt: skip

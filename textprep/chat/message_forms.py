@@ -24,7 +24,7 @@ from textprep.chat.messages import (
 )
 from textprep.chat.tables import parse_nested, parse_objects
 from textprep.errors import suggest
-from textprep.readers.chat_fields import MEDIA
+from textprep.readers.fields import MEDIA
 
 CALLING = ("function_call", "tool_call")  # speakers whose text is a call
 ROLE_OF_SPEAKER = {

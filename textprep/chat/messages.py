@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import msgspec
 
-from textprep.readers.record_texts import texts_in
+from textprep.readers.fields import iter_texts
 
 Message: TypeAlias = dict[str, Any]
 Span: TypeAlias = tuple[int, int]  # of a text, in characters
@@ -105,9 +105,9 @@ class Conversation(NamedTuple):
 def _texts_of(message: Message) -> list[str]:
     texts = [message.get("reasoning_content", ""), content_of(message)]
     if calls := message.get("tool_calls"):
-        texts += [text for _, text in texts_in([call.get("function", call) for call in calls])]
+        texts += [text for _, text in iter_texts([call.get("function", call) for call in calls])]
     if not ALSO_SAID.keys().isdisjoint(message):
-        texts += [text for _, text in texts_in(list(map(message.get, ALSO_SAID)))]
+        texts += [text for _, text in iter_texts(list(map(message.get, ALSO_SAID)))]
     if (thinking := message.get("thinking")) != texts[0] and isinstance(thinking, str):
         texts.append(thinking)
     return texts
