@@ -6,7 +6,7 @@ from pathlib import Path
 import orjson
 
 from textprep.config.sections import Tokenizing
-from textprep.engine.heap import tune_heap
+from textprep.engine.resources import tune_heap
 from textprep.tokenizers.encoder import Encoder
 from textprep.tokenizers.loading import load_tokenizer
 from textprep.tokenizers.spot_check import SpotCheck

@@ -1,28 +1,41 @@
-"""Runs a plain function over descriptors: in a loop, or on Ray Data once that pays."""
+"""Chooses where a stage runs, and runs it there: in this process, in a pool, or on Ray Data."""
 
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Generic, Literal, Self
+from typing import TYPE_CHECKING, Generic, Literal, Self, TypeAlias
 
 import psutil
 
 from textprep.config.sections import Running
 from textprep.engine import warm
-from textprep.engine.cores import usable_cores
-from textprep.engine.headway import Headway, Listener, listening
-from textprep.engine.on_ray.start import why_not_private
-from textprep.engine.progress import Progress
-from textprep.engine.tasks import Context, Item, Lacking, Needs, Result, attempt, successes
+from textprep.engine.cache.blocks import CacheMiss
+from textprep.engine.payload import pack_payload
+from textprep.engine.progress import ItemProgress, Listener, Progress, listening
+from textprep.engine.resources import usable_cores
+from textprep.engine.tasks import (
+    Context,
+    Item,
+    MissingFiles,
+    Outcomes,
+    Requirements,
+    Result,
+    Task,
+    run_task,
+)
+from textprep.errors import UsageError
 
 if TYPE_CHECKING:
+    from textprep.engine.local import LocalPool
     from textprep.engine.on_ray.executor import RayExecutor
 
-RAY_START_SECONDS = 5.0
+ExecutorName: TypeAlias = Literal["inline", "local", "ray"]
+
+POOL_START_SECONDS = 1.5  # for a worker to import what this process already has
 MOST_THREADS = 4  # more would only wait for the interpreter's lock
 
 
@@ -41,6 +54,8 @@ class Stage(Generic[Context, Item, Result]):
 
 
 class Executor:
+    """The workers of one job. They start with the first stage that needs them."""
+
     def __init__(
         self,
         settings: Running,
@@ -51,9 +66,11 @@ class Executor:
         self.settings, self.progress = settings, progress
         self.shared_files: list[str] = []  # add to it before a stage that reads the input
         self.libraries = list(libraries)  # and to this, before a stage that uses another
-        self.needs = Needs(shared_folders, self.shared_files, self.libraries)
-        self.address = settings.address or os.environ.get("RAY_ADDRESS") or None
         self.ray: RayExecutor | None = None
+        self._pool: LocalPool | None = None
+        self._required = Requirements(shared_folders, self.shared_files, self.libraries)
+        self._address = settings.address or os.environ.get("RAY_ADDRESS") or None
+        self._workers = settings.workers or usable_cores()  # on this machine
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -64,22 +81,14 @@ class Executor:
         self._stack.close()
 
     @property
-    def name(self) -> str:
-        return "ray" if self.ray else "inline"
-
-    @property
-    def is_on_this_machine(self) -> bool:
-        """Whether it runs inline or on a private Ray, and not on one that it joins."""
-        if self.ray:
-            return not self.ray.is_joined
-        ray = sys.modules.get("ray")
-        would_join = self.address not in (None, "local") or bool(ray and ray.is_initialized())
-        return self.settings.executor == "inline" or not would_join
+    def name(self) -> ExecutorName:
+        """The heaviest that has been used. Every later stage runs there too."""
+        return "ray" if self.ray else "local" if self._pool else "inline"
 
     @property
     def threads(self) -> int:
         """For work in this process."""
-        return min(self.settings.workers or usable_cores(), MOST_THREADS)
+        return min(self._workers, MOST_THREADS)
 
     @property
     def memory_per_core(self) -> float:
@@ -87,62 +96,24 @@ class Executor:
             return self.ray.memory_per_core
         return psutil.virtual_memory().total / usable_cores()
 
-    def choose(self, seconds: Sequence[float]) -> Literal["inline", "local", "ray"]:
-        """Where work would run whose items take about these times. It starts nothing."""
-        return "ray" if self.would_use_ray(seconds) else "inline"
-
-    def would_use_ray(self, seconds: Sequence[float]) -> bool:
-        """`seconds` has a rough time for each item of the work at hand."""
-        if self.ray or not seconds or self.settings.executor == "inline":
-            return self.ray is not None
+    @property
+    def prefers_ray(self) -> bool:
+        """Whether work of any size goes to Ray."""
+        if self.settings.executor != "auto":
+            return self.settings.executor == "ray"
         ray = sys.modules.get("ray")
-        if self.settings.executor == "ray" or self.address or (ray and ray.is_initialized()):
-            return True
-        workers = self.settings.workers or usable_cores()
-        if sum(seconds) - max(sum(seconds) / workers, *seconds) <= RAY_START_SECONDS:
-            return False
-        return self._may_start_ray
+        return bool(self._address or (ray and ray.is_initialized()))
 
-    @cached_property
-    def _may_start_ray(self) -> bool:
-        if reason := why_not_private():
-            self.progress.notice(f"Running in this process alone, which is slower. {reason}")
-        return not reason
-
-    def start_ray(self) -> "RayExecutor":
-        if not self.ray:
-            self.progress.start("Starting Ray", 0)
-            from textprep.engine.on_ray.executor import connected
-
-            self.ray = self._stack.enter_context(
-                connected(self.address, self.settings.workers, self.needs, self.progress)
-            )
-        return self.ray
-
-    def run(
-        self,
-        stage: Stage[Context, Item, Result],
-        context: Context,
-        items: Sequence[Item],
-        sizes: Sequence[int],
-    ) -> list[Result]:
-        """A result for each item, in their order. `sizes` has the bytes that each item reads."""
-        results = dict(self.stream(stage, context, items, sizes))
-        return [results[index] for index in range(len(items))]
-
-    def stream(
-        self,
-        stage: Stage[Context, Item, Result],
-        context: Context,
-        items: Sequence[Item],
-        sizes: Sequence[int],
-        seconds: Sequence[float] | None = None,
-    ) -> Iterator[tuple[int, Result]]:
-        """Each item's index and result as it comes. `seconds` replaces the stage's own guess."""
-        seconds = seconds or [size / stage.bytes_per_second for size in sizes]
-        return self.run_tasks(
-            stage.title, stage.task, context, items, sizes, seconds, stage.in_kernels
-        )
+    def choose(self, seconds: Sequence[float]) -> ExecutorName:
+        """Where work would run whose items take about these times. It starts nothing."""
+        if self.name != "inline" or not seconds:
+            return self.name
+        if self.prefers_ray:
+            return "ray"
+        if self.settings.executor != "auto":
+            return self.settings.executor
+        saved = sum(seconds) - max(sum(seconds) / self._workers, max(seconds))
+        return "local" if saved > POOL_START_SECONDS and _may_have_children() else "inline"
 
     def run_tasks(
         self,
@@ -154,19 +125,95 @@ class Executor:
         seconds: Sequence[float],
         in_kernels: bool = False,
     ) -> Iterator[tuple[int, Result]]:
-        """Each item's index and result as it comes. Without a title it shows no progress."""
+        """Each item's index and `task(shared, item)`, as they come.
+
+        `sizes` has the bytes that each item reads, and `seconds` a rough time for each. Without a
+        title it shows no progress. `in_kernels` says that the task releases the interpreter's lock.
+        If the cache lacks files, it finishes what it can, and raises one `CacheMiss` for the rest.
+        """
         if not items:
             return
-        if self.would_use_ray(seconds):
-            self.start_ray()
+        bar = ItemProgress(self.progress if title else Progress(), sizes)
+        match self.choose(seconds):
+            case "ray":
+                ray = self.start_ray()
+                outcomes = ray.run(task, ray.pack(task, shared), items, seconds)
+            case "local":
+                payload = pack_payload((task, shared), self.libraries)
+                outcomes = self._start_pool().run(task, payload, items, seconds, bar.update)
+            case "inline":
+                threads = self.threads if in_kernels else 1
+                outcomes = _run_inline(task, shared, items, threads, bar.update)
+        self.shared_files.clear()  # once they have been read, they are free to change
         if title:
             self.progress.start(title, sum(sizes))
-        headway = Headway(self.progress if title else Progress(), sizes)
-        results = self.map(task, shared, items, seconds, in_kernels, headway.hear)
-        self.shared_files.clear()  # once they have been read, they are free to change
-        for index, result in results:
-            headway.finish(index)
-            yield index, result
+
+        self._stack.callback(outcomes.close)  # at the latest, so that no task outlives the job
+        missing = []
+        with closing(outcomes):
+            for index, outcome in outcomes:
+                if isinstance(outcome, MissingFiles):
+                    missing.append(outcome)
+                else:
+                    bar.finish(index)
+                    yield index, outcome
+        if missing:
+            raise CacheMiss(missing[0].cache, {file for item in missing for file in item.files})
+
+    def start_ray(self) -> "RayExecutor":
+        if not self.ray:
+            self.progress.start("Starting Ray", 0)
+            from textprep.engine.on_ray.executor import connect
+
+            self.ray = self._stack.enter_context(
+                connect(self._address, self.settings.workers, self._required, self.progress)
+            )
+        return self.ray
+
+    def _start_pool(self) -> "LocalPool":
+        if not self._pool:
+            if not _may_have_children():
+                raise UsageError(
+                    "This is a daemon process, such as a worker of multiprocessing.Pool, and may "
+                    "start no processes. Pass --executor inline."
+                )
+            from textprep.engine.local import LocalPool
+
+            self._pool = self._stack.enter_context(closing(LocalPool(self._workers)))
+        return self._pool
+
+    def release_workers(self) -> None:
+        """Before work in this process that needs the pool's memory. A later stage gets new ones."""
+        if self._pool:
+            self._pool.stop(range(self._pool.size))
+
+    # The next four wrap `choose` and `run_tasks` for callers that have a `Stage`.
+
+    def would_use_ray(self, seconds: Sequence[float]) -> bool:
+        return self.choose(seconds) == "ray"
+
+    def run(
+        self,
+        stage: Stage[Context, Item, Result],
+        context: Context,
+        items: Sequence[Item],
+        sizes: Sequence[int],
+    ) -> list[Result]:
+        results = dict(self.stream(stage, context, items, sizes))
+        return [results[index] for index in range(len(items))]
+
+    def stream(
+        self,
+        stage: Stage[Context, Item, Result],
+        context: Context,
+        items: Sequence[Item],
+        sizes: Sequence[int],
+        seconds: Sequence[float] | None = None,
+    ) -> Iterator[tuple[int, Result]]:
+        seconds = seconds or [size / stage.bytes_per_second for size in sizes]
+        return self.run_tasks(
+            stage.title, stage.task, context, items, sizes, seconds, stage.in_kernels
+        )
 
     def map(
         self,
@@ -174,19 +221,26 @@ class Executor:
         context: Context,
         items: Sequence[Item],
         seconds: Sequence[float],
-        in_kernels: bool = False,
-        listener: Listener = lambda index, share: None,
     ) -> Iterator[tuple[int, Result]]:
-        """Like `stream`, but it neither starts Ray nor shows progress."""
-        if self.ray:
-            return successes(self.ray.map(task, context, items, seconds, listener))
+        return self.run_tasks("", task, context, items, [0] * len(items), seconds)
 
-        def attempt_one(numbered: tuple[int, Item]) -> Result | Lacking:
-            with listening(partial(listener, numbered[0])):
-                return attempt(task, context, numbered[1])
 
-        if not in_kernels or self.threads == 1:
-            return successes(enumerate(map(attempt_one, enumerate(items))))
-        pool = ThreadPoolExecutor(self.threads)
-        self._stack.callback(pool.shutdown, cancel_futures=True)
-        return successes(enumerate(pool.map(attempt_one, enumerate(items))))
+def _may_have_children() -> bool:
+    return not multiprocessing.current_process().daemon
+
+
+def _run_inline(
+    task: Task, shared: object, items: Sequence[object], threads: int, listener: Listener
+) -> Outcomes:
+    def run_item(index: int) -> object:
+        with listening(listener, index):
+            return run_task(task, shared, items[index])
+
+    if threads == 1:
+        yield from enumerate(map(run_item, range(len(items))))
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from enumerate(pool.map(run_item, range(len(items))))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -10,17 +10,18 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from textprep.engine.cores import usable_cores
+from textprep.engine.resources import usable_cores
 from textprep.errors import Unreachable, UsageError
+from textprep.patching import replaced_environment
 
 # Under `uv run`, Ray would otherwise build a new environment for every worker.
 ENVIRONMENT = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -28,22 +29,16 @@ CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 TOKEN_BY_DEFAULT = (2, 59)  # from this release on
 PRIVATE_ENVIRONMENT = {
     CLUSTER_SWITCH: "0",  # loopback only, on Linux too
-    "RAY_enable_metrics_collection": "0",
-    "RAY_task_events_report_interval_ms": "0",
-    # The node tries its own object store too early, and by default sleeps a second.
-    "RAY_raylet_client_connect_timeout_milliseconds": "20",
-    "RAY_raylet_client_num_connect_attempts": "1000",
-    "RAY_preload_python_modules": "textprep.engine.on_ray.preload",
+    "RAY_enable_metrics_collection": "0",  # nobody would read them
     "RAY_worker_niceness": "0",  # at the default, any other busy program all but stops the job
-    "OPENBLAS_NUM_THREADS": "1",
 }
 OBJECT_STORE_BYTES = 512 << 20  # only descriptors pass through it
-LONGEST_TEMPORARY_FOLDER = 25  # Ray's socket paths below it must fit in 104 bytes
+LONGEST_TEMPORARY_FOLDER = 21  # Ray's socket paths below it must fit in 104 bytes
 QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
 @contextmanager
-def running(address: str | None, workers: int | None) -> Iterator[bool]:
+def running_ray(address: str | None, workers: int | None) -> Iterator[bool]:
     """Yields whether the Ray is private."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield False  # the caller's own
@@ -51,30 +46,18 @@ def running(address: str | None, workers: int | None) -> Iterator[bool]:
     is_private = address in (None, "local")
     with ExitStack() as stack:
         if is_private:
-            if reason := why_not_private():
-                raise UsageError(f"{reason} Or pass --executor inline.")
+            if reason := _why_not_private():
+                raise UsageError(f"{reason} Or pass --executor local.")
             _provide_token()
-        stack.enter_context(_environment(ENVIRONMENT))
+        stack.enter_context(replaced_environment(ENVIRONMENT))
         with _signals_kept():
             stack.enter_context(_private(workers) if is_private else _joined(address))
         yield is_private
 
 
 @contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    """Set these for a while. What Ray sets meanwhile is undone too."""
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
-
-
-@contextmanager
 def _signals_kept() -> Iterator[None]:
+    """`ray.init` puts in its own handlers."""
     handler, hook = signal.getsignal(signal.SIGTERM), sys.excepthook
     try:
         yield
@@ -112,19 +95,17 @@ def _ray_was_imported() -> bool:
     return "ray" in sys.modules
 
 
-def why_not_private() -> str | None:
+def _why_not_private() -> str | None:
     """Why a Ray that started now would be open to others, and what to do about it."""
     if "ray" not in sys.modules or not _ray_was_imported():
         return None
     import ray
 
-    from textprep.engine.on_ray import lean
-
     release = tuple(map(int, ray.__version__.split(".")[:2]))
     mode = os.environ.get("RAY_AUTH_MODE", "token" if release >= TOKEN_BY_DEFAULT else "disabled")
     if mode.lower() != "token":
         fault, setting = "ask for no token", "RAY_AUTH_MODE=token"
-    elif sys.platform == "linux" and not (lean.is_tested() or _keeps_to_loopback()):
+    elif sys.platform == "linux" and not _keeps_to_loopback():
         fault, setting = "listen on every interface", f"{CLUSTER_SWITCH}=0"
     else:
         return None
@@ -154,49 +135,36 @@ def _provide_token() -> None:
 
 @contextmanager
 def _private(workers: int | None) -> Iterator[None]:
-    with ExitStack() as stack:
-        mode = {} if _ray_was_imported() else {"RAY_AUTH_MODE": "token"}
-        stack.enter_context(_environment(PRIVATE_ENVIRONMENT | mode))
-        parent = tempfile.gettempdir()
-        folder = stack.enter_context(
-            tempfile.TemporaryDirectory(
-                prefix="ray-",
-                dir=parent if len(parent) <= LONGEST_TEMPORARY_FOLDER else "/tmp",
-                ignore_cleanup_errors=True,
-            )
-        )
+    parent = tempfile.gettempdir()
+    parent = parent if len(parent) <= LONGEST_TEMPORARY_FOLDER else "/tmp"
+    mode = {} if _ray_was_imported() else {"RAY_AUTH_MODE": "token"}
+    with (
+        tempfile.TemporaryDirectory(
+            prefix="ray-", dir=parent, ignore_cleanup_errors=True
+        ) as folder,
+        replaced_environment(PRIVATE_ENVIRONMENT | mode | {"RAY_TMPDIR": folder}),
+    ):
         import ray
 
-        from textprep.engine.on_ray import lean
-
-        start = partial(
-            ray.init,
-            "local",
-            num_cpus=workers or usable_cores(),  # Ray's own count ignores affinity and Slurm
-            num_gpus=0,
-            include_dashboard=False,
-            object_store_memory=OBJECT_STORE_BYTES,
-            _temp_dir=folder,
-            **QUIET,
-        )
-        if lean.is_tested():
-            stack.enter_context(lean.lean_node())
-        stack.callback(_stop, {process.pid for process in psutil.Process().children()})
-        if lean.is_tested():
-            start()
-            stack.enter_context(lean.lean_data())
-        else:
-            _start_as_it_is(start, folder)
-        yield
-
-
-def _start_as_it_is(start: Callable[..., object], folder: str) -> None:
-    """A head asks cloud metadata addresses where it runs, unless a file in its home tells it."""
-    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-    # The workers get the real home back, with its credentials and caches.
-    of_workers = {"env_vars": {"HOME": str(Path.home())}}
-    with _environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
-        start(runtime_env=of_workers)
+        # A head asks cloud metadata addresses where it runs, unless a file in its home tells it.
+        # So it gets another home. The workers get the real one, with its credentials and caches.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        real_home = {"HOME": str(Path.home())}
+        children_before = {process.pid for process in psutil.Process().children()}
+        try:
+            with replaced_environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
+                ray.init(
+                    "local",
+                    num_cpus=workers or usable_cores(),  # Ray's count ignores affinity and Slurm
+                    num_gpus=0,
+                    include_dashboard=False,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    runtime_env={"env_vars": real_home},
+                    **QUIET,
+                )
+            yield
+        finally:
+            _stop(children_before)
 
 
 def _stop(children_before: set[int]) -> None:

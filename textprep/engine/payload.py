@@ -1,19 +1,24 @@
-"""A worker gets at its work only by proving that it would give the driver's bytes.
+"""How work travels to a worker, which may open it only if it would give the driver's bytes.
 
-Nodes may join at any time, so no check at the start can stand in for this.
+Nodes may join at any time, so no check at the start can stand in for this one.
 """
 
 import io
+import marshal
 import os
 import pickle
-from collections.abc import Iterable, Iterator
-from functools import cache
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import cache, lru_cache
 from importlib import metadata, resources, util
 from importlib.resources.abc import Traversable
-from typing import Any, NamedTuple
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple, TypeAlias
 
-from textprep.engine.on_ray.by_value import pickled_by_value
-from textprep.engine.sending import SentByValue
+import cloudpickle
+
 from textprep.errors import UsageError
 from textprep.hashing import checksum, key_of
 from textprep.tokenizers.base import Tokenizer
@@ -24,14 +29,25 @@ LIBRARIES = ("pyarrow", "numpy", "warcio")
 FAST_ENGINE = "gigatoken"
 HELPERS = {"tiktoken": ["regex"]}  # what we use beside a tokenizer's reference
 SAME_TEXTPREP = "Install the same textprep on every node, or ship it with the job."
+CACHED_FUNCTION = type(cache(print))
+
+Pickler: TypeAlias = Callable[[object, Iterable[ModuleType]], bytes]
 
 
-class Parcel(NamedTuple):
+class SentByValue(ABC):
+    """The user's code: it holds objects of modules that a worker may lack."""
+
+    @abstractmethod
+    def reduced(self, pickled: Pickler) -> tuple[Any, ...]:
+        """As `__reduce__`. `pickled` packs an object with all that it needs of some modules."""
+
+
+class TaskPayload(NamedTuple):
     """Work for a worker. Keep its fields as they are, so that any other textprep can read it."""
 
     source: str
     releases: dict[str, str | None]  # by library
-    pickled: bytes  # even unpickling runs the worker's code, so it waits for the proof
+    pickled: bytes  # even unpickling runs the worker's code, so it waits for the check
 
     def open(self) -> Any:
         if source_hash() != self.source:
@@ -49,32 +65,62 @@ class Parcel(NamedTuple):
         return pickle.loads(self.pickled)
 
 
-def parcel_of(work: object, libraries: Iterable[str]) -> Parcel:
-    """It asks for `libraries`, and for those of every tokenizer in `work`."""
-    from ray.cloudpickle import CloudPickler
+class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, part: object) -> Any:
+        if isinstance(part, CodeType):  # cloudpickle drops its file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(part),)
+        return super().reducer_override(part)
 
+
+def pack_payload(work: object, libraries: Iterable[str]) -> TaskPayload:
+    """It asks for `libraries`, and for those of every tokenizer in `work`."""
     needed = [*LIBRARIES, *libraries]
 
-    class Noting(CloudPickler):
+    class NotingPickler(_CodePickler):
         def reducer_override(self, part: object) -> Any:
             if isinstance(part, Tokenizer):
                 reference = part.reference_name
                 needed.extend([reference, FAST_ENGINE, *HELPERS.get(reference, [])])
             if isinstance(part, SentByValue):
-                return part.reduced(pickled_by_value)
-            return super().reducer_override(part)  # type: ignore[no-untyped-call]
+                return part.reduced(_pickle_by_value)
+            return super().reducer_override(part)
 
     pickled = io.BytesIO()
-    Noting(pickled).dump(work)  # type: ignore[no-untyped-call]
+    NotingPickler(pickled).dump(work)
     # Where we are our own reference, the source says more than a version does.
     releases = {library: release_of(library) for library in needed if library != "textprep"}
-    return Parcel(source_hash(), releases, pickled.getvalue())
+    return TaskPayload(source_hash(), releases, pickled.getvalue())
+
+
+def _pickle_by_value(value: object, modules: Iterable[ModuleType]) -> bytes:
+    """With all that it needs of `__main__` and of these modules."""
+
+    class CachePickler(_CodePickler):
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, CACHED_FUNCTION):  # it would go by its name alone
+                return _cached, (part.__wrapped__, part.cache_parameters())
+            return super().reducer_override(part)
+
+    pickled, registered = io.BytesIO(), cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as stack:
+        for module in modules:
+            if module.__name__ not in registered:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        CachePickler(pickled).dump(value)
+    return pickled.getvalue()
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def this_node() -> str:
-    import ray
-
-    return f"The node {ray.util.get_node_ip_address()}"
+    """In a worker: how a message names it."""
+    ray = sys.modules.get("ray")
+    if ray and ray.is_initialized():
+        return f"The node {ray.util.get_node_ip_address()}"
+    return "A worker"
 
 
 @cache

@@ -3,7 +3,7 @@ import os
 import pytest
 from support import write
 
-from textprep.engine import cores
+from textprep.engine import resources
 
 V1 = "4:memory:/other\n3:cpu,cpuacct:/jobs/ours\n0::/\n"
 V2 = "0::/jobs/ours\n"
@@ -13,8 +13,8 @@ V2 = "0::/jobs/ours\n"
 def machine(tmp_path, monkeypatch):
     """Sixteen of its cores are allowed to us."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
-    monkeypatch.setattr(cores, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(cores, "CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "PROCESS_CGROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(resources, "CGROUPS", tmp_path)
     for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
         monkeypatch.delenv(name, raising=False)
 
@@ -27,21 +27,28 @@ def v1_quota(folder, quota):
     ("files", "usable"),
     [
         ({}, 16),
-        ({"own": V2, "jobs/ours/cpu.max": "max 100000\n"}, 16),
-        ({"own": V2, "jobs/ours/cpu.max": "400000 100000\n"}, 4),
-        ({"own": V2, "jobs/ours/cpu.max": "6400000 100000\n"}, 16),
-        ({"own": V2, "jobs/ours/cpu.max": "400000 100000\n", "jobs/cpu.max": "150000 50000\n"}, 3),
-        ({"own": V2, "jobs/theirs/cpu.max": "100000 100000\n"}, 16),
-        ({"own": "0::/\n", "cpu.max": "50000 100000\n"}, 1),
-        ({"own": V1, **v1_quota("cpu/jobs/ours", -1)}, 16),
-        ({"own": V1, **v1_quota("cpu/jobs/ours", 250000)}, 3),
-        ({"own": V1, **v1_quota("cpu", 200000)}, 2),  # a container sees its own as the top
+        ({"cgroup": V2, "jobs/ours/cpu.max": "max 100000\n"}, 16),
+        ({"cgroup": V2, "jobs/ours/cpu.max": "400000 100000\n"}, 4),
+        ({"cgroup": V2, "jobs/ours/cpu.max": "6400000 100000\n"}, 16),
+        (
+            {
+                "cgroup": V2,
+                "jobs/ours/cpu.max": "400000 100000\n",
+                "jobs/cpu.max": "150000 50000\n",
+            },
+            3,
+        ),
+        ({"cgroup": V2, "jobs/theirs/cpu.max": "100000 100000\n"}, 16),
+        ({"cgroup": "0::/\n", "cpu.max": "50000 100000\n"}, 1),
+        ({"cgroup": V1, **v1_quota("cpu/jobs/ours", -1)}, 16),
+        ({"cgroup": V1, **v1_quota("cpu/jobs/ours", 250000)}, 3),
+        ({"cgroup": V1, **v1_quota("cpu", 200000)}, 2),  # a container sees its cgroup as the top
     ],
 )
 def test_a_cgroups_quota_counts(files, usable, tmp_path):
     for name, text in files.items():
         write(tmp_path / name, text.encode())
-    assert cores.usable_cores() == usable
+    assert resources.usable_cores() == usable
 
 
 @pytest.mark.parametrize(
@@ -50,4 +57,4 @@ def test_a_cgroups_quota_counts(files, usable, tmp_path):
 def test_slurms_share_counts(per_task, on_node, usable, monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", per_task)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", on_node)
-    assert cores.usable_cores() == usable
+    assert resources.usable_cores() == usable

@@ -1,4 +1,4 @@
-"""Workers that differ from the driver, fail or are busy, and that joined after the start."""
+"""Ray's workers that differ from the driver, fail or are busy, and that joined after the start."""
 
 import logging
 import os
@@ -13,12 +13,11 @@ from support.ended_runs import language_model_samples
 import textprep
 from textprep import TextprepError
 from textprep.config.sections import Running
-from textprep.engine import headway
-from textprep.engine.cache.folder import Cache
-from textprep.engine.executor import Executor, Stage
-from textprep.engine.on_ray import batching, failures, mailbox, proof, sharing, waiting
+from textprep.engine import payload, tasks
+from textprep.engine.executor import Executor
+from textprep.engine.on_ray import cluster, data
 from textprep.engine.on_ray import executor as ray_executor
-from textprep.engine.on_ray.actors import Actors
+from textprep.engine.on_ray.executor import Actors
 from textprep.engine.progress import Progress
 from textprep.errors import UsageError
 from textprep.tokenizers.rank_file import TiktokenTokenizer
@@ -33,24 +32,31 @@ JOBS = {
 
 @pytest.fixture(autouse=True)
 def _nodes_join_late(monkeypatch):
-    monkeypatch.setattr(ray_executor, "ask_every_node", lambda _: None)
+    monkeypatch.setattr(cluster, "check_every_node", lambda _: None)
 
 
 def driver_has(patch, *libraries):
-    honest = proof.release_of
-    patch.setattr(proof, "release_of", lambda name: "0.0.1" if name in libraries else honest(name))
+    honest = payload.release_of
+    patch.setattr(
+        payload, "release_of", lambda name: "0.0.1" if name in libraries else honest(name)
+    )
 
 
-def on_a_worker(task, context=None):
-    with Executor(Running(), Progress()) as executor:
-        executor.start_ray()
-        return list(executor.map(task, context, [0], [1.0]))
+def on_workers(task, count=1, seconds=1.0, **settings):
+    with Executor(Running(**settings), Progress()) as executor:
+        results = executor.run_tasks("", task, None, range(count), [0] * count, [seconds] * count)
+        return [result for _, result in sorted(results)]
+
+
+def idle(shared: None, item: int) -> None:
+    pass
 
 
 def assert_untouched(out):
     assert snapshot(out) == {} and not (out / ".textprep/segments").exists()
 
 
+@pytest.mark.any_ray
 @pytest.mark.parametrize(
     ("job", "library"),
     [
@@ -67,28 +73,29 @@ def test_a_task_with_another_library_does_nothing(job, library, corpus, out, mon
 
 
 def test_a_task_proves_the_libraries_of_the_tokenizer_that_it_carries():
-    parcel = proof.parcel_of({"deep": [TiktokenTokenizer.of(b"", ".", {})]}, [])
-    assert parcel.releases.keys() - set(proof.LIBRARIES) == {"tiktoken", "gigatoken", "regex"}
+    packed = payload.pack_payload({"deep": [TiktokenTokenizer.of(b"", ".", {})]}, [])
+    assert packed.releases.keys() - set(payload.LIBRARIES) == {"tiktoken", "gigatoken", "regex"}
 
 
+@pytest.mark.any_ray
 def test_libraries_that_decide_no_byte_may_differ(corpus, out, tmp_path, monkeypatch):
     driver_has(monkeypatch, "tiktoken", "sentencepiece", "regex", "only_on_the_driver")
-    monkeypatch.setattr(proof, "LIBRARIES", (*proof.LIBRARIES, "only_on_the_driver"))
+    monkeypatch.setattr(payload, "LIBRARIES", (*payload.LIBRARIES, "only_on_the_driver"))
     assert textprep.build(corpus, out).executor == "ray"
     textprep.build(corpus, tmp_path / "inline", executor="inline")
     assert snapshot(out) == snapshot(tmp_path / "inline")
 
 
 def test_a_task_with_other_source_does_nothing(corpus, out, monkeypatch):
-    monkeypatch.setattr(proof, "source_hash", lambda: "another")
+    monkeypatch.setattr(payload, "source_hash", lambda: "another")
     with pytest.raises(UsageError, match="has another textprep than the driver"):
         textprep.build(corpus, out)
     assert_untouched(out)
 
 
 def test_the_source_is_every_module_by_name_and_nothing_else(tmp_path, monkeypatch):
-    monkeypatch.setattr(proof.resources, "files", lambda _: tmp_path)
-    source_hash = proof.source_hash.__wrapped__
+    monkeypatch.setattr(payload.resources, "files", lambda _: tmp_path)
+    source_hash = payload.source_hash.__wrapped__
     module = write(tmp_path / "deep/a.py", b"one")
     first = source_hash()
     for name in ("deep/.ipynb_checkpoints/a.py", "deep/._a.py", "deep/__pycache__/a.pyc"):
@@ -100,8 +107,9 @@ def test_the_source_is_every_module_by_name_and_nothing_else(tmp_path, monkeypat
     assert source_hash() != first
 
 
+@pytest.mark.any_ray
 @pytest.mark.parametrize(
-    ("view", "message"),
+    ("paths", "message"),
     [
         (lambda file: ((f"{file.parent}/marker",), ()), "does not see .*corpus as the driver"),
         (lambda file: (("memory://cache/marker",), ()), "does not see memory://cache as the"),
@@ -109,18 +117,21 @@ def test_the_source_is_every_module_by_name_and_nothing_else(tmp_path, monkeypat
         (lambda file: ((), ((str(file), "another"),)), "has its own copy of .*0.jsonl"),
     ],
 )
-def test_a_task_that_sees_other_folders_does_nothing(view, message, corpus, out, monkeypatch):
-    monkeypatch.setattr(ray_executor, "view_of", lambda *_: sharing.View(*view(corpus / "0.jsonl")))
+def test_a_task_that_sees_other_folders_does_nothing(paths, message, corpus, out, monkeypatch):
+    monkeypatch.setattr(
+        cluster, "stamp_paths", lambda *_: cluster.SharedPaths(*paths(corpus / "0.jsonl"))
+    )
     with pytest.raises(UsageError, match=message):
         textprep.build(corpus, out)
     assert_untouched(out)
 
 
+@pytest.mark.any_ray
 def test_an_input_may_change_once_it_has_been_read(corpus, out, monkeypatch):
-    views, honest = [], ray_executor.view_of
-    monkeypatch.setattr(ray_executor, "view_of", lambda *a: views.append(honest(*a)) or views[-1])
+    sent, honest = [], cluster.stamp_paths
+    monkeypatch.setattr(cluster, "stamp_paths", lambda *a: sent.append(honest(*a)) or sent[-1])
     textprep.build(corpus, out)
-    *_, reading, writing = views
+    *_, reading, writing = sent
     assert reading.stamps and writing.markers and not writing.stamps
 
 
@@ -129,7 +140,7 @@ def test_an_actor_proves_the_same(fault, tmp_path, monkeypatch):
     with Executor(Running(), Progress(), [str(tmp_path)]) as executor:
         executor.start_ray()
         if fault == "another textprep":
-            monkeypatch.setattr(proof, "source_hash", lambda: "another")
+            monkeypatch.setattr(payload, "source_hash", lambda: "another")
         else:
             next(tmp_path.iterdir()).unlink()
         with pytest.raises(UsageError, match=fault) as failure, Actors(dict, 1):
@@ -138,39 +149,48 @@ def test_an_actor_proves_the_same(fault, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("home", ["only_on_the_driver", "textprep.engine.cache.folder"])
-def test_a_worker_that_lacks_our_code_is_one_message(home, each_way, monkeypatch):
-    """Its textprep is missing, or too old to read the parcel."""
+def test_a_worker_that_lacks_our_code_is_one_message(home, monkeypatch):
+    """Its textprep is missing, or too old to read the payload."""
     module = sys.modules.get(home) or types.ModuleType(home)
     monkeypatch.setitem(sys.modules, home, module)
     monkeypatch.setattr(module, "Newer", type("Newer", (), {"__module__": home}), raising=False)
-    monkeypatch.setattr(ray_executor, "parcel_of", lambda *_: module.Newer())
+    monkeypatch.setattr(ray_executor, "pack_payload", lambda *_: module.Newer())
     with pytest.raises(UsageError, match=r"cannot run textprep \(.*(only_on_the_driver|Newer)"):
-        on_a_worker(Cache.path)
+        on_workers(idle)
 
 
-@pytest.fixture(params=["plain tasks", "Ray Data"])
-def each_way(request, monkeypatch):
-    """Whatever an earlier test has imported."""
-    is_brief = request.param == "plain tasks"
-    monkeypatch.setattr(ray_executor, "_is_too_brief_for_ray_data", lambda _: is_brief)
-
-
-def test_a_long_stage_goes_in_waves(each_way, monkeypatch):
-    def squared(context: None, item: int) -> int:
+@pytest.mark.any_ray
+def test_a_long_stage_goes_in_waves(monkeypatch):
+    def squared(shared: None, item: int) -> int:
         return item * item
 
-    monkeypatch.setattr(batching, "WAVE_ITEMS", 4)
-    with Executor(Running(), Progress()) as executor:
-        found = executor.run(Stage("Squaring", squared), None, range(10), [1] * 10)
-    assert found == [item * item for item in range(10)]
+    monkeypatch.setattr(data, "WAVE_ITEMS", 4)
+    assert on_workers(squared, 10) == [item * item for item in range(10)]
 
 
-def test_a_fault_in_a_task_keeps_its_traceback(each_way):
-    def faulty(context: None, item: int) -> int:
+def test_no_more_tasks_run_at_once_than_asked_for(monkeypatch):
+    def timed(shared: None, item: int) -> tuple[float, float]:
+        started = time.time()
+        time.sleep(0.3)
+        return started, time.time()
+
+    def most_at_once(**settings):
+        spans = on_workers(timed, 4, 30.0, **settings)
+        return max(sum(a <= start < b for a, b in spans) for start, _ in spans)
+
+    # Workers start slowly. Once two run at once, only the cap can hold a stage back.
+    assert any(most_at_once() == 2 for _ in range(20))
+    assert most_at_once(workers=1) == 1
+    monkeypatch.setattr(data, "MOST_UNBUDGETED_TASKS", 0)  # as in a very long stage
+    assert most_at_once(workers=1) == 1
+
+
+def test_a_fault_in_a_task_keeps_its_traceback():
+    def faulty(shared: None, item: int) -> int:
         return 1 // item
 
     with pytest.raises(ZeroDivisionError, match="1 // item"):
-        on_a_worker(faulty)
+        on_workers(faulty)
 
 
 @pytest.mark.parametrize(
@@ -193,12 +213,9 @@ def test_rays_own_failures_are_one_message(name, arguments, message, monkeypatch
     def failing(*_):
         raise getattr(ray.exceptions, name)(*arguments)
 
-    def task(context: None, item: int) -> None:
-        pass
-
-    monkeypatch.setattr(ray_executor.RayExecutor, "replies", failing)
+    monkeypatch.setattr(data, "run_on_ray_data", failing)
     with pytest.raises(TextprepError, match=message) as failure:
-        on_a_worker(task)
+        on_workers(idle)
     assert "\n" not in str(failure.value)
 
 
@@ -213,7 +230,7 @@ def test_python_hears_that_other_work_holds_the_cpus(corpus, out, monkeypatch):
             heard.append(record.getMessage())
             ray.util.remove_placement_group(cpus)
 
-    monkeypatch.setattr(waiting, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(cluster, "GRACE_SECONDS", 0)
     monkeypatch.setattr(logging.getLogger("textprep"), "handlers", [Freeing()])
     while ray.available_resources().get("CPU"):
         pass
@@ -221,35 +238,12 @@ def test_python_hears_that_other_work_holds_the_cpus(corpus, out, monkeypatch):
     assert heard[0].startswith("Waiting for CPUs: other work holds all")
 
 
-def test_a_long_task_moves_the_bar_and_outlasts_any_deaths_while_it_advances(tmp_path, monkeypatch):
-    def preempted(folder: str, item: int) -> int:
-        lives = len(os.listdir(folder)) + 1
-        while lives < 3 and len(os.listdir(folder)) < lives:  # until the driver has heard
-            headway.tell(lives / 4)
-            time.sleep(0.05)
-        return lives if lives == 3 else os._exit(1)
-
-    steps = []
-
-    class Noting(Progress):
-        def advance(self, amount):
-            steps.append(amount)
-            (tmp_path / str(len(steps))).touch()
-
-    monkeypatch.setattr(failures, "MOST_RETRIES", 0)
-    monkeypatch.setattr(ray_executor, "HEADWAY_SECONDS", 0)
-    monkeypatch.setattr(mailbox, "LOOK_SECONDS", 0.1)
-    with Executor(Running(), Noting()) as executor:
-        assert executor.run(Stage("Long", preempted), str(tmp_path), [0], [1000]) == [3]
-    assert steps == [250, 250, 500]
-
-
-def test_a_task_that_kills_its_worker_is_one_message(each_way, monkeypatch):
+def test_a_task_that_kills_its_worker_is_one_message(monkeypatch):
     """Last, so that no other test waits for a new worker."""
 
-    def fatal(context: None, item: int) -> None:
+    def fatal(shared: None, item: int) -> None:
         os._exit(1)
 
-    monkeypatch.setattr(failures, "MOST_RETRIES", 0)
+    monkeypatch.setattr(tasks, "MOST_RETRIES", 0)
     with pytest.raises(TextprepError, match=r"A worker died .* \(WorkerCrashedError\)"):
-        on_a_worker(fatal)
+        on_workers(fatal)
