@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from textprep.bpe_training.tokenizer import BPETokenizer
     from textprep.errors import TextprepError
     from textprep.loader.dataset import open_dataset
-    from textprep.loader.for_transformers.collator import collator_for
+    from textprep.loader.for_transformers import collator_for
     from textprep.presets import load_preset, masked_decode
     from textprep.tokenizers.sentinel.pretrained import SentinelTokenizer
     from textprep.tokenizers.word.tokenizer import WordTokenizer

@@ -1,6 +1,6 @@
 """Many sequences as one flat array with offsets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +16,24 @@ def offsets_of(lengths: npt.ArrayLike) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def locate(edges: Array, number: int) -> tuple[int, int]:
+    """The part that holds item `number`, and the item's number in that part.
+
+    Part `n` has the items from `edges[n]` up to `edges[n + 1]`, as `offsets_of` gives them.
+    """
+    part = int(edges.searchsorted(number, "right")) - 1
+    return part, number - int(edges[part])
+
+
+def spans(edges: Array, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Each part that `[start, end)` touches, with the range in that part's own numbers."""
+    while start < end:
+        part, first = locate(edges, start)
+        length = min(end, int(edges[part + 1])) - start
+        yield part, first, first + length
+        start += length
 
 
 def narrowest_dtype(largest_id: int) -> str:

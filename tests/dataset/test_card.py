@@ -6,14 +6,14 @@ import pytest
 from support import build, shards, texts, write
 
 import textprep
-from textprep.dataset import card
+from textprep.dataset import commit
 
 SETTINGS = {"format": "parquet", "shard_size": "8kB", "seq_len": 64}
 
 
 @pytest.fixture(autouse=True)
 def _few_are_many(monkeypatch):
-    monkeypatch.setattr(card, "MOST_LISTED_SHARDS", 2)
+    monkeypatch.setattr(commit, "MOST_LISTED_SHARDS", 2)
 
 
 def loaded(out, cache):

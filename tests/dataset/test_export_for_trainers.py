@@ -198,8 +198,8 @@ def test_megatron_samples_the_new_documents(tmp_path, out, target, export, hashe
     from megatron.core.tokenizers import MegatronTokenizer
 
     for seed in range(2):
-        own = texts(20 + 20 * seed, seed=seed)
-        build(write(tmp_path / "in.jsonl", own), out, format="megatron")
+        written = texts(20 + 20 * seed, seed=seed)
+        build(write(tmp_path / "in.jsonl", written), out, format="megatron")
         export(overwrite=True, hashed_names=hashed_names)
         name = (target / "train.name").read_text().strip() if hashed_names else "train"
         config = gpt.GPTDatasetConfig(
@@ -218,8 +218,8 @@ def test_megatron_samples_the_new_documents(tmp_path, out, target, export, hashe
         dataset = builder.build()[0]
         in_order = np.argsort(dataset.shuffle_index).tolist()
         found = [id_ for number in in_order for id_ in dataset[number]["tokens"].tolist()]
-        wanted = [id_ for n in dataset.document_index for id_ in [*reference()(own[n]), EOS]]
-        assert sorted(dataset.document_index) == list(range(len(own)))
+        wanted = [id_ for n in dataset.document_index for id_ in [*reference()(written[n]), EOS]]
+        assert sorted(dataset.document_index) == list(range(len(written)))
         assert found == wanted[: (len(wanted) - 1) // 8 * 8]
 
 

@@ -24,8 +24,9 @@ from support import (
     write,
 )
 
+from textprep.dataset import formats
 from textprep.dataset.export import export
-from textprep.dataset.formats import FORMATS, Rows, llmc, megatron, nanotron
+from textprep.dataset.formats import FORMATS, Rows
 from textprep.dataset.manifest import Layout
 from textprep.dataset.verify import verify
 from textprep.errors import DataError, UsageError
@@ -50,8 +51,8 @@ def expected(vocabulary="gpt2"):
 
 
 def ended(vocabulary="gpt2"):
-    own, eos = expected(vocabulary)
-    return [[*ids, eos] for ids in own]
+    encoded, eos = expected(vocabulary)
+    return [[*ids, eos] for ids in encoded]
 
 
 def flat(lists):
@@ -106,8 +107,10 @@ def test_datatrove_reads_every_window_and_position(corpus, out, vocabulary, toke
     for number in range(len(dataset)):
         window, start = dataset[number], number * 32
         assert window["input_ids"].tolist() == ids[start : start + 32]
-        own = [min(p, place) for place, p in enumerate(positions[start : start + 32])]
-        assert window["positions"].tolist() == own
+        expected_positions = [
+            min(p, place) for place, p in enumerate(positions[start : start + 32])
+        ]
+        assert window["positions"].tolist() == expected_positions
     [metadata] = out.glob("train/*.ds.metadata")
     name = manifest(out)["layout"]["tokenizer_name"]
     assert name == "gpt2" or vocabulary != "gpt2"
@@ -117,8 +120,8 @@ def test_datatrove_reads_every_window_and_position(corpus, out, vocabulary, toke
 def test_nanotron_names_a_local_tokenizer_by_its_content(corpus, tmp_path):
     build(corpus, tmp_path / "named", format="nanotron")
     for name in "ab":
-        own = shutil.copytree(tmp_path / "named/tokenizer", tmp_path / f"{name}-tokenizer")
-        build(corpus, tmp_path / name, format="nanotron", tokenizer=own)
+        copy = shutil.copytree(tmp_path / "named/tokenizer", tmp_path / f"{name}-tokenizer")
+        build(corpus, tmp_path / name, format="nanotron", tokenizer=copy)
     assert snapshot(tmp_path / "a") == snapshot(tmp_path / "b")
     build(corpus, tmp_path / "added", format="nanotron", add_token="<|x|>")
     names = {manifest(tmp_path / n)["layout"]["tokenizer_name"] for n in ("named", "a", "added")}
@@ -130,13 +133,13 @@ def test_nanotron_names_a_local_tokenizer_by_its_content(corpus, tmp_path):
     [(5, "5.00 T"), (999, "999 T"), (1000, "1.00 kT"), (999_999, "1.00 MT"), (129e5, "12.9 MT")],
 )
 def test_short_counts(count, text):
-    assert nanotron.short_count(int(count)) == text
+    assert formats.short_count(int(count)) == text
 
 
 def test_llmc_has_its_header_and_the_separator_first(corpus, out, vocabulary, tokenizer):
     build(corpus, out, format="llmc", tokenizer=tokenizer)
-    (own, separator), [path] = expected(vocabulary), paths(out)
-    ids = flat([separator, *document] for document in own)
+    (encoded, separator), [path] = expected(vocabulary), paths(out)
+    ids = flat([separator, *document] for document in encoded)
     *start, dtype = (20240520, 1, "<u2") if vocabulary == "gpt2" else (20240801, 7, "<u4")
     assert np.fromfile(path, "<i4", 256).tolist() == [*start, len(ids), *[0] * 253]
     assert np.fromfile(path, dtype, offset=1024).tolist() == ids
@@ -189,9 +192,9 @@ def test_counts_stay_within_their_fields(corpus, out):
         build(corpus, out, format="llmc", shard_size="3GB")
     huge = Rows(np.broadcast_to(np.uint16(0), 1 << 31), np.array([0]), np.array([1 << 31]))
     with pytest.raises(DataError, match="Lower --shard-size"):
-        llmc.FORMAT.encode(huge, Layout("llmc", "uint16", None, 0, None, None))
+        FORMATS["llmc"].encode(huge, Layout("llmc", "uint16", None, 0, None, None))
     with pytest.raises(DataError, match="Megatron's index"):
-        list(megatron.index_parts("uint16", lambda: [huge.lengths]))
+        list(formats.encode_megatron_index("uint16", lambda: [huge.lengths]))
 
 
 def test_bin_is_raw_ids(corpus, out, vocabulary, tokenizer):
@@ -250,7 +253,14 @@ def test_verify_looks_beyond_the_hashes(corpus, out, format, suffix, position, p
     assert problem in found
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("format", "vocabulary"),
+    [
+        *((format, "gpt2") for format in FORMATS),
+        # These say in their own ways that the ids are wide.
+        *((format, "cl100k_base") for format in ["npy", "parquet", "megatron", "llmc"]),
+    ],
+)
 def test_export_joins_any_format(corpus, out, tmp_path, format, vocabulary, tokenizer):
     settings = {"bos": False, "eos": True, "shard_size": 10_000}
     build(corpus, out, format=format, tokenizer=tokenizer, **settings)
@@ -263,10 +273,10 @@ def test_export_joins_any_format(corpus, out, tmp_path, format, vocabulary, toke
 
 
 def test_export_rejoins_a_document_that_spans_many_shards(tmp_path, out):
-    own = ["short", "long " * 4000, "end"]
-    build(write(tmp_path / "in.jsonl", own), out, seq_len=16, shard_size=1000)
+    written = ["short", "long " * 4000, "end"]
+    build(write(tmp_path / "in.jsonl", written), out, seq_len=16, shard_size=1000)
     exported(out, tmp_path / "one.bin", "megatron")
-    assert megatron_sequences(tmp_path / "one.bin") == [[*reference()(t), EOS] for t in own]
+    assert megatron_sequences(tmp_path / "one.bin") == [[*reference()(t), EOS] for t in written]
 
 
 @pytest.mark.parametrize("pack", ["best-fit", "pad"])
@@ -276,21 +286,20 @@ def test_export_leaves_out_padding(corpus, out, tmp_path, pack):
     assert megatron_sequences(tmp_path / "pair/train.bin") == [p["ids"] for p in pieces(out)]
 
 
-def test_export_command(corpus, out, tmp_path):
+def test_export_command(corpus, out, tmp_path, command):
     build(corpus, out, format="megatron", validation=0.2)
     target = tmp_path / "joined"
-    result = cli("export", out, "-o", target, "--json")
-    assert result.returncode == 0, result.stderr
+    result = json.loads(command("export", out, "-o", target, "--json"))
     files = snapshot(target)
     assert sorted(files) == ["train.bin", "train.idx", "val.bin", "val.idx"]
-    assert json.loads(result.stdout)["splits"]["validation"]["tokens"] == len(files["val.bin"]) / 2
+    assert result["splits"]["validation"]["tokens"] == len(files["val.bin"]) / 2
     count = manifest(out)["splits"]["validation"]["documents"]
     assert struct.unpack_from("<QQ", files["val.idx"], 18) == (count, count + 1)
     (target / "val.bin").write_bytes(b"mine")
     refused = cli("export", out, "-o", target, "--split", "validation")
     assert (refused.returncode, (target / "val.bin").read_bytes()) == (2, b"mine")
     assert "--overwrite" in refused.stderr
-    assert "uint16 tokens" in cli("export", out, "-o", target, "--overwrite").stdout
+    assert "uint16 tokens" in command("export", out, "-o", target, "--overwrite")
     assert snapshot(target) == files
 
 

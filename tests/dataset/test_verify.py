@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import ROOT, build, cli, manifest, write
+from support import ROOT, build, cli, manifest, texts, write
 
 import textprep
 
@@ -58,14 +58,26 @@ DAMAGE = {
     ),
     "README.md": lambda out, data, shard: (out / "README.md").unlink(),
     "not a valid dataset manifest": lambda out, data, shard: shard.update(path="../outside.npy"),
+    "`layout` belongs to the kind": lambda out, data, shard: data.pop("layout"),
+    "`fields` belongs to the kind records": lambda out, data, shard: data.update(fields={}),
+    "lacks its counts of tokens": lambda out, data, shard: data.update(
+        sources=[{"name": "a", "settings": {}, "documents_read": 0, "text_bytes": 0}]
+    ),
     "Upgrade textprep": lambda out, data, shard: data.update(format_version=99),
 }
 
 
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    build(write(folder / "in.jsonl", texts(200)), folder / "out", pack="pad", seq_len=64)
+    textprep.verify(folder / "out")
+    return folder / "out"
+
+
 @pytest.mark.parametrize("message", DAMAGE)
-def test_verify_names_what_is_wrong(message, corpus, out):
-    build(corpus, out, pack="pad", seq_len=64)
-    textprep.verify(out)
+def test_verify_names_what_is_wrong(message, whole, out):
+    shutil.copytree(whole, out)
     data = manifest(out)
     DAMAGE[message](out, data, data["splits"]["train"]["shards"][0])
     (out / "manifest.json").write_text(json.dumps(data))

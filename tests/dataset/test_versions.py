@@ -13,7 +13,7 @@ from support.faults import after_each_fault
 
 import textprep
 from textprep import TextprepError, open_dataset, storage
-from textprep.dataset.pinning import pin, unpin
+from textprep.dataset.retention import pin, unpin
 from textprep.engine.cache.gc import gc
 from textprep.storage.locking import lock_for
 
@@ -41,7 +41,7 @@ def test_an_id_follows_from_the_content_and_is_the_same_everywhere(corpus, out, 
 def test_every_way_to_name_a_version(corpus, out, tmp_path, command):
     first = night(corpus, out, 7, validation=0.2)
     before = rows(out)
-    states = [open_dataset(out, own).sampler().state_dict() for own in ("train", "validation")]
+    states = [open_dataset(out, name).sampler().state_dict() for name in ("train", "validation")]
     command("pin", out, "run-1")
     night(corpus, out, 8, keep_versions=2)
     for name in (first, "run-1", 1, "1", *(state["dataset"] for state in states)):
@@ -69,12 +69,12 @@ def test_a_pin_outlasts_refreshes_and_gc_and_takes_no_number(corpus, out, tmp_pa
     with pytest.raises(TextprepError, match="there is no version 2"):
         open_dataset(out, version=2)
     listed = json.loads(command("versions", out, "--json"))["versions"]
-    assert [(own["version"], own["number"], own["pins"]) for own in listed] == [
+    assert [(kept["version"], kept["number"], kept["pins"]) for kept in listed] == [
         (current, 0, []),
         (before, 1, []),
         (first, None, ["paper", "run-1"]),
     ]
-    assert all(own["committed"] for own in listed) and "paper, run-1" in command("versions", out)
+    assert all(kept["committed"] for kept in listed) and "paper, run-1" in command("versions", out)
 
     for name in ("run-1", "paper"):
         assert "is whole" in command("verify", out, "--version", first)
@@ -219,7 +219,7 @@ def test_refusals(corpus, out, command):
     night(corpus, out, 8)
     before = snapshot(out)
     for message, arguments in [
-        *(("cannot be called", ("pin", out, own)) for own in ("../x", "a b", "", "12", first)),
+        *(("cannot be called", ("pin", out, name)) for name in ("../x", "a b", "", "12", first)),
         ("keeps another version", ("pin", out, "taken")),
         ("no version or pin 'tken'. Its pins are taken", ("pin", out, "x", "--version", "tken")),
         ("no version or pin '../manifest'", ("inspect", out, "--version", "../manifest")),
@@ -273,10 +273,11 @@ def test_a_trainer_that_reads_a_whole_folder_is_warned_of_pinned_shards(corpus, 
 @pytest.mark.parametrize("dies", [False, True])
 def test_a_fault_at_every_storage_operation_of_pinning(dies, corpus, out, tmp_path):
     start = tmp_path / "start"
-    first = night(corpus, start, 7)
+    tokenizer = small_tokenizer(tmp_path / "small")  # it is copied and hashed after each fault
+    first = night(corpus, start, 7, tokenizer=tokenizer)
     pin(str(start), "old", "0")
-    second = night(corpus, start, 8)
-    night(corpus, start, 9)
+    second = night(corpus, start, 8, tokenizer=tokenizer)
+    night(corpus, start, 9, tokenizer=tokenizer)
 
     def hand_over():
         pin(str(out), "retired", second)

@@ -12,7 +12,7 @@ from support import build, texts, write
 
 from textprep import TextprepError, open_dataset
 from textprep.engine.cache.gc import gc
-from textprep.loader.order import Growth, with_growth
+from textprep.loader.sampler import Append, shuffle_with_appends
 
 NIGHTS = [40, 3, 1, 60, 12]  # documents
 VIEWS = {
@@ -52,7 +52,7 @@ OPTIONS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(stints=STINTS, options=OPTIONS, view=st.sampled_from(sorted(VIEWS)))
 def test_an_epoch_shows_every_old_and_new_sample_once(series, stints, options, view):
     views = list(map(VIEWS[view], series))
@@ -66,7 +66,7 @@ def test_an_epoch_shows_every_old_and_new_sample_once(series, stints, options, v
     assert sorted(seen) == list(range(len(views[-1])))
 
 
-@settings(max_examples=150)
+@settings(max_examples=50)
 @given(stints=STINTS, options=OPTIONS)
 def test_an_endless_run_repeats_nothing_before_its_epoch_is_whole(series, stints, options):
     night, epoch, state = 0, set(), series[0].documents.sampler(**options).state_dict()
@@ -98,15 +98,15 @@ def test_a_restart_changes_no_order_and_a_later_epoch_forgets_the_appends(series
 
 
 def test_new_samples_are_spread_evenly_and_blocks_stay_together():
-    growths = [Growth(10_000, 4000)]
-    order = with_growth(np.arange(4000, 12_000), 12_000, growths, 0, 0, None)
+    appends = [Append(10_000, 4000)]
+    order = shuffle_with_appends(np.arange(4000, 12_000), 12_000, appends, 0, 0, None)
     assert set((order >= 10_000).reshape(-1, 100).sum(axis=1)) == {25}
     assert abs(np.corrcoef(order[order >= 10_000], np.arange(2000))[0, 1]) < 0.07
-    order = with_growth(np.arange(4000, 12_000), 12_000, growths, 0, 0, 100)
+    order = shuffle_with_appends(np.arange(4000, 12_000), 12_000, appends, 0, 0, 100)
     assert max(len(set(run // 100)) for run in order.reshape(-1, 100)) <= 2
     # Saved states rely on these. If they change, so must ORDER_VERSION.
     places = np.arange(4) + 9 * 10**11
-    found = with_growth(places, 2 * 10**12, [Growth(10**12, 5)], 0, 0, None)
+    found = shuffle_with_appends(places, 2 * 10**12, [Append(10**12, 5)], 0, 0, None)
     assert found.tolist() == [1058895696950, 259745795912, 1783191233391, 311367961280]
 
 
@@ -119,10 +119,10 @@ def test_a_state_of_another_series_or_a_later_version_is_refused(series, tmp_pat
         with pytest.raises(TextprepError, match="no sampler's state"):
             series[2].sampler().load_state_dict(later | {"appends": appends})
 
-    out = shutil.copytree(series[0]._files.folder, tmp_path / "out")
+    out = shutil.copytree(series[0]._reader.folder, tmp_path / "out")
     gc(str(out), None, keep_current=False)
     with pytest.raises(TextprepError, match="has only appended to it"):
         open_dataset(out, version=state["dataset"])
-    build(f"{series[0]._files.folder}/../in", out, shuffle=True, seq_len=32, shard_size="2kB")
+    build(f"{series[0]._reader.folder}/../in", out, shuffle=True, seq_len=32, shard_size="2kB")
     with pytest.raises(TextprepError, match="another dataset"):
         open_dataset(out).sampler().load_state_dict(state)

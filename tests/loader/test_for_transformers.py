@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import datasets
@@ -14,6 +15,7 @@ import tokenizers
 from support import build, texts, write
 
 from textprep import TextprepError, collator_for, open_dataset
+from textprep.loader.for_transformers import KNOWN_MODELS
 
 torch = pytest.importorskip("torch")
 trl = pytest.importorskip("trl")
@@ -27,8 +29,6 @@ from support.trainers import (  # noqa: E402
     tokenizer_of,
     trainer_of,
 )
-
-from textprep.loader.for_transformers.models import KNOWN_MODELS  # noqa: E402
 
 TEXTS = texts(14, words=4)
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}"
@@ -144,8 +144,14 @@ def test_flash_attention_gets_the_boundaries_that_trl_would_give(built, make_tra
         assert batch[f"max_length_{side}"] == expected[f"max_length_{side}"]
 
 
-@pytest.mark.parametrize("name", SETTINGS)
-@pytest.mark.parametrize("kind", TRAINERS)
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        *product(["Trainer", "SFTTrainer"], SETTINGS),
+        # A tokenizer only changes the padding.
+        *product(["Trainer with a tokenizer"], ["chat", "none"]),
+    ],
+)
 def test_a_batchs_loss_is_that_of_its_documents_one_by_one(built, make_trainer, kind, name):
     data = built(name)
     assert len(data) > 1

@@ -4,7 +4,7 @@ import runpy
 import subprocess
 import sys
 from collections import Counter
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import psutil
@@ -13,9 +13,10 @@ import support
 from support import EOS, ROOT, build, reference, shards, texts, write
 
 from textprep import TextprepError, open_dataset
-from textprep.dataset.formats import FORMATS, parquet
-from textprep.loader import files as reader_files
-from textprep.loader.order import shuffled
+from textprep.dataset import formats
+from textprep.dataset.formats import FORMATS
+from textprep.loader import split_reader
+from textprep.loader.sampler import shuffle_positions
 
 TEXTS = [*texts(60), *texts(1, seed=5, words=4000), *texts(20, seed=2, words=3)]
 CHOPPED = {"seq_len": 32, "overflow": "chop"}
@@ -43,10 +44,17 @@ def data(tmp_path_factory):
     return open_dataset(built(tmp_path_factory.mktemp("data"), **PACKINGS["best-fit"]))
 
 
-@pytest.mark.parametrize("packing", PACKINGS)
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    ("name", "packing"),
+    [
+        *product(["npy", "parquet"], PACKINGS),
+        # These differ from npy only in what lies before the ids.
+        *zip(["megatron", "nanotron", "llmc", "bin"], PACKINGS, strict=True),
+        ("llmc", "none"),
+    ],
+)
 def test_every_view_gives_back_the_source(name, packing, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "ROW_GROUP_TOKENS", 200)
+    monkeypatch.setattr(formats, "ROW_GROUP_TOKENS", 200)
     data = open_dataset(built(tmp_path, format=name, **PACKINGS[packing]))
     whole, stream = {n + 1: encoded(n + 1, data.layout) for n in range(len(TEXTS))}, []
     assert sorted(document.record for document in data.documents) == list(whole)
@@ -100,7 +108,7 @@ def test_cut_documents_that_share_a_line_are_never_mixed_up(tmp_path, out):
 
 
 def test_few_shards_stay_open(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader_files, "MAPPED_SHARDS", 2)
+    monkeypatch.setattr(split_reader, "MAPPED_SHARDS", 2)
     out = built(tmp_path, seq_len=32)
     data, expected = open_dataset(out), support.rows(out)
     assert np.array_equal(list(data), expected)
@@ -111,18 +119,18 @@ def test_few_shards_stay_open(tmp_path, monkeypatch):
 @pytest.mark.parametrize("block", [None, 1, 7, 64])
 @pytest.mark.parametrize("count", [1, 2, 17, 64, 1000])
 def test_every_epoch_is_a_permutation(count, block):
-    epochs = shuffled(np.arange(3 * count), count, 5, block).reshape(3, count)
+    epochs = shuffle_positions(np.arange(3 * count), count, 5, block).reshape(3, count)
     assert (np.sort(epochs) == np.arange(count)).all()
     assert count < 17 or len(np.unique(epochs, axis=0)) == 3
 
 
 def test_the_order_mixes_and_never_changes():
-    order = shuffled(np.arange(10_000), 10_000, 0, None)
+    order = shuffle_positions(np.arange(10_000), 10_000, 0, None)
     assert abs(np.corrcoef(order, np.arange(10_000))[0, 1]) < 0.03  # three standard deviations
     assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.03
-    assert (order == shuffled(np.arange(10_000), 10_000, 1, None)).sum() < 10
+    assert (order == shuffle_positions(np.arange(10_000), 10_000, 1, None)).sum() < 10
     # Saved states rely on these. If they change, so must ORDER_VERSION.
-    assert shuffled(np.arange(3), 10**12, 0, None).tolist() == [
+    assert shuffle_positions(np.arange(3), 10**12, 0, None).tolist() == [
         743443976986,
         412132261370,
         216720138132,
@@ -235,7 +243,7 @@ def test_reading_imports_neither_ray_nor_torch(tmp_path):
 
 
 def test_the_example_learns(tmp_path):
-    pytest.importorskip("torch")
+    pytest.importorskip("torch").set_num_threads(1)  # more would only spin
     train = runpy.run_path(str(ROOT / "examples/train_tiny.py"))["train"]
     losses = train(built(tmp_path, **PACKINGS["best-fit"]), steps=25, batch_size=2)
     assert np.mean(losses[-5:]) < 0.6 * losses[0]

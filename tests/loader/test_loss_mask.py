@@ -10,7 +10,7 @@ import pytest
 from support import EOS, ROOT, build, reference, shards, texts, write
 
 from textprep import TextprepError, open_dataset
-from textprep.dataset.formats import parquet
+from textprep.dataset import formats
 from textprep.loader.stored import ReadPattern
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}:\n{{ m.content }}<|endoftext|>{% endfor %}"
@@ -61,7 +61,7 @@ def assert_masks_are_right(data, document_count):
 @pytest.mark.parametrize("pack", PACKINGS)
 @pytest.mark.parametrize("name", ["npy", "bin", "parquet"])
 def test_rows_have_their_mask_whole_and_by_source(name, pack, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "ROW_GROUP_TOKENS", 256)
+    monkeypatch.setattr(formats, "ROW_GROUP_TOKENS", 256)
     out = built(tmp_path, pack, format=name)
     for source, count in (None, 50), ("chat", 30), ("plain", 20):
         assert_masks_are_right(open_dataset(out, source=source), count)
@@ -75,7 +75,7 @@ def test_the_mask_is_read_from_a_url(tmp_path):
 
 @pytest.mark.parametrize("name", ["npy", "parquet"])
 def test_the_mask_is_read_in_ranges(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "ROW_GROUP_TOKENS", 256)
+    monkeypatch.setattr(formats, "ROW_GROUP_TOKENS", 256)
     monkeypatch.setattr(ReadPattern, "wants_whole", lambda *_: False)
     url = f"memory://store/{tmp_path.name}"
     fsspec.filesystem("memory").put(str(built(tmp_path, format=name)), url, recursive=True)

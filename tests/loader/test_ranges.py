@@ -1,4 +1,4 @@
-"""Rows read in ranges, from single pages and from the stash, against the shards read whole."""
+"""Rows read in ranges, from single pages and from the disk cache, against the shards read whole."""
 
 import json
 import multiprocessing
@@ -20,8 +20,9 @@ from support.fake_hub import ranged, served
 from support.s3_server import flat_s3_server
 
 from textprep import TextprepError, open_dataset
-from textprep.dataset.formats import FORMATS, parquet
-from textprep.loader import files, footer, pages, parquet_shards, stash, stored
+from textprep.dataset import formats
+from textprep.dataset.formats import FORMATS
+from textprep.loader import disk_cache, parquet, split_reader, stored
 
 PACKINGS = {
     "concat": {"pack": "concat", "seq_len": 32},
@@ -42,7 +43,7 @@ def built(tmp_path_factory):
     def dataset(format="npy", pack="concat"):
         out = folder / f"{format}-{pack}"
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(parquet, "ROW_GROUP_TOKENS", 1000)
+            patch.setattr(formats, "ROW_GROUP_TOKENS", 1000)
             patch.setattr(pq, "ParquetWriter", partial(pq.ParquetWriter, max_rows_per_page=5))
             build(source, out, format=format, shard_size="8kB", **PACKINGS[pack])
         assert len(shards(out)) > 2 * stored.DOWNLOADED_SHARDS
@@ -109,7 +110,7 @@ def test_a_shuffled_row_takes_one_small_request(name, built, serve):
         server.answers.clear()
         for number in numbers:
             data[number]
-        data._files._parquet._decoded.clear()
+        data._reader._parquet._decoded.clear()
     assert 30 < len(server.answers) <= 40
     assert max(size for _, size in server.answers) <= (5 * 32 * 4 if name == "parquet" else 32 * 2)
 
@@ -218,12 +219,12 @@ def test_pieces_that_overlap_or_leave_their_shard_are_named(piece, moved_by, bui
 
 
 def chunks_in(data):
-    return footer.chunks_of(lambda start, end: data[start:end], len(data))
+    return parquet.parse_footer(lambda start, end: data[start:end], len(data))
 
 
 def first_pages(data):
     chunk = chunks_in(data)[0][0]
-    return pages.pages_in(data[chunk.start : chunk.end], chunk.start)
+    return parquet.list_pages(data[chunk.start : chunk.end], chunk.start)
 
 
 def test_the_footer_is_read_as_pyarrow_reads_it(built):
@@ -251,7 +252,7 @@ def test_any_damage_to_a_footer_gives_the_right_row_or_an_error(built, tmp_path)
     for place in range(len(whole) - 8 - pq.read_metadata(path).serialized_size, len(whole))[:400]:
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :])
         try:
-            assert np.array_equal(data._files.only(0).slots(0, 0, 32), expected)
+            assert np.array_equal(data._reader.for_shard(0).read_slots(0, 0, 32), expected)
         except TextprepError as error:
             errors += f"{path.name} is damaged" in str(error)
     assert errors > 50
@@ -260,7 +261,9 @@ def test_any_damage_to_a_footer_gives_the_right_row_or_an_error(built, tmp_path)
 def parquet_of(rows, **options):
     """The file, and the pages of its one row group."""
     sink = pa.BufferOutputStream()
-    table = pa.table([pa.array(rows, parquet.IDS)], pa.schema([parquet.SCHEMA.field(0)]))
+    table = pa.table(
+        [pa.array(rows, formats.ID_LIST)], pa.schema([formats.PARQUET_SCHEMA.field(0)])
+    )
     pq.write_table(table, sink, **{"compression": "zstd", "use_dictionary": False} | options)
     data = memoryview(sink.getvalue()).cast("B")
     return data, first_pages(data)
@@ -273,13 +276,13 @@ def test_pages_hold_the_ids_that_pyarrow_wrote(data, vocab_size, longest):
     rows = [rng.integers(vocab_size, size=size) for size in rng.integers(longest, size=9) + 1]
     size = data.draw(st.sampled_from([100, 1 << 20]))
     file, found = parquet_of(rows, write_statistics=False, data_page_size=size)
-    decoded = [pages.all_ids(page, file[page.start : page.end]) for page in found]
+    decoded = [parquet.decode_page(page, file[page.start : page.end]) for page in found]
     assert np.array_equal(np.concatenate(decoded), np.concatenate(rows))
     page, ids = data.draw(st.sampled_from(list(zip(found, decoded, strict=True))))
     start = data.draw(st.integers(0, len(ids) - 1))
     end = data.draw(st.integers(start + 1, len(ids)))
     assert np.array_equal(
-        pages.some_ids(page, file[page.start : page.end], start, end), ids[start:end]
+        parquet.decode_page_range(page, file[page.start : page.end], start, end), ids[start:end]
     )
 
 
@@ -298,7 +301,7 @@ def test_pyarrow_reads_pages_of_another_kind(options, built, tmp_path, monkeypat
 
 def test_todays_shards_are_read_by_the_page(built, monkeypatch):
     """If a new pyarrow writes another kind of page, reads are still right but ten times slower."""
-    monkeypatch.setattr(parquet_shards, "DECODED_PAGES", 1)
+    monkeypatch.setattr(parquet, "DECODED_PAGES", 1)
     table = pq.read_table([built("parquet") / shard["path"] for shard in shards(built("parquet"))])
     monkeypatch.delattr(pq.ParquetFile, "read_row_group")
     data, expected = open_dataset(built("parquet")), table["input_ids"].to_pylist()
@@ -311,7 +314,9 @@ def test_damage_at_a_pages_end_is_found_by_a_read_of_its_start(tmp_path, out):
     data = bytearray(path.read_bytes())
     page = first_pages(memoryview(data))[0]
     data[page.end - 1] = 0  # zstd's last byte is never that
-    assert len(pages.some_ids(page, memoryview(data)[page.start : page.end], 0, 32)) == 32
+    assert (
+        len(parquet.decode_page_range(page, memoryview(data)[page.start : page.end], 0, 32)) == 32
+    )
     path.write_bytes(data)
     with pytest.raises(TextprepError, match=f"{path.name} is damaged"):
         open_dataset(out)[0]
@@ -320,7 +325,7 @@ def test_damage_at_a_pages_end_is_found_by_a_read_of_its_start(tmp_path, out):
 @pytest.fixture
 def as_if_many(monkeypatch):
     """Opens a dataset's rows as if it had thousands of shards. It lists the indexes decoded."""
-    decoded, index = [], files.ShardFiles.index
+    decoded, index = [], split_reader.SplitReader.read_index
 
     def noted(self, shard, columns):
         decoded.append(shard)
@@ -328,9 +333,9 @@ def as_if_many(monkeypatch):
 
     def opened(folder):
         expected = list(open_dataset(folder).with_boundaries())
-        monkeypatch.setattr(files, "INDEXES", 1)
-        monkeypatch.setattr(files, "MAPPED_SHARDS", 2)
-        monkeypatch.setattr(files.ShardFiles, "index", noted)
+        monkeypatch.setattr(split_reader, "INDEXES", 1)
+        monkeypatch.setattr(split_reader, "MAPPED_SHARDS", 2)
+        monkeypatch.setattr(split_reader.SplitReader, "read_index", noted)
         return open_dataset(folder).with_boundaries(), expected, decoded
 
     return opened
@@ -352,10 +357,10 @@ def test_a_shuffle_decodes_each_index_once(pack, built, as_if_many):
 
 
 @pytest.mark.parametrize("lack", ["room", "folder"])
-def test_rows_are_right_without_a_stash(lack, built, as_if_many, monkeypatch, tmp_path):
+def test_rows_are_right_without_a_disk_cache(lack, built, as_if_many, monkeypatch, tmp_path):
     rows, expected, decoded = as_if_many(built("npy", "none"))
     if lack == "room":
-        monkeypatch.setattr(stash, "MOST_BYTES", 1500)
+        monkeypatch.setattr(disk_cache, "DISK_CACHE_BYTES", 1500)
     else:
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     assert_all_right(rows, expected)
@@ -363,7 +368,7 @@ def test_rows_are_right_without_a_stash(lack, built, as_if_many, monkeypatch, tm
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_forked_workers_and_threads_do_not_mix_their_stashes(built, as_if_many):
+def test_forked_workers_and_threads_do_not_mix_their_disk_caches(built, as_if_many):
     rows, expected, _ = as_if_many(built())
     rows[0]
     process = multiprocessing.get_context("fork").Process

@@ -15,7 +15,8 @@ from textprep.config.jobs import BuildJob, Source, TrainBpeJob, TrainWordsJob
 from textprep.config.records import CurateJob
 from textprep.dataset.manifest import Layout
 from textprep.evaluation.base import Document as SampleDocument
-from textprep.loader import dataset, documents, sampler
+from textprep.loader import dataset, sampler
+from textprep.loader import dataset as documents
 from textprep.pipeline.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
 from textprep.tokenizers.word.windows import Windows
 

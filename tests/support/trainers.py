@@ -12,6 +12,8 @@ import trl
 
 from textprep import collator_for, open_dataset
 
+torch.set_num_threads(1)  # with such small models, more threads only spin
+
 TRAINERS = ["Trainer", "Trainer with a tokenizer", "SFTTrainer"]
 SIZES = {
     "vocab_size": 320,
@@ -121,7 +123,6 @@ def compare_a_step(folder, kind, has_lora, is_dispatched):
 def train_as_rank(folder, rendezvous, rank):
     os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
-    torch.set_num_threads(1)
     torch.distributed.init_process_group(
         "gloo", f"file://{rendezvous}", rank=int(rank), world_size=2
     )

@@ -1,6 +1,6 @@
 """The dataset folder: what users keep, and what their trainers read.
 
-Rows of ids go in, and shards, their indexes and a manifest come out (`writing`, `formats`,
-`commit`). A finished folder goes in, and a verdict or a copy for a trainer comes out (`verify`,
-`export`). docs/format.md describes every file.
+Rows of ids go in, and shards, their indexes and a manifest come out (`formats`, `shards`,
+`commit`). Each manifest is a version (`versions`, `retention`). A finished folder is checked by
+`verify`, and joined for a trainer by `export`. docs/format.md describes every file.
 """

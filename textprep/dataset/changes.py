@@ -1,6 +1,8 @@
 """How two manifests differ in what they were made from: the inputs and the settings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
+from itertools import zip_longest
 from typing import Any, Self
 
 import msgspec
@@ -58,13 +60,36 @@ def changed_settings(before: Manifest, after: Manifest) -> list[SettingChange]:
             named = _tokenizer_name(before.tokenizer), _tokenizer_name(after.tokenizer)
             changes.append(SettingChange("tokenizer", *named))
     # A source that came or went is one change, and not one for each of its settings.
-    shared = {own.name for own in before.sources} & {own.name for own in after.sources}
+    shared = {source.name for source in before.sources} & {source.name for source in after.sources}
     old, new = _settings_of(before, shared), _settings_of(after, shared)
-    return changes + [
-        SettingChange(name, old.get(name), new.get(name))
-        for name in old | new
-        if old.get(name) != new.get(name)
-    ]
+    return [*changes, *_changed_values(old, new)]
+
+
+def _changed_values(
+    before: dict[str, Any], after: dict[str, Any], prefix: str = ""
+) -> Iterator[SettingChange]:
+    for name in before | after:
+        old, new = before.get(name), after.get(name)
+        if name.rpartition(".")[2] == "steps":
+            yield from _changed_steps(name, old or [], new or [])
+        elif old != new:
+            yield SettingChange(prefix + name, old, new)
+
+
+def _changed_steps(name: str, before: list[Any], after: list[Any]) -> Iterator[SettingChange]:
+    """A step that came or went is one change, and makes none of the steps after it."""
+    old_keys, new_keys = (
+        [msgspec.json.encode(step, order="sorted") for step in steps] for steps in (before, after)
+    )
+    matcher = SequenceMatcher(None, old_keys, new_keys)
+    for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        pairs = zip_longest(before[old_start:old_end], after[new_start:new_end])
+        for offset, (old, new) in enumerate(pairs):
+            label = f"{name}[{(new_start if new else old_start) + offset}]"
+            if old and new and old.keys() - {"name"} == new.keys() - {"name"}:
+                yield from _changed_values(_flatten(old), _flatten(new), f"{label}.")
+            else:
+                yield SettingChange(label, old, new)
 
 
 def _tokenizer_name(record: TokenizerRecord) -> str:
@@ -82,16 +107,16 @@ def _settings_of(manifest: Manifest, sources: set[str]) -> dict[str, Any]:
     ]
     for source in manifest.sources:
         if source.name in sources:
-            settings |= {f"{source.name}.{name}": own for name, own in source.settings.items()}
+            settings |= {f"{source.name}.{name}": value for name, value in source.settings.items()}
     # As a file gives them back, with lists for tuples.
-    return _flattened(msgspec.json.decode(msgspec.json.encode(settings)))
+    return _flatten(msgspec.json.decode(msgspec.json.encode(settings)))
 
 
-def _flattened(settings: dict[str, Any]) -> dict[str, Any]:
+def _flatten(settings: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, dict):
-            flat |= {f"{name}.{inner}": own for inner, own in value.items()}
+            flat |= {f"{name}.{inner}": item for inner, item in value.items()}
         else:
             flat[name] = value
     return flat

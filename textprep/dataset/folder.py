@@ -1,18 +1,25 @@
-"""The names in a dataset folder, and how textprep knows its own files from anyone else's."""
+"""The files in a dataset folder: their names, which of them are textprep's, and how to read them.
 
+textprep writes only to an empty folder or to one that it has claimed, and it moves or deletes only
+*managed* files, whose names prove that it made them.
+"""
+
+import json
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+import pyarrow as pa
+
 from textprep import storage
-from textprep.dataset.formats import FORMATS, shard_format
-from textprep.dataset.manifest import MASK_SUFFIX, File, TokenizerRecord
-from textprep.dataset.megatron_cache import CACHED_FILE
-from textprep.errors import DataError
+from textprep.dataset.formats import FORMATS, BadShard
+from textprep.dataset.manifest import MANIFEST, MASK_SUFFIX, File, TokenizerRecord
+from textprep.errors import DataError, UsageError
 from textprep.hashing import key_of, sha256
 
 CARD = "README.md"
+CARD_SIGNATURE = "<!-- Written by textprep on every build. -->"
 STATE = ".textprep"
 TOKENIZER = "tokenizer"
 VERSIONS = "versions"
@@ -20,12 +27,24 @@ RETIRED = "retired"  # the versions that `gc` deletes
 PINS = "pins"
 PREVIOUS = f"{STATE}/previous.json"  # the manifest before this one, for reports and `diff`
 UNFINISHED = f"{STATE}/unfinished"  # present while files of ours may belong to no version
+OWNER = f"{STATE}/owner"
 
-OWN_NAME = re.compile(r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})(\..+)")
+MANAGED_NAME = re.compile(r"(?:\d{8}-)?([0-9a-f]{24})([0-9a-f]{8})(\..+)")
 # Besides those of the shards of tokens.
-OWN_SUFFIXES = (".parquet", ".jsonl", ".jsonl.zst", ".json", ".ids", ".tokenizer", MASK_SUFFIX)
+MANAGED_SUFFIXES = (".parquet", ".jsonl", ".jsonl.zst", ".json", ".ids", ".tokenizer", MASK_SUFFIX)
+# What Megatron-LM caches in the folder that has a shard's name: cache/GPTDataset_indices/MD5-...
+MEGATRON_CACHE_FILE = re.compile(
+    r"cache/(?P<reader>\w+)_indices/[0-9a-f]{32}-(?P=reader)-"
+    r"(\w+-)?(description\.txt|\w+_index\.npy)"
+)
+# A folder that holds only these counts as empty.
+HARMLESS = {STATE, ".DS_Store", ".git", ".gitattributes", ".gitignore", ".gitkeep", "lost+found"}
+MISSING = "missing"  # the `cause` of a `DamagedFile` that is not there
 
 Result = TypeVar("Result")
+
+
+# Names
 
 
 def stem_for(*identity: object) -> str:
@@ -34,12 +53,13 @@ def stem_for(*identity: object) -> str:
     return digits + key_of(digits)[:8]
 
 
-def is_own(path: str) -> bool:
+def is_managed(path: str) -> bool:
     name = path.rpartition("/")[2]
-    if not (match := OWN_NAME.fullmatch(name)):
+    if not (match := MANAGED_NAME.fullmatch(name)):
         return bool(storage.TEMPORARY_NAME.fullmatch(name))
-    return key_of(match[1])[:8] == match[2] and (
-        match[3] in OWN_SUFFIXES or any(match[3] in shard_format(own).suffixes for own in FORMATS)
+    digits, check_digits, suffix = match.groups()
+    return key_of(digits)[:8] == check_digits and (
+        suffix in MANAGED_SUFFIXES or any(suffix in format.suffixes for format in FORMATS.values())
     )
 
 
@@ -47,14 +67,63 @@ def is_hidden(path: str) -> bool:
     return any(name.startswith(".") for name in path.split("/"))
 
 
-def listing(folder: str) -> dict[str, storage.Entry]:
+def retired_path(path: str) -> str:
+    return f"{RETIRED}/{path}"
+
+
+def is_retired(path: str) -> bool:
+    return path.startswith(f"{RETIRED}/")
+
+
+def spare_path(file: File) -> str:
+    """Where a tokenizer file is kept for an older manifest once a newer one has its name."""
+    return f"{VERSIONS}/{stem_for(file.sha256)}.tokenizer"
+
+
+def list_dataset_files(folder: str) -> dict[str, storage.Entry]:
     """Every file but the working state, and what Megatron caches under a shard's name."""
     found = storage.files_under(folder, skip=lambda entry: entry.path == f"{folder}/{STATE}")
     return {
         path: entry
         for path, entry in found.items()
-        if not CACHED_FILE.fullmatch(path.split("/", 2)[-1])
+        if not MEGATRON_CACHE_FILE.fullmatch(path.split("/", 2)[-1])
     }
+
+
+# Whose the folder is, and whether a build has ended in it
+
+
+def read_owner(output: str) -> str:
+    """What textprep keeps in this folder: "dataset", "tokenizer" or nothing."""
+    if owner := storage.read_if_present(f"{output}/{OWNER}"):
+        return owner.decode(errors="replace")
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        manifest = json.loads(storage.read_if_present(f"{output}/{MANIFEST}") or "")
+        if manifest["format_version"] and "inputs" in manifest:
+            return "dataset" if "splits" in manifest else "tokenizer"
+    return ""
+
+
+def check_ownership(output: str, holds: str) -> None:
+    """`holds` is "dataset" or "tokenizer"."""
+    entry = storage.status(output)
+    if entry and entry.kind != "folder":
+        raise UsageError(f"The output {storage.shown(output)} is a file. Name a folder.")
+    names = [child.name for child in storage.children(output) if child.name not in HARMLESS]
+    foreign = names if read_owner(output) != holds else []
+    if not foreign and CARD in names and holds == "dataset":
+        foreign = [] if CARD_SIGNATURE.encode() in storage.read(f"{output}/{CARD}") else [CARD]
+    if foreign:
+        listed = ", ".join(map(storage.shown, foreign[:3])) + (", ..." if foreign[3:] else "")
+        raise UsageError(
+            f"{storage.shown(output)} holds files that are no part of a textprep {holds} "
+            f"({listed}). Choose a new or empty folder for --output, or move them away."
+        )
+
+
+def claim_folder(output: str, holds: str) -> None:
+    if storage.read_if_present(f"{output}/{OWNER}") != holds.encode():
+        storage.write(f"{output}/{OWNER}", [holds.encode()])
 
 
 def mark_unfinished(folder: str) -> None:
@@ -67,12 +136,56 @@ def has_lost_manifest(folder: str) -> bool:
     return bool(storage.status(f"{folder}/{CARD}")) and not storage.status(f"{folder}/{UNFINISHED}")
 
 
-def retired_path(path: str) -> str:
-    return f"{RETIRED}/{path}"
+# Reading the files that a manifest lists
 
 
-def is_retired(path: str) -> bool:
-    return path.startswith(f"{RETIRED}/")
+class DamagedFile(DataError):
+    """`cause` is the message without the file and the fix."""
+
+    cause = ""
+
+
+@contextmanager
+def open_checked(folder: str, file: File, *, hashed: bool) -> Iterator[memoryview]:
+    """A file of any version, retired or not. Its size is always checked.
+
+    What the block finds wrong with it is blamed on it too.
+    """
+    with blame_file(folder, file):
+        paths = f"{folder}/{file.path}", f"{folder}/{retired_path(file.path)}"
+        data = read_either(storage.view, *paths)
+        check_size(file, len(data))
+        if hashed and sha256([data]) != file.sha256:
+            raise BadShard("its SHA-256 is not the manifest's")
+        yield data
+
+
+@contextmanager
+def blame_file(folder: str, file: File) -> Iterator[None]:
+    """Whatever the block finds wrong with the file becomes one message."""
+    try:
+        yield
+    except storage.MissingFile:
+        fix = "If `textprep gc` has deleted its version, open the dataset again. If not, mend"
+        raise _failure(folder, file, MISSING, f"is missing. {fix}") from None
+    except (BadShard, pa.ArrowException, OSError, KeyError, UnicodeDecodeError) as error:
+        raise damaged_file_error(folder, file, str(error).strip().rstrip(".")) from None
+
+
+def damaged_file_error(folder: str, file: File, cause: str) -> DamagedFile:
+    return _failure(folder, file, cause, f"is damaged: {cause}. Mend")
+
+
+def _failure(folder: str, file: File, cause: str, opening: str) -> DamagedFile:
+    path = storage.shown(f"{folder}/{file.path}")
+    failure = DamagedFile(f"{path} {opening} it with the same build command and --recheck.")
+    failure.cause = cause
+    return failure
+
+
+def check_size(file: File, size: int) -> None:
+    if size != file.bytes:
+        raise BadShard(f"{size:,} bytes where {file.bytes:,} were written")
 
 
 def read_either(read: Callable[[str], Result], first: str, second: str) -> Result:
@@ -83,17 +196,7 @@ def read_either(read: Callable[[str], Result], first: str, second: str) -> Resul
     return read(first)  # it may have moved back in between
 
 
-def view_file(folder: str, path: str) -> memoryview:
-    """A file of any version, retired or not."""
-    return read_either(storage.view, f"{folder}/{path}", f"{folder}/{retired_path(path)}")
-
-
-def spare_path(file: File) -> str:
-    """Where a tokenizer file is kept for an older manifest once a newer one has its name."""
-    return f"{VERSIONS}/{stem_for(file.sha256)}.tokenizer"
-
-
-def tokenizer_files(folder: str, record: TokenizerRecord) -> dict[str, bytes]:
+def read_tokenizer_files(folder: str, record: TokenizerRecord) -> dict[str, bytes]:
     files = {}
     for file in record.files:
         for path in (file.path, spare_path(file), retired_path(spare_path(file))):
@@ -106,3 +209,8 @@ def tokenizer_files(folder: str, record: TokenizerRecord) -> dict[str, bytes]:
                 f"{storage.shown(folder)}/{file.path} is missing or changed. Build again."
             )
     return files
+
+
+is_own = is_managed  # MOVED
+listing = list_dataset_files  # MOVED
+tokenizer_files = read_tokenizer_files  # MOVED

@@ -1,4 +1,8 @@
-"""`manifest.json`: the truth about a dataset. It holds nothing that a fresh build would not."""
+"""`manifest.json`: the truth about a dataset. It holds nothing that a fresh build would not.
+
+Users' scripts read it, so its keys stay. A key that came later has a default, by which the older
+forms are read, and is left out where it says nothing, so that no version's id changes.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,10 +16,10 @@ from msgspec.structs import replace
 from textprep import storage
 from textprep.config.evaluation import Kind
 from textprep.dataset.ledger import Ledger
-from textprep.errors import DataError
+from textprep.errors import DataError, UsageError, suggest
 
 FORMAT_VERSION = 1
-# Only for what release 5ae15ae would misread: it would take records for damage, and ignore a mask.
+# Only for what a reader of version 1 would misread: it takes records for damage, and ignores masks.
 NEWEST_VERSION = 2
 MANIFEST = "manifest.json"
 TRAINED = "tokenizer"  # the `kind` of a trained tokenizer's manifest, which has other fields
@@ -161,7 +165,7 @@ class SourceRecord(Struct):
         return cls(name, settings, 0, 0, 0, 0, 0, 0.0)
 
 
-class Earlier(Struct):
+class EarlierVersion(Struct):
     """A version that `--append` has added to. Its shards are the first ones of each split."""
 
     version: str
@@ -204,7 +208,9 @@ class Manifest(Struct, kw_only=True):
     inputs: list[Input]
     hashes: list[HashFile] | UnsetType = UNSET  # for a later append to find copies
     hashes_of: Literal["ids"] | UnsetType = UNSET  # else they are of the texts
-    appended_to: list[Earlier] | UnsetType = UNSET  # oldest first; empty after a first `--append`
+    appended_to: list[EarlierVersion] | UnsetType = (
+        UNSET  # oldest first; empty after a first `--append`
+    )
 
     def __post_init__(self) -> None:
         for name, kinds in KINDS_WITH_FIELD.items():
@@ -244,7 +250,7 @@ class Manifest(Struct, kw_only=True):
         return [file for file in files if file]
 
     def unlisted_drops(self) -> list[str]:
-        """Where the ledger and `dropped` disagree. Release 5ae15ae wrote no such lists."""
+        """Where the ledger and `dropped` disagree. The oldest datasets have no such lists."""
         if not self.dropped:
             return []
         listed = sum((Counter(file.reasons) for file in self.dropped), Counter[str]())
@@ -256,8 +262,29 @@ class Manifest(Struct, kw_only=True):
         ]
 
 
-def to_json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
+class TokenizerManifest(Struct, kw_only=True):
+    """Of a folder that `train-bpe` or `train-words` wrote."""
+
+    format_version: int = FORMAT_VERSION
+    kind: str = TRAINED
+    vocab_size: int = 0
+    settings: dict[str, Any] = {}
+    files: list[File] = []
+    ledger: Ledger | None = None
+    inputs: list[Input] = []
+
+    @property
+    def command(self) -> str:
+        """Only BPE training has a vocabulary size to set."""
+        return "train-bpe" if "vocab_size" in self.settings else "train-words"
+
+
+class NewerFormat(DataError):
+    pass
+
+
+class HoldsTokenizer(DataError):
+    pass
 
 
 class _Versioned(Struct):
@@ -265,14 +292,18 @@ class _Versioned(Struct):
     kind: str
 
 
-def require_tokens(manifest: Manifest, folder: str) -> Manifest:
-    if not manifest.has_tokens:
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
+
+
+def load_manifest(folder: str, name: str = MANIFEST) -> Manifest:
+    data = storage.read_if_present(f"{folder}/{name}")
+    if data is None:
         raise DataError(
-            f"{storage.shown(folder)}/{MANIFEST} describes records from `textprep curate`, which "
-            "have no tokens. Give its folder to `textprep build` as the input, and name that "
-            "command's output."
+            f"{storage.shown(folder)} has no {name}, so it is no finished dataset. "
+            "Check the path, or run textprep build."
         )
-    return manifest
+    return parse_manifest(data, storage.shown(f"{folder}/{name}"))
 
 
 def parse_manifest(data: bytes, place: str) -> Manifest:
@@ -299,24 +330,41 @@ def parse_manifest(data: bytes, place: str) -> Manifest:
     )
 
 
-class NewerFormat(DataError):
-    pass
-
-
-class HoldsTokenizer(DataError):
-    pass
-
-
-def load_manifest(folder: str, name: str = MANIFEST) -> Manifest:
-    data = storage.read_if_present(f"{folder}/{name}")
-    if data is None:
+def load_tokenizer_manifest(folder: str) -> TokenizerManifest:
+    """For a folder of which `load_manifest` has said that it holds a tokenizer."""
+    path = f"{folder}/{MANIFEST}"
+    try:
+        manifest = msgspec.json.decode(storage.read(path), type=TokenizerManifest)
+        if not manifest.files:
+            raise ValueError("it lists no files")
+    except (ValueError, RecursionError) as error:
         raise DataError(
-            f"{storage.shown(folder)} has no {name}, so it is no finished dataset. "
-            "Check the path, or run textprep build."
+            f"{storage.shown(path)} is not a valid tokenizer manifest ({error}). "
+            "Restore it, or train again."
+        ) from None
+    return manifest
+
+
+def require_tokens(manifest: Manifest, folder: str) -> Manifest:
+    if not manifest.has_tokens:
+        raise DataError(
+            f"{storage.shown(folder)}/{MANIFEST} describes records from `textprep curate`, which "
+            "have no tokens. Give its folder to `textprep build` as the input, and name that "
+            "command's output."
         )
-    return parse_manifest(data, storage.shown(f"{folder}/{name}"))
+    return manifest
+
+
+def shards_of(folder: str, manifest: Manifest, split: str) -> list[Shard]:
+    """Of a split that the user has named."""
+    if split not in manifest.splits:
+        raise UsageError(
+            f"{storage.shown(folder)} has no split {split!r}. {suggest(split, manifest.splits)}"
+        )
+    return manifest.splits[split].shards
 
 
 AnyManifest = Manifest  # MOVED
+Earlier = EarlierVersion  # MOVED
 RecordsManifest = Manifest  # MOVED
 load_any_manifest = load_manifest  # MOVED

@@ -15,7 +15,7 @@ from typing import Self
 from msgspec import Struct
 
 from textprep import storage
-from textprep.dataset.folder import STATE, is_own
+from textprep.dataset.folder import STATE, is_managed
 from textprep.errors import Busy, TextprepError
 from textprep.hashing import Buffer
 from textprep.storage.local import LocalDisk
@@ -92,14 +92,14 @@ def revoke(output: str) -> None:
         storage.delete(f"{output}/{PERMIT}")
     if storage.is_local(output):
         for entry in storage.children(f"{output}/{STAGING}"):
-            if is_own(entry.path):
+            if is_managed(entry.path):
                 storage.delete(entry.path)
     elif is_on_s3(output):
         from textprep.storage.uploads import abort_uploads
 
         with reporting("abort the uploads to", output):
             # Deeper down lies the cache, which other outputs may be writing to.
-            abort_uploads(output, lambda path: path.count("/") == 1 and is_own(path))
+            abort_uploads(output, lambda path: path.count("/") == 1 and is_managed(path))
 
 
 class Permits:

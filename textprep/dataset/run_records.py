@@ -7,9 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from textprep import storage
-from textprep.dataset.folder import STATE, is_own, stem_for
+from textprep.dataset.folder import STATE, is_managed, read_owner, stem_for
 from textprep.dataset.manifest import to_json
-from textprep.dataset.ownership import owner_of
 from textprep.errors import TextprepError
 from textprep.failure import Failure
 
@@ -18,14 +17,14 @@ RUNS = f"{STATE}/runs"
 
 
 def record_success(output: str, summary: object) -> None:
-    _record(output, {"summary": summary})
+    _write_record(output, {"summary": summary})
 
 
 def record_failure(output: str, error: BaseException) -> None:
     """Only in a folder of ours. The run may have failed before it had the lock."""
     with suppress(TextprepError):  # the storage may be what has failed
-        if owner_of(output):
-            _record(output, {"error": Failure.of(error)})
+        if read_owner(output):
+            _write_record(output, {"error": Failure.of(error)})
 
 
 class _Versions(Struct):
@@ -38,10 +37,10 @@ class _Record(Struct):
     summary: _Versions
 
 
-def commit_times(output: str) -> dict[str, str]:
+def read_commit_times(output: str) -> dict[str, str]:
     """By the versions' ids, as far back as the records go."""
     times = {}
-    for entry in _records_of(output):
+    for entry in _list_records(output):
         with suppress(msgspec.DecodeError):  # a failure's record, or one that a crash has cut short
             record = msgspec.json.decode(storage.read_if_present(entry.path) or b"", type=_Record)
             if (made := record.summary.version) and made != record.summary.previous_version:
@@ -49,8 +48,8 @@ def commit_times(output: str) -> dict[str, str]:
     return times
 
 
-def _record(output: str, outcome: dict[str, object]) -> None:
-    earlier = _records_of(output)
+def _write_record(output: str, outcome: dict[str, object]) -> None:
+    earlier = _list_records(output)
     last_number = earlier[-1].name[:8] if earlier else ""
     number = int(last_number) + 1 if last_number.isdigit() else 1
     data = to_json({"ended": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), **outcome})
@@ -60,6 +59,6 @@ def _record(output: str, outcome: dict[str, object]) -> None:
         storage.delete(entry.path)
 
 
-def _records_of(output: str) -> list[storage.Entry]:
+def _list_records(output: str) -> list[storage.Entry]:
     entries = storage.children(f"{output}/{RUNS}")
-    return [entry for entry in entries if is_own(entry.path) and entry.name.endswith(".json")]
+    return [entry for entry in entries if is_managed(entry.path) and entry.name.endswith(".json")]

@@ -10,8 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from textprep import storage
-from textprep.dataset.folder import PINS, PREVIOUS, RETIRED, VERSIONS, is_own, stem_for
+from textprep.dataset.folder import PINS, PREVIOUS, RETIRED, VERSIONS, is_managed, stem_for
 from textprep.dataset.manifest import (
     File,
     Manifest,
@@ -19,6 +21,7 @@ from textprep.dataset.manifest import (
     load_manifest,
     to_json,
 )
+from textprep.dataset.run_records import read_commit_times
 from textprep.errors import DataError, UsageError, some_of
 from textprep.hashing import key_of, sha256
 
@@ -31,10 +34,22 @@ ARCHIVED = re.compile(rf"({VERSIONS}|{RETIRED})/\d{{8}}-[0-9a-f]{{32}}\.json")
 HOW_TO_KEEP = "To keep a version through `gc`, use `textprep pin` or --keep-versions."
 
 
-class Kept(NamedTuple):
+class KeptVersion(NamedTuple):
     manifest: Manifest
     number: int | None  # None for one that only a pin keeps
     pin: str | None
+
+
+class VersionSummary(Struct, kw_only=True):
+    """A line of `textprep versions`: a version, with all that keeps it."""
+
+    version: str
+    number: int | None  # None for one that only pins keep
+    pins: list[str] = []
+    committed: str | None  # None once its run record has gone
+    shards: int
+    documents: int
+    tokens: int
 
 
 def stem_of(manifest: Manifest) -> str:
@@ -51,87 +66,16 @@ def fingerprint_of(shards: Sequence[Shard]) -> str:
     return key_of([shard.content for shard in shards])
 
 
-def id_in(archived: str) -> str:
-    """That of the manifest at this path."""
-    return f"v{archived.rpartition('-')[2][:11]}"
-
-
-def older_versions(paths: Iterable[str]) -> list[str]:
-    """Those of the paths that are older manifests, newest first."""
-    archived = filter(is_own, filter(ARCHIVED.fullmatch, paths))
-    return sorted(archived, key=lambda path: path.split("/")[::-1], reverse=True)
-
-
-def kept_versions(folder: str) -> list[str]:
-    return older_versions(
-        f"{place}/{entry.name}"
-        for place in (VERSIONS, RETIRED)
-        for entry in storage.children(f"{folder}/{place}")
-    )
-
-
-def archive(folder: str, manifest: Manifest, place: str) -> None:
-    """As the newest of the older versions. `place` is `VERSIONS` or `RETIRED`."""
-    kept, stem = kept_versions(folder), stem_of(manifest)
-    if kept and stem in kept[0]:  # archived by a run that did not get to its commit
-        return
-    number = int(kept[0].rpartition("/")[2][:8]) + 1 if kept else 1
-    storage.write(f"{folder}/{place}/{number:08d}-{stem}.json", [to_json(manifest)])
-
-
-def pin_path(name: str) -> str:
-    return f"{PINS}/{name}.json"
-
-
-def pin_names(folder: str) -> list[str]:
-    files = (entry.name for entry in storage.children(f"{folder}/{PINS}"))
-    names = (name.removesuffix(".json") for name in files if name.endswith(".json"))
-    return list(filter(PIN_NAME.fullmatch, names))
-
-
-def pinned(folder: str) -> dict[str, Manifest]:
-    """By name. A damaged pin is an error, since nobody can tell which files it keeps."""
-    found = {}
-    for name in pin_names(folder):
-        try:
-            found[name] = load_manifest(folder, pin_path(name))
-        except DataError:
-            if storage.status(f"{folder}/{pin_path(name)}"):  # else it was unpinned just now
-                raise DataError(
-                    f"{storage.shown(folder)}/{pin_path(name)} is no manifest that this textprep "
-                    "can read, so the files that it pins are unknown. Restore it, or give it up "
-                    "with `textprep unpin`."
-                ) from None
-    return found
-
-
-def all_kept(folder: str) -> Iterator[Kept]:
-    """Newest first, and then the pins. A version comes once for each thing that keeps it."""
-    yield Kept(load_manifest(folder), 0, None)
-    for number, path in enumerate(kept_versions(folder), 1):
-        with suppress(DataError):  # a damaged one keeps nothing alive
-            yield Kept(load_manifest(folder, path), number, None)
-    for name, manifest in pinned(folder).items():
-        yield Kept(manifest, None, name)
-
-
-def previous_manifest(folder: str) -> Manifest | None:
-    """The one before the current one, whether its shards are kept or not."""
-    if storage.status(f"{folder}/{PREVIOUS}"):
-        return load_manifest(folder, PREVIOUS)
-    return _numbered(folder, 1) if kept_versions(folder) else None
-
-
 def load_version(folder: str, version: int | str) -> Manifest:
     """By a number, an id, a pin's name, or a sampler state's `dataset`."""
     if isinstance(version, int) or NUMBER.fullmatch(version):
-        return _numbered(folder, int(version))
+        return _load_numbered(folder, int(version))
     if ID.fullmatch(version) or FINGERPRINT.fullmatch(version):
-        for manifest, _, _ in all_kept(folder):
+        for manifest, _, _ in load_kept_versions(folder):
             if version in _names_of(manifest):
                 return manifest
-        raise gone(folder, version)
-    if version not in (names := pin_names(folder)):
+        raise version_gone_error(folder, version)
+    if version not in (names := list_pins(folder)):
         load_manifest(folder)  # the likelier mistake is the path
         has = f"Its pins are {some_of(names)}" if names else "It has no pins"
         raise DataError(
@@ -141,13 +85,13 @@ def load_version(folder: str, version: int | str) -> Manifest:
     return load_manifest(folder, pin_path(version))
 
 
-def _numbered(folder: str, number: int) -> Manifest:
+def _load_numbered(folder: str, number: int) -> Manifest:
     """0 is the current one, 1 the one before it."""
     if number < 0:
         raise UsageError(f"There is no version {number}. The one before the current one is 1.")
     if number == 0:
         return load_manifest(folder)
-    kept = kept_versions(folder)
+    kept = list_older_versions(folder)
     if number > len(kept):
         raise DataError(
             f"{storage.shown(folder)} keeps {len(kept)} older version(s), so there is no version "
@@ -161,14 +105,105 @@ def _names_of(manifest: Manifest) -> set[str]:
     return {id_of(manifest), *(fingerprint_of(split.shards) for split in splits)}
 
 
+def load_previous_manifest(folder: str) -> Manifest | None:
+    """The one before the current one, whether its shards are kept or not."""
+    if storage.status(f"{folder}/{PREVIOUS}"):
+        return load_manifest(folder, PREVIOUS)
+    return _load_numbered(folder, 1) if list_older_versions(folder) else None
+
+
+def load_kept_versions(folder: str) -> Iterator[KeptVersion]:
+    """Newest first, and then the pins. A version comes once for each thing that keeps it."""
+    yield KeptVersion(load_manifest(folder), 0, None)
+    for number, path in enumerate(list_older_versions(folder), 1):
+        with suppress(DataError):  # a damaged one keeps nothing alive
+            yield KeptVersion(load_manifest(folder, path), number, None)
+    for name, manifest in load_pins(folder).items():
+        yield KeptVersion(manifest, None, name)
+
+
+def list_versions(folder: str) -> list[VersionSummary]:
+    """The numbered ones come first, from the current one back."""
+    listed: dict[str, VersionSummary] = {}
+    times = read_commit_times(folder)
+    for manifest, number, pin in load_kept_versions(folder):
+        if (version := id_of(manifest)) not in listed:
+            listed[version] = VersionSummary(
+                version=version,
+                number=number,
+                committed=times.get(version),
+                shards=len(list(manifest.shards)),
+                documents=manifest.ledger.documents.written,
+                tokens=manifest.ledger.tokens.written,
+            )
+        if pin:
+            listed[version].pins.append(pin)
+    return list(listed.values())
+
+
+def list_older_versions(folder: str) -> list[str]:
+    """The paths of their manifests, newest first."""
+    return older_manifests(
+        f"{place}/{entry.name}"
+        for place in (VERSIONS, RETIRED)
+        for entry in storage.children(f"{folder}/{place}")
+    )
+
+
+def older_manifests(paths: Iterable[str]) -> list[str]:
+    """Those of the paths that are older manifests, newest first."""
+    archived = filter(is_managed, filter(ARCHIVED.fullmatch, paths))
+    return sorted(archived, key=lambda path: path.split("/")[::-1], reverse=True)
+
+
+def archived_id(archived: str) -> str:
+    """That of the manifest at this path."""
+    return f"v{archived.rpartition('-')[2][:11]}"
+
+
+def archive(folder: str, manifest: Manifest, place: str) -> None:
+    """As the newest of the older versions. `place` is `VERSIONS` or `RETIRED`."""
+    kept, stem = list_older_versions(folder), stem_of(manifest)
+    if kept and stem in kept[0]:  # archived by a run that did not get to its commit
+        return
+    number = int(kept[0].rpartition("/")[2][:8]) + 1 if kept else 1
+    storage.write(f"{folder}/{place}/{number:08d}-{stem}.json", [to_json(manifest)])
+
+
+def pin_path(name: str) -> str:
+    return f"{PINS}/{name}.json"
+
+
+def list_pins(folder: str) -> list[str]:
+    files = (entry.name for entry in storage.children(f"{folder}/{PINS}"))
+    names = (name.removesuffix(".json") for name in files if name.endswith(".json"))
+    return list(filter(PIN_NAME.fullmatch, names))
+
+
+def load_pins(folder: str) -> dict[str, Manifest]:
+    """By name. A damaged pin is an error, since nobody can tell which files it keeps."""
+    found = {}
+    for name in list_pins(folder):
+        try:
+            found[name] = load_manifest(folder, pin_path(name))
+        except DataError:
+            if storage.status(f"{folder}/{pin_path(name)}"):  # else it was unpinned just now
+                raise DataError(
+                    f"{storage.shown(folder)}/{pin_path(name)} is no manifest that this textprep "
+                    "can read, so the files that it pins are unknown. Restore it, or give it up "
+                    "with `textprep unpin`."
+                ) from None
+    return found
+
+
 def raise_if_gone(folder: str, version: str, missing: File) -> None:
     """For a reader that finds a file missing. It returns if the file should be there."""
-    needed = (file for kept in all_kept(folder) for file in kept.manifest.data_files)
+    needed = (file for kept in load_kept_versions(folder) for file in kept.manifest.data_files)
     if not any(missing.path == file.path for file in needed):
-        raise gone(folder, version) from None
+        raise version_gone_error(folder, version) from None
 
 
-def gone(folder: str, version: str) -> DataError:
+def version_gone_error(folder: str, version: str) -> DataError:
     """`version` is an id, or a sampler state's `dataset`."""
     shown, current = storage.shown(folder), load_manifest(folder)
     for earlier in current.appended_to or ():
@@ -185,4 +220,8 @@ def gone(folder: str, version: str) -> DataError:
     )
 
 
+id_in = archived_id  # MOVED
+kept_versions = list_older_versions  # MOVED
 load_any_version = load_version  # MOVED
+pinned = load_pins  # MOVED
+previous_manifest = load_previous_manifest  # MOVED

@@ -6,13 +6,15 @@ An epoch in which the dataset was appended to also has the list of those appends
 
 A loop over a sampler reads one stretch of the stream: `epochs` epochs long, and the first such
 stretch unless `set_epoch` chose another. It starts at the state's position.
+
+The order is computed position by position, and so takes no memory.
 """
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,18 +22,28 @@ import numpy as np
 from textprep.arrays import Array
 from textprep.dataset.versions import fingerprint_of
 from textprep.errors import UsageError
-from textprep.loader.files import ShardFiles
-from textprep.loader.order import ORDER_VERSION, Growth, shuffled, with_growth
+from textprep.hashing import number_of
+from textprep.loader.split_reader import SplitReader
 
 Sample = TypeVar("Sample")
 
 POSITIONS_AT_ONCE = 4096
 ENDLESS = 1 << 62
-GROWTHS = "appends"  # a key that a state has only if it needs it
+APPENDS = "appends"  # a key that a state has only if it needs it
 NO_STATE = "This is no sampler's state. Give what state_dict() returned."
 
+ORDER_VERSION = 1  # part of a saved state: change it when the order changes
+ROUNDS = 8
 
-def whole_number(name: str, value: Any, least: int) -> int:
+
+class Append(NamedTuple):
+    """An append that a sampler met within an epoch."""
+
+    samples: int  # before it
+    used: int  # of that epoch's, by then
+
+
+def check_whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
@@ -41,7 +53,7 @@ class View(ABC, Generic[Sample]):
     """Samples by number: what torch calls a map-style dataset."""
 
     _noun: str
-    _files: ShardFiles
+    _reader: SplitReader
 
     @abstractmethod
     def _count_in(self, shards: int) -> int:
@@ -55,16 +67,16 @@ class View(ABC, Generic[Sample]):
         return f"{self._noun}s"
 
     def __len__(self) -> int:
-        return self._count_in(len(self._files.shards))
+        return self._count_in(len(self._reader.shards))
 
-    def _checked(self, number: int) -> int:
+    def _check_number(self, number: int) -> int:
         number, count = operator.index(number), len(self)
         if not -count <= number < count:
             raise IndexError(f"There is no {self._noun} {number}: there are {count:,}, from 0.")
         return number % count
 
     def __getitem__(self, number: int) -> Sample:
-        return self._read(self._checked(number))
+        return self._read(self._check_number(number))
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self._read, range(len(self)))
@@ -97,11 +109,11 @@ class Sampler(Generic[Sample]):
         world_size: int,
     ) -> None:
         self._view, self._shuffle, self._position = view, bool(shuffle), 0
-        self._seed = whole_number("seed", seed, 0)
-        self._block = None if block is None else whole_number("block", block, 1)
-        self._rank = whole_number("rank", rank, 0)
-        self._world_size = whole_number("world_size", world_size, self._rank + 1)
-        self._epochs = None if epochs is None else whole_number("epochs", epochs, 1)
+        self._seed = check_whole_number("seed", seed, 0)
+        self._block = None if block is None else check_whole_number("block", block, 1)
+        self._rank = check_whole_number("rank", rank, 0)
+        self._world_size = check_whole_number("world_size", world_size, self._rank + 1)
+        self._epochs = None if epochs is None else check_whole_number("epochs", epochs, 1)
         self._epoch: int | None = None  # what `set_epoch` was last given
         self._restored = 0  # the position that was last loaded
         # Until the caller moves the sampler, loops start at 0, even after a loader resumed one.
@@ -111,11 +123,11 @@ class Sampler(Generic[Sample]):
                 f"{len(view):,} {view._noun}(s) are too few for {world_size} rank(s). "
                 "Use more data or shorter samples."
             )
-        self._growths: list[Growth] = []
-        self._grown_epoch = 0  # the one that they belong to
+        self._appends: list[Append] = []
+        self._append_epoch = 0  # the one that they belong to
         self._settings = {
-            "dataset": fingerprint_of(view._files.shards),
-            "samples": view._files.described(view._samples()),
+            "dataset": fingerprint_of(view._reader.shards),
+            "samples": view._reader.describe(view._samples()),
             "order_version": ORDER_VERSION,
             "shuffle": self._shuffle,
             "seed": self._seed,
@@ -152,16 +164,17 @@ class Sampler(Generic[Sample]):
 
     def _numbers(self, positions: range) -> Iterator[int]:
         for start in range(0, len(positions), POSITIONS_AT_ONCE):
-            own = np.array(positions[start : start + POSITIONS_AT_ONCE], np.int64)
-            yield from (self._shuffled(own) if self._shuffle else own % len(self._view)).tolist()
+            batch = np.array(positions[start : start + POSITIONS_AT_ONCE], np.int64)
+            numbers = self._shuffle_positions(batch) if self._shuffle else batch % len(self._view)
+            yield from numbers.tolist()
 
-    def _shuffled(self, positions: Array) -> Array:
-        count, epoch, seed, block = len(self._view), self._grown_epoch, self._seed, self._block
-        numbers = shuffled(positions, count, seed, block)
-        if self._growths:
+    def _shuffle_positions(self, positions: Array) -> Array:
+        count, epoch, seed, block = len(self._view), self._append_epoch, self._seed, self._block
+        numbers = shuffle_positions(positions, count, seed, block)
+        if appends := self._appends:
             has_grown = positions // count == epoch
             places = positions[has_grown] % count
-            numbers[has_grown] = with_growth(places, count, self._growths, epoch, seed, block)
+            numbers[has_grown] = shuffle_with_appends(places, count, appends, epoch, seed, block)
         return numbers
 
     def samples(self) -> Iterator[Sample]:
@@ -174,7 +187,7 @@ class Sampler(Generic[Sample]):
     def advance(self, count: int) -> None:
         """Say that this rank, like every other, has used `count` more samples."""
         left = self._left_from(self._position)
-        if whole_number("count", count, 0) > left:
+        if check_whole_number("count", count, 0) > left:
             raise UsageError(
                 f"Cannot advance by {count:,}: this rank has {left:,} sample(s) left. "
                 "Give the size of this rank's own batch, once."
@@ -187,7 +200,7 @@ class Sampler(Generic[Sample]):
 
         What a loaded state has used stays used: its epoch goes on, and earlier ones are empty.
         """
-        epoch = whole_number("epoch", epoch, 0)
+        epoch = check_whole_number("epoch", epoch, 0)
         if epoch < (self._epoch or 0):
             self._position = self._restored
         self._epoch, self._starts_over = epoch, False
@@ -199,16 +212,16 @@ class Sampler(Generic[Sample]):
 
     def _state_at(self, position: int) -> dict[str, Any]:
         state = self._settings | {"position": position}
-        if self._growths and _epoch_of(position, len(self._view)) == self._grown_epoch:
-            state[GROWTHS] = list(map(list, self._growths))
+        if self._appends and _epoch_of(position, len(self._view)) == self._append_epoch:
+            state[APPENDS] = list(map(list, self._appends))
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """It may be of a version before an append. Its epoch then gets the new samples too."""
         keys = {*self._settings, "position"}
-        if not isinstance(state, Mapping) or state.keys() - {GROWTHS} != keys:
+        if not isinstance(state, Mapping) or state.keys() - {APPENDS} != keys:
             raise UsageError(NO_STATE)
-        if (shards := self._view._files.shards_in(state["dataset"])) is None:
+        if (shards := self._view._reader.shard_count_of(state["dataset"])) is None:
             raise UsageError(
                 "The state belongs to another dataset, split or version. Open the one it was "
                 'saved from, with version=state["dataset"], or start without a state. A state goes '
@@ -220,14 +233,14 @@ class Sampler(Generic[Sample]):
                     f"The state was saved with {name}={state[name]!r}, and this sampler has "
                     f"{name}={value!r}. Use the same settings, or start without a state."
                 )
-        position = whole_number("The state's position", state["position"], 0)
+        position = check_whole_number("The state's position", state["position"], 0)
         count_then, count = self._view._count_in(shards), len(self._view)
         epoch = _epoch_of(position, count_then)
         used = position - epoch * count_then
-        growths = _checked_growths(state.get(GROWTHS, []), Growth(count_then, used))
+        appends = _parse_appends(state.get(APPENDS, []), Append(count_then, used))
         if used and count > count_then:
-            growths.append(Growth(count_then, used))
-        self._growths, self._grown_epoch = growths, epoch
+            appends.append(Append(count_then, used))
+        self._appends, self._append_epoch = appends, epoch
         self._restored, self._starts_over = epoch * count + used, False
         self._position = max(self._restored, self._start)
 
@@ -273,12 +286,97 @@ def _epoch_of(position: int, count: int) -> int:
     return max(position - 1, 0) // max(count, 1)
 
 
-def _checked_growths(saved: object, now: Growth) -> list[Growth]:
+def _parse_appends(saved: object, now: Append) -> list[Append]:
     try:
-        growths = msgspec.convert(saved, list[Growth])
+        appends = msgspec.convert(saved, list[Append])
     except msgspec.ValidationError:
         raise UsageError(NO_STATE) from None
-    for growth, later in pairwise([*growths, now]):
-        if not (0 < growth.used <= growth.samples < later.samples and growth.used <= later.used):
+    for append, later in pairwise([*appends, now]):
+        if not (0 < append.used <= append.samples < later.samples and append.used <= later.used):
             raise UsageError(NO_STATE)
-    return growths
+    return appends
+
+
+def shuffle_positions(positions: Array, count: int, seed: int, block: int | None) -> Array:
+    """The samples at these positions, where epoch after epoch is laid end to end."""
+    epochs, places = np.divmod(positions, count)
+    keys = _scramble(epochs.astype(np.uint64) + np.uint64(number_of(f"order {seed}")))
+    if block is None or block >= count:
+        return _permute(places, count, keys)
+    whole_blocks, rest = divmod(count, block)
+    blocks, places = np.divmod(places, block)
+    block_keys, whole = _scramble(keys ^ blocks.astype(np.uint64)), blocks < whole_blocks
+    blocks[whole] = _permute(blocks[whole], whole_blocks, keys[whole])
+    places[whole] = _permute(places[whole], block, block_keys[whole])
+    places[~whole] = _permute(places[~whole], rest, block_keys[~whole])
+    # The short block comes last. The turn gives it, and all others, other samples in each epoch.
+    turn = (keys % np.uint64(count)).astype(np.int64)
+    samples: Array = (blocks * block + places + turn) % count
+    return samples
+
+
+def _permute(positions: Array, count: int, keys: Array) -> Array:
+    """Where a permutation of `range(count)` sends each position. Each key picks a permutation.
+
+    A Feistel network permutes a range of 4^n. What lands past `count` goes through it again.
+    """
+    half = max(((count - 1).bit_length() + 1) // 2, 2)
+    mask = np.uint64((1 << half) - 1)
+    values: Array = positions.astype(np.uint64)
+    waiting = np.arange(len(positions))
+    while len(waiting):
+        left: Array = values[waiting] >> half
+        right: Array = values[waiting] & mask
+        key = keys[waiting]
+        for step in range(ROUNDS):
+            key = _scramble(key + np.uint64(step + 1))
+            left, right = right, (left + _scramble(right ^ key)) & mask
+        values[waiting] = left << half | right
+        waiting = waiting[values[waiting] >= count]
+    return values.astype(np.int64)
+
+
+def _scramble(values: Array) -> Array:
+    """Plain arithmetic, since NumPy's generators are not promised to stay as they are."""
+    for _ in range(2):
+        values = (values ^ values >> 32) * np.uint64(0xD6E8FEB86659FD93)
+    scrambled: Array = values ^ values >> 32
+    return scrambled
+
+
+def shuffle_with_appends(
+    places: Array, count: int, appends: Sequence[Append], epoch: int, seed: int, block: int | None
+) -> Array:
+    """The samples at these places of an epoch in which the dataset has grown to `count`.
+
+    The old samples that were left keep their order, and the new ones are spread evenly among them.
+    So each place is traced back, from the latest append on, until it is a new sample's.
+    """
+    samples, waiting = np.empty_like(places), np.arange(len(places))
+    for append in reversed(appends):
+        added, since = count - append.samples, places - append.used
+        left, run = append.samples - append.used, block or 1
+        new_before = _new_among_first(since, left, added, run)
+        is_new = _new_among_first(since + 1, left, added, run) > new_before
+        new = shuffle_positions(
+            epoch * added + new_before[is_new], added, seed + append.samples, block
+        )
+        samples[waiting[is_new]] = append.samples + new
+        places, waiting, count = (places - new_before)[~is_new], waiting[~is_new], append.samples
+    samples[waiting] = shuffle_positions(epoch * count + places, count, seed, block)
+    return samples
+
+
+def _new_among_first(places: Array, old: int, new: int, run: int) -> Array:
+    """Whole runs of old and of new samples are mixed. The rest of the old and new ones follow."""
+    new_runs, runs = new // run, new // run + old // run
+    passed, in_run = np.divmod(np.minimum(places, runs * run), run)
+
+    def new_among(first_runs: Array) -> Array:
+        exact = first_runs.astype(object)  # the products may not fit in 64 bits
+        return np.array(exact * new_runs // max(runs, 1), np.int64)
+
+    before, after = new_among(passed), new_among(passed + 1)
+    in_rest = np.maximum(places - runs * run - old % run, 0)
+    total: Array = before * run + (after - before) * in_run + in_rest
+    return total

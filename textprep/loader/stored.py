@@ -8,17 +8,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from textprep import storage
 from textprep.config.python_wording import naming_keywords
-from textprep.dataset import checked
-from textprep.dataset.folder import read_either, retired_path
+from textprep.dataset.folder import (
+    MISSING,
+    DamagedFile,
+    blame_file,
+    check_size,
+    read_either,
+    retired_path,
+)
 from textprep.dataset.formats import BadShard
 from textprep.dataset.manifest import File, Layout
 from textprep.dataset.versions import raise_if_gone
-from textprep.loader.footer import Chunk, chunks_of
+from textprep.errors import StorageError
 
 IDS, MASK = "input_ids", "loss_mask"  # what a shard stores for each slot
 
@@ -31,30 +34,30 @@ STEPS_IN_ORDER = 8
 RECENT_READS = 32
 
 
-class Home(NamedTuple):
+class DatasetVersion(NamedTuple):
     """The version that a split belongs to."""
 
     folder: str
     layout: Layout
-    version: str
+    id: str
     earlier_counts: list[int]  # how many shards the split had before each append
 
     @contextmanager
-    def blaming(self, file: File) -> Iterator[None]:
+    def blame_file(self, file: File) -> Iterator[None]:
         """Whatever the block finds wrong with the file becomes one message."""
         try:
             yield
         except Exception:  # the other context managers are slow, so they wait for a failure
-            with naming_keywords(), self._unless_gone(file), checked.blaming(self.folder, file):
+            with naming_keywords(), self._unless_gone(file), blame_file(self.folder, file):
                 raise
 
     @contextmanager
     def _unless_gone(self, file: File) -> Iterator[None]:
         try:
             yield
-        except checked.DamagedFile as damage:
-            if damage.cause == checked.MISSING:
-                raise_if_gone(self.folder, self.version, file)
+        except DamagedFile as damage:
+            if damage.cause == MISSING:
+                raise_if_gone(self.folder, self.id, file)
             raise
 
 
@@ -88,7 +91,7 @@ class ReadPattern:
         return is_long and len(set(self._shards)) <= DOWNLOADED_SHARDS
 
 
-class Held(NamedTuple):
+class HeldBytes(NamedTuple):
     start: int
     data: memoryview
 
@@ -96,14 +99,14 @@ class Held(NamedTuple):
 class StoredFile:
     """It keeps the bytes that it got last, be they a range or the whole file.
 
-    Use it within `Home.blaming`. Its size is held to the manifest's by `whole`, and by any read
-    of its last byte.
+    Use it within `DatasetVersion.blame_file`. Its size is held to the manifest's by `whole`, and
+    by any read of its last byte.
     """
 
     def __init__(self, folder: str, file: File, pattern: ReadPattern) -> None:
-        self.file, self._pattern = file, pattern
+        self.folder, self.file, self._pattern = folder, file, pattern
         self._paths = [f"{folder}/{path}" for path in (file.path, retired_path(file.path))]
-        self._held = Held(0, memoryview(b""))
+        self._held = HeldBytes(0, memoryview(b""))
 
     def _fetch(self, read: Callable[[str], memoryview]) -> memoryview:
         """It looks first where the file was last, since each miss costs a request."""
@@ -120,8 +123,8 @@ class StoredFile:
         data = self._held.data
         if len(data) != self.file.bytes:
             data = self._fetch(storage.view)
-            checked.check_size(self.file, len(data))
-            self._held = Held(0, data)
+            check_size(self.file, len(data))
+            self._held = HeldBytes(0, data)
         return data
 
     def read(self, start: int, end: int) -> memoryview:
@@ -133,30 +136,29 @@ class StoredFile:
         if start < held.start or end > held.start + len(held.data):
             if self.is_read_whole:
                 return self.whole()[start:end]
-            data = self._fetch(lambda path: checked.fetch_range(path, self.file, start, end))
-            self._held = held = Held(0 if len(data) == self.file.bytes else start, data)
+            data = self._fetch(lambda path: _fetch_range(path, self.file, start, end))
+            self._held = held = HeldBytes(0 if len(data) == self.file.bytes else start, data)
         return held.data[start - held.start : end - held.start]
 
-    def parquet(self) -> pq.ParquetFile:
-        if self.is_read_whole or storage.is_local(self._paths[0]):
-            return pq.ParquetFile(pa.BufferReader(self.whole()), pre_buffer=False)
-        return pq.ParquetFile(storage.ranged_file(self.file.bytes, self.read), pre_buffer=False)
 
-    def chunks(self, file: pq.ParquetFile) -> list[list[Chunk]]:
-        """`file` is what `parquet` has just returned, so its footer is at hand."""
-        groups = chunks_of(self.read, self.file.bytes)
-        if len(groups) != file.num_row_groups:
-            raise BadShard("its footer does not list each row group once")
-        return groups
+def _fetch_range(path: str, file: File, start: int, end: int) -> memoryview:
+    """These bytes, or the whole file from a server that ignores ranges.
 
-    def columns(self, names: list[str]) -> pa.Table:
-        """Of a Parquet file without lists. pyarrow alone would make a request for each column."""
-        file = self.parquet()
-        if self.is_read_whole:
-            return file.read(names, use_threads=False)
-        tables = [file.read_row_groups([], names)]
-        for number, chunks in enumerate(self.chunks(file)):
-            if wanted := [chunk for chunk in chunks if chunk.column in names]:
-                self.read(min(own.start for own in wanted), max(own.end for own in wanted))
-            tables.append(file.read_row_group(number, names, use_threads=False))
-        return pa.concat_tables(tables)
+    At the file's end it asks for one byte more, so the same request proves the file's size.
+    """
+    try:
+        data = memoryview(storage.read(path, start, end + 1 if end == file.bytes else end))
+    except storage.MissingFile:
+        raise
+    except StorageError:  # perhaps the file ends before `start`
+        _check_listed_size(path, file)
+        raise
+    if len(data) not in (end - start, file.bytes):
+        _check_listed_size(path, file)
+        raise BadShard(f"a read of {end - start:,} bytes gave {len(data):,}")
+    return data
+
+
+def _check_listed_size(path: str, file: File) -> None:
+    if entry := storage.status(path):
+        check_size(file, entry.size)

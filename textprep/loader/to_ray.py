@@ -7,42 +7,42 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 
-from textprep.loader.files import ShardFiles
+from textprep.loader.split_reader import SplitReader
 
 BATCH_IDS = 2 << 20
 
 
-def to_ray(files: ShardFiles) -> ray.data.Dataset:
-    seq_len, filled = files.layout.seq_len, np.flatnonzero(np.diff(files.row_edges))
+def to_ray(reader: SplitReader) -> ray.data.Dataset:
+    seq_len, filled = reader.layout.seq_len, np.flatnonzero(np.diff(reader.row_edges))
 
     def read_shards(numbers: dict[str, Any]) -> Iterator[Any]:
         for number in numbers["id"]:
-            one = files.only(filled[number])
-            one.expect_all()
-            yield from _full_rows(one, seq_len) if seq_len else _documents(one)
+            shard = reader.for_shard(filled[number])
+            shard.expect_all()
+            yield from _full_rows(shard, seq_len) if seq_len else _documents(shard)
 
     numbers = ray.data.range(len(filled), override_num_blocks=max(len(filled), 1))
     rows: ray.data.Dataset = numbers.map_batches(read_shards, batch_size=None)
     return rows
 
 
-def _full_rows(shard: ShardFiles, seq_len: int) -> Iterator[dict[str, Any]]:
+def _full_rows(shard: SplitReader, seq_len: int) -> Iterator[dict[str, Any]]:
     slots, step = shard.slot_count(0), max(BATCH_IDS // seq_len, 1) * seq_len
     for start in range(0, slots, step):
         end = min(start + step, slots)
         yield {
-            column: shard.slots(0, start, end, column).reshape(-1, seq_len)
+            column: shard.read_slots(0, start, end, column).reshape(-1, seq_len)
             for column in shard.columns
         }
 
 
-def _documents(shard: ShardFiles) -> Iterator[pa.Table]:
+def _documents(shard: SplitReader) -> Iterator[pa.Table]:
     """Rows of any length, which no two-dimensional array could hold."""
     edges = shard.extents(0).tokens_before
     firsts = np.flatnonzero(np.diff(edges[:-1] // BATCH_IDS, prepend=-1)).tolist()
     for first, end in zip(firsts, [*firsts[1:], len(edges) - 1], strict=True):
         offsets, lists = edges[first : end + 1] - edges[first], {}
         for column in shard.columns:
-            values = shard.slots(0, int(edges[first]), int(edges[end]), column)
+            values = shard.read_slots(0, int(edges[first]), int(edges[end]), column)
             lists[column] = pa.LargeListArray.from_arrays(offsets, values)
         yield pa.table(lists)

@@ -6,12 +6,10 @@ from support import EOS, build, small_tokenizer, tokenizer_named, write
 
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import File, Layout, Manifest, Shard, Split, TokenizerRecord
-from textprep.dataset.trainer_limits import trainer_warnings
+from textprep.dataset.trainers import trainer_warnings
 from textprep.errors import DataError
 
 LLMC = Layout("llmc", "uint16", None, EOS, None, None)
-RUN = [200_000_000, 200_000_000]  # enough for modded-nanogpt
-BATCH = 2_097_152
 
 
 def warnings_of(layout=LLMC, vocab_size=50257, **splits):
@@ -36,24 +34,6 @@ def warnings_of(layout=LLMC, vocab_size=50257, **splits):
     ("fine", "wrong", "message"),
     [
         ({"train": [2**30 - 512, 5000]}, {"train": [2**30 - 511, 5000]}, "past 2 GiB"),
-        ({"train": [4097]}, {"train": [4096]}, "Give that split more text"),
-        ({"train": [4097, 5000]}, {"train": [4096, 5000]}, "Raise --shard-size"),
-        ({"train": [100_000_000]}, {"train": [400_000_000]}, "needs two"),
-        (
-            {"train": RUN, "validation": [5 * BATCH + 2]},
-            {"train": RUN, "validation": [5 * BATCH + 1]},
-            "fill 4",
-        ),
-        (
-            {"train": RUN, "validation": [7_000_000] * 2},
-            {"train": RUN, "validation": [6_000_000] * 2},
-            "fill 4",
-        ),
-        (
-            {"train": RUN, "layout": replace(LLMC, bos_id=None, eos_id=EOS)},
-            {"train": RUN, "layout": replace(LLMC, bos_id=None)},
-            "by the id 50256",
-        ),
         (
             {"train": [2**30], "layout": replace(LLMC, dtype="uint32"), "vocab_size": 128256},
             {"train": [2**30], "layout": replace(LLMC, dtype="uint32"), "vocab_size": 100277},
@@ -65,12 +45,6 @@ def test_each_llmc_limit_at_its_edge(fine, wrong, message):
     assert warnings_of(**fine) == []
     [warning] = warnings_of(**wrong)
     assert message in warning
-
-
-def test_modded_nanogpt_is_not_mentioned_for_a_dataset_that_cannot_be_for_it():
-    assert warnings_of(train=[1_000_000], validation=[50_000], test=[]) == []
-    own_separator = replace(LLMC, bos_id=0)
-    assert warnings_of(own_separator, 49152, train=[400_000_000], validation=[50_000]) == []
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,28 @@
-"""What took long to decode, in a temporary file. It costs one descriptor, however much it holds."""
+"""What took long to decode, in a temporary file. It costs one descriptor, however much it holds.
+
+It keeps the pieces of each row, which spares a shuffle the shards' indexes, and Parquet's masks.
+"""
 
 import os
 import shutil
+import struct
 import tempfile
 import threading
 import weakref
 from contextlib import suppress
 
+import numpy as np
+
+from textprep.arrays import Array, bytes_of
 from textprep.hashing import Buffer
 
-MOST_BYTES = 2 << 30
+DISK_CACHE_BYTES = 2 << 30
 SHARE_OF_FREE_SPACE = 1 / 32  # a node may run dozens of readers, and each has its own file
+
+
+Pairs = tuple[Array, Array]
+PAIR = struct.Struct("<II")
+MOST_CACHED_SLOTS = 1 << 31  # of a shard whose numbers are sure to fit
 
 
 class _File:
@@ -26,13 +38,13 @@ class _File:
         free = shutil.disk_usage(tempfile.gettempdir()).free
         with self._lock:
             place = self._size
-            if place + len(data) > min(MOST_BYTES, free * SHARE_OF_FREE_SPACE):
+            if place + len(data) > min(DISK_CACHE_BYTES, free * SHARE_OF_FREE_SPACE):
                 return None
             self._size += len(data)
         return place if os.pwrite(self.descriptor, data, place) == len(data) else None
 
 
-class Stash:
+class DiskCache:
     """It only grows. So a forked worker can read its parent's file, while it writes to its own."""
 
     def __init__(self) -> None:
@@ -55,3 +67,25 @@ class Stash:
                 self._places[key] = file, place
                 return
         self.is_full = True
+
+
+def cache_pieces(disk_cache: DiskCache, shard: int, rows: Pairs, pieces: Pairs) -> None:
+    """A shard's entry has two numbers for each row: its first piece, and the one after its last.
+
+    Two numbers for each piece follow: the slots at which it starts and ends.
+    """
+    row_count = len(rows[0])
+    pairs = np.empty((row_count + len(pieces[0]), 2), "<u4")
+    pairs[:row_count, 0], pairs[:row_count, 1] = rows
+    pairs[row_count:, 0], pairs[row_count:, 1] = pieces
+    pairs[:row_count] += row_count  # so a row's numbers count pairs from the entry's start
+    disk_cache.put(shard, bytes_of(pairs))
+
+
+def read_cached_pieces(disk_cache: DiskCache, shard: int, row: int) -> list[tuple[int, int]] | None:
+    """Where each piece of a row starts and ends in the shard, or None if it is not cached."""
+    if (entry := disk_cache.read(shard, row * PAIR.size, (row + 1) * PAIR.size)) is None:
+        return None
+    first, last = PAIR.unpack(entry)
+    pairs = disk_cache.read(shard, first * PAIR.size, last * PAIR.size)
+    return None if pairs is None else list(PAIR.iter_unpack(pairs))

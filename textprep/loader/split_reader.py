@@ -1,4 +1,7 @@
-"""One split's shards and indexes, opened on demand and closed when others are needed."""
+"""Reads the ids, masks and pieces of one split's shards, which it opens and closes on demand.
+
+A *slot* is a place in a shard's rows laid end to end. It holds a token or padding.
+"""
 
 from functools import lru_cache
 from itertools import pairwise
@@ -6,18 +9,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from textprep import storage
-from textprep.arrays import Array, offsets_of
+from textprep.arrays import Array, offsets_of, spans
 from textprep.dataset.formats import BadShard, shard_format
-from textprep.dataset.index import SCHEMA
 from textprep.dataset.manifest import File, Shard
+from textprep.dataset.shards import TOKEN_INDEX
 from textprep.dataset.versions import fingerprint_of
-from textprep.loader.edges import spans
-from textprep.loader.parquet_shards import ParquetShards
-from textprep.loader.row_pieces import MOST_SLOTS, stash_pieces, stashed_pieces
-from textprep.loader.stash import Stash
-from textprep.loader.stored import DOWNLOADED_SHARDS, IDS, MASK, Home, ReadPattern, StoredFile
+from textprep.loader.disk_cache import (
+    MOST_CACHED_SLOTS,
+    DiskCache,
+    cache_pieces,
+    read_cached_pieces,
+)
+from textprep.loader.parquet import ParquetShards, read_columns
+from textprep.loader.stored import (
+    DOWNLOADED_SHARDS,
+    IDS,
+    MASK,
+    DatasetVersion,
+    ReadPattern,
+    StoredFile,
+)
 
 MAPPED_SHARDS = 128  # each takes a file descriptor
 INDEXES = 64
@@ -25,8 +39,6 @@ ORIGINS = 4
 GAP_SLOTS = 1 << 14  # reading this many in vain costs less than one more read
 
 COLUMN_TYPES = {IDS: np.int64, MASK: np.bool_}
-# Their ids are the file's last bytes, as they are in memory. So any range of them can be fetched.
-RAW_FORMATS = ("npy", "megatron", "nanotron", "llmc", "bin")
 
 
 class Extents(NamedTuple):
@@ -38,48 +50,48 @@ class Extents(NamedTuple):
     firsts: Array  # the numbers of the pieces that start a document
 
 
-class ShardFiles:
-    def __init__(self, home: Home, shards: list[Shard]) -> None:
-        self.home, self.shards = home, shards
-        self.folder, self.layout = home.folder, home.layout
-        self.format = shard_format(home.layout.format)
+class SplitReader:
+    def __init__(self, version: DatasetVersion, shards: list[Shard]) -> None:
+        self.version, self.shards = version, shards
+        self.folder, self.layout = version.folder, version.layout
+        self.format = shard_format(version.layout.format)
         self.row_edges = offsets_of([shard.rows for shard in shards])
         self.token_edges = offsets_of([shard.tokens for shard in shards])
         self.document_edges = offsets_of([shard.documents for shard in shards])
-        self.columns = [IDS, MASK] if home.layout.has_mask else [IDS]
+        self.columns = [IDS, MASK] if version.layout.has_mask else [IDS]
         self._slot_edges = offsets_of(list(map(self.slot_count, range(len(shards)))))
-        is_local = storage.is_local(home.folder)
+        is_local = storage.is_local(version.folder)
         most_mapped = MAPPED_SHARDS // len(self.columns)  # a mask's file takes a descriptor too
         most_open = most_mapped if is_local else DOWNLOADED_SHARDS
-        self._pattern, self._stash = ReadPattern(), Stash()
+        self._pattern, self._disk_cache = ReadPattern(), DiskCache()
         # Mapping a file for one row takes twice as long as reading that row.
         if is_local and len(shards) <= 2 * most_mapped:
             self._pattern.is_all_wanted = True
-        self._id_file = lru_cache(most_open)(lambda n: self._stored(shards[n]))
-        self._mask_file = lru_cache(most_open)(lambda n: self._stored(shards[n].companions[0]))
+        self._id_file = lru_cache(most_open)(lambda n: self._stored_file(shards[n]))
+        self._mask_file = lru_cache(most_open)(lambda n: self._stored_file(shards[n].companions[0]))
         self._all_ids = lru_cache(DOWNLOADED_SHARDS)(self._read_all_ids)
-        self._parquet = ParquetShards(self._id_file, self._slots_before, self._stash)
-        self._checked: set[str] = set()  # the raw files whose size and header are right
+        self._parquet = ParquetShards(self._id_file, self._slots_before, self._disk_cache)
+        self._checked_paths: set[str] = set()  # the raw files whose size and header are right
         self.extents = lru_cache(INDEXES)(self._read_extents)
         self.origins = lru_cache(ORIGINS)(self._read_origins)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShardFiles, (self.home, self.shards)
+        return SplitReader, (self.version, self.shards)
 
-    def only(self, shard: int) -> "ShardFiles":
-        return ShardFiles(self.home, [self.shards[shard]])
+    def for_shard(self, shard: int) -> "SplitReader":
+        return SplitReader(self.version, [self.shards[shard]])
 
     def expect_all(self) -> None:
         """Say that every row will be read, so that no file is fetched in parts."""
         self._pattern.is_all_wanted = True
 
-    def described(self, samples: str) -> str:
+    def describe(self, samples: str) -> str:
         """For a sampler's state, which must not fit other samples of the same shards."""
         return samples
 
-    def shards_in(self, fingerprint: object) -> int | None:
+    def shard_count_of(self, fingerprint: object) -> int | None:
         """How many shards the split had in that version, if it has only been appended to since."""
-        for count in [len(self.shards), *reversed(self.home.earlier_counts)]:
+        for count in [len(self.shards), *reversed(self.version.earlier_counts)]:
             if fingerprint_of(self.shards[:count]) == fingerprint:
                 return count
         return None
@@ -88,54 +100,54 @@ class ShardFiles:
         record, seq_len = self.shards[shard], self.layout.seq_len
         return record.rows * seq_len if seq_len else record.tokens
 
-    def slots(self, shard: int, start: int, end: int, column: str = IDS) -> Array:
+    def read_slots(self, shard: int, start: int, end: int, column: str = IDS) -> Array:
         """A copy of these ids, or of their loss mask, padding included."""
         if column == IDS:
             before = int(self._slot_edges[shard])
             self._pattern.note(shard, before + start, before + end)
         dtype = COLUMN_TYPES[column]
         if self.layout.format == "parquet":
-            with self.home.blaming(self.shards[shard]):
+            with self.version.blame_file(self.shards[shard]):
                 parts = self._parquet.parts(shard, start, end, column)
                 return np.concatenate([np.empty(0, dtype), *parts])
-        if column == IDS and self.layout.format not in RAW_FORMATS:
+        if column == IDS and not self.format.is_raw:
             return self._all_ids(shard)[start:end].astype(dtype)
         return self._raw_values(shard, start, end, column).astype(dtype)
 
-    def ranges(self, shard: int, starts: Array, ends: Array, column: str = IDS) -> list[Array]:
-        """`slots` for each of several ascending ranges. Those near each other are read at once."""
+    def read_ranges(self, shard: int, starts: Array, ends: Array, column: str = IDS) -> list[Array]:
+        """`read_slots` for each of several ascending ranges. Neighbours are read at once."""
         after_gaps = np.flatnonzero(starts[1:] - ends[:-1] > GAP_SLOTS) + 1
         parts = []
         for first, last in pairwise([0, *after_gaps.tolist(), len(starts)] if len(starts) else []):
             base = int(starts[first])
-            values = self.slots(shard, base, int(ends[last - 1]), column)
+            values = self.read_slots(shard, base, int(ends[last - 1]), column)
             parts += [values[starts[n] - base : ends[n] - base] for n in range(first, last)]
         return parts
 
-    def tokens(self, shard: int, start: int, end: int) -> Array:
-        """Like `slots`, but padding is neither counted nor returned."""
+    def read_tokens(self, shard: int, start: int, end: int) -> Array:
+        """Like `read_slots`, but padding is neither counted nor returned."""
         if self.shards[shard].tokens == self.slot_count(shard):
-            return self.slots(shard, start, end)
+            return self.read_slots(shard, start, end)
         starts, _, tokens_before, _ = self.extents(shard)
         wanted = np.array(list(spans(tokens_before, start, end)), np.int64).reshape(-1, 3)
         pieces, firsts, lasts = wanted.T
-        parts = self.ranges(shard, starts[pieces] + firsts, starts[pieces] + lasts)
+        parts = self.read_ranges(shard, starts[pieces] + firsts, starts[pieces] + lasts)
         return np.concatenate([np.empty(0, np.int64), *parts])
 
     def pieces_in(self, shard: int, row: int) -> list[tuple[int, int]]:
         """The slots at which each piece of a row starts and ends, which may be in other rows."""
-        if (pieces := stashed_pieces(self._stash, shard, row)) is not None:
+        if (pieces := read_cached_pieces(self._disk_cache, shard, row)) is not None:
             return pieces
         starts, ends, _, _ = self.extents(shard)
-        if self._pays_to_stash(shard):
+        if self._pays_to_cache(shard):
             rows = self.piece_range(shard, np.arange(self.shards[shard].rows))
-            stash_pieces(self._stash, shard, rows, (starts, ends))
+            cache_pieces(self._disk_cache, shard, rows, (starts, ends))
         first, last = self.piece_range(shard, row)
         return list(zip(starts[first:last].tolist(), ends[first:last].tolist(), strict=True))
 
-    def _pays_to_stash(self, shard: int) -> bool:
+    def _pays_to_cache(self, shard: int) -> bool:
         """Where the indexes do not all stay in memory, a shuffle would decode one for each row."""
-        has_room = not self._stash.is_full and self.slot_count(shard) <= MOST_SLOTS
+        has_room = not self._disk_cache.is_full and self.slot_count(shard) <= MOST_CACHED_SLOTS
         return has_room and len(self.shards) > INDEXES and not self._pattern.is_in_order
 
     def piece_range(self, shard: int, row: int | Array) -> tuple[Any, Any]:
@@ -145,22 +157,22 @@ class ShardFiles:
         starts, ends, _, _ = self.extents(shard)
         return ends.searchsorted(row * seq_len, "right"), starts.searchsorted((row + 1) * seq_len)
 
-    def index(self, shard: int, columns: list[str]) -> pa.Table:
+    def read_index(self, shard: int, columns: list[str]) -> pa.Table:
         file = self.shards[shard].index
-        with self.home.blaming(file):
-            table = self._stored(file).columns(columns)
-            if not table.schema.equals(pa.schema(map(SCHEMA.field, columns))):
+        with self.version.blame_file(file):
+            table = read_columns(self._stored_file(file), columns)
+            if not table.schema.equals(pa.schema(map(TOKEN_INDEX.field, columns))):
                 raise BadShard("it lacks the columns of an index")
             return table
 
-    def _stored(self, file: File) -> StoredFile:
+    def _stored_file(self, file: File) -> StoredFile:
         return StoredFile(self.folder, file, self._pattern)
 
     def _read_origins(self, shard: int) -> pa.Table:
-        return self.index(shard, ["offset", "file", "record", "id"])
+        return self.read_index(shard, ["offset", "file", "record", "id"])
 
     def _read_extents(self, shard: int) -> Extents:
-        record, table = self.shards[shard], self.index(shard, ["start", "length", "first"])
+        record, table = self.shards[shard], self.read_index(shard, ["start", "length", "first"])
         starts, lengths, is_first = (column.to_numpy() for column in table.columns)
         ends = starts + lengths
         gaps = np.append(starts, self.slot_count(shard))
@@ -170,7 +182,7 @@ class ShardFiles:
             or (lengths.sum(), is_first.sum()) != (record.tokens, record.documents)
             or (not self.layout.seq_len and len(starts) != record.rows)
         ):
-            with self.home.blaming(record.index):
+            with self.version.blame_file(record.index):
                 raise BadShard("its pieces disagree with the manifest")
         return Extents(starts, ends, offsets_of(lengths), np.flatnonzero(is_first))
 
@@ -183,7 +195,7 @@ class ShardFiles:
         return slots
 
     def _read_all_ids(self, shard: int) -> Array:
-        with self.home.blaming(self.shards[shard]):
+        with self.version.blame_file(self.shards[shard]):
             ids = self.format.ids(self._id_file(shard).whole(), self.layout)
             if len(ids) != self.slot_count(shard):
                 raise BadShard("it has another number of ids than the manifest says")
@@ -193,8 +205,8 @@ class ShardFiles:
         stored = self._id_file(shard) if column == IDS else self._mask_file(shard)
         dtype = np.dtype(self.layout.dtype if column == IDS else np.uint8)
         header_bytes = stored.file.bytes - self.slot_count(shard) * dtype.itemsize
-        with self.home.blaming(stored.file):
-            if stored.file.path not in self._checked:
+        with self.version.blame_file(stored.file):
+            if stored.file.path not in self._checked_paths:
                 self._check_raw(stored, header_bytes, column)
             first, last = header_bytes + start * dtype.itemsize, header_bytes + end * dtype.itemsize
             return np.frombuffer(stored.read(first, last), dtype)
@@ -208,9 +220,87 @@ class ShardFiles:
                 raise BadShard("it masks another number of ids than the manifest says")
         elif header_bytes < 0 or not self._is_header(stored, header_bytes):
             raise BadShard("it has another number of ids than the manifest says")
-        self._checked.add(stored.file.path)
+        self._checked_paths.add(stored.file.path)
 
     def _is_header(self, stored: StoredFile, size: int) -> bool:
         """With one id after them, these first bytes must be a shard of that one id."""
         end = min(size + np.dtype(self.layout.dtype).itemsize, stored.file.bytes)
         return len(self.format.ids(stored.read(0, end), self.layout)) == (end > size)
+
+
+class SourceReader(SplitReader):
+    """One source's part of a mix's split, as if the shards held nothing else.
+
+    Its pieces are laid out anew, shard by shard. With `concat` they lie end to end. Otherwise those
+    of one row stay together, and a row that has none of them is left out.
+    """
+
+    def __init__(
+        self, whole: SplitReader, source: str, is_concat: bool, shards: list[Shard] | None = None
+    ) -> None:
+        """Without `shards`, it reads every index to count the source's rows."""
+        self.whole, self.source, self.is_concat = whole, source, is_concat
+        self._source_pieces = lru_cache(INDEXES)(self._find_pieces)
+        shards = shards or list(map(self._count_shard, range(len(whole.shards))))
+        super().__init__(whole.version, shards)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SourceReader, (self.whole, self.source, self.is_concat, self.shards)
+
+    def for_shard(self, shard: int) -> "SourceReader":
+        return SourceReader(
+            self.whole.for_shard(shard), self.source, self.is_concat, [self.shards[shard]]
+        )
+
+    def expect_all(self) -> None:
+        self.whole.expect_all()
+
+    def describe(self, samples: str) -> str:
+        return f"{samples} of the source {self.source}"
+
+    def _find_pieces(self, shard: int) -> Array:
+        """Their numbers in the whole shard. A file's name starts with its source's."""
+        files = self.whole.read_index(shard, ["file"])["file"].combine_chunks()
+        is_of_source = [name.startswith(f"{self.source}/") for name in files.dictionary.to_pylist()]
+        return np.flatnonzero(np.array(is_of_source)[files.indices.to_numpy()])
+
+    def _lay_out(self, shard: int) -> tuple[Array, Array]:
+        """The new start of each piece, and its length."""
+        extents, pieces = self.whole.extents(shard), self._source_pieces(shard)
+        lengths, seq_len = (extents.ends - extents.starts)[pieces], self.whole.layout.seq_len
+        starts = offsets_of(lengths)[:-1]
+        if seq_len and not self.is_concat:
+            old_rows = extents.starts[pieces] // seq_len
+            _, firsts, rows = np.unique(old_rows, return_index=True, return_inverse=True)
+            starts = rows * seq_len + starts - starts[firsts][rows]
+        return starts, lengths
+
+    def _count_shard(self, shard: int) -> Shard:
+        (starts, lengths), seq_len = self._lay_out(shard), self.whole.layout.seq_len
+        slots = int((starts + lengths).max(initial=0))
+        is_first = np.isin(self._source_pieces(shard), self.whole.extents(shard).firsts)
+        return replace(
+            self.whole.shards[shard],
+            rows=(slots + seq_len - 1) // seq_len if seq_len else len(starts),
+            tokens=int(lengths.sum()),
+            documents=int(is_first.sum()),
+        )
+
+    def read_index(self, shard: int, columns: list[str]) -> pa.Table:
+        table = self.whole.read_index(shard, columns).take(self._source_pieces(shard))
+        if "start" in columns:
+            table = table.set_column(columns.index("start"), "start", [self._lay_out(shard)[0]])
+        return table
+
+    def read_slots(self, shard: int, start: int, end: int, column: str = IDS) -> Array:
+        padding = (self.layout.pad_id or 0) if column == IDS else False
+        values: Array = np.full(end - start, padding, COLUMN_TYPES[column])
+        starts, ends, _, _ = self.extents(shard)
+        pieces = slice(ends.searchsorted(start, "right"), starts.searchsorted(end))
+        firsts, lasts = np.maximum(starts[pieces], start), np.minimum(ends[pieces], end)
+        old_starts = self.whole.extents(shard).starts[self._source_pieces(shard)[pieces]]
+        moved_by = old_starts - starts[pieces]
+        parts = self.whole.read_ranges(shard, firsts + moved_by, lasts + moved_by, column)
+        for first, part in zip(firsts - start, parts, strict=True):
+            values[first : first + len(part)] = part
+        return values
