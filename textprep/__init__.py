@@ -40,7 +40,7 @@ _HOMES = {
     "TextprepError": "errors",
     "WordTokenizer": "tokenizers.word.tokenizer",
     "build": "api",
-    "collator_for": "loader.for_transformers.collator",
+    "collator_for": "loader.for_transformers",
     "curate": "api",
     "eval_samples": "api",
     "load_preset": "presets",
