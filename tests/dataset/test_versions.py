@@ -15,7 +15,7 @@ import textprep
 from textprep import TextprepError, open_dataset, storage
 from textprep.dataset.retention import pin, unpin
 from textprep.engine.cache.gc import gc
-from textprep.storage.locking import lock_for
+from textprep.storage.locks import lock_for
 
 
 def night_summary(corpus, out, seed, **settings):

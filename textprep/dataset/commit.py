@@ -41,7 +41,7 @@ from textprep.dataset.manifest import (
 from textprep.dataset.retention import RetiredVersions, place_files
 from textprep.errors import DataError, TextprepError
 from textprep.hashing import sha256
-from textprep.storage.lock import Lock
+from textprep.storage.locks import Lock
 from textprep.tokenizers.base import Tokenizer
 
 # Beyond this a pattern names them, since `load_dataset` looks up each listed path on its own.

@@ -18,10 +18,10 @@ from textprep import storage
 from textprep.dataset.folder import STATE, is_managed
 from textprep.errors import Busy, TextprepError
 from textprep.hashing import Buffer
+from textprep.storage.failures import report_errors
+from textprep.storage.file_paths import is_on_s3
 from textprep.storage.local import LocalDisk
-from textprep.storage.lock import Lock
-from textprep.storage.locking import is_on_s3
-from textprep.storage.paths import reporting
+from textprep.storage.locks import Lock
 
 PERMIT = f"{STATE}/permit"  # it names the run whose tasks may publish
 STAGING = f"{STATE}/staging"  # on a disk; on S3 a staged file is an unfinished upload
@@ -47,7 +47,7 @@ class Permit(Struct, frozen=True):
     @contextmanager
     def staged(self, contents: Contents) -> Iterator[Callable[[Sequence[str]], None]]:
         """Yields a function that publishes these files, given their paths below the output."""
-        with reporting("write to", self.output), ExitStack() as stack:
+        with report_errors("write to", self.output), ExitStack() as stack:
             if not storage.is_local(self.output):
                 yield partial(self._upload, contents)
                 return
@@ -71,7 +71,7 @@ class Permit(Struct, frozen=True):
     def _upload(self, contents: Contents, paths: Sequence[str]) -> None:
         files = dict(zip(paths, contents, strict=True))
         if is_on_s3(self.output):
-            from textprep.storage.uploads import upload_together
+            from textprep.storage.buckets import upload_together
 
             upload_together({f"{self.output}/{path}": files[path] for path in files}, self.check)
             return
@@ -95,9 +95,9 @@ def revoke(output: str) -> None:
             if is_managed(entry.path):
                 storage.delete(entry.path)
     elif is_on_s3(output):
-        from textprep.storage.uploads import abort_uploads
+        from textprep.storage.buckets import abort_uploads
 
-        with reporting("abort the uploads to", output):
+        with report_errors("abort the uploads to", output):
             # Deeper down lies the cache, which other outputs may be writing to.
             abort_uploads(output, lambda path: path.count("/") == 1 and is_managed(path))
 

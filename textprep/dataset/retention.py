@@ -26,8 +26,7 @@ from textprep.dataset.folder import (
 )
 from textprep.dataset.manifest import Manifest, load_manifest, to_json
 from textprep.errors import DataError, UsageError, some_of
-from textprep.storage.lock import Lock
-from textprep.storage.locking import lock_for
+from textprep.storage.locks import Lock, lock_for
 
 MOVES_AT_ONCE = 64  # in an object store a move is a copy, which takes a second or more
 
