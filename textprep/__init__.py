@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from textprep.loader.dataset import open_dataset
     from textprep.loader.for_transformers import collator_for
     from textprep.presets import load_preset, masked_decode
-    from textprep.tokenizers.sentinel.pretrained import SentinelTokenizer
-    from textprep.tokenizers.word.tokenizer import WordTokenizer
+    from textprep.tokenizers.sentinel_tokenizer import SentinelTokenizer
+    from textprep.tokenizers.word_tokenizer import WordTokenizer
 
 __all__ = [
     "BPETokenizer",
@@ -36,9 +36,9 @@ __all__ = [
 # Imported on first use, so that a worker or a trainer loads only what it needs.
 _HOMES = {
     "BPETokenizer": "bpe_training.tokenizer",
-    "SentinelTokenizer": "tokenizers.sentinel.pretrained",
+    "SentinelTokenizer": "tokenizers.sentinel_tokenizer",
     "TextprepError": "errors",
-    "WordTokenizer": "tokenizers.word.tokenizer",
+    "WordTokenizer": "tokenizers.word_tokenizer",
     "build": "api",
     "collator_for": "loader.for_transformers",
     "curate": "api",

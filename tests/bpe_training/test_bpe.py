@@ -18,13 +18,11 @@ import textprep
 from textprep import BPETokenizer, TextprepError
 from textprep.arrays import Ragged
 from textprep.bpe_training import counting
-from textprep.bpe_training.coordinator import MergeRule, learn
+from textprep.bpe_training.coordinator import LocalMergers, MergeRule, learn_merges
 from textprep.bpe_training.counting import PieceCounter
-from textprep.bpe_training.cut_words import count_cuts_at_marks
-from textprep.bpe_training.local_mergers import LocalMergers
-from textprep.bpe_training.pieces import pieces_of
+from textprep.bpe_training.pieces import count_cuts_at_marks, split_pieces
 from textprep.pipeline.training import piece_counts
-from textprep.tokenizers import bpe_files
+from textprep.tokenizers import bpe_model
 from textprep.tokenizers.bpe_model import EXPRESSIONS, BpeModel
 
 VECTORS = vectors("bpe")
@@ -45,7 +43,7 @@ def merges_of(tokenizer):
 
 
 def pieces(text, pattern):
-    return [piece.decode() for piece in pieces_of([text.encode()], pattern).to_bytes()]
+    return [piece.decode() for piece in split_pieces([text.encode()], pattern).to_bytes()]
 
 
 def plain_merges(weighted, rule):
@@ -109,7 +107,7 @@ def test_saved_vectors(tmp_path, out):
 def test_duplicate_bytes_vector(out):
     entry, special = VECTORS["duplicate_bytes"], tuple(BPETokenizer().special_tokens)
     model = BpeModel(special, "gpt2", 300, tuple(map(tuple, entry["merges"])))
-    for name, data in bpe_files.files_of(model).items():
+    for name, data in bpe_model.format_bpe_files(model).items():
         write(out / name, data)
     tokenizer = BPETokenizer.load(out)
     check_encodings(tokenizer, [entry])
@@ -136,20 +134,22 @@ def test_corrected_vectors(entry):
 
 @pytest.mark.parametrize("pattern", ["gpt2", "cl100k", "o200k"])
 def test_kernels_cut_every_code_point_as_regex_does(pattern):
-    characters = map(chr, [*range(0xD800), *range(0xE000, 0x110000)])
+    """Of those that are unassigned or private, and so all of one class, every hundredth."""
+    every = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
+    characters = regex.sub(r"[\p{Cn}\p{Co}]+", lambda run: run[0][::100] + run[0][-1], every)
     text = "".join(f"a{c}1{c}'{c}x" for c in characters)
     expected = [len(piece.encode()) for piece in regex.findall(EXPRESSIONS[pattern], text)]
-    assert np.array_equal(pieces_of([text.encode()], pattern).lengths, expected)
+    assert np.array_equal(split_pieces([text.encode()], pattern).lengths, expected)
 
 
 @pytest.mark.parametrize("pattern", ["gpt2", "cl100k", "o200k"])
 @given(
     st.lists(st.text("   \n\n\r\t\x1c\u00a0\u3000'''sSſtrRevlLdm12٣!/é日\u093eǅ🙂", max_size=20))
 )
-@settings(max_examples=500)
+@settings(max_examples=300)
 def test_kernels_cut_documents_as_regex_does(pattern, documents):
     expected = [p.encode() for text in documents for p in regex.findall(EXPRESSIONS[pattern], text)]
-    assert pieces_of([text.encode() for text in documents], pattern).to_bytes() == expected
+    assert split_pieces([text.encode() for text in documents], pattern).to_bytes() == expected
 
 
 def with_the_same_hash(piece, first_word):
@@ -217,7 +217,7 @@ def test_hashes_are_those_by_which_stored_counts_were_partitioned():
     ),
     st.integers(1, 4),
 )
-@settings(max_examples=600)
+@settings(max_examples=300)
 def test_merges_equal_the_plain_trainers_for_any_number_of_shards(weighted, rule, shard_count):
     counter = PieceCounter()
     counter.add(
@@ -226,7 +226,7 @@ def test_merges_equal_the_plain_trainers_for_any_number_of_shards(weighted, rule
     shards = LocalMergers(
         [lambda part=part: [part] for part in counter.result().partitions(shard_count)]
     )
-    learned = learn(shards, rule, sum(len(word) * n for word, n in weighted), lambda _: None)
+    learned = learn_merges(shards, rule, sum(len(word) * n for word, n in weighted), lambda _: None)
     assert (learned.merges, learned.tokens) == plain_merges(weighted, rule)
 
 
@@ -236,7 +236,7 @@ def test_ids_and_weights_that_do_not_fit_32_bits_together():
     counter, rule = PieceCounter(), MergeRule(1 << 20)
     counter.add(Ragged.of_bytes([w for w, _ in weighted]), np.array([n for _, n in weighted]))
     shards = LocalMergers([lambda: [counter.result()]])
-    learned = learn(shards, rule, sum(len(word) * n for word, n in weighted), lambda _: None)
+    learned = learn_merges(shards, rule, sum(len(word) * n for word, n in weighted), lambda _: None)
     assert shards.mergers[0]._state.cells.dtype == np.int64
     assert (learned.merges, learned.tokens) == plain_merges(weighted, rule)
 

@@ -64,7 +64,7 @@ def test_weights_are_shares_of_the_text_whatever_the_budget(budget, tmp_path):
 
     def agreement(documents):
         other = BPETokenizer().train(documents, vocab_size=400)
-        first = [{one.decode([n]) for n in range(262, 310)} for one in (learned, other)]
+        first = [{bpe.decode([n]) for n in range(262, 310)} for bpe in (learned, other)]
         return len(first[0] & first[1]) / len(first[0])
 
     assert agreement(ENGLISH + REVERSED * repeats) > 0.9 > agreement(ENGLISH + REVERSED)

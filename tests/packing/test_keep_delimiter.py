@@ -24,7 +24,7 @@ def test_no_token_is_lost(delimiter, ids, tmp_path, out):
     textprep.verify(out)
 
     expected = [[*reference()(text), EOS] for text in documents]
-    read = {own.record: own.ids.tolist() for own in textprep.open_dataset(out).documents}
+    read = {found.record: found.ids.tolist() for found in textprep.open_dataset(out).documents}
     assert read == dict(enumerate(expected, 1))
     after_delimiter = 0
     for piece in pieces(out):

@@ -6,11 +6,11 @@ from support import build, pieces, rows, shards, tokenizer_named, vector_entries
 
 from textprep import TextprepError
 from textprep.arrays import Ragged, offsets_of
-from textprep.packing import gather
-from textprep.packing.best_fit import best_fit, originals_of
-from textprep.packing.placement import PackingRule, Pieces, fill, place
-from textprep.packing.splitting import split_documents
-from textprep.tokenizers.masked_decoding import masked_decode
+from textprep.packing import placement as gather
+from textprep.packing.kernels import best_fit, find_originals, split_documents
+from textprep.packing.placement import PackingRule, Pieces, fill_rows, place_documents
+from textprep.tokenizers import loading
+from textprep.tokenizers.special_ids import masked_decode
 
 
 def split(tokens, max_length, delimiter, cut_after=(), keep=False):
@@ -31,12 +31,9 @@ def plain_split(tokens, max_length, cuts_of, width):
 
 
 @pytest.fixture(scope="module")
-def with_pad_and_mask(tmp_path_factory):
+def with_pad_and_mask():
     tokenizer = tokenizer_named("gpt2").with_special_tokens(["[PAD]", "[MASK]"])
-    folder = tmp_path_factory.mktemp("tokenizer")
-    for name, data in tokenizer.files.items():
-        write(folder / name, data)
-    return tokenizer, folder
+    return tokenizer.with_settings({"pad_token": "[PAD]", "mask_token": "[MASK]"})
 
 
 @pytest.mark.vectors
@@ -52,11 +49,11 @@ def test_split_vectors():
 
 @pytest.mark.vectors
 @pytest.mark.parametrize("entry", vector_entries("splitting", "rows"))
-def test_row_vectors(entry, with_pad_and_mask, tmp_path, out):
+def test_row_vectors(entry, with_pad_and_mask, tmp_path, out, monkeypatch):
+    monkeypatch.setattr(loading, "_from_hub", lambda _: with_pad_and_mask)  # parsed once
     build(
         write(tmp_path / "texts.jsonl", entry["texts"]),
         out,
-        tokenizer=with_pad_and_mask[1],
         special_tokens="parse",
         clean=["wikitext"] * entry["clean"],
         pack="pad",
@@ -73,7 +70,7 @@ def test_row_vectors(entry, with_pad_and_mask, tmp_path, out):
 @pytest.mark.vectors
 def test_masked_decode_vectors(with_pad_and_mask):
     for entry in vector_entries("splitting", "masked_decode"):
-        arguments = [entry["ids"]], with_pad_and_mask[0], entry["pad"], entry["mask"]
+        arguments = [entry["ids"]], with_pad_and_mask, entry["pad"], entry["mask"]
         if entry["text"] == "error":
             with pytest.raises(TextprepError):
                 masked_decode(*arguments)
@@ -133,7 +130,7 @@ def test_best_fit_equals_the_plain_algorithm(case):
 @given(st.lists(st.lists(st.sampled_from([0, 1, 2, 65535]), min_size=1, max_size=3)))
 def test_originals_are_the_first_equal_pieces(lists):
     ids = Ragged.of_lists(lists)
-    found = originals_of(ids.values, ids.offsets[:-1], ids.lengths)
+    found = find_originals(ids.values, ids.offsets[:-1], ids.lengths)
     assert found.tolist() == list(map(lists.index, lists))
 
 
@@ -174,16 +171,16 @@ def test_best_fit_with_copies_equals_the_plain_algorithm(sizes, drawn):
 )
 def test_every_token_lands_once_however_rows_are_sharded(documents, pack, seq_len, compiled):
     ids = Ragged.of_lists(documents)
-    placement = place(ids, PackingRule(pack, seq_len, "chop", None, ()))
+    placement = place_documents(ids, PackingRule(pack, seq_len, "chop", None, ()))
     rebuilt = [{} for _ in documents]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gather, "FEW_RUNS", 0 if compiled else 1000)
         for first in range(0, placement.slots, 2 * seq_len):
             last = min(first + 2 * seq_len, placement.slots)
-            own = placement.pieces.between(first, last)
-            flat = fill(ids.values, own, last - first, 0)
-            assert np.count_nonzero(flat) == own.length.sum()
-            for document, _, start, length, position in zip(*own, strict=True):
+            in_shard = placement.pieces.between(first, last)
+            flat = fill_rows(ids.values, in_shard, last - first, 0)
+            assert np.count_nonzero(flat) == in_shard.length.sum()
+            for document, _, start, length, position in zip(*in_shard, strict=True):
                 rebuilt[document][start] = flat[position : position + length].tolist()
     assert [[id_ for at in sorted(parts) for id_ in parts[at]] for parts in rebuilt] == documents
 

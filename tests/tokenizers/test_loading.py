@@ -27,7 +27,7 @@ from support.tokenizer_files import folder_of, hub_file, token
 
 from textprep import TextprepError
 from textprep.hashing import sha256
-from textprep.tokenizers import patterns, rank_file
+from textprep.tokenizers import cutting, rank_file
 from textprep.tokenizers.loading import load_tokenizer
 
 GPT2 = "openai-community/gpt2"
@@ -38,7 +38,7 @@ CONVERSATION = [{"role": "user", "content": "Hi"}, {"role": "assistant", "conten
 
 def encoded(path, pattern=None):
     ids = load_tokenizer(str(path), pattern).reference(False)([t.encode() for t in CORPUS])
-    return [one.tolist() for one in ids.to_arrays()]
+    return [document.tolist() for document in ids.to_arrays()]
 
 
 def ranks():
@@ -89,7 +89,7 @@ def test_a_tekken_file_has_the_ids_of_transformers(named, lists_special_tokens, 
 
     sizes = {"default_vocab_size": 1800, "default_num_special_tokens": 30}
     tekken = {
-        "config": {"pattern": patterns.TEKKEN, "version": "v3", **sizes},
+        "config": {"pattern": cutting.TEKKEN_PATTERN, "version": "v3", **sizes},
         "vocab": [
             {"rank": rank, "token_bytes": line.split()[0].decode()}
             for rank, line in enumerate(ranks())
@@ -113,10 +113,16 @@ def test_a_tokenizer_model_that_is_a_rank_file(tmp_path, out, monkeypatch):
             load_tokenizer(str(named))
 
     table = {base64.b64decode(line.split()[0]): n for n, line in enumerate(ranks())}
-    right = tiktoken.Encoding("", pat_str=patterns.LLAMA3, mergeable_ranks=table, special_tokens={})
+    right = tiktoken.Encoding(
+        "", pat_str=cutting.LLAMA3_PATTERN, mergeable_ranks=table, special_tokens={}
+    )
     corpus = write(tmp_path / "a.jsonl", CORPUS)
-    own = {"tokenizer_pattern": patterns.LLAMA3, "add_token": ["<a>", "<b>"], "eos_token": "<b>"}
-    build(corpus, out, tokenizer=file, **own)
+    settings = {
+        "tokenizer_pattern": cutting.LLAMA3_PATTERN,
+        "add_token": ["<a>", "<b>"],
+        "eos_token": "<b>",
+    }
+    build(corpus, out, tokenizer=file, **settings)
     assert documents(out) == [[*right.encode(text), 2001] for text in CORPUS]
     monkeypatch.setattr(rank_file, "LLAMA3_SHA256", sha256([file.read_bytes()]))
     for named in (file, file.parent):

@@ -18,7 +18,8 @@ from textprep import TextprepError
 from textprep.config.sections import Tokenizing
 from textprep.tokenizers.encoder import Encoder
 from textprep.tokenizers.huggingface import HuggingFaceTokenizer
-from textprep.tokenizers.pieces import engine, table
+from textprep.tokenizers.pieces import engine
+from textprep.tokenizers.pieces import engine as table
 
 # White space of many kinds; marks; what joins, vanishes or grows; added tokens and their halves.
 FRAGMENTS = [
@@ -51,7 +52,7 @@ def unigram(**options):
     rng = random.Random(0)
     some = ["".join(rng.choices("aab▁.1 é", k=rng.randint(1, 4))) for _ in range(150)]
     tokens = ["<unk>", "▁", "日本", "▁the", *some, *(f"<0x{byte:02X}>" for byte in range(200))]
-    return models.Unigram([(own, -0.1 * rng.randint(1, 4)) for own in tokens], 0, **options)
+    return models.Unigram([(token, -0.1 * rng.randint(1, 4)) for token in tokens], 0, **options)
 
 
 def wordpiece(prefix="##"):

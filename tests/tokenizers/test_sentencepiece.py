@@ -11,7 +11,7 @@ from support.tokenizer_files import folder_of, hub_file, token
 import textprep
 from textprep.config.sections import Tokenizing
 from textprep.tokenizers import sentencepiece_model
-from textprep.tokenizers.loading import converted_tokenizer_of, load_tokenizer
+from textprep.tokenizers.loading import load_converted_tokenizer, load_tokenizer
 
 CORPUS = [
     *texts(30, seed=1),
@@ -92,7 +92,7 @@ def test_t5s_config_adds_the_sentinels_that_its_tokenizer_json_has(tmp_path):
     published = json.loads(hub_file(T5, "tokenizer.json"))["added_tokens"]
     assert tokenizer.special_tokens == {token["content"]: token["id"] for token in published}
     ids = tokenizer.reference(False)([text.encode() for text in CORPUS]).to_arrays()
-    assert [one.tolist() for one in ids] == library(t5()).encode(CORPUS)
+    assert [document.tolist() for document in ids] == library(t5()).encode(CORPUS)
     assert encode(tmp_path, "The <extra_id_0> walks</s>", parse=True) == [37, 32099, 10681, 1]
 
 
@@ -199,7 +199,7 @@ def test_a_folder_that_leaves_doubt_is_refused(files, message, tmp_path):
 
 def test_an_append_keeps_the_ids_of_a_converted_model(corpus, tmp_path, out):
     folder = folder_of(tmp_path / "m", {"tokenizer.model": llama()})
-    conversion = converted_tokenizer_of(Tokenizing(tokenizer=folder))
+    conversion = load_converted_tokenizer(Tokenizing(tokenizer=folder))
     build(corpus / "0.jsonl", out, tokenizer=folder_of(tmp_path / "c", conversion.files))
     [warning] = build(corpus / "1.jsonl", out, tokenizer=folder, append=True).warnings
     assert "used the dataset's own tokenizer/" in warning

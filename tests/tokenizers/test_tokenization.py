@@ -28,8 +28,8 @@ from support import (
 from textprep import TextprepError
 from textprep.arrays import Ragged
 from textprep.config.sections import Tokenizing
+from textprep.tokenizers import cutting
 from textprep.tokenizers import encoder as encoder_module
-from textprep.tokenizers import patterns
 from textprep.tokenizers.encoder import Encoder
 from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 from textprep.tokenizers.loading import load_tokenizer
@@ -156,7 +156,7 @@ def test_safe_cuts_change_no_id(name, fragments):
     assert right(parts).values.tolist() == right([text]).values.tolist()
 
 
-@pytest.mark.parametrize("pattern", sorted(patterns.CUTTABLE))
+@pytest.mark.parametrize("pattern", sorted(cutting.CUTTABLE_PATTERNS))
 @given(st.text("aZ1 .'s\n/日。\t\r", max_size=30))
 def test_safe_cuts_fall_between_pieces_of_every_listed_pattern(pattern, text):
     import regex
@@ -164,7 +164,7 @@ def test_safe_cuts_fall_between_pieces_of_every_listed_pattern(pattern, text):
     ends = {
         len(text[: m.end()].encode()) for m in regex.finditer(pattern.replace("$", r"\Z"), text)
     }
-    assert {cut.end() for cut in patterns.BEFORE_SPACE_OR_LINE.finditer(text.encode())} <= ends
+    assert {cut.end() for cut in cutting.BEFORE_SPACE_OR_LINE.finditer(text.encode())} <= ends
 
 
 def test_the_reference_takes_long_documents_in_pieces_or_refuses(tmp_path, out):

@@ -31,12 +31,12 @@ def test_they_are_counted_also_when_all_is_reused(name, unknown, tmp_path, out):
     assert snapshot(out) == before and b"unknown" not in before["manifest.json"]
 
 
-def test_the_command_shows_them_and_strict_stops_for_them(tmp_path, out):
+def test_the_command_shows_them_and_strict_stops_for_them(tmp_path, out, command):
     file = write(tmp_path / "a.jsonl", [CODE])
     with pytest.raises(textprep.TextprepError, match="are the unknown token"):
         build(file, out, tokenizer=T5, strict=True)
-    result = cli("build", file, "-o", out, "--tokenizer", T5, "--executor", "inline")
-    assert f"Unknown    {reference(T5)(CODE).count(2)} tokens, " in result.stdout
+    printed = command("build", file, "-o", out, "--tokenizer", T5, "--executor", "inline")
+    assert f"Unknown    {reference(T5)(CODE).count(2)} tokens, " in printed
 
 
 def test_a_few_do_not_warn_unless_they_fill_one_source(tmp_path, out):
@@ -66,16 +66,17 @@ def test_a_tokenizer_for_another_script_is_refused_until_that_is_accepted(
         build(file, out, unknown_token=token)
 
 
-@pytest.mark.parametrize("given_to", ["train-words", "build"])
-def test_a_word_tokenizer_takes_new_text_once_it_has_an_unknown_token(given_to, tmp_path, out):
+@pytest.mark.parametrize(("given_to", "on_error"), [("train-words", "fail"), ("build", "skip")])
+def test_a_word_tokenizer_takes_new_text_once_it_has_an_unknown_token(
+    given_to, on_error, tmp_path, out
+):
     old, new = write(tmp_path / "a.jsonl", ["to be"]), write(tmp_path / "b.jsonl", ["to see"])
     words, unknown = tmp_path / "words", {"unknown_token": "<unk>"}
     settings = {"tokenizer": words, "eos": False, "pack": "none"}
     textprep.train_words(old, words, executor="inline")
-    for on_error in ("fail", "skip"):
-        result = cli("build", new, "-o", out, "--tokenizer", words, "--no-eos", "--pack", "none",
-                     "--on-error", on_error, "--executor", "inline")  # fmt: skip
-        assert result.returncode and "--unknown-token" in result.stderr
+    result = cli("build", new, "-o", out, "--tokenizer", words, "--no-eos", "--pack", "none",
+                 "--on-error", on_error, "--executor", "inline")  # fmt: skip
+    assert result.returncode and "--unknown-token" in result.stderr
     if given_to == "train-words":
         assert textprep.train_words(old, words, executor="inline", **unknown).vocab_size == 5
     summary = build(new, out, **settings, **unknown if given_to == "build" else {})

@@ -13,10 +13,9 @@ from support import vectors, write
 
 from textprep import TextprepError, WordTokenizer
 from textprep.errors import DataError, UsageError
+from textprep.tokenizers import word_vocabulary as word_file
 from textprep.tokenizers.base import CannotEncode
-from textprep.tokenizers.word import file as word_file
-from textprep.tokenizers.word.engine import WordEngine
-from textprep.tokenizers.word.splitting import runs_of
+from textprep.tokenizers.word_vocabulary import WordEngine, split_runs
 
 VECTORS = vectors("word")
 TEXTS = st.text(
@@ -83,7 +82,7 @@ def test_every_code_point_is_classed_as_python_does():
     text = "".join(chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000)
     expected = plain_tokens(text)
     assert WordTokenizer.tokenize(text) == expected
-    assert runs_of([text.encode()]).pieces.to_bytes() == [token.encode() for token in expected]
+    assert split_runs([text.encode()]).pieces.to_bytes() == [token.encode() for token in expected]
 
 
 @given(st.lists(TEXTS, max_size=6), st.lists(TEXTS, max_size=3), st.booleans(), st.randoms())
@@ -268,7 +267,7 @@ def test_a_damaged_file_is_named(data, cause, out):
 @given(st.integers(0, len(saved())), st.integers(0, 4), st.binary(max_size=4))
 def test_the_parser_gives_a_vocabulary_or_a_data_error(at, removed, added):
     try:
-        tokens = word_file.parse(saved()[:at] + added + saved()[at + removed :]).tokens
+        tokens = word_file.parse_words_file(saved()[:at] + added + saved()[at + removed :]).tokens
     except DataError as error:
         assert "words.json" in str(error)
     else:

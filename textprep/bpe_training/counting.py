@@ -32,11 +32,11 @@ class Counts(NamedTuple):
     @property
     def hashes(self) -> Array:
         """One for each piece, from its bytes alone."""
-        return _hashes(_padded(self.pieces), self.pieces.offsets)
+        return _hash_all(_pad(self.pieces), self.pieces.offsets)
 
     def take(self, order: Array) -> "Counts":
         offsets = offsets_of(self.pieces.lengths[order])
-        values = _gathered(_padded(self.pieces), self.pieces.offsets[order], offsets)
+        values = _gather(_pad(self.pieces), self.pieces.offsets[order], offsets)
         return Counts(Ragged(values, offsets), self.counts[order], self.firsts[order])
 
     def partitions(self, count: int) -> list["Counts"]:
@@ -54,7 +54,7 @@ class Counts(NamedTuple):
         ]
 
 
-def _padded(pieces: Ragged) -> Array:
+def _pad(pieces: Ragged) -> Array:
     """Their bytes, with room to read past the last."""
     text = pieces.values
     if len(text) < pieces.offsets[-1] + len(PADDING):
@@ -81,7 +81,7 @@ class PieceCounter:
 
     def add(self, pieces: Ragged, counts: Array = NONE, firsts: Array = NONE) -> None:
         """In corpus order. Without `counts` and `firsts`, each piece is one occurrence."""
-        text, offsets, done = _padded(pieces), pieces.offsets, 0
+        text, offsets, done = _pad(pieces), pieces.offsets, 0
         self._table = self._table._replace(
             text=with_room(self._table.text, self.text_bytes + len(text))
         )
@@ -95,7 +95,7 @@ class PieceCounter:
     def result(self) -> Counts:
         slots, text, offsets, firsts = self._table
         pieces = Ragged(text[: self.text_bytes], offsets[: self.size + 1])
-        return Counts(pieces, _counts_in(slots, self.size), firsts[: self.size])
+        return Counts(pieces, _read_counts(slots, self.size), firsts[: self.size])
 
     def _grow(self, capacity: int) -> None:
         old, text, offsets, firsts = self._table
@@ -133,7 +133,7 @@ def _hash(text: Array, start: int, end: int) -> int:
 
 
 @kernel
-def _hashes(text: Array, offsets: Array) -> Array:
+def _hash_all(text: Array, offsets: Array) -> Array:
     hashes = np.empty(len(offsets) - 1, np.int64)
     for piece in range(len(hashes)):
         hashes[piece] = _hash(text, offsets[piece], offsets[piece + 1])
@@ -225,7 +225,7 @@ def _move_slots(old: Array, new: Array) -> None:
 
 
 @kernel
-def _counts_in(slots: Array, size: int) -> Array:
+def _read_counts(slots: Array, size: int) -> Array:
     counts = np.zeros(max(size, 1), np.int64)
     for slot in range(len(slots)):
         counts[slots[slot, NUMBER]] += slots[slot, COUNT]  # an empty slot adds 0 to the first
@@ -233,7 +233,7 @@ def _counts_in(slots: Array, size: int) -> Array:
 
 
 @kernel
-def _gathered(text: Array, starts: Array, offsets: Array) -> Array:
+def _gather(text: Array, starts: Array, offsets: Array) -> Array:
     """The pieces that begin at `starts`, laid end to end at `offsets`."""
     values = np.empty(offsets[-1] + WORD, np.uint8)
     for piece in range(len(starts)):

@@ -17,17 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from textprep.arrays import Array, offsets_of, with_room
-from textprep.bpe_training.counting import Counts
-from textprep.bpe_training.pair_table import (
-    EMPTY,
-    halves,
-    key_of,
-    new_table,
-    prefetch_slot,
-    slot_of,
-)
+from textprep.bpe_training.counting import MIXER, Counts
 from textprep.errors import UsageError
-from textprep.jit import inlined, kernel, prefetch, signed
+from textprep.jit import inlined, kernel, prefetch, signed, times
 
 BETWEEN = -1
 KEY, COUNT, FIRST, START, END, TOUCHED = range(6)  # of a pair that is followed
@@ -37,6 +29,8 @@ LOOK_AHEAD = 24
 STRIDE_BITS = 5
 SMALL_COUNTS = 1 << 12
 BYTES_PER_CELL = 28  # measured at the peak, with all that goes with a cell
+
+EMPTY = -1  # a slot of a hash table
 
 
 class Report(NamedTuple):
@@ -57,7 +51,7 @@ class _State(NamedTuple):
     places: Array
 
 
-class _Born(NamedTuple):
+class _NewPairs(NamedTuple):
     """The pairs that a round made."""
 
     found: Array  # a row for each distinct pair, or "kind"
@@ -95,7 +89,7 @@ class Merger:
             weights,
             np.ones(vocabulary, np.int64),
             np.zeros((0, 6), np.int64),
-            _numbered(np.zeros((0, 6), np.int64), 0),
+            _index_pairs(np.zeros((0, 6), np.int64), 0),
             np.zeros(2 * len(cells), np.int32),  # pages are used only once they are written
         )
         self._next_id, self._pairs, self._places = 256, 0, 0
@@ -104,7 +98,7 @@ class Merger:
     def start(self) -> Report:
         found = _tally_bytes(self._state)
         found = found[found[:, PLACES] > 0]
-        self._file = partial(_file_bytes, found=found)
+        self._store_places = partial(_store_byte_places, found=found)
         return self._report(np.empty((0, 3), np.int64), found, 0)
 
     def merge(self, verdicts: Array, total_pairs: int, batch: Array) -> Report:
@@ -113,13 +107,13 @@ class Merger:
         `batch` has rows of (pair's number, left id, right id), which make the next ids in turn.
         """
         self._follow(verdicts, total_pairs)
-        born, merged = _merge(self._state, batch, self._next_id)
-        changed = _changes(self._state, _discount_old(self._state, born.found))
-        _discount_new(self._state, born, self._next_id)
+        made, merged = _merge(self._state, batch, self._next_id)
+        changed = _collect_changes(self._state, _discount_old(self._state, made.found))
+        _discount_new(self._state, made, self._next_id)
         self._state.pairs[batch[:, 0], COUNT] = 0
         self._next_id += len(batch)
-        self._file = partial(_file_born, born=born)
-        return self._report(changed, born.found, merged)
+        self._store_places = partial(_store_new_places, made=made)
+        return self._report(changed, made.found, merged)
 
     def _report(self, changed: Array, found: Array, merged: int) -> Report:
         told = np.flatnonzero(found[:, COUNT] >= (self.least_count or 1))
@@ -140,15 +134,15 @@ class Merger:
         state, places = self._state, self._places + more_places
         numbers = state.numbers
         if 2 * total_pairs > len(numbers):
-            numbers = _numbered(state.pairs[: self._pairs], 2 * total_pairs)
+            numbers = _index_pairs(state.pairs[: self._pairs], 2 * total_pairs)
         self._state = state._replace(
             pairs=with_room(state.pairs, total_pairs),
             numbers=numbers,
             places=with_room(state.places, places),
         )
-        self._file(self._state, _make_room(self._state, found, number_of, self._places))
+        self._store_places(self._state, _make_room(self._state, found, number_of, self._places))
         self._pairs, self._places = total_pairs, places
-        del self._pending, self._file
+        del self._pending, self._store_places
 
     def _free_places(self, wanted: int) -> None:
         """Takes back the slices of pairs that are gone. They would double the size of `places`."""
@@ -210,18 +204,18 @@ def _tally_bytes(state: _State) -> Array:
         left, right = _token(state, place), _token(state, place + 1)
         if left | right >= 0:
             kind = left << 8 | right
-            found[kind, KEY], found[kind, FIRST] = key_of(left, right), place
+            found[kind, KEY], found[kind, FIRST] = pair_key(left, right), place
             found[kind, COUNT] += _weight(state, place)
             found[kind, PLACES] += 1
     return found
 
 
 @kernel
-def _numbered(pairs: Array, room: int) -> Array:
+def _index_pairs(pairs: Array, room: int) -> Array:
     table = new_table(room)
     for number in range(len(pairs)):
         if pairs[number, COUNT] > 0:
-            slot = slot_of(table, pairs[number, KEY])
+            slot = find_slot(table, pairs[number, KEY])
             table[slot, 0], table[slot, 1] = pairs[number, KEY], number
     return table
 
@@ -238,7 +232,7 @@ def _make_room(state: _State, found: Array, number_of: Array, free: int) -> Arra
                 pairs[number, column] = found[kind, column]
             pairs[number, START] = cursors[kind] = free
             pairs[number, END] = free = free + found[kind, PLACES]
-            slot = slot_of(numbers, found[kind, KEY])
+            slot = find_slot(numbers, found[kind, KEY])
             numbers[slot, 0], numbers[slot, 1] = found[kind, KEY], number
     return cursors
 
@@ -257,19 +251,19 @@ def _close_gaps(state: _State, numbers: Array) -> int:
 
 
 @kernel
-def _file_born(state: _State, cursors: Array, born: _Born) -> None:
-    for index in range(len(born.places)):
-        kind = np.uint64(born.kinds[index])
+def _store_new_places(state: _State, cursors: Array, made: _NewPairs) -> None:
+    for index in range(len(made.places)):
+        kind = np.uint64(made.kinds[index])
         if cursors[kind] >= 0:
-            state.places[np.uint64(cursors[kind])] = born.places[index]
+            state.places[np.uint64(cursors[kind])] = made.places[index]
             cursors[kind] += 1
 
 
 @kernel
-def _file_bytes(state: _State, starts: Array, found: Array) -> None:
+def _store_byte_places(state: _State, starts: Array, found: Array) -> None:
     places, cursors = state.places, np.full(1 << 16, -1, np.int32)
     for kind in range(len(found)):
-        left, right = halves(found[kind, KEY])
+        left, right = split_key(found[kind, KEY])
         cursors[left << 8 | right] = starts[kind]
     for place in range(len(state.cells) - 1):
         kind = _token(state, place) << 8 | _token(state, place + 1)
@@ -279,22 +273,22 @@ def _file_bytes(state: _State, starts: Array, found: Array) -> None:
 
 
 @inlined
-def _note(born: _Born, index: int, kind: int, place: int, weight: int) -> None:
+def _add_occurrence(made: _NewPairs, index: int, kind: int, place: int, weight: int) -> None:
     """One occurrence of a new pair."""
-    born.places[np.uint64(index)], born.kinds[np.uint64(index)] = place, kind
-    born.found[np.uint64(kind), COUNT] += weight
-    born.found[np.uint64(kind), PLACES] += 1
+    made.places[np.uint64(index)], made.kinds[np.uint64(index)] = place, kind
+    made.found[np.uint64(kind), COUNT] += weight
+    made.found[np.uint64(kind), PLACES] += 1
 
 
 @inlined
-def _enter(found: Array, kind: int, key: int, replaced: int, first: int) -> None:
+def _add_pair(found: Array, kind: int, key: int, replaced: int, first: int) -> None:
     """A new pair, which has no occurrence yet."""
     found[kind, KEY], found[kind, REPLACED], found[kind, FIRST] = key, replaced, first
     found[kind, COUNT] = found[kind, PLACES] = 0
 
 
 @kernel
-def _merge(state: _State, batch: Array, first_id: int) -> tuple[_Born, int]:
+def _merge(state: _State, batch: Array, first_id: int) -> tuple[_NewPairs, int]:
     """Returns the new pairs, and the occurrences merged. No count is lowered yet.
 
     Merging (a, b) into c turns (x, a) into (x, c), and (b, y) into (c, y). So within one merge, the
@@ -305,7 +299,7 @@ def _merge(state: _State, batch: Array, first_id: int) -> tuple[_Born, int]:
     for step in range(len(batch)):
         most += 2 * (pairs[batch[step, 0], END] - pairs[batch[step, 0], START])
     found = np.empty((min(most, 2 * len(batch) * ids), REPLACED + 1), np.int64)
-    born = _Born(found, np.empty(most, np.int32), np.empty(most, np.int32))
+    made = _NewPairs(found, np.empty(most, np.int32), np.empty(most, np.int32))
     kind_before, kind_after = np.full(ids, -1, np.int32), np.full(ids, -1, np.int32)
     kinds = occurrences = merged = 0
     for step in range(len(batch)):
@@ -328,19 +322,19 @@ def _merge(state: _State, batch: Array, first_id: int) -> tuple[_Born, int]:
 
             if before != BETWEEN:
                 if kind_before[before] < earlier_kinds:
-                    _enter(found, kinds, key_of(before, new), key_of(before, left), start)
+                    _add_pair(found, kinds, pair_key(before, new), pair_key(before, left), start)
                     kind_before[before] = kinds
                     kinds += 1
-                _note(born, occurrences, kind_before[before], start, weight)
+                _add_occurrence(made, occurrences, kind_before[before], start, weight)
                 occurrences += 1
             if after != BETWEEN:
                 if kind_after[after] < earlier_kinds:
-                    _enter(found, kinds, key_of(new, after), key_of(right, after), place)
+                    _add_pair(found, kinds, pair_key(new, after), pair_key(right, after), place)
                     kind_after[after] = kinds
                     kinds += 1
-                _note(born, occurrences, kind_after[after], place, weight)
+                _add_occurrence(made, occurrences, kind_after[after], place, weight)
                 occurrences += 1
-    return _Born(found[:kinds], born.places[:occurrences], born.kinds[:occurrences]), merged
+    return _NewPairs(found[:kinds], made.places[:occurrences], made.kinds[:occurrences]), merged
 
 
 @kernel
@@ -351,7 +345,7 @@ def _discount_old(state: _State, found: Array) -> Array:
     number_of = np.empty(len(found), np.int64)
     for kind in range(len(found)):
         prefetch_slot(numbers, found[min(kind + LOOK_AHEAD, len(found) - 1), REPLACED])
-        number_of[kind] = numbers[slot_of(numbers, found[kind, REPLACED]), 1]
+        number_of[kind] = numbers[find_slot(numbers, found[kind, REPLACED]), 1]
     touched, size = np.empty(len(found), np.int64), 0
     for kind in range(len(found)):
         prefetch(pairs, pairs.strides[0] * number_of[min(kind + LOOK_AHEAD, len(found) - 1)])
@@ -365,47 +359,47 @@ def _discount_old(state: _State, found: Array) -> Array:
 
 
 @kernel
-def _discount_new(state: _State, born: _Born, first_id: int) -> None:
+def _discount_new(state: _State, made: _NewPairs, first_id: int) -> None:
     """Corrects the pairs that this round both made and replaced, by merges side by side.
 
     Until then a pair's count is how often it was made, which is what `_discount_old` needs.
     """
-    found = born.found
+    found = made.found
     replacers, size = np.empty(len(found), np.int64), 0
     for kind in range(len(found)):
-        left, right = halves(found[kind, REPLACED])
+        left, right = split_key(found[kind, REPLACED])
         replacers[size] = kind
         size += left >= first_id or right >= first_id
     losses = new_table(4 * size)  # roomy, since nearly every search in it fails
     for kind in replacers[:size]:
-        slot = slot_of(losses, found[kind, REPLACED])
+        slot = find_slot(losses, found[kind, REPLACED])
         if losses[slot, 0] == EMPTY:
             losses[slot, 0], losses[slot, 1] = found[kind, REPLACED], 0
         losses[slot, 1] += found[kind, COUNT]
 
     lacks_first = np.zeros(len(found), np.bool_)
     for kind in range(len(found)):
-        slot = slot_of(losses, found[kind, KEY])
+        slot = find_slot(losses, found[kind, KEY])
         if losses[slot, 0] != EMPTY:
             found[kind, COUNT] -= losses[slot, 1]
             lacks_first[kind] = found[kind, COUNT] > 0
-    for index in range(len(born.places)):
-        kind = signed(born.kinds[index])
+    for index in range(len(made.places)):
+        kind = signed(made.kinds[index])
         if lacks_first[np.uint64(kind)]:
-            left, right = halves(found[kind, KEY])
-            if _is_at(state, born.places[index], left, right):
-                found[kind, FIRST], lacks_first[kind] = born.places[index], False
+            left, right = split_key(found[kind, KEY])
+            if _is_at(state, made.places[index], left, right):
+                found[kind, FIRST], lacks_first[kind] = made.places[index], False
 
 
 @kernel
-def _changes(state: _State, touched: Array) -> Array:
+def _collect_changes(state: _State, touched: Array) -> Array:
     """Moves each of these pairs on to its first place that is left, and reports it."""
     pairs, places = state.pairs, state.places
     changed = np.empty((len(touched), 3), np.int64)
     for row in range(len(touched)):
         _prefetch_cell(state, pairs[touched[min(row + LOOK_AHEAD, len(touched) - 1)], FIRST])
         number = touched[row]
-        left, right = halves(pairs[number, KEY])
+        left, right = split_key(pairs[number, KEY])
         first, start = pairs[number, FIRST], pairs[number, START]
         while not _is_at(state, first, left, right):
             start += 1
@@ -432,3 +426,42 @@ def _to_corpus_order(rows: Array, piece_at: Array, starts: Array, firsts: Array)
             while starts[piece + 1] <= place:
                 piece += 1
             rows[row, FIRST] = firsts[piece] + place - starts[piece]
+
+
+@inlined
+def pair_key(left: int, right: int) -> int:
+    """A pair of ids as one integer."""
+    return signed(left) << 32 | signed(right)
+
+
+@inlined
+def split_key(key: int) -> tuple[int, int]:
+    return key >> 32, key & 0xFFFFFFFF
+
+
+@kernel
+def new_table(entries: int) -> Array:
+    """A hash table with rows of (pair's key, number), at most half of them filled."""
+    size = 16
+    while size < 2 * entries:
+        size *= 2
+    return np.full((size, 2), EMPTY, np.int64)
+
+
+@inlined
+def _home_slot(table: Array, key: int) -> int:
+    return times(key ^ key >> 17, MIXER) >> 32 & (len(table) - 1)
+
+
+@inlined
+def prefetch_slot(table: Array, key: int) -> None:
+    prefetch(table, table.strides[0] * _home_slot(table, key))
+
+
+@inlined
+def find_slot(table: Array, key: int) -> int:
+    """Where the key is, or belongs."""
+    slot = _home_slot(table, key)
+    while table[slot, 0] != key and table[slot, 0] != EMPTY:
+        slot = (slot + 1) & (len(table) - 1)
+    return slot

@@ -1,4 +1,4 @@
-"""The byte-level BPE tokenizer as one object: train, encode, decode, save, load."""
+"""The public byte-level BPE tokenizer: train, encode, decode, save and load."""
 
 import os
 import re
@@ -11,9 +11,8 @@ from textprep.config.keywords import BpeKeywords
 from textprep.config.loading import load_settings
 from textprep.config.python_wording import naming_keywords
 from textprep.config.sections import BpeTraining
-from textprep.tokenizers import bpe_files
-from textprep.tokenizers.base import utf8
-from textprep.tokenizers.bpe_model import BpeModel
+from textprep.tokenizers.base import encode_utf8
+from textprep.tokenizers.bpe_model import BpeModel, format_bpe_files, load_bpe_files
 
 AllowedSpecial = str | Iterable[str] | None
 BATCH_BYTES = 2 << 20
@@ -45,11 +44,13 @@ class BPETokenizer:
         progress: bool = False,
     ) -> Self:
         """Start afresh on one document or many, in this process. For files, use `train_bpe`."""
-        from textprep.bpe_training.coordinator import learn, merge_rule
+        from textprep.bpe_training.coordinator import LocalMergers, learn_merges, merge_rule
         from textprep.bpe_training.counting import PieceCounter
-        from textprep.bpe_training.cut_words import check_pattern_suits, count_cuts_at_marks
-        from textprep.bpe_training.local_mergers import LocalMergers
-        from textprep.bpe_training.pieces import pieces_of
+        from textprep.bpe_training.pieces import (
+            check_pattern_suits,
+            count_cuts_at_marks,
+            split_pieces,
+        )
 
         settings = self._settings
         if vocab_size is not None:
@@ -61,7 +62,7 @@ class BPETokenizer:
             settings.allowed_special if allowed_special is None else allowed_special
         )
         for texts in _batches([corpus] if isinstance(corpus, str) else corpus):
-            counter.add(pieces_of(texts, model.pattern, cut_out))
+            counter.add(split_pieces(texts, model.pattern, cut_out))
         counts, rule, done = counter.result(), merge_rule(settings), 0
         check_pattern_suits(settings, count_cuts_at_marks(counts), int(counts.counts.sum()))
 
@@ -72,15 +73,15 @@ class BPETokenizer:
             done += merges
 
         size = int(counts.counts @ counts.pieces.lengths)
-        learned = learn(LocalMergers([lambda: [counts]]), rule, size, advance)
+        learned = learn_merges(LocalMergers([lambda: [counts]]), rule, size, advance)
         self._settings, self._model = settings, model.with_learned(learned.merges)
         return self
 
     def encode(self, text: str, allowed_special: AllowedSpecial = None) -> list[int]:
         """Special tokens are ordinary text unless `allowed_special` names them, or is "all"."""
         model = self._model
-        allowed = sorted(map(utf8, model.allowed(allowed_special)), key=len, reverse=True)
-        data = utf8(text)
+        allowed = sorted(map(encode_utf8, model.allowed(allowed_special)), key=len, reverse=True)
+        data = encode_utf8(text)
         parts = re.split(b"(%s)" % b"|".join(map(re.escape, allowed)), data) if allowed else [data]
         stretches = model.encode(parts[::2])
         ids = stretches[0]
@@ -95,12 +96,12 @@ class BPETokenizer:
 
     @naming_keywords()
     def save(self, directory: str | os.PathLike[str], name: str = "tokenizer") -> None:
-        storage.write_together(storage.absolute(directory), bpe_files.files_of(self._model, name))
+        storage.write_together(storage.absolute(directory), format_bpe_files(self._model, name))
 
     @classmethod
     @naming_keywords()
     def load(cls, directory: str | os.PathLike[str], name: str = "tokenizer") -> Self:
-        model = bpe_files.load(storage.absolute(directory), name)
+        model = load_bpe_files(storage.absolute(directory), name)
         tokenizer = cls(model.target, special_token=model.special_tokens, pattern=model.pattern)
         tokenizer._model = model
         return tokenizer
@@ -132,7 +133,7 @@ class BPETokenizer:
 def _batches(documents: Iterable[str]) -> Iterable[list[bytes]]:
     batch, size = [], 0
     for document in documents:
-        batch.append(utf8(document))
+        batch.append(encode_utf8(document))
         size += len(batch[-1]) + 1
         if size >= BATCH_BYTES:
             yield batch

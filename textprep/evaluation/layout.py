@@ -1,16 +1,65 @@
 """Items to rows. A row is a sample with a few numbers in place of its attention mask."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
+from textprep.config.base import flag
+from textprep.config.evaluation import Kind, SampleSettings, Sampling
 from textprep.dataset.ledger import Ledger
-from textprep.evaluation.rule import SampleRule
+from textprep.errors import UsageError
 
 Row: TypeAlias = dict[str, Any]
+
+TokenId: TypeAlias = Callable[[str], int | None]
+
+ID_LIMIT = 1 << 31
+
+
+class SampleRule(Struct, frozen=True):
+    """The settings with their special tokens looked up: all that decides a sample."""
+
+    kind: Kind
+    max_seq_length: int
+    max_gen_length: int
+    generation_length: int
+    use_task_mask: bool
+    use_multitask_encoding: bool
+    unidirectional: bool
+    blank: int
+    sop: int
+    forbidden: int | None  # may not be in a kept context
+    is_single_token: bool | None = None  # for multiple choice, once every file has been read
+
+
+def make_sample_rule(settings: SampleSettings, token_id: TokenId) -> SampleRule:
+    """A special token that the settings never use need not exist."""
+    forbids_mask = settings.kind == "multiple-choice" and settings.use_multitask_encoding
+    blank = "gmask_token" if settings.use_task_mask else "mask_token"
+    used = dict.fromkeys([blank, "sop_token", *["mask_token"] * forbids_mask])
+    ids = {name: _find_id(name, getattr(settings, name), token_id) for name in used}
+    if len(set(ids.values())) < len(ids):
+        raise UsageError(f"{' and '.join(map(flag, ids))} must be different tokens.")
+    return SampleRule(
+        **settings.section(Sampling).model_dump(),
+        blank=ids[blank],
+        sop=ids["sop_token"],
+        forbidden=ids["mask_token"] if forbids_mask else None,
+    )
+
+
+def _find_id(name: str, typed: str, token_id: TokenId) -> int:
+    found = int(typed) if typed.isdecimal() and len(typed) < 20 else token_id(typed)
+    if found is None or found >= ID_LIMIT:
+        raise UsageError(
+            f"{flag(name)} {typed!r} is neither a token of the tokenizer nor an id. "
+            "Name another, give its id, or add it with --add-token."
+        )
+    return found
 
 
 class Item(NamedTuple):
@@ -31,21 +80,23 @@ class BadField(Exception):
         self.field, self.cause, self.fix = field, cause, fix
 
 
-def sample_count(item: Item, rule: SampleRule) -> int:
+def count_samples(item: Item, rule: SampleRule) -> int:
     if rule.kind != "language-model":
         return 1
     beyond_first = max(len(item.context) - (rule.max_seq_length - 1), 0)
     return 1 + -(-beyond_first // rule.generation_length) if len(item.context) else 0
 
 
-def row_of(item: Item, number: int, rule: SampleRule, ledger: Ledger) -> Row:
+def make_row(item: Item, number: int, rule: SampleRule, ledger: Ledger) -> Row:
     """The item's sample of that number. `ledger` learns what was added, repeated and cut."""
     if rule.kind == "language-model":
-        return _window(item.context, number, rule, ledger)
-    return (_generation if rule.kind == "generation" else _multiple_choice)(item, rule, ledger)
+        return _window_row(item.context, number, rule, ledger)
+    return (_generation_row if rule.kind == "generation" else _multiple_choice_row)(
+        item, rule, ledger
+    )
 
 
-def check(item: Item, rule: SampleRule) -> bool:
+def check_item(item: Item, rule: SampleRule) -> bool:
     """Raises `BadField` if it makes no sample. False if that hangs on `is_single_token`."""
     if rule.kind == "language-model":
         return True
@@ -54,7 +105,7 @@ def check(item: Item, rule: SampleRule) -> bool:
         rules = [replace(rule, is_single_token=single) for single in (True, False)]
     for possible in rules:
         try:
-            row_of(item, 0, possible, Ledger())
+            make_row(item, 0, possible, Ledger())
         except BadField as problem:
             problems.append(problem)
     if len(problems) == len(rules):
@@ -62,11 +113,11 @@ def check(item: Item, rule: SampleRule) -> bool:
     return not problems
 
 
-def _joined(parts: Iterable[Any]) -> Array:
+def _join(parts: Iterable[Any]) -> Array:
     return np.concatenate([np.asarray(part, np.int64) for part in parts])
 
 
-def _keep(context: Array, room: int, blank: int, ledger: Ledger) -> tuple[Array, int | None]:
+def _truncate(context: Array, room: int, blank: int, ledger: Ledger) -> tuple[Array, int | None]:
     """What is kept, and the index of its blank."""
     start, blanks = max(len(context) - room, 0), np.flatnonzero(context == blank)
     if len(blanks):
@@ -77,14 +128,14 @@ def _keep(context: Array, room: int, blank: int, ledger: Ledger) -> tuple[Array,
     return context[start : start + room], int(blanks[0]) - start if len(blanks) else None
 
 
-def _generation(item: Item, rule: SampleRule, ledger: Ledger) -> Row:
+def _generation_row(item: Item, rule: SampleRule, ledger: Ledger) -> Row:
     room = rule.max_seq_length - rule.max_gen_length - 2
-    context, blank_at = _keep(item.context, room, rule.blank, ledger)
+    context, blank_at = _truncate(item.context, room, rule.blank, ledger)
     if blank_at is not None and rule.use_task_mask:
         raise BadField("inputs", "has a blank, which --use-task-mask adds itself", "Remove it.")
     added = [rule.blank, rule.sop] if blank_at is None else [rule.sop]
     ledger.tokens.added += len(added)
-    token = _joined([added, context] if rule.unidirectional else [context, added])
+    token = _join([added, context] if rule.unidirectional else [context, added])
     positions = np.arange(len(token) + rule.max_gen_length)
     if not rule.use_task_mask:
         positions[len(token) - 1 :] = len(context) if blank_at is None else blank_at
@@ -110,15 +161,15 @@ def _room_beside_choices(item: Item, blocks: list[Array], rule: SampleRule) -> i
     return min(max(length - reserved - 2, 0), free)
 
 
-def _multiple_choice(item: Item, rule: SampleRule, ledger: Ledger) -> Row:
+def _multiple_choice_row(item: Item, rule: SampleRule, ledger: Ledger) -> Row:
     shown = item.answers[:1] if rule.is_single_token else item.answers
-    blocks = [_joined([[rule.sop], choice[:-1]]) for choice in shown]
+    blocks = [_join([[rule.sop], choice[:-1]]) for choice in shown]
     room = _room_beside_choices(item, blocks, rule)
-    prefix, blank_at = _keep(item.context, room, rule.blank, ledger)
+    prefix, blank_at = _truncate(item.context, room, rule.blank, ledger)
     if rule.forbidden is not None and rule.forbidden in prefix:
         raise BadField("inputs", "has a mask, which --use-multitask-encoding forbids", "Remove it.")
     if blank_at is None:
-        prefix, blank_at = _joined([prefix, [rule.blank]]), len(prefix)
+        prefix, blank_at = _join([prefix, [rule.blank]]), len(prefix)
         ledger.tokens.added += 1
     ledger.tokens.added += len(blocks)
     ledger.tokens.repeated += sum(len(choice) - 1 for choice in shown)
@@ -126,8 +177,8 @@ def _multiple_choice(item: Item, rule: SampleRule, ledger: Ledger) -> Row:
     step = int(rule.use_task_mask or rule.use_multitask_encoding)
     positions = [first + step * np.arange(len(block)) for block in blocks]
     return {
-        "token": _joined([prefix, *blocks]),
-        "position_id": _joined([np.arange(len(prefix)), *positions]),
+        "token": _join([prefix, *blocks]),
+        "position_id": _join([np.arange(len(prefix)), *positions]),
         "choices": [choice.tolist() for choice in item.answers],
         "label": item.label,
         "block_starts": len(prefix) + offsets_of(list(map(len, blocks)))[:-1],
@@ -135,7 +186,7 @@ def _multiple_choice(item: Item, rule: SampleRule, ledger: Ledger) -> Row:
     }
 
 
-def _window(document: Array, number: int, rule: SampleRule, ledger: Ledger) -> Row:
+def _window_row(document: Array, number: int, rule: SampleRule, ledger: Ledger) -> Row:
     width, stride = rule.max_seq_length - 1, rule.generation_length
     window = document[number * stride : number * stride + width]
     covered = width - stride if number else 0
@@ -143,8 +194,12 @@ def _window(document: Array, number: int, rule: SampleRule, ledger: Ledger) -> R
     ledger.tokens.added += 1
     ledger.tokens.repeated += covered
     return {
-        "tokens": _joined([prompt, [rule.blank, rule.sop], body[:-1]]),
-        "targets": _joined([prompt, [rule.blank], body]),
+        "tokens": _join([prompt, [rule.blank, rule.sop], body[:-1]]),
+        "targets": _join([prompt, [rule.blank], body]),
         "unscored": covered + 1,
         "prefix_length": len(prompt) + 1,
     }
+
+
+row_of = make_row  # MOVED
+sample_count = count_samples  # MOVED

@@ -1,12 +1,15 @@
-"""Where every piece of a group's documents lies in its rows, laid end to end."""
+"""Where every piece of a group's documents lies in its rows, and the copying of their ids there."""
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from textprep.arrays import Array, Ragged, offsets_of
-from textprep.packing.gather import copy_runs
+
+# Loading Numba takes as long as this many copies take without it.
+FEW_RUNS = 200_000
 
 
 class PackingRule(Struct, frozen=True):
@@ -31,11 +34,11 @@ class Pieces(NamedTuple):
 
     def between(self, first: int, last: int) -> "Pieces":
         """What lies in slots `[first, last)`, with positions counted from `first`."""
-        own = slice(
+        within = slice(
             np.searchsorted(self.position + self.length, first, side="right"),
             np.searchsorted(self.position, last),
         )
-        document, number, start, length, position = (column[own] for column in self)
+        document, number, start, length, position = (column[within] for column in self)
         skipped = np.maximum(first - position, 0)
         length = np.minimum(position + length, last) - position - skipped
         return Pieces(
@@ -51,7 +54,7 @@ class Placement(NamedTuple):
     discarded: int = 0  # ids of delimiters
 
 
-def place(documents: Ragged, rule: PackingRule, has_copies: bool = False) -> Placement:
+def place_documents(documents: Ragged, rule: PackingRule, has_copies: bool = False) -> Placement:
     """If the documents include copies, `best-fit` keeps equal pieces out of one row."""
     starts, lengths = documents.offsets[:-1], documents.lengths
     if rule.pack in ("concat", "none"):
@@ -60,7 +63,7 @@ def place(documents: Ragged, rule: PackingRule, has_copies: bool = False) -> Pla
         return Placement(whole, -(-int(documents.offsets[-1]) // row) * row)
     assert rule.seq_len
     if rule.overflow == "split":
-        from textprep.packing.splitting import split_documents
+        from textprep.packing.kernels import split_documents
 
         chunks = split_documents(
             documents, rule.seq_len, rule.delimiter, rule.cut_after, rule.keep_delimiter
@@ -77,9 +80,9 @@ def place(documents: Ragged, rule: PackingRule, has_copies: bool = False) -> Pla
     if rule.pack == "pad":
         position, rows = np.arange(len(length)) * rule.seq_len, len(length)
     else:
-        from textprep.packing.best_fit import best_fit, originals_of
+        from textprep.packing.kernels import best_fit, find_originals
 
-        originals = originals_of(documents.values, start, length) if has_copies else None
+        originals = find_originals(documents.values, start, length) if has_copies else None
         position, rows = best_fit(length, rule.seq_len, originals)
     order = np.argsort(position)
     pieces = Pieces(*(column[order] for column in (document, number, start, length, position)))
@@ -87,7 +90,7 @@ def place(documents: Ragged, rule: PackingRule, has_copies: bool = False) -> Pla
     return Placement(pieces, rows * rule.seq_len, delimiter_cuts, hard_cuts, discarded)
 
 
-def with_rows_moved(placement: Placement, new_rows: Array, seq_len: int) -> Placement:
+def move_rows(placement: Placement, new_rows: Array, seq_len: int) -> Placement:
     """Row r becomes row `new_rows[r]`. No piece may cross rows."""
     row, column = np.divmod(placement.pieces.position, seq_len)
     moved = placement.pieces._replace(position=new_rows[row] * seq_len + column)
@@ -95,7 +98,7 @@ def with_rows_moved(placement: Placement, new_rows: Array, seq_len: int) -> Plac
     return placement._replace(pieces=Pieces(*(values[order] for values in moved)))
 
 
-def fill(ids: Array, pieces: Pieces, slots: int, pad_id: int | None) -> Array:
+def fill_rows(ids: Array, pieces: Pieces, slots: int, pad_id: int | None) -> Array:
     """The flat rows that hold `pieces`: a view, where `ids` has them as they are."""
     shift, filled = pieces.start - pieces.position, pieces.length.sum()
     if (shift == shift[0]).all() and pieces.position[-1] + pieces.length[-1] == filled:
@@ -110,3 +113,19 @@ def fill(ids: Array, pieces: Pieces, slots: int, pad_id: int | None) -> Array:
     copy_runs(padding, np.zeros_like(gaps), gaps, rows, ends)
     copy_runs(ids, pieces.start, pieces.length, rows, pieces.position)
     return rows
+
+
+def copy_runs(source: Array, starts: Array, lengths: Array, out: Array, positions: Array) -> None:
+    """Copies runs of ids from one flat array to another."""
+    if len(starts) >= (FEW_RUNS // 100 if "numba" in sys.modules else FEW_RUNS):
+        from textprep.packing.kernels import copy_many_runs
+
+        copy_many_runs(source, starts, lengths, out, positions)
+        return
+    for start, length, position in zip(starts, lengths, positions, strict=True):
+        out[position : position + length] = source[start : start + length]
+
+
+fill = fill_rows  # MOVED
+place = place_documents  # MOVED
+with_rows_moved = move_rows  # MOVED

@@ -13,45 +13,22 @@ import numpy as np
 from textprep.arrays import Array, Ragged
 from textprep.errors import DataError, UsageError
 from textprep.hashing import sha256
-from textprep.tokenizers.configs import CONFIG, config_naming, roles_in
+from textprep.tokenizers.configs import CONFIG, config_with_roles, read_roles
 
 Engine: TypeAlias = Callable[[list[bytes]], Ragged]
 
-
-class OwnEngine(ABC):
-    """A fast engine that is textprep's, and not gigatoken."""
-
-    bytes_per_second: float  # roughly
-
-    @abstractmethod
-    def __call__(self, texts: list[bytes]) -> Ragged: ...
-
-
-class NoFastEngine(Exception):
-    """Says why."""
-
-
-class CannotEncode(Exception):
-    later: Sequence["CannotEncode"] = ()  # of the same batch, where the engine knows them
-
-    def __init__(self, document: int, cause: str, fix: str) -> None:
-        self.document, self.cause, self.fix = document, cause, fix
-
-
-def utf8(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        raise DataError(
-            f"Character {error.start} of the text is the lone surrogate {text[error.start]!a}. "
-            "Replace it: UTF-8 cannot hold one."
-        ) from None
+# GPT-2's spelling of bytes as visible characters, which `tokenizer.json` files use.
+_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
+_TO_CHARACTER = {byte: 256 + index for index, byte in enumerate(_HIDDEN)}
+_TO_BYTE = {code: byte for byte, code in _TO_CHARACTER.items()}
 
 
 class Tokenizer(ABC):
     kind: ClassVar[str]
     reference_name: ClassVar[str]  # the library that defines the right ids
     reference_rate: ClassVar[float] = 2e6  # bytes a second, roughly
+    reference_needs_cuts: ClassVar[bool] = True  # false if it takes any document in little memory
     defining_files: ClassVar[tuple[str, ...]]  # the other files change no id
 
     safe_cut: re.Pattern[bytes] | None = None
@@ -191,13 +168,69 @@ class ConfiguredTokenizer(Tokenizer):
         config: dict[str, Any] = json.loads(self.files[CONFIG])
         return config
 
+    @cached_property
+    def role_tokens(self) -> dict[str, str]:
+        """Such as "eos", to the token's text."""
+        return read_roles(self.settings)
+
+    @property
+    def roles(self) -> dict[str, int]:
+        ids = {role: self.token_id(token) for role, token in self.role_tokens.items()}
+        return {role: id_ for role, id_ in ids.items() if id_ is not None}
+
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """With other keys in its config, which change no id."""
         if settings.items() <= self.settings.items():
             return self
         merged = self.settings | dict(settings)
         # In the order that loading gives them, so that a saved copy is saved the same again.
-        config = json.dumps(config_naming(roles_in(merged)) | merged, indent=2).encode() + b"\n"
+        config = (
+            json.dumps(config_with_roles(read_roles(merged)) | merged, indent=2).encode() + b"\n"
+        )
         changed = type(self)(self.files | {CONFIG: config})
         changed.warnings, changed.end_candidates = self.warnings, self.end_candidates
         return changed
+
+
+class BuiltinEngine(ABC):
+    """A fast engine that is textprep's, and not gigatoken."""
+
+    bytes_per_second: float  # roughly
+
+    @abstractmethod
+    def __call__(self, texts: list[bytes]) -> Ragged: ...
+
+
+class NoFastEngine(Exception):
+    """Says why only the reference can run a tokenizer."""
+
+
+class CannotEncode(Exception):
+    """Names a document by its index in the batch. The caller knows its file and line."""
+
+    later: Sequence["CannotEncode"] = ()  # of the same batch, where the engine knows them
+
+    def __init__(self, document: int, cause: str, fix: str) -> None:
+        self.document, self.cause, self.fix = document, cause, fix
+
+
+def encode_utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"Character {error.start} of the text is the lone surrogate {text[error.start]!a}. "
+            "Replace it: UTF-8 cannot hold one."
+        ) from None
+
+
+def spell(token: bytes) -> str:
+    """`b" a"` is "Ġa"."""
+    return token.decode("latin-1").translate(_TO_CHARACTER)
+
+
+def unspell(token: str) -> bytes:
+    try:
+        return token.translate(_TO_BYTE).encode("latin-1")
+    except UnicodeEncodeError:  # a token that was put in by hand
+        return token.encode()

@@ -1,20 +1,29 @@
 """gigatoken behind our `Engine` type. Nothing here is guarded: use it through `Encoder`."""
 
 import re
+import sys
 import tempfile
+import unicodedata
 from collections.abc import Callable
+from functools import cache
+from itertools import count
 from typing import Any
 
 import numpy as np
+import orjson
 
-from textprep.arrays import Ragged
-from textprep.tokenizers.base import Engine, NoFastEngine
+from textprep.arrays import Array, Ragged, offsets_of
+from textprep.tokenizers.base import Engine, NoFastEngine, spell
+from textprep.tokenizers.configs import ADDED_TOKEN_FLAGS
+
+EACH_DIGIT = {"type": "Digits", "individual_digits": True}
+EXACT_MATCH = dict.fromkeys((*ADDED_TOKEN_FLAGS, "normalized", "special"), False)
 
 
 def from_json(definition: bytes) -> Engine:
     import gigatoken
 
-    return _engine(lambda: gigatoken.Tokenizer.from_json(definition))
+    return _load_engine(lambda: gigatoken.Tokenizer.from_json(definition))
 
 
 def from_ranks(ranks: bytes, scheme: str, special_tokens: dict[str, int]) -> Engine:
@@ -23,10 +32,12 @@ def from_ranks(ranks: bytes, scheme: str, special_tokens: dict[str, int]) -> Eng
     with tempfile.NamedTemporaryFile(suffix=".tiktoken") as file:
         file.write(ranks)
         file.flush()
-        return _engine(lambda: gigatoken.Tokenizer.from_tiktoken(file.name, scheme, special_tokens))
+        return _load_engine(
+            lambda: gigatoken.Tokenizer.from_tiktoken(file.name, scheme, special_tokens)
+        )
 
 
-def _engine(load: Callable[[], Any]) -> Engine:
+def _load_engine(load: Callable[[], Any]) -> Engine:
     try:
         tokenizer = load()
     except (KeyboardInterrupt, SystemExit, MemoryError):
@@ -42,3 +53,60 @@ def _engine(load: Callable[[], Any]) -> Engine:
         return Ragged(np.asarray(layout.content.data), np.asarray(layout.offsets.data, np.int64))
 
     return encode
+
+
+def from_byte_level(definition: dict[str, Any], vocab_size: int, reference: Engine) -> Engine:
+    """First rewrites a byte-level `definition` that gigatoken would refuse, as it does SmolLM2's.
+
+    - It has no `Digits` step. But an added token also cuts the text, so each digit becomes one.
+    - It needs a token for every byte. A missing one gets an id past the vocabulary, and `Encoder`
+      sends each text with such an id to the reference.
+    """
+    vocab, new_ids = definition["model"]["vocab"], count(vocab_size)
+    for token in (spell(bytes([byte])) for byte in range(256)):
+        if token not in vocab:
+            vocab[token] = next(new_ids)
+    if not _cuts_digits_first(definition):
+        return from_json(orjson.dumps(definition))
+
+    definition["pre_tokenizer"] = definition["pre_tokenizer"]["pretokenizers"][1]
+    ascii_digits = [digit for digit in _digits() if digit.isascii()]
+    others = [digit for digit in _digits() if not digit.isascii()]
+    # The others, such as "½", may be several tokens. Each gets an id that stands for those.
+    stand_ins = [next(new_ids) for _ in others]
+    for digit, id_ in zip(
+        ascii_digits + others, [*map(vocab.get, ascii_digits), *stand_ins], strict=True
+    ):
+        definition["added_tokens"].append({"id": id_, "content": digit, **EXACT_MATCH})
+    engine = from_json(orjson.dumps(definition))
+    ids_of_others = reference([digit.encode() for digit in others])
+    return lambda texts: _expand_stand_ins(engine(texts), stand_ins[0], ids_of_others)
+
+
+def _cuts_digits_first(definition: dict[str, Any]) -> bool:
+    match definition["pre_tokenizer"].get("pretokenizers"):
+        case [first, {"type": "ByteLevel", "add_prefix_space": False}] if first == EACH_DIGIT:
+            tokens = definition["added_tokens"]
+            # A normalized one is looked for only after the digits have been taken out.
+            late = "".join(added["content"] for added in tokens if added["normalized"])
+            return not definition["normalizer"] and not any(map(str.isnumeric, late))
+    return False
+
+
+@cache
+def _digits() -> list[str]:
+    """Those of a newer Unicode are missing, and `CodePointGuard` finds them."""
+    numeric = filter(str.isnumeric, map(chr, range(sys.maxunicode // 8)))  # two planes have all
+    return [digit for digit in numeric if unicodedata.category(digit).startswith("N")]
+
+
+def _expand_stand_ins(ids: Ragged, first_stand_in: int, meanings: Ragged) -> Ragged:
+    places: Array = np.flatnonzero(ids.values >= first_stand_in)
+    if not len(places):
+        return ids
+    meant = [meanings.at(number) for number in (ids.values[places] - first_stand_in).tolist()]
+    sizes = np.array(list(map(len, meant)))
+    added_before = offsets_of(sizes - 1)[places.searchsorted(ids.offsets)]
+    where = np.repeat(places - np.arange(len(places)), sizes)
+    values = np.insert(np.delete(ids.values, places), where, np.concatenate(meant))
+    return Ragged(values, ids.offsets + added_before)

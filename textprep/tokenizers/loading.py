@@ -9,24 +9,21 @@ from typing import Any
 from textprep import storage
 from textprep.config.sections import Tokenizing
 from textprep.errors import DataError, UsageError
-from textprep.tokenizers import (
-    configs,
-    older_files,
-    rank_file,
-    recognition,
-    sentencepiece_files,
-    tekken,
-)
+from textprep.tokenizers import configs, older_files, rank_file, recognition, sentencepiece_model
 from textprep.tokenizers.base import Tokenizer
-from textprep.tokenizers.huggingface import HuggingFaceTokenizer
-from textprep.tokenizers.huggingface_files import DEFINITION, converted, from_definition
+from textprep.tokenizers.huggingface import (
+    DEFINITION,
+    HuggingFaceTokenizer,
+    load_converted,
+    load_definition,
+)
 from textprep.tokenizers.places import WHAT_TO_NAME, Folder, HubRepository, Place
 from textprep.tokenizers.sentencepiece_model import SentencePieceTokenizer
 
 # In the order in which a folder is tried.
 KINDS = {
-    "sentinel": "textprep.tokenizers.sentinel.vocabulary:SentinelVocabulary",
-    "word": "textprep.tokenizers.word.vocabulary:WordVocabulary",
+    "sentinel": "textprep.tokenizers.sentinel_vocabulary:SentinelVocabulary",
+    "word": "textprep.tokenizers.word_vocabulary:WordVocabulary",
     "huggingface": "textprep.tokenizers.huggingface:HuggingFaceTokenizer",
     "tiktoken": "textprep.tokenizers.rank_file:TiktokenTokenizer",
     "sentencepiece": "textprep.tokenizers.sentencepiece_model:SentencePieceTokenizer",
@@ -40,43 +37,15 @@ OTHER_PARTS = {
 }
 
 
-def class_of(kind: str) -> type[Tokenizer]:
-    if kind not in KINDS:
-        raise DataError(
-            f"The dataset's tokenizer is of the unknown kind {kind!r}. Upgrade textprep."
-        )
-    found: type[Tokenizer] = resolve_name(KINDS[kind])
-    return found
-
-
-def restore(kind: str, files: Mapping[str, bytes]) -> Tokenizer:
-    return class_of(kind)(files)
-
-
-def is_name(typed: str) -> bool:
-    """Whether it names a published tokenizer, and not a place on this machine."""
-    if not storage.is_local(typed) or typed.startswith(("/", ".", "~")):
-        return False
-    if typed.endswith((".json", ".tiktoken")) or os.path.isfile(typed):
-        return False
-    # A folder that happens to be called gpt2, such as an earlier output, hides nothing.
-    return not (os.path.isdir(typed) and _holds_tokenizer(typed))
-
-
-def _holds_tokenizer(folder: str) -> bool:
-    return any(map(_is_tokenizer_file, os.listdir(folder))) or bool(
-        sentencepiece_files.models_in(Folder(storage.absolute(folder)))
-    )
-
-
-def _is_tokenizer_file(name: str) -> bool:
-    return name.startswith(("tokenizer.", "tokenizer_", "vocab.", "tekken")) or any(
-        name in class_of(kind).defining_files for kind in KINDS
+def load_job_tokenizer(settings: Tokenizing) -> Tokenizer:
+    return extend_tokenizer(
+        load_tokenizer(settings.tokenizer, settings.tokenizer_pattern), settings
     )
 
 
 def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
-    if is_name(typed):
+    """`typed` is a published name, or the path or URL of a file or a folder."""
+    if is_published_name(typed):
         _refuse_pattern(typed, pattern)
         if typed in rank_file.NAMES:
             return rank_file.TiktokenTokenizer.from_name(typed)
@@ -89,6 +58,58 @@ def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
         return _from_folder(Folder(path))
     folder, _, name = path.rpartition("/")
     return _from_file(Folder(folder), name, pattern)
+
+
+def extend_tokenizer(loaded: Tokenizer, settings: Tokenizing) -> Tokenizer:
+    """With the tokens of --add-token and --unknown-token."""
+    tokenizer = loaded.with_special_tokens(settings.add_token) if settings.add_token else loaded
+    if settings.unknown_token is not None:
+        tokenizer = tokenizer.with_unknown_token(settings.unknown_token)
+    tokenizer.warnings, tokenizer.end_candidates = loaded.warnings, loaded.end_candidates
+    return tokenizer
+
+
+def load_converted_tokenizer(settings: Tokenizing) -> Tokenizer:
+    """transformers' conversion of a SentencePiece folder, which can apply a chat template."""
+    typed = settings.tokenizer
+    place = HubRepository(typed) if is_published_name(typed) else Folder(storage.absolute(typed))
+    return extend_tokenizer(load_converted(place), settings)
+
+
+def restore_tokenizer(kind: str, files: Mapping[str, bytes]) -> Tokenizer:
+    """From the copy that a dataset holds."""
+    return tokenizer_class(kind)(files)
+
+
+def tokenizer_class(kind: str) -> type[Tokenizer]:
+    if kind not in KINDS:
+        raise DataError(
+            f"The dataset's tokenizer is of the unknown kind {kind!r}. Upgrade textprep."
+        )
+    found: type[Tokenizer] = resolve_name(KINDS[kind])
+    return found
+
+
+def is_published_name(typed: str) -> bool:
+    """Whether it names a published tokenizer, and not a place on this machine."""
+    if not storage.is_local(typed) or typed.startswith(("/", ".", "~")):
+        return False
+    if typed.endswith((".json", ".tiktoken")) or os.path.isfile(typed):
+        return False
+    # A folder that happens to be called gpt2, such as an earlier output, hides nothing.
+    return not (os.path.isdir(typed) and _holds_tokenizer(typed))
+
+
+def _holds_tokenizer(folder: str) -> bool:
+    return any(map(_is_tokenizer_file, os.listdir(folder))) or bool(
+        sentencepiece_model.find_models(Folder(storage.absolute(folder)))
+    )
+
+
+def _is_tokenizer_file(name: str) -> bool:
+    return name.startswith(("tokenizer.", "tokenizer_", "vocab.", "tekken")) or any(
+        name in tokenizer_class(kind).defining_files for kind in KINDS
+    )
 
 
 def _refuse_pattern(typed: str, pattern: str | None) -> None:
@@ -108,7 +129,7 @@ def _from_hub(name: str) -> Tokenizer:
 
 
 def _from_folder(folder: Folder) -> Tokenizer:
-    for kind in map(class_of, KINDS):
+    for kind in map(tokenizer_class, KINDS):
         if kind.is_in(folder.location, folder.names):
             if kind in PUBLISHED_KINDS:
                 break
@@ -119,14 +140,14 @@ def _from_folder(folder: Folder) -> Tokenizer:
 def _from_place(place: Place) -> Tokenizer:
     tokenizer: Tokenizer
     if place.read(DEFINITION) is not None:
-        tokenizer = HuggingFaceTokenizer.of(*from_definition(place))
-    elif sentencepiece_files.plain_model_in(place):
-        tokenizer = SentencePieceTokenizer(sentencepiece_files.settled(place))
+        tokenizer = load_definition(place)
+    elif sentencepiece_model.find_plain_model(place):
+        tokenizer = sentencepiece_model.load_with_configs(place)
     else:
         tokenizer = older_files.load(place)
     has_template = b'"chat_template"' in tokenizer.files.get(configs.CONFIG, b"")
     if "eos" not in tokenizer.roles or has_template:
-        tokenizer.end_candidates = configs.end_candidates(place)
+        tokenizer.end_candidates = configs.read_end_candidates(place)
     tokenizer.warnings = list(dict.fromkeys(place.warnings))
     return tokenizer
 
@@ -142,17 +163,17 @@ def _from_file(folder: Folder, name: str, pattern: str | None) -> Tokenizer:
         return rank_file.TiktokenTokenizer.from_file(f"{folder.location}/{name}", pattern)
     _refuse_pattern(shown, pattern)
     if recognition.is_sentencepiece(head):
-        return SentencePieceTokenizer(sentencepiece_files.alone(folder, name))
+        return sentencepiece_model.load_model_file(folder, name)
     if head.lstrip().startswith(b"{") or name.lower().endswith(".json"):
-        keys = _keys_of(folder, name)
+        keys = _read_keys(folder, name)
         if not keys or isinstance(keys.get("model"), dict):
-            return HuggingFaceTokenizer.of(*from_definition(folder, name))
+            return load_definition(folder, name)
         if isinstance(keys.get("config"), dict) and "vocab" in keys:
-            return tekken.parse(folder.read(name) or b"", shown)
+            return rank_file.parse_tekken(folder.read(name) or b"", shown)
     return _from_part(folder, name)
 
 
-def _keys_of(folder: Folder, name: str) -> dict[str, Any]:
+def _read_keys(folder: Folder, name: str) -> dict[str, Any]:
     """Empty for a damaged file, about which `tokenizers` has more to say."""
     try:
         return dict(json.loads(folder.read(name) or b""))
@@ -172,27 +193,14 @@ def _from_part(folder: Folder, name: str) -> Tokenizer:
         raise UsageError(
             f"{folder.shown}/{name} is no tokenizer by itself. Give --tokenizer its folder."
         )
-    if pair := older_files.pair_of(name):
+    if pair := older_files.pair_names(name):
         return older_files.load_pair(folder, *pair)
     if name.endswith(older_files.WORD_PIECES):
-        raise older_files.unknown_word_pieces(folder, name)
+        raise older_files.word_list_error(folder, name)
     raise DataError(f"{folder.shown}/{name} is no kind of tokenizer that is known. {WHAT_TO_NAME}")
 
 
-def tokenizer_of(settings: Tokenizing) -> Tokenizer:
-    return extended(load_tokenizer(settings.tokenizer, settings.tokenizer_pattern), settings)
-
-
-def converted_tokenizer_of(settings: Tokenizing) -> Tokenizer:
-    """transformers' conversion of a SentencePiece folder, which can apply a chat template."""
-    typed = settings.tokenizer
-    place = HubRepository(typed) if is_name(typed) else Folder(storage.absolute(typed))
-    return extended(HuggingFaceTokenizer.of(*converted(place)), settings)
-
-
-def extended(loaded: Tokenizer, settings: Tokenizing) -> Tokenizer:
-    tokenizer = loaded.with_special_tokens(settings.add_token) if settings.add_token else loaded
-    if settings.unknown_token is not None:
-        tokenizer = tokenizer.with_unknown_token(settings.unknown_token)
-    tokenizer.warnings, tokenizer.end_candidates = loaded.warnings, loaded.end_candidates
-    return tokenizer
+converted_tokenizer_of = load_converted_tokenizer  # MOVED
+is_name = is_published_name  # MOVED
+restore = restore_tokenizer  # MOVED
+tokenizer_of = load_job_tokenizer  # MOVED

@@ -11,11 +11,15 @@ import tokenizers
 
 from textprep.errors import DataError, TextprepError, UsageError
 from textprep.hashing import sha256
-from textprep.tokenizers import configs, sentencepiece_files, tekken
+from textprep.tokenizers import configs, rank_file, sentencepiece_model
 from textprep.tokenizers.base import Tokenizer
 from textprep.tokenizers.configs import CONFIG, MODEL_CONFIG
-from textprep.tokenizers.huggingface import HuggingFaceTokenizer
-from textprep.tokenizers.huggingface_files import DEFINITION, START_IDS, converted
+from textprep.tokenizers.huggingface import (
+    DEFINITION,
+    START_IDS,
+    HuggingFaceTokenizer,
+    load_converted,
+)
 from textprep.tokenizers.places import Place, cannot_load
 from textprep.tokenizers.rank_file import END, TiktokenTokenizer
 from textprep.tokenizers.recognition import GGUF, NAME_THE_SOURCE, is_rank_file, refuse_foreign
@@ -33,21 +37,22 @@ LEAST_AGREEMENT = 0.99
 def load(place: Place) -> Tokenizer:
     if WORD_PIECES in place.names:  # any text at all would pass for one
         refuse_foreign(f"{place.shown}/{WORD_PIECES}", place.head(WORD_PIECES))
-    if (name := _rank_file_in(place)) and not _lists_special_tokens(place):
+    if (name := _find_rank_file(place)) and not _lists_special_tokens(place):
         return TiktokenTokenizer.from_ranks(place.read(name) or b"", f"{place.shown}/{name}")
     try:
-        loaded = converted(place)
+        tokenizer = load_converted(place)
     except UsageError as failure:
         for name in sorted(filter(_is_vocabulary_name, place.names)):
             refuse_foreign(f"{place.shown}/{name}", place.head(name))
-        if known := _without_class(place):
+        if known := _load_without_class(place):
             return known
-        raise _what_it_lacks(place) or failure from None
-    if not loaded.roles and any(map(tekken.is_named_so, place.names)):
+        raise _explain_failure(place) or failure from None
+    if not tokenizer.role_tokens and any(map(rank_file.is_tekken_name, place.names)):
         # transformers leaves them out. A pad token would change datasets that name only an end.
-        loaded.roles.update(eos=tekken.ROLES["eos"], bos=tekken.ROLES["bos"])
-        loaded.settings[START_IDS] = [loaded.backend.token_to_id(tekken.ROLES["bos"])]
-    tokenizer = HuggingFaceTokenizer.of(*loaded)
+        end, start = rank_file.TEKKEN_ROLES["eos"], rank_file.TEKKEN_ROLES["bos"]
+        tokenizer = tokenizer.with_settings(
+            {"eos_token": end, "bos_token": start, START_IDS: [tokenizer.token_id(start)]}
+        )
     if "do_lower_case" not in place.settings(CONFIG) and _lowers_capitals(place, tokenizer):
         raise UsageError(
             f"{place.shown}/{WORD_PIECES} has capitals, and no config says whether the text is put "
@@ -56,26 +61,26 @@ def load(place: Place) -> Tokenizer:
     return tokenizer
 
 
-def _rank_file_in(place: Place) -> str | None:
-    names = sorted(filter(sentencepiece_files.MODEL_NAME.fullmatch, place.names))
+def _find_rank_file(place: Place) -> str | None:
+    names = sorted(filter(sentencepiece_model.MODEL_NAME.fullmatch, place.names))
     return next((name for name in names if is_rank_file(place.head(name))), None)
 
 
 def _lists_special_tokens(place: Place) -> bool:
     """If not, transformers would load a rank file with none at all."""
-    config = configs.special_tokens_map(place) | place.settings(CONFIG)
-    return bool(configs.named_special(config) or config.get("added_tokens_decoder"))
+    config = configs.read_special_tokens_map(place) | place.settings(CONFIG)
+    return bool(configs.list_special_tokens(config) or config.get("added_tokens_decoder"))
 
 
 def _is_vocabulary_name(name: str) -> bool:
     return "/" not in name and (
         name.endswith((WORD_PIECES, *PAIRS, *PAIRS.values()))
-        or tekken.is_named_so(name)
-        or bool(sentencepiece_files.MODEL_NAME.fullmatch(name))
+        or rank_file.is_tekken_name(name)
+        or bool(sentencepiece_model.MODEL_NAME.fullmatch(name))
     )
 
 
-def pair_of(name: str) -> tuple[str, str] | None:
+def pair_names(name: str) -> tuple[str, str] | None:
     """From either name, those of the vocabulary and the merges."""
     for endings in PAIRS.items():
         for ending in endings:
@@ -87,9 +92,9 @@ def pair_of(name: str) -> tuple[str, str] | None:
 
 def load_pair(place: Place, vocabulary: str, merges: str) -> Tokenizer:
     """These two files, with no config."""
-    if known := _gpt2(place, vocabulary, merges):
+    if known := _load_gpt2(place, vocabulary, merges):
         return known
-    raise _unknown_pair(place, vocabulary, merges)
+    raise _pair_error(place, vocabulary, merges)
 
 
 def check_is_part_of(tokenizer: Tokenizer, place: Place, name: str) -> None:
@@ -108,20 +113,20 @@ def check_is_part_of(tokenizer: Tokenizer, place: Place, name: str) -> None:
         )
 
 
-def _without_class(place: Place) -> Tokenizer | None:
-    if len(tekkens := list(filter(tekken.is_named_so, place.names))) == 1:
-        return tekken.parse(place.read(tekkens[0]) or b"", f"{place.shown}/{tekkens[0]}")
-    if configs.class_named(place) or configs.ADDED_TOKENS in place.names:
+def _load_without_class(place: Place) -> Tokenizer | None:
+    if len(tekkens := list(filter(rank_file.is_tekken_name, place.names))) == 1:
+        return rank_file.parse_tekken(place.read(tekkens[0]) or b"", f"{place.shown}/{tekkens[0]}")
+    if configs.read_class_name(place) or configs.ADDED_TOKENS in place.names:
         return None
     keys = place.settings(CONFIG).keys() - IDLE_KEYS
     if keys == {"do_lower_case"} and _is_berts(place):
-        return HuggingFaceTokenizer.of(*converted(place, "bert"))
-    pair = _pair_in(place)
-    return _gpt2(place, *pair) if pair and not keys else None
+        return load_converted(place, "bert")
+    pair = _find_pair(place)
+    return _load_gpt2(place, *pair) if pair and not keys else None
 
 
-def _pair_in(place: Place) -> tuple[str, str] | None:
-    return min(filter(None, map(pair_of, place.names)), default=None)
+def _find_pair(place: Place) -> tuple[str, str] | None:
+    return min(filter(None, map(pair_names, place.names)), default=None)
 
 
 def _is_berts(place: Place) -> bool:
@@ -129,7 +134,7 @@ def _is_berts(place: Place) -> bool:
     return tokens >= {b"[UNK]", b"[CLS]", b"[SEP]"} and any(t.startswith(b"##") for t in tokens)
 
 
-def _gpt2(place: Place, vocabulary: str, merges: str) -> Tokenizer | None:
+def _load_gpt2(place: Place, vocabulary: str, merges: str) -> Tokenizer | None:
     with suppress(ValueError):  # then they are not GPT-2's
         ids = place.settings(vocabulary)
         lines = (place.read(merges) or b"").decode().splitlines()
@@ -140,7 +145,7 @@ def _gpt2(place: Place, vocabulary: str, merges: str) -> Tokenizer | None:
             backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
             backend.decoder = tokenizers.decoders.ByteLevel()
             backend.add_special_tokens([END])
-            chat = configs.chat_settings(place, {END})
+            chat = configs.read_chat_settings(place, {END})
             return HuggingFaceTokenizer.of(backend, {"eos": END, "bos": END, "unk": END}, chat)
     return None
 
@@ -152,13 +157,13 @@ def _lowers_capitals(place: Place, tokenizer: Tokenizer) -> bool:
     return bool(upper.tolist() == lower.tolist())
 
 
-def _what_it_lacks(place: Place) -> TextprepError | None:
+def _explain_failure(place: Place) -> TextprepError | None:
     """None where transformers' own complaint says more."""
-    if models := sentencepiece_files.models_in(place):
+    if models := sentencepiece_model.find_models(place):
         return UsageError(
             f"{place.shown} may not use the ids of its SentencePiece model as they are: "
-            f"{sentencepiece_files.other_use(place)}, which textprep cannot apply. If it does, "
-            f"{sentencepiece_files.how_to_use_alone(place, models[0])}. If not, give --tokenizer a "
+            f"{sentencepiece_model.why_other_ids(place)}, which textprep cannot apply. If it does, "
+            f"{sentencepiece_model.how_to_use_alone(place, models[0])}. If not, give --tokenizer a "
             f"{DEFINITION}."
         )
     if place.settings(CONFIG).get("auto_map"):
@@ -166,11 +171,11 @@ def _what_it_lacks(place: Place) -> TextprepError | None:
             f"The tokenizer of {place.shown} is Python code of its own, and textprep runs none. "
             f"Give --tokenizer a {DEFINITION} of it, or its rank file with --tokenizer-pattern."
         )
-    pair, has_class = _pair_in(place), bool(configs.class_named(place))
+    pair, has_class = _find_pair(place), bool(configs.read_class_name(place))
     if pair and not (has_class and place.names >= set(pair)):
-        return _unknown_pair(place, *pair)
+        return _pair_error(place, *pair)
     if lists := sorted(name for name in place.names if name.endswith(WORD_PIECES)):
-        return None if has_class else unknown_word_pieces(place, lists[0])
+        return None if has_class else word_list_error(place, lists[0])
     if others := sorted(filter(_is_vocabulary_name, place.names)):
         choice = f"{place.shown} holds {', '.join(others)}. Give --tokenizer one of these files."
         return UsageError(choice) if others[1:] and not has_class else None
@@ -185,7 +190,7 @@ def _what_it_lacks(place: Place) -> TextprepError | None:
     return cannot_load(place, "it has no vocabulary file")
 
 
-def unknown_word_pieces(place: Place, name: str) -> UsageError:
+def word_list_error(place: Place, name: str) -> UsageError:
     return UsageError(
         f"{place.shown}/{name} is a list of tokens, which does not say how text is cut or whether "
         f"it is cased. {NAME_THE_SOURCE}. Or, for BERT's rules, put it as {WORD_PIECES} beside a "
@@ -193,7 +198,7 @@ def unknown_word_pieces(place: Place, name: str) -> UsageError:
     )
 
 
-def _unknown_pair(place: Place, vocabulary: str, merges: str) -> UsageError:
+def _pair_error(place: Place, vocabulary: str, merges: str) -> UsageError:
     for present, missing in ((vocabulary, merges), (merges, vocabulary)):
         if missing not in place.names:
             return UsageError(

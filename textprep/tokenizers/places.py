@@ -18,8 +18,7 @@ import xxhash
 from textprep import storage
 from textprep.errors import DataError, StorageError, UsageError, some_of
 from textprep.hashing import key_of
-from textprep.storage.failures import cause_of, hub_failure
-from textprep.storage.paths import reporting
+from textprep.storage.failures import cause_of, hub_failure, report_errors
 
 TEMPLATE_FOLDER = "additional_chat_templates"
 HEAD_BYTES = 4096
@@ -285,7 +284,7 @@ class _RemoteFile(ModelFile):
 
         path = f"{models_folder()}/{self.copy_name}.model"
         # The lock lets one worker of a machine download for all.
-        with reporting("write", path), FileLock(f"{path}.lock"):
+        with report_errors("write", path), FileLock(f"{path}.lock"):
             if not os.path.exists(path):
                 storage.write(path, self._chunks())
         return path

@@ -1,11 +1,16 @@
-"""tiktoken encodings: a rank file, and beside it the pattern and special tokens that it lacks."""
+"""tiktoken encodings: a rank file, and beside it the pattern and special tokens that it lacks.
+
+Mistral's tekken.json holds all three, with the ranks numbered after a block of special ids.
+"""
 
 import base64
 import json
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import Annotated
 
+import msgspec
 import numpy as np
 import tiktoken
 
@@ -13,11 +18,24 @@ from textprep import storage
 from textprep.arrays import Array, Ragged
 from textprep.errors import DataError, UsageError
 from textprep.hashing import sha256
-from textprep.tokenizers import gigatoken_engine, patterns
+from textprep.tokenizers import gigatoken_engine
 from textprep.tokenizers.base import CannotEncode, Engine, NoFastEngine, Tokenizer
+from textprep.tokenizers.cutting import (
+    BEFORE_SPACE_OR_LINE,
+    CL100K_PATTERN,
+    CUTTABLE_PATTERNS,
+    GIGATOKEN_SCHEMES,
+    LLAMA3_PATTERN,
+    O200K_PATTERN,
+    R50K_PATTERN,
+    TIKTOKEN_PATTERNS,
+)
 
 RANKS, CONFIG = "tokenizer.tiktoken", "tiktoken_config.json"
 END = "<|endoftext|>"
+R50K_SHA256 = "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930"
+P50K_SHA256 = "94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069"
+O200K_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
 CL100K_SHA256 = "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7"
 CL100K_SPECIAL = {
     END: 100257,
@@ -39,44 +57,24 @@ LLAMA3_SPECIAL = {
 LLAMA3_ROLES = {"eos": "<|end_of_text|>", "bos": "<|begin_of_text|>"}
 # OpenAI's files, known by content.
 PUBLISHED = {
-    "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930": (
-        patterns.R50K,
-        {END: 50256},
-    ),
-    "94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069": (
-        patterns.R50K,
-        {END: 50256},
-    ),
-    CL100K_SHA256: (patterns.CL100K, CL100K_SPECIAL),
-    "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d": (
-        patterns.O200K,
-        {END: 199999, "<|endofprompt|>": 200018},
-    ),
+    R50K_SHA256: (R50K_PATTERN, {END: 50256}),
+    P50K_SHA256: (R50K_PATTERN, {END: 50256}),
+    CL100K_SHA256: (CL100K_PATTERN, CL100K_SPECIAL),
+    O200K_SHA256: (O200K_PATTERN, {END: 199999, "<|endofprompt|>": 200018}),
 }
 NAMES = ("r50k_base", "p50k_base", "p50k_edit", "cl100k_base", "o200k_base", "o200k_harmony")
 
+TEKKEN_ROLES = {"eos": "</s>", "bos": "<s>", "pad": "<pad>"}
+# Tekken files up to version 7 need not list their special tokens, which are then these.
+OLD_TEKKEN_VERSIONS = ("v1", "v2", "v3", "v7")
+OLD_TEKKEN_TOKENS = (
+    *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"),
+    *("[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]"),
+    *("[IMG_END]", "[PREFIX]", "[MIDDLE]", "[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"),
+    "[TOOL_CONTENT]",
+)
 
-def format_ranks(ranks: Mapping[bytes, int]) -> bytes:
-    ordered = sorted(ranks.items(), key=lambda item: item[1])
-    return b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ordered)
-
-
-def parse_ranks(data: bytes, place: str) -> dict[bytes, int]:
-    ranks: dict[bytes, int] = {}
-    for number, line in enumerate(data.splitlines(), 1):
-        if line.strip():
-            try:
-                token, rank = line.split()
-                ranks[base64.b64decode(token, validate=True)] = int(rank)
-                if not 0 <= int(rank) < 1 << 31:
-                    raise ValueError
-            except ValueError:
-                raise DataError(
-                    f"{place}, line {number}: not a base64 token and a rank. Fetch the file again."
-                ) from None
-    if len(set(ranks.values())) < len(ranks) or any(bytes([b]) not in ranks for b in range(256)):
-        raise DataError(f"{place} repeats a rank or lacks a single byte. Fetch the file again.")
-    return ranks
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 22)]
 
 
 class TiktokenTokenizer(Tokenizer):
@@ -90,8 +88,8 @@ class TiktokenTokenizer(Tokenizer):
         self.pattern: str = config["pattern"]
         self._special: dict[str, int] = config["special_tokens"]
         self._role_tokens: dict[str, str] = dict(config.get("roles", {}))
-        if self.pattern in patterns.CUTTABLE and not re.search(r"\s", "".join(self._special)):
-            self.safe_cut = patterns.BEFORE_SPACE_OR_LINE
+        if self.pattern in CUTTABLE_PATTERNS and not re.search(r"\s", "".join(self._special)):
+            self.safe_cut = BEFORE_SPACE_OR_LINE
 
     @classmethod
     def of(
@@ -103,7 +101,7 @@ class TiktokenTokenizer(Tokenizer):
         return cls({RANKS: ranks, CONFIG: json.dumps(config, indent=2).encode() + b"\n"})
 
     @classmethod
-    def checked(
+    def of_checked(
         cls, ranks: bytes, pattern: str, special: dict[str, int], roles: Mapping[str, str]
     ) -> "TiktokenTokenizer":
         """Like `of`, but raises `ValueError` for a pattern or tokens that cannot be used."""
@@ -138,33 +136,33 @@ class TiktokenTokenizer(Tokenizer):
 
     @classmethod
     def from_ranks(
-        cls, data: bytes, place: str, pattern: str | None = None, config: bytes | None = None
+        cls, data: bytes, shown: str, pattern: str | None = None, config: bytes | None = None
     ) -> "TiktokenTokenizer":
         if sha256([data]) not in PUBLISHED:
-            data = format_ranks(parse_ranks(data, place))
+            data = format_ranks(parse_ranks(data, shown))
         digest, roles = sha256([data]), dict[str, str]()
         try:
             if config:
                 saved = cls({RANKS: data, CONFIG: config})
                 expression, special, roles = saved.pattern, saved.special_tokens, saved._role_tokens
             elif digest == LLAMA3_SHA256 and not pattern:
-                expression, special, roles = patterns.LLAMA3, LLAMA3_SPECIAL, LLAMA3_ROLES
+                expression, special, roles = LLAMA3_PATTERN, LLAMA3_SPECIAL, LLAMA3_ROLES
             else:
                 expression, special = PUBLISHED.get(digest, ("", {}))
             if pattern:
-                expression = patterns.BY_NAME.get(pattern, pattern)
+                expression = TIKTOKEN_PATTERNS.get(pattern, pattern)
             if not expression:
                 raise UsageError(
-                    f"{place} is a tiktoken rank file, which does not say how text is cut, and it "
+                    f"{shown} is a tiktoken rank file, which does not say how text is cut, and it "
                     "is not all of OpenAI's or Llama 3's. Give --tokenizer the model's "
                     "tokenizer.json. Or name this file, and set --tokenizer-pattern to gpt2, "
                     "cl100k, o200k or an expression."
                 )
-            return cls.checked(data, expression, special, roles)
+            return cls.of_checked(data, expression, special, roles)
         except UsageError:
             raise
         except (ValueError, KeyError, TypeError, OverflowError) as error:
-            raise DataError(f"{place}: bad pattern or {CONFIG} ({error}). Correct it.") from None
+            raise DataError(f"{shown}: bad pattern or {CONFIG} ({error}). Correct it.") from None
 
     def with_special_tokens(self, added: Iterable[str]) -> Tokenizer:
         new = [text for text in dict.fromkeys(added) if text and self.token_id(text) is None]
@@ -213,7 +211,7 @@ class TiktokenTokenizer(Tokenizer):
     def reference(self, parse_special: bool) -> Engine:
         allowed = set(self._special) if parse_special else set()
 
-        def encode_one(index: int, text: bytes) -> Array:
+        def encode(index: int, text: bytes) -> Array:
             try:
                 return self._encoding.encode_to_numpy(
                     text.decode(), allowed_special=allowed, disallowed_special=()
@@ -221,12 +219,12 @@ class TiktokenTokenizer(Tokenizer):
             except (KeyboardInterrupt, SystemExit, MemoryError):
                 raise
             except BaseException as error:  # its regex engine gives up, or panics, on long runs
-                if self.pattern not in patterns.CUTTABLE:
+                if self.pattern not in CUTTABLE_PATTERNS:
                     cause = f"tiktoken cannot encode it ({error})"
                     raise CannotEncode(index, cause, "Simplify the pattern.") from None
                 return self._encode_around_long_runs(text.decode(), allowed)
 
-        return lambda texts: Ragged.of_arrays([encode_one(*item) for item in enumerate(texts)])
+        return lambda texts: Ragged.of_arrays([encode(*item) for item in enumerate(texts)])
 
     def _encode_around_long_runs(self, text: str, allowed: set[str]) -> Array:
         """Cut pieces with `regex`, which keeps no stack for a run, and merge each with tiktoken."""
@@ -244,9 +242,9 @@ class TiktokenTokenizer(Tokenizer):
         return np.array(ids, np.uint32)
 
     def fast_engine(self, parse_special: bool) -> Engine:
-        if self.pattern not in patterns.GIGATOKEN_SCHEMES:
+        if self.pattern not in GIGATOKEN_SCHEMES:
             raise NoFastEngine("gigatoken does not know its pattern")
-        scheme = patterns.GIGATOKEN_SCHEMES[self.pattern]
+        scheme = GIGATOKEN_SCHEMES[self.pattern]
         return gigatoken_engine.from_ranks(
             self.files[RANKS], scheme, self._special if parse_special else {}
         )
@@ -254,3 +252,85 @@ class TiktokenTokenizer(Tokenizer):
     def with_merges(self, pairs: list[bytes]) -> Tokenizer:
         tokens = [bytes([byte]) for byte in range(256)] + pairs
         return self.of(format_ranks({t: rank for rank, t in enumerate(tokens)}), self.pattern, {})
+
+
+def format_ranks(ranks: Mapping[bytes, int]) -> bytes:
+    ordered = sorted(ranks.items(), key=lambda item: item[1])
+    return b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ordered)
+
+
+def parse_ranks(data: bytes, shown: str) -> dict[bytes, int]:
+    ranks: dict[bytes, int] = {}
+    for number, line in enumerate(data.splitlines(), 1):
+        if line.strip():
+            try:
+                token, rank = line.split()
+                ranks[base64.b64decode(token, validate=True)] = int(rank)
+                if not 0 <= int(rank) < 1 << 31:
+                    raise ValueError
+            except ValueError:
+                raise DataError(
+                    f"{shown}, line {number}: not a base64 token and a rank. Fetch the file again."
+                ) from None
+    if len(set(ranks.values())) < len(ranks) or any(bytes([b]) not in ranks for b in range(256)):
+        raise DataError(f"{shown} repeats a rank or lacks a single byte. Fetch the file again.")
+    return ranks
+
+
+class _TekkenConfig(msgspec.Struct):
+    pattern: str
+    default_vocab_size: _Count  # special ids included; the file has more ranks than the model uses
+    default_num_special_tokens: Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)]
+    version: str = ""
+
+
+class _Token(msgspec.Struct):
+    rank: _Count
+    token_bytes: bytes
+
+
+class _SpecialToken(msgspec.Struct):
+    rank: _Count
+    token_str: str
+
+
+class _Tekken(msgspec.Struct):
+    config: _TekkenConfig
+    vocab: list[_Token]
+    special_tokens: list[_SpecialToken] | None = None
+
+
+def is_tekken_name(name: str) -> bool:
+    return "tekken" in name and name.endswith(".json")
+
+
+def parse_tekken(data: bytes, shown: str) -> TiktokenTokenizer:
+    try:
+        tekken = msgspec.json.decode(data, type=_Tekken)
+        special = _tekken_special_tokens(tekken)
+        first, size = tekken.config.default_num_special_tokens, tekken.config.default_vocab_size
+        ids = {t.token_bytes: first + t.rank for t in tekken.vocab if first + t.rank < size}
+        if len(ids) != size - first:
+            raise ValueError(f"it has {first + len(ids):,} of its {size:,} ids")
+        ranks = format_ranks(ids)
+        parse_ranks(ranks, shown)
+        roles = {role: token for role, token in TEKKEN_ROLES.items() if token in special}
+        return TiktokenTokenizer.of_checked(ranks, tekken.config.pattern, special, roles)
+    except DataError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{shown} is not a valid tekken file ({error}). Fetch it again.") from None
+
+
+def _tekken_special_tokens(tekken: _Tekken) -> dict[str, int]:
+    if tekken.special_tokens is not None:
+        named = {token.rank: token.token_str for token in tekken.special_tokens}
+    elif tekken.config.version in OLD_TEKKEN_VERSIONS:
+        named = dict(enumerate(OLD_TEKKEN_TOKENS))
+    else:
+        raise ValueError("it lists no special_tokens")
+    count = tekken.config.default_num_special_tokens
+    special = {named.get(id_, f"<SPECIAL_{id_}>"): id_ for id_ in range(count)}
+    if len(special) < count or max(named, default=-1) >= count or "" in special:
+        raise ValueError(f"its special tokens do not fit their {count:,} ids")
+    return special

@@ -1,6 +1,7 @@
-"""Which ids start, end and pad documents, and which mark a paragraph break."""
+"""The ids with a role: those that start, end, pad and mask, and those of a paragraph break."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from textprep.config.sections import Framing
@@ -16,18 +17,14 @@ class SpecialIds(NamedTuple):
     pad: int | None
 
 
-def adds_start(tokenizer: Tokenizer, settings: Framing) -> bool:
-    return tokenizer.added_start is not None if settings.bos is None else settings.bos
-
-
-def special_ids(
+def find_special_ids(
     tokenizer: Tokenizer, settings: Framing, needs_padding: bool, separator_first: bool = False
 ) -> SpecialIds:
     """With `separator_first`, the start token only separates, and an end token can do that."""
 
     def find(role: str, named: str | None) -> int | None:
         if named is not None:
-            return id_of(tokenizer, named, f"--{role}-token")
+            return find_token_id(tokenizer, named, f"--{role}-token")
         only = list(tokenizer.special_tokens.values())
         return tokenizer.roles.get(role, only[0] if len(only) == 1 else None)
 
@@ -44,17 +41,21 @@ def special_ids(
         if wanted and found is None:
             message = (
                 f"The tokenizer does not say which token is its {role}. Name one with "
-                f"--{role}-token, or pass --no-{role}. {_listed(tokenizer)}"
+                f"--{role}-token, or pass --no-{role}. {_list_special(tokenizer)}"
             )
             raise UsageError(" ".join([message, *tokenizer.warnings]))  # they may say why
     pad = tokenizer.roles.get("pad", eos) if settings.pad_id is None else settings.pad_id
     if settings.pad_token is not None:
-        pad = id_of(tokenizer, settings.pad_token, "--pad-token")
+        pad = find_token_id(tokenizer, settings.pad_token, "--pad-token")
     if needs_padding and pad is None:
         raise UsageError("The tokenizer has no pad or end token to fill rows with. Give --pad-id.")
     return SpecialIds(
         bos if has_start else None, eos if settings.eos else None, pad if needs_padding else None
     )
+
+
+def adds_start(tokenizer: Tokenizer, settings: Framing) -> bool:
+    return tokenizer.added_start is not None if settings.bos is None else settings.bos
 
 
 def _ask_among_candidates(tokenizer: Tokenizer) -> None:
@@ -67,19 +68,19 @@ def _ask_among_candidates(tokenizer: Tokenizer) -> None:
         )
 
 
-def id_of(tokenizer: Tokenizer, token: str, flag: str) -> int:
+def find_token_id(tokenizer: Tokenizer, token: str, flag: str) -> int:
     if (found := tokenizer.token_id(token)) is None:
         raise UsageError(
-            f"{flag} {token!r} is not one token of the tokenizer. {_listed(tokenizer)}"
+            f"{flag} {token!r} is not one token of the tokenizer. {_list_special(tokenizer)}"
         )
     return found
 
 
-def _listed(tokenizer: Tokenizer) -> str:
+def _list_special(tokenizer: Tokenizer) -> str:
     return f"Its special tokens: {', '.join(list(tokenizer.special_tokens)[:10]) or 'none'}."
 
 
-def paragraph_breaks(tokenizer: Tokenizer) -> tuple[tuple[int, ...] | None, tuple[int, ...]]:
+def find_paragraph_breaks(tokenizer: Tokenizer) -> tuple[tuple[int, ...] | None, tuple[int, ...]]:
     """Two newline ids where a break is spelled so; else the ids that end in a blank line."""
     try:
         ids = tokenizer.reference(False)([b"a\n\nb"]).values.tolist()
@@ -90,3 +91,22 @@ def paragraph_breaks(tokenizer: Tokenizer) -> tuple[tuple[int, ...] | None, tupl
         return newlines, ()
     tokens = enumerate(map(tokenizer.token_bytes, range(tokenizer.vocab_size)))
     return None, tuple(id_ for id_, token in tokens if ENDS_IN_BLANK_LINE.search(token or b""))
+
+
+def masked_decode(
+    rows: Iterable[Iterable[int]], tokenizer: Tokenizer, pad_id: int, mask_id: int
+) -> list[str]:
+    """Rows as text. Padding is left out, the mask reads "[MASK]", and other tokens stay visible."""
+
+    def spell(token_id: int) -> bytes:
+        return b"[MASK]" if token_id == mask_id else tokenizer.bytes_of([token_id])
+
+    return [
+        b"".join(spell(id_) for id_ in map(int, row) if id_ != pad_id).decode(errors="replace")
+        for row in rows
+    ]
+
+
+id_of = find_token_id  # MOVED
+paragraph_breaks = find_paragraph_breaks  # MOVED
+special_ids = find_special_ids  # MOVED

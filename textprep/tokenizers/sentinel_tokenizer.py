@@ -1,4 +1,4 @@
-"""The sentinel tokenizer as transformers knows tokenizers. Workers never import this."""
+"""The public sentinel tokenizer, as transformers knows tokenizers. Workers never import this."""
 
 import os
 from collections.abc import Sequence
@@ -8,16 +8,17 @@ from transformers.tokenization_python import PreTrainedTokenizer
 
 from textprep import storage
 from textprep.errors import StorageError, UsageError
-from textprep.tokenizers.sentinel.dictionary import default_dictionary
-from textprep.tokenizers.sentinel.settings import COUNT, SentinelSettings
-from textprep.tokenizers.sentinel.vocabulary import (
+from textprep.tokenizers.sentinel_vocabulary import (
+    COUNT,
     DICTIONARY,
     RANKS,
     UNKNOWN_ID,
+    SentinelSettings,
     SentinelVocabulary,
+    default_dictionary,
 )
 
-Place: TypeAlias = str | os.PathLike[str]
+FilePath: TypeAlias = str | os.PathLike[str]
 
 
 class _OverwrittenSymbol(str):
@@ -37,9 +38,9 @@ class SentinelTokenizer(PreTrainedTokenizer):
 
     def __init__(
         self,
-        dict_path: Place | None,
+        dict_path: FilePath | None,
         n_sentinel_tokens: int = 0,
-        ranks_path: Place | None = None,
+        ranks_path: FilePath | None = None,
         **kwargs: Any,
     ) -> None:
         if dict_path is None:
@@ -61,7 +62,7 @@ class SentinelTokenizer(PreTrainedTokenizer):
         super().__init__(**kwargs | settings.as_options() | layout)  # type: ignore[no-untyped-call]
 
     @staticmethod
-    def write_default_dictionary(path: Place) -> None:
+    def write_default_dictionary(path: FilePath) -> None:
         """Write a full dictionary, whose symbol for rank r is `t<r>`."""
         storage.write(_absolute(path), [default_dictionary()])
 
@@ -99,13 +100,13 @@ class SentinelTokenizer(PreTrainedTokenizer):
     def tokenize(self, text: str, **kwargs: Any) -> list[str]:  # type: ignore[override]
         self._follow_roles()
         if kwargs.get("split_special_tokens", self.split_special_tokens):
-            return self._ordinary_symbols([_utf8(text)])[0]
+            return self._ordinary_symbols([_encode_lossily(text)])[0]
         if len(self) > self.vocab_size:  # transformers cuts out what add_tokens added
             return super().tokenize(text, **kwargs)
         return self._tokenize(text)
 
     def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
-        parts = self._vocabulary.cut_out.split(_utf8(text))
+        parts = self._vocabulary.cut_out.split(_encode_lossily(text))
         symbols, *stretches = self._ordinary_symbols(parts[::2])
         for cut_out, stretch in zip(parts[1::2], stretches, strict=True):
             symbols += [cut_out.decode(), *stretch]
@@ -167,13 +168,13 @@ class SentinelTokenizer(PreTrainedTokenizer):
         return str(self._added_tokens_decoder.get(token_id, "")).encode()
 
     def save_vocabulary(
-        self, save_directory: Place, filename_prefix: str | None = None
+        self, save_directory: FilePath, filename_prefix: str | None = None
     ) -> tuple[str]:
         return (self._save_file(DICTIONARY, save_directory, filename_prefix),)
 
     def save_pretrained(
         self,
-        save_directory: Place,
+        save_directory: FilePath,
         legacy_format: bool | None = None,
         filename_prefix: str | None = None,
         push_to_hub: bool = False,
@@ -192,7 +193,7 @@ class SentinelTokenizer(PreTrainedTokenizer):
 
     def _save_pretrained(
         self,
-        save_directory: Place,
+        save_directory: FilePath,
         file_names: tuple[str, ...],
         legacy_format: bool | None = None,
         filename_prefix: str | None = None,
@@ -201,7 +202,7 @@ class SentinelTokenizer(PreTrainedTokenizer):
         ranks = self._save_file(RANKS, save_directory, filename_prefix)
         return (*filter(os.path.exists, saved), ranks)
 
-    def _save_file(self, name: str, folder: Place, prefix: str | None) -> str:
+    def _save_file(self, name: str, folder: FilePath, prefix: str | None) -> str:
         if not os.path.isdir(folder):
             raise StorageError(f"Cannot save {name}: {folder} is not a folder. Make it first.")
         path = os.path.join(folder, f"{prefix}-{name}" if prefix else name)
@@ -209,10 +210,10 @@ class SentinelTokenizer(PreTrainedTokenizer):
         return path
 
 
-def _absolute(place: Place) -> str:
-    return storage.absolute(os.fspath(place))
+def _absolute(path: FilePath) -> str:
+    return storage.absolute(os.fspath(path))
 
 
-def _utf8(text: str) -> bytes:
+def _encode_lossily(text: str) -> bytes:
     """A lone surrogate becomes U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()

@@ -1,10 +1,14 @@
-"""AST-T5's ids: cl100k_base's ranks behind four special symbols, and then the sentinels."""
+"""AST-T5's ids, as a build runs them: four special symbols, cl100k_base's ranks, then sentinels.
+
+The symbols come from fairseq's `dict.txt`, which has a symbol and a count on each line.
+"""
 
 import json
 import re
 from collections.abc import Iterable, Mapping, Set
 from functools import cache, cached_property
 from itertools import chain, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,13 +16,20 @@ from textprep import storage
 from textprep.arrays import Ragged, offsets_of
 from textprep.errors import DataError, UsageError
 from textprep.hashing import sha256
-from textprep.tokenizers import patterns, rank_file
+from textprep.tokenizers import rank_file
 from textprep.tokenizers.base import Engine, Tokenizer
+from textprep.tokenizers.configs import CONFIG, token_text
+from textprep.tokenizers.cutting import CL100K_PATTERN
 from textprep.tokenizers.rank_file import TiktokenTokenizer
-from textprep.tokenizers.sentinel.dictionary import FULL_LINES, SPECIAL_SYMBOLS, parse_dictionary
-from textprep.tokenizers.sentinel.settings import COUNT, SentinelSettings
 
-DICTIONARY, RANKS, CONFIG = "dict.txt", "cl100k_base.tiktoken", "tokenizer_config.json"
+SPECIAL_SYMBOLS = {"bos": "<s>", "pad": "<pad>", "eos": "</s>", "unk": "<unk>"}  # ids 0 to 3
+FULL_LINES = 100261  # cl100k_base's ranks and its five special tokens
+OVERWRITE = " #fairseq:overwrite"
+
+COUNT = "n_sentinel_tokens"
+ALIASES = {"sep": "eos", "cls": "bos"}
+
+DICTIONARY, RANKS = "dict.txt", "cl100k_base.tiktoken"
 END_ID, UNKNOWN_ID, FIRST_RANK_ID = 2, 3, 4
 RANK_COUNT = FULL_LINES - len(rank_file.CL100K_SPECIAL)
 # By id, the tokens that are neither a rank nor a sentinel and still decode to something.
@@ -26,6 +37,54 @@ SPELLINGS = {
     END_ID: SPECIAL_SYMBOLS["eos"],
     **dict(enumerate(rank_file.CL100K_SPECIAL, FIRST_RANK_ID + RANK_COUNT)),
 }
+
+
+class SentinelSettings(NamedTuple):
+    """The part of its `tokenizer_config.json` that decides ids."""
+
+    sentinels: int
+    role_symbols: dict[str, str]
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "SentinelSettings":
+        """From the arguments of `SentinelTokenizer`, which are also the keys of its config."""
+        count = options.get(COUNT, 0)
+        if type(count) is not int or count < 0:
+            raise UsageError(f"{COUNT} is {count!r}. Give a whole number, 0 or more.")
+        roles = {
+            role: _role_symbol(options, role, usual) for role, usual in SPECIAL_SYMBOLS.items()
+        }
+        for alias, role in ALIASES.items():
+            if _role_symbol(options, alias, roles[role]) != roles[role]:
+                raise UsageError(f"{alias}_token must equal {role}_token. Make it {roles[role]!r}.")
+        return cls(count, roles)
+
+    @classmethod
+    def parse(cls, data: bytes, shown: str) -> "SentinelSettings":
+        try:
+            options = json.loads(data)
+            if not isinstance(options, dict):
+                raise ValueError("it is no JSON object")
+            return cls.of(options)
+        except UsageError as error:
+            raise DataError(f"{shown}: {error}") from None
+        except ValueError as error:
+            raise DataError(f"{shown} is damaged ({error}). Save the tokenizer again.") from None
+
+    def as_options(self) -> dict[str, Any]:
+        aliases = {alias: self.role_symbols[role] for alias, role in ALIASES.items()}
+        tokens = {f"{role}_token": symbol for role, symbol in (self.role_symbols | aliases).items()}
+        return {COUNT: self.sentinels, **tokens}
+
+    def as_config(self) -> bytes:
+        """The same bytes whichever release of transformers saved it, for a steady fingerprint."""
+        config = {"tokenizer_class": "SentinelTokenizer", **self.as_options()}
+        return json.dumps(config, indent=2, sort_keys=True).encode() + b"\n"
+
+
+def _role_symbol(options: Mapping[str, Any], role: str, default: str) -> str:
+    token = token_text(options.get(f"{role}_token"))
+    return default if token is None else str(token)
 
 
 class SentinelVocabulary(Tokenizer):
@@ -36,7 +95,7 @@ class SentinelVocabulary(Tokenizer):
     def __init__(self, files: Mapping[str, bytes]) -> None:
         super().__init__(files)
         self.settings = SentinelSettings.parse(files[CONFIG], CONFIG)
-        self._ranks = TiktokenTokenizer.of(files[RANKS], patterns.CL100K, {})
+        self._ranks = TiktokenTokenizer.of(files[RANKS], CL100K_PATTERN, {})
         if not re.search(r"\s", "".join(self.settings.role_symbols.values())):
             self.safe_cut = self._ranks.safe_cut
 
@@ -57,14 +116,14 @@ class SentinelVocabulary(Tokenizer):
 
     @classmethod
     def from_folder(cls, folder: str) -> Tokenizer:
-        config, place = storage.read(f"{folder}/{CONFIG}"), storage.shown(f"{folder}/{CONFIG}")
-        settings = SentinelSettings.parse(config, place)
+        config, shown = storage.read(f"{folder}/{CONFIG}"), storage.shown(f"{folder}/{CONFIG}")
+        settings = SentinelSettings.parse(config, shown)
         ranks = f"{folder}/{RANKS}" if storage.status(f"{folder}/{RANKS}") else None
         loaded = cls.from_files(f"{folder}/{DICTIONARY}", ranks, settings)
         added = json.loads(config).get("added_tokens_decoder") or {}
         if any(not str(id_).isdecimal() or int(id_) >= loaded.vocab_size for id_ in added):
             raise DataError(
-                f"{place} has tokens from add_tokens, which build cannot encode. "
+                f"{shown} has tokens from add_tokens, which build cannot encode. "
                 "Save the tokenizer without them, and use spare sentinels in their place."
             )
         return loaded
@@ -184,11 +243,11 @@ class SentinelVocabulary(Tokenizer):
 def _read_ranks(path: str | None) -> bytes:
     if path is None:
         return TiktokenTokenizer.from_name("cl100k_base").files[rank_file.RANKS]
-    data, place = storage.read(path), storage.shown(path)
+    data, shown = storage.read(path), storage.shown(path)
     if sha256([data]) != rank_file.CL100K_SHA256:
-        data = rank_file.format_ranks(rank_file.parse_ranks(data, place))
+        data = rank_file.format_ranks(rank_file.parse_ranks(data, shown))
         if sha256([data]) != rank_file.CL100K_SHA256:
-            raise DataError(f"{place} does not hold cl100k_base's ranks. Fetch {RANKS} again.")
+            raise DataError(f"{shown} does not hold cl100k_base's ranks. Fetch {RANKS} again.")
     return data
 
 
@@ -197,3 +256,46 @@ def _decimal_digit() -> bytes:
     """`\\d` for UTF-8, which spares decoding every document. Higher planes have no digits."""
     digits = filter(str.isdecimal, map(chr, range(0x80, 0x20000)))
     return rb"[0-9]|(?=[\x80-\xff])(?:%s)" % "|".join(digits).encode()
+
+
+def default_dictionary() -> bytes:
+    return b"".join(b"t%d 1\n" % rank for rank in range(FULL_LINES))
+
+
+def parse_dictionary(data: bytes, shown: str) -> list[str]:
+    """The symbols by id, starting with the four that no file lists."""
+    symbols = list(SPECIAL_SYMBOLS.values())
+    seen = set(symbols)
+    for number, line in enumerate(data.splitlines(), 1):
+        try:
+            symbol, may_repeat = _parse_line(line)
+            if symbol in seen and not may_repeat:
+                raise ValueError(_describe_repeat(symbol, symbols.index(symbol)))
+        except ValueError as problem:
+            raise DataError(f"{shown}, line {number}: {problem}") from None
+        symbols.append(symbol)
+        seen.add(symbol)
+    return symbols
+
+
+def _parse_line(data: bytes) -> tuple[str, bool]:
+    try:
+        line = data.decode().rstrip()
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8. Save the file as UTF-8.") from None
+    if not line:
+        raise ValueError("it is blank. Remove it.")
+    symbol, _, count = line.removesuffix(OVERWRITE).rpartition(" ")
+    if not symbol:
+        raise ValueError(f"{line[:60]!r} is not a symbol, a space and a count. Write it as 'x 1'.")
+    try:
+        int(count)
+    except ValueError:
+        raise ValueError(f"the count {count[:60]!r} is no integer. Write 1 there.") from None
+    return symbol, line.endswith(OVERWRITE)
+
+
+def _describe_repeat(symbol: str, first_id: int) -> str:
+    first_line = first_id - len(SPECIAL_SYMBOLS) + 1
+    where = f"is already on line {first_line}" if first_line > 0 else "is built in"
+    return f"{symbol[:60]!r} {where}. Rename it, or end this line with '{OVERWRITE}'."
