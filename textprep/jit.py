@@ -4,23 +4,69 @@ Kernels avoid `:=`, which Numba fails to type.
 """
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+import xxhash
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import caching, cgutils
 from numba.extending import intrinsic
 
+ROOT = Path(__file__).parent
+LOCATORS = ",".join(f"{__name__}.{name}" for name in ("_InChosenFolder", "_InTree", "_InHome"))
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile on first call, and keep the machine code on disk where a folder is writable."""
+    chosen = numba.config.CACHE_LOCATOR_CLASSES  # put back, since the user may have kernels too
+    numba.config.CACHE_LOCATOR_CLASSES = chosen or LOCATORS
     try:
         return cast(Function, numba.njit(cache=True, nogil=True)(function))
     except RuntimeError:  # a read-only install and no writable cache folder
         return cast(Function, numba.njit(nogil=True)(function))
+    finally:
+        numba.config.CACHE_LOCATOR_CLASSES = chosen
+
+
+class _NamedBySources:
+    """Puts a hash of the sources in the names of a kernel's cache files.
+
+    Numba itself checks only the kernel's file, and so would keep an old helper's code. It also
+    unpickles the types in an old index before that check, which fails if one has moved.
+    """
+
+    def __init__(self, function: Callable[..., Any], path: str) -> None:
+        super().__init__(function, path)  # type: ignore[call-arg]
+        self._name = f"{function.__code__.co_firstlineno}-{_hash_sources(Path(path).parent)}"
+
+    def get_disambiguator(self) -> str:
+        return self._name
+
+
+class _InChosenFolder(_NamedBySources, caching.UserProvidedCacheLocator): ...
+
+
+class _InTree(_NamedBySources, caching.InTreeCacheLocator): ...
+
+
+class _InHome(_NamedBySources, caching.UserWideCacheLocator): ...
+
+
+@cache
+def _hash_sources(folder: Path) -> str:
+    """Of the files from which a kernel may take helpers, constants and types.
+
+    Besides this one and `arrays`, those are the files with kernels in its folder and above it.
+    """
+    folders = [above for above in (folder, *folder.parents) if above.is_relative_to(ROOT)]
+    sources = map(Path.read_bytes, sorted(p for above in folders for p in above.glob("[!.]*.py")))
+    shared = [(ROOT / name).read_bytes() for name in ("jit.py", "arrays.py")]
+    with_kernels = [source for source in sources if b"textprep.jit" in source]
+    return xxhash.xxh3_64_hexdigest(b"".join(shared + with_kernels))
 
 
 def inlined(function: Function) -> Function:
@@ -38,15 +84,15 @@ signed = cast(Callable[[Any], int], np.int64)
 
 
 @inlined
-def times(one: int, other: int) -> int:
+def times(left: int, right: int) -> int:
     """The low 64 bits. Numba lets the compiler assume that signed numbers never overflow."""
-    return signed(np.uint64(one) * np.uint64(other))
+    return signed(np.uint64(left) * np.uint64(right))
 
 
 @inlined
-def plus(one: int, other: int) -> int:
+def plus(left: int, right: int) -> int:
     """The low 64 bits, as with `times`."""
-    return signed(np.uint64(one) + np.uint64(other))
+    return signed(np.uint64(left) + np.uint64(right))
 
 
 @inlined
@@ -80,10 +126,8 @@ def _store_word(_: Any, array: Any, offset: Any, word: Any) -> Any:
 
 def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, int32 = (
-            _byte_address(context, builder, signature.args[0], *arguments),
-            ir.IntType(32),
-        )
+        address = _byte_address(context, builder, signature.args[0], *arguments)
+        int32 = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, int32(0), int32(3), int32(1)])
