@@ -47,13 +47,13 @@ class _NamedBySources:
         return self._name
 
 
-class _InChosenFolder(_NamedBySources, caching.UserProvidedCacheLocator): ...
+class _InChosenFolder(_NamedBySources, caching.UserProvidedCacheLocator): ...  # type: ignore[misc]
 
 
-class _InTree(_NamedBySources, caching.InTreeCacheLocator): ...
+class _InTree(_NamedBySources, caching.InTreeCacheLocator): ...  # type: ignore[misc]
 
 
-class _InHome(_NamedBySources, caching.UserWideCacheLocator): ...
+class _InHome(_NamedBySources, caching.UserWideCacheLocator): ...  # type: ignore[misc]
 
 
 @cache
