@@ -14,11 +14,11 @@ from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, Source, TrainBpeJob, TrainWordsJob
 from textprep.config.records import CurateJob
 from textprep.dataset.manifest import Layout
-from textprep.evaluation.base import Document as SampleDocument
+from textprep.evaluation.samples import Document as SampleDocument
 from textprep.loader import dataset, sampler
 from textprep.loader import dataset as documents
 from textprep.pipeline.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
-from textprep.tokenizers.word.windows import Windows
+from textprep.tokenizers.word_tokenizer import Windows
 
 # What the exported functions return, under the names that the manual gives them.
 RETURNED = {

@@ -13,11 +13,10 @@ from textprep.config.evaluation import SampleSettings
 from textprep.config.keywords import Path, SamplingKeywords
 from textprep.config.loading import load_settings
 from textprep.config.python_wording import naming_keywords
-from textprep.dataset.checked import opened
-from textprep.dataset.index import decode_index
+from textprep.dataset.folder import open_checked
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import File, Samples, Shard, load_manifest, require_tokens
-from textprep.dataset.samples import ROWS_PER_GROUP
+from textprep.dataset.shards import SAMPLES_PER_ROW_GROUP, decode_index
 from textprep.errors import DataError, UsageError, suggest
 from textprep.evaluation.items import (
     Encode,
@@ -144,7 +143,7 @@ class _StoredDataset(SampleDataset):
 
     @naming_keywords()
     def _read_checked(self, file: File) -> memoryview:
-        with opened(self._folder, file, hashed=True) as data:
+        with open_checked(self._folder, file, hashed=True) as data:
             return data
 
     def _read_documents(self) -> list[Document]:
@@ -158,7 +157,7 @@ class _StoredDataset(SampleDataset):
         return documents
 
     def _row(self, run: int, number: int) -> Row:
-        group, within = divmod(number, ROWS_PER_GROUP)
+        group, within = divmod(number, SAMPLES_PER_ROW_GROUP)
         if run not in self._open:
             if len(self._open) == MOST_OPEN_SHARDS:
                 del self._open[next(iter(self._open))]
