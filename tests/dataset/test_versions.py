@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -273,11 +272,12 @@ def test_a_trainer_that_reads_a_whole_folder_is_warned_of_pinned_shards(corpus, 
 @pytest.mark.parametrize("dies", [False, True])
 def test_a_fault_at_every_storage_operation_of_pinning(dies, corpus, out, tmp_path):
     start = tmp_path / "start"
-    tokenizer = small_tokenizer(tmp_path / "small")  # it is copied and hashed after each fault
-    first = night(corpus, start, 7, tokenizer=tokenizer)
+    # The folder is copied and checked after each fault, so it holds as little as it can.
+    job = {"tokenizer": small_tokenizer(tmp_path / "small"), "cache_dir": tmp_path / "cache"}
+    first = night(corpus, start, 7, **job)
     pin(str(start), "old", "0")
-    second = night(corpus, start, 8, tokenizer=tokenizer)
-    night(corpus, start, 9, tokenizer=tokenizer)
+    second = night(corpus, start, 8, **job)
+    night(corpus, start, 9, **job)
 
     def hand_over():
         pin(str(out), "retired", second)
@@ -286,7 +286,6 @@ def test_a_fault_at_every_storage_operation_of_pinning(dies, corpus, out, tmp_pa
         unpin(str(out), "old")
         gc(str(out), None, keep_current=True)
 
-    shutil.rmtree(start / ".textprep/segments")
     for number in after_each_fault(start, out, hand_over, dies):
         gc(str(out), None, keep_current=True)
         textprep.verify(out)

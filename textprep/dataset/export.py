@@ -27,7 +27,7 @@ from textprep.dataset.trainers import (
 from textprep.dataset.versions import id_of, load_version
 from textprep.errors import DataError, StorageError, UsageError, strict_refusal, suggest
 from textprep.hashing import Buffer, checksum, key_of
-from textprep.tokenizers.loading import restore
+from textprep.tokenizers.loading import restore_tokenizer
 
 EXPORT_FORMATS = ("bin", "megatron")
 POINTER = ".name"  # the suffix of the file that holds a split's current hashed name
@@ -275,7 +275,9 @@ def _make_meta(folder: str, manifest: Manifest, result: ExportResult) -> bytes |
             "reader, choose another name: --split train -o ids.bin."
         )
         return encode_stopping_meta()
-    tokenizer = restore(manifest.tokenizer.kind, read_tokenizer_files(folder, manifest.tokenizer))
+    tokenizer = restore_tokenizer(
+        manifest.tokenizer.kind, read_tokenizer_files(folder, manifest.tokenizer)
+    )
     layout = manifest.layout
     return encode_meta(tokenizer, layout.bos_id if layout.eos_id is None else layout.eos_id)
 

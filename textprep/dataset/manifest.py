@@ -208,9 +208,8 @@ class Manifest(Struct, kw_only=True):
     inputs: list[Input]
     hashes: list[HashFile] | UnsetType = UNSET  # for a later append to find copies
     hashes_of: Literal["ids"] | UnsetType = UNSET  # else they are of the texts
-    appended_to: list[EarlierVersion] | UnsetType = (
-        UNSET  # oldest first; empty after a first `--append`
-    )
+    # Oldest first. It is empty after a first `--append`.
+    appended_to: list[EarlierVersion] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         for name, kinds in KINDS_WITH_FIELD.items():
@@ -362,6 +361,8 @@ def shards_of(folder: str, manifest: Manifest, split: str) -> list[Shard]:
             f"{storage.shown(folder)} has no split {split!r}. {suggest(split, manifest.splits)}"
         )
     return manifest.splits[split].shards
+
+
 AnyManifest = Manifest  # MOVED
 Earlier = EarlierVersion  # MOVED
 RecordsManifest = Manifest  # MOVED

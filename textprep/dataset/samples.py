@@ -3,5 +3,4 @@
 from textprep.dataset.shards import SAMPLE_COLUMNS as COLUMNS  # MOVED  # noqa  # fmt: skip
 from textprep.dataset.shards import SAMPLE_INDEX as INDEX  # MOVED  # noqa  # fmt: skip
 from textprep.dataset.shards import SAMPLE_INDEX_WITH_IDS as INDEX_WITH_IDS  # MOVED  # noqa  # fmt: skip
-from textprep.dataset.shards import SAMPLES_PER_ROW_GROUP as ROWS_PER_GROUP  # MOVED  # noqa  # fmt: skip
 from textprep.dataset.shards import encode_samples as encode_samples  # MOVED  # noqa  # fmt: skip

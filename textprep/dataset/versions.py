@@ -14,13 +14,7 @@ from msgspec import Struct
 
 from textprep import storage
 from textprep.dataset.folder import PINS, PREVIOUS, RETIRED, VERSIONS, is_managed, stem_for
-from textprep.dataset.manifest import (
-    File,
-    Manifest,
-    Shard,
-    load_manifest,
-    to_json,
-)
+from textprep.dataset.manifest import File, Manifest, Shard, load_manifest, to_json
 from textprep.dataset.run_records import read_commit_times
 from textprep.errors import DataError, UsageError, some_of
 from textprep.hashing import key_of, sha256
@@ -218,6 +212,8 @@ def version_gone_error(folder: str, version: str) -> DataError:
         f"{shown} no longer has the version {version}: `textprep gc` has deleted it, unless it is "
         f"another dataset's. {HOW_TO_KEEP}"
     )
+
+
 id_in = archived_id  # MOVED
 kept_versions = list_older_versions  # MOVED
 load_any_version = load_version  # MOVED

@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     import datasets
     import ray.data
 
-COUNTING = np.arange(1 << 14)
-
 
 class Piece(NamedTuple):
     """The part of one document that lies in one row, at `row[start:end]`."""
@@ -164,20 +162,14 @@ class RowsWithBoundaries(_Rows, View[dict[str, Array]]):
         shard, row_in_shard = locate(self._reader.row_edges, number)
         row_start, row_end = self._span(shard, row_in_shard)
         ids = self._reader.read_slots(shard, row_start, row_end)
-        positions, documents = np.zeros(len(ids), np.int64), np.empty(len(ids), np.int64)
-        documents.fill(-1)
+        positions, documents = np.zeros(len(ids), np.int64), np.full(len(ids), -1, np.int64)
         for document, (start, end) in enumerate(self._reader.pieces_in(shard, row_in_shard)):
             start, end = max(start, row_start) - row_start, min(end, row_end) - row_start
-            positions[start:end], documents[start:end] = _counting(end - start), document
+            positions[start:end], documents[start:end] = np.arange(end - start), document
         row = {"input_ids": ids, "position_ids": positions, "document_ids": documents}
         if self._reader.layout.has_mask:
             row[MASK] = self._reader.read_slots(shard, row_start, row_end, MASK)
         return row
-
-
-def _counting(count: int) -> Array:
-    """`np.arange(count)`, which a slice gives in less time."""
-    return COUNTING[:count] if count <= len(COUNTING) else np.arange(count)
 
 
 class Windows(View[tuple[Array, Array]]):
@@ -282,4 +274,6 @@ def _keys(index: pa.Table) -> Array:
     bases = np.array([number_of(name) >> 2 for name in files.dictionary.to_pylist()], np.int64)
     keys: Array = bases[files.indices.to_numpy()] + index["record"].to_numpy()
     return keys
+
+
 from textprep.dataset.manifest import shards_of as shards_of  # MOVED  # noqa  # fmt: skip
