@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from support import build, cli, manifest, shards, snapshot, texts, write
@@ -10,7 +11,7 @@ from support import build, cli, manifest, shards, snapshot, texts, write
 import textprep
 
 
-def test_flags_job_file_and_python_give_the_same_dataset(corpus, tmp_path):
+def test_flags_job_file_and_python_give_the_same_dataset(corpus, tmp_path, run):
     job = f"""
         inputs = ["{corpus}"]
         output = "{tmp_path}/job"
@@ -21,8 +22,8 @@ def test_flags_job_file_and_python_give_the_same_dataset(corpus, tmp_path):
     """
     flags = ["--clean", "squeeze", "--clean", "wikitext", "--pack", "best-fit", "--seq-len", 64]
     flags += ["--no-eos"]
-    assert cli("build", corpus, "-o", tmp_path / "flags", *flags).returncode == 0
-    assert cli("build", write(tmp_path / "job.toml", job.encode()), "--seq-len", 64).returncode == 0
+    assert run("build", corpus, "-o", tmp_path / "flags", *flags).returncode == 0
+    assert run("build", write(tmp_path / "job.toml", job.encode()), "--seq-len", 64).returncode == 0
     settings = {"clean": ["squeeze", "wikitext"], "pack": "best-fit", "seq_len": 64, "eos": False}
     build(corpus, tmp_path / "python", **settings)
     assert (
@@ -58,11 +59,11 @@ def test_a_terminal_gets_a_bar_and_a_table(corpus, out):
     assert "━" in screen.decode() and "200 read = 200 written" in screen.decode()
 
 
-def test_verify_exits_1_and_names_the_file(corpus, out):
+def test_verify_exits_1_and_names_the_file(corpus, out, run):
     build(corpus, out)
-    assert cli("verify", out).returncode == 0
+    assert run("verify", out).returncode == 0
     (out / shards(out)[0]["path"]).unlink()
-    result = cli("verify", out)
+    result = run("verify", out)
     assert result.returncode == 1 and shards(out)[0]["path"] in result.stderr
 
 
@@ -71,23 +72,34 @@ def test_verify_exits_1_and_names_the_file(corpus, out):
     [
         (["nowhere/*.jsonl"], 1, "No input matches nowhere/*.jsonl"),
         (["--text-field", "body"], 1, "0.jsonl, line 1: no field 'body'"),
-        (["--tokenizer", "no/such-tokenizer"], 2, "Cannot load the tokenizer"),
         (["--pack", "bestfit"], 2, "Did you mean 'best-fit'?"),
         (["--clean", "wikitxt"], 2, "Did you mean 'wikitext'?"),
         (["--seq-len", "0"], 2, "--seq-len cannot be '0'"),
-        (["--address", "127.0.0.1:1"], 2, "Cannot join the Ray at 127.0.0.1:1"),
     ],
 )
-def test_an_expected_failure_is_one_message(flags, status, message, corpus, out):
+def test_an_expected_failure_is_one_message(flags, status, message, corpus, out, run):
+    result = run("build", corpus, "-o", out, *flags)
+    assert result.returncode == status and message in result.stderr.splitlines()[-1]
+    assert not (out / "manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--tokenizer", "no/such-tokenizer"], "Cannot load the tokenizer"),
+        (["--address", "127.0.0.1:1"], "Cannot join the Ray at 127.0.0.1:1"),
+    ],
+)
+def test_no_library_adds_a_traceback_to_it(flags, message, corpus, out):
     result = cli("build", corpus, "-o", out, *flags, env=os.environ | {"HF_HUB_OFFLINE": "1"})
-    assert result.returncode == status
+    assert result.returncode == 2
     assert message in result.stderr.splitlines()[-1] and "Traceback" not in result.stderr
     assert not (out / "manifest.json").exists()
 
 
-def test_a_file_name_cannot_drive_the_terminal(tmp_path, out):
+def test_a_file_name_cannot_drive_the_terminal(tmp_path, out, run):
     write(tmp_path / "in/\x1b[2J[red].jsonl", b"{")
-    assert "\\x1b[2J[red].jsonl" in cli("build", tmp_path / "in", "-o", out).stderr
+    assert "\\x1b[2J[red].jsonl" in run("build", tmp_path / "in", "-o", out).stderr
 
 
 @pytest.mark.parametrize(
@@ -101,9 +113,10 @@ def test_heavy_libraries_are_imported_only_when_needed(building, unwanted, corpu
     assert "typer" in imported and not imported & unwanted
 
 
-@pytest.mark.parametrize("locale", [{}, {"LC_ALL": "C", "PYTHONUTF8": "0"}])
-def test_any_bytes_may_name_a_place_but_no_setting(locale, tmp_path):
-    environment = os.environ | locale
+@pytest.mark.parametrize("in_c_locale", [False, True])
+def test_any_bytes_may_name_a_place_but_no_setting(in_c_locale, tmp_path, run):
+    if in_c_locale:
+        run = partial(cli, env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"})
     folder = tmp_path / os.fsdecode(b"caf\xe9 \xe6\x97\xa5")
     corpus, out = write(folder / "日本.jsonl", texts(5)), folder / "out"
     for command in (
@@ -114,10 +127,10 @@ def test_any_bytes_may_name_a_place_but_no_setting(locale, tmp_path):
         ["verify", out],
         ["gc", out],
     ):
-        done = cli(*command, "--json", env=environment)
+        done = run(*command, "--json")
         assert done.returncode == 0 and json.loads(done.stdout), done.stderr
     assert manifest(out)["inputs"][0]["path"] == "日本.jsonl"
-    done = cli("build", corpus, "-o", out, "--separator", os.fsdecode(b"\xff"), env=environment)
+    done = run("build", corpus, "-o", out, "--separator", os.fsdecode(b"\xff"))
     assert done.returncode == 2 and "--separator cannot be" in done.stderr
 
 

@@ -7,28 +7,32 @@ import pytest
 from support import build, cli, shards, write
 
 from textprep import TextprepError
-from textprep.engine.on_ray.worker import Reply
+from textprep.engine.tasks import Reply
 from textprep.errors import nearest_class
 from textprep.failure import Failure
 from textprep.pipeline import runner
-from textprep.storage.locking import lock_for
-from textprep.storage.paths import reporting
+from textprep.storage.failures import report_errors
+from textprep.storage.locks import lock_for
 
 
 def last_record(out):
     return json.loads(max(out.glob(".textprep/runs/*")).read_text())
 
 
-def failing(*arguments):
-    result = cli(*arguments, "--json")
-    printed = json.loads(result.stdout)
-    return result.returncode, printed["error"]["kind"], printed["error"]["retryable"], printed
+@pytest.fixture
+def failing(run):
+    def failing(*arguments, run=run):
+        result = run(*arguments, "--json")
+        printed = json.loads(result.stdout)
+        return result.returncode, printed["error"]["kind"], printed["error"]["retryable"], printed
+
+    return failing
 
 
-def test_a_failure_prints_one_object_and_leaves_a_record(corpus, out):
+def test_a_failure_prints_one_object_and_leaves_a_record(corpus, out, failing):
     build(corpus, out)
     with lock_for(str(out), f"{out}/.textprep/lock"):
-        *facts, printed = failing("build", corpus, "-o", out)
+        *facts, printed = failing("build", corpus, "-o", out, run=cli)
     assert facts == [1, "busy", True] and last_record(out)["error"] == printed["error"]
 
     *facts, printed = failing("build", corpus / "not-mounted", "-o", out)
@@ -40,7 +44,7 @@ def test_a_failure_prints_one_object_and_leaves_a_record(corpus, out):
     assert len(list(out.glob(".textprep/runs/*"))) == 4
 
 
-def test_so_do_a_wrong_command_line_and_the_other_commands(corpus, out):
+def test_so_do_a_wrong_command_line_and_the_other_commands(corpus, out, failing, run):
     assert failing("build", corpus, "-o", out, "--no-such-flag")[:3] == (2, "usage", False)
     assert failing("build", corpus, "-o", out, "--seq-len", 0)[:3] == (2, "usage", False)
     assert not out.exists()
@@ -48,7 +52,7 @@ def test_so_do_a_wrong_command_line_and_the_other_commands(corpus, out):
     (out / shards(out)[0]["path"]).unlink()
     *facts, printed = failing("verify", out)
     assert facts == [1, "data", False] and not printed["ok"] and len(printed["problems"]) == 1
-    assert cli("verify", out).stdout == ""
+    assert run("verify", out).stdout == ""
 
 
 @pytest.mark.parametrize(
@@ -87,7 +91,7 @@ def test_no_record_goes_to_a_folder_that_is_not_ours_or_after_a_dry_run(corpus, 
     ],
 )
 def test_a_storage_failure_is_retryable_if_it_passes_also_from_a_worker(path, cause, retryable):
-    with pytest.raises(TextprepError) as here, reporting("read", path):
+    with pytest.raises(TextprepError) as here, report_errors("read", path):
         raise cause
     with pytest.raises(TextprepError) as from_worker:
         Reply([], [], (nearest_class(here.value).__name__, str(here.value))).raise_error()

@@ -25,7 +25,7 @@ def test_every_help_fits_80_columns_and_has_every_flag(capsys, monkeypatch):
 
     assert set(re.findall(r"^  ([a-z-]+)  ", help_of("--help"), re.MULTILINE)) == set(COMMANDS)
     for name, command in COMMANDS.items():
-        flags = {flag for own in command.params for flag in own.opts if flag.startswith("--")}
+        flags = {flag for option in command.params for flag in option.opts if flag[:2] == "--"}
         listed = re.findall(r"^  (?:-o, )?(--[a-z-]+)", help_of(name, "--help"), re.MULTILINE)
         assert sorted(listed) == sorted(flags)
     brief = help_of("build", "-h")

@@ -7,7 +7,6 @@ from support.chats import CHATML, assistant, build_chats, user
 
 import textprep
 from textprep import TextprepError
-from textprep.inspection import turnover
 
 
 @pytest.fixture
@@ -16,7 +15,7 @@ def diff(command):
 
 
 def moves(difference):
-    return {own["source"]: (own["came"], own["went"]) for own in difference["documents"]}
+    return {entry["source"]: (entry["came"], entry["went"]) for entry in difference["documents"]}
 
 
 @pytest.mark.parametrize(
@@ -30,11 +29,11 @@ def moves(difference):
 def test_documents_are_followed_through_edits_and_renames(
     settings, corpus, out, diff, small_units, monkeypatch
 ):
-    monkeypatch.setattr(turnover, "TOKENS_AT_ONCE", 100)
+    monkeypatch.setattr("textprep.inspection.diff.TOKENS_AT_ONCE", 100)
     settings |= {"keep_versions": 2, "shard_size": "3kB"}
     first = build(corpus, out, **settings)
-    own = texts(40, seed=1)
-    write(corpus / "1.jsonl", ["inserted", *own[:9], own[9] + "!", *own[11:], own[20]])
+    old = texts(40, seed=1)
+    write(corpus / "1.jsonl", ["inserted", *old[:9], old[9] + "!", *old[11:], old[20]])
     (corpus / "2.jsonl").rename(corpus / "renamed.jsonl")
     (corpus / "3.jsonl").unlink()
     write(corpus / "5.jsonl", texts(7, seed=5))

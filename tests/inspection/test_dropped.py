@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from types import SimpleNamespace
 
 import deltalake
 import fsspec
@@ -20,7 +21,7 @@ from textprep.dataset.manifest import load_manifest
 from textprep.engine.cache.gc import gc
 from textprep.errors import DataError, UsageError
 from textprep.inspection import drops
-from textprep.inspection.reasons import Threshold
+from textprep.inspection.reasons import format_value
 from textprep.inspection.texts import Texts
 from textprep.pipeline import drop_files
 from textprep.readers import drops as drop_log
@@ -30,7 +31,7 @@ LONG = "word " * 40
 
 
 def lines(*records):
-    return "".join(f"{own if isinstance(own, str) else json.dumps(own)}\n" for own in records)
+    return "".join(f"{line if isinstance(line, str) else json.dumps(line)}\n" for line in records)
 
 
 def places(found):
@@ -109,7 +110,7 @@ def test_the_reasons_of_curation_with_the_texts_as_read(job, tmp_path, out, drop
     documents = ["unwanted", "refused", "failing", german, english[:75], english, english * 2]
     table = pa.table({"n": range(1, 8), "text": documents})
     pq.write_table(table, tmp_path / "in.parquet")
-    module = write(tmp_path / "own.py", APPLY.encode())
+    module = write(tmp_path / "mine.py", APPLY.encode())
     settings = {"where": "n > 1", "apply": f"{module}:shout", "language": "en", "id_field": "n"}
     thresholds = {"gopher.max_words": 100, "gopher.min_stop_words": False}
     settings |= {"quality": "gopher", "thresholds": thresholds, "executor": "inline"}
@@ -185,14 +186,14 @@ def test_scattered_lists_merge_and_no_range_is_parsed_twice(
     delimiter = " a b c d e f g h i j k l m n o p q"  # longer than a row, so that none of it stays
     expected, documents = [], {}
     for seed, name in enumerate(["a.jsonl", "b.parquet"]):
-        own = documents[name] = texts(300, seed)
+        in_file = documents[name] = texts(300, seed)
         for number in range(7, 300):
             if kind := kinds.get(number % 7):
                 delimiters = delimiter * (number // 7 + 50 * seed)
-                own[number] = ["", own[5], None, delimiters][number % 7]
+                in_file[number] = ["", in_file[5], None, delimiters][number % 7]
                 if kind == "rejected" and seed:  # a table has no such record
                     kind = "empty"
-                expected.append((name, number + 1, kind, own[number]))
+                expected.append((name, number + 1, kind, in_file[number]))
     content = lines(*("{" if text is None else {"text": text} for text in documents["a.jsonl"]))
     write(tmp_path / "in/a.jsonl", content.encode())
     table = pa.table({"text": documents["b.parquet"]})
@@ -224,8 +225,8 @@ def test_a_mix_lists_what_it_leaves_out_by_each_sources_settings(tmp_path, out, 
     written = places([*pieces(out), *pieces(out, "validation")])
     assert [(drop["file"], drop["record"], drop["text"]) for drop in dropped(out)] == [
         (f"{name}/a.jsonl", number, text)
-        for name, own in documents.items()
-        for number, text in enumerate(own, 1)
+        for name, in_source in documents.items()
+        for number, text in enumerate(in_source, 1)
         if (f"{name}/a.jsonl", number) not in written
     ]
     assert (
@@ -361,14 +362,14 @@ def test_a_damaged_list_is_named(tmp_path, out, dropped):
 
 
 @pytest.mark.parametrize(
-    ("threshold", "value", "shown"),
+    ("limit", "scale", "value", "shown"),
     [
-        (Threshold("min", 0.8, "", "share"), 0.72345, "72.3%"),
-        (Threshold("min", 0.8, "", "share"), 0.799996, "79.9996%"),
-        (Threshold("max", 0.12344, "", "ratio"), 0.12346, "0.1235"),
-        (Threshold("max", 100_000, "", "count"), 1_234_567.0, "1,234,567"),
-        (Threshold("max", 0.07, "", "share"), 0.07, "7%"),
+        (0.8, "share", 0.72345, "72.3%"),
+        (0.8, "share", 0.799996, "79.9996%"),
+        (0.12344, "ratio", 0.12346, "0.1235"),
+        (100_000, "count", 1_234_567.0, "1,234,567"),
+        (0.07, "share", 0.07, "7%"),
     ],
 )
-def test_rounding_keeps_a_value_on_its_side_of_the_limit(threshold, value, shown):
-    assert threshold.shown(value) == shown
+def test_rounding_keeps_a_value_on_its_side_of_the_limit(limit, scale, value, shown):
+    assert format_value(value, SimpleNamespace(limit=limit, scale=scale)) == shown

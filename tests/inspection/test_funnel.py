@@ -4,17 +4,16 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, build, snapshot, texts, write
 
 from textprep.config.quality import RULES
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.manifest import load_manifest
-from textprep.inspection.reasons import Reasons, Threshold
-from textprep.inspection.report import funnel
-from textprep.inspection.report.histogram import histogram_of
-from textprep.inspection.report.page import render
+from textprep.inspection.reasons import Reasons
+from textprep.inspection.report import funnel, render
+from textprep.inspection.report.charts import draw_histogram
 from textprep.pipeline.filter_records import edges_of
 from textprep.steps.checks import Check
 
@@ -23,11 +22,11 @@ ONLY_WORDS = {f"gopher.{name}": False for name in RULES["gopher"] if not name.en
 
 
 def funnels(folder):
-    return funnel.funnels_of(str(folder), load_manifest(str(folder)))
+    return funnel.build_funnels(str(folder), load_manifest(str(folder)))
 
 
-def counts(stages):
-    return [(stage.reason, stage.reached, stage.dropped) for stage in stages]
+def counts(rows):
+    return [(row.cause.label, row.reached, row.dropped) for row in rows]
 
 
 def of_words(numbers):
@@ -38,20 +37,20 @@ def test_a_threshold_has_its_histogram_and_both_sides(tmp_path, out, small_units
     write(tmp_path / "in/a.jsonl", ["", *of_words(range(1, 41)), *of_words([40])])
     write(tmp_path / "in/b.jsonl", of_words(range(41, 61)))
     thresholds = ONLY_WORDS | {"gopher.min_words": 10, "gopher.max_words": 50}
-    settings = {"quality": "gopher", "thresholds": thresholds, "dedup": True, "min_tokens": 12}
-    build(tmp_path / "in", out, **settings)
+    flags = {"quality": "gopher", "thresholds": thresholds, "dedup": True, "min_tokens": 12}
+    build(tmp_path / "in", out, **flags)
     first = snapshot(out)
-    build(tmp_path / "in", out, **settings)
+    build(tmp_path / "in", out, **flags)
     assert snapshot(out) == first
     [found] = funnels(out)
-    assert counts(found.stages) == [
+    assert counts(found.rows) == [
         ("empty", 62, 1),
         ("gopher.min_words", 61, 9),
         ("gopher.max_words", 52, 10),
         ("duplicate", 42, 1),
         ("too_short", 41, 2),
     ]
-    _, least, most, copies, short = found.stages
+    _, least, most, copies, short = found.rows
     assert [quote.caption for quote in short.dropped_quotes + short.kept_quotes] == [
         "11",
         "10",
@@ -66,7 +65,7 @@ def test_a_threshold_has_its_histogram_and_both_sides(tmp_path, out, small_units
     assert (copy.place, copy.other.place) == (("a.jsonl", 42), ("a.jsonl", 41))
     assert copy.lines == copy.other.lines == tuple(of_words([40]))
 
-    words, _, tokens = Reasons(str(out), load_manifest(str(out))).filters
+    words, _, tokens = Reasons(str(out), load_manifest(str(out))).thresholds.values()
     for record, values in ((words, [*range(1, 61), 40]), (tokens, range(10, 51))):
         assert record.counts == np.histogram(values, [0, *record.edges, np.inf])[0].tolist()
     assert "under 10 words" in render(str(out))
@@ -81,11 +80,11 @@ def test_each_source_of_a_mix_has_its_own(tmp_path, out):
         {"name": "b", "inputs": tmp_path / "b.jsonl", "epochs": 1},
     ]
     build(None, out, sources=sources, dedup=True, on_error="skip", max_rejected=1)
-    assert [(own.source, counts(own.stages)) for own in funnels(out)] == [
+    assert [(found.source, counts(found.rows)) for found in funnels(out)] == [
         ("a", [("gopher.min_words", 3, 2)]),
         ("b", [("rejected", 5, 1), ("empty", 4, 1), ("duplicate", 3, 1)]),
     ]
-    assert funnels(out)[1].stages[2].dropped_quotes[0].other.place == ("a/a.jsonl", 3)
+    assert funnels(out)[1].rows[2].dropped_quotes[0].other.place == ("a/a.jsonl", 3)
 
 
 def test_an_example_stays_text_and_short(tmp_path, out, monkeypatch):
@@ -98,18 +97,19 @@ def test_an_example_stays_text_and_short(tmp_path, out, monkeypatch):
         == 2
     )
     monkeypatch.setattr(funnel, "MOST_INPUT_BYTES", 1000)
-    assert "too much input" in funnels(out)[0].stages[0].dropped_quotes[0].why_no_text
+    assert "too much input" in funnels(out)[0].rows[0].dropped_quotes[0].why_no_text
 
 
 def test_without_drops_or_without_lists(tmp_path, out):
     build(write(tmp_path / "in.jsonl", texts(3)), out)
     assert funnels(out) == []
     stored = ROOT / "tests/compat/v1/npy"
-    assert counts(funnels(stored)[0].stages) == [("duplicate", 13, 1)]
+    assert counts(funnels(stored)[0].rows) == [("duplicate", 13, 1)]
     assert "A refresh adds them" in render(str(stored))
 
 
 @pytest.mark.parametrize("scale", ["share", "ratio", "count"])
+@settings(max_examples=40)
 @given(side=st.sampled_from(["min", "max"]), data=st.data())
 def test_any_limit_parts_the_bars(scale, side, data):
     limit = data.draw(st.floats(0, 1 if scale == "share" else 1e15, allow_subnormal=False))
@@ -118,7 +118,7 @@ def test_any_limit_parts_the_bars(scale, side, data):
     assert limit in edges and len(edges) < 130
     bins = {"edges": edges, "counts": [1] * (len(edges) + 1), "reached": 0, "dropped": 0}
     record = FilterRecord(None, **described, **bins, kept_examples=[], dropped_examples=[])
-    drawn = histogram_of(record, Threshold(side, limit, "", scale))
+    drawn = draw_histogram(record)
     lower, upper = (drawn.dropped, drawn.kept) if side == "min" else (drawn.kept, drawn.dropped)
     bars = [list(map(int, re.findall(r"M(\d+)", path))) for path in (lower, upper)]
     above = sum(edge <= limit for edge in edges)

@@ -9,12 +9,10 @@ from support import build, cli, manifest, pieces, reference, shards, snapshot, t
 
 from textprep import TextprepError
 from textprep.dataset.manifest import SourceRecord, load_manifest
-from textprep.dataset.versions import previous_manifest
-from textprep.inspection.report import charts, survey
-from textprep.inspection.report.changes import changes_between
-from textprep.inspection.report.destination import check_destination
-from textprep.inspection.report.page import render
-from textprep.inspection.report.sample_rows import sample_rows
+from textprep.dataset.versions import load_previous_manifest
+from textprep.errors import UsageError
+from textprep.inspection.report import charts, compare_manifests, render, write_report
+from textprep.inspection.report.shards import measure_shards, sample_rows
 
 PACKS = [
     {"pack": "concat", "seq_len": 64},
@@ -43,7 +41,7 @@ class Page(HTMLParser):
 def test_histograms_and_rows_agree_with_the_shards(settings, corpus, out):
     build(corpus, out, shard_size=8000, **settings)
     loaded, seq_len = load_manifest(str(out)), settings.get("seq_len")
-    found = survey.survey(str(out), loaded)
+    found = measure_shards(str(out), loaded)
     assert found.shards_read == found.shards > 2
     encoded = {
         (f"{file}.jsonl", record): [*reference()(text), loaded.layout.eos_id]
@@ -72,7 +70,7 @@ def test_histograms_and_rows_agree_with_the_shards(settings, corpus, out):
 
 
 def test_a_sample_of_shards_is_stated(corpus, out, monkeypatch):
-    monkeypatch.setattr(survey, "MOST_SHARDS", 2)
+    monkeypatch.setattr("textprep.inspection.report.shards.MOST_SHARDS", 2)
     build(corpus, out, seq_len=64, shard_size=8000, format="parquet")
     assert f"sample: 2 of {len(shards(out))} shards" in Page(render(str(out))).text
 
@@ -90,14 +88,14 @@ def test_text_and_names_cannot_drive_the_page(tmp_path, out):
 
 
 def test_a_chart_shows_a_name_as_it_is():
-    chart = Page(charts.shares_chart([SourceRecord("$\\x$<b>\x1b日", {}, 1, 1, 1, 1, 1, 1.0)]))
+    chart = Page(charts.draw_shares([SourceRecord("$\\x$<b>\x1b日", {}, 1, 1, 1, 1, 1, 1.0)]))
     assert "$\\x$<b>\\x1b日" in chart.text and not chart.tags["b"]
 
 
 def test_a_mix_shows_each_source(corpus, out):
     sources = [{"name": f"s{n}", "inputs": corpus / f"{n}.jsonl", "epochs": n} for n in (1, 2)]
     build(None, out, sources=sources)
-    found = survey.survey(str(out), load_manifest(str(out)))
+    found = measure_shards(str(out), load_manifest(str(out)))
     assert found.lengths.sum(axis=1).tolist() == [40, 80]
     page, records = Page(render(str(out))), manifest(out)["sources"]
     total = sum(record["tokens_written"] for record in records)
@@ -115,27 +113,28 @@ def test_the_change_since_the_last_version(state, corpus, out):
     build(corpus, out, seq_len=32, keep_versions=2)
     if state == "deleted":
         shutil.rmtree(out / ".textprep")
-    changes = changes_between(previous_manifest(str(out)), load_manifest(str(out)))
-    assert changes.inputs == {"added": ["5.jsonl"], "changed": ["1.jsonl"], "removed": ["0.jsonl"]}
+    changes = compare_manifests(load_previous_manifest(str(out)), load_manifest(str(out)))
     assert ("Documents written", 200, 135) in changes.counts
-    assert "seq_len: 64 → 32" in Page(render(str(out))).text
+    text = Page(render(str(out))).text
+    assert "Inputs added: 1 5.jsonl Inputs changed: 1 1.jsonl Inputs removed: 1 0.jsonl" in text
+    assert "seq_len: 64 → 32" in text
 
 
-def test_the_command_replaces_only_its_own_page(corpus, out, tmp_path):
+def test_the_command_replaces_only_its_own_page(corpus, out, tmp_path, command):
     build(corpus, out)
     before, page = snapshot(out), tmp_path / "report.html"
     assert cli("report", out, cwd=tmp_path).returncode == 0
     assert page.read_text() == render(str(out)) and snapshot(out) == before
-    check_destination(str(page), str(out))
+    write_report(str(out), str(page))
     page.write_text("mine")
-    result = cli("report", out, "-o", page)
-    assert result.returncode == 2 and "is no textprep report" in result.stderr
+    with pytest.raises(UsageError, match="is no textprep report"):
+        command("report", out, "-o", page)
     assert page.read_text() == "mine"
     with pytest.raises(TextprepError, match="is no textprep report"):
-        check_destination(str(corpus), str(out))
+        write_report(str(out), str(corpus))
     (tmp_path / "link").symlink_to(out)
     with pytest.raises(TextprepError, match="inside the dataset"):
-        check_destination(str(tmp_path / "link/report.html"), str(out))
+        write_report(str(out), str(tmp_path / "link/report.html"))
 
 
 def test_damage_and_other_kinds_are_clear_errors(corpus, out):

@@ -4,33 +4,54 @@ from typing import Annotated, Any
 
 import typer
 
-from textprep.cli.app import Inputs, Json, command, print_json
-from textprep.cli.options import given, with_settings
-from textprep.cli.terminal import say_table, say_warnings, shown_progress
+from textprep.cli.app import Command, Json, command, with_settings
+from textprep.cli.terminal import print_json, say, say_table, say_warnings, show_progress
+from textprep.config.comparison import CompareJob
 from textprep.config.evaluation import EvalSamplesJob, Kind
 from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.loading import load_job
 from textprep.config.records import CurateJob
+from textprep.errors import UsageError
 
-PRESET = "A job file that comes with textprep: wikitext2, openwebtext, dclm or fineweb."
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[JOB.toml] INPUT...",
+        help="The text: files, folders, globs or URLs. A job file holds inputs and settings in "
+        "TOML, and what you give here overrides it.",
+        show_default=False,
+    ),
+]
+Preset = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="A job file that comes with textprep: wikitext2, openwebtext, dclm or fineweb.",
+        rich_help_panel="Presets",
+    ),
+]
 MODE = (
     "For a preset with one text in each row. `filter` drops the texts that are too long or have "
     "under 50 tokens, and `split` cuts the long ones."
 )
+COMPARE_EXAMPLE = "textprep compare-tokenizers my-tokenizer/ gpt2 --on corpus/"
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None and value != []}
 
 
 def _run(kind: type[Job], inputs: Inputs, as_json: bool, flags: dict[str, Any]) -> None:
-    # Imported only now, so that `--help` stays quick.
-    from textprep.cli.tables import rows_of
+    from textprep.cli.tables import summary_rows
     from textprep.pipeline.runner import run
 
-    job = load_job(kind, inputs, given(flags))
-    with shown_progress() as progress:
+    job = load_job(kind, inputs, _given(flags))
+    with show_progress() as progress:
         summary = run(job, progress)
     if as_json:
         print_json(summary)
     else:
-        say_table(rows_of(summary))
+        say_table(summary_rows(summary))
     say_warnings(summary.warnings)
 
 
@@ -46,9 +67,7 @@ def _run(kind: type[Job], inputs: Inputs, as_json: bool, flags: dict[str, Any]) 
 )
 def build(
     inputs: Inputs = None,
-    preset: Annotated[
-        str | None, typer.Option(help=PRESET, metavar="NAME", rich_help_panel="Presets")
-    ] = None,
+    preset: Preset = None,
     mode: Annotated[
         str | None, typer.Option(help=MODE, metavar="NAME", rich_help_panel="Presets")
     ] = None,
@@ -71,9 +90,7 @@ def build(
 )
 def curate(
     inputs: Inputs = None,
-    preset: Annotated[
-        str | None, typer.Option(help=PRESET, metavar="NAME", rich_help_panel="Presets")
-    ] = None,
+    preset: Preset = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
@@ -118,3 +135,61 @@ def eval_samples(
     They are written as Parquet files.
     """
     _run(EvalSamplesJob, inputs, as_json, flags | {"kind": kind})
+
+
+class _WithManyInputs(Command):
+    """Every word after `--on` is an input, up to the next flag. A shell's glob gives many."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["TOKENIZER...", "--on INPUT...", "[FLAGS]"]
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelled_out: list[str] = []
+        follows_input = False
+        for word in args:
+            if follows_input and not word.startswith("-"):
+                spelled_out.append("--on")
+            follows_input = spelled_out[-1:] == ["--on"] or word.startswith("--on=")
+            spelled_out.append(word)
+        return super().parse_args(ctx, spelled_out)
+
+
+@command("Compare tokenizers on a sample of your text.", COMPARE_EXAMPLE, kind=_WithManyInputs)
+@with_settings(CompareJob, common="on sample_size seed text_field")
+def compare_tokenizers(
+    tokenizers: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="TOKENIZER...", help="Each is a name, a folder or a file, as for a build."
+        ),
+    ] = None,
+    on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="INPUT...",
+            help="The text to compare them on: files, folders, globs or URLs, or a job file.",
+        ),
+    ] = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Compare tokenizers by their bytes per token, unknown tokens and vocabulary use.
+
+    They all get the same sample, which is drawn from across each source. Nothing is written.
+    """
+    if not tokenizers:
+        raise UsageError(f"No tokenizer is named. Name them before --on, as in: {COMPARE_EXAMPLE}")
+    if not on and not flags["dataset"]:
+        raise UsageError(f"No input is named. Give it with --on, as in: {COMPARE_EXAMPLE}")
+    from textprep.cli.tables import comparison_lines
+    from textprep.comparison.comparing import compare
+
+    job = load_job(CompareJob, on, _given(flags))
+    with show_progress() as progress:
+        comparison = compare(tokenizers, job, progress)
+    if as_json:
+        print_json(comparison)
+    else:
+        for line in comparison_lines(comparison):
+            say(line.replace("\n", "\\n"))
+    say_warnings(comparison.warnings)

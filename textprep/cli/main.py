@@ -4,24 +4,20 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
-from importlib import import_module
 
-from textprep.cli.app import app, print_json
-from textprep.cli.terminal import reserve_stdout, say_error, stdout
-from textprep.engine.heap import tune_heap
+from textprep.cli import jobs, datasets  # noqa: F401  # isort: skip (each adds its commands)
+from textprep.cli.app import app
+from textprep.cli.terminal import print_json, reserve_stdout, say_error, stdout
+from textprep.engine.resources import tune_heap
 from textprep.errors import TextprepError, UsageError
 from textprep.failure import Failure
 
-# Each adds its commands.
-for _module in ("jobs", "comparison", "inspection", "reporting", "export", "versions", "upkeep"):
-    import_module(f"{__package__}.{_module}")
 
-
-def _terminated(*_: object) -> None:
+def _exit_on_signal(*_: object) -> None:
     raise SystemExit(128 + signal.SIGTERM)
 
 
-def _run_command() -> int:
+def run_command() -> int:
     """Returns the exit status."""
     try:
         app(prog_name="textprep")
@@ -49,13 +45,13 @@ def _print_if_asked(error: BaseException, details: Mapping[str, object] = {}) ->
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _terminated)
+    signal.signal(signal.SIGTERM, _exit_on_signal)
     tune_heap()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if "--json" in sys.argv:
         reserve_stdout()
-    status = _run_command()
+    status = run_command()
     # All is closed by now, and unloading Ray's and Numba's modules would take half a second.
     stdout().flush()
     sys.stderr.flush()

@@ -1,12 +1,12 @@
-"""Summaries as short tables."""
+"""Summaries, manifests and comparisons as short tables. Most are rows of a label and a value."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from textprep.config.quantities import counted, format_size
 from textprep.dataset.ledger import Ledger, by_rule_set
-from textprep.dataset.manifest import BenchmarkRecord, RecordsManifest
-from textprep.dataset.trained import TokenizerManifest
+from textprep.dataset.manifest import BenchmarkRecord, Manifest, TokenizerManifest
 from textprep.dataset.versions import id_of
 from textprep.errors import some_of
 from textprep.pipeline.summary import (
@@ -20,251 +20,363 @@ from textprep.pipeline.summary import (
     TrainSummary,
 )
 
-Rows = list[tuple[str, str]]
+if TYPE_CHECKING:
+    from textprep.comparison.comparing import Comparison, SourceFigures
+    from textprep.comparison.figures import Figures
+    from textprep.inspection.diff import Diff
+
+COMPARISON_WIDTH = 80
+COMPARISON_HEADINGS = ("Tokenizer", "Bytes/token", "Tokens", "Unknown", "Vocabulary used")
+
+Row = tuple[str, str]
 
 
-def input_rows(summary: Summary) -> Rows:
-    rows = [
-        ("Input", f"{counted(summary.input_files, 'file')}, {format_size(summary.input_bytes)}")
-    ]
+# A job's summary
+
+
+def summary_rows(
+    summary: BuildSummary | CurateSummary | TrainSummary | SamplesSummary,
+) -> list[Row]:
+    if isinstance(summary, BuildSummary):
+        rows = _build_rows(summary)
+    elif isinstance(summary, CurateSummary):
+        rows = _curate_rows(summary)
+    elif isinstance(summary, TrainSummary):
+        rows = _train_rows(summary)
+    else:
+        rows = _samples_rows(summary)
+    return [*_input_rows(summary), *rows, *_output_rows(summary)]
+
+
+def _input_rows(summary: Summary) -> Iterator[Row]:
+    yield "Input", f"{counted(summary.input_files, 'file')}, {format_size(summary.input_bytes)}"
     changes = summary.changes
     if changes.changed or changes.removed or changes.unchanged:
         lists = {"added": changes.added, "changed": changes.changed, "removed": changes.removed}
-        rows += [(f"  {label}", some_of(names)) for label, names in lists.items() if names]
-        rows.append(("  unchanged", counted(changes.unchanged, "file")))
+        yield from ((f"  {label}", some_of(names)) for label, names in lists.items() if names)
+        yield "  unchanged", counted(changes.unchanged, "file")
     for reason in Counter(summary.passed_over.values()):
         paths = [path for path, why in summary.passed_over.items() if why == reason]
-        rows.append(("  passed over", f"{some_of(paths)} ({reason})"))
-    return rows + [("Changed", str(change)) for change in changes.settings]
+        yield "  passed over", f"{some_of(paths)} ({reason})"
+    for change in changes.settings:
+        yield "Changed", str(change)
 
 
-def _account(counts: dict[str, int], written: int, dropped: dict[str, int]) -> str:
-    came = " + ".join(f"{count:,} {label}" for label, count in counts.items() if count)
-    totals = by_rule_set(dropped)
-    went = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in totals.items()]
-    return f"{came} = {' + '.join([f'{written:,} written', *went])}"
+def _build_rows(summary: BuildSummary) -> Iterator[Row]:
+    yield _units_row(summary, summary.units_tokenized, "tokenized", "to tokenize")
+    if summary.ledger:
+        if engine := summary.engine:
+            if summary.engine_note:
+                engine += f": {summary.engine_note}"
+            elif summary.checked_bytes or summary.reference_documents:
+                engine += (
+                    f"; the reference checked {format_size(summary.checked_bytes)} "
+                    f"and took {counted(summary.reference_documents, 'document')}"
+                )
+            yield "Engine", engine
+        if checked := summary.checked_conversations:
+            yield "Template", f"transformers checked {counted(checked, 'conversation')}"
+        if appended := summary.appended:
+            added = f"{_document_sum(appended)}; {counted(appended.tokens.written, 'token')}"
+            yield "Appended", added if appended.documents.read else "nothing"
+        yield from _ledger_rows(summary.ledger)
+        if lost := summary.answers_that_lost_reasoning:
+            why = "not trained, since the template leaves out their reasoning"
+            yield "Context", f"{counted(lost, 'earlier answer')} {why}"
+        yield from _unknown_rows(summary, summary.appended or summary.ledger)
+        yield from _benchmark_rows(summary.benchmarks)
+        yield "Shards", _shard_counts(summary)
+    for name, split in summary.splits.items():
+        yield f"  {name}", _counts(shard=split.shards, row=split.rows, token=split.tokens)
+    total = sum(source.tokens_written for source in summary.sources)
+    for source in summary.sources:
+        share = f"{source.tokens_written / total:.2%} of train, {source.epochs:g} epochs"
+        share += f", {source.tokens_trained:,} tokens trained" if source.tokens_trained else ""
+        yield f"  from {source.name}", share
 
 
-def _rule_rows(dropped: dict[str, int]) -> Rows:
-    rules = defaultdict(list)
-    for reason, count in Counter(dropped).most_common():
-        rule_set, _, rule = reason.partition(".")
-        if rule:
-            rules[rule_set].append(f"{count:,} {rule}")
-    return [(f"  {rule_set}", ", ".join(rules[rule_set])) for rule_set in sorted(rules)]
+def _curate_rows(summary: CurateSummary) -> Iterator[Row]:
+    yield _units_row(summary, summary.units_read, "read", "to read")
+    if summary.ledger:
+        yield from _ledger_rows(summary.ledger, has_tokens=False)
+        yield from _benchmark_rows(summary.benchmarks)
+        yield "Shards", f"{_shard_counts(summary)}; {format_size(summary.output_bytes)}"
+    for name, split in summary.splits.items():
+        yield f"  {name}", _counts(shard=split.shards, record=split.rows)
 
 
-def ledger_rows(ledger: Ledger) -> Rows:
-    documents, tokens = ledger.documents, ledger.tokens
-    came = {"encoded": tokens.encoded, "added": tokens.added, "repeated": tokens.repeated}
-    read = {"read": documents.read, "repeated": documents.repeated}
-    rows = [
-        ("Documents", _account(read, documents.written, documents.dropped)),
-        *_rule_rows(documents.dropped),
-        ("Tokens", _account(came, tokens.written, tokens.dropped)),
-    ]
-    if tokens.trained:
-        share = tokens.trained / tokens.written
-        rows.append(
-            ("Trained", f"{counted(tokens.trained, 'token')}, {share:.1%} of those written")
-        )
-    if documents.truncated:
-        rows.append(("Truncated", counted(documents.truncated, "conversation")))
-    if ledger.padding:
-        fill = tokens.written / (tokens.written + ledger.padding)
-        rows.append(("Padding", f"{ledger.padding:,} ({fill:.2%} of the slots are filled)"))
-    if ledger.delimiter_cuts or ledger.hard_cuts:
-        rows.append(
-            ("Cuts", f"{ledger.delimiter_cuts:,} at a delimiter, {ledger.hard_cuts:,} hard")
-        )
-    if ledger.replaced_surrogates:
-        rows.append(("Replaced", f"{counted(ledger.replaced_surrogates, 'lone surrogate')}"))
-    if ledger.rejected_files:
-        rows.append(("Rejected", counted(ledger.rejected_files, "file")))
-    return rows
+def _train_rows(summary: TrainSummary) -> Iterator[Row]:
+    verb = "to count" if summary.dry_run else "counted"
+    yield "Units", f"{summary.units_counted:,} {verb}, {summary.units_reused:,} reused"
+    if summary.ledger:
+        yield from _document_rows(summary.ledger, kept="used")
+        yield "Pieces", f"{summary.distinct_pieces:,} distinct"
+        size = f"{summary.vocab_size:,} ids"
+        yield "Vocabulary", f"{size}, {summary.bytes_per_token:.2f} bytes a token"
+    for name, share in summary.source_shares.items():
+        yield f"  from {name}", f"{share:.2%} of the text"
 
 
-def benchmark_rows(benchmarks: Iterable[BenchmarkSummary | BenchmarkRecord]) -> Rows:
-    rows = []
-    for one in benchmarks:
-        found = f"{one.name}: {one.items_found:,} of {counted(one.items, 'item')} found"
-        found += f", {counted(one.documents_dropped, 'document')} dropped"
-        too_short = f"; {one.too_short:,} too short to look for" if one.too_short else ""
-        rows.append(("Benchmark", found + too_short))
-    return rows
+def _samples_rows(summary: SamplesSummary) -> Iterator[Row]:
+    yield _units_row(summary, summary.units_tokenized, "read", "to read")
+    if summary.ledger:
+        yield from _ledger_rows(summary.ledger)
+        yield from _unknown_rows(summary, summary.ledger)
+        note = ", every choice one token" if summary.is_single_token else ""
+        yield "Samples", f"{summary.samples:,} {summary.kind}{note}"
+        yield "Shards", _shard_counts(summary)
 
 
-def _appended_rows(ledger: Ledger | None) -> Rows:
-    if not ledger:
-        return []
-    if not ledger.documents.read:
-        return [("Appended", "nothing")]
-    documents = ledger_rows(ledger)[0][1]
-    return [("Appended", f"{documents}; {counted(ledger.tokens.written, 'token')}")]
-
-
-def _unknown_rows(summary: DatasetSummary, ledger: Ledger) -> Rows:
-    if not summary.unknown_tokens:
-        return []
-    share = summary.unknown_tokens / ledger.tokens.encoded
-    return [
-        ("Unknown", f"{counted(summary.unknown_tokens, 'token')}, {share:.2%} of those encoded")
-    ]
-
-
-def run_rows(summary: Summary) -> Rows:
+def _output_rows(summary: Summary) -> Iterator[Row]:
     if summary.dry_run:
-        return [("Dry run", f"nothing was written; the executor would be {summary.executor}")]
-    output = "Output", f"{summary.output}, in {summary.seconds:.1f} s ({summary.executor})"
-    if not isinstance(summary, ShardedSummary):
-        return [output]
-    return [_version_row(summary), *_retired_rows(summary), output]
+        yield "Dry run", f"nothing was written; the executor would be {summary.executor}"
+        return
+    if isinstance(summary, ShardedSummary):
+        version = str(summary.version)
+        if before := summary.previous_version:
+            version += ", as before" if before == version else f", after {before}"
+        yield "Version", version
+        if summary.retired_bytes:
+            count = summary.retired_versions  # 0 if their manifest was lost
+            older = counted(count, "older version") if count else "older files"
+            size = format_size(summary.retired_bytes)
+            yield "Retired", f"{size} in {older}, which `textprep gc` frees"
+    yield "Output", f"{summary.output}, in {summary.seconds:.1f} s ({summary.executor})"
 
 
-def _retired_rows(summary: ShardedSummary) -> Rows:
-    if not summary.retired_bytes:
-        return []
-    count = summary.retired_versions  # 0 if their manifest was lost
-    older = counted(count, "older version") if count else "older files"
-    size = format_size(summary.retired_bytes)
-    return [("Retired", f"{size} in {older}, which `textprep gc` frees")]
-
-
-def _version_row(summary: ShardedSummary) -> tuple[str, str]:
-    now, before = summary.version, summary.previous_version
-    if not before:
-        return "Version", str(now)
-    return "Version", f"{now}, as before" if now == before else f"{now}, after {before}"
-
-
-def _units_row(summary: Summary, made: int, verb: str) -> tuple[str, str]:
-    units = f"{made:,} {verb}, {summary.units_reused:,} reused"
+def _units_row(summary: Summary, count: int, done: str, planned: str) -> Row:
+    units = f"{count:,} {planned if summary.dry_run else done}, {summary.units_reused:,} reused"
     if summary.units_measured:
         units += f"; {summary.units_measured:,} {'to measure' if summary.dry_run else 'measured'}"
     return "Units", units
 
 
-def build_rows(summary: BuildSummary) -> Rows:
-    verb = "to tokenize" if summary.dry_run else "tokenized"
-    rows = [*input_rows(summary), _units_row(summary, summary.units_tokenized, verb)]
-    if summary.ledger:
-        engine = str(summary.engine)
-        if summary.engine_note:
-            engine += f": {summary.engine_note}"
-        elif summary.checked_bytes or summary.reference_documents:
-            engine += (
-                f"; the reference checked {format_size(summary.checked_bytes)} "
-                f"and took {counted(summary.reference_documents, 'document')}"
-            )
-        rows += [("Engine", engine)] if summary.engine else []
-        if checked := summary.checked_conversations:
-            rows.append(("Template", f"transformers checked {counted(checked, 'conversation')}"))
-        rows += [*_appended_rows(summary.appended), *ledger_rows(summary.ledger)]
-        if lost := summary.answers_that_lost_reasoning:
-            why = "not trained, since the template leaves out their reasoning"
-            rows.append(("Context", f"{counted(lost, 'earlier answer')} {why}"))
-        rows += _unknown_rows(summary, summary.appended or summary.ledger)
-        rows += benchmark_rows(summary.benchmarks)
-        rows.append(
-            ("Shards", f"{summary.shards_written:,} written, {summary.shards_reused:,} reused")
-        )
-    for name, split in summary.splits.items():
-        counts = (split.shards, "shard"), (split.rows, "row"), (split.tokens, "token")
-        rows.append((f"  {name}", ", ".join(counted(*count) for count in counts)))
-    total = sum(source.tokens_written for source in summary.sources)
-    for source in summary.sources:
-        share = f"{source.tokens_written / total:.2%} of train, {source.epochs:g} epochs"
-        share += f", {source.tokens_trained:,} tokens trained" if source.tokens_trained else ""
-        rows.append((f"  from {source.name}", share))
-    return rows + run_rows(summary)
+def _unknown_rows(summary: DatasetSummary, ledger: Ledger) -> Iterator[Row]:
+    if unknown := summary.unknown_tokens:
+        share = unknown / ledger.tokens.encoded
+        yield "Unknown", f"{counted(unknown, 'token')}, {share:.2%} of those encoded"
 
 
-def _record_ledger_rows(ledger: Ledger) -> Rows:
-    return [row for row in ledger_rows(ledger) if row[0] != "Tokens"]
+def _shard_counts(summary: ShardedSummary) -> str:
+    return f"{summary.shards_written:,} written, {summary.shards_reused:,} reused"
 
 
-def curate_rows(summary: CurateSummary) -> Rows:
-    verb = "to read" if summary.dry_run else "read"
-    rows = [*input_rows(summary), _units_row(summary, summary.units_read, verb)]
-    if summary.ledger:
-        shards = f"{summary.shards_written:,} written, {summary.shards_reused:,} reused"
-        rows += _record_ledger_rows(summary.ledger) + benchmark_rows(summary.benchmarks)
-        rows.append(("Shards", f"{shards}; {format_size(summary.output_bytes)}"))
-    for name, split in summary.splits.items():
-        counts = counted(split.shards, "shard"), counted(split.rows, "record")
-        rows.append((f"  {name}", ", ".join(counts)))
-    return rows + run_rows(summary)
+def _counts(**by_noun: int) -> str:
+    return ", ".join(counted(count, noun) for noun, count in by_noun.items())
 
 
-def records_rows(manifest: RecordsManifest) -> Rows:
-    size = format_size(sum(file.bytes for file in manifest.inputs))
-    rows = [
-        ("Version", id_of(manifest)),
-        ("Format", f"{manifest.format} records, with their text in {manifest.text_field!r}"),
+# The ledger
+
+
+def _ledger_rows(ledger: Ledger, has_tokens: bool = True) -> Iterator[Row]:
+    tokens = ledger.tokens
+    yield from _document_rows(ledger)
+    if has_tokens:
+        came = {"encoded": tokens.encoded, "added": tokens.added, "repeated": tokens.repeated}
+        yield "Tokens", _format_sum(came, f"{tokens.written:,} written", tokens.dropped)
+    if tokens.trained:
+        share = tokens.trained / tokens.written
+        yield "Trained", f"{counted(tokens.trained, 'token')}, {share:.1%} of those written"
+    if ledger.documents.truncated:
+        yield "Truncated", counted(ledger.documents.truncated, "conversation")
+    if ledger.padding:
+        fill = tokens.written / (tokens.written + ledger.padding)
+        yield "Padding", f"{ledger.padding:,} ({fill:.2%} of the slots are filled)"
+    if ledger.delimiter_cuts or ledger.hard_cuts:
+        yield "Cuts", f"{ledger.delimiter_cuts:,} at a delimiter, {ledger.hard_cuts:,} hard"
+    if ledger.replaced_surrogates:
+        yield "Replaced", counted(ledger.replaced_surrogates, "lone surrogate")
+    if ledger.rejected_files:
+        yield "Rejected", counted(ledger.rejected_files, "file")
+
+
+def _document_rows(ledger: Ledger, kept: str = "written") -> Iterator[Row]:
+    yield "Documents", _document_sum(ledger, kept)
+    rules = defaultdict(list)
+    for reason, count in Counter(ledger.documents.dropped).most_common():
+        rule_set, _, rule = reason.partition(".")
+        if rule:
+            rules[rule_set].append(f"{count:,} {rule}")
+    for rule_set in sorted(rules):
+        yield f"  {rule_set}", ", ".join(rules[rule_set])
+
+
+def _document_sum(ledger: Ledger, kept: str = "written") -> str:
+    documents = ledger.documents
+    came = {"read": documents.read, "repeated": documents.repeated}
+    return _format_sum(came, f"{documents.written:,} {kept}", documents.dropped)
+
+
+def _format_sum(came: dict[str, int], kept: str, dropped: dict[str, int]) -> str:
+    """Such as "5 read = 3 written + 2 too short"."""
+    left = [f"{count:,} {label}" for label, count in came.items() if count]
+    went = [f"{count:,} {name.replace('_', ' ')}" for name, count in by_rule_set(dropped).items()]
+    return f"{' + '.join(left)} = {' + '.join([kept, *went])}"
+
+
+def _benchmark_rows(benchmarks: Iterable[BenchmarkSummary | BenchmarkRecord]) -> Iterator[Row]:
+    for benchmark in benchmarks:
+        found = f"{benchmark.items_found:,} of {counted(benchmark.items, 'item')} found"
+        found += f", {counted(benchmark.documents_dropped, 'document')} dropped"
+        found += f"; {benchmark.too_short:,} too short to look for" if benchmark.too_short else ""
+        yield "Benchmark", f"{benchmark.name}: {found}"
+
+
+# `inspect`
+
+
+def manifest_rows(manifest: Manifest) -> list[Row]:
+    appends = len(manifest.appended_to or ())
+    after = f", after {counted(appends, 'append')}" if appends else ""
+    return [
+        ("Version", id_of(manifest) + after),
+        *_format_rows(manifest),
+        _input_row(manifest),
+        *_ledger_rows(manifest.ledger, manifest.has_tokens),
+        *_benchmark_rows(manifest.benchmarks or ()),
+        *_split_rows(manifest),
+        *_source_rows(manifest),
     ]
-    rows += [(f"  {name}", kind) for name, kind in manifest.fields.items()]
-    rows.append(("Input", f"{counted(len(manifest.inputs), 'file')}, {size}"))
-    rows += _record_ledger_rows(manifest.ledger) + benchmark_rows(manifest.benchmarks or ())
-    for name, split in manifest.splits.items():
-        counts = [counted(len(split.shards), "shard"), counted(split.rows, "record")]
-        counts.append(format_size(sum(shard.bytes for shard in split.shards)))
-        rows.append((f"Split {name}", ", ".join(counts)))
-    for source in manifest.sources:
-        rows.append((f"Source {source.name}", f"{counted(source.documents_read, 'record')} read"))
-    return rows
 
 
-def _documents_used(ledger: Ledger) -> Rows:
-    used = ledger_rows(ledger)[0][1].replace("written", "used")
-    return [("Documents", used), *_rule_rows(ledger.documents.dropped)]
+def _format_rows(manifest: Manifest) -> Iterator[Row]:
+    if not manifest.has_tokens:
+        yield "Format", f"{manifest.format} records, with their text in {manifest.text_field!r}"
+        yield from ((f"  {name}", kind) for name, kind in manifest.fields.items())
+        return
+    layout, tokenizer = manifest.layout, manifest.tokenizer
+    if samples := manifest.samples:
+        shape = f"{samples.kind} samples of at most {samples.max_seq_length:,} ids"
+    else:
+        shape = f"rows of {layout.seq_len:,} ids" if layout.seq_len else "one document a row"
+    yield "Format", f"{layout.format}, {layout.dtype}, {shape}"
+    added = {"start": layout.bos_id, "end": layout.eos_id, "pad": layout.pad_id}
+    vocabulary = [tokenizer.name or tokenizer.kind, counted(tokenizer.vocab_size, "id")]
+    vocabulary += [f"{name} {value}" for name, value in added.items() if value is not None]
+    yield "Tokenizer", ", ".join(vocabulary)
 
 
-def tokenizer_rows(manifest: TokenizerManifest) -> Rows:
+def _input_row(manifest: Manifest | TokenizerManifest) -> Row:
     size = format_size(sum(file.bytes for file in manifest.inputs))
-    rows = [("Tokenizer", f"{counted(manifest.vocab_size, 'id')}, from {manifest.command}")]
+    return "Input", f"{counted(len(manifest.inputs), 'file')}, {size}"
+
+
+def _split_rows(manifest: Manifest) -> Iterator[Row]:
+    for name, split in manifest.splits.items():
+        if manifest.has_tokens:
+            counts = _counts(row=split.rows, document=split.documents, token=split.tokens)
+            size = sum(file.bytes for shard in split.shards for file in shard.files)
+        else:
+            counts, size = _counts(record=split.rows), sum(shard.bytes for shard in split.shards)
+        yield f"Split {name}", f"{_counts(shard=len(split.shards))}, {counts}, {format_size(size)}"
+
+
+def _source_rows(manifest: Manifest) -> Iterator[Row]:
+    total = sum(source.tokens_written or 0 for source in manifest.sources) or 1
+    for source in manifest.sources:
+        if manifest.has_tokens:
+            tokens, share = counted(source.tokens_written, "token"), source.tokens_written / total
+            amount = f"{tokens}, {share:.2%} of train, {source.epochs:g} epochs"
+        else:
+            amount = f"{counted(source.documents_read, 'record')} read"
+        yield f"Source {source.name}", amount
+
+
+def tokenizer_rows(manifest: TokenizerManifest) -> Iterator[Row]:
+    yield "Tokenizer", f"{counted(manifest.vocab_size, 'id')}, from {manifest.command}"
     if pattern := manifest.settings.get("pattern"):
-        rows.append(("Pattern", str(pattern)))
-    rows.append(("Input", f"{counted(len(manifest.inputs), 'file')}, {size}"))
+        yield "Pattern", str(pattern)
+    yield _input_row(manifest)
     if manifest.ledger:
-        rows += _documents_used(manifest.ledger)
-    return [*rows, ("Files", ", ".join(file.path for file in manifest.files))]
+        yield from _document_rows(manifest.ledger, kept="used")
+    yield "Files", ", ".join(file.path for file in manifest.files)
 
 
-def train_rows(summary: TrainSummary) -> Rows:
-    rows = input_rows(summary)
-    verb = "to count" if summary.dry_run else "counted"
-    rows.append(("Units", f"{summary.units_counted:,} {verb}, {summary.units_reused:,} reused"))
-    if summary.ledger:
-        rows += [
-            *_documents_used(summary.ledger),
-            ("Pieces", f"{summary.distinct_pieces:,} distinct"),
-            (
-                "Vocabulary",
-                f"{summary.vocab_size:,} ids, {summary.bytes_per_token:.2f} bytes a token",
-            ),
+# `diff`
+
+
+def diff_rows(diff: "Diff") -> Iterator[Row]:
+    for label, side in ("From", diff.before), ("To", diff.after):
+        yield label, f"{side.version} in {side.folder}"
+    tokenizer = diff.tokenizer
+    yield "Tokenizer", f"from {tokenizer.before} to {tokenizer.after}" if tokenizer else "the same"
+    yield from _section("Settings", list(map(str, diff.settings)))
+
+    inputs = diff.inputs
+    lists = {"added": inputs.added, "changed": inputs.changed, "removed": inputs.removed}
+    lines = [f"{len(names):,} {verb}: {some_of(names)}" for verb, names in lists.items() if names]
+    yield from _section("Inputs", lines and [*lines, f"{inputs.unchanged:,} unchanged"])
+
+    lines = [
+        f"{count.name} from {count.before:,} to {count.after:,} ({count.after - count.before:+,})"
+        for count in diff.ledger
+    ]
+    yield from _section("Ledger", lines)
+
+    for moved in diff.documents or ():
+        sides = {"came": (moved.came, moved.first_came), "went": (moved.went, moved.first_went)}
+        lines = [
+            f"{count:,} {verb}, such as {', '.join(first)}"
+            for verb, (count, first) in sides.items()
+            if count
         ]
-    for name, share in summary.source_shares.items():
-        rows.append((f"  from {name}", f"{share:.2%} of the text"))
-    return rows + run_rows(summary)
+        yield from _section(f"Documents of {moved.source}" if moved.source else "Documents", lines)
+    for note in diff.notes:
+        yield "Note", note
 
 
-def samples_rows(summary: SamplesSummary) -> Rows:
-    verb = "to read" if summary.dry_run else "read"
-    rows = [("Units", f"{summary.units_tokenized:,} {verb}, {summary.units_reused:,} reused")]
-    if summary.ledger:
-        note = ", every choice one token" if summary.is_single_token else ""
-        rows += [
-            *ledger_rows(summary.ledger),
-            *_unknown_rows(summary, summary.ledger),
-            ("Samples", f"{summary.samples:,} {summary.kind}{note}"),
-            ("Shards", f"{summary.shards_written:,} written, {summary.shards_reused:,} reused"),
-        ]
-    return input_rows(summary) + rows + run_rows(summary)
+def _section(label: str, lines: list[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines or ["the same"]):
+        yield "" if number else label, line
 
 
-def rows_of(summary: BuildSummary | CurateSummary | TrainSummary | SamplesSummary) -> Rows:
-    if isinstance(summary, CurateSummary):
-        return curate_rows(summary)
-    if isinstance(summary, BuildSummary):
-        return build_rows(summary)
-    return train_rows(summary) if isinstance(summary, TrainSummary) else samples_rows(summary)
+# `compare-tokenizers`
+
+
+def comparison_lines(comparison: "Comparison") -> Iterator[str]:
+    """A table for each source, all with the same columns."""
+    sources = {source.name: source for source in comparison.sources}
+    if len(sources) > 1:
+        sources["All sources"] = comparison.total
+    tables = [
+        [COMPARISON_HEADINGS, *map(_format_figures, source.tokenizers)]
+        for source in sources.values()
+    ]
+    columns = zip(*(row for table in tables for row in table), strict=True)
+    name_width, *widths = (max(map(len, column)) for column in columns)
+    name_width = min(name_width, COMPARISON_WIDTH - 2 - sum(width + 2 for width in widths))
+
+    for number, (title, source) in enumerate(sources.items()):
+        if number:
+            yield ""
+        yield f"{title}: {_describe_sample(source)}"
+        for name, *cells in tables[number]:
+            if len(name) > name_width:  # two long paths may differ anywhere, so none is shortened
+                yield f"  {name}"
+                name = ""
+            yield "  " + "  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)])
+
+
+def _describe_sample(source: "SourceFigures") -> str:
+    documents = counted(source.sample_documents, "document")
+    if source.is_whole:
+        return f"all {format_size(source.sample_bytes)} of text, in {documents}"
+    stored = format_size(source.input_bytes)
+    return f"a sample of {format_size(source.sample_bytes)} from {documents}, out of {stored}"
+
+
+def _format_figures(figures: "Figures") -> tuple[str, ...]:
+    used = f"{figures.ids_used:,} of {figures.vocab_size:,}"
+    return (
+        figures.tokenizer,
+        "-" if figures.bytes_per_token is None else f"{figures.bytes_per_token:.3f}",
+        f"{figures.tokens:,}",
+        _format_share(figures.unknown_share),
+        f"{used} {figures.ids_used / figures.vocab_size:>4.0%}",
+    )
+
+
+def _format_share(share: float | None) -> str:
+    if not share:
+        return "-" if share is None else "none"
+    return "<0.01%" if share < 0.0001 else f"{share:.2%}"

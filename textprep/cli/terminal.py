@@ -1,13 +1,16 @@
 """All that reaches the terminal passes here, so that no file name or document can drive it."""
 
+import json
 import os
 import re
 import sys
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
+
+import msgspec
 
 from textprep.config.quantities import format_size
 from textprep.engine.progress import Progress
@@ -32,14 +35,24 @@ def stdout() -> TextIO:
     return _reserved[0] if _reserved else sys.stdout
 
 
-def printable(text: str) -> str:
-    return re.sub(r"[^\t\n]+", lambda part: escaped(part[0]), text)
+@contextmanager
+def ignore_closed_pipe() -> Iterator[None]:
+    try:
+        yield
+        stdout().flush()
+    except BrokenPipeError:  # such as `head`, which has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout().fileno())
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value), indent=2), file=stdout())
 
 
 def say(text: str, *, error: bool = False) -> None:
     stream = sys.stderr if error else stdout()
     encoding = stream.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    printable = re.sub(r"[^\t\n]+", lambda part: escaped(part[0]), text)
+    print(printable.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
 def say_wrapped(line: str, *, error: bool = False, indent: int = 2) -> None:
@@ -68,7 +81,8 @@ def say_warnings(warnings: Sequence[str]) -> None:
         say_wrapped(f"warning: {warning}", error=True)
 
 
-def say_table(rows: Sequence[tuple[str, str]]) -> None:
+def say_table(rows: Iterable[tuple[str, str]]) -> None:
+    rows = list(rows)
     width = max(len(label) for label, _ in rows)
     for label, value in rows:
         say_wrapped(f"{label:<{width}}  {value}", indent=width + 2)
@@ -80,7 +94,7 @@ def say_columns(rows: Sequence[Sequence[str]]) -> None:
         say("  ".join(map(str.ljust, row, widths)).rstrip().replace("\n", "\\n"))
 
 
-class _Lines(Progress):
+class _ProgressLines(Progress):
     """For logs."""
 
     def start(self, title: str, total: int, unit: str = "B") -> None:
@@ -112,7 +126,7 @@ class _Lines(Progress):
         say(escaped(line), error=True)
 
 
-class _Bar(_Lines):
+class _ProgressBar(_ProgressLines):
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
@@ -141,10 +155,11 @@ class _Bar(_Lines):
 
 
 @contextmanager
-def shown_progress() -> Iterator[Progress]:
+def show_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield _Lines()
+        yield _ProgressLines()
         return
-    progress = _Bar()
+    progress = _ProgressBar()
     with progress.bar:
         yield progress
+shown_progress = show_progress  # MOVED

@@ -1,8 +1,11 @@
 """A finished dataset goes in. What became of its documents, and why, comes out.
 
-    dropped/, rejected/ ─drops─▶ ─reasons─▶ words        index/ ─fates─▶ one document's rows
-    .textprep/inputs/ ─whereabouts─▶ ─texts─▶ a document's text, from its unchanged input
-    two versions ─difference─▶ what differs, with the ─turnover─▶ of their documents
+    drops     the lists of `dropped/` and `rejected/`, in corpus order
+    reasons   the order of the reasons, and a drop in words
+    lookup    one document's rows or drops, by its id or its place
+    texts     a document's text, from its unchanged input
+    diff      what differs between two versions
+    report/   the HTML page
 
-Nothing here needs the cache or a tokenizer, and nothing runs the user's code.
+Nothing here runs the user's code.
 """

@@ -1,159 +1,263 @@
-"""The reasons for a drop: which there are, in what order, and each drop's in words."""
+"""The reasons for a drop: which step gives each, in what order, and each drop's in words."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from textprep.cleaning.masking import masked_cause
+from textprep.cleaning import mask_cause
 from textprep.config.quality import RULES
-from textprep.dataset.checked import damaged, opened
 from textprep.dataset.dropped import FilterRecord
-from textprep.dataset.manifest import AnyManifest
+from textprep.dataset.folder import damaged_file_error, open_checked
+from textprep.dataset.manifest import Manifest
 from textprep.errors import UsageError
 from textprep.inspection.drops import REJECTED, Drop
 
-# In the order in which the steps run. The thresholds of curation come between the two tables.
 WHILE_READING = {
     REJECTED: "it cannot be read or used",
     "where": "its fields fail --where",
     "apply": "a function of --apply returned None",
     "empty": "its text is empty or null",
 }
-AFTER_CURATION = {
-    "already_appended": "an earlier append took this part of a file that was cut short then",
-    "contaminated": "it holds most of a benchmark's item",
-    "duplicate": "an earlier document has the same text",
-    "near_duplicate": "an earlier document that stays has nearly the same text",
+ON_TOKENS = {
     "no_tokens": "its text encodes to no token",
     "nothing_trained": "the loss mask covers none of its tokens",
     "too_short": "it has fewer tokens than --min-tokens",
     "too_long": "it does not fit in a row",
+}
+MEANINGS = {
+    **WHILE_READING,
+    **ON_TOKENS,
+    "already_appended": "an earlier append took this part of a file that was cut short then",
+    "contaminated": "it holds most of a benchmark's item",
+    "duplicate": "an earlier document has the same text",
+    "near_duplicate": "an earlier document that stays has nearly the same text",
     "not_sampled": "the mix takes less than one epoch of its source, and the draw left it out",
     "only_delimiters": "it has only delimiters, which --no-keep-delimiter discards",
 }
-MEANINGS = WHILE_READING | AFTER_CURATION
+# What a step without a name gives, by its key. A rule set gives `SET.RULE`.
+STEP_REASONS = {
+    "where": "where",
+    "apply": "apply",
+    "language": "language",
+    "classifier": "classifier",
+    "decontaminate": "contaminated",
+    "dedup": "duplicate",
+    "near_dedup": "near_duplicate",
+}
 COPIES = ("duplicate", "near_duplicate")
-POSSIBLE = [
+BUILT_IN = [
     *MEANINGS,
-    "language",
-    "classifier",
+    *STEP_REASONS.values(),
     *(f"{rule_set}.{name}" for rule_set, rules in RULES.items() for name in rules),
 ]
+WORD = re.compile(r"[^\W_]+")
+MOST_WORDS, MOST_ITEM_WORDS = 200_000, 2000  # that are searched for a shared passage
+WORDS_BEFORE = 6
 
 
-class Threshold(NamedTuple):
-    side: str
-    limit: float
-    description: str
-    scale: str
+class Cause(NamedTuple):
+    """One check of one source. Its reason alone names it, unless several steps share that."""
 
-    def shown(self, value: float) -> str:
-        """With as many digits as it takes to keep the value on its side of the limit."""
-        for digits in range(3, 18):
-            if np.sign(float(f"{value:.{digits}g}") - self.limit) == np.sign(value - self.limit):
-                break
-        return self._rounded(value, digits)
+    source: str | None  # None where the dataset is no mix
+    reason: str
+    step: int | None = None  # where they do, the step's number in the source's list
 
     @property
-    def shown_limit(self) -> str:
-        return self._rounded(self.limit, 12)
-
-    @property
-    def meaning(self) -> str:
-        return f"{'under' if self.side == 'min' else 'over'} {self.shown_limit} {self.description}"
-
-    def _rounded(self, value: float, digits: int) -> str:
-        number, unit = (100 * value, "%") if self.scale == "share" else (value, "")
-        digits = max(digits, len(f"{number:.0f}"))  # a whole number keeps all of its own
-        return f"{number:,.{digits}g}{unit}"
+    def label(self) -> str:
+        return self.reason if self.step is None else f"{self.reason} (steps[{self.step}])"
 
 
 class Reasons:
-    """Those of one version of a dataset. `source` is None where that is no mix."""
+    """Those of one version of a dataset."""
 
-    def __init__(self, folder: str, manifest: AnyManifest) -> None:
+    def __init__(self, folder: str, manifest: Manifest) -> None:
         self.manifest = manifest
-        self.filters = filter_records(folder, manifest)
-        self.settings = {source.name: source.settings for source in manifest.sources}
+        self.settings: dict[str | None, dict[str, Any]] = {None: manifest.settings}
+        self.settings |= {source.name: source.settings for source in manifest.sources}
+        self.steps = {source: recorded_steps(manifest, source) for source in self.settings}
+        # The numbers of the steps that give a reason, by source and the reason's first part.
+        self.givers: dict[tuple[str | None, str], list[int]] = defaultdict(list)
+        for source, steps in self.steps.items():
+            for number, step in enumerate(steps):
+                for prefix in _prefixes(step):
+                    self.givers[source, prefix].append(number)
         self.thresholds = {
-            (own.source, own.reason): Threshold(own.side, own.limit, own.description, own.scale)
-            for own in self.filters
+            self.cause(record.source, record.reason, getattr(record, "step", None)): record
+            for record in read_filter_records(folder, manifest)
         }
-
-    @property
-    def present(self) -> list[str]:
-        """Those for which something went."""
-        reasons = {*self.manifest.ledger.documents.dropped}
-        return self.in_order(reasons | ({REJECTED} if self.manifest.rejected else set()))
-
-    def in_order(self, reasons: Iterable[str], source: str | None = None) -> list[str]:
-        """Without a source, a mix's thresholds stand as they first occur."""
-        checks = [own.reason for own in self.filters if source in (None, own.source)]
-        checks = [reason for reason in checks if reason not in AFTER_CURATION]
-        later = list(AFTER_CURATION)
-        has_own_limit = any("min_tokens" in own for own in self.settings.values())
-        if self.manifest.settings.get("near_dedup") or has_own_limit:  # then the limits go first
-            later = [reason for reason in later if reason not in COPIES]
-            place = later.index("not_sampled")
-            later = [*later[:place], *COPIES, *later[place:]]
-        known, reasons = [*WHILE_READING, *checks, *later], set(reasons)
-        return [reason for reason in dict.fromkeys([*known, *sorted(reasons)]) if reason in reasons]
-
-    def matching(self, typed: Sequence[str]) -> list[str]:
-        """Of `present`. A rule set's name stands for all of its rules, and no name for all."""
-        for name in typed:
-            if not any(_matches(name, reason) for reason in [*self.present, *POSSIBLE]):
-                raise UsageError(f"There is no --reason {name!r}. {self.listed()}")
-        return [
-            reason
-            for reason in self.present
-            if not typed or any(_matches(name, reason) for name in typed)
-        ]
-
-    def listed(self) -> str:
-        if not self.present:
-            return "This dataset dropped nothing."
-        return f"This dataset's reasons are: {', '.join(self.present)}."
 
     def source_of(self, file: str) -> str | None:
         return file.partition("/")[0] if self.manifest.sources else None
 
-    def _settings_of(self, source: str | None) -> dict[str, Any]:
-        return self.settings[source] if source else self.manifest.settings
+    def is_shared(self, source: str | None, reason: str) -> bool:
+        return len(self._steps_giving(source, reason)) > 1
 
-    def threshold(self, source: str | None, reason: str) -> Threshold | None:
-        return self.thresholds.get((source, reason))
+    def cause(self, source: str | None, reason: str, step: Any) -> Cause:
+        return Cause(source, reason, step if self.is_shared(source, reason) else None)
 
-    def meaning(self, source: str | None, reason: str) -> str:
-        if threshold := self.threshold(source, reason):
-            return threshold.meaning
-        settings = self._settings_of(source)
-        if reason == "where" and settings.get("where"):
-            return f"{MEANINGS[reason]} {settings['where']}"
-        return MEANINGS.get(reason, reason.replace("_", " "))
+    def cause_of(self, drop: Drop) -> Cause:
+        return self.cause(self.source_of(drop.file), drop.reason, drop.step)
 
-    def detail(self, drop: Drop) -> str:
-        source = self.source_of(drop.file)
+    def kind(self, cause: Cause) -> str:
+        """The reason that its step would give without a name."""
+        step = self._step(cause)
+        return next((reason for key, reason in STEP_REASONS.items() if key in step), cause.reason)
+
+    def _steps_giving(self, source: str | None, reason: str) -> list[int]:
+        return self.givers.get((source, reason.partition(".")[0]), [])
+
+    def _step(self, cause: Cause) -> dict[str, Any]:
+        """Empty for flat settings, and for a reason that no step gives."""
+        numbers = self._steps_giving(cause.source, cause.reason)
+        if not numbers:
+            return {}
+        return self.steps[cause.source][numbers[0] if cause.step is None else cause.step]
+
+    # Their order
+
+    @property
+    def present(self) -> list[str]:
+        """Those for which something went. In a mix, each stands where it first occurs."""
+        reasons = {*self.manifest.ledger.documents.dropped}
+        reasons |= {REJECTED} if self.manifest.rejected else set()
+        sources = [source for source in self.settings if source] or [None]
+        known = [cause.reason for cause in self._order(sources)]
+        return [reason for reason in dict.fromkeys([*known, *sorted(reasons)]) if reason in reasons]
+
+    def in_order(self, source: str | None, causes: Iterable[Cause]) -> list[Cause]:
+        """As they judged. All are of this source."""
+        causes = set(causes)
+        order = dict.fromkeys([*self._order([source]), *sorted(causes, key=str)])
+        return [cause for cause in order if cause in causes]
+
+    def _order(self, sources: Sequence[str | None]) -> list[Cause]:
+        """The causes of the steps, with those that no step gives put in among them."""
+
+        def built_in(*reasons: str) -> list[Cause]:
+            return [Cause(sources[0], reason) for reason in reasons]
+
+        ran = [cause for source in sources for cause in self._causes_of_steps(source)]
+        if not any(self.steps.values()):  # flags stand for one fixed list
+            checks = [cause for cause in self.thresholds if cause.reason not in ON_TOKENS]
+            checks = [cause for cause in checks if cause.source in sources]
+            near = ["near_duplicate"] if self.manifest.settings.get("near_dedup") else []
+            ran = [*built_in("where", "apply"), *checks]
+            ran += built_in("contaminated", "duplicate", *near)
+        kinds = [self.kind(cause) for cause in ran]
+        head = len(list(takewhile(lambda kind: kind in ("where", "apply"), kinds)))
+        whole_corpus = len(
+            list(takewhile(lambda kind: kind not in ("contaminated", *COPIES), kinds))
+        )
+        copies = list(takewhile(lambda kind: kind in COPIES, reversed(kinds)))
+        # The limits on tokens go before the last dedups wherever those could else lose a text.
+        has_source_limit = any("min_tokens" in source.settings for source in self.manifest.sources)
+        limits = len(ran) - (len(copies) if "near_duplicate" in copies or has_source_limit else 0)
+        return [
+            *built_in(REJECTED),
+            *ran[:head],
+            *built_in("empty"),
+            *ran[head:whole_corpus],
+            *built_in("already_appended"),
+            *ran[whole_corpus:limits],
+            *built_in(*ON_TOKENS),
+            *ran[limits:],
+            *built_in("not_sampled", "only_delimiters"),
+        ]
+
+    def _causes_of_steps(self, source: str | None) -> Iterator[Cause]:
+        thresholds = [cause for cause in self.thresholds if cause.source == source]
+        for number, step in enumerate(self.steps[source]):
+            checks = [cause for cause in thresholds if self._step(cause) is step]
+            yield from checks or (self.cause(source, name, number) for name in _prefixes(step))
+
+    # `--reason`
+
+    def match(self, typed: Sequence[str]) -> list[str]:
+        """Of `present`. A rule set's name stands for all of its rules, and no name for all."""
+        present, of_steps = self.present, [prefix for _, prefix in self.givers]
+        possible = [*present, *BUILT_IN, *of_steps, *(cause.reason for cause in self.thresholds)]
+        for name in typed:
+            if not any(_matches(name, reason) for reason in possible):
+                raise UsageError(f"There is no --reason {name!r}. {self.describe()}")
+        return [
+            reason
+            for reason in present
+            if not typed or any(_matches(name, reason) for name in typed)
+        ]
+
+    def describe(self) -> str:
+        if not self.present:
+            return "This dataset dropped nothing."
+        return f"This dataset's reasons are: {', '.join(self.present)}."
+
+    # In words
+
+    def meaning(self, cause: Cause) -> str:
+        """What all of its drops have in common."""
+        if threshold := self.thresholds.get(cause):
+            side = "under" if threshold.side == "min" else "over"
+            return f"{side} {format_limit(threshold)} {threshold.description}"
+        kind, settings = self.kind(cause), self._step(cause) or self.settings[cause.source]
+        if kind == "where" and settings.get("where"):
+            return f"{MEANINGS[kind]} {settings['where']}"
+        return MEANINGS.get(kind, kind.replace("_", " "))
+
+    def explain(self, drop: Drop) -> str:
+        cause = self.cause_of(drop)
         if drop.reason == REJECTED:
-            cause = str(drop.note)
-            if "pii" in self._settings_of(source).get("clean", ()):  # a stored list may have them
-                cause = masked_cause(cause)
-            return f"{'the file is rejected: ' if drop.record is None else ''}{cause}"
-        if drop.reason == "duplicate":
-            return f"the same text as {drop.other}"
-        if drop.other:
-            return f"about {drop.value:.0%} the same as {drop.other}"
+            words = str(drop.note)
+            if masks_pii(self.manifest, cause.source):  # a stored list may have addresses
+                words = mask_cause(words)
+            return f"{'the file is rejected: ' if drop.record is None else ''}{words}"
+        if self.kind(cause) == "duplicate":
+            return f"the same text as {drop.original}"
+        if drop.original:
+            return f"about {drop.value:.0%} the same as {drop.original}"
         if drop.item:
             return f"it holds {drop.value:.0%} of the benchmark item {drop.item}"
-        words = self.meaning(source, drop.reason)
-        if drop.value is not None and (threshold := self.threshold(source, drop.reason)):
-            value = f"{threshold.shown(drop.value)} {threshold.description}"
+        words = self.meaning(cause)
+        if drop.value is not None and (threshold := self.thresholds.get(cause)):
+            value = f"{format_value(drop.value, threshold)} {threshold.description}"
             beyond = "below" if drop.value < threshold.limit else "above"
-            words = f"{value}, {beyond} the limit of {threshold.shown_limit}"
+            words = f"{value}, {beyond} the limit of {format_limit(threshold)}"
         return f"{words} ({drop.note})" if drop.note else words
+
+
+def recorded_steps(manifest: Manifest, source: str | None) -> list[dict[str, Any]]:
+    """A source's steps and then the job's. It is empty where the settings are recorded flat."""
+    layers = [record.settings for record in manifest.sources if record.name == source]
+    return [step for settings in (*layers, manifest.settings) for step in settings.get("steps", ())]
+
+
+def masks_pii(manifest: Manifest, source: str | None) -> bool:
+    layers = [record.settings for record in manifest.sources if record.name == source]
+    settings = [*(layers or [manifest.settings]), *recorded_steps(manifest, source)]
+    return any("pii" in part.get("clean", ()) for part in settings)
+
+
+def read_filter_records(folder: str, manifest: Manifest) -> list[FilterRecord]:
+    if not manifest.filters:
+        return []
+    with open_checked(folder, manifest.filters, hashed=True) as data:
+        try:
+            return msgspec.json.decode(data, type=list[FilterRecord])
+        except msgspec.DecodeError as error:
+            raise damaged_file_error(folder, manifest.filters, str(error)) from None
+
+
+def _prefixes(step: dict[str, Any]) -> list[str]:
+    """The first parts of the reasons that a recorded step can give."""
+    unnamed = [
+        *step.get("quality", ()),
+        *(STEP_REASONS[key] for key in step if key in STEP_REASONS),
+    ]
+    return [step["name"]] if unnamed and "name" in step else unnamed
 
 
 def _matches(typed: str, reason: str) -> bool:
@@ -162,11 +266,32 @@ def _matches(typed: str, reason: str) -> bool:
     return typed in (reason, reason.partition(".")[0])
 
 
-def filter_records(folder: str, manifest: AnyManifest) -> list[FilterRecord]:
-    if not manifest.filters:
-        return []
-    with opened(folder, manifest.filters, hashed=True) as data:
-        try:
-            return msgspec.json.decode(data, type=list[FilterRecord])
-        except msgspec.DecodeError as error:
-            raise damaged(folder, manifest.filters, str(error)) from None
+def format_value(value: float, threshold: FilterRecord) -> str:
+    """With as many digits as it takes to keep the value on its side of the limit."""
+    side = np.sign(value - threshold.limit)
+    for digits in range(3, 18):
+        if np.sign(float(f"{value:.{digits}g}") - threshold.limit) == side:
+            break
+    return _round(value, digits, threshold.scale)
+
+
+def format_limit(threshold: FilterRecord) -> str:
+    return _round(threshold.limit, 12, threshold.scale)
+
+
+def _round(value: float, digits: int, scale: str) -> str:
+    number, unit = (100 * value, "%") if scale == "share" else (value, "")
+    digits = max(digits, len(f"{number:.0f}"))  # a whole number keeps all of its digits
+    return f"{number:,.{digits}g}{unit}"
+
+
+def find_leak(text: str | None, item: str | None) -> int:
+    """Where to start quoting a text: a few words before its longest run of the item's words."""
+    if not text or not item:
+        return 0
+    words = list(islice(WORD.finditer(text), MOST_WORDS))
+    of_item = [word[0].casefold() for word in islice(WORD.finditer(item), MOST_ITEM_WORDS)]
+    matcher = SequenceMatcher(None, [word[0].casefold() for word in words], of_item)
+    first = matcher.find_longest_match().a - WORDS_BEFORE
+    return words[first].start() if first > 0 else 0
+filter_records = read_filter_records  # MOVED

@@ -1,6 +1,6 @@
 """The steps that dropped documents, in the order in which they ran, each with examples."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,22 +8,22 @@ from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from textprep.dataset.dropped import Example
-from textprep.dataset.manifest import AnyManifest
+from textprep.dataset.dropped import Example, FilterRecord
+from textprep.dataset.manifest import Manifest
 from textprep.inspection.drops import (
     CorpusOrder,
     Drop,
     Part,
     Place,
-    drops_in,
     is_among,
+    iter_drops,
     lacks_lists,
-    parts_of,
+    list_parts,
 )
-from textprep.inspection.passages import start_of_match
-from textprep.inspection.reasons import Reasons, Threshold
-from textprep.inspection.report.histogram import Histogram, histogram_of
+from textprep.inspection.reasons import Cause, Reasons, find_leak, format_value
+from textprep.inspection.report.charts import Histogram, draw_histogram
 from textprep.inspection.texts import ItemTexts, Text, Texts
 
 EXAMPLES = 3  # on each side
@@ -35,8 +35,8 @@ MOST_INPUT_BYTES = 500_000_000  # to read for all of their texts
 @dataclass
 class Quote:
     place: Place
-    id: str | None
-    caption: str
+    id: str | None = None
+    caption: str = ""
     other: "Quote | None" = None  # the document, or the benchmark's item, that it went for
     is_item: bool = False
     is_from_the_middle: bool = False
@@ -44,9 +44,15 @@ class Quote:
     characters_left: int = 0
     why_no_text: str | None = None
 
+    def fill(self, found: Text, start: int = 0) -> None:
+        self.why_no_text, self.is_from_the_middle = found.why_not, start > 0
+        if text := (found.text or "")[start:]:
+            self.lines = tuple(text[:MOST_CHARACTERS].splitlines()[:MOST_LINES])
+            self.characters_left = max(len(text.rstrip()) - len("\n".join(self.lines)), 0)
 
-class Stage(NamedTuple):
-    reason: str
+
+class FunnelRow(NamedTuple):
+    cause: Cause
     meaning: str
     histogram: Histogram | None
     reached: int
@@ -54,115 +60,131 @@ class Stage(NamedTuple):
     kept_quotes: list[Quote]
     dropped_quotes: list[Quote]
 
+    @property
+    def quotes(self) -> list[Quote]:
+        others = [quote.other for quote in self.dropped_quotes if quote.other]
+        return [*self.kept_quotes, *self.dropped_quotes, *others]
+
 
 class Funnel(NamedTuple):
     source: str | None
     read: int
-    stages: list[Stage]
+    rows: list[FunnelRow]
 
 
-def funnels_of(folder: str, manifest: AnyManifest) -> list[Funnel]:
+def build_funnels(folder: str, manifest: Manifest) -> list[Funnel]:
     """One for each source of a mix. None at all if nothing was measured or dropped."""
-    reasons = Reasons(folder, manifest)
-    if not reasons.filters and not manifest.ledger.documents.dropped:
+    reasons, documents = Reasons(folder, manifest), manifest.ledger.documents
+    if not reasons.thresholds and not documents.dropped:
         return []
-    lists = _Lists(parts_of(folder, manifest), reasons)
+    lists = _DropCounts(list_parts(folder, manifest), reasons)
     if manifest.sources and not lacks_lists(manifest):
         funnels = [
-            _funnel(source.name, source.documents_read, lists.counts[source.name], lists)
-            for source in manifest.sources
+            _build_funnel(source.name, source.documents_read, lists) for source in manifest.sources
         ]
-    else:
-        documents = manifest.ledger.documents
-        funnels = [_funnel(None, documents.read, documents.dropped, lists)]
-
-    quotes = list(_quotes_in(funnels))
-    items, item_texts = {}, ItemTexts(folder, manifest, MOST_INPUT_BYTES)
-    for quote in sorted((own for own in quotes if own.is_item), key=lambda own: own.place):
-        items[quote.place] = item_texts.of(*quote.place)
-        _fill(quote, items[quote.place])
-
-    order, texts = CorpusOrder(manifest), Texts(folder, manifest, MOST_INPUT_BYTES)
-    of_documents = [quote for quote in quotes if not quote.is_item]
-    for quote in sorted(of_documents, key=lambda own: order.key(*own.place)):
-        found = texts.of(*quote.place)
-        item = items[quote.other.place].text if quote.other and quote.other.is_item else None
-        _fill(quote, found, start_of_match(found.text, item) if found.text and item else 0)
+    else:  # the ledger also knows what has no list
+        for reason, count in documents.dropped.items():
+            if not reasons.is_shared(None, reason):
+                lists.counts[Cause(None, reason)] = count
+        funnels = [_build_funnel(None, documents.read, lists)]
+    _fill_quotes(folder, manifest, [row for funnel in funnels for row in funnel.rows])
     return funnels
 
 
-def _fill(quote: Quote, found: Text, start: int = 0) -> None:
-    quote.why_no_text, quote.is_from_the_middle = found.why_not, start > 0
-    if text := (found.text or "")[start:]:
-        quote.lines = tuple(text[:MOST_CHARACTERS].splitlines()[:MOST_LINES])
-        quote.characters_left = max(len(text.rstrip()) - len("\n".join(quote.lines)), 0)
+class _DropCounts:
+    """How many documents went for each cause, and where the first are listed.
 
-
-class _Lists:
-    """What the lists of drops say of each source. Few of them need to be opened for it."""
+    The manifest's counts spare opening a list, unless its rows are of several sources or it has a
+    reason that steps share.
+    """
 
     def __init__(self, parts: list[Part], reasons: Reasons) -> None:
         self.reasons = reasons
         self.load = lru_cache(maxsize=1)(lambda number: parts[number].load())
-        self.counts: dict[str | None, Counter[str]] = defaultdict(Counter)
-        self.first_with: dict[tuple[str | None, str], int] = {}  # by source and reason
-        repeated: set[Drop] = set()
+        self.counts = Counter[Cause]()
+        self.first_part: dict[Cause, int] = {}
+        self.repeated: set[Drop] = set()
         for number, part in enumerate(parts):
-            if part.first:
-                self._count(number, reasons.source_of(part.first[0]), part.reasons)
-                continue
-            for drop in drops_in(self.load(number)):
-                if drop.record is not None and drop not in repeated:
-                    self._count(number, reasons.source_of(drop.file), {drop.reason: 1})
+            for cause, count in self._count(number, part):
+                self.counts[cause] += count
+                self.first_part.setdefault(cause, number)
+
+    def _count(self, number: int, part: Part) -> Iterator[tuple[Cause, int]]:
+        if not part.first:
+            for drop in iter_drops(self.load(number)):
+                if drop.record is not None and drop not in self.repeated:
+                    yield self.reasons.cause_of(drop), 1
                 if drop.reason == "only_delimiters":  # it is listed once for each epoch
-                    repeated.add(drop)
+                    self.repeated.add(drop)
+            return
+        source = self.reasons.source_of(part.first[0])
+        for reason, count in part.reasons.items():
+            if self.reasons.is_shared(source, reason):
+                for step in self._rows(number, reason)["step"].value_counts().to_pylist():
+                    yield Cause(source, reason, step["values"]), step["counts"]
+            else:
+                yield Cause(source, reason), count
 
-    def _count(self, number: int, source: str | None, counts: dict[str, int]) -> None:
-        self.counts[source].update(counts)
-        for reason in counts:
-            self.first_with.setdefault((source, reason), number)
+    def _rows(self, number: int, reason: str) -> pa.Table:
+        table = self.load(number)
+        return table.filter(is_among(table["reason"], [reason]))
 
-    def first_drops(self, source: str | None, reason: str) -> Iterator[Drop]:
-        if (source, reason) in self.first_with:
-            table: pa.Table = self.load(self.first_with[source, reason])
-            for drop in drops_in(table.filter(is_among(table["reason"], [reason]))):
-                if drop.record is not None and self.reasons.source_of(drop.file) == source:
+    def first_drops(self, cause: Cause) -> Iterator[Drop]:
+        if cause in self.first_part:
+            rows = self._rows(self.first_part[cause], cause.reason)
+            if cause.step is not None:
+                rows = rows.filter(pc.equal(rows["step"], cause.step))
+            for drop in iter_drops(rows):
+                if drop.record is not None and self.reasons.source_of(drop.file) == cause.source:
                     yield drop
 
 
-def _funnel(source: str | None, read: int, dropped: dict[str, int], lists: _Lists) -> Funnel:
-    reasons, stages, left = lists.reasons, [], read
-    records = {own.reason: own for own in reasons.filters if own.source == source}
-    most = EXAMPLES if len(reasons.filters) <= MANY_THRESHOLDS else 1
-    for reason in reasons.in_order([*dropped, *records], source):
-        threshold, histogram, kept = reasons.threshold(source, reason), None, []
-        if threshold and (record := records.get(reason)):
-            histogram = histogram_of(record, threshold)
-            kept = [_measured(one, threshold) for one in record.kept_examples[:most]]
-            gone = [_measured(one, threshold) for one in record.dropped_examples[:most]]
+def _build_funnel(source: str | None, read: int, lists: _DropCounts) -> Funnel:
+    reasons, rows, left = lists.reasons, [], read
+    causes = [cause for cause in (*lists.counts, *reasons.thresholds) if cause.source == source]
+    most = EXAMPLES if len(reasons.thresholds) <= MANY_THRESHOLDS else 1
+    for cause in reasons.in_order(source, causes):
+        if threshold := reasons.thresholds.get(cause):
+            histogram = draw_histogram(threshold)
+            kept = _quote_examples(threshold.kept_examples[:most], threshold)
+            gone = _quote_examples(threshold.dropped_examples[:most], threshold)
         else:
-            drops = islice(lists.first_drops(source, reason), most)
-            gone = [_explained(drop, reasons) for drop in drops]
-        meaning, count = reasons.meaning(source, reason), dropped.get(reason, 0)
-        stages.append(Stage(reason, meaning, histogram, left, count, kept, gone))
-        left -= count
-    return Funnel(source, read, stages)
+            histogram, kept = None, []
+            gone = [_quote_drop(drop, reasons) for drop in islice(lists.first_drops(cause), most)]
+        dropped = lists.counts[cause]
+        rows.append(FunnelRow(cause, reasons.meaning(cause), histogram, left, dropped, kept, gone))
+        left -= dropped
+    return Funnel(source, read, rows)
 
 
-def _measured(example: Example, threshold: Threshold) -> Quote:
-    return Quote(Place(example.file, example.record), example.id, threshold.shown(example.value))
+def _quote_examples(examples: list[Example], threshold: FilterRecord) -> list[Quote]:
+    return [
+        Quote(
+            Place(example.file, example.record), example.id, format_value(example.value, threshold)
+        )
+        for example in examples
+    ]
 
 
-def _explained(drop: Drop, reasons: Reasons) -> Quote:
-    caption = reasons.detail(drop) if drop.value is not None or drop.note else ""
-    place = drop.other or drop.item
-    other = place and Quote(place, None, "", is_item=drop.item is not None)
+def _quote_drop(drop: Drop, reasons: Reasons) -> Quote:
+    caption = reasons.explain(drop) if drop.value is not None or drop.note else ""
+    place = drop.original or drop.item
+    other = place and Quote(place, is_item=drop.item is not None)
     return Quote(Place(drop.file, drop.record or 0), drop.id, caption, other)
 
 
-def _quotes_in(funnels: list[Funnel]) -> Iterator[Quote]:
-    for stage in (stage for funnel in funnels for stage in funnel.stages):
-        for quote in stage.kept_quotes + stage.dropped_quotes:
-            yield quote
-            if quote.other:
-                yield quote.other
+def _fill_quotes(folder: str, manifest: Manifest, rows: list[FunnelRow]) -> None:
+    """In the order of their files, so that none is read twice."""
+    quotes = [(quote, row.cause) for row in rows for quote in row.quotes]
+    items, item_texts = {}, ItemTexts(folder, manifest, MOST_INPUT_BYTES)
+    of_items = [quote for quote, _ in quotes if quote.is_item]
+    for quote in sorted(of_items, key=lambda quote: quote.place):
+        items[quote.place] = item_texts.of(*quote.place)
+        quote.fill(items[quote.place])
+
+    order, texts = CorpusOrder(manifest), Texts(folder, manifest, MOST_INPUT_BYTES)
+    of_documents = [(quote, cause) for quote, cause in quotes if not quote.is_item]
+    for quote, _cause in sorted(of_documents, key=lambda pair: order.key(*pair[0].place)):
+        found = texts.of(*quote.place)
+        item = items[quote.other.place].text if quote.other and quote.other.is_item else None
+        quote.fill(found, find_leak(found.text, item))

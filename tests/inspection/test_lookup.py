@@ -7,7 +7,7 @@ from support import ROOT, build, shards, texts, write
 
 import textprep
 from textprep.errors import DataError, UsageError
-from textprep.inspection import fates
+from textprep.inspection import lookup
 
 
 @pytest.fixture
@@ -38,9 +38,9 @@ def test_the_rows_are_those_that_the_loader_traces_to_it(pack, source, out, foun
                 expected[piece.record].setdefault((split, path), set()).add(row)
     assert len(shards(out)) > 2
     for record in range(1, 33, 3):
-        [fate] = found(out, f"s/in.jsonl:{record}")
-        written = {(own["split"], own["shard"]): set(own["rows"]) for own in fate["written"]}
-        assert written == expected[record] and "reason" not in fate
+        [outcome] = found(out, f"s/in.jsonl:{record}")
+        written = {(at["split"], at["shard"]): set(at["rows"]) for at in outcome["written"]}
+        assert written == expected[record] and "reason" not in outcome
 
 
 def test_every_document_with_an_id(source, out, found, inspect, monkeypatch):
@@ -59,7 +59,7 @@ def test_every_document_with_an_id(source, out, found, inspect, monkeypatch):
     ]:
         with pytest.raises(DataError, match=message):
             found(out, typed)
-    monkeypatch.setattr(fates, "MOST_DOCUMENTS", 1)
+    monkeypatch.setattr(lookup, "MOST_DOCUMENTS", 1)
     with pytest.raises(UsageError, match="Over 1 documents have the id '7'"):
         found(out, 7)
 

@@ -1,4 +1,4 @@
-"""What became of the documents with one id, or of the one at one place."""
+"""Finds what became of the documents with one id, or of the one at one place."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,31 +9,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textprep import storage
-from textprep.dataset.checked import opened
-from textprep.dataset.index import decode_index
-from textprep.dataset.manifest import AnyManifest, Shard
+from textprep.dataset.manifest import Manifest, Shard
+from textprep.dataset.shards import read_index
 from textprep.errors import DataError, UsageError, some_of
 from textprep.inspection.drops import (
     REJECTED,
     CorpusOrder,
     Drop,
     Place,
-    drops_in,
-    drops_of,
     is_among,
+    iter_drops,
     lacks_lists,
-    no_lists,
-    parts_of,
+    list_parts,
+    no_lists_message,
+    read_drops,
 )
-from textprep.inspection.texts import Texts
+from textprep.inspection.texts import Text, Texts
 from textprep.redaction import escaped
 
 MOST_DOCUMENTS = 100_000
 
 
 @dataclass
-class Fate:
-    """A mix may read a document several times, so it can have several of each."""
+class Outcome:
+    """Of one document. A mix may read it several times, so it can have both rows and drops."""
 
     file: str
     record: int
@@ -42,42 +41,43 @@ class Fate:
     rows: dict[tuple[str, str], set[int]] = field(default_factory=dict)
     drops: list[Drop] = field(default_factory=list)
 
+    def text(self, texts: Texts) -> Text:
+        return texts.of(self.file, self.record)
 
-def fates_of(folder: str, manifest: AnyManifest, typed: str, texts: Texts) -> list[Fate]:
-    """`typed` is an id, or FILE:RECORD. It returns one fate at least, in corpus order."""
+
+def look_up(folder: str, manifest: Manifest, typed: str, texts: Texts) -> list[Outcome]:
+    """`typed` is an id, or FILE:RECORD. It returns one outcome at least, in corpus order."""
     search = _Search(typed, texts)
-    for split, shard, rows_before in _shards_of(manifest):
-        with opened(folder, shard.index, hashed=True) as data:
-            index = decode_index(data)
+    for split, shard, rows_before in _iter_shards(manifest):
+        index = read_index(folder, shard)
         numbers = np.flatnonzero(search.matches(index))
         for number, entry in zip(numbers.tolist(), index.take(numbers).to_pylist(), strict=True):
-            fate = search.fate(entry["file"], entry["record"], entry.get("id"))
-            rows = fate.rows.setdefault((split, shard.path), set())
-            rows.update(rows_before + row for row in _rows_of(entry, number, manifest))
-    for part in parts_of(folder, manifest):
-        search.look_through(part.load())
+            outcome = search.outcome(entry["file"], entry["record"], entry.get("id"))
+            rows = outcome.rows.setdefault((split, shard.path), set())
+            rows.update(rows_before + row for row in _rows_in_shard(entry, number, manifest))
+    for part in list_parts(folder, manifest):
+        search.scan_drops(part.load())
 
     if not search.found and search.place and search.file_rejection:
-        search.fate(*search.place, None).drops.append(search.file_rejection)
+        search.outcome(*search.place, None).drops.append(search.file_rejection)
     if not search.found and not search.place:  # last, since their ids are only in the input
-        for drop, _ in map(texts.with_text, drops_of(folder, manifest, [REJECTED])):
+        for drop, _ in map(texts.with_text, read_drops(folder, manifest, [REJECTED])):
             if drop.id == search.id:
-                search.fate(drop.file, drop.record or 0, drop.id).drops.append(drop)
+                search.add(drop)
     if not search.found:
         raise _not_found(folder, manifest, search)
     order = CorpusOrder(manifest)
-    return [search.found[place] for place in sorted(search.found, key=lambda own: order.key(*own))]
+    return sorted(search.found.values(), key=lambda found: order.key(found.file, found.record))
 
 
 class _Search:
     def __init__(self, typed: str, texts: Texts) -> None:
-        self.typed = typed
         self.id = typed.encode(errors="surrogateescape").decode(errors="backslashreplace")
         file, _, record = self.id.rpartition(":")
         self.is_like_place = bool(file) and record.isdecimal() and len(record) < 19
         name = texts.name_of(file) if self.is_like_place else None
         self.place = Place(name, int(record)) if name else None
-        self.found: dict[Place, Fate] = {}
+        self.found: dict[Place, Outcome] = {}
         self.saw_ids = False
         self.file_rejection: Drop | None = None  # of the file that `place` names
 
@@ -90,24 +90,27 @@ class _Search:
         is_record = pc.equal(table["record"], self.place.record).fill_null(False)
         return pc.or_(matches, pc.and_(is_record, is_among(table["file"], [self.place.file])))
 
-    def fate(self, file: str, record: int, id: str | None) -> Fate:
-        fate = self.found.setdefault(Place(file, record), Fate(file, record, id))
+    def outcome(self, file: str, record: int, id: str | None) -> Outcome:
+        outcome = self.found.setdefault(Place(file, record), Outcome(file, record, id))
         if len(self.found) > MOST_DOCUMENTS:
             raise UsageError(
                 f"Over {MOST_DOCUMENTS:,} documents have the id {self.id!r}. "
                 "Name one of them as FILE:RECORD."
             )
-        return fate
+        return outcome
 
-    def look_through(self, drops: pa.Table) -> None:
-        for drop in drops_in(drops.filter(self.matches(drops))):
-            self.fate(drop.file, drop.record or 0, drop.id).drops.append(drop)
-        for drop in drops_in(drops.filter(drops["record"].is_null())):
+    def add(self, drop: Drop) -> None:
+        self.outcome(drop.file, drop.record or 0, drop.id).drops.append(drop)
+
+    def scan_drops(self, drops: pa.Table) -> None:
+        for drop in iter_drops(drops.filter(self.matches(drops))):
+            self.add(drop)
+        for drop in iter_drops(drops.filter(drops["record"].is_null())):
             if self.place and drop.file == self.place.file:
                 self.file_rejection = drop
 
 
-def _shards_of(manifest: AnyManifest) -> Iterator[tuple[str, Shard, int]]:
+def _iter_shards(manifest: Manifest) -> Iterator[tuple[str, Shard, int]]:
     """Each with its split, and the rows of that split before it."""
     for name, split in manifest.splits.items():
         rows_before = 0
@@ -116,19 +119,17 @@ def _shards_of(manifest: AnyManifest) -> Iterator[tuple[str, Shard, int]]:
             rows_before += shard.rows
 
 
-def _rows_of(entry: dict[str, Any], number: int, manifest: AnyManifest) -> range:
-    """In its shard. `entry` is the row `number` of the shard's index."""
-    if manifest.kind == "records":
-        return range(number, number + 1)
+def _rows_in_shard(entry: dict[str, Any], number: int, manifest: Manifest) -> range:
+    """`entry` is the row `number` of the shard's index."""
     if manifest.samples:
         return range(entry["start"], entry["start"] + entry["samples"])
-    if seq_len := manifest.layout.seq_len:
+    if manifest.has_tokens and (seq_len := manifest.layout.seq_len):
         last_slot = entry["start"] + entry["length"] - 1
         return range(entry["start"] // seq_len, last_slot // seq_len + 1)
     return range(number, number + 1)
 
 
-def _not_found(folder: str, manifest: AnyManifest, search: _Search) -> Exception:
+def _not_found(folder: str, manifest: Manifest, search: _Search) -> Exception:
     shown, names = storage.shown(folder), [file.path for file in manifest.inputs]
     if search.place:
         cause = (
@@ -147,5 +148,5 @@ def _not_found(folder: str, manifest: AnyManifest, search: _Search) -> Exception
             f"FILE:RECORD, such as --id {escaped(names[0])}:1. Its inputs are {some_of(names)}."
         )
     if lacks_lists(manifest):
-        return DataError(f"{search.id} is in no shard, so it may have gone. {no_lists(folder)}")
+        cause = f"{search.id} is in no shard, so it may have gone. {no_lists_message(folder)}"
     return DataError(cause)
