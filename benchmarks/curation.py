@@ -13,7 +13,7 @@ from measure import Run, timed
 
 from textprep.config.curating import Curating
 from textprep.steps import quality
-from textprep.steps.steps import Texts
+from textprep.steps.base import Texts
 
 RULE_SETS = ["--quality", "gopher-repetition,gopher,c4,fineweb"]
 PEER_BYTES = 3_000_000  # datatrove needs about a minute for this much

@@ -7,9 +7,8 @@ import orjson
 
 from textprep.config.sections import Tokenizing
 from textprep.engine.resources import tune_heap
-from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.encoder import Encoder, SpotCheck
 from textprep.tokenizers.loading import load_tokenizer
-from textprep.tokenizers.spot_check import SpotCheck
 
 if __name__ == "__main__":
     corpus, definition = sys.argv[1:]

@@ -24,7 +24,7 @@ import textprep
 from textprep import storage
 from textprep.engine import exchange
 from textprep.engine.on_ray import executor
-from textprep.engine.on_ray.worker import Reply
+from textprep.engine.tasks import Reply
 
 TERABYTES = 1, 10, 100
 FILE_BYTES = 10**9  # of JSON Lines, which are cut into the most units
@@ -115,7 +115,7 @@ def simulate(folder: Path, terabytes: float) -> dict[str, float]:
         return nullcontext(ray)
 
     collate.__annotations__ = exchange.collate.__annotations__
-    storage._backend, exchange.collate, executor.connected = counting, collate, connected
+    storage._backend, exchange.collate, executor.connect = counting, collate, connected
     started = time.process_time()
     settings = {"near_dedup": True, "shuffle": True, "shard_size": "1GB", "executor": "ray"}
     summary = textprep.build(folder / "in", output, progress=True, **settings)

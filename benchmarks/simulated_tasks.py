@@ -9,23 +9,21 @@ from itertools import count, pairwise
 from msgspec.structs import astuple
 
 from textprep.dataset.folder import stem_for
+from textprep.dataset.hashes import SIGNATURE
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import DropFile, File, Shard
 from textprep.engine.cache.blocks import IDS, Block, Stored, StoredColumn, StoredTable
-from textprep.engine.cache.bundles import Bundle
-from textprep.engine.cache.measures import Measured
 from textprep.engine.cache.sizes import TASK_MEMORY, Size, total
-from textprep.engine.exchange import TASK_BLOCKS, TASK_BYTES
+from textprep.engine.exchange import TASK_BLOCKS, TASK_BYTES, Bundle
 from textprep.hashing import key_of
-from textprep.pipeline.hash_files import MOST_SIGNATURES
-from textprep.pipeline.publishing import Written
-from textprep.pipeline.unit_task import Outcome
-from textprep.pipeline.unit_work import EncodingNotes, Receipt
+from textprep.outputs.hash_files import MOST_SIGNATURES
+from textprep.outputs.publishing import Written
+from textprep.passes.encoder import EncodingNotes
+from textprep.passes.unit_task import Encoded, Measured, UnitResult
 from textprep.readers.unit_reader import Tally
-from textprep.selection.corpus_blocks import DropList
-from textprep.selection.near.clusters import Sorted
-from textprep.steps.signatures import PLACES
-from textprep.steps.signing import SIGNATURE
+from textprep.selection.blocks import DropList
+from textprep.steps.near_dedup.search import Routed
+from textprep.steps.near_dedup.signatures import PLACES
 from textprep.storage.local import LocalDisk
 
 DOCUMENT_BYTES, DOCUMENT_TOKENS, TOKEN_BYTES = 4000, 1000, 2
@@ -96,14 +94,14 @@ class Tasks:
         written.stamps = [LocalDisk().status(path).stamp for path in paths]
         return written
 
-    def process_unit(self, task) -> Outcome:
+    def process_unit(self, task) -> UnitResult:
         self.blocks += 1
         self.requests += 5  # the range, its status, and three looks into the cache
         size = of_documents(documents := task.unit.size // DOCUMENT_BYTES)
         file = self._file(is_scratch=False)
         ids = StoredColumn(file, documents * ROW_BYTES, size.token_bytes, self._hash(), "uint16")
         tally = Tally(documents, text_bytes=task.unit.size, lines=[documents])
-        receipt = Receipt(
+        receipt = Encoded(
             file=self._file(is_scratch=False),
             blocks=[Block(self._table(file, documents), {IDS: ids})],
             first_ordinals=(0,),
@@ -117,7 +115,7 @@ class Tasks:
         )
         signatures = self._table(self._file(is_scratch=False), documents)
         measured = Measured(self._file(is_scratch=False), LAST_KEY, [signatures], [0])
-        return Outcome(receipt, {SIGNATURE: measured}, is_new=True, is_measured_anew=True)
+        return UnitResult(receipt, {SIGNATURE: measured}, is_new=True, is_measured_anew=True)
 
     def _scatter(self, size: Size, edges: list[int], keys: tuple[int, int] = (0, LAST_KEY)):
         self._file()  # the blocks
@@ -176,18 +174,18 @@ class Tasks:
         self._read(bucket)
         return self._rows(COPY_SHARE * rows_in(bucket) / 16)
 
-    def adopt(self, task) -> Sorted:
+    def adopt(self, task) -> Routed:
         self._read(task.rows)
         self.requests += len(task.parents)
         rows, parents = rows_in(task.rows), sum(block.table.rows for block in task.parents)
         moving = int(MOVING_SHARE * rows)
-        return Sorted(self._rows(parents + rows - moving), self._rows(moving))
+        return Routed(self._rows(parents + rows - moving), self._rows(moving))
 
-    def climb(self, task) -> Sorted:
+    def climb(self, task) -> Routed:
         self._read(task.rows)
         self.requests += len(task.parents)
         rows = rows_in(task.rows) or sum(block.table.rows for block in task.parents)
-        return Sorted(self._rows(rows), self._rows(MOVING_SHARE * rows))
+        return Routed(self._rows(rows), self._rows(MOVING_SHARE * rows))
 
     def find_near_copies(self, bucket) -> list[Block]:
         self._read(bucket)

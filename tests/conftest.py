@@ -11,7 +11,7 @@ from support.stock_ray import stock_ray
 
 from textprep.cli.main import app
 from textprep.engine import warm
-from textprep.pipeline import plan
+from textprep.passes import sources
 from textprep.tokenizers import loading
 
 settings.register_profile(
@@ -80,8 +80,8 @@ def fresh_encoder():
 @pytest.fixture
 def small_units(monkeypatch):
     """Every file is its own unit, and one above 30 kB is cut in several."""
-    monkeypatch.setattr(plan, "SMALL_FILE_BYTES", 0)
-    monkeypatch.setattr(plan, "UNIT_BYTES", 20_000)
+    monkeypatch.setattr(sources, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(sources, "UNIT_BYTES", 20_000)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import textprep
 from textprep import TextprepError
 from textprep.config import keywords
 from textprep.config.evaluation import EvalSamplesJob, SampleSettings
-from textprep.config.jobs import BuildJob, Source, TrainBpeJob, TrainWordsJob
+from textprep.config.jobs import BuildJob, SourceSettings, TrainBpeJob, TrainWordsJob
 from textprep.config.python_wording import with_keywords
 from textprep.config.sections import BpeTraining
 from textprep.evaluation import GenerationDataset
@@ -21,7 +21,7 @@ from textprep.evaluation import GenerationDataset
 # A model, its keywords, and the names that the function takes in another way.
 PAIRS = [
     (BuildJob, keywords.BuildKeywords, {"inputs", "output", "preset", "mode"}),
-    (Source, keywords.SourceKeywords, set()),
+    (SourceSettings, keywords.SourceKeywords, set()),
     (TrainBpeJob, keywords.TrainBpeKeywords, {"inputs", "output"}),
     (TrainWordsJob, keywords.TrainWordsKeywords, {"inputs", "output"}),
     (EvalSamplesJob, keywords.EvalSamplesKeywords, {"inputs", "output", "kind"}),

@@ -16,7 +16,7 @@ from textprep.dataset import formats as shard_formats
 from textprep.pipeline import arranging
 from textprep.readers import formats as input_formats
 from textprep.readers import providers
-from textprep.selection.drop_lists import Filter
+from textprep.selection.filters import Filter
 from textprep.tokenizers import loading
 from textprep.tokenizers.base import Tokenizer
 

@@ -18,7 +18,7 @@ from support.chats import conversations
 from support.fasttext_models import blend, quality_model
 
 import textprep
-from textprep.pipeline import plan, tokenizing
+from textprep.passes import encoder, sources
 from textprep.readers import documents
 
 GOLDEN = json.loads((ROOT / "tests/golden.json").read_text())
@@ -206,9 +206,9 @@ def _among_the_inputs(inputs, monkeypatch):
 @pytest.fixture
 def many_blocks(monkeypatch):
     """As in a large corpus, a file has several units, and a unit several blocks and batches."""
-    monkeypatch.setattr(plan, "SMALL_FILE_BYTES", 0)
-    monkeypatch.setattr(plan, "UNIT_BYTES", 60_000)
-    monkeypatch.setattr(tokenizing, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(sources, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(sources, "UNIT_BYTES", 60_000)
+    monkeypatch.setattr(encoder, "BLOCK_BYTES", 20_000)
     monkeypatch.setattr(documents, "BATCH_BYTES", 6_000)
 
 

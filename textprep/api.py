@@ -20,8 +20,8 @@ from textprep.config.loading import load_job
 from textprep.config.python_wording import naming_keywords, with_keywords
 from textprep.config.records import CurateJob
 from textprep.engine.progress import Progress
-from textprep.pipeline.runner import run
-from textprep.pipeline.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
+from textprep.jobs.run import run_job
+from textprep.jobs.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -62,12 +62,12 @@ def _run(
 ) -> Any:
     job = load_job(kind, inputs, settings if output is None else {**settings, "output": output})
     if progress:
-        from textprep.cli.terminal import shown_progress
+        from textprep.cli.terminal import show_progress
 
-        with shown_progress() as shown:
-            summary = run(job, shown)
+        with show_progress() as shown:
+            summary = run_job(job, shown)
     else:
-        summary = run(job, Progress())
+        summary = run_job(job, Progress())
     summary.warnings = list(map(with_keywords, summary.warnings))
     return summary
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from textprep.redaction import escaped, without_secrets
 
@@ -116,6 +116,11 @@ def errors_prefixed(place: str) -> Iterator[None]:
     except TextprepError as error:
         error.args = (f"{place}: {error}",)
         raise
+
+
+def in_source(name: str | None) -> AbstractContextManager[None]:
+    """`name` is None outside a mix."""
+    return errors_prefixed(f"In the source {name!r}") if name else nullcontext()
 
 
 def strict_refusal(undone: str, warnings: Iterable[str]) -> StrictRefusal:

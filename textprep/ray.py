@@ -21,10 +21,9 @@ from textprep.config.keywords import (
     SplitKeywords,
 )
 from textprep.config.python_wording import naming_keywords
-from textprep.engine.on_ray.own_steps import with_step
-from textprep.pipeline.ray_steps.reading import Locate, Read, plan_reading
-from textprep.pipeline.ray_steps.texts import Curate
-from textprep.pipeline.ray_steps.tokens import Split, Tokenize
+from textprep.engine.on_ray.data import with_step
+from textprep.jobs.ray_reading import Locate, Read, plan_reading
+from textprep.jobs.ray_steps import Curate, Split, Tokenize
 
 __all__ = ["clean", "keep", "read", "split", "tokenize"]
 

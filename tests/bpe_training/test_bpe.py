@@ -21,7 +21,7 @@ from textprep.bpe_training import counting
 from textprep.bpe_training.coordinator import LocalMergers, MergeRule, learn_merges
 from textprep.bpe_training.counting import PieceCounter
 from textprep.bpe_training.pieces import count_cuts_at_marks, split_pieces
-from textprep.pipeline.training import piece_counts
+from textprep.passes import piece_counts
 from textprep.tokenizers import bpe_model
 from textprep.tokenizers.bpe_model import EXPRESSIONS, BpeModel
 

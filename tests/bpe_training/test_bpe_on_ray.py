@@ -6,7 +6,7 @@ from support import snapshot, texts, write
 
 import textprep
 from textprep.engine.progress import Progress
-from textprep.pipeline.training import merging
+from textprep.jobs import bpe_merging
 
 pytestmark = pytest.mark.ray
 
@@ -30,7 +30,7 @@ def test_any_workers_and_shards_give_the_same_files(workers, shards, case, out, 
 def test_killed_workers_and_a_killed_actor_change_nothing(case, out, on_ray, monkeypatch):
     import ray
 
-    killed, honest = [], merging._RemoteMergers.merge
+    killed, honest = [], bpe_merging._RemoteMergers.merge
 
     def kill_workers(self, amount):
         if not killed:
@@ -46,7 +46,7 @@ def test_killed_workers_and_a_killed_actor_change_nothing(case, out, on_ray, mon
         return honest(self, verdicts, total_pairs, batch)
 
     monkeypatch.setattr(Progress, "advance", kill_workers)
-    monkeypatch.setattr(merging._RemoteMergers, "merge", merge)
+    monkeypatch.setattr(bpe_merging._RemoteMergers, "merge", merge)
     textprep.train_bpe(case[0], out, vocab_size=700, merge_shards=2)
     assert len(killed) > 1 and killed[-1] == "actor"
     assert snapshot(out) == case[1]

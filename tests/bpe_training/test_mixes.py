@@ -8,7 +8,7 @@ import textprep
 from textprep import BPETokenizer, TextprepError
 from textprep.arrays import Ragged
 from textprep.bpe_training.counting import Counts
-from textprep.pipeline.training.weighing import multiplied
+from textprep.passes.piece_counts import multiply
 
 ENGLISH = texts(150, 1)
 REVERSED = [text[::-1] for text in texts(30, 2)]
@@ -94,7 +94,7 @@ def test_the_merges_do_not_depend_on_how_a_source_is_cut(tmp_path):
 
 def test_rare_pieces_keep_their_share():
     pieces = Ragged.of_bytes([b"%d" % number for number in range(20_000)])
-    scaled = multiplied(Counts(pieces, np.ones(20_000, np.int64), np.arange(20_000)), 0.3)
+    scaled = multiply(Counts(pieces, np.ones(20_000, np.int64), np.arange(20_000)), 0.3)
     assert set(scaled.counts) == {1}
     assert scaled.counts.sum() == pytest.approx(6000, rel=0.05)
 

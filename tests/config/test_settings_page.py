@@ -7,7 +7,7 @@ from support import ROOT
 
 from textprep import TextprepError
 from textprep.cli.main import app
-from textprep.config.jobs import BuildJob, Source
+from textprep.config.jobs import BuildJob, SourceSettings
 from textprep.config.loading import load_settings
 
 PAGE = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
@@ -29,7 +29,7 @@ def test_a_source_takes_the_keys_that_the_page_says():
     _, table, _, _, inherited, _, of_job = section.strip().split("\n\n")
     alone = re.findall(r"^\| `(\w+)`", table, re.MULTILINE)
     inherited, of_job = re.findall(r"`(\w+)`", inherited), re.findall(r"`(\w+)`", of_job)
-    assert {*alone, *inherited} == Source.model_fields.keys() - {"dataset_object"}
+    assert {*alone, *inherited} == SourceSettings.model_fields.keys() - {"dataset_object"}
 
     def load(top, own):
         source = {"name": "a", "inputs": "in", "epochs": 1} | own

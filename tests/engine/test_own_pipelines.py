@@ -33,7 +33,7 @@ from support.chats import TOOLS, assistant, user
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline.ray_input import writing
+from textprep.passes import ray_input
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("on_ray")]
 
@@ -157,7 +157,7 @@ def test_a_wrong_column_is_named(row, message):
 
 
 def test_the_same_rows_give_the_same_bytes_however_they_come(tmp_path, out, monkeypatch):
-    monkeypatch.setattr(writing, "FILE_BYTES", 20_000)
+    monkeypatch.setattr(ray_input, "FILE_BYTES", 20_000)
     own = [*texts(200), *["a copy"] * 900, None]
     metas = [
         {"score": 1},

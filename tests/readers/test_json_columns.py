@@ -9,7 +9,7 @@ from support.input_files import read, whole
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline.ray_steps.columns import with_texts
+from textprep.jobs.ray_steps import with_texts
 
 ROWS = [
     {

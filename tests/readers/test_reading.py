@@ -15,15 +15,15 @@ from support.input_files import DAMAGED, DOCS, ORDINARY, read
 
 import textprep
 from textprep import TextprepError
-from textprep.pipeline import plan
+from textprep.passes import sources
 from textprep.readers import streams
 
 
 @pytest.mark.parametrize("unit_bytes", [1 << 20, 37])
 @pytest.mark.parametrize("name", ORDINARY)
 def test_an_ordinary_file_gives_the_same_documents(name, unit_bytes, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "SMALL_FILE_BYTES", 0)
-    monkeypatch.setattr(plan, "UNIT_BYTES", unit_bytes)
+    monkeypatch.setattr(sources, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(sources, "UNIT_BYTES", unit_bytes)
     assert read(write(tmp_path / name, ORDINARY[name])) == DOCS
 
 

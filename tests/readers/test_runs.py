@@ -15,12 +15,11 @@ from support import write
 
 from textprep import TextprepError
 from textprep.config.sections import Reading
-from textprep.pipeline import plan
+from textprep.passes import sources
 from textprep.readers import documents, formats, streams
-from textprep.readers.drops import DropLog
 from textprep.readers.formats import delimited, parquet
 from textprep.readers.listing import list_inputs
-from textprep.readers.unit_reader import UnitReader
+from textprep.readers.unit_reader import DropLog, UnitReader
 
 SIZES = st.fixed_dictionaries(
     {
@@ -54,7 +53,7 @@ def all_that_is_seen(unit, settings, in_runs):
     def consume(reader):
         reader.drop_log = DropLog(lambda table: seen.append(table.to_pylist()))
         records = None if in_runs else reader.records(settings.wanted_fields())
-        for batch in documents.batches(reader, records=records):
+        for batch in documents.text_batches(reader, records=records):
             state = msgspec.json.encode(reader.tally)
             seen.append((batch.texts, batch.table.schema, batch.table.to_pylist(), state))
             reader.drop_log.flush()
@@ -72,7 +71,7 @@ def assert_read_alike(path, options, sizes):
     with pytest.MonkeyPatch.context() as patch:
         for (module, name), size in sizes.items():
             patch.setattr(module, name, size)
-        for unit in plan.plan_units(list_inputs([str(path)]).files, settings):
+        for unit in sources.plan_units(list_inputs([str(path)]).files, settings):
             assert all_that_is_seen(unit, settings, True) == all_that_is_seen(unit, settings, False)
 
 
@@ -208,6 +207,6 @@ def test_an_ordinary_file_is_read_in_runs(name, tmp_path):
     }
     settings = Reading(text_mode="line")
     files = list_inputs([str(write(tmp_path / name, contents[name]))]).files
-    [unit] = plan.plan_units(files, settings)
+    [unit] = sources.plan_units(files, settings)
     _, _, run = next(UnitReader(unit, settings).runs(("text",)))
     assert run.texts == [text.encode() for text in texts]

@@ -8,8 +8,8 @@ from support import build, pieces, shards, texts, write
 
 import textprep
 from textprep.engine import exchange
-from textprep.pipeline import tokenizing
-from textprep.pipeline.building import writing
+from textprep.outputs import token_shards
+from textprep.passes import encoder
 from textprep.readers import documents as batching
 from textprep.selection import grouping, moving
 
@@ -89,8 +89,8 @@ def little_memory(monkeypatch):
     """The limits of a task, a block and a batch, each a thousandth of the real one."""
     for module in (grouping, exchange):
         monkeypatch.setattr(module, "TASK_MEMORY", 400_000)
-    monkeypatch.setattr(tokenizing, "BLOCK_STRING_BYTES", 64_000)
-    monkeypatch.setattr(tokenizing, "BLOCK_BYTES", 48_000)
+    monkeypatch.setattr(encoder, "BLOCK_STRING_BYTES", 64_000)
+    monkeypatch.setattr(encoder, "BLOCK_BYTES", 48_000)
     monkeypatch.setattr(batching, "BATCH_FIELD_BYTES", 32_000)
     monkeypatch.setattr(batching, "BATCH_BYTES", 8_000)
     monkeypatch.setattr("textprep.pipeline.plan.UNIT_BYTES", 1 << 30)
@@ -103,12 +103,12 @@ def test_no_task_holds_more_than_its_share_of_rows_and_ids(
 ):
     held = []
 
-    class Watched(writing.Gatherer):
+    class Watched(token_shards.Gatherer):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             held.append((len(self.table), self.table.nbytes))
 
-    for module in (writing, exchange, moving):
+    for module in (token_shards, exchange, moving):
         monkeypatch.setattr(module, "Gatherer", Watched)
     ids = [f"{number:x>{id_bytes}}" for number in range(count)]
     lines = "".join(json.dumps({"id": id_, "text": "a line"}) + "\n" for id_ in ids)
@@ -140,7 +140,7 @@ def test_no_row_holds_the_same_piece_twice(shuffle, overflow, corpus, out, tmp_p
 
     repeats, rows = repeats_and_rows(out)
     textprep.verify(out)
-    monkeypatch.setattr(writing, "_has_a_record_twice", lambda _: False)
+    monkeypatch.setattr(token_shards, "_has_a_record_twice", lambda _: False)
     plain_repeats, plain_rows = repeats_and_rows(tmp_path / "plain")
     assert repeats == 0 < plain_repeats and rows <= plain_rows + 5
 

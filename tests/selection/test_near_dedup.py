@@ -14,12 +14,12 @@ import textprep
 from textprep.arrays import Ragged
 from textprep.engine import exchange
 from textprep.errors import UsageError
-from textprep.inspection.report.page import render
-from textprep.pipeline import tokenizing
+from textprep.inspection.report import render
+from textprep.passes import encoder
 from textprep.selection import copies
-from textprep.selection.near import clusters, finding, spans
-from textprep.selection.near.bands import Banding
-from textprep.steps.signatures import signatures_of
+from textprep.selection.near import clusters
+from textprep.steps.near_dedup import search
+from textprep.steps.near_dedup.signatures import Banding, signatures_of
 
 pytestmark = pytest.mark.usefixtures("small_units")
 PAGE = " ".join(made_up(300, "page"))
@@ -46,11 +46,11 @@ def kept(folder, split="train"):
 
 def with_tiny_spans(patch, documents):
     """Every exchange has several levels, and a task's survivors soon fill its memory."""
-    patch.setattr(spans, "MOST_DOCUMENTS", documents)
+    patch.setattr(search, "MOST_DOCUMENTS", documents)
     patch.setattr(exchange, "FAN_OUT", 4)
     patch.setattr(exchange, "TASK_BYTES", 3000)
     patch.setattr(copies, "BUCKET_DOCUMENTS", 20)
-    patch.setattr(finding, "MOST_HELD_COPIES", 3)
+    patch.setattr(search, "MOST_HELD_COPIES", 3)
 
 
 def revisions(count, seed, step=2):
@@ -227,7 +227,7 @@ def test_lost_scratch_files_are_made_again(chains, out, tmp_path, monkeypatch):
 
 def test_copies_of_one_page_cost_the_exchange_a_few_rows(tmp_path, out, monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr(spans, "MOST_DOCUMENTS", 500)
+    monkeypatch.setattr(search, "MOST_DOCUMENTS", 500)
     linked, honest = [], clusters.adopt
 
     def counted(cache, task):
@@ -250,7 +250,7 @@ def test_curate_keeps_the_documents_that_build_keeps(chains, out, tmp_path):
 @pytest.mark.ray
 @pytest.mark.any_ray
 def test_ray_gives_the_inline_bytes(chains, out, tmp_path, monkeypatch, on_ray):
-    monkeypatch.setattr(spans, "MOST_DOCUMENTS", 12)  # the driver alone cuts the spans
+    monkeypatch.setattr(search, "MOST_DOCUMENTS", 12)  # the driver alone cuts the spans
     item = write(tmp_path / "items.jsonl", [" ".join(made_up(120, "one")[108:120])])
     both = {"near_dedup": True, "decontaminate": item, "shuffle": True}
     dropped = build(chains, tmp_path / "inline", **both).ledger.documents.dropped
@@ -263,8 +263,8 @@ def test_blocks_may_be_cut_anywhere(chains, out, tmp_path, monkeypatch):
     near(chains, tmp_path / "whole")
     monkeypatch.setattr("textprep.readers.documents.BATCH_BYTES", 2000)
     monkeypatch.setattr("textprep.engine.cache.measures.MOST_HELD_BYTES", 700)
-    monkeypatch.setattr(tokenizing, "BLOCK_BYTES", 4000)
-    monkeypatch.setattr(spans, "MOST_BLOCKS", 2)
+    monkeypatch.setattr(encoder, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr(search, "MOST_BLOCKS", 2)
     near(chains, out)
     assert pairs(out) == pairs(tmp_path / "whole")
 

@@ -11,7 +11,8 @@ from support import BERT, EOS, build, documents, manifest, pieces, reference, sn
 import textprep
 from textprep import TextprepError
 from textprep.engine import exchange
-from textprep.selection import copies, dedup, grouping
+from textprep.selection import copies, grouping
+from textprep.selection import copies as dedup
 
 pytestmark = pytest.mark.usefixtures("small_units")
 

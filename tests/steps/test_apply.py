@@ -18,7 +18,7 @@ from support import documents as written
 from textprep.config.curating import Curating
 from textprep.config.sections import Parsing, Reading
 from textprep.errors import DataError, UsageError
-from textprep.pipeline.plan import plan_units
+from textprep.passes.sources import plan_units
 from textprep.readers.listing import list_inputs
 from textprep.readers.unit_reader import UnitReader
 from textprep.steps.apply.functions import resolve_function

@@ -9,7 +9,7 @@ import pytest
 from support import build, documents, manifest, reference, settle, write
 
 from textprep.errors import UsageError
-from textprep.pipeline import plan
+from textprep.passes import sources
 from textprep.steps.apply import functions
 
 START = """
@@ -41,7 +41,7 @@ installed_packages = cache(packages_distributions)
 @pytest.fixture
 def run(tmp_path, out, monkeypatch):
     """Builds from four units, and returns how many were made and which texts stay."""
-    monkeypatch.setattr(plan, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(sources, "SMALL_FILE_BYTES", 0)
     for text in TEXTS:
         write(tmp_path / f"in/{text}.jsonl", [text])
     write(tmp_path / "code/lists/bad.txt", b"ant")

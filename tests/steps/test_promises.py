@@ -23,7 +23,7 @@ from support.input_files import wet
 
 import textprep
 from textprep.engine.cache.gc import gc
-from textprep.pipeline import tokenizing
+from textprep.passes import encoder
 from textprep.readers import documents as reading
 from textprep.readers import range_reader
 
@@ -98,7 +98,7 @@ def test_measures_stay_with_their_documents_wherever_blocks_are_cut(corpus, tmp_
     write(corpus / "0.jsonl", [text if n % 5 else "" for n, text in enumerate(texts(60))])
     build(corpus, tmp_path / "whole", **LONG_ENOUGH)
     monkeypatch.setattr(reading, "BATCH_BYTES", 1000)
-    monkeypatch.setattr(tokenizing, "BLOCK_BYTES", 1500)
+    monkeypatch.setattr(encoder, "BLOCK_BYTES", 1500)
     monkeypatch.setattr("textprep.engine.cache.measures.MOST_HELD_BYTES", 500)
     assert build(corpus, tmp_path / "cut", **LONG_ENOUGH).ledger.documents.dropped["empty"] == 12
     assert documents(tmp_path / "cut") == documents(tmp_path / "whole")

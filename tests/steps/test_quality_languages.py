@@ -7,7 +7,7 @@ from support import build, manifest, write
 
 from textprep.config.curating import Curating
 from textprep.errors import UsageError
-from textprep.steps.quality.languages import check_languages
+from textprep.steps.quality.step import check_languages
 
 ALL = ["gopher-repetition", "gopher", "c4", "fineweb"]
 PAGES = {

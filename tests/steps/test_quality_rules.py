@@ -12,7 +12,9 @@ from support import data_file
 
 from textprep.config.curating import Curating
 from textprep.config.quality import RULES
-from textprep.steps.quality import MIDDLE, filters
+from textprep.steps.base import Texts
+from textprep.steps.quality import filters
+from textprep.steps.quality.step import MIDDLE
 from textprep.steps.quality.text import (
     LETTER,
     LINE_BREAK,
@@ -21,7 +23,6 @@ from textprep.steps.quality.text import (
     PaddedTexts,
     character_traits,
 )
-from textprep.steps.steps import Texts
 
 pytest.importorskip("datatrove.pipeline.filters")
 from datatrove.utils.text import PUNCTUATION_SET, TERMINAL_PUNCTUATION

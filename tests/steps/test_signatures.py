@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from support import plain_overlaps as plain
 
 from textprep.arrays import Ragged
-from textprep.selection.near.bands import similarity
 from textprep.steps.folding import PADDING, fold
-from textprep.steps.signatures import signatures_of
+from textprep.steps.near_dedup.signatures import signatures_of, similarity
 
 WORDS = [
     "the",

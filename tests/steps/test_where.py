@@ -20,7 +20,7 @@ from support.input_files import arrow_stream, tar, wet
 from textprep.config.curating import Curating
 from textprep.config.sections import Parsing, Reading
 from textprep.errors import DataError, UsageError
-from textprep.pipeline.plan import plan_units
+from textprep.passes.sources import plan_units
 from textprep.readers import documents
 from textprep.readers.listing import list_inputs
 from textprep.readers.unit_reader import UnitReader

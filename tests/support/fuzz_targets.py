@@ -11,8 +11,8 @@ from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
 from textprep.readers.formats import FORMATS, columnar, module_of
 from textprep.readers.listing import list_inputs
-from textprep.tokenizers import bpe_files, rank_file
-from textprep.tokenizers.sentinel.dictionary import parse_dictionary
+from textprep.tokenizers import bpe_model, rank_file
+from textprep.tokenizers.sentinel_vocabulary import parse_dictionary
 
 # The fuzzer follows only the modules that are loaded with this one.
 for name in FORMATS:
@@ -105,7 +105,7 @@ def small_bpe(folder):
 
 
 def merges(data, folder):
-    bpe_files.parse(*data.rpartition(b"\0")[::2], "vocabulary", "merges")
+    bpe_model.parse_bpe_files(*data.rpartition(b"\0")[::2], "vocabulary", "merges")
 
 
 def merge_seeds(folder):

@@ -21,8 +21,8 @@ from warcio.warcwriter import WARCWriter
 from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
 from textprep.config.sections import Reading
-from textprep.pipeline import plan
-from textprep.readers.documents import batches
+from textprep.passes import sources
+from textprep.readers.documents import text_batches
 from textprep.readers.listing import list_inputs
 from textprep.readers.unit_reader import UnitReader
 
@@ -39,9 +39,9 @@ COMPRESSORS = {
 
 def read(inputs, **options):
     settings, found = Reading(**options), []
-    for unit in plan.plan_units(list_inputs([str(inputs)]).files, settings):
+    for unit in sources.plan_units(list_inputs([str(inputs)]).files, settings):
         found += UnitReader(unit, settings).consume(
-            lambda r: [t for b in batches(r) for t in b.texts]
+            lambda r: [t for b in text_batches(r) for t in b.texts]
         )
     return [text.decode() for text in found]
 
@@ -49,7 +49,7 @@ def read(inputs, **options):
 def whole(inputs, folder, **settings):
     job = load_job(BuildJob, inputs, {"output": folder / "out", **settings})
     reading, found = job.section(Reading), []
-    for unit in plan.plan_units(plan.list_corpus(job).files, reading):
+    for unit in sources.plan_units(sources.list_files(job).files, reading):
         records = UnitReader(unit, reading).records(reading.wanted_fields(), is_whole=True)
         found += [record for _, _, record in records]
     assert all(type(record) is dict for record in found)

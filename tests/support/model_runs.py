@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textprep.config.curating import Curating
-from textprep.steps.steps import Texts
+from textprep.steps.base import Texts
 
 
 def judged(module, texts, **settings):

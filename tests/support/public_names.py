@@ -9,15 +9,15 @@ import textprep
 import textprep.evaluation
 import textprep.ray
 from textprep.cli.main import app
-from textprep.comparison.comparing import Comparison
 from textprep.config.evaluation import EvalSamplesJob
-from textprep.config.jobs import BuildJob, Source, TrainBpeJob, TrainWordsJob
+from textprep.config.jobs import BuildJob, SourceSettings, TrainBpeJob, TrainWordsJob
 from textprep.config.records import CurateJob
 from textprep.dataset.manifest import Layout
 from textprep.evaluation.samples import Document as SampleDocument
+from textprep.jobs.compare_tokenizers import Comparison
+from textprep.jobs.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
 from textprep.loader import dataset, sampler
 from textprep.loader import dataset as documents
-from textprep.pipeline.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
 from textprep.tokenizers.word_tokenizer import Windows
 
 # What the exported functions return, under the names that the manual gives them.
@@ -42,7 +42,7 @@ RECORDS = {
 }
 JOBS = {
     "build": BuildJob,
-    "source": Source,
+    "source": SourceSettings,
     "curate": CurateJob,
     "train-bpe": TrainBpeJob,
     "train-words": TrainWordsJob,

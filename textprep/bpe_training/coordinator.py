@@ -260,5 +260,3 @@ def _pick(ranking: _Ranking, size: int, bar: int, first_id: int, most: int) -> t
         if -count >= bar and left == right:
             break
     return batch[:taken], size
-Learned = LearnedMerges  # MOVED
-learn = learn_merges  # MOVED

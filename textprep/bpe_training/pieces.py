@@ -292,4 +292,3 @@ def _o200k_word_end(text: Array, at: int, end: int, classes: Array) -> int:
 
 
 SCANNERS = {"gpt2": scan_gpt2, "cl100k": scan_cl100k, "o200k": scan_o200k}
-pieces_of = split_pieces  # MOVED

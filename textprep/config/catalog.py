@@ -20,7 +20,10 @@ PLACEHOLDERS = {
     "FILE": ("chat_template",),
     "MODEL": ("classifier", "language_model"),
     "SIZE": ("shard_size", "sample_size", "max_record_size", "max_uncut_size"),
-    "FIELD": ("text_field", "id_field", "records_field", "messages_field", "decontaminate_field"),
+    "FIELD": (
+        *("text_field", "id_field", "records_field", "messages_field"),
+        *("decontaminate_field", "drop_field"),
+    ),
     "TOKEN": ("allowed_special",),
     "BENCHMARK": ("decontaminate",),
     "SCORE": ("language_threshold", "min_score"),

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from textprep.config.base import Path, setting
-from textprep.config.jobs import CuratedJob, Source
+from textprep.config.jobs import CuratedJob, SourceSettings
 from textprep.config.quantities import Size, Whole
 from textprep.config.records import each_once
 from textprep.config.sections import Running, Tokenizing
@@ -20,7 +20,7 @@ class CompareJob(CuratedJob, Tokenizing):
         *Running.model_fields,
     )
     output: Path = os.devnull  # a job file's is kept out of the input
-    sources: Annotated[tuple[Source, ...], BeforeValidator(each_once)] = ()
+    sources: Annotated[tuple[SourceSettings, ...], BeforeValidator(each_once)] = ()
     sample_size: Size = setting(
         10_000_000, "How much text to draw from each source, such as 50MB.", ge=1000
     )

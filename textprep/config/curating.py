@@ -8,10 +8,10 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from textprep.config.base import Names, Path, Section, comma_list, setting
 from textprep.config.quality import PARAMETERS, RULES
-from textprep.config.quantities import Share
+from textprep.config.quantities import Share, Whole
 from textprep.errors import suggest
 
-Function: TypeAlias = Callable[[dict[str, Any]], str | None]
+Function: TypeAlias = Callable[[Any], Any]
 Thresholds: TypeAlias = dict[str, float | bool]  # by "rule set.name"; False switches a rule off
 
 
@@ -115,13 +115,19 @@ class Curating(Section):
     )
     apply: Annotated[tuple[str | Function, ...], PlainValidator(_functions)] = setting(
         (),
-        "Run your function on each record. It returns the text, or None to drop the record. Name "
-        "it as module:function or file.py:function.",
+        "Run your function on each record. It returns the text, a dict of fields, or None to drop "
+        "the record. Name it as module:function or file.py:function.",
     )
     apply_version: str | None = setting(
         None,
         "Any label. Change it to make --apply run again, after a change that textprep cannot see, "
         "as in a database on a server or in a model that compiled code loads.",
+    )
+    apply_batch_size: Whole | None = setting(
+        None,
+        "Give the function of --apply a list of up to this many records. It returns a list with a "
+        "result for each.",
+        gt=0,
     )
     language: Annotated[Names, BeforeValidator(_listed)] = setting(
         (), "Keep only the documents in these languages, such as en,de."
@@ -158,7 +164,7 @@ class Curating(Section):
         """A complaint about each setting whose step is not asked for, by its name."""
         found: dict[str, str] = {}
         for step, names in (
-            ("apply", ["apply_version"]),
+            ("apply", ["apply_version", "apply_batch_size"]),
             ("language", ["language_threshold", "language_model"]),
             ("classifier", ["classifier_label", "min_score"]),
         ):

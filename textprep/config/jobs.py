@@ -1,8 +1,9 @@
 """Each command's settings: its sections, and what must hold between them."""
 
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import PlainValidator, model_validator
 
 from textprep.config.base import Path, flag, setting
 from textprep.config.chat import Templating
@@ -24,8 +25,28 @@ from textprep.config.sections import (
 
 BUDGET_AND_WEIGHTS = "token_budget and sources with a weight go together. Add the other."
 # Settings of a job that a source may replace. Not every command has them.
-OWN_SELECTION = ("validation", "min_tokens")
+SOURCE_SELECTION = ("validation", "min_tokens")
 NOT_BESIDE_SOURCES = ("inputs", "dataset", "dataset_object")
+# The settings that are shorthand for steps. The last three are the whole job's.
+STEP_KEYS = ("where", "apply", "clean", "language", "quality", "classifier")
+CORPUS_STEP_KEYS = ("decontaminate", "dedup", "near_dedup")
+
+
+def _step_tables(value: Any) -> tuple[dict[str, Any], ...]:
+    if not isinstance(value, list | tuple) or not all(isinstance(step, Mapping) for step in value):
+        raise ValueError("write each step as a table under [[steps]], or in Python as a dict")
+    return tuple({str(key).replace("-", "_"): step[key] for key in step} for step in value)
+
+
+# Each kind of step checks its own table: see `steps/plan.py`.
+Steps = Annotated[tuple[dict[str, Any], ...], PlainValidator(_step_tables)]
+
+
+def _beside_steps(key: str) -> ValueError:
+    return ValueError(
+        f"{flag(key)} is set beside steps, so its place among them is not known. Make it one of "
+        "the steps."
+    )
 
 
 class Job(Corpus, Running):
@@ -41,15 +62,11 @@ class Job(Corpus, Running):
 class CuratedCorpus(Corpus, Curating):
     """All that a source of a mix may set for itself."""
 
-    @property
-    def needs_every_field(self) -> bool:
-        return bool(self.chat or self.where or self.apply)
-
     def without_effect(self) -> dict[str, str]:
         return super().without_effect() | self.unused_curation()
 
 
-class Source(CuratedCorpus):
+class SourceSettings(CuratedCorpus):
     """One part of a mix. A reading or curation setting that it leaves out is the job's."""
 
     title = "Job"
@@ -70,10 +87,11 @@ class Source(CuratedCorpus):
     )
     validation: Share | None = setting(None, "Its own share to set aside.", lt=1)
     min_tokens: Whole | None = setting(None, "Its own least length of a document.")
+    steps: Steps = ()  # they run before the job's
 
     @property
-    def own_selection(self) -> dict[str, Any]:
-        given = {name: getattr(self, name) for name in OWN_SELECTION}
+    def selection(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in SOURCE_SELECTION}
         return {name: value for name, value in given.items() if value is not None}
 
     def reading_mistakes(self) -> list[str]:
@@ -93,12 +111,25 @@ class Source(CuratedCorpus):
             raise ValueError("It needs either a weight or epochs.")
         return self
 
+    @model_validator(mode="after")
+    def _its_steps_have_one_order(self) -> Self:
+        for key in STEP_KEYS if self.steps else ():
+            if getattr(self, key):  # it may still switch off one of the job's
+                raise _beside_steps(key)
+        return self
+
 
 class CuratedJob(Job, CuratedCorpus):
     """A job that takes the curation settings, and a mix."""
 
-    sources: tuple[Source, ...] = ()
+    sources: tuple[SourceSettings, ...] = ()
+    steps: Steps = ()
     left_out: tuple[str, ...] = ()  # keys of a build's job file that would have dropped documents
+
+    @property
+    def needs_every_field(self) -> bool:
+        has_steps = self.steps or any(source.steps for source in self.sources)
+        return bool(self.chat or self.where or self.apply or has_steps)
 
     @property
     def unapplied(self) -> list[str]:
@@ -106,7 +137,7 @@ class CuratedJob(Job, CuratedCorpus):
         of_sources = [
             name
             for source in self.sources
-            for name, value in source.own_selection.items()
+            for name, value in source.selection.items()
             if value and name not in type(self).model_fields
         ]
         return list(dict.fromkeys([*self.left_out, *of_sources]))
@@ -118,16 +149,16 @@ class CuratedJob(Job, CuratedCorpus):
             for name in self.unapplied
         ]
 
-    def selection_of(self, source: Source) -> dict[str, Any]:
+    def selection_of(self, source: SourceSettings) -> dict[str, Any]:
         """What the source sets for itself, and this command applies."""
         known = type(self).model_fields
-        return {name: value for name, value in source.own_selection.items() if name in known}
+        return {name: value for name, value in source.selection.items() if name in known}
 
-    def of_source(self, source: Source) -> Self:
+    def of_source(self, source: SourceSettings) -> Self:
         """The job as this source sees it."""
         overridden = source.model_fields_set & CuratedCorpus.model_fields.keys()
-        own = {name: getattr(source, name) for name in overridden} | self.selection_of(source)
-        return self.model_copy(update=own | {"thresholds": self.thresholds | source.thresholds})
+        given = {name: getattr(source, name) for name in overridden} | self.selection_of(source)
+        return self.model_copy(update=given | {"thresholds": self.thresholds | source.thresholds})
 
     @property
     def chat_by_source(self) -> list[bool]:
@@ -141,10 +172,6 @@ class CuratedJob(Job, CuratedCorpus):
     @property
     def has_only_chat(self) -> bool:
         return all(self.chat_by_source)
-
-    def of_file_set(self, name: str) -> Self:
-        """`name` is a source's in a mix, and else a split's."""
-        return next((self.of_source(one) for one in self.sources if one.name == name), self)
 
     def reading_mistakes(self) -> list[str]:
         """A source's setting must take effect there, and the job's in at least one source."""
@@ -164,6 +191,13 @@ class CuratedJob(Job, CuratedCorpus):
             raise ValueError("Two sources have one name. Rename one.")
         for name in NOT_BESIDE_SOURCES if self.sources else ():
             self.refuse(name, "beside sources", "Give each source its own inputs.")
+        return self
+
+    @model_validator(mode="after")
+    def _the_steps_have_one_order(self) -> Self:
+        for key in (*STEP_KEYS, *CORPUS_STEP_KEYS) if self.steps else ():
+            if key in self.model_fields_set:
+                raise _beside_steps(key)
         return self
 
 
@@ -248,7 +282,7 @@ class BuildJob(
                 "Give each source epochs in its place."
             )
         corpora: list[Corpus] = [self, *self.sources]
-        if self.append and any(own.dataset_object is not None for own in corpora):
+        if self.append and any(corpus.dataset_object is not None for corpus in corpora):
             raise ValueError(
                 "--append tells new input from old by its files, and a dataset object has none. "
                 "Write each batch to files of its own, and name their folder."
@@ -301,3 +335,6 @@ class TrainWordsJob(Job, Shrinking):
         "it, the tokenizer refuses a text with a new word.",
         min_length=1,
     )
+
+
+Source = SourceSettings  # MOVED

@@ -61,6 +61,8 @@ class CurationKeywords(FilterKeywords, total=False):
     where: Names | None
     apply: str | Function | Sequence[str | Function]
     apply_version: str | None
+    apply_batch_size: int | None
+    steps: Sequence[Mapping[str, Any]]
 
 
 class SourceKeywords(CorpusKeywords, CurationKeywords, total=False):
@@ -129,6 +131,7 @@ class SelectionKeywords(TypedDict, total=False):
 
 class CurateKeywords(JobKeywords, CurationKeywords, SelectionKeywords, total=False):
     format: Literal["parquet", "jsonl"]
+    drop_field: Names
     shard_size: Size
     keep_versions: int
     max_dropped: Share | None

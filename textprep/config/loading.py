@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from textprep import storage
 from textprep.config.base import Section, choices_of, flag
 from textprep.config.comparison import CompareJob
-from textprep.config.jobs import BuildJob, CuratedJob, Source, TrainBpeJob
+from textprep.config.jobs import BuildJob, CuratedJob, SourceSettings, TrainBpeJob
 from textprep.config.overlaps import is_dataset_object, is_ray_dataset
 from textprep.config.presets import mode_settings, preset_file
 from textprep.config.records import TOKEN_FORMATS, CurateJob
@@ -79,17 +79,17 @@ def load_settings(
     overrides: Mapping[str, Any],
     values: Mapping[str, Any] = {},
     job_file: str | None = None,
+    as_flags: bool = True,
 ) -> JobType:
+    """`values` are the job file's. Errors spell the other settings as flags, if `as_flags`."""
     given = {**values, **overrides}
     try:
         return kind.model_validate(given)
     except ValidationError as error:
-        problems = [
-            _explain(
-                kind, given, problem, job_file if _comes_from(problem, values, overrides) else None
-            )
-            for problem in error.errors()
-        ]
+        problems = []
+        for problem in error.errors():
+            file = job_file if _comes_from(problem, values, overrides) else None
+            problems.append(_explain(kind, given, problem, file, as_flags))
         raise UsageError("\n".join(dict.fromkeys(problems))) from None
 
 
@@ -163,19 +163,23 @@ def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _explain(
-    kind: type[Section], given: Mapping[str, Any], problem: ErrorDetails, job_file: str | None
+    kind: type[Section],
+    given: Mapping[str, Any],
+    problem: ErrorDetails,
+    job_file: str | None,
+    as_flags: bool,
 ) -> str:
     place = f"{storage.shown(job_file)}: " if job_file else ""
     model, path = kind, problem["loc"]
     if is_in_source := path[:1] == ("sources",) and len(path) > 1:
         place += f"In the source {_source_name(given['sources'], int(path[1]))}: "
-        model, path = Source, path[2:]
+        model, path = SourceSettings, path[2:]
     cause = problem["msg"].removeprefix("Value error, ")
     names, value = [part for part in path if isinstance(part, str)], problem["input"]
     if not names:
         return place + cause
     name, end = names[0], "" if cause.endswith((".", "?")) else "."
-    label = name if job_file or is_in_source else flag(name)
+    label = name if job_file or is_in_source or not as_flags else flag(name)
     if problem["type"] == "extra_forbidden":
         return place + (
             _misplaced(kind, name, is_in_source, job_file) or _unknown(model, name, value)
@@ -185,7 +189,7 @@ def _explain(
     if problem["type"] == "literal_error":
         choices = choices_of(model.model_fields[name].annotation)
         return f"{place}{label} cannot be {value!r}. {suggest(str(value), choices)}"
-    if name == "thresholds":  # the cause names the one that is wrong
+    if name in ("thresholds", "steps"):  # the value may be long
         return f"{place}In {label}: {cause}{end}"
     return f"{place}{label} cannot be {value!r}: {cause[0].lower()}{cause[1:]}{end}"
 
@@ -203,7 +207,7 @@ def _misplaced(kind: type[Section], name: str, is_in_source: bool, job_file: str
         # In TOML, every key below a table's heading belongs to that table.
         level = "to the top of the file, above the sources" if job_file else "out of the sources"
         return f"{name!r} is a setting of the whole job. Move it {level}."
-    if not is_in_source and "sources" in kind.model_fields and name in Source.model_fields:
+    if not is_in_source and "sources" in kind.model_fields and name in SourceSettings.model_fields:
         return f"{name!r} is a setting of a source. Move it into one of the sources."
     return ""
 

@@ -22,8 +22,8 @@ def is_ray_dataset(value: object) -> bool:
 
 def _benchmarks(value: Any) -> tuple[Any, ...]:
     given = value if isinstance(value, list | tuple) else [value]
-    benchmarks = tuple(os.fspath(one) if isinstance(one, os.PathLike) else one for one in given)
-    if not all((isinstance(one, str) and one) or is_dataset_object(one) for one in benchmarks):
+    benchmarks = tuple(os.fspath(name) if isinstance(name, os.PathLike) else name for name in given)
+    if not all((isinstance(name, str) and name) or is_dataset_object(name) for name in benchmarks):
         raise ValueError("name each benchmark by its path, its URL or its name on the Hub")
     return benchmarks
 
@@ -51,13 +51,6 @@ class Overlaps(Section):
         "Refuse a benchmark if more than this share of its items are too short to look for, since "
         "the documents that hold those stay.",
     )
-
-    @property
-    def recorded_overlaps(self) -> dict[str, Any]:
-        """Only what is switched on, so that other manifests keep their bytes."""
-        near = {"near_dedup": True, "near_threshold": self.near_threshold}
-        fields = {"decontaminate_field": list(self.decontaminate_field)}
-        return (near if self.near_dedup else {}) | (fields if self.decontaminate else {})
 
     @model_validator(mode="after")
     def _the_details_are_used(self) -> Self:

@@ -1,4 +1,4 @@
-"""A preset is a job file in `jobs/`, which a wheel carries inside the package."""
+"""A preset is a job file in `jobs/`, which a wheel carries in `textprep/presets/`."""
 
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,8 @@ def preset_file(name: str) -> str:
     if name not in PRESETS:
         raise UsageError(f"There is no preset {name!r}. {suggest(str(name), PRESETS)}")
     package = Path(__file__).parent.parent
-    folder = package / "jobs" if (package / "jobs").is_dir() else package.parent / "jobs"
-    return str(folder / f"{name}.toml")
+    in_wheel = package / "presets" / f"{name}.toml"
+    return str(in_wheel if in_wheel.exists() else package.parent / "jobs" / in_wheel.name)
 
 
 def mode_settings(mode: str) -> dict[str, Any]:

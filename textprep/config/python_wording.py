@@ -8,9 +8,11 @@ from textprep.config.base import choices_of, is_switch
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, TrainBpeJob
 from textprep.config.quality import RULES
+from textprep.config.records import CurateJob
 from textprep.errors import TextprepError
 
-FIELDS = BuildJob.model_fields | EvalSamplesJob.model_fields | TrainBpeJob.model_fields
+FIELDS = CurateJob.model_fields | BuildJob.model_fields
+FIELDS |= EvalSamplesJob.model_fields | TrainBpeJob.model_fields
 OTHER_FLAGS = {"help": "The function's help()", "preset": "preset", "mode": "mode"}
 # Values that messages give to settings which take any name.
 EXAMPLES = {

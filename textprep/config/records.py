@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BeforeValidator, model_validator
 
-from textprep.config.base import Section, setting
-from textprep.config.jobs import BuildJob, Source, SplittingJob
+from textprep.config.base import Names, Section, setting
+from textprep.config.jobs import BuildJob, SourceSettings, SplittingJob
 from textprep.config.overlaps import Overlaps
 from textprep.config.quantities import Count, Size, Whole
 from textprep.config.sections import Versioning
@@ -36,8 +36,11 @@ def each_once(sources: Any) -> Any:
 
 class CurateJob(SplittingJob, Overlaps, RecordShards, Versioning):
     title = "Selection"
-    sources: Annotated[tuple[Source, ...], BeforeValidator(each_once)] = ()
+    sources: Annotated[tuple[SourceSettings, ...], BeforeValidator(each_once)] = ()
     seed: Whole = setting(0, "The seed for --shuffle.")
+    drop_field: Names = setting(
+        (), "Leave this field out of the records. Write a.b for a nested one."
+    )
     token_budget: Count | None = None  # no flag: a build's job file may have it
 
     @property
@@ -56,16 +59,6 @@ class CurateJob(SplittingJob, Overlaps, RecordShards, Versioning):
                 f"curate counts no tokens, so it ignores {ignored}, and takes each record once."
             ]
         return []
-
-    @model_validator(mode="after")
-    def _conversations_stay_as_they_are(self) -> Self:
-        for own in [*map(self.of_source, self.sources)] or [self]:
-            if own.chat and (own.clean or own.apply):
-                raise ValueError(
-                    "curate writes conversations as it reads them, so --clean and --apply would "
-                    "have no effect with --chat. Give them to the build."
-                )
-        return self
 
     @model_validator(mode="after")
     def _the_order_is_used(self) -> Self:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from textprep.dataset.folder import stem_for
 from textprep.dataset.manifest import DropFile
@@ -29,6 +29,8 @@ SCHEMA = pa.schema(
         "benchmark_record": pa.int64(),
     }
 )
+# A further column, only where two steps share a reason: the step's number in its source, from 0.
+STEP = pa.field("step", pa.int32())
 # These are stored as dictionaries.
 FEW_VALUES = ["file", "reason", "note", "duplicate_file", "benchmark_file"]
 ROW_GROUP_ROWS = 1 << 17
@@ -58,16 +60,18 @@ class FilterRecord(Struct):
     counts: list[int]
     kept_examples: list[Example]  # from early in the corpus, and near the limit
     dropped_examples: list[Example]
+    step: int | UnsetType = UNSET  # see `STEP`
 
 
 def write_drop_file(
     permit: Permit, identity: object, table: pa.Table, is_in_order: bool = False
 ) -> DropFile:
     """`table` has the columns of `SCHEMA`, or dictionaries of them. See `DropFile.first`."""
+    schema = SCHEMA.append(STEP) if STEP.name in table.column_names else SCHEMA
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
-        SCHEMA,
+        schema,
         compression="zstd",
         use_dictionary=FEW_VALUES,
         column_encoding={"record": "DELTA_BINARY_PACKED"},
@@ -75,7 +79,7 @@ def write_drop_file(
     ) as writer:
         # In slices, so that a long file name is never spelled out a million times at once.
         for start in range(0, len(table), ROW_GROUP_ROWS):
-            writer.write_table(table.slice(start, ROW_GROUP_ROWS).cast(SCHEMA).combine_chunks())
+            writer.write_table(table.slice(start, ROW_GROUP_ROWS).cast(schema).combine_chunks())
     data = memoryview(sink.getvalue()).cast("B")
     digest = sha256([data])
     path = f"{DROPPED}/{stem_for(identity, digest)}.parquet"
@@ -87,7 +91,9 @@ def write_drop_file(
     return DropFile(path, digest, len(data), reasons, first if is_in_order else None)
 
 
-def drop_table(reason: object, **columns: object) -> pa.Table:
+def drop_table(
+    reason: object, steps: list[int | None] | None = None, **columns: object
+) -> pa.Table:
     """With null in the columns that are not given. `reason` is one for all, or one for each."""
     table = pa.table(columns)
     reasons = pa.repeat(reason, len(table)) if isinstance(reason, str) else reason
@@ -97,4 +103,5 @@ def drop_table(reason: object, **columns: object) -> pa.Table:
         kind = pa.dictionary(pa.int32(), field.type) if field.name in FEW_VALUES else field.type
         is_given = field.name in table.column_names
         filled[field.name] = (table[field.name] if is_given else pa.nulls(len(table))).cast(kind)
-    return pa.table(filled)
+    table = pa.table(filled)
+    return table if steps is None else table.append_column(STEP, pa.array(steps, STEP.type))

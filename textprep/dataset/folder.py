@@ -209,6 +209,3 @@ def read_tokenizer_files(folder: str, record: TokenizerRecord) -> dict[str, byte
                 f"{storage.shown(folder)}/{file.path} is missing or changed. Build again."
             )
     return files
-is_own = is_managed  # MOVED
-listing = list_dataset_files  # MOVED
-tokenizer_files = read_tokenizer_files  # MOVED

@@ -5,14 +5,15 @@ The input and the cache may both be gone by then, so every build that appends or
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import UNSET
 
-from textprep.dataset.checked import opened
-from textprep.dataset.folder import stem_for
+from textprep.dataset.folder import open_checked, stem_for
 from textprep.dataset.manifest import File, HashFile
 from textprep.dataset.permit import Permit
 from textprep.hashing import sha256
 
 HASHES = "hashes"
+SIGNATURE = "signature"
 # A row for each document that was written, in corpus order. Near-dedup adds `signature`.
 SCHEMA = pa.schema(
     {
@@ -24,7 +25,7 @@ SCHEMA = pa.schema(
 )
 
 
-def write_hash_file(permit: Permit, table: pa.Table) -> HashFile:
+def write_hash_file(permit: Permit, table: pa.Table, step: str | None = None) -> HashFile:
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,
@@ -39,9 +40,9 @@ def write_hash_file(permit: Permit, table: pa.Table) -> HashFile:
     path = f"{HASHES}/{stem_for(digest)}.parquet"
     with permit.staged([[data]]) as publish:
         publish([path])
-    return HashFile(path, digest, len(data))
+    return HashFile(path, digest, len(data), step or UNSET)
 
 
 def read_hash_file(folder: str, file: File) -> pa.Table:
-    with opened(folder, file, hashed=True) as data:
+    with open_checked(folder, file, hashed=True) as data:
         return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)

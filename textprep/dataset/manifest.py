@@ -361,7 +361,3 @@ def shards_of(folder: str, manifest: Manifest, split: str) -> list[Shard]:
             f"{storage.shown(folder)} has no split {split!r}. {suggest(split, manifest.splits)}"
         )
     return manifest.splits[split].shards
-AnyManifest = Manifest  # MOVED
-Earlier = EarlierVersion  # MOVED
-RecordsManifest = Manifest  # MOVED
-load_any_manifest = load_manifest  # MOVED

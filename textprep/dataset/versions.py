@@ -212,8 +212,3 @@ def version_gone_error(folder: str, version: str) -> DataError:
         f"{shown} no longer has the version {version}: `textprep gc` has deleted it, unless it is "
         f"another dataset's. {HOW_TO_KEEP}"
     )
-id_in = archived_id  # MOVED
-kept_versions = list_older_versions  # MOVED
-load_any_version = load_version  # MOVED
-pinned = load_pins  # MOVED
-previous_manifest = load_previous_manifest  # MOVED

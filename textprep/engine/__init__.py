@@ -1,8 +1,6 @@
-"""Runs tasks: in this process, or on Ray Data.
+"""Runs a job's stages, and keeps what they have finished.
 
-A plain function and a list of small descriptors go in, and a small result for each comes out. The
-data itself stays in the cache, which every worker sees.
-
-`executor` chooses where a stage runs, `exchange` regroups rows by a key across tasks, and
-`workspace` is what the stages of one run share.
+A stage is a plain function and a list of small items. `context` maps the one over the other: it
+skips the items whose results the memo has, and gives the rest to an executor. The data itself stays
+in the cache, which every worker sees. `exchange` regroups rows by a key across tasks.
 """

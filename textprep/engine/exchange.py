@@ -11,39 +11,52 @@ The driver never sees those blocks. A task stores the list of them, and other ta
 lists into bundles, each of which has a task's worth of blocks for one range.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
-from textprep.engine.cache.blocks import Block, Stored, write_blocks
-from textprep.engine.cache.bundles import Bundle, blocks_in, read_value, write_bundles, write_values
+from textprep.engine.cache.blocks import Block, Stored, read_bytes, write_blocks, write_together
 from textprep.engine.cache.folder import Cache
 from textprep.engine.cache.gathering import Chosen, Gatherer, all_rows
-from textprep.engine.cache.sizes import TASK_MEMORY, Size
-from textprep.engine.executor import Stage
-from textprep.engine.tasks import Context, Item
-from textprep.engine.workspace import Workspace
+from textprep.engine.cache.sizes import TASK_MEMORY, Size, total
+from textprep.engine.context import Context, Result, Shared, Stage
+from textprep.hashing import key_of
 from textprep.sequences import LazyList
 
+T = TypeVar("T")
 Input = TypeVar("Input")
-Bucket: TypeAlias = list[Bundle]
 
 FAN_OUT = 64
 TASK_BYTES = 128 << 20
 TASK_BLOCKS = 4096  # however small they are, each costs a request
 COLLATED_LISTS = 1024  # by one task
 FEW_LISTS = 32  # the driver collates these sooner than a stage could start
-LIST_SECONDS = 0.002
+LISTS_PER_SECOND = 500
 
 
-class Scatter(Struct, Generic[Item]):
+class Bundle(Struct, frozen=True, array_like=True):
+    """A list of scratch blocks. It lies in the cache, so that the driver need not hold it."""
+
+    listed: Stored
+    count: int
+    size: Size
+    bytes: int
+    identity: str  # equal for equal blocks, wherever they lie
+
+
+Bucket: TypeAlias = list[Bundle]
+
+
+class Scatter(Struct, Generic[Input]):
     """What one task reads, and where it cuts the keys."""
 
-    inputs: list[Item]
+    inputs: list[Input]
     edges: list[int]  # the least key of each range after the first
+    bytes: int = 0
 
 
 class Share(NamedTuple):
@@ -58,19 +71,20 @@ def even_edges(buckets: int, key_limit: int = 1 << 64) -> list[int]:
 
 
 def exchange(
-    space: Workspace,
-    stage: Stage[Context, Scatter[Input], Stored],
-    context: Context,
+    ctx: Context,
+    title: str,
+    task: Callable[[Shared, Scatter[Input]], Stored],
+    shared: Shared,
     inputs: Sequence[Input],
     size_of: Callable[[Input], Size],
     edges: list[int],
 ) -> list[Bucket]:
     """The rows of each bucket are in the order of `inputs`. `edges` lie between buckets.
 
-    The stage's task makes rows with keys out of its inputs, and returns what `scatter` does.
+    `task` makes rows with keys out of its inputs, and returns what `scatter` does.
     """
     every_bucket = range(len(edges) + 1)
-    sorted_so_far = _level(space, stage, context, {every_bucket: inputs}, size_of, edges)
+    sorted_so_far = _level(ctx, title, task, shared, {every_bucket: inputs}, size_of, edges)
     buckets: list[Bucket] = [[] for _ in every_bucket]
     while sorted_so_far:
         waiting = {}
@@ -79,17 +93,34 @@ def exchange(
                 buckets[span.start] = bundles
             else:
                 waiting[span] = bundles
-        further = Stage(stage.title, scatter_bundles)
-        sorted_so_far = _level(space, further, space.cache, waiting, lambda b: b.size, edges)
+        sorted_so_far = _level(
+            ctx, title, scatter_bundles, ctx.cache, waiting, lambda bundle: bundle.size, edges
+        )
     return buckets
 
 
-def regrouped(space: Workspace, title: str, blocks: list[Block], edges: list[int]) -> list[Bucket]:
+def regroup(ctx: Context, title: str, blocks: list[Block], edges: list[int]) -> list[Bucket]:
     """An exchange of blocks that have their keys already."""
     if not edges:
-        return [write_bundles(space.cache, _in_lists(blocks))]
-    stage = Stage(title, scatter_blocks)
-    return exchange(space, stage, space.cache, blocks, lambda block: block.size, edges)
+        return [write_bundles(ctx.cache, _in_lists(blocks))]
+    return exchange(ctx, title, scatter_blocks, ctx.cache, blocks, lambda block: block.size, edges)
+
+
+def map_buckets(
+    ctx: Context,
+    title: str,
+    task: Callable[[Shared, Bucket], Result],
+    shared: Shared,
+    buckets: list[Bucket],
+    bytes_per_second: float = Stage.bytes_per_second,
+) -> Sequence[Result]:
+    """A result for each bucket that is not empty."""
+
+    def size(bucket: Bucket) -> int:
+        return sum(bundle.bytes for bundle in bucket)
+
+    filled = [bucket for bucket in buckets if bucket]
+    return ctx.map(Stage(title, task, shared, filled, size, bytes_per_second=bytes_per_second))
 
 
 class _Span(NamedTuple):
@@ -101,9 +132,10 @@ class _Span(NamedTuple):
 
 
 def _level(
-    space: Workspace,
-    stage: Stage[Context, Scatter[Any], Stored],
-    context: Context,
+    ctx: Context,
+    title: str,
+    task: Callable[[Shared, Scatter[Any]], Stored],
+    shared: Shared,
     waiting: dict[range, Any],
     size_of: Callable[[Any], Size],
     edges: list[int],
@@ -123,32 +155,30 @@ def _level(
 
     def task_for(plan: tuple[_Span, Share]) -> Scatter[Any]:
         span, share = plan
-        return Scatter(list(span.inputs[share.inputs]), span.edges)
+        return Scatter(list(span.inputs[share.inputs]), span.edges, share.bytes)
 
-    sizes = [share.bytes for _, share in planned]
-    lists = space.executor.run(stage, context, LazyList(task_for, planned), sizes)
+    items = LazyList(task_for, planned)
+    lists = ctx.map(Stage(title, task, shared, items, lambda scatter: scatter.bytes))
     by_span: dict[range, list[Bundle]] = {}
-    collated = _collated(space, [lists[tasks] for _, tasks in runs])
+    collated = _collate_all(ctx, [list(lists[tasks]) for _, tasks in runs])
     for (span, _), by_range in zip(runs, collated, strict=True):
         for number, bundles in by_range.items():
             by_span.setdefault(span.smaller[number], []).extend(bundles)
     return by_span
 
 
-def _collated(space: Workspace, runs: list[list[Stored]]) -> list[dict[int, list[Bundle]]]:
+def _collate_all(ctx: Context, runs: list[list[Stored]]) -> Sequence[dict[int, list[Bundle]]]:
     if sum(map(len, runs)) <= FEW_LISTS:
-        return [collate(space.cache, lists) for lists in runs]
-    seconds = [LIST_SECONDS * len(lists) for lists in runs]
-    results = dict(space.executor.map(collate, space.cache, runs, seconds))
-    return [results[index] for index in range(len(runs))]
+        return [collate(ctx.cache, lists) for lists in runs]
+    return ctx.map(Stage("", collate, ctx.cache, runs, len, bytes_per_second=LISTS_PER_SECOND))
 
 
 def shares_of(inputs: Iterable[Input], size_of: Callable[[Input], Size]) -> list[Share]:
     """Neighbours share a task while their tokens, and their tables, fit in it."""
     shares = []
     start = stop = task_bytes = task_memory = task_blocks = 0
-    for one in inputs:
-        size, blocks = size_of(one), one.count if isinstance(one, Bundle) else 1
+    for item in inputs:
+        size, blocks = size_of(item), item.count if isinstance(item, Bundle) else 1
         fits = (
             task_bytes + size.shard_bytes <= TASK_BYTES
             and task_memory + size.table_memory <= TASK_MEMORY
@@ -188,7 +218,7 @@ def scatter_blocks(cache: Cache, task: Scatter[Block]) -> Stored:
 
 
 def scatter_bundles(cache: Cache, task: Scatter[Bundle]) -> Stored:
-    return scatter_blocks(cache, Scatter(list(blocks_in(cache, task.inputs)), task.edges))
+    return scatter_blocks(cache, Scatter(list(read_bundles(cache, task.inputs)), task.edges))
 
 
 def collate(cache: Cache, lists: list[Stored]) -> dict[int, list[Bundle]]:
@@ -198,5 +228,35 @@ def collate(cache: Cache, lists: list[Stored]) -> dict[int, list[Bundle]]:
         for number, block in read_value(cache, listed, dict[int, Block]).items():
             by_range.setdefault(number, []).append(block)
     cut = {number: _in_lists(blocks) for number, blocks in sorted(by_range.items())}
-    bundles = iter(write_bundles(cache, [blocks for own in cut.values() for blocks in own]))
-    return {number: [next(bundles) for _ in own] for number, own in cut.items()}
+    bundles = iter(write_bundles(cache, [blocks for parts in cut.values() for blocks in parts]))
+    return {number: [next(bundles) for _ in parts] for number, parts in cut.items()}
+
+
+def write_values(cache: Cache, values: Sequence[object]) -> list[Stored]:
+    return write_together(
+        cache, cache.scratch, [[msgspec.msgpack.encode(value)] for value in values]
+    )
+
+
+def read_value(cache: Cache, stored: Stored, kind: type[T]) -> T:
+    return msgspec.msgpack.decode(read_bytes(cache, stored), type=kind)
+
+
+def write_bundles(cache: Cache, lists: Sequence[list[Block]]) -> list[Bundle]:
+    if not lists:
+        return []
+    return [
+        Bundle(
+            stored,
+            len(blocks),
+            total(block.size for block in blocks),
+            sum(block.bytes for block in blocks),
+            key_of([block.identity for block in blocks]),
+        )
+        for blocks, stored in zip(lists, write_values(cache, lists), strict=True)
+    ]
+
+
+def read_bundles(cache: Cache, bundles: Iterable[Bundle]) -> Iterator[Block]:
+    for bundle in bundles:
+        yield from read_value(cache, bundle.listed, list[Block])

@@ -6,8 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 import psutil
 
@@ -37,20 +36,6 @@ ExecutorName: TypeAlias = Literal["inline", "local", "ray"]
 
 POOL_START_SECONDS = 1.5  # for a worker to import what this process already has
 MOST_THREADS = 4  # more would only wait for the interpreter's lock
-
-
-@dataclass(frozen=True)
-class Stage(Generic[Context, Item, Result]):
-    """One function, called with the same context for each of many items.
-
-    The item and the result travel through msgspec, which takes their types from the function's
-    annotations. A task may run twice, so doing so must be harmless.
-    """
-
-    title: str  # for the progress bar
-    task: Callable[[Context, Item], Result]
-    bytes_per_second: float = 400e6  # a rough rate on one core
-    in_kernels: bool = False  # kernels release the interpreter's lock, so threads help
 
 
 class Executor:
@@ -186,43 +171,6 @@ class Executor:
         """Before work in this process that needs the pool's memory. A later stage gets new ones."""
         if self._pool:
             self._pool.stop(range(self._pool.size))
-
-    # The next four wrap `choose` and `run_tasks` for callers that have a `Stage`.
-
-    def would_use_ray(self, seconds: Sequence[float]) -> bool:
-        return self.choose(seconds) == "ray"
-
-    def run(
-        self,
-        stage: Stage[Context, Item, Result],
-        context: Context,
-        items: Sequence[Item],
-        sizes: Sequence[int],
-    ) -> list[Result]:
-        results = dict(self.stream(stage, context, items, sizes))
-        return [results[index] for index in range(len(items))]
-
-    def stream(
-        self,
-        stage: Stage[Context, Item, Result],
-        context: Context,
-        items: Sequence[Item],
-        sizes: Sequence[int],
-        seconds: Sequence[float] | None = None,
-    ) -> Iterator[tuple[int, Result]]:
-        seconds = seconds or [size / stage.bytes_per_second for size in sizes]
-        return self.run_tasks(
-            stage.title, stage.task, context, items, sizes, seconds, stage.in_kernels
-        )
-
-    def map(
-        self,
-        task: Callable[[Context, Item], Result],
-        context: Context,
-        items: Sequence[Item],
-        seconds: Sequence[float],
-    ) -> Iterator[tuple[int, Result]]:
-        return self.run_tasks("", task, context, items, [0] * len(items), seconds)
 
 
 def _may_have_children() -> bool:

@@ -211,6 +211,3 @@ def _look_up(tokenizer: Any, token: str) -> int | None:
         table = getattr(tokenizer, "vocabulary", None) or getattr(tokenizer, "special_tokens", {})
     found: int | None = table.get(token)
     return found
-Found = LocatedItem  # MOVED
-items_of = read_items  # MOVED
-reading_of = reading_settings  # MOVED

@@ -199,5 +199,3 @@ def _window_row(document: Array, number: int, rule: SampleRule, ledger: Ledger) 
         "unscored": covered + 1,
         "prefix_length": len(prompt) + 1,
     }
-row_of = make_row  # MOVED
-sample_count = count_samples  # MOVED

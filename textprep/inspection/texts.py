@@ -1,67 +1,103 @@
-"""A document's text as it was read, from an input whose bytes are still the manifest's.
+"""A document's text, from an input whose bytes are still the manifest's.
 
-The one edit is that of `pii`, before anything cuts an excerpt, so that no view shows an address.
+A dropped one is shown as the step that dropped it saw it. Cheap edits are made again for that. The
+user's own code is never run: its results come from the cache. Where a source has `pii`, every text
+is masked before anything cuts an excerpt, so that no view shows an address.
 """
 
 import os
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
+
+from msgspec import Struct
 
 from textprep import storage
 from textprep.chat.messages import BadConversation
-from textprep.cleaning.masking import masked
+from textprep.cleaning import mask_pii
 from textprep.config.base import SURROGATE
-from textprep.config.sections import Reading
-from textprep.dataset.manifest import AnyManifest, Input
+from textprep.config.jobs import Job
+from textprep.config.sections import Parsing, Reading
+from textprep.dataset.manifest import Input, Manifest
+from textprep.engine.cache.blocks import Block, CacheMiss
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.sealed import read_sealed
 from textprep.errors import StorageError, TextprepError
 from textprep.inspection.drops import REJECTED, Drop
-from textprep.inspection.whereabouts import HowRead, NotedFile, read_whereabouts
-from textprep.readers.documents import field_as_text
+from textprep.inspection.whereabouts import HowRead, NotedFile, NotedStep, Stretch, read_whereabouts
+from textprep.readers.documents import Batch, field_as_text, place_table
+from textprep.readers.fields import iter_texts
 from textprep.readers.formats import Records
 from textprep.readers.problems import BadFile, BadRecord
 from textprep.readers.range_reader import RangeReader
-from textprep.readers.record_texts import chosen_texts
-from textprep.readers.units import FileRange, InputFile
+from textprep.readers.units import FileRange, InputFile, Unit
+from textprep.steps.base import Surroundings
 from textprep.steps.conversations import conversation_in
-from textprep.steps.decontamination.records import items_in
+from textprep.steps.decontamination.items import read_items, select_fields
+from textprep.steps.plan import Pass, make_steps
+from textprep.steps.stored import StoredBlock, StoredReader
 
 NO_NOTE = "this folder has no note of where its inputs lie; a build makes one"
 TOO_COSTLY = "too much input would have to be read; `textprep inspect --id FILE:RECORD` shows it"
+AS_READ = "This is the text as it was read. What --apply made of it is not in the cache."
 MOST_FAILURES = 3  # each has had its retries, so a store that is down would take hours
+REPLAYED_STEPS = ("clean", "quality")  # a note may come from anywhere, so it can name no others
 
 
 class Text(NamedTuple):
     text: str | None = None
     why_not: str | None = None  # if there is no text
     id: str | None = None  # the list of rejected records has none
-
-
-TextIn: TypeAlias = Callable[[dict[str, Any], RangeReader], Text]
-RecordsIn: TypeAlias = Callable[[RangeReader, HowRead], Records]
+    note: str | None = None  # if it is not the text that was asked for
 
 
 class _Unavailable(Exception):
     pass
 
 
+class _Record(NamedTuple):
+    fields: dict[str, Any]
+    settings: Reading
+    member: str | None
+    schema: Any
+
+
+class _Cursor:
+    """Moves forward through the numbered records of one range of a file."""
+
+    def __init__(self, records: Iterator[tuple[int, _Record | BadRecord]]) -> None:
+        self.records, self.asked, self.number = records, 0, 0
+        self.record: _Record | BadRecord | None = None
+
+    def find(self, number: int) -> _Record:
+        self.asked = number
+        while self.number < number and (following := next(self.records, None)):
+            self.number, self.record = following
+        if self.number != number or self.record is None:
+            raise _NoRecord("the file has no such record")
+        if isinstance(self.record, BadRecord):
+            raise _NoRecord("the record cannot be read")
+        return self.record
+
+
+class _NoRecord(Exception):
+    pass
+
+
 class Texts:
     """Asked in corpus order, it parses no range of a file twice. Any other order is only slower."""
 
-    def __init__(
-        self, folder: str, manifest: AnyManifest, most_bytes: float = float("inf")
-    ) -> None:
+    def __init__(self, folder: str, manifest: Manifest, most_bytes: float = float("inf")) -> None:
         """It opens ranges of `most_bytes` in all."""
         self.note = read_whereabouts(folder, manifest)
         self.inputs = {file.path: file for file in manifest.inputs}
-        self.text_in: TextIn = _document_in
-        self.records_in: RecordsIn = lambda reader, how: reader.records(how.fields, how.is_whole)
         self.bytes_left = most_bytes
         self.failures = Counter[str]()  # in a row, by bucket or host
-        self.place: tuple[str, int] | None = None  # the file and range that `cursor` is for
-        self.cursor: _Cursor | Text = Text()  # or why there is none
+        # For the input, as 0, and for each step whose results are stored, from 1: the file and
+        # range that was opened last, and its cursor or why there is none.
+        self.opened: dict[int, tuple[tuple[str, int], _Cursor | str]] = {}
 
     def name_of(self, typed: str) -> str | None:
         """An input's name in the manifest, from that name or from its path."""
@@ -69,142 +105,207 @@ class Texts:
             return typed
         noted = self.note.files if self.note else {}
         path = storage.absolute(typed)
-        return next((name for name, file in noted.items() if _path_of(file) == path), None)
-
-    def of(self, name: str, record: int) -> Text:
-        if not self.note or name not in self.note.files:
-            return Text(why_not=NO_NOTE)
-        noted = self.note.files[name]
-        number = bisect_left(noted.stretches, record, key=lambda own: own.lines_before) - 1
-        within = record - noted.stretches[number].lines_before
-        is_past = isinstance(self.cursor, _Cursor) and self.cursor.asked > within
-        try:
-            if self.place != (name, number) or is_past:
-                self.place = name, number
-                self.cursor = self._open(name, noted, number, self.note.how_read[noted.how_read])
-            if not isinstance(self.cursor, _Cursor):
-                return self.cursor
-            found = self.cursor.text_of(within)
-            return found._replace(text=masked(found.text)) if self._has_pii(self.cursor) else found
-        except (_Unavailable, TextprepError) as error:
-            cause = error.cause if isinstance(error, BadFile) else str(error).removesuffix(".")
-            if noted.had_secret:
-                cause += " (textprep keeps no password or query of a URL)"
-            self.cursor = Text(why_not=cause)
-            return self.cursor
+        return next((name for name in noted if _decode_path(noted[name].path) == path), None)
 
     def with_text(self, drop: Drop) -> tuple[Drop, Text]:
         """A rejected record also gets its id, if that can be read."""
-        text = Text() if drop.record is None else self.of(drop.file, drop.record)
+        if drop.record is None:
+            return drop, Text()
+        text = self.of(drop.file, drop.record, drop.reason, drop.step)
         return drop._replace(id=text.id) if drop.reason == REJECTED else drop, text
 
-    def _has_pii(self, cursor: "_Cursor") -> bool:
-        return "pii" in cursor.reader.settings.clean
+    def of(
+        self, name: str, record: int, reason: str | None = None, step: int | None = None
+    ) -> Text:
+        """As the step with this reason, or this number, saw it. Without either, as it was read."""
+        if not self.note or name not in self.note.files:
+            return Text(why_not=NO_NOTE)
+        how = self.note.how_read[self.note.files[name].how_read]
+        before = _steps_before(how.steps, reason, step)
+        stored = [number for number, earlier in enumerate(before) if earlier.is_stored]
+        try:
+            try:
+                found = self._find(name, record, len(stored))
+                text = self._text_in(found, how, before[max(stored, default=0) :])
+            except (_Unavailable, _NoRecord):
+                if not stored:
+                    raise
+                text = self._text_in(self._find(name, record, 0), how, [])._replace(note=AS_READ)
+        except (_Unavailable, _NoRecord) as cause:
+            return Text(why_not=str(cause))
+        return text._replace(text=mask_pii(text.text)) if self._masks_pii(how) else text
 
-    def _open(self, name: str, noted: NotedFile, number: int, how_read: HowRead) -> "_Cursor":
-        size = noted.stretches[number].end - noted.stretches[number].start
-        if size > self.bytes_left:
-            raise _Unavailable(TOO_COSTLY)
+    def _find(self, name: str, record: int, stored_steps: int) -> _Record:
+        """In the input, or among the results of the last of so many steps that store theirs."""
+        assert self.note
+        noted = self.note.files[name]
+        number = bisect_left(noted.stretches, record, key=lambda part: part.lines_before) - 1
+        stretch, how = noted.stretches[number], self.note.how_read[noted.how_read]
+        place, cursor = self.opened.get(stored_steps, (None, ""))
+        within = record - stretch.lines_before
+        try:
+            if place != (name, number) or (isinstance(cursor, _Cursor) and cursor.asked > within):
+                if stretch.end - stretch.start > self.bytes_left:
+                    raise _Unavailable(TOO_COSTLY)
+                if stored_steps:
+                    cursor = _Cursor(_read_stored(how, stretch, stored_steps - 1))
+                else:
+                    cursor = self._open_input(self.inputs[name], noted, number, how)
+                self.bytes_left -= stretch.end - stretch.start
+            if isinstance(cursor, _Cursor):
+                self.opened[stored_steps] = (name, number), cursor
+                return cursor.find(within)
+        except (_Unavailable, TextprepError, CacheMiss) as error:
+            cursor = error.cause if isinstance(error, BadFile) else str(error).removesuffix(".")
+            if noted.had_secret:
+                cursor += " (textprep keeps no password or query of a URL)"
+            self.opened[stored_steps] = (name, number), cursor
+        raise _Unavailable(cursor)
+
+    def _open_input(self, read: Input, noted: NotedFile, number: int, how: HowRead) -> _Cursor:
         store = "" if storage.is_local(noted.path) else "/".join(noted.path.split("/")[:3])
         if store and self.failures[store] >= MOST_FAILURES:
             raise _Unavailable(f"{store} failed {MOST_FAILURES} times in a row")
         try:
-            cursor = _Cursor(self.inputs[name], noted, number, how_read, self)
+            reader = _open_unchanged(read, noted, number, how)
         except StorageError:
             self.failures[store] += 1
             raise
         self.failures[store] = 0
-        self.bytes_left -= size
-        return cursor
+        return _InputCursor(reader, self._records_in(reader, how))
+
+    def _records_in(self, reader: RangeReader, how: HowRead) -> Records:
+        return reader.records(how.fields, how.is_whole)
+
+    def _text_in(self, record: _Record, how: HowRead, steps: list[NotedStep]) -> Text:
+        fields, settings = record.fields, record.settings
+        id = field_as_text(fields, settings, "id_field") if settings.id_field else record.member
+        id = None if isinstance(id, BadRecord) else id
+        batch = Batch([], place_table([0], [0], [0]))
+        if settings.chat:
+            try:
+                chat = conversation_in(fields, settings.messages_field, record.schema)
+            except BadConversation:
+                return Text(why_not="the record has no valid conversation", id=id)
+            chat = chat.with_each_text(lambda text: SURROGATE.sub("\ufffd", text))
+            batch = _replay(batch._replace(texts=[b""], conversations=[chat]), settings, steps)
+            return Text((batch.conversations or [chat])[0].transcript(), id=id)
+        text = field_as_text(fields, settings, "text_field")
+        if isinstance(text, BadRecord):
+            return Text(why_not=f"the record has no field {settings.text_field!r}", id=id)
+        batch = _replay(batch._replace(texts=[(text or "").encode()]), settings, steps)
+        return Text(batch.texts[0].decode(), id=id)
+
+    def _masks_pii(self, how: HowRead) -> bool:
+        tables = [how.settings, *(step.edit or {} for step in how.steps)]
+        return any("pii" in table.get("clean", ()) for table in tables)
 
 
 class ItemTexts(Texts):
     """Those of the benchmarks' items. An item's fields stand on lines of their own."""
 
-    def __init__(
-        self, folder: str, manifest: AnyManifest, most_bytes: float = float("inf")
-    ) -> None:
+    def __init__(self, folder: str, manifest: Manifest, most_bytes: float = float("inf")) -> None:
         super().__init__(folder, manifest, most_bytes)
+        # An item stands beside the document that holds it, and so would give its address away.
+        of_corpus = self.note.how_read if self.note else []
+        self.has_pii = any(Texts._masks_pii(self, how) for how in of_corpus)
         self.note = self.note and self.note.benchmarks
-        self.inputs = {file.path: file for one in manifest.benchmarks or () for file in one.inputs}
-        fields = manifest.settings.get("decontaminate_field", ())
-        self.records_in = lambda reader, _: items_in(reader, fields)
-        self.text_in = lambda record, _: Text(
-            "\n".join(own for _, own in chosen_texts(record, fields))
-        )
-        self.settings = [source.settings for source in manifest.sources] or [manifest.settings]
+        self.inputs = {file.path: file for b in manifest.benchmarks or () for file in b.inputs}
+        self.usual_fields = manifest.settings.get("decontaminate_field", ())
 
-    def _has_pii(self, cursor: "_Cursor") -> bool:
-        """An item stands beside the document that holds it, and so would give its address away."""
-        return any("pii" in settings.get("clean", ()) for settings in self.settings)
+    def _fields(self, how: HowRead) -> list[str]:
+        return list(how.settings.get("decontaminate_field", self.usual_fields))
 
+    def _records_in(self, reader: RangeReader, how: HowRead) -> Records:
+        return read_items(reader, self._fields(how))
 
-def _document_in(record: dict[str, Any], reader: RangeReader) -> Text:
-    settings = reader.settings
-    id = field_as_text(record, settings, "id_field") if settings.id_field else reader.member
-    id = None if isinstance(id, BadRecord) else id
-    if settings.chat:
-        return _conversation_in(record, reader)._replace(id=id)
-    text = field_as_text(record, settings, "text_field")
-    if isinstance(text, BadRecord):
-        return Text(why_not=f"the record has no field {settings.text_field!r}", id=id)
-    return Text(text or "", id=id)
+    def _text_in(self, record: _Record, how: HowRead, steps: list[NotedStep]) -> Text:
+        chosen = select_fields(record.fields, self._fields(how))
+        return Text("\n".join(text for _, text in iter_texts(chosen)))
+
+    def _masks_pii(self, how: HowRead) -> bool:
+        return self.has_pii
 
 
-def _conversation_in(record: dict[str, Any], reader: RangeReader) -> Text:
-    try:
-        found = conversation_in(record, reader.settings.messages_field, reader.schema)
-    except BadConversation:
-        return Text(why_not="the record has no valid conversation")
-    return Text(SURROGATE.sub("\ufffd", found.transcript()))
+def _steps_before(steps: list[NotedStep], reason: str | None, step: int | None) -> list[NotedStep]:
+    if step is not None:
+        return steps[:step]
+    if reason in (None, REJECTED, "empty"):
+        return []
+    reasons = [*(noted.reason for noted in steps), name := str(reason).partition(".")[0]]
+    return steps[: reasons.index(name)]  # all of them, for a reason such as `too_short`
 
 
-def _path_of(noted: NotedFile) -> str:
-    return os.fsdecode(unquote_to_bytes(noted.path))
+def _replay(batch: Batch, settings: Reading, steps: list[NotedStep]) -> Batch:
+    around = Surroundings(Job.model_construct(chat=settings.chat))
+    tables = [step.edit for step in steps if step.edit and next(iter(step.edit)) in REPLAYED_STEPS]
+    edits = [edit for table in tables for edit in make_steps(table, None, around)]
+    return Pass(settings.section(Parsing), edits).run(batch, (), lambda step: step.load())[0]
 
 
-class _Cursor:
-    """Moves forward through one range of a file."""
+def _decode_path(encoded: str) -> str:
+    return os.fsdecode(unquote_to_bytes(encoded))
 
-    def __init__(
-        self, read: Input, noted: NotedFile, number: int, how_read: HowRead, texts: Texts
-    ) -> None:
-        self.path, self.text_in = _path_of(noted), texts.text_in
-        entry = storage.status(self.path)
-        if entry is None or entry.kind != "file":
-            raise _Unavailable(f"{storage.shown(self.path)} is no longer there")
-        if entry.size != read.bytes:
-            raise self._changed()
-        self.stamp = entry.stamp
-        status = entry.size, entry.stamp, entry.settled
-        declared = noted.table, noted.settings, noted.members
-        file = InputFile(os.fsencode(self.path), read.path, *status, *declared)
-        stretch = noted.stretches[number]
-        settings = Reading.model_construct(None, **how_read.settings)
-        self.reader = RangeReader(FileRange(file, stretch.start, stretch.end), settings)
-        if self.reader.content_hash != read.xxh128[number]:
-            raise self._changed()
-        self.records = texts.records_in(self.reader, how_read)
-        self.asked = self.number = 0
-        self.record: dict[str, Any] | BadRecord = {}
 
-    def text_of(self, number: int) -> Text:
-        self.asked = number
-        while self.number < number and (following := next(self.records, None)):
-            self.number, self.record = following
-        self._check_unchanged()
-        if self.number != number:
-            return Text(why_not="the file has no such record")
-        if isinstance(self.record, BadRecord):
-            return Text(why_not="the record cannot be read")
-        return self.text_in(self.record, self.reader)
+def _open_unchanged(read: Input, noted: NotedFile, number: int, how: HowRead) -> RangeReader:
+    path, stretch = _decode_path(noted.path), noted.stretches[number]
+    entry = storage.status(path)
+    if entry is None or entry.kind != "file":
+        raise _Unavailable(f"{storage.shown(path)} is no longer there")
+    if entry.size != read.bytes:
+        raise _changed(path)
+    status, declared = (
+        (entry.size, entry.stamp, entry.settled),
+        (noted.table, noted.settings, noted.members),
+    )
+    file = InputFile(os.fsencode(path), read.path, *status, *declared)
+    settings = Reading.model_construct(None, **how.settings)
+    reader = RangeReader(FileRange(file, stretch.start, stretch.end), settings)
+    if reader.content_hash != read.xxh128[number]:
+        raise _changed(path)
+    return reader
 
-    def _check_unchanged(self) -> None:
-        """Since it was hashed. A remote file is parsed from the very bytes that were."""
-        if storage.is_local(self.path):
-            now = storage.status(self.path)
-            if now is None or now.stamp != self.stamp:
-                raise self._changed()
 
-    def _changed(self) -> _Unavailable:
-        return _Unavailable(f"{storage.shown(self.path)} has changed since the build")
+def _changed(path: str) -> _Unavailable:
+    return _Unavailable(f"{storage.shown(path)} has changed since the build")
+
+
+class _InputCursor(_Cursor):
+    def __init__(self, reader: RangeReader, records: Records) -> None:
+        def describe(record: dict[str, Any] | BadRecord) -> _Record | BadRecord:
+            if isinstance(record, BadRecord):
+                return record
+            return _Record(record, reader.settings, reader.member, reader.schema)
+
+        super().__init__((number, describe(record)) for number, record in records)
+        self.file = reader.range.file
+
+    def find(self, number: int) -> _Record:
+        try:
+            return super().find(number)
+        finally:
+            # A remote file is parsed from the very bytes that were hashed.
+            if storage.is_local(self.file.path):
+                now = storage.status(self.file.path)
+                if now is None or now.stamp != self.file.stamp:
+                    raise _changed(self.file.path)
+
+
+class _StoredResult(Struct):
+    """The part of `passes.unit_task.Encoded` that is needed here."""
+
+    run: str
+    blocks: list[Block]
+
+
+def _read_stored(how: HowRead, stretch: Stretch, step: int) -> Iterator[tuple[int, _Record]]:
+    folder, (file, run) = Cache(_decode_path(how.cache), ""), stretch.stored[step]
+    result = read_sealed(folder.path(file), _StoredResult)
+    if not result or result.run != run:
+        raise _Unavailable(AS_READ)
+    settings = Reading.model_construct(None, **how.settings)
+    reader = StoredReader(Unit([]), settings, folder, list(map(StoredBlock, result.blocks)), "")
+    for file_number, number, record in reader.records(()):
+        if file_number == stretch.file_number:
+            member, schema, _, _ = reader.provenance(file_number)
+            yield number, _Record(record, settings, member, schema)

@@ -3,12 +3,14 @@
 Each version has one such note in the working state. It is no part of the cache, so `gc` keeps it.
 """
 
+from typing import Any
+
 from msgspec import Struct
 
 from textprep import storage
-from textprep.dataset.folder import STATE, is_own, stem_for
-from textprep.dataset.manifest import MANIFEST, AnyManifest
-from textprep.dataset.versions import kept_versions, pinned, stem_of
+from textprep.dataset.folder import STATE, is_managed, stem_for
+from textprep.dataset.manifest import MANIFEST, Manifest
+from textprep.dataset.versions import list_older_versions, load_pins, stem_of
 from textprep.engine.cache.sealed import read_sealed, write_sealed
 from textprep.hashing import sha256
 from textprep.readers.units import TablePart
@@ -16,13 +18,23 @@ from textprep.readers.units import TablePart
 NOTES = f"{STATE}/inputs"
 
 
+class NotedStep(Struct, omit_defaults=True):
+    """Enough to show a text as a later step saw it."""
+
+    reason: str
+    edit: dict[str, Any] | None = None  # its table of `[[steps]]`, if it edits and costs little
+    is_stored: bool = False  # whether the cache has its results, since it costs much
+
+
 class HowRead(Struct):
     """Of one split, or one source of a mix."""
 
-    settings: dict[str, object]  # those of `Reading`
+    settings: dict[str, Any]  # those of `Reading`
     # In an archive, the fields that are asked for can decide how many records there are.
     fields: tuple[str, ...]
     is_whole: bool
+    steps: list[NotedStep] = []
+    cache: str = ""  # percent-encoded
 
 
 class Stretch(Struct, array_like=True):
@@ -31,6 +43,10 @@ class Stretch(Struct, array_like=True):
     start: int
     end: int
     lines_before: int
+    file_number: int = 0  # in its unit
+    stored: list[
+        tuple[str, str]
+    ] = []  # for each such step, the cache file and the run that made it
 
 
 class NotedFile(Struct, omit_defaults=True):
@@ -50,7 +66,7 @@ class Whereabouts(Struct):
     benchmarks: "Whereabouts | None" = None  # the same for those of --decontaminate
 
 
-def write_whereabouts(folder: str, manifest: AnyManifest, note: Whereabouts) -> None:
+def write_whereabouts(folder: str, manifest: Manifest, note: Whereabouts) -> None:
     """Call it before the commit, so that no crash leaves a version without its note."""
     if note != read_whereabouts(folder, manifest):
         write_sealed(_path_for(folder, manifest), note)
@@ -58,17 +74,19 @@ def write_whereabouts(folder: str, manifest: AnyManifest, note: Whereabouts) -> 
     needed = {
         stem_of(manifest),
         stem_for(sha256([current])),
-        *map(stem_of, pinned(folder).values()),
+        *map(stem_of, load_pins(folder).values()),
     }
-    needed |= {path.rpartition("-")[2].removesuffix(".json") for path in kept_versions(folder)}
+    needed |= {
+        path.rpartition("-")[2].removesuffix(".json") for path in list_older_versions(folder)
+    }
     for entry in storage.children(f"{folder}/{NOTES}"):
-        if is_own(entry.path) and entry.name.removesuffix(".json") not in needed:
+        if is_managed(entry.path) and entry.name.removesuffix(".json") not in needed:
             storage.delete(entry.path)
 
 
-def read_whereabouts(folder: str, manifest: AnyManifest) -> Whereabouts | None:
+def read_whereabouts(folder: str, manifest: Manifest) -> Whereabouts | None:
     return read_sealed(_path_for(folder, manifest), Whereabouts)
 
 
-def _path_for(folder: str, manifest: AnyManifest) -> str:
+def _path_for(folder: str, manifest: Manifest) -> str:
     return f"{folder}/{NOTES}/{stem_of(manifest)}.json"

@@ -274,4 +274,3 @@ def _keys(index: pa.Table) -> Array:
     bases = np.array([number_of(name) >> 2 for name in files.dictionary.to_pylist()], np.int64)
     keys: Array = bases[files.indices.to_numpy()] + index["record"].to_numpy()
     return keys
-from textprep.dataset.manifest import shards_of as shards_of  # MOVED  # noqa  # fmt: skip

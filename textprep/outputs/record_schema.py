@@ -20,16 +20,15 @@ from msgspec import Struct
 from textprep.chat.tables import needs_json
 from textprep.engine.cache.folder import Cache
 from textprep.engine.cache.gathering import Gatherer
-from textprep.engine.executor import Stage
-from textprep.engine.workspace import Workspace
+from textprep.engine.context import Context, Stage
 from textprep.errors import DataError
 from textprep.hashing import key_of
 from textprep.outputs.record_files import leaf_column, parquet_error
-from textprep.pipeline.curating.packed import slices_of, unpacked_rows
-from textprep.pipeline.curating.storing import DECLARED
-from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
-from textprep.selection.drop_lists import MEMO_PREFIX
+from textprep.passes.records import DECLARED
+from textprep.selection.blocks import BlockDocuments, CorpusBlock
+from textprep.selection.filters import MEMO_PREFIX
 from textprep.sequences import SpilledList
+from textprep.steps.stored import slices_of, unpack_rows
 
 VERSION = 3  # raise it when the same records would give other shapes
 MOST_DEPTH = 30  # Parquet's readers refuse a deeper schema
@@ -113,22 +112,19 @@ class Shape(Struct, omit_defaults=True):
         return len(self.fields) + sum(part.count_fields() for part in parts)
 
 
-def shape_of(space: Workspace, blocks: Iterable[CorpusBlock], has_chat: bool) -> Shape:
-    """Only the blocks that the memo does not know are read."""
-    keys, due, due_keys = [], SpilledList(CorpusBlock), []
-    for block in (block for block in blocks if block.kept.documents):
-        # With the drop lists' prefix, a run that skips selection keeps these too.
-        keys.append(key := MEMO_PREFIX + key_of("shape", VERSION, block.identity, has_chat))
-        if space.recheck or space.memo.get(key, Shape) is None:
-            due.append(block)
-            due_keys.append(key)
-    sizes = [block.block.bytes for block in due]
-    stage = Stage("Finding columns", shape_of_block, SURVEY_RATE)
-    for index, shape in space.executor.stream(stage, (space.cache, has_chat), due, sizes):
-        space.memo.put(due_keys[index], shape)
-
+def survey_blocks(ctx: Context, blocks: Iterable[CorpusBlock], has_chat: bool) -> Shape:
+    stage = Stage(
+        "Finding columns",
+        shape_of_block,
+        (ctx.cache, has_chat),
+        SpilledList(CorpusBlock, (block for block in blocks if block.kept.documents)),
+        size=lambda block: block.block.bytes,
+        # With the drop lists' prefix, a run that skips the grouping keeps these too.
+        key=lambda block: MEMO_PREFIX + key_of("shape", VERSION, block.identity, has_chat),
+        bytes_per_second=SURVEY_RATE,
+    )
     total = Shape()
-    for shape in filter(None, (space.memo.get(key, Shape) for key in keys)):
+    for shape in ctx.map(stage):
         total.add(shape)
         if total.count_fields() > MOST_FIELDS:
             raise too_many_fields(total)
@@ -166,7 +162,7 @@ def shape_of_block(work: tuple[Cache, bool], block: CorpusBlock) -> Shape:
     schema_of_row = declared.indices.to_numpy()
     survey, shape = _Survey(gathered.table, has_chat), Shape()
     for rows in slices_of(gathered):
-        records = unpacked_rows(gathered, rows)
+        records = unpack_rows(gathered, rows)
         changes = np.flatnonzero(np.diff(schema_of_row[rows.start : rows.stop])) + 1
         for start, end in pairwise([0, *changes.tolist(), len(rows)]):
             column = _Column(records[start:end], list(rows[start:end]))

@@ -124,6 +124,3 @@ def copy_runs(source: Array, starts: Array, lengths: Array, out: Array, position
         return
     for start, length, position in zip(starts, lengths, positions, strict=True):
         out[position : position + length] = source[start : start + length]
-fill = fill_rows  # MOVED
-place = place_documents  # MOVED
-with_rows_moved = move_rows  # MOVED

@@ -45,7 +45,7 @@ from textprep.readers.listing import DataFiles, Listing, StoreBytes, list_inputs
 from textprep.readers.problems import BadFile
 from textprep.readers.units import InputFile
 from textprep.redaction import escaped
-from textprep.storage.paths import reporting
+from textprep.storage.failures import report_errors
 
 EarlierNames: TypeAlias = Callable[[], set[str]]  # in an append, the names of the dataset's files
 
@@ -329,5 +329,5 @@ def _divide_by_split(file: InputFile, paths: list[str], splits: list[str]) -> di
 
 @contextmanager
 def _open_and_detect(file: InputFile, settings: Corpus) -> Iterator[Detection]:
-    with reporting("read", file.path), storage.opener(file.path, file.size)() as stream:
+    with report_errors("read", file.path), storage.opener(file.path, file.size)() as stream:
         yield detect(file.name, stream, settings)

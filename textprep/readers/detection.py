@@ -265,4 +265,3 @@ def _as_text(kind: FileKind, stream: BinaryIO, is_at_start: bool) -> BinaryIO:
     if is_at_start and cast(BufferedReader, stream).peek(3).startswith(codecs.BOM_UTF8):
         stream.read(3)
     return stream
-from textprep.readers.streams import decompress as unpacked  # MOVED  # noqa  # fmt: skip

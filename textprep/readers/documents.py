@@ -1,7 +1,8 @@
 """Records to documents, in batches of bounded size."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
@@ -12,19 +13,19 @@ import pyarrow as pa
 from textprep.arrays import Array, arrow_column
 from textprep.config.base import SURROGATE, flag
 from textprep.config.sections import Parsing
-from textprep.readers.chat_fields import name_a_conversation
-from textprep.readers.detection import TAR
-from textprep.readers.formats.runs import Run
+from textprep.readers.fields import looks_like_conversation
+from textprep.readers.formats import Run
 from textprep.readers.problems import BadRecord, too_large, undecodable
-from textprep.readers.unit_reader import Found, FoundOrRun, UnitReader
+from textprep.readers.unit_reader import Found, FoundOrRun, Held, Provenance, UnitReader
 
 # Each batch costs half a millisecond, and one twice as large costs more in page faults.
 BATCH_BYTES = 8 << 20
 BYTES_PER_DOCUMENT = 64
 BYTES_PER_RECORD = 256
 BATCH_FIELD_BYTES = 32 << 20
-# The text fields that a batch may carry: each column's name, and the setting that names its field.
-FIELDS = {"id": "id_field"}
+READ_AHEAD_BYTES = 8 << 20
+PLACE_COLUMNS = ("file", "record", "ordinal")  # of a batch's table
+NO_FIELDS: Mapping[str, list[Any]] = {}
 ABSENT = object()
 BULK_FILE = (
     "In an Elasticsearch bulk file, such as Wikipedia's CirrusSearch dump, every other line is "
@@ -37,7 +38,7 @@ class Batch(NamedTuple):
     """Documents as columns, with a row for each.
 
     The texts stand apart as plain bytes, which is how every cleaner and encoder takes them. The
-    table has the fields that were asked for (see `FIELDS`), and says where each document came from:
+    table says where each document came from, and may have its `id`:
 
     - `file`: its file's number in the unit
     - `record`: its line or row, counted from where the unit starts in that file
@@ -46,10 +47,14 @@ class Batch(NamedTuple):
 
     texts: list[bytes]  # valid UTF-8
     table: pa.Table
-    records: list[dict[str, Any]] | None = None  # as they were read, if they were asked for
-    # With --chat: see `chat/batches.py`. Each text then has all that its messages say.
+    # The rest is there only for the steps and encoders that need it.
+    records: list[dict[str, Any]] | None = None  # whose texts are as they were before this batch
+    provenances: list[Provenance] | None = None
+    fields: Mapping[str, list[Any]] = NO_FIELDS  # the measures of steps, by the steps' names
+    # With --chat: see `steps/conversations.py`. Each text then has all that its messages say.
     conversations: list[Any] | None = None
     identities: list[bytes] | None = None  # what dedup compares, where that is not the text
+    is_edited: bool = False
 
     def place(self, index: int) -> tuple[int, int]:
         """A document's file and record."""
@@ -57,12 +62,18 @@ class Batch(NamedTuple):
 
     def without(self, indices: set[int]) -> Self:
         kept = np.setdiff1d(np.arange(len(self.texts)), list(indices))
+
+        def pick(values: Any) -> Any:
+            return values and [values[index] for index in kept]
+
         return self._replace(
-            texts=[self.texts[i] for i in kept],
+            texts=pick(self.texts),
             table=self.table.take(kept),
-            records=self.records and [self.records[i] for i in kept],
-            conversations=self.conversations and [self.conversations[i] for i in kept],
-            identities=self.identities and [self.identities[i] for i in kept],
+            records=pick(self.records),
+            provenances=pick(self.provenances),
+            fields={name: pick(values) for name, values in self.fields.items()},
+            conversations=pick(self.conversations),
+            identities=pick(self.identities),
         )
 
 
@@ -70,26 +81,54 @@ class Rewritten(dict[str, Any]):
     """A record with a new text, or new messages, which remembers how it was read."""
 
     def __init__(self, record: dict[str, Any], field: str, value: object) -> None:
-        super().__init__(record, **{field: value})
-        self.as_read = record
+        super().__init__(with_field(record, field, value))
+        self.as_read: dict[str, Any] = getattr(record, "as_read", record)
 
 
-def batches(
+def with_field(record: dict[str, Any], field: str, value: object) -> dict[str, Any]:
+    """A copy. A field such as `a.b` goes into the object `a`, unless that is something else."""
+    outer, _, inner = field.partition(".")
+    if field in record or not inner or not isinstance(record.get(outer), dict | None):
+        return record | {field: value}
+    return record | {outer: with_field(record.get(outer) or {}, inner, value)}
+
+
+def with_fields(record: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """A copy, which is `Rewritten` if the record is."""
+    longer = copy(record)
+    longer.update(fields)
+    return longer
+
+
+def read_ahead(
+    reader: UnitReader, records: Iterator[Found], most_records: int | None = None
+) -> Iterator[list[Held]]:
+    """For a step that takes many records at once. `UnitReader.revisit` gives them back."""
+    held, size = [], 0
+    for found in records:
+        held.append((found, reader.ordinal, reader.provenance(found[0])))
+        size += size_of(found[2])
+        if size >= READ_AHEAD_BYTES or len(held) == most_records:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held
+
+
+def text_batches(
     reader: UnitReader, with_records: bool = False, records: Iterator[Found] | None = None
 ) -> Iterator[Batch]:
     """Of all of the reader's records, or of those that earlier steps hand on."""
     settings = reader.settings
     wanted = settings.wanted_fields()
     found = records or (reader.records(wanted, True) if with_records else reader.runs(wanted))
-    asked = {column: setting for column, setting in FIELDS.items() if getattr(settings, setting)}
-    while batch := _next_batch(found, reader, asked, with_records):
+    while batch := _next_batch(found, reader, with_records):
         yield batch
 
 
 def _next_batch(
     records: Iterator[FoundOrRun],
     reader: UnitReader,
-    asked: dict[str, str],
     with_records: bool,
 ) -> Batch | None:
     """Takes records until the batch is full. Those without a text are counted, or rejected."""
@@ -97,11 +136,8 @@ def _next_batch(
     texts: list[bytes] = []
     whole: list[dict[str, Any]] | None = [] if with_records else None
     files, numbers, ordinals = array("i"), array("q"), array("q")
-    fields: dict[str, list[str | None]] = {column: [] for column in asked}
     # In an archive, a document's id is its member's name, unless --id-field names another.
-    names_members = "id" not in asked and any(file.format == TAR for file in reader.files)
-    if names_members:
-        fields["id"] = []
+    has_ids, ids = settings.id_field or reader.has_archives, list[str | None]()
     size = field_size = 0
     for file, number, record in records:
         if isinstance(record, Run):
@@ -111,8 +147,8 @@ def _next_batch(
             files += array("i", [file]) * len(part.texts)
             numbers.frombytes(part.numbers.tobytes())
             ordinals.frombytes(part.ordinals.tobytes())
-            if fields:
-                fields["id"] += part.ids or [None] * len(part.texts)
+            if has_ids:
+                ids += part.ids or [None] * len(part.texts)
             size, field_size = size + part.size, field_size + part.id_size
             if size >= BATCH_BYTES or field_size >= BATCH_FIELD_BYTES:
                 break
@@ -121,37 +157,49 @@ def _next_batch(
             text = record[text_field].encode()
         except (KeyError, AttributeError, UnicodeEncodeError):
             text = _unusual_text(record, reader, file)
-        values = _field_values(record, settings, asked) if asked else None
-        if names_members and not isinstance(values, BadRecord):
-            values = (values or {}) | {"id": reader.member_of(file)}
+        id = id_of(reader, file, record) if has_ids else None
         if isinstance(text, BadRecord):
             reader.reject(file, number, text)
-        elif isinstance(values, BadRecord):
-            reader.reject(file, number, values)
+        elif isinstance(id, BadRecord):
+            reader.reject(file, number, id)
         elif not text:
-            reader.drop(file, number, values["id"] if values else None, "empty")
+            reader.drop(file, number, id, "empty")
         else:
             texts.append(text)
             if whole is not None:
-                whole.append(record.as_read if isinstance(record, Rewritten) else record)
-                field_size += size_of(whole[-1])
+                whole.append(record)
+                field_size += size_of(record)
             elif len(text) >= BATCH_BYTES:
                 record.clear()  # the reader still holds it, at up to four bytes a character
             files.append(file)
             numbers.append(number)
             ordinals.append(reader.ordinal)
             size += len(text) + BYTES_PER_DOCUMENT
-            for column, value in values.items() if values else ():
-                fields[column].append(value)
-                field_size += len((value or "").encode())
+            if has_ids:
+                ids.append(id)
+                field_size += len((id or "").encode())
             if size >= BATCH_BYTES or field_size >= BATCH_FIELD_BYTES:
                 break
     if not texts:
         return None
-    places = {"file": files, "record": numbers, "ordinal": ordinals}
-    columns = [arrow_column(np.asarray(column)) for column in places.values()]
-    columns += [pa.array(column, pa.large_string()) for column in fields.values()]
-    return Batch(texts, pa.Table.from_arrays(columns, [*places, *fields]), whole)
+    return Batch(texts, place_table(files, numbers, ordinals, ids if has_ids else None), whole)
+
+
+def place_table(
+    files: Sequence[int],
+    records: Sequence[int],
+    ordinals: Sequence[int],
+    ids: Sequence[str | None] | None = None,
+) -> pa.Table:
+    """The table of a `Batch`."""
+    columns = {
+        "file": arrow_column(np.asarray(files, np.int32)),
+        "record": arrow_column(np.asarray(records, np.int64)),
+        "ordinal": arrow_column(np.asarray(ordinals, np.int64)),
+    }
+    if ids is not None:
+        columns["id"] = pa.array(ids, pa.large_string())
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
 class _Documents(NamedTuple):
@@ -206,18 +254,6 @@ def id_of(reader: UnitReader, file: int, record: dict[str, Any]) -> str | BadRec
     return reader.member_of(file)
 
 
-def _field_values(
-    record: dict[str, Any], settings: Parsing, asked: dict[str, str]
-) -> dict[str, str | None] | BadRecord:
-    values = {}
-    for column, setting in asked.items():
-        value = field_as_text(record, settings, setting)
-        if isinstance(value, BadRecord):
-            return value
-        values[column] = value
-    return values
-
-
 def look_up(record: dict[str, Any], name: str) -> Any:
     if name in record:
         return record[name]
@@ -263,7 +299,7 @@ def _unusual_text(record: dict[str, Any], reader: UnitReader, file: int) -> byte
     if value is ABSENT and record.keys() == {"index"}:
         return missing_field(record, name, BULK_FILE)
     fix = "Name the text with --text-field."
-    if "completion" in record or name_a_conversation([*record]):
+    if "completion" in record or looks_like_conversation([*record]):
         fix += " For conversations, pass --chat."
     if value is ABSENT:
         return missing_field(record, name, fix)

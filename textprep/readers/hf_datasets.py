@@ -21,8 +21,14 @@ from textprep.patching import replaced
 from textprep.readers.layouts import list_saved_files, list_saved_splits, saved_dataset
 from textprep.readers.listing import DataFiles, StoreBytes
 from textprep.redaction import without_secrets
-from textprep.storage.failures import answer_in, cause_of, is_transient, needs_login
-from textprep.storage.paths import HUB_LOGIN, reporting
+from textprep.storage.failures import (
+    HUB_LOGIN,
+    answer_in,
+    cause_of,
+    is_transient,
+    needs_login,
+    report_errors,
+)
 
 T = TypeVar("T")
 
@@ -86,14 +92,14 @@ def find_hub_dataset(settings: Corpus, keep: StoreBytes) -> DataFiles | None:
 def _load_builder(name: str, config: str | None, commit: str) -> Any:
     import datasets
 
-    from textprep.storage.hub_library import sharing_listings
+    from textprep.storage.hub import share_listings
 
     with (
         # Neither the viewer's metadata nor a download count is wanted for a list of files.
         replaced(datasets.config, USE_PARQUET_EXPORT=False, HF_UPDATE_DOWNLOAD_COUNTS=False),
         # After any failure, `datasets` would turn to whatever it has cached under this name.
         replaced(datasets.load, CachedDatasetModuleFactory=_nothing_cached),
-        sharing_listings(),
+        share_listings(),
     ):
         # As a URL, or a local folder of that name would be taken for it.
         return datasets.load_dataset_builder(f"hf://datasets/{name}", config, revision=commit)
@@ -105,12 +111,12 @@ def _nothing_cached(name: str, **_: object) -> NoReturn:
 
 def _ask_hub(name: str, question: Callable[[], T]) -> T:
     """Ask the Hub through its libraries, with the retries and waits of any other request."""
-    from textprep.storage.hub_library import Unanswered, failing_loudly
-    from textprep.storage.remote import retried
+    from textprep.storage.failures import retry
+    from textprep.storage.hub import Unanswered, raise_on_failure
 
     def attempt() -> T:
         try:
-            with failing_loudly():
+            with raise_on_failure():
                 return question()
         except TextprepError:
             raise
@@ -119,8 +125,8 @@ def _ask_hub(name: str, question: Callable[[], T]) -> T:
                 raise
             raise _not_found(name, error) from None
 
-    with reporting("list", f"hf://datasets/{name}"):
-        return retried(attempt)
+    with report_errors("list", f"hf://datasets/{name}"):
+        return retry(attempt)
 
 
 def _not_found(name: str, error: Exception) -> UsageError:

@@ -19,7 +19,7 @@ from textprep.readers.formats.json_records import advise_on_wrapper, is_line_bas
 from textprep.readers.problems import BadFile, BadRecord, Notes
 from textprep.readers.streams import decompress, find_line_start, open_range
 from textprep.readers.units import FileRange
-from textprep.storage.paths import reporting
+from textprep.storage.failures import report_errors
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -44,7 +44,7 @@ class RangeReader:
         self.scan: Scan | None = None  # the latest pass over the records
         self._streamed: BinaryIO | None = None  # the file, while a pass reads it from front to back
         self.damage: BadFile | None = None
-        with reporting("read", self.path):
+        with report_errors("read", self.path):
             try:
                 with self.open() as stream:
                     self.kind, self.head, _ = detect(file.name, stream, self.settings)
@@ -59,7 +59,7 @@ class RangeReader:
         return self._hash_bytes()
 
     def _hash_bytes(self) -> str:
-        with reporting("read", self.path), self.open() as file:
+        with report_errors("read", self.path), self.open() as file:
             return checksum(storage.chunks(file, self.start, self.end))
 
     @property
@@ -139,7 +139,7 @@ class RangeReader:
             return 0  # then the later ranges have no records
         if self.row_groups is not None:
             return self._rows
-        with reporting("read", self.path), self.open() as file:
+        with report_errors("read", self.path), self.open() as file:
             return sum(part.count(b"\n") for part in storage.chunks(file, self.start, self.end))
 
     def records(self, fields: tuple[str, ...], is_whole: bool = False) -> Records:
@@ -171,7 +171,7 @@ class RangeReader:
 
     @contextmanager
     def _open_scan(self, fields: tuple[str, ...], is_whole: bool = False) -> Iterator[Scan]:
-        with reporting("read", self.path), self._open_stream() as stream:
+        with report_errors("read", self.path), self._open_stream() as stream:
             self.scan = Scan(
                 stream,
                 self.kind.format,

@@ -193,4 +193,3 @@ def read_lines(
                 ended = piece.endswith(b"\n")
         if stop_after_first:
             return
-chunks_of = read_chunks  # MOVED

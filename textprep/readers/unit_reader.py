@@ -1,28 +1,55 @@
-"""One unit's records, with every bad one either raised or listed."""
+"""One unit's records. Every one that goes is counted and listed, or raised if it is bad."""
 
 import math
 from bisect import insort
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
+import pyarrow as pa
 from msgspec import Struct
 
 from textprep.config.sections import Reading
 from textprep.errors import DataError
 from textprep.hashing import key_of
-from textprep.readers.drops import DropLog
-from textprep.readers.formats.runs import Run
-from textprep.readers.notes import Notes
-from textprep.readers.problems import BadFile, BadRecord
+from textprep.readers.detection import TAR
+from textprep.readers.formats import Run, format_by_name
+from textprep.readers.problems import BadFile, BadRecord, Notes
 from textprep.readers.range_reader import RangeReader
 from textprep.readers.units import Unit
 
 T = TypeVar("T")
 Found: TypeAlias = tuple[int, int, dict[str, Any]]  # see `UnitReader.records`
 FoundOrRun: TypeAlias = tuple[int, int, dict[str, Any] | Run]
-Held: TypeAlias = tuple[Found, int, str | None]  # with its ordinal, and its member of an archive
+StepNotes: TypeAlias = dict[
+    str, list[str]
+]  # what steps have noticed, by subject: see `Step.review`
+
+UNTYPED_FORMATS = ("csv", "tsv")
+DROPS = pa.schema(
+    {
+        "file": pa.int32(),  # its number in the unit
+        "record": pa.int64(),  # counted from where the unit starts in that file
+        "id": pa.large_string(),
+        "reason": pa.string(),
+        "note": pa.string(),  # such as the name of the function that dropped it
+    }
+)
+MOST_HELD_DROP_BYTES = 32 << 20
+BYTES_PER_DROP = 150
+
+
+class Provenance(NamedTuple):
+    """What a record's file says of it."""
+
+    member: str | None  # where it lies in an archive
+    schema: pa.Schema | None  # of a table
+    is_untyped: bool  # whether its values are text whatever they stand for, as a CSV file's are
+    partition: tuple[str, ...]  # the fields that come from folders' names, which are so too
+
+
+Held: TypeAlias = tuple[Found, int, Provenance]  # with its ordinal
 
 
 class Rejection(Struct, frozen=True, array_like=True):
@@ -44,8 +71,35 @@ class Tally(Struct):
     text_files: list[int] = []  # the numbers of those that are plain text
     notes: dict[int, Notes] = {}  # by file number, where there are any
     asked: tuple[tuple[str, ...], bool] = ((), False)  # the arguments of `UnitReader.records`
-    lacking_fields: list[str] | None = None  # of --where, that no record had; None if it saw none
-    other_fields: list[str] = []  # some that the records have in their place
+    step_notes: StepNotes = {}
+
+
+def add_notes(notes: StepNotes, more: StepNotes) -> None:
+    for subject, entries in more.items():
+        notes[subject] = list(dict.fromkeys([*notes.get(subject, ()), *entries]))
+
+
+class DropLog:
+    """The records that go while a unit is read, though nothing is wrong with them.
+
+    It hands them to `keep` a table at a time, so that a unit may drop any number.
+    """
+
+    def __init__(self, keep: Callable[[pa.Table], None]) -> None:
+        self.keep = keep
+        self.entries: list[tuple[int, int, str | None, str, str | None]] = []
+        self.size = 0
+
+    def add(self, file: int, record: int, id: str | None, reason: str, note: str | None) -> None:
+        self.entries.append((file, record, id, reason, note))
+        self.size += BYTES_PER_DROP + len(id or "")
+        if self.size >= MOST_HELD_DROP_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self.entries:
+            self.keep(pa.table(list(map(list, zip(*self.entries, strict=True))), DROPS))
+        self.entries, self.size = [], 0
 
 
 class _StartOver(Exception):
@@ -54,14 +108,22 @@ class _StartOver(Exception):
 
 class UnitReader:
     def __init__(self, unit: Unit, settings: Reading, limit: int | None = None) -> None:
-        self.settings, self.limit = settings, limit
-        self.files = [RangeReader(file_range, settings) for file_range in unit.ranges]
+        self.unit, self.settings, self.limit = unit, settings, limit
+        self.lines_before = 0  # in the unit's file. It is set only for steps that read `_record`
         self.tally = Tally()
         self.rejections: list[Rejection] = []
         self.drop_log: DropLog | None = None  # a consumer that wants the drops listed sets it
         self.ordinal = 0  # how many records come before the latest
-        self._revisited_member: str | None = None
+        self.revisited: Provenance | None = None  # of the latest, if it was read earlier
         self._damaged: dict[int, str] = {}
+
+    @cached_property
+    def files(self) -> list[RangeReader]:
+        return [RangeReader(file_range, self.settings) for file_range in self.unit.ranges]
+
+    @property
+    def has_archives(self) -> bool:
+        return any(file.format == TAR for file in self.files)
 
     @cached_property
     def key(self) -> str:
@@ -126,7 +188,7 @@ class UnitReader:
         return run.take(count)
 
     def _read(self, fields: tuple[str, ...], is_whole: bool, in_runs: bool) -> Iterator[FoundOrRun]:
-        tally, self._revisited_member = self.tally, None
+        tally, self.revisited = self.tally, None
         tally.asked = fields, is_whole
         for index, file in enumerate(self.files):
             before = tally.records
@@ -160,13 +222,28 @@ class UnitReader:
 
     def member_of(self, file: int) -> str | None:
         """In an archive, where the latest record lies."""
-        return self._revisited_member or self.files[file].member
+        return self.revisited.member if self.revisited else self.files[file].member
+
+    def provenance(self, file: int) -> Provenance:
+        """Of the latest record."""
+        if self.revisited:
+            return self.revisited
+        reader = self.files[file]
+        format = reader.format
+        if member := reader.member:  # it is named like "a.csv:7" from its second record on
+            name = member.rstrip("0123456789").removesuffix(":")
+            format = self.settings.input_format or format_by_name(name)
+        return Provenance(member, reader.schema, format in UNTYPED_FORMATS, (*reader.partition,))
+
+    def place_fields(self, file: int, record: int) -> dict[str, Any]:
+        """A record's `_file` and `_record`, as the dataset's index will have them."""
+        return {"_file": self.unit.ranges[file].file.name, "_record": self.lines_before + record}
 
     def revisit(self, held: list[Held]) -> Iterator[Found]:
         """Records that were read ahead. Each is the latest once more, in its turn."""
-        for found, self.ordinal, self._revisited_member in held:
+        for found, self.ordinal, self.revisited in held:
             yield found
-        self._revisited_member = None
+        self.revisited = None
 
     def drop(
         self, file: int, record: int, id: str | None, reason: str, note: str | None = None
@@ -182,10 +259,10 @@ class UnitReader:
         self.tally.rejected_records += 1
         # A consumer that reads ahead rejects out of turn.
         rejection = Rejection(file, record, problem.cause)
-        insort(self.rejections, rejection, key=lambda own: (own.file, own.record or math.inf))
+        insort(self.rejections, rejection, key=lambda entry: (entry.file, entry.record or math.inf))
 
     def _explained(self, file: int, record: int, problem: BadRecord) -> BadRecord:
-        if member := self._revisited_member:
+        if member := self.revisited and self.revisited.member:
             return problem._replace(cause=f"in {member!r}, {problem.cause}")
         return self.files[file].explained(record, problem)
 

@@ -1,6 +1,14 @@
-"""What exact and near dedup share: how a document is named on its way, and how copies come home."""
+"""Finds every document whose text an earlier one has. Only hashes and numbers move.
 
-from collections.abc import Iterator, Sequence
+1. Each block sends out the hash of each distinct text that it keeps. Its further copies of a text
+   need no exchange, so a text that occurs a billion times costs one row a block.
+2. An exchange brings equal hashes together, and all but the first of them are copies.
+3. A second exchange carries the copies' numbers back to their blocks, each with the place of its
+   original. Near-dedup sends its copies home in the same way.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,17 +17,35 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
-from textprep.engine.cache.blocks import Block, StoredTable, read_table, write_tables
-from textprep.engine.cache.bundles import blocks_in
+from textprep.engine.cache.blocks import (
+    Block,
+    BlockData,
+    Stored,
+    StoredTable,
+    read_table,
+    write_blocks,
+    write_tables,
+)
 from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import without_unused_values
-from textprep.engine.exchange import Bucket, regrouped
-from textprep.engine.executor import Stage
-from textprep.engine.tasks import Context, Result
-from textprep.engine.workspace import Workspace
-from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
+from textprep.engine.cache.gathering import Chosen, without_unused_values
+from textprep.engine.cache.sizes import Size
+from textprep.engine.context import Context
+from textprep.engine.exchange import (
+    Bucket,
+    Scatter,
+    even_edges,
+    exchange,
+    map_buckets,
+    read_bundles,
+    regroup,
+    scatter,
+)
+from textprep.selection.blocks import BlockDocuments, CorpusBlock
+from textprep.selection.filters import Filter
 from textprep.sequences import LazyList, SpilledList
 
+TITLE = "Deduplicating"
+COPIES = "seen in an earlier block"  # a block's finding
 BUCKET_DOCUMENTS = 4 << 20
 
 
@@ -29,13 +55,102 @@ class NumberedBlock(Struct, array_like=True):
     files: list[int]  # the number of each of its files, among all of the corpus
 
 
-class Naming(Struct, frozen=True):
-    cache: Cache
-    files: list[str]  # by number, since a name would be the most of what moves
+def find_copies(ctx: Context, blocks: Sequence[CorpusBlock]) -> Sequence[CorpusBlock]:
+    """`blocks` are in corpus order, which decides which of two equal texts is the earlier."""
+    numbering = Numbering(blocks)
+    by_hash = exchange(
+        ctx,
+        TITLE,
+        scatter_hashes,
+        ctx.cache,
+        numbering.blocks,
+        lambda numbered: Size(documents=numbered.block.size.documents),
+        even_edges(len(numbering.bucket_starts)),
+    )
+    found = map_buckets(ctx, TITLE, find_copies_in_bucket, ctx.cache, by_hash)
+    return numbering.send_home(ctx, TITLE, list(chain(*found)), COPIES)
+
+
+class Duplicate(Filter, frozen=True):
+    """For the blocks that `find_copies` returns."""
+
+    def drops(self, documents: BlockDocuments) -> Array:
+        firsts = _firsts_among_kept(documents)
+        is_copy: Array = firsts != np.arange(len(firsts))
+        if seen := documents.finding(COPIES):
+            is_copy[seen["document"].to_numpy()] = True
+        return is_copy
+
+    def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
+        files, records = originals_of(documents)
+        return {"duplicate_file": files.take(numbers), "duplicate_record": records[numbers]}
+
+
+def originals_of(documents: BlockDocuments) -> tuple[pa.DictionaryArray, Array]:
+    """The file and the record in which each document's text stood first, which may be its own."""
+    # The original is the block's first such document, unless an earlier block has one too.
+    names, files = list(documents.block.origin.files), documents.column("file").copy()
+    records = documents.records.copy()
+    if seen := documents.finding(COPIES):
+        copies, earlier = seen["document"].to_numpy(), seen["file"].combine_chunks()
+        files[copies] = len(names) + earlier.indices.to_numpy()
+        records[copies] = seen["record"].to_numpy()
+        names += earlier.dictionary.to_pylist()
+    firsts = _firsts_among_kept(documents)
+    return pa.DictionaryArray.from_arrays(files[firsts], names), records[firsts]
+
+
+def _firsts_among_kept(documents: BlockDocuments) -> Array:
+    firsts, kept = np.arange(len(documents.table)), np.flatnonzero(documents.is_kept)
+    high, low = documents.hashes
+    firsts[kept] = kept[first_equal(high[kept], low[kept])]
+    return firsts
+
+
+def first_equal(high: Array, low: Array) -> Array:
+    """For each 128-bit hash, the index of its first occurrence."""
+    # A quick sort of one half rules out most. The slow, stable sort gets only the rest.
+    order = np.argsort(high)
+    ties = np.flatnonzero(high[order[1:]] == high[order[:-1]])
+    is_suspect = np.zeros(len(high), np.bool_)
+    is_suspect[order[ties]] = is_suspect[order[ties + 1]] = True
+    suspects = np.flatnonzero(is_suspect)
+
+    suspects = suspects[np.lexsort((low[suspects], high[suspects]))]
+    earlier, later = suspects[:-1], suspects[1:]
+    starts_run = np.ones(len(suspects), np.bool_)
+    starts_run[1:] = (high[earlier] != high[later]) | (low[earlier] != low[later])
+    firsts = np.arange(len(high))
+    firsts[suspects] = suspects[starts_run][np.cumsum(starts_run) - 1]
+    return firsts
+
+
+def scatter_hashes(cache: Cache, task: Scatter[NumberedBlock]) -> Stored:
+    return scatter(cache, (_distinct_hashes(cache, block) for block in task.inputs), task.edges)
+
+
+def _distinct_hashes(cache: Cache, numbered: NumberedBlock) -> Chosen:
+    documents = BlockDocuments(cache, numbered.block)
+    is_first = _firsts_among_kept(documents) == np.arange(len(documents.table))
+    firsts = np.flatnonzero(is_first & documents.is_kept)
+    high, low = documents.hashes
+    hashes = {"key": high[firsts], "hash_low": low[firsts]}
+    return Chosen(pa.table(hashes | places_of(numbered, documents, firsts)))
+
+
+def find_copies_in_bucket(cache: Cache, bucket: Bucket) -> list[Block]:
+    """The bucket's rows are in corpus order. Returns one block keyed by block number, or none."""
+    rows = _read_bucket(cache, bucket)
+    firsts = first_equal(rows["key"].to_numpy(), rows["hash_low"].to_numpy())
+    copies = np.flatnonzero(firsts != np.arange(len(rows)))
+    if not len(copies):
+        return []
+    original = {name: rows[name].to_numpy()[firsts[copies]] for name in ("file", "record")}
+    return write_blocks(cache, cache.scratch, [BlockData(copy_table(rows, copies, **original), {})])
 
 
 class Numbering:
-    """The corpus's blocks and files, by number."""
+    """The corpus's blocks and files by number, since a name would be the most of what moves."""
 
     def __init__(self, blocks: Sequence[CorpusBlock]) -> None:
         self._corpus, self._file_numbers, documents = blocks, dict[str, int](), []
@@ -55,18 +170,18 @@ class Numbering:
         files = [self._file_numbers[name] for name in block.origin.files]
         return NumberedBlock(number, block, files)
 
-    def with_copies(
-        self, space: Workspace, title: str, copies: list[Block], measure: str
+    def send_home(
+        self, ctx: Context, title: str, copies: list[Block], finding: str
     ) -> Sequence[CorpusBlock]:
-        """`copies` hold `copy_table`s. Each block gets its own rows of them, as that measure."""
+        """`copies` hold `copy_table`s. Each block gets its rows of them, as that finding."""
         edges = np.unique(self.documents_before.searchsorted(self.bucket_starts))[1:].tolist()
-        by_block = regrouped(space, title, copies, edges)
+        by_block = regroup(ctx, title, copies, edges)
         blocks = SpilledList(CorpusBlock, self._corpus)
-        naming = Naming(space.cache, list(self._file_numbers))
-        for _, tables in _each_result(space, Stage(title, list_by_block), naming, by_block):
+        shared = ctx.cache, list(self._file_numbers)
+        for tables in map_buckets(ctx, title, list_by_block, shared, by_block):
             for number, table in tables.items():
                 block = blocks[number]
-                blocks[number] = replace(block, measures=block.measures | {measure: table})
+                blocks[number] = replace(block, findings=block.findings | {finding: table})
         return blocks
 
 
@@ -89,37 +204,19 @@ def copy_table(
     return pa.table({"key": key, "document": document, "file": file, "record": record, **more})
 
 
-def on_each_bucket(
-    space: Workspace,
-    stage: Stage[Context, Bucket, list[Block]],
-    context: Context,
-    buckets: list[Bucket],
-) -> list[Block]:
-    """The blocks that the tasks return, in the order of their buckets."""
-    results = dict(_each_result(space, stage, context, buckets))
-    return [block for number in sorted(results) for block in results[number]]
-
-
-def _each_result(
-    space: Workspace, stage: Stage[Context, Bucket, Result], context: Context, buckets: list[Bucket]
-) -> Iterator[tuple[int, Result]]:
-    buckets = [bucket for bucket in buckets if bucket]
-    sizes = [sum(bundle.bytes for bundle in bucket) for bucket in buckets]
-    return space.executor.stream(stage, context, buckets, sizes)
-
-
-def joined(cache: Cache, bucket: Bucket) -> pa.Table:
-    tables = (read_table(cache, block.table) for block in blocks_in(cache, bucket))
+def _read_bucket(cache: Cache, bucket: Bucket) -> pa.Table:
+    tables = (read_table(cache, block.table) for block in read_bundles(cache, bucket))
     return pa.concat_tables(tables).combine_chunks()
 
 
-def list_by_block(naming: Naming, bucket: Bucket) -> dict[int, StoredTable]:
-    cache = naming.cache
-    rows = joined(cache, bucket).sort_by([("key", "ascending"), ("document", "ascending")])
+def list_by_block(shared: tuple[Cache, list[str]], bucket: Bucket) -> dict[int, StoredTable]:
+    cache, names = shared
+    rows = _read_bucket(cache, bucket).sort_by([("key", "ascending"), ("document", "ascending")])
     numbers, starts = np.unique(rows["key"].to_numpy(), return_index=True)
-    files = pa.DictionaryArray.from_arrays(rows["file"].to_numpy(), naming.files)
+    files = pa.DictionaryArray.from_arrays(rows["file"].to_numpy(), names)
     named = rows.drop_columns(["key", "file"]).append_column("file", files)
     tables = [
-        without_unused_values(named.take(own)) for own in np.split(np.arange(len(rows)), starts[1:])
+        without_unused_values(named.take(part))
+        for part in np.split(np.arange(len(rows)), starts[1:])
     ]
     return dict(zip(numbers.tolist(), write_tables(cache, cache.scratch, tables), strict=True))

@@ -4,7 +4,7 @@ import numpy as np
 
 from textprep.arrays import Array
 from textprep.hashing import number_of
-from textprep.selection.corpus_blocks import BlockDocuments
+from textprep.selection.blocks import BlockDocuments
 
 OCTAVES, BINS_PER_OCTAVE = 40, 256
 BINS = OCTAVES * BINS_PER_OCTAVE

@@ -1,70 +1,105 @@
-"""The filters that a build's settings ask for.
+"""A filter judges the documents of a block. Whatever it drops becomes a drop list."""
 
-To add one, write a `Filter` and name it in `filters_of`. The ledger and the shard sizes then follow
-from its drop lists. Its fields are its cache key, so they must hold all that its verdict depends
-on, besides the block: thresholds, and the hash of any model or file that it measures with.
-"""
-
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 import xxhash
+from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.config.jobs import BuildJob
-from textprep.config.records import SelectingJob
-from textprep.selection.corpus_blocks import TRAINED, BlockDocuments
-from textprep.selection.dedup import Duplicate
-from textprep.selection.drop_lists import Filter
-from textprep.selection.near.verdicts import EqualCopy, NearCopy
-from textprep.steps.checks import Check
+from textprep.engine.cache.blocks import write_tables
+from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.context import Context, Stage
+from textprep.hashing import key_of
+from textprep.selection import VERSION
+from textprep.selection.blocks import TRAINED, BlockDocuments, CorpusBlock, DropList
+from textprep.sequences import SpilledList
+
+MEMO_PREFIX = "drop lists "
+# These stand for a step in the filters that belong to none.
+APPENDING, ENCODING, LENGTHS = "appending", "encoding", "lengths"
+REJECTED = "rejected"  # the details of such a drop list are like a receipt's rejections
+ALREADY_APPENDED, TOO_SHORT, TOO_LONG = "already_appended", "too_short", "too_long"
 
 
-class FailsCheck(Filter, frozen=True):
-    """A curation filter: it judges what its step has measured of each text."""
+class Filter(Struct, frozen=True, tag=True, kw_only=True):
+    """Its class and fields are its cache key, so they hold all that decides its verdicts."""
 
-    check: Check
-
-    @property
-    def reason(self) -> str:  # type: ignore[override]
-        return self.check.reason
+    reason: str  # as the ledger names it
+    step: str = ""  # the slot of the step that it belongs to, and whose measures it reads
 
     def drops(self, documents: BlockDocuments) -> Array:
-        return self.check.fails(self.check.values(documents.text_measures(self.check.step)))
+        """True for each document that goes."""
+        raise NotImplementedError
 
     def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
-        measures = documents.text_measures(self.check.step).take(numbers)
-        notes = self.check.notes(measures)
-        return {"value": self.check.values(measures)} | ({} if notes is None else {"note": notes})
+        """What explains the drop of these documents, as columns of `dataset.dropped.SCHEMA`."""
+        return {}
 
 
-class _OnLength(Filter, frozen=True):
+class Threshold(Filter, frozen=True, kw_only=True):
+    """Holds a measure to a limit. A value at the limit passes, and so does NaN."""
+
+    column: str
+    side: Literal["min", "max"]
+    limit: float
+    description: str  # of the measure, to follow a number
+    scale: Literal["share", "ratio", "count"]
+
+    def values(self, measures: pa.Table) -> Array:
+        values: Array = measures[self.column].to_numpy()
+        return values
+
+    def fails(self, measures: pa.Table) -> Array:
+        values = self.values(measures)
+        return values < self.limit if self.side == "min" else values > self.limit
+
+    def drops(self, documents: BlockDocuments) -> Array:
+        return self.fails(documents.measures(self.step))
+
     def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
-        return {"value": documents.lengths[numbers]}
+        return {"value": self.values(documents.measures(self.step).take(numbers))}
 
 
-class NoTokens(Filter, frozen=True):
+def length_limit(side: Literal["min", "max"], tokens: int) -> Threshold:
+    return Threshold(
+        reason=TOO_SHORT if side == "min" else TOO_LONG,
+        step=LENGTHS,
+        column="length",
+        side=side,
+        limit=tokens,
+        description="tokens",
+        scale="count",
+    )
+
+
+class NoTokens(Filter, frozen=True, kw_only=True):
     """Some tokenizers encode some texts, such as a lone space, to nothing."""
 
-    reason: ClassVar[str] = "no_tokens"
+    reason: str = "no_tokens"
+    step: str = ENCODING
 
     def drops(self, documents: BlockDocuments) -> Array:
         return documents.lengths < 1
 
 
-class NothingTrained(Filter, frozen=True):
+class NothingTrained(Filter, frozen=True, kw_only=True):
     """A conversation in which the assistant never speaks, say."""
 
-    reason: ClassVar[str] = "nothing_trained"
+    reason: str = "nothing_trained"
+    step: str = ENCODING
 
     def drops(self, documents: BlockDocuments) -> Array:
         return documents.column(TRAINED) < 1
 
 
-class NoText(Filter, frozen=True):
+class NoText(Filter, frozen=True, kw_only=True):
     """A cleaner may leave nothing of a text. The rest of its record still has a length."""
 
-    reason: ClassVar[str] = "empty"
+    reason: str = "empty"
+    step: str = ENCODING
 
     def drops(self, documents: BlockDocuments) -> Array:
         high, low = np.frombuffer(xxhash.xxh3_128_digest(b""), "<u8")
@@ -73,10 +108,11 @@ class NoText(Filter, frozen=True):
         return is_empty
 
 
-class AlreadyAppended(Filter, frozen=True):
+class AlreadyAppended(Filter, frozen=True, kw_only=True):
     """The start of a file that was appended while it was still being uploaded."""
 
-    reason: ClassVar[str] = "already_appended"
+    reason: str = ALREADY_APPENDED
+    step: str = APPENDING
     last_records: dict[str, int]  # by file
 
     def drops(self, documents: BlockDocuments) -> Array:
@@ -85,47 +121,52 @@ class AlreadyAppended(Filter, frozen=True):
         return is_old
 
 
-class TooShort(_OnLength, frozen=True):
-    reason: ClassVar[str] = "too_short"
-    least_tokens: int
-
-    def drops(self, documents: BlockDocuments) -> Array:
-        return documents.lengths < self.least_tokens
-
-
-class TooLong(_OnLength, frozen=True):
-    reason: ClassVar[str] = "too_long"
-    most_tokens: int
-
-    def drops(self, documents: BlockDocuments) -> Array:
-        return documents.lengths > self.most_tokens
-
-
-def filters_of(job: SelectingJob, some_are_empty: bool) -> list[Filter]:
-    """Those that follow curation and decontamination, in their order. A plain build has none.
-
-    In a mix, `job` is as one source sees it.
-    """
-    on_length = _on_length(job, some_are_empty)
-    if job.near_dedup:
-        kinds = [EqualCopy, NearCopy] if job.dedup else [NearCopy]
-        return [*on_length, *(kind(job.near_threshold) for kind in kinds)]
-    if not job.dedup:
-        return on_length
-    # Equal texts are equally long. So the order loses no text, unless the sources' limits differ.
-    if any("min_tokens" in job.selection_of(source) for source in job.sources):
-        return [*on_length, Duplicate()]
-    return [Duplicate(), *on_length]
+def filter_blocks(
+    ctx: Context,
+    title: str,
+    blocks: Sequence[CorpusBlock],
+    filters: Sequence[Filter] | Mapping[int, Sequence[Filter]],
+) -> Sequence[CorpusBlock]:
+    """The blocks with their new drop lists. Each source may have its own filters, by number."""
+    by_source = filters
+    if not isinstance(by_source, Mapping):
+        by_source = {block.origin.source: by_source for block in blocks} if filters else {}
+    keys = {source: key_of(VERSION, rules) for source, rules in by_source.items() if rules}
+    if not keys:
+        return blocks
+    judged = SpilledList(CorpusBlock, (block for block in blocks if block.origin.source in keys))
+    stage = Stage(
+        title,
+        apply_filters,
+        (ctx.cache, by_source),
+        judged,
+        size=lambda block: block.block.table.bytes,
+        key=lambda block: MEMO_PREFIX + key_of(keys[block.origin.source], block.seen_by_filters),
+    )
+    found = iter(ctx.map(stage))
+    return SpilledList(
+        CorpusBlock,
+        (block.with_drops(next(found) if block.origin.source in keys else ()) for block in blocks),
+    )
 
 
-def _on_length(job: SelectingJob, some_are_empty: bool) -> list[Filter]:
-    if not isinstance(job, BuildJob):
-        return [NoText()] if some_are_empty else []
-    filters: list[Filter] = [NoTokens()] if some_are_empty else []
-    if job.chat:
-        filters.append(NothingTrained())
-    if job.min_tokens:
-        filters.append(TooShort(job.min_tokens))
-    if job.most_tokens is not None:
-        filters.append(TooLong(job.most_tokens))
-    return filters
+def apply_filters(
+    shared: tuple[Cache, Mapping[int, Sequence[Filter]]], block: CorpusBlock
+) -> list[DropList]:
+    """A document is listed under the first filter that drops it."""
+    cache, by_source = shared
+    documents = BlockDocuments(cache, block)
+    verdicts, tables = [], []
+    for rule in by_source[block.origin.source]:
+        numbers = np.flatnonzero(rule.drops(documents) & documents.is_kept).astype(np.int32)
+        if len(numbers):
+            # The details stand apart, so that a change in them alone rewrites no shard.
+            details = rule.details(documents, numbers)
+            tables += [pa.table({"document": numbers}), *([pa.table(details)] if details else [])]
+            verdicts.append((rule, documents.size_of(numbers), bool(details)))
+            documents.is_kept[numbers] = False
+    stored = iter(write_tables(cache, KEPT, tables))
+    return [
+        DropList(rule.reason, rule.step, next(stored), size, next(stored) if has_details else None)
+        for rule, size, has_details in verdicts
+    ]

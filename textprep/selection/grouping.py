@@ -12,33 +12,55 @@ documents would not fit in a task's memory are cut smaller.
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from textprep.arrays import Array
 from textprep.config.jobs import BuildJob
 from textprep.config.records import SelectingJob
+from textprep.engine.cache.blocks import Stored, write_blocks
+from textprep.engine.cache.folder import Cache
+from textprep.engine.cache.gathering import Chosen, Gatherer, all_rows
 from textprep.engine.cache.sizes import TASK_MEMORY, Size, total
-from textprep.engine.executor import Stage
-from textprep.engine.workspace import Workspace
-from textprep.runs import cut_runs
-from textprep.selection.corpus_blocks import CorpusBlock
-from textprep.selection.moving import (
-    HoldoutOrder,
-    MovedBlocks,
-    Order,
-    RandomOrder,
-    copy_kept,
-    in_buckets,
+from textprep.engine.context import Context, Stage
+from textprep.engine.exchange import (
+    Bundle,
+    Scatter,
+    even_edges,
+    exchange,
+    read_bundles,
+    scatter,
+    write_bundles,
 )
-from textprep.selection.validation import held_out_records
+from textprep.runs import cut_runs
+from textprep.selection import draws
+from textprep.selection.blocks import BlockDocuments, CorpusBlock
+from textprep.selection.validation import held_out_records, ranks_of
 from textprep.sequences import SpilledList
 
 THIN = 0.25  # blocks that keep less than this share are sized by what stays
 LEAST_FILL = 2 / 3  # of a shard, below which thin blocks change the number of buckets
 LEAST_BUCKET_BYTES = 32 << 20  # smaller buckets would only multiply the exchange's files
 MOST_SHARDS_READ = 6  # by the task of one group, counted in shard sizes
+
+
+class MovedBlocks(Struct, frozen=True, array_like=True, tag=True):
+    """Documents that stay, in the scratch folder. The tables have the columns of `SELECTED`."""
+
+    bundle: Bundle
+
+    @property
+    def size(self) -> Size:
+        return self.bundle.size
+
+    kept = size
+
+    @property
+    def identity(self) -> object:
+        return self.bundle.identity
 
 
 class Group(Struct, array_like=True):
@@ -60,6 +82,38 @@ class Group(Struct, array_like=True):
         return self.split, self.name, [block.identity for block in self.blocks]
 
 
+def kept_rows(cache: Cache, blocks: Iterable[CorpusBlock | MovedBlocks]) -> Iterator[Chosen]:
+    for block in blocks:
+        if isinstance(block, MovedBlocks):
+            yield from (all_rows(cache, moved) for moved in read_bundles(cache, [block.bundle]))
+        else:
+            yield BlockDocuments(cache, block).kept_rows()
+
+
+class RandomOrder(Struct, frozen=True):
+    """For `--shuffle`. Each epoch of a document gets a place of its own."""
+
+    seed: int
+    first_key: int = 0
+    key_limit: int = 1 << 64
+
+    def keys(self, documents: BlockDocuments) -> Array:
+        return draws.by_occurrence(documents, f"order {self.seed} {documents.block.epoch}")
+
+
+class HoldoutOrder(Struct, frozen=True):
+    """For `--holdout`, whose permutation also orders both of its splits."""
+
+    first_key: int
+    key_limit: int
+
+    def keys(self, documents: BlockDocuments) -> Array:
+        return ranks_of(documents).astype(np.uint64)
+
+
+Order: TypeAlias = RandomOrder | HoldoutOrder
+
+
 class _Weights(NamedTuple):
     """All that the cuts between groups depend on, of one block."""
 
@@ -69,8 +123,8 @@ class _Weights(NamedTuple):
     memory: int
 
 
-def groups_of(
-    space: Workspace,
+def make_groups(
+    ctx: Context,
     job: SelectingJob,
     splits: Mapping[str, Sequence[CorpusBlock]],
     train_records: int,
@@ -79,13 +133,13 @@ def groups_of(
     """`least_tokens` is for formats whose trainers fail on a small shard."""
     groups = SpilledList(Group)
     for split, blocks in splits.items():
-        found = _groups_of_split(space, job, split, blocks, train_records)
-        groups.extend(_joined(found, least_tokens))
+        found = _groups_of_split(ctx, job, split, blocks, train_records)
+        groups.extend(_join_small(found, least_tokens))
     return groups
 
 
 def _groups_of_split(
-    space: Workspace,
+    ctx: Context,
     job: SelectingJob,
     split: str,
     blocks: Sequence[CorpusBlock],
@@ -95,7 +149,7 @@ def _groups_of_split(
     is_drawn = split == "validation" and job.draws_validation
     if order := _order_of(job, split, train_records):
         count = _bucket_count(job, blocks, order, is_drawn)
-        for number, bucket in enumerate(in_buckets(space, blocks, order, count)):
+        for number, bucket in enumerate(shuffle_into_buckets(ctx, blocks, order, count)):
             if bucket:
                 yield Group(split, str(number), list(bucket), is_keyed=True)
     else:
@@ -134,7 +188,9 @@ def _runs(job: SelectingJob, blocks: list[_Weights], is_drawn: bool) -> list[lis
             neighbours = list(stretch)
             runs += by_what_stays(list(chain(*neighbours))) if are_thin else neighbours
     return [
-        fitting for run in runs for fitting in _cut(run, lambda own: own.memory, _most_memory(job))
+        fitting
+        for run in runs
+        for fitting in _cut(run, lambda block: block.memory, _most_memory(job))
     ]
 
 
@@ -188,7 +244,7 @@ def _most_memory(job: SelectingJob) -> int:
     return max(TASK_MEMORY, 3 * job.shard_size)
 
 
-def _joined(groups: Iterable[Group], least_tokens: int) -> Iterator[Group]:
+def _join_small(groups: Iterable[Group], least_tokens: int) -> Iterator[Group]:
     """Join neighbours until each is large enough, and no further, so that they fit in memory."""
     last_two: list[Group] = []
     tokens = 0
@@ -207,7 +263,7 @@ def _joined(groups: Iterable[Group], least_tokens: int) -> Iterator[Group]:
     yield from last_two
 
 
-def compacted(space: Workspace, groups: Sequence[Group], shard_size: int) -> Sequence[Group]:
+def compact_groups(ctx: Context, groups: Sequence[Group], shard_size: int) -> Sequence[Group]:
     """Where a group's few documents lie in many blocks, copy them out first.
 
     Many tasks share that reading. The group's own task would have to do all of it alone.
@@ -224,13 +280,46 @@ def compacted(space: Workspace, groups: Sequence[Group], shard_size: int) -> Seq
     blocks = SpilledList(CorpusBlock, chain.from_iterable(map(worth_copying, groups)))
     if not blocks:
         return groups
-    stage, sizes = Stage("Gathering", copy_kept), [block.block.bytes for block in blocks]
-    copies = SpilledList(MovedBlocks)
-    for index, copy in space.executor.stream(stage, space.cache, blocks, sizes):
-        copies[index] = copy
-
-    in_order, prepared = iter(copies), SpilledList(Group)
+    stage = Stage("Gathering", copy_kept, ctx.cache, blocks, lambda block: block.block.bytes)
+    in_order, prepared = iter(ctx.map(stage)), SpilledList(Group)
     for group in groups:
-        own = list(islice(in_order, len(worth_copying(group))))
-        prepared.append(replace(group, blocks=own) if own else group)
+        copies = list(islice(in_order, len(worth_copying(group))))
+        prepared.append(replace(group, blocks=copies) if copies else group)
     return prepared
+
+
+def copy_kept(cache: Cache, block: CorpusBlock) -> MovedBlocks:
+    gathered = Gatherer(cache, kept_rows(cache, [block])).gather()
+    copy = write_blocks(cache, cache.scratch, gathered.as_blocks([len(gathered.table)]))
+    [bundle] = write_bundles(cache, [copy])
+    return MovedBlocks(bundle)
+
+
+class Reordering(Struct, frozen=True):
+    cache: Cache
+    order: Order
+
+
+def shuffle_into_buckets(
+    ctx: Context, blocks: Sequence[CorpusBlock], order: Order, count: int
+) -> list[list[MovedBlocks]]:
+    """The documents by ranges of their keys. Within a bucket they are yet to be sorted."""
+    buckets = exchange(
+        ctx,
+        "Shuffling",
+        scatter_documents,
+        Reordering(ctx.cache, order),
+        blocks,
+        lambda block: block.size,
+        even_edges(count, order.key_limit),
+    )
+    return [list(map(MovedBlocks, bucket)) for bucket in buckets]
+
+
+def scatter_documents(shared: Reordering, task: Scatter[CorpusBlock]) -> Stored:
+    def with_keys(block: CorpusBlock) -> Chosen:
+        documents = BlockDocuments(shared.cache, block)
+        rows, keys = documents.kept_rows(), shared.order.keys(documents)[documents.is_kept]
+        return rows._replace(table=rows.table.append_column("key", [keys]))
+
+    return scatter(shared.cache, map(with_keys, task.inputs), task.edges)

@@ -7,29 +7,41 @@ tokens, and the driver takes bins until a source's amount is met. It never sees 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array
-from textprep.config.jobs import BuildJob, Source
+from textprep.config.jobs import BuildJob, SourceSettings
 from textprep.engine.cache.folder import Cache
+from textprep.engine.context import Context, Stage
 from textprep.engine.exchange import shares_of
-from textprep.engine.executor import Stage
-from textprep.engine.workspace import Workspace
 from textprep.errors import NothingToWrite, UsageError
 from textprep.selection import draws
-from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
-from textprep.selection.drop_lists import Filter, filtered
-from textprep.selection.extent import Extent
+from textprep.selection.blocks import BlockDocuments, CorpusBlock
+from textprep.selection.filters import Filter, filter_blocks
 from textprep.selection.validation import OTHER_SPLIT
 from textprep.sequences import LazyList, SpilledList
 
+NOT_SAMPLED = "not_sampled"
 MOST_EPOCHS = 100
 SHARE_TOLERANCE = 0.005
 TOTAL_TOLERANCE = 0.02
+
+
+class Extent(Struct, frozen=True):
+    """How the blocks at hand relate to the whole corpus."""
+
+    is_trial: bool  # whether `--limit` has cut the input short
+    is_addition: bool  # whether they are an append's
+    early_drops: list[dict[str, int]]  # by source, the documents that went before they were encoded
+
+    @property
+    def is_whole(self) -> bool:
+        """Else there may be too few documents to meet a mix's shares."""
+        return not (self.is_trial or self.is_addition)
 
 
 class Amount(Struct, frozen=True):
@@ -51,8 +63,8 @@ class Portion(NamedTuple):
     tokens: int
 
 
-class NotSampled(Filter, frozen=True):
-    reason: ClassVar[str] = "not_sampled"
+class NotSampled(Filter, frozen=True, kw_only=True):
+    reason: str = NOT_SAMPLED
     seed: int
     bins: bytes  # a bit for each bin that is taken
 
@@ -65,11 +77,11 @@ def _bins_of(documents: BlockDocuments, seed: int) -> Array:
     return draws.bins_of(draws.by_occurrence(documents, f"sample {seed}"))
 
 
-def mixed(
-    space: Workspace, job: BuildJob, blocks: Sequence[CorpusBlock], extent: Extent
+def mix_sources(
+    ctx: Context, job: BuildJob, blocks: Sequence[CorpusBlock], extent: Extent
 ) -> tuple[Sequence[CorpusBlock], list[Amount]]:
     """The blocks source after source, each as often as it is read; and each source's amount."""
-    tokens_by_bin = _weigh(space, job, blocks)
+    tokens_by_bin = _weigh(ctx, job, blocks)
     available = tokens_by_bin.sum(axis=1).tolist()
     wanted = _wanted_tokens(job, available, extent.is_trial)
     if not extent.is_addition:  # in which a source may have nothing new
@@ -84,18 +96,18 @@ def mixed(
 
     mix = SpilledList(CorpusBlock)
     for source, of_source in groupby(blocks, key=lambda block: block.origin.source):
-        mix.extend(_epochs(space, SpilledList(CorpusBlock, of_source), portions[source], job.seed))
+        mix.extend(_epochs(ctx, SpilledList(CorpusBlock, of_source), portions[source], job.seed))
     return mix, list(map(Amount, available, wanted))
 
 
 def _epochs(
-    space: Workspace, blocks: Sequence[CorpusBlock], portion: Portion, seed: int
+    ctx: Context, blocks: Sequence[CorpusBlock], portion: Portion, seed: int
 ) -> Iterator[CorpusBlock]:
     epochs = [blocks] * portion.epochs
     # Even an empty sample is kept if it is all there is, so that the ledger counts what it drops.
     if portion.bins.any() or not epochs:
-        sample = NotSampled(seed, np.packbits(portion.bins).tobytes())
-        epochs.append(filtered(space, "Sampling", blocks, [sample]))
+        sample = NotSampled(seed=seed, bins=np.packbits(portion.bins).tobytes())
+        epochs.append(filter_blocks(ctx, "Sampling", blocks, [sample]))
     for epoch, of_epoch in enumerate(epochs):
         for block in of_epoch:
             yield replace(block, epoch=epoch, name=f"{block.name}~{epoch}") if epoch else block
@@ -107,27 +119,32 @@ class Weighing(Struct, frozen=True):
     added_tokens: list[int]  # to each document, by source
 
 
-def _weigh(space: Workspace, job: BuildJob, blocks: Sequence[CorpusBlock]) -> Array:
+def _weigh(ctx: Context, job: BuildJob, blocks: Sequence[CorpusBlock]) -> Array:
     """The tokens that stay, by source and bin."""
     shares = shares_of(blocks, lambda block: block.size)
     tasks = LazyList(lambda share: list(blocks[share.inputs]), shares)
-    sizes = [sum(block.block.table.bytes for block in task) for task in tasks]
     added_tokens = [job.of_source(source).added_tokens for source in job.sources]
-    context = Weighing(space.cache, job.seed, added_tokens)
+    stage = Stage(
+        "Weighing",
+        count_bins,
+        Weighing(ctx.cache, job.seed, added_tokens),
+        tasks,
+        lambda task: sum(block.block.table.bytes for block in task),
+    )
     tokens = np.zeros((len(job.sources), draws.BINS), np.int64)
-    for _, counted in space.executor.stream(Stage("Weighing", count_bins), context, tasks, sizes):
+    for counted in ctx.map(stage):
         for source, of_source in counted.items():
             tokens[source] += of_source
     return tokens
 
 
-def count_bins(work: Weighing, blocks: list[CorpusBlock]) -> dict[int, list[int]]:
+def count_bins(shared: Weighing, blocks: list[CorpusBlock]) -> dict[int, list[int]]:
     by_source: dict[int, Array] = {}
     for block in blocks:
-        documents = BlockDocuments(work.cache, block)
+        documents = BlockDocuments(shared.cache, block)
         tokens = by_source.setdefault(block.origin.source, np.zeros(draws.BINS, np.int64))
-        bins = _bins_of(documents, work.seed)[documents.is_kept]
-        added = work.added_tokens[block.origin.source]
+        bins = _bins_of(documents, shared.seed)[documents.is_kept]
+        added = shared.added_tokens[block.origin.source]
         np.add.at(tokens, bins, documents.lengths[documents.is_kept] + added)
     return {source: tokens.tolist() for source, tokens in by_source.items()}
 
@@ -156,7 +173,7 @@ def _wanted_tokens(job: BuildJob, available: list[int], is_trial: bool) -> list[
 
 
 def _emptied(
-    source: Source, blocks: Iterable[CorpusBlock], early_drops: dict[str, int]
+    source: SourceSettings, blocks: Iterable[CorpusBlock], early_drops: dict[str, int]
 ) -> NothingToWrite:
     reasons = Counter(early_drops)
     for dropped in (dropped for block in blocks for dropped in block.drop_lists):
@@ -169,7 +186,9 @@ def _emptied(
     )
 
 
-def _check_enough(sources: Sequence[Source], wanted: list[int], available: list[int]) -> None:
+def _check_enough(
+    sources: Sequence[SourceSettings], wanted: list[int], available: list[int]
+) -> None:
     for source, tokens, has in zip(sources, wanted, available, strict=True):
         if tokens > MOST_EPOCHS * has:
             raise UsageError(
@@ -196,7 +215,9 @@ def _portion(tokens_by_bin: Array, wanted: int) -> Portion:
     return Portion(epochs, is_taken, wanted - missing)
 
 
-def check_amounts(sources: Sequence[Source], wanted: Sequence[int], got: Sequence[int]) -> None:
+def check_amounts(
+    sources: Sequence[SourceSettings], wanted: Sequence[int], got: Sequence[int]
+) -> None:
     fix = "Whole documents cannot come closer: ask for more tokens, or use shorter documents."
     if abs(sum(got) - sum(wanted)) > TOTAL_TOLERANCE * sum(wanted) or not sum(got):
         raise UsageError(f"The mix would have {sum(got):,} tokens, not {sum(wanted):,}. {fix}")

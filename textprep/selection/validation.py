@@ -5,7 +5,6 @@ Both splits start as the same blocks. Each then drops the documents that belong 
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +14,11 @@ from textprep.arrays import Array
 from textprep.config.jobs import SplittingJob
 from textprep.config.sections import Selecting
 from textprep.engine.cache.blocks import write_tables
-from textprep.engine.workspace import Workspace
+from textprep.engine.context import Context
 from textprep.selection import draws
-from textprep.selection.corpus_blocks import BlockDocuments, CorpusBlock
-from textprep.selection.dedup import originals_of
-from textprep.selection.drop_lists import Filter, filtered_by_source
+from textprep.selection.blocks import BlockDocuments, CorpusBlock
+from textprep.selection.copies import originals_of
+from textprep.selection.filters import Filter, filter_blocks
 from textprep.sequences import LazyList, SpilledList
 
 OTHER_SPLIT = "other split"  # such a document is not lost, so the ledger leaves this reason out
@@ -27,8 +26,8 @@ RANKS = "holdout ranks"
 HOLDOUT_SEED = 42
 
 
-class HeldOutByText(Filter, frozen=True):
-    reason: ClassVar[str] = OTHER_SPLIT
+class HeldOutByText(Filter, frozen=True, kw_only=True):
+    reason: str = OTHER_SPLIT
     share: float
     seed: int
     # By source, where they differ. A text then goes by the source that has its original.
@@ -45,16 +44,16 @@ class HeldOutByText(Filter, frozen=True):
         return is_held_out
 
 
-class HeldOutByRank(Filter, frozen=True):
-    reason: ClassVar[str] = OTHER_SPLIT
+class HeldOutByRank(Filter, frozen=True, kw_only=True):
+    reason: str = OTHER_SPLIT
     records: int
 
     def drops(self, documents: BlockDocuments) -> Array:
         return ranks_of(documents) < self.records
 
 
-class NotHeldOut(Filter, frozen=True):
-    reason: ClassVar[str] = OTHER_SPLIT
+class NotHeldOut(Filter, frozen=True, kw_only=True):
+    reason: str = OTHER_SPLIT
     held_out: Filter
 
     def drops(self, documents: BlockDocuments) -> Array:
@@ -65,48 +64,58 @@ def held_out_records(settings: Selecting, train_records: int) -> int:
     return math.ceil(settings.holdout * train_records)
 
 
-def train_and_validation(
-    space: Workspace, settings: SplittingJob, blocks: Sequence[CorpusBlock], train_records: int
+def draw_validation(
+    ctx: Context, settings: SplittingJob, blocks: Sequence[CorpusBlock], train_records: int
 ) -> tuple[Sequence[CorpusBlock], Sequence[CorpusBlock]]:
     """`train_records` is the number of records that the blocks were read from."""
     names = [source.name for source in settings.sources] if settings.has_uneven_validation else []
     by_name = dict(zip(names, settings.validation_shares, strict=False))
     held_out: dict[int, Filter] = {
-        source: HeldOutByText(share, settings.validation_seed, by_name)
+        source: HeldOutByText(share=share, seed=settings.validation_seed, shares=by_name)
         for source, share in enumerate(settings.validation_shares)
     }
     if settings.holdout:
-        blocks = _with_ranks(space, blocks, train_records)
-        held_out = {0: HeldOutByRank(held_out_records(settings, train_records))}
+        blocks = _with_ranks(ctx, blocks, train_records)
+        held_out = {0: HeldOutByRank(records=held_out_records(settings, train_records))}
     for_train = {source: [rule] for source, rule in held_out.items()}
-    for_validation = {source: [NotHeldOut(rule)] for source, rule in held_out.items()}
-    train = filtered_by_source(space, "Splitting", blocks, for_train)
-    drawn = filtered_by_source(space, "Splitting", blocks, for_validation)
+    for_validation = {source: [NotHeldOut(held_out=rule)] for source, rule in held_out.items()}
+    train = filter_blocks(ctx, "Splitting", blocks, for_train)
+    drawn = filter_blocks(ctx, "Splitting", blocks, for_validation)
     validation = (replace(block, split="validation") for block in drawn if block.kept.documents)
     return train, SpilledList(CorpusBlock, validation)
 
 
-def _with_ranks(
-    space: Workspace, blocks: Sequence[CorpusBlock], records: int
-) -> Sequence[CorpusBlock]:
+def order_by_share(job: SplittingJob, blocks: Sequence[CorpusBlock]) -> Sequence[int]:
+    """The order in which to look for copies, as numbers of blocks, where the shares differ.
+
+    A copy follows its original to its split. In this order every source keeps its share.
+    """
+    if not job.has_uneven_validation:
+        return range(len(blocks))
+    by_source = job.validation_shares
+    shares = [by_source[block.origin.source] for block in blocks]
+    return sorted(range(len(blocks)), key=lambda number: -shares[number])
+
+
+def _with_ranks(ctx: Context, blocks: Sequence[CorpusBlock], records: int) -> Sequence[CorpusBlock]:
     """The one place where the driver holds something for each document: NumPy's order is global."""
     ranks = np.empty(records, np.int64)
     ranks[np.random.default_rng(HOLDOUT_SEED).permutation(records)] = np.arange(records)
     unit_starts = sorted({block.records_before for block in blocks})
     tables = [pa.table({"rank": of_unit}) for of_unit in np.split(ranks, unit_starts)[1:]]
-    stored = write_tables(space.cache, space.cache.scratch, tables)
+    stored = write_tables(ctx.cache, ctx.cache.scratch, tables)
     by_unit_start = dict(zip(unit_starts, stored, strict=True))
 
     def ranked(block: CorpusBlock) -> CorpusBlock:
-        own = by_unit_start[block.records_before]
-        return replace(block, measures=block.measures | {RANKS: own})
+        of_unit = by_unit_start[block.records_before]
+        return replace(block, findings=block.findings | {RANKS: of_unit})
 
     return LazyList(ranked, blocks)
 
 
 def ranks_of(documents: BlockDocuments) -> Array:
     """Each document's place in the holdout's permutation of all records."""
-    of_unit = documents.measure(RANKS)
+    of_unit = documents.finding(RANKS)
     assert of_unit is not None
     ranks: Array = of_unit["rank"].to_numpy()[documents.column("ordinal")]
     return ranks

@@ -1,9 +1,18 @@
-"""Documents go in. Edited documents, and numbers about them, come out.
+"""The steps of a recipe, which edit, measure and drop documents.
 
-    records ─where, apply─▶ documents ─clean─▶ ─language─▶ ─quality─▶ ─classifier─▶ ─pii─▶ texts
-                                                    └────────────┴───────────┴─▶ measures
-
-Start at `plan`, which turns the settings into steps. A step that edits is part of the key of
-a unit's tokens. One that measures has a result of its own in the cache. A `Check` holds a measure
-to a threshold, which needs no text.
+A step is a class in a file of its own, and a line in `STEPS`. `base` has what it may do, and `plan`
+turns a job's settings into each source's steps, cut into passes over the text.
 """
+
+# By the key that names the step. Each is imported only if a job has it.
+STEPS = {
+    "where": "textprep.steps.where.step:Where",
+    "apply": "textprep.steps.apply.step:Apply",
+    "clean": "textprep.steps.clean:Clean",
+    "language": "textprep.steps.language:Language",
+    "quality": "textprep.steps.quality.step:RuleSet",
+    "classifier": "textprep.steps.classifier:Classifier",
+    "decontaminate": "textprep.steps.decontamination.step:Decontaminate",
+    "dedup": "textprep.steps.dedup:Dedup",
+    "near_dedup": "textprep.steps.dedup:NearDedup",
+}

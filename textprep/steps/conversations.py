@@ -1,29 +1,35 @@
-"""Records to batches of conversations: what `sources/documents.py` does for texts."""
+"""Records to batches of conversations: what `readers/documents.py` does for texts."""
 
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from textprep.arrays import arrow_column
-from textprep.chat.conversations import FIELDS, Conversation, conversation_of
-from textprep.chat.messages import ASSISTANT, REASONING_FIELDS, BadConversation, are_parts
+from textprep.chat.conversations import conversation_of
+from textprep.chat.messages import (
+    ASSISTANT,
+    REASONING_FIELDS,
+    BadConversation,
+    Conversation,
+    are_parts,
+)
 from textprep.chat.tables import remove_absent_fields
-from textprep.cleaning.masking import masked
+from textprep.cleaning import mask_pii
 from textprep.config.base import SURROGATE
-from textprep.readers.documents import Batch, Rewritten, drop_record, id_of, size_of
+from textprep.readers.documents import Batch, drop_record, id_of, place_table, size_of
+from textprep.readers.fields import FIELDS
 from textprep.readers.problems import BadRecord
 from textprep.readers.unit_reader import Found, UnitReader
 
 # Less than for texts: a conversation is held as messages, as JSON, as text and as it is rendered.
 BATCH_BYTES = 4 << 20
 BYTES_PER_CONVERSATION = 256
-PLACES = {"file": np.int32, "record": np.int64, "ordinal": np.int64}
 
 
-def batches(reader: UnitReader, with_records: bool, records: Iterator[Found]) -> Iterator[Batch]:
+def conversation_batches(
+    reader: UnitReader, with_records: bool, records: Iterator[Found]
+) -> Iterator[Batch]:
     while batch := _next_batch(reader, with_records, records):
         yield batch
 
@@ -49,17 +55,16 @@ def _next_batch(reader: UnitReader, with_records: bool, records: Iterator[Found]
         ids.append(id)
         size += len(identity) + len(id or "") + BYTES_PER_CONVERSATION
         if with_records:
-            whole.append(record.as_read if isinstance(record, Rewritten) else record)
-            size += size_of(whole[-1])
+            whole.append(record)
+            size += size_of(record)
         if size >= BATCH_BYTES:
             break
     if not conversations:
         return None
-    by_place = zip(PLACES.values(), zip(*places, strict=True), strict=True)
-    columns = [arrow_column(np.array(values, dtype)) for dtype, values in by_place]
-    table = pa.Table.from_arrays([*columns, pa.array(ids, pa.large_string())], [*PLACES, "id"])
+    files, numbers, ordinals = zip(*places, strict=True)
     texts = [conversation.text().encode() for conversation in conversations]
-    return Batch(texts, table, whole or None, conversations, identities)
+    table = place_table(files, numbers, ordinals, ids)
+    return Batch(texts, table, whole or None, conversations=conversations, identities=identities)
 
 
 def conversation_in(record: dict[str, Any], field: str, schema: pa.Schema | None) -> Conversation:
@@ -72,7 +77,7 @@ def conversation_in(record: dict[str, Any], field: str, schema: pa.Schema | None
 
 def _read(record: dict[str, Any], reader: UnitReader, file: int) -> tuple[Conversation, bytes]:
     conversation = conversation_in(
-        record, reader.settings.messages_field, reader.files[file].schema
+        record, reader.settings.messages_field, reader.provenance(file).schema
     )
     try:
         return conversation, conversation.identity
@@ -91,7 +96,7 @@ def _read(record: dict[str, Any], reader: UnitReader, file: int) -> tuple[Conver
 
 def dialogues(batch: Batch) -> list[bytes]:
     """The texts without system prompts. A long one that is shared would make them all alike."""
-    return [own.text(with_instructions=False).encode() for own in batch.conversations or ()]
+    return [chat.text(with_instructions=False).encode() for chat in batch.conversations or ()]
 
 
 def sides(batch: Batch) -> tuple[list[bytes], list[bytes]]:
@@ -119,7 +124,7 @@ def with_edited_texts(batch: Batch, texts: list[bytes], masks_all: bool) -> Batc
     conversations = []
     for original, copy in zip(originals, copies, strict=True):
         if masks_all and (not copy.is_plain or copy.tools or copy.variables):
-            messages, tools, variables = masked([copy.messages, copy.tools, dict(copy.variables)])
+            messages, tools, variables = mask_pii([copy.messages, copy.tools, dict(copy.variables)])
             edited = original.with_messages(messages)._replace(tools=tools, variables=variables)
         else:
             edited = original.with_messages(copy.messages)
@@ -132,7 +137,7 @@ def with_edited_texts(batch: Batch, texts: list[bytes], masks_all: bool) -> Batc
 
 
 def _places_of_texts(conversations: list[Conversation]) -> Iterator[tuple[dict[str, Any], str]]:
-    for message in chain.from_iterable(own.messages for own in conversations):
+    for message in chain.from_iterable(chat.messages for chat in conversations):
         for name in ("content", *REASONING_FIELDS):
             if isinstance(message.get(name), str):
                 yield message, name

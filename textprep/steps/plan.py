@@ -1,154 +1,306 @@
-"""A source's settings, as the steps that they ask for, in the order in which those run."""
+"""From a job's settings to each source's steps, and from those to passes over its text.
 
-from collections.abc import Callable, Container, Iterator, Sequence
-from copy import copy
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self
+Neighbouring steps share a pass, in which every document meets every step. Their filters judge
+afterwards. A step that must see only what was kept starts a new pass, and a costly one ends its
+pass. Between two passes, the documents are stored.
+"""
 
+import re
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import arrow_column
-from textprep.config.curating import Curating
+from textprep.config.base import Section
+from textprep.config.jobs import CORPUS_STEP_KEYS, STEP_KEYS, BuildJob
+from textprep.config.loading import load_settings
+from textprep.config.records import CurateJob
 from textprep.config.sections import Parsing
-from textprep.errors import UsageError
+from textprep.errors import UsageError, errors_prefixed, suggest
 from textprep.hashing import key_of
-from textprep.readers.documents import Batch, batches
-from textprep.readers.unit_reader import UnitReader
-from textprep.steps import conversations as chat
-from textprep.steps.checks import Check, Filtered
-from textprep.steps.steps import Clean, Step, Texts
+from textprep.readers.documents import Batch, place_table, read_ahead, text_batches
+from textprep.readers.unit_reader import Found, Provenance, StepNotes, UnitReader
+from textprep.selection.filters import Threshold
+from textprep.steps import STEPS
+from textprep.steps.base import RecordStep, Step, Surroundings, Texts
+from textprep.steps.conversations import conversation_batches
 
-if TYPE_CHECKING:
-    from textprep.steps.apply.step import Apply
-    from textprep.steps.where.step import Where
-
-# Each is a setting, and a module here with `filters(settings: Curating) -> list[Filtered]`.
-FILTERS = ("language", "quality", "classifier")
-# Its stand-ins would count as repeated text, so the measures come before it.
+Table = Mapping[str, Any]  # of `[[steps]]`
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+# The ledger has these without any step's name.
+RESERVED_NAMES = {
+    *("rejected", "empty", "already_appended", "no_tokens", "nothing_trained", "too_short"),
+    *("too_long", "truncated", "not_sampled", "only_delimiters", "delimiter", "where", "apply"),
+    *("language", "classifier", "contaminated", "duplicate", "near_duplicate", "gopher", "c4"),
+    "fineweb",
+}
+# Its stand-ins would count as repeated text, so the shorthand has the measures before it.
 LATE_CLEANER = "pii"
 
 
-class Curation:
-    """It is made on the driver, and travels to the workers."""
+def step_class(key: str) -> type[Step]:
+    found: type[Step] = resolve_name(STEPS[key])
+    return found
 
-    def __init__(self, parsing: Parsing, settings: Curating | None = None) -> None:
-        self.is_chat = parsing.chat
-        self.where = _where(settings)
-        self.apply = _apply(settings)
-        # These take records, and so they come before the steps, which take texts.
-        self.record_steps = [step for step in (self.where, self.apply) if step]
-        filters: list[Filtered] = []
-        for name in FILTERS:
-            if settings and getattr(settings, name):
-                filters += import_module(f"textprep.steps.{name}").filters(settings)
 
-        cleaners: list[Step] = list(map(Clean, parsing.clean))
-        late = [*parsing.clean, LATE_CLEANER].index(LATE_CLEANER)
-        self.steps = [*cleaners[:late], *(one.step for one in filters), *cleaners[late:]]
-        if self.is_chat and any(one.step.edits for one in filters):
-            raise UsageError(
-                "--quality c4 removes lines, which would break up the messages of --chat. "
-                "Leave it out."
-            )
-        self.checks: list[Check] = [check for one in filters for check in one.checks]
-        self.recorded: dict[str, object] = {}
-        for recorded in (one.recorded for one in (*self.record_steps, *filters)):
-            self.recorded |= recorded
+def expand_shorthand(settings: Section, keys: Sequence[str] = STEP_KEYS) -> list[Table]:
+    """The steps that these flags, or top-level keys, stand for."""
+    cleaners = list(getattr(settings, "clean", ())) if "clean" in keys else []
+    late = [*cleaners, LATE_CLEANER].index(LATE_CLEANER)
+    tables: list[Table] = []
+    for key in keys:
+        if value := cleaners[:late] if key == "clean" else getattr(settings, key, None):
+            companions = {name: getattr(settings, name) for name in step_class(key).companions}
+            tables.append({key: value} | companions)
+    return tables + ([{"clean": cleaners[late:]}] if cleaners[late:] else [])
+
+
+def is_shared(table: Table) -> bool:
+    return any(step_class(key).is_shared for key in table if key in STEPS)
+
+
+def make_steps(table: Table, number: int | None, around: Surroundings) -> list[Step]:
+    """From one table. `number` counts those of `[[steps]]` from 1, and is None for shorthand."""
+    if number is None:  # the job has checked these settings
+        key = next(iter(table))
+        return _make(key, step_class(key).settings_type.model_construct(**table), None, around)
+    with errors_prefixed(f"In step {number}"):
+        key, table = _key_of_step(table), dict(table)
+        name = table.pop("name", None)
+        settings = load_settings(step_class(key).settings_type, table, as_flags=False)
+        if not getattr(settings, key):
+            raise UsageError(f"{key} is switched off, so the step does nothing. Remove it.")
+        for complaint in getattr(settings, "unused_curation", dict)().values():
+            raise UsageError(complaint)
+        if name is not None:
+            _check_name(name, around)
+        return _make(key, settings, name, around)
+
+
+def _make(key: str, settings: Section, name: str | None, around: Surroundings) -> list[Step]:
+    steps = list(step_class(key).make(settings, around))
+    if name and len(steps) > 1:
+        raise UsageError(f"A step with a name can have only one {key}. Make it several steps.")
+    for step in steps:
+        step.key, step.name = key, name
+    return steps
+
+
+def _key_of_step(table: Table) -> str:
+    keys = [key for key in table if key in STEPS]
+    if len(keys) > 1:
+        raise UsageError(f"It has both {keys[0]} and {keys[1]}. Give each a step of its own.")
+    known = [*keys, *step_class(keys[0]).companions] if keys else list(STEPS)
+    for key in table:
+        if key != "name" and key not in known:
+            raise UsageError(_explain_stray_key(key, known))
+    if not keys:
+        raise UsageError(f"It names no step. Give it one of {', '.join(STEPS)}.")
+    return keys[0]
+
+
+def _explain_stray_key(key: str, known: list[str]) -> str:
+    for other in STEPS:
+        if key in step_class(other).companions:
+            return f"{key} belongs to a step with {other}. Add that, or move it there."
+    if key in BuildJob.model_fields | CurateJob.model_fields or key in ("weight", "epochs"):
+        # In TOML, every key below a table's heading belongs to that table.
+        return f"{key} is no setting of a step. Move it above the steps, to its job or source."
+    return f"Unknown setting {key!r}. {suggest(key, [*known, 'name'])}"
+
+
+def _check_name(name: object, around: Surroundings) -> None:
+    if not isinstance(name, str) or not NAME.fullmatch(name):
+        raise UsageError(
+            f"name cannot be {name!r}. Start it with a letter, and go on with letters, digits or _."
+        )
+    fields = [field.partition(".")[0] for field in around.job.wanted_fields()]
+    for others, owner in (
+        (RESERVED_NAMES, "a reason that the ledger has already"),
+        (fields, "the field of the text or the id"),
+    ):
+        if name in others:
+            raise UsageError(f"name cannot be {name!r}, which is {owner}. Choose another.")
+
+
+def settle_steps(steps: Sequence[Step]) -> None:
+    """Once a source has all of its steps."""
+    # Counted from the end, where every source has the job's, so that a shared step has one slot.
+    counts = Counter[str]()
+    for step in reversed(steps):
+        counts[step.key] += 1
+        step.slot = f"{step.key}.{counts[step.key]}"
+    for name, count in Counter(step.name for step in steps if step.name).items():
+        if count > 1:
+            raise UsageError(f"Two steps have the name {name!r}. Rename one.")
+    for step in steps:
+        step.check(steps)
+
+
+def record_flat(steps: Sequence[Step]) -> dict[str, Any] | None:
+    """The steps as the top-level keys that are shorthand for them. None if there are no such."""
+    order = [*STEP_KEYS, LATE_CLEANER, *CORPUS_STEP_KEYS]
+    recorded: dict[str, Any] = {}
+    latest = 0
+    for step in steps:
+        is_late = LATE_CLEANER in [*recorded.get("clean", ()), *step.recorded.get("clean", ())]
+        key = LATE_CLEANER if step.key == "clean" and is_late else step.key
+        if step.name or key not in order or order.index(key) < latest:
+            return None
+        latest = order.index(key)
+        if step.key not in recorded:
+            recorded |= step.recorded
+        elif step.key == "clean" or (key == "quality" and step.usual_reason not in recorded[key]):
+            for name, value in step.recorded.items():
+                recorded[name] = (
+                    recorded[name] | value if isinstance(value, dict) else recorded[name] + value
+                )
+        else:
+            return None
+    recorded.pop("decontaminate", None)  # a manifest lists its benchmarks apart
+    return recorded
+
+
+def record_listed(steps: Sequence[Step]) -> dict[str, Any]:
+    tables = [step.recorded | ({"name": step.name} if step.name else {}) for step in steps]
+    return {"steps": tables} if tables else {}
+
+
+def cut_into_passes(parsing: Parsing, steps: Sequence[Step]) -> list["Pass"]:
+    """The last one may have no step. It is the encoder's."""
+    groups: list[list[Step]] = [[]]
+    for step in steps:
+        if isinstance(step, RecordStep) and not all(isinstance(s, RecordStep) for s in groups[-1]):
+            groups.append([])
+        groups[-1].append(step)
+        if isinstance(step, RecordStep) and step.is_costly:
+            groups.append([])
+    return [Pass(parsing, group) for group in groups]
+
+
+class Pass:
+    """The steps that one reading of a unit serves. It travels to the workers."""
+
+    def __init__(self, parsing: Parsing, steps: Sequence[Step]) -> None:
+        self.parsing, self.steps = parsing, steps
+        self.record_steps = [step for step in steps if isinstance(step, RecordStep)]
+        self.batch_steps = steps[len(self.record_steps) :]
+        self.reads_records = any(step.reads_records for step in self.batch_steps)
+        self.reads_places = any(step.reads_places for step in self.record_steps)
+        self.libraries = [library for step in steps for library in step.libraries]
+        self.in_kernels = all(step.in_kernels for step in steps)
+        self.seconds_per_byte = sum(1 / step.bytes_per_second for step in steps)
 
         # A key covers the edits before it and no others, so most changes keep most results.
         self.text_key = key_of(parsing.model_dump(exclude={"clean"}))
         for record_step in self.record_steps:
-            self.text_key = key_of(self.text_key, record_step.identity)
-        self.measure_keys: dict[str, str] = {}
-        for step in self.steps:
-            key = key_of(self.text_key, step.identity)
+            self.text_key = key_of(self.text_key, record_step.identity, record_step.reason)
+        self.measure_keys: dict[str, str] = {}  # by slot
+        self.field_keys: dict[str, str] = {}  # by name
+        for step in self.batch_steps:
+            fields = [self.field_keys.get(name) for name in step.reads_fields]
+            key = key_of(self.text_key, step.identity, fields)
             if step.measures:
-                self.measure_keys[step.name] = key
+                self.measure_keys[step.slot] = key
+            if step.name and step.field_identity is not None:
+                self.field_keys[step.name] = key_of(key, step.field_identity)
             if step.edits:
                 self.text_key = key
 
-    def also_measuring(self, steps: Sequence[Step]) -> Self:
-        """With these steps last, so that they see each text as it is tokenized."""
-        longer = copy(self)
-        longer.steps = [*self.steps, *steps]
-        keys = {step.name: key_of(self.text_key, step.identity) for step in steps}
-        longer.measure_keys = self.measure_keys | keys
-        return longer
+    def read(
+        self,
+        reader: UnitReader,
+        with_records: bool = False,
+        needs_texts: bool = True,
+        records: Iterator[Found] | None = None,
+    ) -> Iterator[Batch]:
+        """The reader's documents, or these `records`, as far as the record steps keep them."""
+        with_records |= self.reads_records
+        make_batches = conversation_batches if self.parsing.chat else text_batches
+        if not (self.record_steps or self.parsing.chat or with_records or records):
+            return text_batches(reader)  # no one needs the records one by one, which is faster
+        records = records or reader.records(*self._fields_to_read(with_records))
+        for step in self.record_steps:
+            records = step.process(reader, records)
+        if not (needs_texts or self.batch_steps):
+            return _record_batches(reader, records)
+        if not with_records:
+            return make_batches(reader, False, records)
+        provenances: dict[int, Provenance] = {}
 
-    @property
-    def runs_user_code(self) -> bool:
-        return self.apply is not None
+        def note_provenances(records: Iterator[Found]) -> Iterator[Found]:
+            for found in records:
+                provenances[reader.ordinal] = reader.provenance(found[0])
+                yield found
 
-    @property
-    def libraries(self) -> list[str]:
-        of_where = self.where.libraries if self.where else ()
-        return [*of_where, *(library for step in self.steps for library in step.libraries)]
+        def with_provenances(batch: Batch) -> Batch:
+            of_batch = [provenances[ordinal] for ordinal in batch.table["ordinal"].to_pylist()]
+            provenances.clear()
+            return batch._replace(provenances=of_batch)
 
-    @property
-    def in_kernels(self) -> bool:
-        """Whether threads may share the work. The user's code may not be safe on them."""
-        return not self.runs_user_code and all(step.in_kernels for step in self.steps)
+        return map(with_provenances, make_batches(reader, True, note_provenances(records)))
 
-    @property
-    def seconds_per_byte(self) -> float:
-        return sum(1 / step.bytes_per_second for step in (*self.record_steps, *self.steps))
-
-    def documents(self, reader: UnitReader, with_records: bool = False) -> Iterator[Batch]:
-        """The unit's documents, as the steps get them."""
-        if not (self.record_steps or self.is_chat):  # then no step needs the records one by one
-            return batches(reader, with_records)
-        is_whole = with_records or self.runs_user_code or self.is_chat
-        if self.where:
-            records = self.where.passing(reader, is_whole)
-        else:
-            records = reader.records(reader.settings.wanted_fields(), is_whole)
-        if self.apply:
-            records = self.apply.rewritten(reader, records)
-        return (chat.batches if self.is_chat else batches)(reader, with_records, records)
+    def _fields_to_read(self, with_records: bool) -> tuple[tuple[str, ...], bool]:
+        """The arguments of `UnitReader.records`."""
+        named = [step.fields_to_read for step in self.record_steps]
+        fields = [*self.parsing.wanted_fields(), *(field for some in named for field in some or ())]
+        return tuple(dict.fromkeys(fields)), with_records or self.parsing.chat or None in named
 
     def run(
-        self, batch: Batch, wanted: Container[str], load: Callable[[Step], Any]
-    ) -> tuple[Batch, dict[str, pa.Table]]:
-        """The batch with its texts edited, and the measures of those steps that are `wanted`."""
-        if self.is_chat:
-            return self._run_on_conversations(batch, wanted, load)
-        texts, tables = Texts(batch.texts), {}
-        for step in self.steps:
-            if step.edits or step.name in wanted:
-                texts, measures = step.run(texts, load(step))
-                if step.name in wanted:
-                    tables[step.name] = _as_table(measures)
-        return batch._replace(texts=texts.each), tables
+        self,
+        batch: Batch,
+        wanted: Container[str],
+        load: Callable[[Step], Any],
+        with_fields: bool = False,
+        recall: Callable[[Step, Batch], pa.Table | None] = lambda step, batch: None,
+    ) -> tuple[Batch, dict[str, tuple[pa.Table, StepNotes]]]:
+        """The batch with its texts edited, and the measures of the `wanted` slots.
 
-    def _run_on_conversations(
-        self, batch: Batch, wanted: Container[str], load: Callable[[Step], Any]
-    ) -> tuple[Batch, dict[str, pa.Table]]:
-        tables = {}
-        for step in self.steps:
-            if step.edits:
-                edited = step.run(Texts(chat.texts_to_edit(batch)), load(step)).texts
-                batch = chat.with_edited_texts(batch, edited.each, masks_all=step.name == "pii")
-            elif step.name in wanted:
-                tables[step.name] = _as_table(step.measure_conversations(batch, load(step)))
-        return batch, tables
+        It gets the fields that these steps read, or all. `recall` may have their measures.
+        """
+        needed = {name for s in self.batch_steps if s.slot in wanted for name in s.reads_fields}
+        texts, measured = Texts(batch.texts), {}
+        for step in self.batch_steps:
+            makes_field = step.name in self.field_keys and (with_fields or step.name in needed)
+            table = recall(step, batch) if makes_field and step.slot not in wanted else None
+            if step.edits or step.slot in wanted or (makes_field and table is None):
+                batch, (texts, measures, notes) = step.run_on_batch(batch, texts, load(step))
+                batch, table = (
+                    batch._replace(is_edited=batch.is_edited or step.edits),
+                    _as_table(measures),
+                )
+                if step.slot in wanted:
+                    measured[step.slot] = table, notes
+            if makes_field and step.name:
+                batch = batch._replace(fields={**batch.fields, step.name: step.field_values(table)})
+        return batch, measured
 
-
-def _where(settings: Curating | None) -> "Where | None":
-    if not settings or not settings.where:
-        return None
-    from textprep.steps.where.step import Where
-
-    return Where(settings.where)
-
-
-def _apply(settings: Curating | None) -> "Apply | None":
-    if not settings or not settings.apply:
-        return None
-    from textprep.steps.apply.step import Apply
-
-    return Apply(settings.apply, settings.apply_version)
+    def run_and_judge(self, batch: Batch, load: Callable[[Step], Any]) -> tuple[Batch, list[str]]:
+        """Without a cache: the edited batch, and why each document goes, or "" if it stays."""
+        batch, measured = self.run(batch, self.measure_keys, load, with_fields=True)
+        reasons = np.full(len(batch.texts), "", object)
+        for rule in (rule for step in self.batch_steps for rule in step.filters()):
+            assert isinstance(rule, Threshold)
+            reasons[rule.fails(measured[rule.step][0]) & (reasons == "")] = rule.reason
+        return batch, list(reasons)
 
 
-def _as_table(measures: dict[str, Any]) -> pa.Table:
-    columns = [own if isinstance(own, pa.Array) else arrow_column(own) for own in measures.values()]
+def _record_batches(reader: UnitReader, records: Iterator[Found]) -> Iterator[Batch]:
+    """For records that are only stored. They need not have a text yet."""
+    for held in read_ahead(reader, records):
+        found, ordinals, provenances = zip(*held, strict=True)
+        files, numbers, whole = zip(*found, strict=True)
+        table = place_table(files, numbers, ordinals)
+        yield Batch([b""] * len(held), table, list(whole), list(provenances))
+
+
+def _as_table(measures: Mapping[str, Any]) -> pa.Table:
+    columns = [
+        values if isinstance(values, pa.Array) else arrow_column(values)
+        for values in measures.values()
+    ]
     return pa.Table.from_arrays(columns, list(measures))

@@ -173,5 +173,3 @@ def _import_transformers() -> Any:
     import transformers
 
     return transformers
-config_naming = config_with_roles  # MOVED
-roles_in = read_roles  # MOVED

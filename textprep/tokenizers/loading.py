@@ -198,7 +198,3 @@ def _from_part(folder: Folder, name: str) -> Tokenizer:
     if name.endswith(older_files.WORD_PIECES):
         raise older_files.word_list_error(folder, name)
     raise DataError(f"{folder.shown}/{name} is no kind of tokenizer that is known. {WHAT_TO_NAME}")
-converted_tokenizer_of = load_converted_tokenizer  # MOVED
-is_name = is_published_name  # MOVED
-restore = restore_tokenizer  # MOVED
-tokenizer_of = load_job_tokenizer  # MOVED

@@ -1,8 +1,8 @@
 """The cache's files, and the descriptors that stand for their content.
 
-A block is a table with a row for each document, and token columns such as "ids". A token column
-holds the values of all documents end to end; the table's `length` says how many each one has.
-For `curate`, the values are the bytes of each document's packed record.
+A block is a table with a row for each document, and columns of values such as "ids". A column holds
+the values of all documents end to end; the table's `length` says how many each one has. A document
+of several sequences has them one after another, and the table has a `NAME_length` for each.
 The table and each column carry their own checksum, so a task reads only those that it needs.
 """
 
@@ -21,8 +21,10 @@ from textprep.engine.cache.folder import Cache
 from textprep.engine.cache.sizes import Size, string_bytes_by_row
 from textprep.hashing import Buffer, checksum
 
-IDS = "ids"  # the token column that every block of documents has
+IDS = "ids"  # the column of a block of tokens
 MASK = "loss_mask"  # that of conversations. Where a block lacks it, every token is trained
+RECORDS = "records"  # in place of the ids, the bytes of packed records
+LENGTH_SUFFIX = "_length"
 ALIGNMENT = 8  # so that a column can be viewed where it lies
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from textprep import storage
 from textprep.config.jobs import Job
-from textprep.dataset.folder import STATE, is_own
+from textprep.dataset.folder import STATE, is_managed
 from textprep.errors import UsageError
 from textprep.hashing import key_of
 
@@ -43,6 +43,6 @@ class Cache(Struct, frozen=True):
 
 def clear_folder(cache: Cache, folder: str) -> None:
     for entry in storage.children(cache.path(folder)):
-        if is_own(entry.path):
+        if is_managed(entry.path):
             storage.delete(entry.path)
     storage.prune(cache.path(folder))

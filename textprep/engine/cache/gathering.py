@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from textprep.arrays import Array, offsets_of
+from textprep.arrays import Array, Ragged, offsets_of
 from textprep.engine.cache.blocks import (
+    IDS,
+    LENGTH_SUFFIX,
     MASK,
     Block,
     BlockData,
@@ -17,7 +19,7 @@ from textprep.engine.cache.blocks import (
     read_table,
 )
 from textprep.engine.cache.folder import Cache
-from textprep.packing.gather import copy_runs
+from textprep.packing.placement import copy_runs
 
 
 class Chosen(NamedTuple):
@@ -34,6 +36,10 @@ def token_counts(table: pa.Table) -> Array:
         return np.zeros(len(table), np.int64)
     counts: Array = table["length"].to_numpy()
     return counts
+
+
+def is_sequence_length(column: str) -> bool:
+    return column.endswith(LENGTH_SUFFIX)
 
 
 def all_rows(cache: Cache, block: Block) -> Chosen:
@@ -56,6 +62,16 @@ class Gathered(NamedTuple):
     table: pa.Table
     columns: dict[str, Array]
     offsets: Array  # row `i` has the slots `offsets[i]:offsets[i + 1]` of each column
+
+    def sequences(self) -> dict[str, Ragged]:
+        """Of documents that have several: each one's ids by its name, with its own offsets."""
+        sequences, starts = {}, self.offsets[:-1]
+        for column in filter(is_sequence_length, self.table.column_names):
+            lengths, ids = self.table[column].to_numpy(), self.columns[IDS]
+            sequence = Ragged(np.empty(lengths.sum(), ids.dtype), offsets_of(lengths))
+            copy_runs(ids, starts, lengths, sequence.values, sequence.offsets[:-1])
+            sequences[column.removesuffix(LENGTH_SUFFIX)], starts = sequence, starts + lengths
+        return sequences
 
     def as_blocks(self, counts: Sequence[int]) -> list[BlockData]:
         """Cut it into consecutive blocks, with these numbers of rows."""
@@ -93,7 +109,9 @@ class Gatherer:
         positions = np.empty(len(table), np.int64)
         positions[slice(None) if order is None else order] = offsets[:-1] + spacing.before_each
 
-        stored = {name: own.dtype for columns, _ in self._stored for name, own in columns.items()}
+        stored = {
+            name: column.dtype for of_block, _ in self._stored for name, column in of_block.items()
+        }
         columns = {}
         for name, dtype in (stored | dict(dtypes)).items():
             make = np.ones if name == MASK else np.empty

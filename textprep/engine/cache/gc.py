@@ -6,16 +6,15 @@ import msgspec
 
 from textprep import storage
 from textprep.dataset.commit import remove_uncommitted, stray_warnings
-from textprep.dataset.folder import STATE, has_lost_manifest, is_own, stem_for
-from textprep.dataset.manifest import MANIFEST, load_any_manifest, to_json
-from textprep.dataset.ownership import owner_of
+from textprep.dataset.folder import STATE, has_lost_manifest, is_managed, read_owner, stem_for
+from textprep.dataset.manifest import MANIFEST, load_manifest, to_json
 from textprep.dataset.permit import revoke
-from textprep.dataset.retiring import delete_retired
-from textprep.dataset.versions import id_in, kept_versions, pinned
+from textprep.dataset.retention import delete_retired
+from textprep.dataset.versions import archived_id, list_older_versions, load_pins
 from textprep.engine.cache.folder import KEPT, SCRATCH
 from textprep.engine.cache.memo import Memo
 from textprep.errors import DataError, UsageError
-from textprep.storage.locking import lock_for
+from textprep.storage.locks import lock_for
 
 CACHE_NOTES = f"{STATE}/caches"
 
@@ -33,7 +32,7 @@ class Freed(msgspec.Struct):
 
 
 def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
-    started, owner = time.monotonic(), owner_of(output)
+    started, owner = time.monotonic(), read_owner(output)
     if not owner:
         raise UsageError(f"{storage.shown(output)} is no output of textprep's. Check the path.")
     state = f"{output}/{STATE}"
@@ -42,7 +41,7 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
         before = _sizes(roots)
         revoke(output)
         has_manifest = owner == "dataset" and storage.status(f"{output}/{MANIFEST}")
-        manifest = load_any_manifest(output) if has_manifest else None
+        manifest = load_manifest(output) if has_manifest else None
         if owner == "dataset" and not manifest and has_lost_manifest(output):
             raise DataError(
                 f"{storage.shown(output)} has lost its {MANIFEST}, so gc cannot tell which shards "
@@ -61,14 +60,19 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
                     unneeded.append(entry.path)
         lock.confirm()
         # Receipts first, so that an interrupted run leaves none without its blocks.
-        for path in sorted(filter(is_own, unneeded), key=lambda path: not path.endswith(".json")):
+        for path in sorted(
+            filter(is_managed, unneeded), key=lambda path: not path.endswith(".json")
+        ):
             storage.delete(path)
         after = _sizes(roots)
-        pins = [name for name, version in pinned(output).items() if version != manifest]
+        pins = [name for name, version in load_pins(output).items() if version != manifest]
         caches = outside_caches(output, emptied=cache)
     gone = [size for path, size in before.items() if path not in after]
     warnings += [lock.warning] if lock.warning else []
-    seconds, older = round(time.monotonic() - started, 2), list(map(id_in, kept_versions(output)))
+    seconds, older = (
+        round(time.monotonic() - started, 2),
+        list(map(archived_id, list_older_versions(output))),
+    )
     return Freed(len(gone), sum(gone), seconds, warnings, retired.versions, older, pins, caches)
 
 
@@ -81,7 +85,9 @@ def note_cache(output: str, cache: str) -> None:
 def outside_caches(output: str, emptied: str | None) -> list[str]:
     if emptied:
         storage.delete(_note_of(output, emptied))
-    notes = filter(is_own, (entry.path for entry in storage.children(f"{output}/{CACHE_NOTES}")))
+    notes = filter(
+        is_managed, (entry.path for entry in storage.children(f"{output}/{CACHE_NOTES}"))
+    )
     return sorted(msgspec.json.decode(storage.read(note), type=str) for note in notes)
 
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from textprep import storage
-from textprep.dataset.folder import is_own, stem_for
+from textprep.dataset.folder import is_managed, stem_for
 from textprep.engine.cache.folder import KEPT
 from textprep.engine.cache.sealed import read_sealed, write_sealed
 from textprep.sequences import no_temporary_room
@@ -28,7 +28,7 @@ class Memo:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.paths = [entry.path for entry in storage.children(folder) if is_own(entry.path)]
+        self.paths = [entry.path for entry in storage.children(folder) if is_managed(entry.path)]
         self.unsaved: dict[str, msgspec.Raw] = {}
         self.started, self.flushed_at = time.monotonic(), 0.0
 
@@ -48,7 +48,7 @@ class Memo:
         except sqlite3.OperationalError as error:
             raise no_temporary_room(error) from None
 
-    def get(self, key: str | None, kind: type[T]) -> T | None:
+    def get(self, key: str, kind: type[T]) -> T | None:
         if not (row := self._sql("SELECT value FROM entries WHERE key = ?", key).fetchone()):
             return None
         try:
@@ -58,9 +58,7 @@ class Memo:
         self._sql("UPDATE entries SET is_used = 1 WHERE key = ?", key)
         return value
 
-    def put(self, key: str | None, value: object) -> None:
-        if key is None:
-            return
+    def put(self, key: str, value: object) -> None:
         data = msgspec.json.encode(value)
         self.unsaved[key] = msgspec.Raw(data)
         self._sql("REPLACE INTO entries VALUES (?, 1, ?)", key, data)

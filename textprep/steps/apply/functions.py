@@ -19,7 +19,7 @@ from uuid import uuid4
 
 from textprep.config.base import SURROGATE
 from textprep.config.curating import Function
-from textprep.engine.sending import Pickler, SentByValue
+from textprep.engine.payload import Pickler, SentByValue
 from textprep.errors import UsageError, suggest
 from textprep.hashing import checksum, key_of
 from textprep.steps.apply.dependencies import (
@@ -327,8 +327,3 @@ def is_termination(error: BaseException) -> bool:
     """SIGTERM's handler raises `SystemExit` in whichever code is running."""
     handler = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)
     return any(frame.f_code is handler for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
-Given = GivenFunction  # MOVED
-Loaded = LoadedFunction  # MOVED
-function_for = resolve_function  # MOVED

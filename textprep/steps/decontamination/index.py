@@ -386,7 +386,3 @@ def _text_of(entry: int) -> int:
 @inlined
 def _slot_bit(entry: int) -> int:
     return 1 << (entry & (1 << SLOT_BITS) - 1)
-
-
-Index = BenchmarkIndex  # MOVED
-index_of = build_index  # MOVED

@@ -15,13 +15,13 @@ from textprep.arrays import Array, Ragged, offsets_of
 from textprep.config.sections import Reading
 from textprep.dataset.manifest import Input
 from textprep.errors import DataError, UsageError
-from textprep.pipeline.benchmarks.naming import READING, Benchmark
 from textprep.readers.detection import TAR, open_for_format
 from textprep.readers.fields import is_within, iter_texts
 from textprep.readers.formats.json_records import is_line_based
 from textprep.readers.range_reader import RangeReader
 from textprep.readers.streams import decompress, read_chunks
 from textprep.readers.units import FileRange, InputFile
+from textprep.steps.decontamination.benchmarks import READING, Benchmark
 from textprep.steps.decontamination.index import (
     LEAST_LETTERS,
     LEAST_VERBATIM,
@@ -31,7 +31,7 @@ from textprep.steps.decontamination.index import (
 )
 from textprep.steps.decontamination.items import Item, question_texts, read_items, select_fields
 from textprep.steps.folding import GROWTH, PADDING, fold
-from textprep.storage.paths import reporting
+from textprep.storage.failures import report_errors
 
 BATCH_BYTES = 8 << 20
 MOST_BYTES = 2_000_000_000  # of the text of all benchmarks
@@ -195,7 +195,7 @@ def _multiples_of_sample(reader: RangeReader, sample: list[tuple[int, Item]]) ->
     It parses no item.
     """
     kind, last_number = reader.kind, sample[-1][0]
-    with reporting("read", reader.path), reader.open() as file:
+    with report_errors("read", reader.path), reader.open() as file:
         if kind.format == TAR:
             yield 1
             return

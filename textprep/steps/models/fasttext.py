@@ -26,7 +26,7 @@ from textprep.steps.models import (
     this_machine,
 )
 from textprep.steps.models.labels import strip_prefix
-from textprep.storage.paths import reporting
+from textprep.storage.failures import report_errors
 from textprep.tokenizers.places import ModelFile, find_model, models_folder
 
 VERSION = 1  # raise it when the same model would give other scores
@@ -154,7 +154,7 @@ def forget_model_hashes() -> None:
 
 
 def _hash_file(path: str) -> str:
-    with reporting("read", path), open(path, "rb") as file:
+    with report_errors("read", path), open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

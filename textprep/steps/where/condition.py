@@ -341,6 +341,3 @@ def _usable_functions() -> dict[str, bool]:
         FROM duckdb_functions() GROUP BY ALL
     """
     return dict(run_query(query))
-
-
-as_one = join_conditions  # MOVED

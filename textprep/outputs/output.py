@@ -1,0 +1,222 @@
+"""What `build` and `curate` do between their steps and the commit: split, group and write."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from textprep import selection
+from textprep.config.jobs import BuildJob
+from textprep.config.records import SelectingJob
+from textprep.config.sections import Selecting
+from textprep.dataset.dropped import FilterRecord
+from textprep.dataset.ledger import Ledger
+from textprep.dataset.manifest import DropFile, HashFile, Shard
+from textprep.dataset.permit import Permit
+from textprep.engine.context import Context
+from textprep.errors import NothingToWrite
+from textprep.hashing import key_of, key_of_all
+from textprep.outputs import drop_files, hash_files
+from textprep.outputs.publishing import Written, count_new_shards, find_reusable, publish
+from textprep.passes.run import CorpusRun, as_compared
+from textprep.selection.blocks import CorpusBlock
+from textprep.selection.filters import MEMO_PREFIX
+from textprep.selection.grouping import Group, compact_groups, make_groups
+from textprep.selection.mixing import Amount, Extent
+from textprep.selection.old_documents import OldDataset, with_hashes_like
+from textprep.selection.splits import Splits, find_originals, make_splits
+from textprep.selection.validation import order_by_share
+from textprep.sequences import picked
+from textprep.steps.base import CorpusStep
+
+
+class GroupWriter(NamedTuple):
+    task: Callable[[tuple[Any, Permit], Group], Written]
+    shared: object
+    key: str  # all that decides a group's shards, besides the group
+    fields: dict[str, str]  # of records, as their manifest has them
+
+
+class Output(ABC):
+    """A kind of shard, and how a group becomes some."""
+
+    key: str  # all that decides its `writer`, besides the blocks
+    least_tokens: int = 0  # in a shard, while the corpus allows
+
+    @abstractmethod
+    def writer(self, ctx: Context, blocks: Iterable[CorpusBlock]) -> GroupWriter:
+        """`blocks` are all that will be written, with their drop lists."""
+
+    def review(self, filters: list[FilterRecord]) -> list[str]:
+        """Returns warnings about what the thresholds have dropped, or raises."""
+        return []
+
+
+class WrittenCorpus(NamedTuple):
+    ledger: Ledger  # of all that was read
+    shards: dict[str, list[Shard]]  # by split
+    new_shards: int
+    train: list[Written]  # for each of that split's groups
+    dropped: list[DropFile]
+    filters: list[FilterRecord]
+    hashes: list[HashFile]
+    fields: dict[str, str]
+    amounts: list[Amount]
+    extent: Extent
+
+
+class _Outcome(Struct):
+    """What splitting and grouping came to. Remembered, it spares an unchanged corpus both."""
+
+    splits: dict[str, str]  # by each group's key, in reading order
+    side_keys: list[str]  # of the tasks that list the dropped documents, and that keep hashes
+    ledger: Ledger
+    amounts: list[Amount]
+    validated: list[int]  # the sources that have a document in validation
+    fields: dict[str, str]
+
+
+def write_corpus(
+    run: CorpusRun, output: Output, read: Ledger, old: OldDataset | None = None
+) -> WrittenCorpus:
+    """`read` is the ledger so far. `old` is the dataset that an append adds to."""
+    ctx, job = run.ctx, run.corpus.job
+    extent = Extent(
+        is_trial=any(file_set.records == job.limit for file_set in run.file_sets),
+        is_addition=old is not None,
+        early_drops=[source.early_drops() for source in run.sources],
+    )
+    outcome, written = _recall_or_write(run, output, extent, old)
+
+    ledger = Ledger()
+    ledger.add(read)
+    ledger.add(outcome.ledger)
+    names = [file_set.split for file_set in run.file_sets] + ["validation"] * job.draws_validation
+    shards = {split: list[Shard]() for split in names}
+    for key, split in outcome.splits.items():
+        ledger.add(written[key].ledger)
+        shards[split] += written[key].shards
+    results = [written[key] for key in [*outcome.side_keys, *outcome.splits]]
+    filters = drop_files.add_up_filters(record for result in results for record in result.filters)
+    ctx.warnings += output.review(filters)
+    if not old:  # an append may rightly have nothing for a split, or at all
+        if not ledger.documents.written:
+            raise _nothing_left(job, ledger)
+        ctx.warnings += _emptiness_warnings(job, shards, outcome.validated)
+
+    return WrittenCorpus(
+        ledger,
+        shards,
+        count_new_shards(ctx, results),
+        train=[written[key] for key, split in outcome.splits.items() if split == "train"],
+        dropped=[file for result in results for file in result.dropped],
+        filters=filters,
+        hashes=[file for result in results for file in result.hashes],
+        fields=outcome.fields,
+        amounts=outcome.amounts,
+        extent=extent,
+    )
+
+
+def _recall_or_write(
+    run: CorpusRun, output: Output, extent: Extent, old: OldDataset | None
+) -> tuple[_Outcome, dict[str, Written]]:
+    ctx, job = run.ctx, run.corpus.job
+    key = key_of(
+        (selection.VERSION, hash_files.VERSION, output.key, extent, old, _keeps_hashes(run)),
+        key_of_all((block.seen_by_filters, block.records_before) for block in run.blocks),
+        drop_files.key_of_drops(run),
+        job.as_recorded(Selecting),
+        [(source.name, source.weight, source.epochs, source.selection) for source in job.sources],
+    )
+    if outcome := ctx.recall(key, _Outcome):
+        keys = [*outcome.splits, *outcome.side_keys]
+        if len(written := find_reusable(ctx, keys)) == len(keys):
+            ctx.memo.keep(MEMO_PREFIX)  # the drop lists, for the next run that needs them
+            return outcome, written
+    outcome, written = _split_and_write(run, output, extent, old)
+    ctx.remember(key, outcome)
+    return outcome, written
+
+
+def _split_and_write(
+    run: CorpusRun, output: Output, extent: Extent, old: OldDataset | None
+) -> tuple[_Outcome, dict[str, Written]]:
+    ctx, job, blocks = run.ctx, run.corpus.job, run.blocks
+    if not run.corpus.final_dedup and (old or job.has_uneven_validation):
+        all_dedup = all(any(map(_finds_copies, source.steps)) for source in run.corpus.sources)
+        blocks = find_originals(ctx, job, blocks, old, allows_repeats=all_dedup)
+    train_records = sum(part.records for part in run.file_sets if part.name == "train")
+    splits = make_splits(ctx, job, blocks, train_records, extent)
+
+    writer = output.writer(ctx, chain(*splits.blocks.values()))
+    groups = make_groups(ctx, job, splits.blocks, train_records, output.least_tokens)
+    written = publish(
+        ctx,
+        "Writing",
+        writer.task,
+        writer.shared,
+        groups,
+        size=lambda group: group.size.token_bytes,
+        key=lambda group: key_of(group.identity, writer.key),
+        prepare=lambda due: compact_groups(ctx, due, job.shard_size),
+    )
+    beside = drop_files.list_drops(run, splits.judged) | _keep_hashes(run, splits, old)
+
+    outcome = _Outcome(
+        splits={key: group.split for key, group in zip(written, groups, strict=True)},
+        side_keys=list(beside),
+        ledger=splits.ledger,
+        amounts=splits.amounts,
+        validated=sorted({block.origin.source for block in splits.blocks.get("validation", ())}),
+        fields=writer.fields,
+    )
+    return outcome, written | beside
+
+
+def _finds_copies(step: object) -> bool:
+    return isinstance(step, CorpusStep) and step.finds_copies
+
+
+def _keeps_hashes(run: CorpusRun) -> bool:
+    job, has_dedup = run.corpus.job, any(map(_finds_copies, run.corpus.steps))
+    return isinstance(job, BuildJob) and (has_dedup or job.append or job.has_uneven_validation)
+
+
+def _keep_hashes(run: CorpusRun, splits: Splits, old: OldDataset | None) -> dict[str, Written]:
+    """For a later append: those of the written documents, and of what each earlier dedup kept."""
+    if not _keeps_hashes(run):
+        return {}
+    ctx, dedup = run.ctx, run.corpus.final_dedup
+    blocks = as_compared(splits.judged, dedup)
+    if not dedup:
+        blocks = picked(blocks, order_by_share(run.corpus.job, blocks))
+    written = hash_files.store_hashes(
+        ctx, with_hashes_like(ctx, old.hashes, blocks) if old else blocks
+    )
+    for label, kept in run.kept_by_dedups:
+        written |= hash_files.store_hashes(ctx, kept, label)
+    return written
+
+
+def _emptiness_warnings(
+    job: SelectingJob, shards: dict[str, list[Shard]], validated: list[int]
+) -> list[str]:
+    warnings = [f"The {split} split is empty." for split in shards if not shards[split]]
+    return warnings + [
+        f"The source {source.name!r} has no document in the validation split, so its loss cannot "
+        "be watched. Give it a larger validation of its own, or 0 if it needs none."
+        for number, source in enumerate(job.sources)
+        if job.of_source(source).validation and number not in validated
+    ]
+
+
+def _nothing_left(job: SelectingJob, ledger: Ledger) -> NothingToWrite:
+    dropped = ", ".join(f"{count:,} {why}" for why, count in ledger.documents.dropped.items())
+    field = "--messages-field" if job.chat else "--text-field"
+    return NothingToWrite(
+        f"No document is left to write ({dropped or 'the input holds none'}). "
+        f"Check the input, {field}, the filters and the length settings."
+    )

@@ -1,0 +1,143 @@
+"""The encoder of `curate`: documents in, blocks of packed records out."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from textprep.arrays import Ragged
+from textprep.cleaning import mask_pii
+from textprep.config.sections import Parsing
+from textprep.engine.cache.blocks import RECORDS, Block, read_column
+from textprep.engine.cache.folder import Cache
+from textprep.passes.encoder import (
+    EncodedBatch,
+    EncodedUnit,
+    Encoder,
+    EncodingNotes,
+    reject_documents,
+)
+from textprep.readers.documents import ABSENT, Batch, look_up
+from textprep.readers.problems import BadRecord
+from textprep.readers.unit_reader import Provenance, UnitReader
+from textprep.selection.filters import Filter, NoText
+from textprep.steps.stored import Packer, current_records
+
+VERSION = 4  # raise it when the same documents would give other blocks
+DECLARED = "declared"  # a column of a block's table: the Arrow schema of the record's file, or b""
+SAMPLES, SAMPLE_BYTES = 8, 512 << 10  # of a block, to tell how well it compresses
+
+
+class RecordEncoder(Encoder):
+    """Its notes count the records that had each of `left_out`."""
+
+    title, needs_records = "Reading", True
+
+    def __init__(
+        self, parsing: Parsing, text_field: str, left_out: Sequence[str], masks_pii: bool
+    ) -> None:
+        """`text_field` is the output's, and `left_out` are the fields that it does without."""
+        self.parsing, self.text_field = parsing, text_field
+        self.left_out, self.masks_pii = left_out, masks_pii
+        # pyarrow's zstd sizes the groups.
+        self.identity = "records", VERSION, text_field, left_out, masks_pii, pa.__version__
+
+    def encode(
+        self, reader: UnitReader, batches: Iterator[Batch], notes: EncodingNotes
+    ) -> Iterator[EncodedBatch]:
+        packer = Packer()
+        for batch in batches:
+            packed, problems = [], {}
+            for number, record in enumerate(current_records(batch, self.parsing)):
+                try:
+                    packed.append(packer.pack(self._as_written(record, notes)))
+                except (TypeError, ValueError, RecursionError) as error:
+                    problems[number] = BadRecord(f"the record cannot be written, since {error}")
+            batch, records = reject_documents(reader, batch, problems), Ragged.of_bytes(packed)
+            notes.empty_documents += batch.texts.count(b"")
+            declared = {DECLARED: _declared_schemas(batch.provenances or [])}
+            yield EncodedBatch.of(batch, records.lengths, {RECORDS: records.values}, **declared)
+        reader.tally.surrogates += packer.surrogates
+
+    def _as_written(self, record: dict[str, Any], notes: EncodingNotes) -> dict[str, Any]:
+        for field in self.left_out:
+            if look_up(record, field) is not ABSENT:
+                notes.count({field: 1})
+                record = _without(record, field)
+        if not self.parsing.chat and self.parsing.text_field != self.text_field:
+            holder, name = _place_of(record, self.parsing.text_field)
+            text = holder.pop(name)
+            holder, name = _place_of(record, self.text_field)
+            if holder.get(name) is not None:
+                raise ValueError(
+                    f"the sources' texts all go in {self.text_field!r}, which it has already "
+                    "(the job's --text-field can name another)"
+                )
+            holder[name] = text
+        if self.masks_pii:
+            return _mask_all_but(record, [self.text_field, self.parsing.id_field])
+        return record
+
+    def write_blocks(
+        self, cache: Cache, reader: UnitReader, batches: Iterator[Batch], notes: EncodingNotes
+    ) -> EncodedUnit:
+        unit = super().write_blocks(cache, reader, batches, notes)
+        return unit._replace(blocks=[_weigh(cache, block) for block in unit.blocks])
+
+    def filters(self, some_are_empty: bool) -> Sequence[Filter]:
+        return [NoText()] if some_are_empty else []
+
+
+def _weigh(cache: Cache, block: Block) -> Block:
+    """With the share that compression spares, so that groups are sized as their files are."""
+    data = read_column(cache, block.columns[RECORDS])
+    step = max(len(data) // SAMPLES, SAMPLE_BYTES)
+    samples = [data[start : start + SAMPLE_BYTES] for start in range(0, len(data), step)]
+    compressed = sum(len(pa.compress(sample.data, "zstd")) for sample in samples)
+    return replace(block, spared=max(round(1 - compressed / sum(map(len, samples)), 4), 0))
+
+
+def _without(record: dict[str, Any], field: str) -> dict[str, Any]:
+    outer, _, inner = field.partition(".")
+    if field not in record and isinstance(record.get(outer), dict):
+        return record | {outer: _without(record[outer], inner)}
+    return {name: value for name, value in record.items() if name != field}
+
+
+def _mask_all_but(record: dict[str, Any], fields: list[str | None]) -> dict[str, Any]:
+    spared = {}
+    for field in filter(None, fields):
+        if isinstance(value := look_up(record, field), str | bytes):
+            holder, name = _place_of(record, field)
+            spared[field], holder[name] = value, None
+    record = dict(mask_pii(record))
+    for field, value in spared.items():
+        holder, name = _place_of(record, field)
+        holder[name] = value
+    return record
+
+
+def _place_of(record: dict[str, Any], field: str) -> tuple[dict[str, Any], str]:
+    """The object that holds a field such as `a.b`, which is made if need be, and the name there."""
+    if field in record:
+        return record, field
+    *steps, name = field.split(".")
+    for step in steps:
+        if record.get(step) is None:
+            record[step] = {}
+        if not isinstance(record := record[step], dict):
+            raise ValueError(f"its {step!r} is no object, and cannot hold {field!r}")
+    return record, name
+
+
+def _declared_schemas(provenances: list[Provenance]) -> pa.DictionaryArray:
+    schemas = {id(source.schema): source.schema for source in provenances}
+    numbers = {key: number for number, key in enumerate(schemas)}
+    serialized = [
+        schema.remove_metadata().serialize().to_pybytes() if schema else b""
+        for schema in schemas.values()
+    ]
+    of_each_record = np.array([numbers[id(source.schema)] for source in provenances], np.int64)
+    return pa.array(serialized, pa.binary()).dictionary_encode().take(of_each_record)

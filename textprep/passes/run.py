@@ -1,0 +1,239 @@
+"""Takes every source through its steps, in their order: read a pass, judge it, read the next."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice, takewhile
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from textprep.config.sections import Parsing, Reading
+from textprep.engine.cache.blocks import read_table
+from textprep.engine.context import Context
+from textprep.hashing import key_of, key_of_all
+from textprep.passes.encoder import Encoder, StoreDocuments
+from textprep.passes.input_warnings import UnitNotes, check_input, distinct_notes
+from textprep.passes.reading import FileSet, read_files, read_stored
+from textprep.passes.sources import Corpus, Source
+from textprep.passes.unit_task import UnitWork
+from textprep.readers.unit_reader import StepNotes, add_notes
+from textprep.selection import VERSION
+from textprep.selection.blocks import COMPARED, CorpusBlock, DropList
+from textprep.selection.filters import AlreadyAppended, Filter, filter_blocks
+from textprep.selection.old_documents import OldDataset, OldHashes
+from textprep.sequences import LazyList, SpilledList
+from textprep.steps.base import CorpusStep, Review, Step
+from textprep.steps.plan import Pass, cut_into_passes
+
+MOST_UNITS_SAMPLED = 16
+
+
+class SourceRun:
+    """A source on its way through its passes."""
+
+    def __init__(self, ctx: Context, source: Source[Any], encoder: Encoder) -> None:
+        self.source, self.encoder = source, encoder
+        parsing, reading = source.job.section(Parsing), source.job.section(Reading)
+        passes = cut_into_passes(parsing, source.steps)
+        if encoder.sums_documents and any(step.filters() for step in passes[-1].batch_steps):
+            passes.append(Pass(parsing, []))  # it could not take a document out afterwards
+        encoders = [*[StoreDocuments(parsing)] * (len(passes) - 1), encoder]
+        self.works = [UnitWork(ctx, reading, *pair) for pair in zip(passes, encoders, strict=True)]
+        self.file_sets = [
+            FileSet(source.name or split, split, files, reading)
+            for split, files in source.files.items()
+        ]
+        # For each pass so far: its blocks with their drop lists, and the filters that made those.
+        self.blocks: list[Sequence[CorpusBlock]] = []
+        self.filters: list[list[Filter]] = []
+
+    def agenda(self, old: OldDataset | None) -> Iterator[Pass | Filter | CorpusStep]:
+        """What happens to it, in order. Ask for each only when the one before is done."""
+        resumed = old.last_records if old else {}
+        for work in self.works:
+            yield work.plan
+            steps, is_last = list(work.plan.batch_steps), work is self.works[-1]
+            if resumed and (steps or is_last):
+                yield AlreadyAppended(last_records=resumed)
+                resumed = {}
+            # Lengths are judged before a dedup at the end, so that the copy which stays fits them.
+            at_end = list(takewhile(lambda step: isinstance(step, CorpusStep), reversed(steps)))
+            for step in steps[: len(steps) - len(at_end)]:
+                yield from [step] if isinstance(step, CorpusStep) else step.filters()
+            if is_last:
+                units = chain.from_iterable(file_set.units for file_set in self.file_sets)
+                yield from self.encoder.filters(any(u.encoded.notes.empty_documents for u in units))
+            yield from (step for step in reversed(at_end) if isinstance(step, CorpusStep))
+
+    def early_drops(self) -> dict[str, int]:
+        """How many documents went for each reason, before the last pass has encoded them."""
+        reasons = Counter[str]()
+        for done in chain.from_iterable(units for s in self.file_sets for units in s.passes):
+            reasons.update(done.encoded.tally.dropped, rejected=done.encoded.tally.rejected_records)
+        for block in chain.from_iterable(self.blocks[:-1]):
+            for dropped in block.drop_lists:
+                reasons[dropped.reason] += dropped.size.documents
+        return dict(sorted(reasons.items()))
+
+
+class KeptByDedup(NamedTuple):
+    """The blocks as a dedup in the midst of the steps has left them. An append needs those."""
+
+    label: str
+    blocks: Sequence[CorpusBlock]
+
+
+class CorpusRun:
+    """A corpus on its way through its steps. `encoder_for` gives each source's encoder."""
+
+    def __init__(
+        self, ctx: Context, corpus: Corpus[Any], encoder_for: Callable[[Source[Any]], Encoder]
+    ) -> None:
+        if corpus.listing.unwritten:
+            from textprep.passes.ray_input import write_ray_datasets  # slow to import
+
+            write_ray_datasets(ctx, corpus)
+        self.ctx, self.corpus = ctx, corpus
+        self.sources = [SourceRun(ctx, source, encoder_for(source)) for source in corpus.sources]
+        self.file_sets = [file_set for source in self.sources for file_set in source.file_sets]
+        self.kept_by_dedups: list[KeptByDedup] = []
+        self.passed_over: dict[str, str] = {}  # members of archives
+        ctx.executor.libraries += [library for step in corpus.steps for library in step.libraries]
+
+    def run_steps(self, old: OldDataset | None = None) -> None:
+        """`old` is the dataset that an append adds to. Sources that can go on share a stage."""
+        self.ctx.stop_if_strict()
+        agendas = {source: source.agenda(old) for source in self.sources}
+        due = {source: next(agenda, None) for source, agenda in agendas.items()}
+        while any(entry is not None for entry in due.values()):
+            filters = {source: list[Filter]() for source in self.sources}
+            for source in self.sources:
+                while isinstance(entry := due[source], Filter):
+                    filters[source].append(entry)
+                    due[source] = next(agendas[source], None)
+            self._filter(filters)
+
+            if going := [source for source in self.sources if isinstance(due[source], Pass)]:
+                self._read(going)
+            else:
+                for step in (entry for entry in due.values() if isinstance(entry, CorpusStep)):
+                    sharing = [source for source in self.sources if step in source.source.steps]
+                    if all(due[source] is step for source in sharing):
+                        self._judge_together(step, going := sharing, old)
+                        break
+            due |= {source: next(agendas[source], None) for source in going}
+
+    def _read(self, sources: list[SourceRun]) -> None:
+        ctx, works = self.ctx, [source.works[len(source.blocks)] for source in sources]
+        file_sets = [(n, s) for n, source in enumerate(sources) for s in source.file_sets]
+        if sources[0].blocks:
+            read_stored(ctx, works, file_sets, [iter(source.blocks[-1]) for source in sources])
+        else:
+            read_files(ctx, works, file_sets)
+            self.check_input(
+                distinct_notes(
+                    UnitNotes(work, file_set.name, done.unit, done.encoded.tally)
+                    for work, file_set in file_sets
+                    for done in file_set.units
+                )
+            )
+        for source, work in zip(sources, works, strict=True):
+            blocks = (file_set.blocks(source.source.number) for file_set in source.file_sets)
+            source.blocks.append(SpilledList(CorpusBlock, chain(*blocks)))
+            source.filters.append([])
+            self._review(source, work.plan)
+        ctx.stop_if_strict()
+
+    def check_input(self, notes: list[UnitNotes]) -> None:
+        warnings, self.passed_over = check_input(notes, [s.job for s in self.corpus.sources])
+        self.ctx.warnings += warnings
+
+    def _review(self, source: SourceRun, plan: Pass) -> None:
+        notes: StepNotes = {}
+        for done in chain.from_iterable(s.units for s in source.file_sets) if plan.steps else ():
+            for found in (
+                done.encoded.tally.step_notes,
+                *(m.notes for m in done.measures.values()),
+            ):
+                add_notes(notes, found)
+        for step in plan.steps:
+            sample = partial(self._sample, source, step)
+            review = Review(source.source.name, not self.ctx.job.limit, notes, sample)
+            self.ctx.warnings += step.review(source.source.steps, review)
+
+    def _sample(self, source: SourceRun, step: Step) -> list[pa.Table]:
+        """For each split, measures from all over it."""
+        samples = []
+        for units in (file_set.units for file_set in source.file_sets):
+            chosen = (units[n] for n in range(0, len(units), len(units) // MOST_UNITS_SAMPLED + 1))
+            if tables := [
+                table for done in chosen for table in done.measures[step.slot].tables[:1]
+            ]:
+                samples.append(pa.concat_tables(read_table(self.ctx.cache, t) for t in tables))
+        return samples
+
+    def _filter(self, filters: dict[SourceRun, list[Filter]]) -> None:
+        if sources := [source for source in filters if filters[source]]:
+            by_number = {source.source.number: filters[source] for source in sources}
+            judged = filter_blocks(self.ctx, "Filtering", _blocks_of(sources), by_number)
+            _hand_back(sources, iter(judged))
+            for source in sources:
+                source.filters[-1] += filters[source]
+
+    def _judge_together(
+        self, step: CorpusStep, sources: list[SourceRun], old: OldDataset | None
+    ) -> None:
+        ctx, blocks = self.ctx, _blocks_of(sources)
+        label, hashes = sources[0].source.prefix + step.slot, OldHashes()
+        if old and step is self.corpus.final_dedup:
+            hashes = old.hashes
+        elif old:
+            hashes = OldHashes([file for file in old.step_hashes if file.step == label])
+        compared = as_compared(blocks, step)
+        whole = key_of_all(block.seen_by_filters for block in compared)
+        key = key_of(VERSION, step.identity, step.filters(), hashes, whole)
+
+        # The memo has each block's new drop lists. They hold only together, for all blocks.
+        new_lists = SpilledList(list[DropList])
+        while (known := ctx.recall(key_of(key, len(new_lists)), list[DropList])) is not None:
+            new_lists.append(known)
+        if len(new_lists) < len(blocks):
+            pairs = zip(blocks, step.judge(ctx, compared, hashes), strict=True)
+            for number, (before, after) in enumerate(pairs):
+                new_lists[number] = lists = list(after.drop_lists[len(before.drop_lists) :])
+                ctx.remember(key_of(key, number), lists)
+
+        _hand_back(sources, map(CorpusBlock.with_drops, blocks, new_lists))
+        for source in sources:
+            source.filters[-1] += step.filters()
+        if step.finds_copies and step is not self.corpus.final_dedup:
+            self.kept_by_dedups.append(KeptByDedup(label, as_compared(_blocks_of(sources), step)))
+
+    @property
+    def blocks(self) -> Sequence[CorpusBlock]:
+        """Those of the last passes, in corpus order."""
+        return _blocks_of(self.sources)
+
+
+def as_compared(blocks: Sequence[CorpusBlock], step: Step | None) -> Sequence[CorpusBlock]:
+    """The blocks as a corpus step gets them."""
+
+    def compared(block: CorpusBlock) -> CorpusBlock:
+        tables = block.measures.get(step.slot) if step else None
+        return replace(block, measures={} if tables is None else {COMPARED: tables})
+
+    return LazyList(compared, blocks)
+
+
+def _blocks_of(sources: list[SourceRun]) -> Sequence[CorpusBlock]:
+    if len(sources) == 1:
+        return sources[0].blocks[-1]
+    return SpilledList(CorpusBlock, chain.from_iterable(source.blocks[-1] for source in sources))
+
+
+def _hand_back(sources: list[SourceRun], blocks: Iterator[CorpusBlock]) -> None:
+    """The reverse of `_blocks_of`."""
+    for source in sources:
+        source.blocks[-1] = SpilledList(CorpusBlock, islice(blocks, len(source.blocks[-1])))

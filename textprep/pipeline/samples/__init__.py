@@ -1,1 +1,0 @@
-"""`textprep eval-samples`: records go in, and shards of samples come out. Start at `recipe`."""

@@ -1,0 +1,162 @@
+"""`dedup` and `near_dedup`: drop each document that is a copy of an earlier one.
+
+The searches are in `selection/copies.py` and `near_dedup/`. That package loads Numba, which an
+unchanged refresh does without, so it is imported late.
+"""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from textprep.arrays import Array, Ragged
+from textprep.dataset.hashes import SIGNATURE
+from textprep.engine.context import Context
+from textprep.readers.documents import Batch
+from textprep.selection.blocks import BlockDocuments, CorpusBlock
+from textprep.selection.copies import Duplicate
+from textprep.selection.filters import Filter, filter_blocks
+from textprep.selection.old_documents import OldHashes, Search, search_after
+from textprep.steps.base import (
+    CorpusStep,
+    Step,
+    StepResult,
+    StepSettings,
+    Surroundings,
+    Texts,
+    hash_documents,
+)
+from textprep.steps.conversations import sides
+
+# Raise it when the same text would get another signature. Datasets keep theirs in `hashes/`, and
+# `--append` compares them with new ones, so that needs a migration too.
+SIGNATURE_VERSION = 2
+NEAR_COPIES = "near-copies"  # a block's finding
+TITLE = "Dropping copies"
+# Signing drops punctuation, but 2x + 6 is not 2x - 6. Hyphens and Markdown's stars may go.
+OPERATOR = re.compile(rb"[-+*/=<>^](?:(?<=[+=<>^])|(?= ?\d)|(?<=\d.)|(?<=\w .)(?= ))")
+SHORT_ANSWER_BYTES, END_BYTES = 100, 150
+
+
+class Dedup(CorpusStep):
+    usual_reason, identity = "duplicate", "hashes"
+    takes_appends = finds_copies = in_kernels = True
+    bytes_per_second = 5e9
+
+    def __init__(self, settings: StepSettings, around: Surroundings) -> None:
+        self.recorded = {"dedup": True}
+
+    def check(self, steps: Sequence[Step]) -> None:
+        # Every block has the hashes of its texts, as the last edit has left them.
+        self.measures = self.finds_copies and any(step.edits for step in steps[steps.index(self) :])
+
+    def run_on_batch(self, batch: Batch, texts: Texts, loaded: None) -> tuple[Batch, StepResult]:
+        return batch, StepResult(texts, hash_documents(batch))
+
+    def filters(self) -> Sequence[Filter]:
+        return [Duplicate(reason=self.reason, step=self.slot)]
+
+    def judge(
+        self, ctx: Context, blocks: Sequence[CorpusBlock], old: OldHashes
+    ) -> Sequence[CorpusBlock]:
+        if not self.finds_copies:  # the next step does
+            return blocks
+        return filter_blocks(ctx, TITLE, search_after(ctx, old, blocks, Search()), self.filters())
+
+
+class NearDedup(CorpusStep):
+    """No threshold is part of its identity, so a new one signs nothing."""
+
+    companions = ("near_threshold",)
+    usual_reason = "near_duplicate"
+    identity = SIGNATURE, SIGNATURE_VERSION, unicodedata.unidata_version
+    takes_appends = finds_copies = in_kernels = True
+    bytes_per_second = 150e6
+
+    def __init__(self, settings: StepSettings, around: Surroundings) -> None:
+        self.threshold = settings.near_threshold
+        self.recorded = {"near_dedup": True, "near_threshold": self.threshold}
+        self.has_chat = getattr(around.job, "has_chat", False)
+        # An exact copy is a near one too, so this search serves a `dedup` just before it.
+        self.exact = next((step for step in around.earlier[-1:] if isinstance(step, Dedup)), None)
+        if self.exact:
+            self.exact.finds_copies = False
+
+    def run_on_batch(self, batch: Batch, texts: Texts, loaded: None) -> tuple[Batch, StepResult]:
+        from textprep.steps.near_dedup.signatures import as_column, signatures_of
+
+        signed = _sign_conversations(batch) if batch.conversations else signatures_of(texts.joined)
+        return batch, StepResult(texts, hash_documents(batch) | {SIGNATURE: as_column(signed)})
+
+    def filters(self) -> Sequence[Filter]:
+        near = NearCopy(reason=self.reason, step=self.slot, threshold=self.threshold)
+        if not (exact := self.exact):
+            return [near]
+        return [EqualCopy(reason=exact.reason, step=exact.slot, threshold=self.threshold), near]
+
+    def judge(
+        self, ctx: Context, blocks: Sequence[CorpusBlock], old: OldHashes
+    ) -> Sequence[CorpusBlock]:
+        from textprep.steps.near_dedup.search import NearSearch
+        from textprep.steps.near_dedup.signatures import Banding
+
+        if old.files and self.has_chat:
+            # The stored signatures may be of whole conversations, which no copy's would match.
+            reason = self.exact.reason if self.exact else self.name or Dedup.usual_reason
+            blocks = search_after(ctx, old, blocks, Search())
+            blocks = filter_blocks(ctx, TITLE, blocks, [Duplicate(reason=reason, step=self.slot)])
+        search = NearSearch(Banding.at(self.threshold), NEAR_COPIES)
+        return filter_blocks(ctx, TITLE, search_after(ctx, old, blocks, search), self.filters())
+
+
+class NearCopy(Filter, frozen=True, kw_only=True):
+    threshold: float
+
+    def drops(self, documents: BlockDocuments) -> Array:
+        is_copy = np.zeros(len(documents.table), np.bool_)
+        if copies := documents.finding(NEAR_COPIES):
+            is_copy[copies["document"].to_numpy()] = self.among(copies["is_equal"].to_numpy())
+        return is_copy
+
+    def among(self, is_equal: Array) -> Array | bool:
+        return True
+
+    def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
+        copies = documents.finding(NEAR_COPIES)
+        assert copies is not None
+        rows = copies.take(copies["document"].to_numpy().searchsorted(numbers))
+        columns = {"value": "similarity", "duplicate_file": "file", "duplicate_record": "record"}
+        return {column: rows[name] for column, name in columns.items()}
+
+
+class EqualCopy(NearCopy, frozen=True, kw_only=True):
+    """For `dedup` just before `near_dedup`. `Duplicate` could name an original that goes too."""
+
+    def among(self, is_equal: Array) -> Array:
+        return is_equal
+
+
+def _sign_conversations(batch: Batch) -> Array:
+    """After XOR, two signatures agree in a place only if those of both sides do."""
+    from textprep.steps.near_dedup.signatures import signatures_of
+
+    def sign(texts: list[bytes]) -> Array:
+        spelled = [OPERATOR.sub(lambda found: b" op%d " % found[0][0], text) for text in texts]
+        return signatures_of(Ragged.of_bytes(spelled))
+
+    questions, answers = sides(batch)
+    signatures: Array = (
+        sign(questions) ^ sign(answers)[:, ::-1]
+    )  # reversed, lest equal sides cancel
+    # Many questions about one long passage get a "Yes". They stand at its start or its end.
+    are_short = np.flatnonzero([len(text) < SHORT_ANSWER_BYTES for text in answers])
+    if passages := [n for n in are_short.tolist() if len(questions[n]) > 2 * END_BYTES]:
+        ends = [_ends_of(questions[number]) for number in passages]
+        signatures[passages] ^= np.roll(sign(ends), 1, axis=1)
+    return signatures
+
+
+def _ends_of(text: bytes) -> bytes:
+    return (text[:END_BYTES] + b" " + text[-END_BYTES:]).decode(errors="ignore").encode()
