@@ -41,7 +41,7 @@ from textprep.steps.stored import StoredBlock, StoredReader
 
 NO_NOTE = "this folder has no note of where its inputs lie; a build makes one"
 TOO_COSTLY = "too much input would have to be read; `textprep inspect --id FILE:RECORD` shows it"
-AS_READ = "This is the text as it was read. What --apply made of it is not in the cache."
+AS_READ = "the cache does not have the results of --apply"
 MOST_FAILURES = 3  # each has had its retries, so a store that is down would take hours
 REPLAYED_STEPS = ("clean", "quality")  # a note may come from anywhere, so it can name no others
 
