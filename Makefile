@@ -18,7 +18,8 @@ test: setup
 	$(OFFLINE) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 test-oldest-ray: setup $(OLDEST_RAY)/ray
-	PYTHONPATH="$(CURDIR)/$(OLDEST_RAY)" $(MAKE) test TESTS="-m 'ray and not any_ray' $(TESTS)"
+	PYTHONPATH="$(CURDIR)/$(OLDEST_RAY)" $(MAKE) test \
+		TESTS="-m 'ray and not any_ray' $(or $(TESTS),tests/engine tests/loader)"
 
 $(OLDEST_RAY)/ray: requirements/oldest-ray.txt | setup
 	rm -rf $(OLDEST_RAY)

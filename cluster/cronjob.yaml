@@ -19,4 +19,4 @@ spec:
               envFrom: [{secretRef: {name: textprep-storage}}]
               resources: {limits: {cpu: "8", memory: 32Gi}}
               volumeMounts: [{name: shm, mountPath: /dev/shm}]
-          volumes: [{name: shm, emptyDir: {medium: Memory}}]  # for Ray's object store
+          volumes: [{name: shm, emptyDir: {medium: Memory}}]  # for --executor ray's object store

@@ -6,6 +6,7 @@ The folder starts with `corpus/`, five JSON Lines files, with `jobs/` and `examp
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,8 +15,16 @@ from pathlib import Path
 import pytest
 from support import ROOT, tokenizer_named, write
 
+from textprep.cli.main import app
+
 BLOCK = re.compile(r"^```(python|sh|toml title=\S+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 ANY_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
+# A whole line in which a shell would only split the words and take off their quotes.
+PLAIN_COMMAND = re.compile(
+    r"""^textprep ((?:[\w ./,:=%+-]|'[^'\n]*'|"[^"$`\\\n]*")*)\n""", re.MULTILINE
+)
+# One line of such a block depends on the shell of another.
+NEEDS_ONE_SHELL = re.compile(r"^(cd |export |for |if |\w+=)", re.MULTILINE)
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -26,8 +35,23 @@ def as_case(page):
     return pytest.param(page, id=page.stem, marks=marks)
 
 
+def run_in_bash(code, **variables):
+    command = ["bash", "-euc", code]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+    assert result.returncode == 0, f"{code}\n{result.stderr}"
+
+
+def run_mostly_in_process(code):
+    """Starting Python would take most of the time of a small command."""
+    for number, part in enumerate(PLAIN_COMMAND.split(code.replace(" \\\n", " "))):
+        if number % 2:
+            assert not app(shlex.split(part), standalone_mode=False), part
+        elif part:
+            run_in_bash(part)
+
+
 @pytest.mark.parametrize("page", [as_case(p) for p in PAGES if BLOCK.search(p.read_text())])
-def test_examples_run(page, corpus, tmp_path, monkeypatch):
+def test_examples_run(page, corpus, tmp_path, monkeypatch, request):
     if re.search(r"^(import|from) torch|torch=True", page.read_text(), re.MULTILINE):
         pytest.importorskip("torch")
     if "TrainingArguments" in page.read_text():
@@ -44,9 +68,12 @@ def test_examples_run(page, corpus, tmp_path, monkeypatch):
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
+        elif language == "sh" and "--executor ray" in code:  # a private Ray has its own tests
+            run_in_bash(code, RAY_ADDRESS=request.getfixturevalue("ray_address"))
+        elif language == "sh" and (page.stem == "README" or NEEDS_ONE_SHELL.search(code)):
+            run_in_bash(code)
         elif language == "sh":
-            result = subprocess.run(["bash", "-euc", code], capture_output=True, text=True)
-            assert result.returncode == 0, f"{code}\n{result.stderr}"
+            run_mostly_in_process(code)
         else:
             write(tmp_path / language.partition("=")[2], code.encode())
 

@@ -91,7 +91,7 @@ def other_install(tmp_path_factory):
     """The first worker has this. A job that uploads its own source never meets it."""
     folder = tmp_path_factory.mktemp("other")
     shutil.copytree(ROOT / "textprep", folder / "textprep")
-    with (folder / "textprep/pipeline/tokenizing.py").open("a") as file:
+    with (folder / "textprep/errors.py").open("a") as file:
         file.write("# Another commit.\n")
     return folder
 
@@ -210,7 +210,7 @@ def test_train_bpe_from_a_shared_disk(cluster, checkout, s3, tmp_path):
     assert_same_as_inline(s3, url, checkout, tmp_path, *arguments)
 
 
-OWN_CODE = {
+USER_CODE = {
     "own.py": b"""
 def shout(record):
     from beside import LEAST
@@ -222,7 +222,7 @@ def shout(record):
 
 def test_curation_reaches_nodes_that_lack_the_users_code(cluster, checkout, s3, tmp_path):
     on_the_head = Path(f"/proc/{cluster.nodes['head'].process.pid}/root{cluster.root}")
-    for name, code in OWN_CODE.items():
+    for name, code in USER_CODE.items():
         write(on_the_head / "private/code" / name, code)
         write(tmp_path / name, code)
     arguments = "build", checkout / "sample", "--where=len(text) < 900", "--quality=fineweb"
@@ -242,7 +242,7 @@ def test_the_nightly_job_outlives_a_worker_node(cluster, checkout, s3, tmp_path)
     s3.put(f"{corpus}/", "my-bucket/corpus/", recursive=True)
     arguments = "build", "jobs/nightly.toml", "--shard-size=1MB"
     victim = cluster.nodes["worker2"]
-    slowly = "--engine=reference"  # so that the stage is long enough for Ray Data
+    slowly = "--engine=reference"  # so that a task can be caught at work
     options = [*RUNTIME_ENV, "--submission-id=nightly"]
     job = cluster.submit(checkout, *arguments, slowly, options=options)
     while not victim.freeze_a_task("ray::MapBatches(process_unit)"):
