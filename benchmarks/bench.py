@@ -21,6 +21,8 @@ from textprep.tokenizers.loading import load_tokenizer
 HERE = Path(__file__).parent
 TEXTPREP = [sys.executable, "-m", "textprep"]
 ONE_CORE = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]  # put it before a command
+# What a large build chooses on one machine. Cases that are compared must all run in the same way.
+POOL = "--executor", "local"
 Lines = Iterator[tuple[str, str]]
 
 
@@ -85,6 +87,10 @@ class Bench:
 
 def megabytes(files: list[Path]) -> float:
     return sum(file.stat().st_size for file in files) / 1e6
+
+
+def executor_of(run: Run) -> str:
+    return json.loads(run.stdout)["executor"]
 
 
 def memory(run: Run) -> str:

@@ -83,6 +83,7 @@ def long_chats(bench: Bench) -> Lines:
     corpora = {n: _corpus(bench, str(n), 150, [n], 320_000 // n) for n in (20, 200, 2000)}
     for template in (None, "qwen3"):
         flags = *_flags(template), "--seq-len", 1 << 19, "--executor", "inline"
-        runs = bench.compare({n: bench.build(*flags, corpus=own) for n, own in corpora.items()})
+        cases = {turns: bench.build(*flags, corpus=corpus) for turns, corpus in corpora.items()}
+        runs = bench.compare(cases)
         times = (f"{turns} turns: {run.seconds:.1f} s" for turns, run in runs.items())
         yield template or "SmolLM2", ", ".join(times)

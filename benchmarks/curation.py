@@ -8,16 +8,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from bench import HERE, ONE_CORE, TEXTPREP, Bench, Lines, megabytes, memory
+from bench import HERE, ONE_CORE, POOL, TEXTPREP, Bench, Lines, megabytes, memory
 from measure import Run, timed
 
-from textprep.config.curating import Curating
-from textprep.steps import quality
+from textprep.config.jobs import BuildJob
+from textprep.passes.sources import Corpus
 from textprep.steps.base import Texts
 
 RULE_SETS = ["--quality", "gopher-repetition,gopher,c4,fineweb"]
 PEER_BYTES = 3_000_000  # datatrove needs about a minute for this much
-OWN_BYTES = 200_000_000
+BUILD_BYTES = 200_000_000
 MB = 1_000_000
 BATCH_DOCUMENTS = 2000
 TRAIN = """
@@ -55,12 +55,12 @@ def _classifier(bench: Bench) -> Path:
 
 
 def curation(bench: Bench) -> Lines:
-    """Each step on Ray. `--where` and `--apply` keep every record, so that they save no work."""
+    """Each step alone. `--where` and `--apply` keep every record, so that they save no work."""
     corpus = bench.scratch / "scored"
     for file in bench.files:
         fields = {"meta": {"score": 4}, "language": "en"}
         write_records(corpus / file.name, (record | fields for record in read_records([file])))
-    (code := bench.scratch / "own.py").write_text("def same(record):\n    return record['text']\n")
+    (code := bench.scratch / "step.py").write_text("def same(record):\n    return record['text']\n")
     variants = {
         "plain": [],
         "--where": ["--where", "meta.score > 3 and language in ('en', 'de')"],
@@ -77,10 +77,7 @@ def curation(bench: Bench) -> Lines:
         "--classifier": ["--classifier", _classifier(bench), "--classifier-label", "long"],
     }
     bench.compare({"": bench.build(*RULE_SETS, "--clean", "pii", corpus=bench.files[0])}, once=True)
-    cases = {
-        name: bench.build("--executor", "ray", *flags, corpus=corpus)
-        for name, flags in variants.items()
-    }
+    cases = {name: bench.build(*POOL, *flags, corpus=corpus) for name, flags in variants.items()}
     runs = bench.compare(cases)
     for name, run in runs.items():
         ratio = run.seconds / runs["plain"].seconds
@@ -95,8 +92,9 @@ def curation(bench: Bench) -> Lines:
     )
 
 
-def _seconds_in_rule_sets(records: list[dict[str, str]]) -> float:
-    steps = [one.step for one in quality.filters(Curating(quality=RULE_SETS[1].split(",")))]
+def _seconds_in_rule_sets(path: Path, records: list[dict[str, str]]) -> float:
+    job = BuildJob(inputs=[str(path)], output="unused", quality=RULE_SETS[1].split(","))
+    steps = Corpus(job).steps
 
     def measure(batch: list[dict[str, str]]) -> None:
         texts = Texts([record["text"].encode() for record in batch])
@@ -126,10 +124,10 @@ def quality_peer(bench: Bench) -> Lines:
         )
 
         # A small corpus is repeated, so that the command's start does not decide.
-        copies = max(round(OWN_BYTES / MB / megabytes(files)), 1)
+        copies = max(round(BUILD_BYTES / MB / megabytes(files)), 1)
         whole = write_records(bench.scratch / "whole" / "0.jsonl", records * copies)
         ours = megabytes([whole]) / bench.compare({"": on_one_core(whole, *RULE_SETS)})[""].seconds
-        alone = megabytes(files) / _seconds_in_rule_sets(records)
+        alone = megabytes(files) / _seconds_in_rule_sets(whole, records)
         yield f"{name}: datatrove's filters", f"{theirs:.3f} MB/s"
         yield f"{name}: our filters", f"{alone:.1f} MB/s, {alone / theirs:.0f} times"
         yield f"{name}: our whole build", f"{ours:.1f} MB/s, {ours / theirs:.0f} times"

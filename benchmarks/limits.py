@@ -99,9 +99,9 @@ def extremes(bench: Bench) -> Lines:
     for engine in ("auto", "reference"):
         for label, (filling, size) in cases.items():
             costs = []
-            for own in (size // 2, size):
-                _apart(_write_document, path := bench.scratch / "a.jsonl", filling, own)
-                costs.append(f"{own / MB:g} MB: {_cost(path, '--engine', engine)}")
+            for length in (size // 2, size):
+                _apart(_write_document, path := bench.scratch / "a.jsonl", filling, length)
+                costs.append(f"{length / MB:g} MB: {_cost(path, '--engine', engine)}")
             yield f"{label}, {engine}", "; ".join(costs)
     for count, corpus in bench.tiny_files(100_000, 200_000):
         for engine in ("auto", "reference"):

@@ -36,13 +36,13 @@ def _read(bench: Bench, release: Path, *arguments: object) -> tuple[Figures, Fig
     """The medians of the release and of today's code, which take turns."""
     runs: dict[Path, list[Figures]] = {release: [], HERE.parent: []}
     for _ in range(bench.repeat):
-        for source, own in runs.items():
+        for source, figures in runs.items():
             command = ["env", f"PYTHONPATH={source}", sys.executable, HERE / "read_rows.py"]
             run = timed([*command, *arguments])
-            own.append(json.loads(run.stdout) | {"memory": run.driver_mb})
+            figures.append(json.loads(run.stdout) | {"memory": run.driver_mb})
     then, now = (
-        {name: statistics.median(run[name] for run in own) for name in own[0]}
-        for own in runs.values()
+        {name: statistics.median(run[name] for run in figures) for name in figures[0]}
+        for figures in runs.values()
     )
     return then, now
 
@@ -77,7 +77,7 @@ def _on_a_disk(bench: Bench, release: Path, many: Path, parquet: Path) -> Lines:
     yield label, _rates(*plain)
     yield f"{label}, with boundaries", _rates(*bounded)
     for rate, part in {"rate": "from the first row", "later rate": "in the second half"}.items():
-        then, now = (own[rate] / other[rate] for own, other in zip(bounded, plain, strict=True))
+        then, now = (slow[rate] / fast[rate] for slow, fast in zip(bounded, plain, strict=True))
         yield f"Its share of plain rows' rate, {part}", f"{now:.2f}; {RELEASE}: {then:.2f}"
     yield "Parquet, shuffled", _rates(*_read(bench, release, parquet, 8))
 

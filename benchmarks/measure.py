@@ -68,10 +68,10 @@ def compare(cases: dict[str, Callable[[Path], Run]], out: Path, repeat: int) -> 
     shutil.rmtree(out, ignore_errors=True)
     return {
         name: Run(
-            statistics.median(run.seconds for run in own),
-            max(run.driver_mb for run in own),
-            max(run.worker_mb for run in own),
-            own[-1].stdout,
+            statistics.median(run.seconds for run in repeats),
+            max(run.driver_mb for run in repeats),
+            max(run.worker_mb for run in repeats),
+            repeats[-1].stdout,
         )
-        for name, own in runs.items()
+        for name, repeats in runs.items()
     }

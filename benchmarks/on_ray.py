@@ -19,11 +19,11 @@ def running(bench: Bench) -> Lines:
             cases[f"all {workers}"] = bench.build(*flags)
             cases[f"1 MB {workers}"] = bench.build(*flags, corpus=bench.megabyte)
         seconds = {name: run.seconds for name, run in bench.compare(cases).items()}
-    two, one = (seconds[f"all {n}"] - seconds[f"1 MB {n}"] for n in (2, 1))
+    on_two, on_one = (seconds[f"all {n}"] - seconds[f"1 MB {n}"] for n in (2, 1))
     scaling = seconds["floor 1"] / seconds["floor"]
     yield "floor", f"{seconds['floor']:.1f} s, {scaling:.2f} times its rate on one core"
-    yield "two workers", f"{two:.1f} s, {two / seconds['floor']:.2f} times the floor"
-    yield "one worker", f"{one:.1f} s; two have {one / two:.2f} times its rate"
+    yield "two workers", f"{on_two:.1f} s, {on_two / seconds['floor']:.2f} times the floor"
+    yield "one worker", f"{on_one:.1f} s; two have {on_one / on_two:.2f} times its rate"
 
 
 def joining(bench: Bench) -> Lines:

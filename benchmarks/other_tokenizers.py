@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 
 import numpy as np
-from bench import HERE, ONE_CORE, Bench, Lines, megabytes, memory
+from bench import HERE, ONE_CORE, Bench, Lines, executor_of, megabytes, memory
 from measure import timed
 
 from textprep.config.sections import Tokenizing
-from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.encoder import BUILTIN, Encoder
 from textprep.tokenizers.loading import load_tokenizer
 
 TOKENIZERS = {
@@ -29,12 +29,15 @@ def tokenizers(bench: Bench) -> Lines:
     }
     for label, token in UNKNOWN_TOKENS.items():
         flags[label] += "--unknown-token", token
-    for own in flags.values():  # compiles the kernels
-        bench.compare({"": bench.build(*own, corpus=bench.megabyte)}, once=True)
-    runs = bench.compare({label: bench.build(*own) for label, own in flags.items()})
+    for arguments in flags.values():  # compiles the kernels
+        bench.compare({"": bench.build(*arguments, corpus=bench.megabyte)}, once=True)
+    runs = bench.compare({label: bench.build(*flags[label]) for label in flags})
     for label, run in runs.items():
         ratio = run.seconds / runs["GPT-2"].seconds
-        yield label, f"{run.seconds:.1f} s, {ratio:.2f} times GPT-2's; {memory(run)}"
+        yield (
+            label,
+            f"{run.seconds:.1f} s, {ratio:.2f} times GPT-2's; {executor_of(run)}, {memory(run)}",
+        )
 
 
 def encoders(bench: Bench) -> Lines:
@@ -80,8 +83,8 @@ def every_code_point(bench: Bench) -> Lines:
     for label, name in TOKENIZERS.items():
         encoder = Encoder(load_tokenizer(name), Tokenizing())
         for trials in _trials_of_code_points():
-            is_own = encoder.name == "textprep"
-            ids = encoder.fast(trials) if is_own else encoder.encode(trials).ids
+            is_builtin = encoder.name == BUILTIN
+            ids = encoder.fast(trials) if is_builtin else encoder.encode(trials).ids
             if not all(map(np.array_equal, ids, encoder.reference(trials))):
                 sys.exit(f"{label}: the ids differ for a code point near {trials[0].decode()[0]!a}")
         yield label, "all 1,112,064 code points give the reference's ids"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from bench import HERE, ONE_CORE, Bench, Lines, megabytes, memory
+from bench import HERE, ONE_CORE, POOL, Bench, Lines, megabytes, memory
 from curation import MB, PEER_BYTES, RULE_SETS, on_one_core, read_records, write_records
 from measure import timed
 
@@ -45,7 +45,7 @@ def overlaps(bench: Bench) -> Lines:
         "both, and the four rule sets": [*NEAR, *leaks, *RULE_SETS],
     }
     bench.compare({"": bench.build(*NEAR, *leaks, *RULE_SETS, corpus=bench.files[0])}, once=True)
-    runs = bench.compare({n: bench.build("--executor", "ray", *f) for n, f in variants.items()})
+    runs = bench.compare({n: bench.build(*POOL, *f) for n, f in variants.items()})
     for name, run in runs.items():
         ratio = run.seconds / runs["plain"].seconds
         yield name, f"{run.seconds:.1f} s, {ratio:.2f} times, {memory(run)}"
@@ -100,10 +100,10 @@ def near_accuracy(bench: Bench) -> Lines:
         drop["record"] for drop in _drops(bench.scratch / "judged") if drop["file"] == "b.jsonl"
     }
     pairs = (map(_shingles, pair) for pair in zip(texts, planted, strict=True))
-    jaccards = [len(one & other) / (len(one | other) or 1) for one, other in pairs]
+    jaccards = [len(original & copy) / (len(original | copy) or 1) for original, copy in pairs]
     for low, high in (0.9, 1), (0.85, 0.9), (0.8, 0.85), (0.75, 0.8), (0.6, 0.75), (0, 0.6):
-        own = [n in gone for n, jaccard in enumerate(jaccards, 1) if low < jaccard <= high]
-        yield f"{low} to {high}", f"{sum(own) / len(own):.2%} of {len(own):,} go"
+        are_gone = [n in gone for n, jaccard in enumerate(jaccards, 1) if low < jaccard <= high]
+        yield f"{low} to {high}", f"{sum(are_gone) / len(are_gone):.2%} of {len(are_gone):,} go"
 
 
 def leak_accuracy(bench: Bench) -> Lines:
@@ -141,7 +141,7 @@ def _once_and_tenfold(
     folder = bench.scratch / "parts"
     files = [_write_texts(folder / f"{part}.jsonl", part_of(part)) for part in range(10)]
     cases = {
-        f"{name}, {size}": bench.build("--executor", "ray", *flags, corpus=corpus)
+        f"{name}, {size}": bench.build(*POOL, *flags, corpus=corpus)
         for name, flags in variants.items()
         for size, corpus in (("once", files[0]), ("ten times", folder))
     }
@@ -186,6 +186,6 @@ def many_items(bench: Bench) -> Lines:
     items = map(shuffled, rng.choices(records, k=500_000))
     benchmark = write_records(bench.scratch / "items.jsonl", items)
     cases = {"plain": [], "500,000 items": ["--decontaminate", benchmark]}
-    runs = bench.compare({n: bench.build("--executor", "ray", *f) for n, f in cases.items()}, True)
+    runs = bench.compare({n: bench.build(*POOL, *f) for n, f in cases.items()}, True)
     for name, run in runs.items():
         yield name, f"{run.seconds:.1f} s, {memory(run)}"

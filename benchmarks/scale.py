@@ -12,7 +12,7 @@ import resource
 import sys
 import time
 import typing
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import msgspec
@@ -23,7 +23,7 @@ from simulated_tasks import Tasks
 import textprep
 from textprep import storage
 from textprep.engine import exchange
-from textprep.engine.on_ray import executor
+from textprep.engine.on_ray import data, executor
 from textprep.engine.tasks import Reply
 
 TERABYTES = 1, 10, 100
@@ -35,10 +35,10 @@ def scale(bench: Bench) -> Lines:
     for terabytes in TERABYTES:
         for name in ("build", "unchanged"):
             run = timed([sys.executable, __file__, bench.scratch / f"{terabytes}TB", terabytes])
-            yield f"{terabytes} TB, {name}", described(json.loads(run.stdout))
+            yield f"{terabytes} TB, {name}", describe(json.loads(run.stdout))
 
 
-def described(figures: dict[str, float]) -> str:
+def describe(figures: dict[str, float]) -> str:
     return (
         "{shards:,} shards, {tasks:,} tasks; the driver takes {seconds:,.0f} s, "
         "{memory_mb:,.0f} MB and {temporary_mb:,.0f} MB of temporary files; "
@@ -51,31 +51,25 @@ class SimulatedRay(executor.RayExecutor):
     parallelism = CORES
 
     def __init__(self, tasks: Tasks) -> None:
-        super().__init__(None, None, None, ExitStack())
+        super().__init__(None, None, None)
         self.tasks, self.answered, self.seconds, self.temporary_bytes = tasks, 0, 0.0, 0
 
-    def view(self):
-        return None
-
-    def parcel(self, work):
+    def pack(self, *work):
         return work
 
-    def _watched(self, outcomes, *_):
-        return outcomes
-
-    def replies(self, name, parcel, tasks, seconds):
-        item_type = list(typing.get_type_hints(parcel[0]).values())[1]
+    def run_on_ray_data(self, name, payload, encoded_tasks, workers):
+        item_type = list(typing.get_type_hints(payload[0]).values())[1]
         decode = msgspec.msgpack.Decoder(list[list[tuple[int, item_type]]]).decode
         self.temporary_bytes = max(self.temporary_bytes, _temporary_bytes())
-        for task in tasks:
-            started, reply = time.process_time(), Reply([], [])
+        for task in encoded_tasks:
+            started, reply = time.process_time(), Reply()
             for batch in decode(task):
                 for index, item in batch:
                     reply.add(index, getattr(self.tasks, name)(item))
             self.answered += len(reply.results)
-            data = msgspec.msgpack.encode(reply)
+            encoded = msgspec.msgpack.encode(reply)
             self.seconds += time.process_time() - started
-            yield data
+            yield encoded
 
 
 def _temporary_bytes() -> int:
@@ -109,13 +103,14 @@ def simulate(folder: Path, terabytes: float) -> dict[str, float]:
     def collate(cache, lists: list[exchange.Stored]) -> dict[int, list[exchange.Bundle]]:
         return tasks.collate(lists)
 
-    def connected(*_):
+    def connect(*_):
         for part in range(256):  # as the tasks would leave them
             (output / ".textprep" / tasks.scratch / f"{part:02x}").mkdir(parents=True)
         return nullcontext(ray)
 
     collate.__annotations__ = exchange.collate.__annotations__
-    storage._backend, exchange.collate, executor.connect = counting, collate, connected
+    storage._backend, exchange.collate = counting, collate
+    executor.connect, data.run_on_ray_data = connect, ray.run_on_ray_data
     started = time.process_time()
     settings = {"near_dedup": True, "shuffle": True, "shard_size": "1GB", "executor": "ray"}
     summary = textprep.build(folder / "in", output, progress=True, **settings)

@@ -4,14 +4,14 @@ Each returns descriptors like those of the real task, and counts the requests th
 """
 
 import os
+import secrets
 from itertools import count, pairwise
 
 from msgspec.structs import astuple
 
 from textprep.dataset.folder import stem_for
-from textprep.dataset.hashes import SIGNATURE
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import DropFile, File, Shard
+from textprep.dataset.manifest import DropFile, File, HashFile, Shard
 from textprep.engine.cache.blocks import IDS, Block, Stored, StoredColumn, StoredTable
 from textprep.engine.cache.sizes import TASK_MEMORY, Size, total
 from textprep.engine.exchange import TASK_BLOCKS, TASK_BYTES, Bundle
@@ -31,6 +31,7 @@ ROW_BYTES = 40  # in a table
 COPY_SHARE = 0.2  # of the documents; twice as many are in a cluster
 MOVING_SHARE = 1 / 8  # of the links, in each round of clustering
 LAST_KEY = 2**64 - 1
+SLOT = "near_dedup.1"  # of the build's only step
 
 
 def part(size: Size, start: int, stop: int, parts: int) -> Size:
@@ -57,6 +58,7 @@ class Tasks:
 
     def __init__(self, output: str) -> None:
         self.output, self.scratch = output, f"scratch/{key_of(os.fsencode(output))}"
+        self.run_id = secrets.token_hex(8)
         self.requests = self.scratch_files = self.blocks = 0
         self._numbers = count()
         self._lists: dict[str, tuple[Size, tuple[int, ...]]] = {}  # until they are collated
@@ -71,14 +73,15 @@ class Tasks:
         name = self._hash()
         return f"{self.scratch}/{name[:2]}/{name}.ids" if is_scratch else f"segments/{name}.ids"
 
-    def _table(self, file: str, rows: int) -> StoredTable:
-        return StoredTable(file, 0, rows * ROW_BYTES, self._hash(), rows, 0)
+    def _table(self, file: str, rows: int, string_bytes: int = 0) -> StoredTable:
+        return StoredTable(file, 0, rows * ROW_BYTES, self._hash(), rows, string_bytes)
 
     def _rows(self, rows: float) -> list[Block]:
         return [Block(self._table(self._file(), int(rows)), {})] if int(rows) else []
 
     def _read(self, bundles: list[Bundle]) -> None:
-        self.requests += sum(1 + own.count * (2 if own.size.tokens else 1) for own in bundles)
+        for bundle in bundles:
+            self.requests += 1 + bundle.count * (2 if bundle.size.tokens else 1)
 
     def _published(self, folder: str, suffix: str, size: int) -> File:
         """An empty file of that size, for the driver's listings to find."""
@@ -101,11 +104,12 @@ class Tasks:
         file = self._file(is_scratch=False)
         ids = StoredColumn(file, documents * ROW_BYTES, size.token_bytes, self._hash(), "uint16")
         tally = Tally(documents, text_bytes=task.unit.size, lines=[documents])
-        receipt = Encoded(
+        encoded = Encoded(
             file=self._file(is_scratch=False),
+            run=self.run_id,
             blocks=[Block(self._table(file, documents), {IDS: ids})],
             first_ordinals=(0,),
-            encoding=EncodingNotes("gigatoken", checked_bytes=25_000),
+            notes=EncodingNotes("gigatoken", checked_bytes=25_000),
             tally=tally,
             documents=LAST_KEY,
             rejections=None,
@@ -113,9 +117,9 @@ class Tasks:
             hashes=[self._hash()],
             limits=[0, 0, 0],
         )
-        signatures = self._table(self._file(is_scratch=False), documents)
-        measured = Measured(self._file(is_scratch=False), LAST_KEY, [signatures], [0])
-        return UnitResult(receipt, {SIGNATURE: measured}, is_new=True, is_measured_anew=True)
+        signatures = self._table(self._file(is_scratch=False), documents, documents * PLACES)
+        measured = Measured(self._file(is_scratch=False), self.run_id, LAST_KEY, [signatures], [0])
+        return UnitResult(encoded, {SLOT: measured})
 
     def _scatter(self, size: Size, edges: list[int], keys: tuple[int, int] = (0, LAST_KEY)):
         self._file()  # the blocks
@@ -128,10 +132,10 @@ class Tasks:
         return self._scatter(Size(sum(16 * span.documents for span in task.inputs)), task.edges)
 
     def scatter_signatures(self, task) -> Stored:
-        for one in task.inputs:
-            self.requests += 2 * len(one.span.parts)
-            self._read(one.clusters)
-        rows = int(2 * COPY_SHARE * sum(one.span.documents for one in task.inputs))
+        for item in task.inputs:
+            self.requests += 2 * len(item.span.parts)
+            self._read(item.clusters)
+        rows = int(2 * COPY_SHARE * sum(item.span.documents for item in task.inputs))
         return self._scatter(Size(rows, string_bytes=rows * PLACES), task.edges)
 
     def scatter_documents(self, task) -> Stored:
@@ -154,10 +158,10 @@ class Tasks:
         size, limits = total(size for size, _ in found), found[0][1]
         by_range = {}
         for number, (low, high) in enumerate(pairwise(limits)):
-            own = part(size, number, number + 1, len(limits) - 1)
-            if own.documents:
+            share = part(size, number, number + 1, len(limits) - 1)
+            if share.documents:
                 listed = Stored(file, 0, 12_000, f"{low:016x}{high:016x}")
-                by_range[number] = self._bundles(listed, own, min(len(lists), own.documents))
+                by_range[number] = self._bundles(listed, share, min(len(lists), share.documents))
         return by_range
 
     def _bundles(self, listed: Stored, size: Size, blocks: int) -> list[Bundle]:
@@ -165,9 +169,9 @@ class Tasks:
         starts = range(0, blocks, max(min(int(room * blocks), TASK_BLOCKS), 1))
         bundles = []
         for start, stop in pairwise([*starts, blocks]):
-            own = part(size, start, stop, blocks)
-            stored_bytes = own.token_bytes + own.string_bytes + ROW_BYTES * own.documents
-            bundles.append(Bundle(listed, stop - start, own, stored_bytes, self._hash()))
+            share = part(size, start, stop, blocks)
+            stored_bytes = share.token_bytes + share.string_bytes + ROW_BYTES * share.documents
+            bundles.append(Bundle(listed, stop - start, share, stored_bytes, self._hash()))
         return bundles
 
     def link_leaders(self, bucket) -> list[Block]:
@@ -200,7 +204,7 @@ class Tasks:
         self.requests += 1 + len(block.measures)
         copies, file = int(COPY_SHARE * block.size.documents), self._file(is_scratch=False)
         tables = self._table(file, copies), self._table(file, copies)
-        return [DropList("near_duplicate", tables[0], of_documents(copies), tables[1])]
+        return [DropList("near_duplicate", SLOT, tables[0], of_documents(copies), tables[1])]
 
     def write_group(self, group) -> Written:
         self._read([moved.bundle for moved in group.blocks])
@@ -217,9 +221,10 @@ class Tasks:
         return self._confirmed(Written([shard], ledger))
 
     def write_run(self, run) -> Written:
-        lists = [own for unit in run.units for block in unit.blocks for own in block.drop_lists]
+        blocks = (block for unit in run.units for drops in unit.passes for block in drops.blocks)
+        lists = [dropped for block in blocks for dropped in block.drop_lists]
         self.requests += 4 * len(lists)
-        copies = sum(own.size.documents for own in lists)
+        copies = sum(dropped.size.documents for dropped in lists)
         file = self._published("dropped", ".parquet", 8 * copies)
         dropped = DropFile(*astuple(file), {"near_duplicate": copies})
         return self._confirmed(Written([], Ledger(), dropped=[dropped]))
@@ -228,8 +233,9 @@ class Tasks:
         self.requests += 3 * len(run)
         kept = sum(block.kept.documents for block in run)
         counts = [min(MOST_SIGNATURES, kept - start) for start in range(0, kept, MOST_SIGNATURES)]
-        files = [self._published("hashes", ".parquet", (16 + PLACES) * own) for own in counts]
-        return self._confirmed(Written([], Ledger(), hashes=files))
+        files = [self._published("hashes", ".parquet", (16 + PLACES) * rows) for rows in counts]
+        hashes = [HashFile(*astuple(file)) for file in files]
+        return self._confirmed(Written([], Ledger(), hashes=hashes))
 
     def clear_folder(self, folder: str) -> None:
         """A deletion for each of its files, and a listing for each thousand."""

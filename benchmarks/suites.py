@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from bench import HERE, TEXTPREP, Bench, Lines, megabytes, memory
+from bench import HERE, POOL, TEXTPREP, Bench, Lines, executor_of, megabytes, memory
 from conversations import chat, long_chats
 from curation import curation, curation_extremes, quality_peer
 from input_formats import csv_input, inputs
@@ -34,11 +34,12 @@ from textprep.tokenizers.loading import load_tokenizer
 
 
 def peers(bench: Bench) -> Lines:
-    runs = bench.compare({"floor": bench.floor, "textprep": bench.build("--executor", "ray")})
+    runs = bench.compare({"floor": bench.floor, "textprep": bench.build()})
     size, ours = megabytes(bench.files), runs["textprep"]
     for name, run in runs.items():
         yield name, f"{run.seconds:.1f} s, {size / run.seconds:.0f} MB/s"
     yield "textprep / floor", f"{ours.seconds / runs['floor'].seconds:.2f} times the time"
+    yield "textprep's executor", executor_of(ours)
     yield "textprep's memory", memory(ours)
     stages = json.loads(ours.stdout)["stage_seconds"].items()
     yield "textprep's stages", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in stages)
@@ -57,6 +58,20 @@ def peers(bench: Bench) -> Lines:
         )
 
 
+def executors(bench: Bench) -> Lines:
+    """A plain build with each executor, against the floor. Ray's time includes its start."""
+    builds = {name: bench.build("--executor", name) for name in ("auto", "local", "ray", "inline")}
+    runs, size = bench.compare({"floor": bench.floor} | builds), megabytes(bench.files)
+    floor = runs.pop("floor")
+    yield "floor", f"{floor.seconds:.1f} s, {size / floor.seconds:.0f} MB/s"
+    for name, run in runs.items():
+        yield (
+            f"auto, which chose {executor_of(run)}" if name == "auto" else name,
+            f"{run.seconds:.1f} s, {size / run.seconds:.0f} MB/s, "
+            f"{run.seconds / floor.seconds:.2f} times the floor; {memory(run)}",
+        )
+
+
 def tenfold(bench: Bench) -> Lines:
     """A first line of its own keeps each copy from being taken from the cache."""
     folder = bench.scratch / "tenfold"
@@ -64,7 +79,7 @@ def tenfold(bench: Bench) -> Lines:
     for number, file in enumerate(bench.files * 10):
         first = json.dumps({"text": f"copy {number}"}).encode() + b"\n"
         (folder / f"{number:04d}.jsonl").write_bytes(first + file.read_bytes())
-    run = bench.compare({"": bench.build("--executor", "ray", corpus=folder)}, once=True)[""]
+    run = bench.compare({"": bench.build(corpus=folder)}, once=True)[""]
     yield (
         "ten times the input",
         f"{10 * megabytes(bench.files) / run.seconds:.0f} MB/s, {memory(run)}",
@@ -154,7 +169,7 @@ def refresh(bench: Bench, *flags: str) -> Lines:
     yield "first build", f"{first.seconds:.1f} s"
     again = sorted((build(out) for _ in range(bench.repeat)), key=lambda run: run.seconds)
     middle = again[len(again) // 2]
-    yield "nothing changed", f"{middle.seconds:.2f} s, {json.loads(middle.stdout)['executor']}"
+    yield "nothing changed", f"{middle.seconds:.2f} s, {executor_of(middle)}"
     seconds = []
     for file in sorted(corpus.iterdir())[:: max(len(bench.files) // 5, 1)]:
         data = file.read_bytes()
@@ -224,8 +239,8 @@ def options(bench: Bench) -> Lines:
     }
     for flags in variants.values():  # compile the kernels
         bench.compare({"": bench.build(*flags, corpus=bench.megabyte)}, once=True)
-    cases = {name: bench.build("--executor", "ray", *flags) for name, flags in variants.items()}
-    runs = bench.compare(cases | {".zst input": bench.build("--executor", "ray", corpus=packed)})
+    cases = {name: bench.build(*POOL, *flags) for name, flags in variants.items()}
+    runs = bench.compare(cases | {".zst input": bench.build(*POOL, corpus=packed)})
     for name, run in runs.items():
         yield (
             name,
@@ -278,6 +293,7 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         peers,
+        executors,
         running,
         joining,
         ray_steps,

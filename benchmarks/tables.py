@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import zstandard
-from bench import Bench, Lines, memory
+from bench import POOL, Bench, Lines, memory
 
 MILLION = 1_000_000
 
@@ -21,7 +21,7 @@ def one_line(number: int) -> str:
 
 
 def _peak(bench: Bench, corpus: Path, *flags: str) -> str:
-    build = bench.build("--executor", "ray", *flags, corpus=corpus)
+    build = bench.build(*POOL, *flags, corpus=corpus)
     run = bench.compare({"": build}, once=True)[""]
     return f"{run.seconds:.1f} s, {memory(run)}"
 

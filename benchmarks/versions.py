@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,15 +10,16 @@ from bench import HERE, TEXTPREP, Bench, Lines, memory
 from measure import Run, timed
 
 RELEASE = "5ae15ae"
-# What is added to a module's end to switch its tuning off.
+# The functions that exist only for speed: each one's module, and what stands in for it there.
 SWITCHED_OFF = {
-    "execution/heap.py": "tune_heap = release_heap = lambda: None",
-    "storage/direct.py": "write_directly = lambda file, buffers: file.writelines(buffers)",
+    "tune_heap": ("engine/resources.py", "lambda: None"),
+    "write_directly": ("storage/local.py", "lambda file, buffers: file.writelines(buffers)"),
 }
 COMMANDS = {
-    "build": ["build", "--executor", "ray"],
-    "build --dedup --shuffle": ["build", "--executor", "ray", "--dedup", "--shuffle"],
-    "train-bpe": ["train-bpe", "--executor", "ray"],
+    "build": ["build"],
+    "build on Ray": ["build", "--executor", "ray"],
+    "build --dedup --shuffle": ["build", "--dedup", "--shuffle"],
+    "train-bpe": ["train-bpe"],
 }
 
 
@@ -60,8 +62,10 @@ def release(bench: Bench) -> Lines:
 
 def tunings(bench: Bench) -> Lines:
     sources = {"as it is": copy_of_today(bench.scratch / "today")}
-    for number, (module, line) in enumerate(SWITCHED_OFF.items()):
-        sources[f"without {module}"] = copy = copy_of_today(bench.scratch / str(number))
-        with (copy / "textprep" / module).open("a") as file:
-            file.write(f"\n{line}\n")
+    for function, (module, stand_in) in SWITCHED_OFF.items():
+        sources[f"without {function}"] = copy = copy_of_today(bench.scratch / function)
+        path = copy / "textprep" / module
+        if f"def {function}(" not in (code := path.read_text()):
+            sys.exit(f"{module} has no {function} to switch off. Mend SWITCHED_OFF.")
+        path.write_text(f"{code}\n{function} = {stand_in}\n")
     yield from _against_the_first(bench, sources, ["build"])

@@ -27,8 +27,8 @@ FILTERS = {
 
 def first_reason(chain, text):
     document = Document(text, id="")
-    for one in chain:
-        if (verdict := one.filter(document)) is not True:
+    for rule_set in chain:
+        if (verdict := rule_set.filter(document)) is not True:
             return verdict[1]
     return None
 
@@ -45,7 +45,7 @@ if __name__ == "__main__":
     with open(path, "rb") as lines:
         texts = [json.loads(line)["text"] for line in lines]
     split_into_words("Loading spaCy is not timed.")
-    alone = {name: judged([one], texts) for name, one in FILTERS.items()}
+    alone = {name: judged([rule_set], texts) for name, rule_set in FILTERS.items()}
     verdicts, seconds = judged(FILTERS.values(), texts)
     result = {
         "bytes": sum(len(text.encode()) for text in texts),
