@@ -193,7 +193,7 @@ class CorpusRun:
             hashes = OldHashes([file for file in old.step_hashes if file.step == label])
         compared = as_compared(blocks, step)
         whole = key_of_all(block.seen_by_filters for block in compared)
-        key = key_of(VERSION, step.identity, step.filters(), hashes, whole)
+        key = key_of(VERSION, step.recorded, step.reason, step.slot, step.filters(), hashes, whole)
 
         # The memo has each block's new drop lists. They hold only together, for all blocks.
         new_lists = SpilledList(list[DropList])

@@ -200,7 +200,7 @@ class CorpusStep(Step):
         """The blocks, in their order, with their new drop lists.
 
         They are those of every source that has the step. Their only measures are its own, under
-        the name `COMPARED`. The result is cached by them, its `identity` and its `filters`.
+        the name `COMPARED`. The result is cached by them, and by what it has `recorded`.
         """
         raise NotImplementedError
 
