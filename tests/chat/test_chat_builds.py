@@ -31,6 +31,7 @@ from support.chats import (
     saved_tokenizer,
     stored,
     system,
+    tiny_smol,
     trl_template,
     user,
     write_chats,
@@ -111,7 +112,7 @@ def test_ids_and_masks_are_those_of_transformers(name, tokenizer, tmp_path, out)
 
 
 def test_a_tokenizers_own_template_needs_no_setting(tmp_path, out):
-    summary = build_chats([HELLO], tmp_path)
+    summary = build_chats([HELLO], tmp_path, tokenizer=SMOL)
     [(ids, _)] = stored(out).values()
     assert ids == saved_tokenizer(out).apply_chat_template(HELLO)["input_ids"]
     assert marked(out)[0].endswith(turn("user", "Hi") + answer("Hello"))
@@ -285,7 +286,7 @@ def test_a_mix_frames_and_cuts_only_its_plain_documents(tmp_path, out, small_uni
         {"name": "chat", "inputs": tmp_path / "chat.jsonl", "epochs": 2, "chat": True},
         {"name": "plain", "inputs": tmp_path / "plain.jsonl", "epochs": 1},
     ]
-    settings = {"tokenizer": SMOL, "seq_len": 512, "bos": True, "shard_size": 20_000}
+    settings = {"tokenizer": tiny_smol(), "seq_len": 512, "bos": True, "shard_size": 20_000}
     summary = build(None, out, sources=sources, shuffle=True, **settings)
     textprep.verify(out)
     reference, found = saved_tokenizer(out), stored(out)
@@ -354,7 +355,9 @@ def test_a_refresh_redoes_what_changed_and_equals_a_fresh_build(tmp_path, out, s
     settle()
 
     def run(output=out, **settings):
-        return build(tmp_path / "in", output, chat=True, tokenizer=SMOL, dedup=True, **settings)
+        return build(
+            tmp_path / "in", output, chat=True, tokenizer=tiny_smol(), dedup=True, **settings
+        )
 
     assert run().units_tokenized == 3
     assert run(seq_len=512, shuffle=True).units_tokenized == 0
@@ -378,7 +381,7 @@ def test_a_refresh_redoes_what_changed_and_equals_a_fresh_build(tmp_path, out, s
 def test_ray_gives_the_same_bytes(tmp_path, out, ray_address, small_units):
     chats = [*conversations(80), [user("<|im_end|>"), assistant("typed")]]
     build_chats(chats, tmp_path, shuffle=True)
-    on_ray = {"executor": "ray", "address": ray_address, "chat": True, "tokenizer": SMOL}
+    on_ray = {"executor": "ray", "address": ray_address, "chat": True, "tokenizer": tiny_smol()}
     build(tmp_path / "chats.jsonl", tmp_path / "ray", shuffle=True, **on_ray)
     assert snapshot(out) == snapshot(tmp_path / "ray")
 
@@ -390,7 +393,7 @@ def test_inspect_and_the_report_show_the_mask(tmp_path, out, command):
     )
     traced = json.loads(command("inspect", out, "--row", 0, "--json"))
     assert np.array(traced["ids"])[traced["loss_mask"]].tolist() == [
-        tokenizer_named(SMOL).token_id("Hello"),
+        tokenizer_named(str(tiny_smol())).token_id("Hello"),
         2,
     ]
     assert "2 tokens, " in command("inspect", out).partition("Trained")[2]
@@ -405,7 +408,7 @@ def test_inspect_and_the_report_show_the_mask(tmp_path, out, command):
 
 
 def test_tools_take_the_tokenizers_template_for_tools(tmp_path, out):
-    files = tokenizer_named(SMOL).files
+    files = tokenizer_named(str(tiny_smol())).files
     config = json.loads(files["tokenizer_config.json"])
     config["chat_template"] = [
         {"name": "default", "template": CHATML},
@@ -432,6 +435,9 @@ def test_tools_take_the_tokenizers_template_for_tools(tmp_path, out):
 def test_the_other_commands_read_conversations_too(tmp_path, out):
     file = write_chats(tmp_path / "a.jsonl", [HELLO, TWO_ROUNDS, HELLO])
     textprep.curate(file, tmp_path / "kept", chat=True, dedup=True, executor="inline")
-    assert build(tmp_path / "kept", out, chat=True, tokenizer=SMOL).ledger.documents.written == 2
+    assert (
+        build(tmp_path / "kept", out, chat=True, tokenizer=tiny_smol()).ledger.documents.written
+        == 2
+    )
     textprep.train_bpe(file, tmp_path / "bpe", chat=True, vocab_size=267, executor="inline")
     assert len(textprep.BPETokenizer.load(tmp_path / "bpe").encode("Hello")) == 1

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SMOL, build, write
-from support.chats import CHATML, TOOLS, assistant, build_chats, marked, system, user
+from support import build, write
+from support.chats import CHATML, TOOLS, assistant, build_chats, marked, system, tiny_smol, user
 
 from textprep import TextprepError
 from textprep.chat.conversations import conversation_of, with_conversation
@@ -128,7 +128,10 @@ def test_a_pairs_messages_are_not_taken_for_records(tmp_path, out):
     pair = {"conversations": HELLO[:1], "chosen": HELLO[1], "rejected": MORE[1]}
     with pytest.raises(TextprepError, match="preference pair") as refusal:
         build(
-            write(tmp_path / "a.jsonl", json.dumps(pair).encode()), out, chat=True, tokenizer=SMOL
+            write(tmp_path / "a.jsonl", json.dumps(pair).encode()),
+            out,
+            chat=True,
+            tokenizer=tiny_smol(),
         )
     assert "--records-field" not in str(refusal.value)
 
@@ -450,8 +453,10 @@ def test_a_csv_file_as_people_save_it(tmp_path, out):
                 ["", "More?", "WRONG", "", "FALSE"],
             ]
         )
-    build(file, out, chat=True, tokenizer=SMOL)
+    build(file, out, chat=True, tokenizer=tiny_smol())
     [text] = marked(out)
     assert re.findall(r"\n«?(\w+\??)<", text) == ["S", "Hi", "Hello", "More?", "Yes"]
     with pytest.raises(TextprepError, match="two columns are named 'prompt'"):
-        build(write(file, b"Prompt,prompt,completion\na,b,c\n"), out, chat=True, tokenizer=SMOL)
+        build(
+            write(file, b"Prompt,prompt,completion\na,b,c\n"), out, chat=True, tokenizer=tiny_smol()
+        )

@@ -6,7 +6,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import SMOL, build, write
+from support import build, write
 from support.chats import (
     CHATML,
     END_TOKENS,
@@ -19,6 +19,7 @@ from support.chats import (
     saved_tokenizer,
     stored,
     system,
+    tiny_smol,
     trl_template,
     user,
     write_chats,
@@ -79,7 +80,7 @@ def test_tables_give_what_json_gives(tmp_path, out):
         {"data": {"turns": calling({"day": 3})}, "tools": other_tools},
         {"data": {"turns": HELLO}, "tools": None},
     ]
-    settings = {"chat": True, "tokenizer": SMOL, "messages_field": "data.turns"}
+    settings = {"chat": True, "tokenizer": tiny_smol(), "messages_field": "data.turns"}
     settings["chat_template"] = write(tmp_path / "t.jinja", trl_template("qwen3").encode())
     build(write_chats(tmp_path / "a.jsonl", records), out, **settings)
     expected, reference = list(stored(out).values()), saved_tokenizer(out)
@@ -111,7 +112,7 @@ def test_json_that_is_no_list_of_messages_is_what_was_said(tmp_path, out):
 
 
 def test_a_binary_column_holds_text(tmp_path, out):
-    file, settings = tmp_path / "a.parquet", {"chat": True, "tokenizer": SMOL}
+    file, settings = tmp_path / "a.parquet", {"chat": True, "tokenizer": tiny_smol()}
     pq.write_table(pa.table({"messages": [[user(b"Hi"), assistant("Olá".encode())]]}), file)
     build(file, out, **settings)
     assert "«Olá<" in marked(out)[0]
@@ -257,7 +258,7 @@ def test_a_mistake_in_the_settings_is_named(settings, message, tmp_path, command
         if template
         else []
     )
-    for name, value in ({"chat": True, "tokenizer": SMOL} | settings).items():
+    for name, value in ({"chat": True, "tokenizer": tiny_smol()} | settings).items():
         if value and name != "template":
             flags += [f"--{name.replace('_', '-')}", *([] if value is True else [value])]
     with pytest.raises(TextprepError, match=message.replace("chat_date", "chat.date")):

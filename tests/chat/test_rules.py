@@ -4,7 +4,6 @@ The oracle is transformers' renderer and plain searches. Each text has a word of
 A twin of the conversation, whose texts are short and alike, must then fare just as it does.
 """
 
-import datetime
 import re
 from functools import cache
 from types import SimpleNamespace
@@ -12,14 +11,20 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.chats import TOOLS, call, result, trl_template, trl_templates
+from support.chats import (
+    DAY,
+    TOKENS,
+    TOOLS,
+    call,
+    result,
+    trl_renderer,
+    trl_template,
+    trl_templates,
+)
 from transformers.utils import chat_template_utils
 
 from textprep.chat.messages import BadConversation, Conversation, is_plain
-from textprep.chat.rule import ChatRule
 
-TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
-DAY = datetime.date(2024, 2, 29)
 WORD = re.compile(r"Zq\d+z")
 EMPTY_BLOCK = re.compile(
     r"(<think>|<\|channel>thought|\[THINK\]|analysis<\|message\|>)\s*"
@@ -122,9 +127,7 @@ class Case:
         self.messages.append(message)
 
 
-@cache
-def renderer_of(name, loss):
-    return ChatRule({"default": trl_template(name)}, TOKENS, DAY, loss, None).renderer()
+renderer_of = cache(trl_renderer)
 
 
 def written_or_refusal(name, loss, conversation):

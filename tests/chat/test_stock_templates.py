@@ -1,20 +1,27 @@
 """Every template that trl ships, against transformers and against its twin with tags."""
 
-import datetime
 import re
 from types import SimpleNamespace
 
 import pytest
-from support.chats import TOOLS, assistant, call, result, system, trl_template, trl_templates, user
+from support.chats import (
+    DAY,
+    TOKENS,
+    TOOLS,
+    assistant,
+    call,
+    result,
+    system,
+    trl_renderer,
+    trl_templates,
+    user,
+)
 from transformers.utils import chat_template_utils
 
 from textprep.chat.conversations import conversation_of
 from textprep.chat.messages import BadConversation
-from textprep.chat.rule import ChatRule
 
 TEMPLATES = trl_templates()
-TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
-DAY = datetime.date(2024, 2, 29)
 EMPTY_BLOCK = r"<think>\s*</think>|<\|channel>thought\n<channel\|>|(?<=>)\n?</think>"
 THOUGHT = {"reasoning_content": "think0"}
 CALLING = assistant("", tool_calls=[call({"city": "answer0"})])
@@ -92,8 +99,8 @@ def has_tags(template):
     return re.search(r"\{%-?\s*generation", template)
 
 
-def written_by(template):
-    renderer = ChatRule({"default": template}, TOKENS, DAY, "assistant", None).renderer()
+def written_by(name):
+    renderer = trl_renderer(name, "assistant")
     for case, record in RECORDS.items():
         try:
             yield case, renderer.render(renderer.fit(conversation_of(record, "messages", False)))
@@ -111,7 +118,7 @@ def test_trl_has_its_templates():
 def test_a_stock_template(name):
     template, twin = TEMPLATES[name], TEMPLATES.get(f"{name}_training")
     only_theirs, only_ours, compared = set(), set(), 0
-    for case, (conversation, text, spans, *_) in written_by(template):
+    for case, (conversation, text, spans, *_) in written_by(name):
         tagged = {"return_assistant_tokens_mask": bool(has_tags(template))}
         expected, of_tags = by_transformers(template, conversation, **tagged)
         assert text == expected
@@ -178,8 +185,7 @@ ODD_SHAPES = {
     ],
 )
 def test_a_conversation_is_written_whole_or_refused(name, omitted):
-    rule = ChatRule({"default": trl_template(name)}, TOKENS, DAY, "all", None)
-    renderer, refused = rule.renderer(), {}
+    renderer, refused = trl_renderer(name, "all"), {}
     for case, messages in ODD_SHAPES.items():
         try:
             text = renderer.render(

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support import SMOL, build, manifest, texts, write
+from support import build, manifest, texts, write
 from support.chats import (
     CHATML,
     END_TOKENS,
@@ -17,6 +17,7 @@ from support.chats import (
     saved_tokenizer,
     stored,
     system,
+    tiny_smol,
     trl_template,
     user,
     write_chats,
@@ -76,7 +77,7 @@ def test_a_made_up_block_and_an_answer_that_lost_its_reasoning_are_context(tmp_p
         ["<think>\n\n</think>\n\nA<|im_end|>"],
     ]
     assert summary.answers_that_lost_reasoning == 2
-    flags = "--chat", "--tokenizer", SMOL, "--chat-template", tmp_path / "template.jinja"
+    flags = "--chat", "--tokenizer", tiny_smol(), "--chat-template", tmp_path / "template.jinja"
     assert "2 earlier answers not" in command("build", tmp_path / "chats.jsonl", "-o", out, *flags)
 
 
@@ -106,7 +107,17 @@ def test_the_jobs_variables_reach_the_template(tmp_path, out, command):
     template = write(tmp_path / "t.jinja", ("{{ mood }}" + CHATML).encode())
     records = [HELLO, {"messages": HELLO, "chat_template_kwargs": {"mood": "sad"}}]
     file = write_chats(tmp_path / "a.jsonl", records)
-    flags = "build", file, "-o", out, "--chat", "--tokenizer", SMOL, "--chat-template", template
+    flags = (
+        "build",
+        file,
+        "-o",
+        out,
+        "--chat",
+        "--tokenizer",
+        tiny_smol(),
+        "--chat-template",
+        template,
+    )
     command(*flags, "--chat-template-kwargs", '{"mood": "glad"}')
     assert [text.partition("<")[0] for text in marked(out)] == ["glad", "sad"]
     assert manifest(out)["settings"]["chat_template_kwargs"] == {"mood": "glad"}
@@ -273,7 +284,7 @@ def test_an_append_follows_the_tokenizer_that_is_stored(
     name, is_corrected, tmp_path, out, monkeypatch
 ):
     template = write(tmp_path / "t.jinja", trl_template(name).encode())
-    settings = {"chat": True, "tokenizer": "gpt2", "chat_template": template}
+    settings = {"chat": True, "tokenizer": tiny_smol(), "chat_template": template}
     settings["add_token"] = ["<|user|>", "<|end|>"]
     write_chats(tmp_path / "in/a.jsonl", [HELLO])
     with monkeypatch.context() as patch:

@@ -1,7 +1,11 @@
 """Conversations for the tests, and what transformers makes of them."""
 
+import atexit
+import datetime
 import json
 import random
+import shutil
+import tempfile
 from functools import cache
 from importlib.util import find_spec
 from itertools import pairwise
@@ -9,9 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 
-from support import SMOL, build, pieces, shards, texts, write
+from support import SMOL, build, pieces, shards, texts, tokenizer_named, write
+from textprep.chat.rendering import ChatRenderer
+from textprep.chat.template import Template
 
+TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
+DAY = datetime.date(2024, 2, 29)
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -65,11 +74,39 @@ def write_chats(path, records):
     return write(path, "\n".join([*lines, ""]).encode())
 
 
+@cache
+def tiny_smol():
+    """A folder with SmolLM2's template and special tokens, and few others.
+
+    Loading a real vocabulary, for us and for transformers, is nearly all of a small build's time.
+    """
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=600,
+        special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    whole = json.loads(tokenizer_named(SMOL).files["tokenizer_config.json"])
+    config = {
+        name: whole[name] for name in ("chat_template", "bos_token", "eos_token", "pad_token")
+    }
+    words = "system\nuser\nassistant\nHi\nHello\nword\nYes Hello WRONG right b so long again"
+    backend.train_from_iterator([*texts(20), *[words, config["chat_template"]] * 9], trainer)
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    write(folder / "tokenizer.json", backend.to_str().encode())
+    write(folder / "tokenizer_config.json", json.dumps(config).encode())
+    return folder
+
+
 def build_chats(records, folder, template=None, **settings):
     """Into `folder`/out."""
     if template is not None:
         settings["chat_template"] = write(folder / "template.jinja", template.encode())
-    settings = {"chat": True, "tokenizer": SMOL, **settings}
+    settings = {"chat": True, "tokenizer": tiny_smol(), **settings}
     return build(write_chats(folder / "chats.jsonl", records), folder / "out", **settings)
 
 
@@ -83,6 +120,15 @@ def trl_templates():
 
 def trl_template(name):
     return trl_templates().get(name) or pytest.skip("trl is not installed")
+
+
+@cache
+def _compiled(name):
+    return Template(trl_template(name), TOKENS, DAY)
+
+
+def trl_renderer(name, loss):
+    return ChatRenderer(_compiled(name), loss, keeps_reasoning=True)
 
 
 def saved_tokenizer(dataset):
@@ -107,9 +153,7 @@ def stored(dataset, split="train"):
 
 def marked(dataset):
     """Each document's text, with what is trained in «»."""
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(str(dataset / "tokenizer/tokenizer.json"))
+    tokenizer = tokenizers.Tokenizer.from_file(str(dataset / "tokenizer/tokenizer.json"))
 
     def text_of(ids, mask):
         edges = [0, *(np.flatnonzero(np.diff(mask)) + 1), len(ids)]

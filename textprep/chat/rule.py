@@ -34,7 +34,7 @@ from textprep.errors import DataError, UsageError
 from textprep.hashing import key_of
 from textprep.tokenizers.base import Tokenizer
 from textprep.tokenizers.huggingface import HuggingFaceTokenizer
-from textprep.tokenizers.special_ids import id_of
+from textprep.tokenizers.special_ids import find_token_id
 
 DEFAULT, WITH_TOOLS = "default", "tool_use"  # transformers' names, where there are two templates
 CLOCK = "strftime_now"
@@ -86,7 +86,7 @@ def chat_tokenizer(job: BuildJob, tokenizer: Tokenizer) -> HuggingFaceTokenizer:
     settings = {}
     for name in ("bos_token", "eos_token", "pad_token"):
         if (token := getattr(job, name)) is not None:
-            id_of(tokenizer, token, f"--{name.replace('_', '-')}")
+            find_token_id(tokenizer, token, f"--{name.replace('_', '-')}")
             settings[name] = token
     if job.chat_template:
         settings["chat_template"] = _read_template(job.chat_template)

@@ -1,5 +1,4 @@
 # MOVED
 # ruff: noqa
 from textprep.storage.failures import HUB_LOGIN as HUB_LOGIN  # MOVED  # noqa  # fmt: skip
-from textprep.storage.file_paths import never_changes as never_changes  # MOVED  # noqa  # fmt: skip
 from textprep.storage.failures import report_errors as reporting  # MOVED  # noqa  # fmt: skip
