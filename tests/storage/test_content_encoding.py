@@ -8,7 +8,7 @@ from support.fake_hub import ranged, served
 from support.gcs_server import gcs_bucket, gzipped_answer
 from support.input_files import parquet
 
-from textprep.pipeline import plan
+from textprep.passes import sources
 from textprep.storage import remote
 
 TEXTS = texts(300)
@@ -19,7 +19,7 @@ FILES = {"a.jsonl": jsonl(TEXTS), "a.parquet": parquet(TEXTS, row_group_size=50)
 def case(request, tmp_path, monkeypatch):
     """A file of several units and requests: its name, its bytes and its documents."""
     name, data = request.param, FILES[request.param]
-    monkeypatch.setattr(plan, "UNIT_BYTES", len(data) // 8)
+    monkeypatch.setattr(sources, "UNIT_BYTES", len(data) // 8)
     monkeypatch.setattr(remote, "PAGE_BYTES", 4096)
     monkeypatch.setattr(remote, "REQUEST_BYTES", 8192)
     build(write(tmp_path / name, data), tmp_path / "local")

@@ -21,7 +21,7 @@ from textprep.dataset.folder import stem_for
 from textprep.dataset.permit import Permits
 from textprep.dataset.versions import load_version
 from textprep.engine.cache.gc import gc
-from textprep.selection.near import spans
+from textprep.steps.near_dedup import search
 from textprep.storage import buckets, failures, locks, remote
 from textprep.storage.locks import Lock, lock_for
 
@@ -83,7 +83,7 @@ def test_s3_to_s3_gives_the_local_bytes_and_refreshes(
 def test_near_dedup_and_decontamination_keep_their_files_in_the_bucket(
     s3, root, corpus, out, small_units, monkeypatch
 ):
-    monkeypatch.setattr(spans, "MOST_DOCUMENTS", 100)
+    monkeypatch.setattr(search, "MOST_DOCUMENTS", 100)
     write(corpus / "copies.jsonl", [f"{text} more" for text in texts(40, seed=0)])
     items = write(corpus.with_name("items.jsonl"), texts(3, seed=1))
     s3.put(str(items), f"{root}/items.jsonl")

@@ -13,7 +13,7 @@ from support import build, documents, write
 from support.fake_hub import ranged, served
 
 from textprep import TextprepError, storage
-from textprep.pipeline import plan
+from textprep.passes import sources
 from textprep.storage import failures, rate_limit, remote
 from textprep.storage.failures import report_errors
 
@@ -133,7 +133,7 @@ def padded(name, rows):
 @pytest.mark.parametrize("units", [1, 3])
 def test_a_file_costs_its_size_and_a_glance_for_each_cut(name, units, tmp_path, out, monkeypatch):
     data, sent = padded(name, 400), []
-    monkeypatch.setattr(plan, "UNIT_BYTES", len(data) // units)
+    monkeypatch.setattr(sources, "UNIT_BYTES", len(data) // units)
 
     def answer(request):
         status, headers, body = ranged(request, data)

@@ -459,5 +459,3 @@ def _copy_path(record: dict[str, Any], field: str) -> tuple[dict[str, Any], str]
     if path:
         record.pop(field, None)  # a key with the dots in it would be found first
     return holder, key
-from textprep.chat.messages import Conversation as Conversation  # MOVED  # noqa  # fmt: skip
-from textprep.readers.fields import FIELDS as FIELDS  # MOVED  # noqa  # fmt: skip

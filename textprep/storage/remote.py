@@ -253,4 +253,3 @@ class _SeekableFile(io.RawIOBase):
         buffer[: len(data)] = data
         self.position += len(data)
         return len(data)
-from textprep.storage.failures import retry as retried  # MOVED  # noqa  # fmt: skip
