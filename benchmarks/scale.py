@@ -23,7 +23,7 @@ from simulated_tasks import Tasks
 import textprep
 from textprep import storage
 from textprep.engine import exchange
-from textprep.engine.on_ray import data, executor
+from textprep.engine.on_ray import cluster, data, executor
 from textprep.engine.tasks import Reply
 
 TERABYTES = 1, 10, 100
@@ -111,6 +111,7 @@ def simulate(folder: Path, terabytes: float) -> dict[str, float]:
     collate.__annotations__ = exchange.collate.__annotations__
     storage._backend, exchange.collate = counting, collate
     executor.connect, data.run_on_ray_data = connect, ray.run_on_ray_data
+    cluster.explaining_failures = nullcontext  # it would import Ray
     started = time.process_time()
     settings = {"near_dedup": True, "shuffle": True, "shard_size": "1GB", "executor": "ray"}
     summary = textprep.build(folder / "in", output, progress=True, **settings)
