@@ -40,7 +40,7 @@ def test_sizes_read_as_people_type_them(typed, size):
 
 
 def mix_from(tmp_path, top, *sources):
-    tables = (f"[[sources]]\nname = 's{n}'\nepochs = 1\n{own}" for n, own in enumerate(sources))
+    tables = (f"[[sources]]\nname = 's{n}'\nepochs = 1\n{keys}" for n, keys in enumerate(sources))
     text = "\n".join(["output = 'out'", top, *tables])
     return load_job(BuildJob, write(tmp_path / "job.toml", text.encode()), {})
 

@@ -20,7 +20,9 @@ def test_the_page_is_current():
 
 def test_the_page_has_every_flag():
     commands = typer.main.get_command(app).commands.values()
-    flags = {flag for own in commands for p in own.params for flag in p.opts if flag[:2] == "--"}
+    flags = {
+        flag for command in commands for p in command.params for flag in p.opts if flag[:2] == "--"
+    }
     assert flags == set(re.findall(r"^\| `(--[a-z-]+)", PAGE, re.MULTILINE))
 
 
@@ -31,8 +33,8 @@ def test_a_source_takes_the_keys_that_the_page_says():
     inherited, of_job = re.findall(r"`(\w+)`", inherited), re.findall(r"`(\w+)`", of_job)
     assert {*alone, *inherited} == SourceSettings.model_fields.keys() - {"dataset_object"}
 
-    def load(top, own):
-        source = {"name": "a", "inputs": "in", "epochs": 1} | own
+    def load(top, keys):
+        source = {"name": "a", "inputs": "in", "epochs": 1} | keys
         return load_settings(BuildJob, {"output": "out", "sources": [source]} | top)
 
     for key in alone:

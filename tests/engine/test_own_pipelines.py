@@ -50,21 +50,21 @@ def taken(dataset):
 
 
 def test_read_gives_each_text_its_file_and_record(tmp_path, small_units):
-    own = {
+    by_file = {
         name: texts(200, seed) for seed, name in enumerate(["a.jsonl", "b.jsonl.gz", "c.parquet"])
     }
-    own["a.jsonl"][3] = ""
-    write(tmp_path / "a.jsonl", own["a.jsonl"])
-    write(tmp_path / "b.jsonl.gz", gzip.compress(jsonl(own["b.jsonl.gz"])))
-    table = pa.table({"text": own["c.parquet"]})
+    by_file["a.jsonl"][3] = ""
+    write(tmp_path / "a.jsonl", by_file["a.jsonl"])
+    write(tmp_path / "b.jsonl.gz", gzip.compress(jsonl(by_file["b.jsonl.gz"])))
+    table = pa.table({"text": by_file["c.parquet"]})
     pq.write_table(table, tmp_path / "c.parquet", row_group_size=30, compression="none")
     assert min((tmp_path / name).stat().st_size for name in ("a.jsonl", "c.parquet")) > 50_000
     settle()
     found = sorted(taken(textprep.ray.read(tmp_path)), key=lambda row: (row["file"], row["record"]))
     assert found == [
         {"text": text, "file": name, "record": record}
-        for name in own
-        for record, text in enumerate(own[name], 1)
+        for name in by_file
+        for record, text in enumerate(by_file[name], 1)
         if text
     ]
 
@@ -97,8 +97,8 @@ def test_the_chained_steps_give_the_chunks_of_a_build(tokenizer, eos, tmp_path, 
 
 
 def test_the_steps_keep_other_columns_and_take_any_text(tmp_path):
-    own = ["a  b\n\nc d e", None, "", "x <|endoftext|>"]
-    rows = of_rows([{"body": text, "n": n, "meta": {"n": [n]}} for n, text in enumerate(own)], 4)
+    bodies = ["a  b\n\nc d e", None, "", "x <|endoftext|>"]
+    rows = of_rows([{"body": text, "n": n, "meta": {"n": [n]}} for n, text in enumerate(bodies)], 4)
     cleaned = textprep.ray.clean(rows, "squeeze", text_field="body")
     found = taken(textprep.ray.tokenize(cleaned, "gpt2", text_field="body"))
     found.sort(key=lambda row: row["n"])
@@ -158,18 +158,18 @@ def test_a_wrong_column_is_named(row, message):
 
 def test_the_same_rows_give_the_same_bytes_however_they_come(tmp_path, out, monkeypatch):
     monkeypatch.setattr(ray_input, "FILE_BYTES", 20_000)
-    own = [*texts(200), *["a copy"] * 900, None]
+    bodies = [*texts(200), *["a copy"] * 900, None]
     metas = [
         {"score": 1},
         {"score": 0.5, "seen": datetime(2026, 1, 2)},
         {"score": 2, "tags": ["a"]},
     ]
-    rows = [{"text": text, "meta": metas[len(text or "") % 3]} for text in own]
+    rows = [{"text": text, "meta": metas[len(text or "") % 3]} for text in bodies]
     rows.sort(key=lambda row: str(row["meta"]))  # so that Ray infers other types for each block
     settings = {"pack": "none", "where": "meta.score > 0"}
     summary = textprep.build(of_rows(rows, 9), out, **settings)
     assert summary.input_files > 4 and summary.ledger.documents.dropped == {"empty": 1}
-    assert sorted(documents(out)) == sorted([*reference()(text), EOS] for text in own if text)
+    assert sorted(documents(out)) == sorted([*reference()(text), EOS] for text in bodies if text)
 
     random.Random(0).shuffle(rows)
     textprep.build(of_rows(rows, 2), tmp_path / "again", **settings)

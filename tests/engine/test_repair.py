@@ -7,8 +7,8 @@ from support import build, jsonl, settle, snapshot, texts, write
 import textprep
 from textprep import TextprepError
 from textprep.engine.cache.gc import gc
-from textprep.pipeline import tokenizing
-from textprep.pipeline.training import bpe
+from textprep.jobs import train
+from textprep.passes import encoder
 
 pytestmark = pytest.mark.usefixtures("small_units")
 SKIP = {"on_error": "skip", "executor": "inline"}
@@ -73,7 +73,7 @@ def test_counts_lost_just_before_merging_are_added_up_again(where, corpus, out, 
     textprep.train_bpe(corpus, tmp_path / "fresh", vocab_size=280, executor="inline")
     if where == "actors":
         request.getfixturevalue("on_ray")
-    honest, calls = bpe.merge, []
+    honest, calls = train.merge, []
 
     def merge(*arguments):
         if not calls:
@@ -81,7 +81,7 @@ def test_counts_lost_just_before_merging_are_added_up_again(where, corpus, out, 
         calls.append(1)
         return honest(*arguments)
 
-    request.getfixturevalue("monkeypatch").setattr(bpe, "merge", merge)
+    request.getfixturevalue("monkeypatch").setattr(train, "merge", merge)
     executor = "inline" if where == "inline" else "ray"
     textprep.train_bpe(corpus, out, vocab_size=280, executor=executor, merge_shards=2)
     assert len(calls) == 2 and snapshot(out) == snapshot(tmp_path / "fresh")
@@ -102,13 +102,13 @@ def test_remembered_drop_lists_are_kept_or_made_again(keep_current, corpus, out,
 
 
 def test_a_cache_that_loses_every_write_is_an_error(tmp_path, out, monkeypatch):
-    honest = tokenizing.write_blocks
+    honest = encoder.write_blocks
 
     def lose(cache, folder, blocks):
         [block] = honest(cache, folder, blocks)
         write(out / ".textprep" / block.table.file, b"")
         return [block]
 
-    monkeypatch.setattr(tokenizing, "write_blocks", lose)
+    monkeypatch.setattr(encoder, "write_blocks", lose)
     with pytest.raises(TextprepError, match="damaged as fast as they are made"):
         build(write(tmp_path / "a.jsonl", jsonl(["a"])), out)

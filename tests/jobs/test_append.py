@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections import Counter
+from functools import wraps
 from pathlib import Path
 
 import datasets
@@ -41,7 +42,7 @@ from textprep.engine.cache.gc import gc
 from textprep.inspection.report import render
 from textprep.outputs import hash_files
 from textprep.readers import range_reader
-from textprep.selection import old_documents, steps
+from textprep.selection import old_documents
 from textprep.steps.near_dedup import search
 
 pytestmark = pytest.mark.usefixtures("small_units")
@@ -55,7 +56,9 @@ def append(inputs, out, **settings):
 def places(out):
     """Each split's documents, with their copies."""
     return {
-        split: Counter((own["file"], own["record"]) for own in pieces(out, split) if own["first"])
+        split: Counter(
+            (piece["file"], piece["record"]) for piece in pieces(out, split) if piece["first"]
+        )
         for split in manifest(out)["splits"]
     }
 
@@ -68,7 +71,7 @@ def data_files(out):
 def night_of(seed, copies, words):
     """New texts, and copies or near-copies of those of another night."""
     return texts(12, seed, words=120) + [
-        own + " more" * words for own in texts(6, copies, words=120)
+        text + " more" * words for text in texts(6, copies, words=120)
     ]
 
 
@@ -93,10 +96,10 @@ def test_a_rolling_series_has_the_documents_of_a_fresh_build(nights, chosen, pac
         job["tokenizer"] = small_tokenizer(root / "bpe")
         for number, night in enumerate(nights):
             # Else it might be a renamed old file, or mostly repeat one.
-            own = [*night_of(*night), *(f"Night {number}.{n} " * 60 for n in range(19))]
-            write(root / f"all/{number}.jsonl", own)
+            pages = [*night_of(*night), *(f"Night {number}.{n} " * 60 for n in range(19))]
+            write(root / f"all/{number}.jsonl", pages)
             shutil.rmtree(root / "latest", ignore_errors=True)
-            write(root / f"latest/{number}.jsonl", own)
+            write(root / f"latest/{number}.jsonl", pages)
             old_files, old = data_files(rolling), manifest(rolling)["splits"] if number else {}
 
             append(root / "latest", rolling, **job)
@@ -112,27 +115,31 @@ def test_a_rolling_series_has_the_documents_of_a_fresh_build(nights, chosen, pac
         build(root / "all", fresh, **job)
         assert places(rolling) == places(fresh)
         assert manifest(rolling)["inputs"] == manifest(fresh)["inputs"]
-        assert not any("sampler" in own for own in build(root / "all", growing, **job).warnings)
+        assert not any(
+            "sampler" in warning for warning in build(root / "all", growing, **job).warnings
+        )
         gc(str(growing), None, keep_current=False)
         assert snapshot(growing) == snapshot(fresh)
 
 
 @pytest.mark.parametrize("job", [{"dedup": True}, {"near_dedup": True, "near_threshold": 0.6}])
-def test_the_sieve_spares_work_and_changes_no_byte(job, tmp_path, monkeypatch):
+def test_the_bloom_filter_spares_work_and_changes_no_byte(job, tmp_path, monkeypatch):
     old, moved = texts(400, words=100), []
     build(write(tmp_path / "in/a.jsonl", old).parent, tmp_path / "start", **job)
     write(tmp_path / "in/b.jsonl", old[::40] + [f"{text} a b c" for text in old[7::40]])
-    honest = steps.earlier_blocks
+    honest = old_documents.fetch_hashes
 
+    @wraps(honest)
     def noted(*arguments):
-        blocks = honest(*arguments)
-        moved.append(sum(block.size.documents for block in blocks))
-        return blocks
+        block = honest(*arguments)
+        moved[-1] += block.size.documents
+        return block
 
-    monkeypatch.setattr(steps, "earlier_blocks", noted)
+    monkeypatch.setattr(old_documents, "fetch_hashes", noted)
     results = []
     for most_bits in (old_documents.MOST_BITS, 0):
         monkeypatch.setattr(old_documents, "MOST_BITS", most_bits)
+        moved.append(0)
         out = shutil.copytree(tmp_path / "start", tmp_path / str(most_bits))
         assert sum(append(tmp_path / "in", out, **job).appended.documents.dropped.values()) >= 10
         results.append(snapshot(out))
@@ -392,8 +399,8 @@ def test_the_accounts_of_all_nights_add_up(tmp_path, out, dropped, inspect):
     job = {"dedup": True, "min_tokens": 20, "on_error": "skip"}
     job["decontaminate"] = write(tmp_path / "items.jsonl", items)
     for number in range(2):
-        own = [*texts(30, number), *texts(2, seed=0), f"{number} {items[0]}", items[number + 1]]
-        write(tmp_path / f"in/{number}.jsonl", jsonl(own) + b"broken\n")
+        pages = [*texts(30, number), *texts(2, seed=0), f"{number} {items[0]}", items[number + 1]]
+        write(tmp_path / f"in/{number}.jsonl", jsonl(pages) + b"broken\n")
         assert "was rejected" in append(tmp_path / "in", out, **job).warnings[0]
     write(tmp_path / "in/2.jsonl", texts(5, seed=2))
     assert append(tmp_path / "in", out, **job).warnings == []

@@ -30,6 +30,10 @@ from support.input_files import parquet
 
 import textprep
 from textprep import TextprepError
+from textprep.config.jobs import BuildJob
+from textprep.config.loading import load_job
+from textprep.engine.progress import Progress
+from textprep.jobs.run import run_job
 from textprep.passes import encoder
 from textprep.readers import documents as documents_module
 from textprep.runs import cut_runs
@@ -157,6 +161,21 @@ def test_a_large_file_is_spread_or_streamed(name, encode, tmp_path, out, small_u
     assert (summary.units_tokenized > 1) == (name in ("a.jsonl", "a.parquet"))
     assert documents(out) == expected()
     assert [piece["record"] for piece in pieces(out)] == list(range(1, len(CORPUS) + 1))
+
+
+def test_the_bar_moves_while_one_task_reads_a_long_file(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("textprep.readers.streams.BUFFER_BYTES", 4096)
+    monkeypatch.setattr(documents_module, "BATCH_BYTES", 4000)
+    file = write(tmp_path / "a.jsonl.gz", gzip.compress(jsonl(texts(300)), 0))
+    steps = {}
+
+    class Noting(Progress):
+        def start(self, title, total, unit="B"):
+            self.advance = steps.setdefault(title, []).append
+
+    run_job(load_job(BuildJob, file, {"output": out, "executor": "inline"}), Noting())
+    assert sum(steps["Tokenizing"]) == file.stat().st_size
+    assert len(steps["Tokenizing"]) > 5 and min(steps["Tokenizing"]) > 0
 
 
 def test_files_folders_and_globs_name_the_same_corpus(corpus, tmp_path):

@@ -14,7 +14,7 @@ from textprep import TextprepError
 
 TEMPLATE = "{{ tools | tojson }}" + CHATML.replace(
     "{{ m.content }}",
-    "{{ m.content }}{% for own in m.tool_calls %}{{ own.function | tojson }}{% endfor %}",
+    "{{ m.content }}{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}",
 )
 
 
@@ -49,8 +49,8 @@ def test_parquet_keeps_tools_arguments_and_results_as_they_are(tmp_path, built):
     clock = [{"type": "function", "function": {"name": "clock"}}]
     arguments = [{"a": 1, "b": None}, {"b": "x", "a": 2.5}, '{"c": [1, "two"]}']
     records = [
-        calling(own, tools=tools)
-        for own, tools in zip(arguments, [TOOLS, clock, TOOLS], strict=True)
+        calling(given, tools=tools)
+        for given, tools in zip(arguments, [TOOLS, clock, TOOLS], strict=True)
     ]
     records[0]["messages"] += [result({"z": 1, "y": None}), assistant("Done")]
     records[1]["messages"][0]["content"] = [{"type": "text", "text": "In parts"}]

@@ -14,18 +14,16 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 from support import jsonl, small_tokenizer, texts, write
-from textprep.comparison.passages import joined
 
 import textprep
 from textprep import TextprepError
 from textprep.config.comparison import CompareJob
-from textprep.config.sections import Parsing
 from textprep.engine.progress import Progress
 from textprep.jobs import text_sample
-from textprep.jobs.text_sample import Passage, Pool, choose_stretches, passages_of
+from textprep.jobs.text_sample import Passage, Pool, choose_stretches, join_passages, passages_of
+from textprep.passes.sources import Source
 from textprep.readers.listing import list_inputs
 from textprep.readers.units import InputFile
-from textprep.steps.plan import Curation
 
 
 @pytest.fixture(scope="module")
@@ -57,12 +55,11 @@ def expected(documents, encode, vocab_size, unknown=None):
 
 
 def figures_of(source):
-    return [{k: v for k, v in own.items() if k != "tokenizer"} for own in source["tokenizers"]]
+    return [{k: v for k, v in row.items() if k != "tokenizer"} for row in source["tokenizers"]]
 
 
 def drawn(inputs, **settings):
-    job = CompareJob(**settings)
-    sampler = text_sample.Sampler(job, Curation(job.section(Parsing)), Progress())
+    sampler = text_sample.Sampler(Source(None, 0, CompareJob(**settings), {}), Progress())
     return sampler.draw_from(list_inputs([str(inputs)]).files)
 
 
@@ -88,8 +85,8 @@ def test_the_figures_are_those_of_each_tokenizers_own_library(bpe, compare, tmp_
 
     parts = {"a": texts(20, seed=1), "b": [*texts(5, seed=2), " ".join(texts(200, seed=3))]}
     job = "".join(
-        f'[sources.{name}]\ninputs = ["{write(tmp_path / f"{name}.jsonl", own)}"]\n'
-        for name, own in parts.items()
+        f'[sources.{name}]\ninputs = ["{write(tmp_path / f"{name}.jsonl", part)}"]\n'
+        for name, part in parts.items()
     )
     names = [bpe, tmp_path / "pieces", tmp_path / "sp.model", tmp_path / "own.tiktoken"]
     job_file = write(tmp_path / "job.toml", job.encode())
@@ -105,7 +102,7 @@ def test_the_figures_are_those_of_each_tokenizers_own_library(bpe, compare, tmp_
             expected(documents, unigram.encode, 60, unigram.unk_id()),
             expected(documents, ranked.encode_ordinary, 258),
         ]
-        assert all(own["unknown_tokens"] for own in source["tokenizers"][1:3])
+        assert all(row["unknown_tokens"] for row in source["tokenizers"][1:3])
     assert not parts
 
 
@@ -225,7 +222,7 @@ def test_passages_are_text_and_join_to_their_documents(parts, times):
         for start, text in passages_of(document, 1000)
     ]
     assert all(0 < len(passage.text) <= 200 for passage in passages)
-    assert joined(passages[::-1]) == documents
+    assert join_passages(passages[::-1]) == documents
 
 
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(1, 9))), st.integers(1, 30))
@@ -235,7 +232,7 @@ def test_the_pool_keeps_what_sorting_everything_would(lots, size):
     for passage in passages:
         pool.add(passage)
     for passage in sorted(passages):
-        plain += [passage] if sum(len(own.text) for own in plain) < size else []
+        plain += [passage] if sum(len(kept.text) for kept in plain) < size else []
     assert pool.chosen() == plain
 
 

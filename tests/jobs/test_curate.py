@@ -6,15 +6,14 @@ import datasets
 import pytest
 from support import build, cli, documents, manifest, settle, shards, snapshot, texts, write
 from support.records import curate, lines, stored
-from textprep.pipeline.curating import writing
 
 import textprep
 from textprep import TextprepError
 from textprep.dataset.export import export
 from textprep.engine.cache.gc import gc
 from textprep.inspection.report import render
-from textprep.passes import encoder
-from textprep.passes import sources as plan
+from textprep.outputs import record_shards
+from textprep.passes import encoder, sources
 
 FILTERS = {"quality": "gopher", "thresholds": "gopher.min_words=20", "clean": "squeeze"}
 FILTERS |= {"dedup": True, "id_field": "id", "on_error": "skip"}
@@ -32,7 +31,7 @@ def records(seed, count=60):
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
     """Twelve units, with a copy, an empty text and a broken line."""
-    monkeypatch.setattr(plan, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(sources, "SMALL_FILE_BYTES", 0)
     for seed in range(11):
         write(tmp_path / f"in/{seed:02}.jsonl", lines(records(seed)))
     write(tmp_path / "in/11.jsonl", lines([records(0)[2], {"id": "e", "text": ""}]) + b"{broken\n")
@@ -94,7 +93,7 @@ def test_a_rerun_redoes_only_what_changed(corpus, out):
 def test_a_crash_and_a_lost_cache_change_no_byte(corpus, out, monkeypatch):
     settings = FILTERS | {"shard_size": 9000}
     curate(corpus, out.with_name("fresh"), **settings)
-    real, calls = writing.write_shard, iter(range(3))
+    real, calls = record_shards.write_shard, iter(range(3))
 
     def failing(*arguments, **keywords):
         if next(calls, None) is None:
@@ -102,7 +101,7 @@ def test_a_crash_and_a_lost_cache_change_no_byte(corpus, out, monkeypatch):
         return real(*arguments, **keywords)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(writing, "write_shard", failing)
+        patch.setattr(record_shards, "write_shard", failing)
         curate(corpus, out, **settings)
     for block in sorted((out / ".textprep").rglob("*.ids"))[::2]:
         block.unlink()
@@ -115,7 +114,7 @@ def test_a_crash_and_a_lost_cache_change_no_byte(corpus, out, monkeypatch):
 @pytest.mark.parametrize("format", FORMATS)
 def test_files_come_near_the_shard_size(format, tmp_path, out, monkeypatch):
     monkeypatch.setattr(encoder, "BLOCK_BYTES", 1)
-    monkeypatch.setattr(plan, "UNIT_BYTES", 60_000)
+    monkeypatch.setattr(sources, "UNIT_BYTES", 60_000)
     curate(write(tmp_path / "a.jsonl", texts(6000)), out, format=format, shard_size=60_000)
     sizes = [shard["bytes"] for shard in shards(out)]
     assert 30_000 < sum(sizes) / len(sizes) < 75_000
@@ -165,9 +164,9 @@ def test_a_builds_job_file_serves(tmp_path, out):
 
 def test_a_text_moves_over_no_other_value(tmp_path, out):
     path = write(tmp_path / "a.jsonl", lines([{"text": "a", "body": "b"}]))
-    sources = [{"name": "a", "inputs": path}, {"name": "b", "inputs": path, "text_field": "body"}]
+    mix = [{"name": "a", "inputs": path}, {"name": "b", "inputs": path, "text_field": "body"}]
     with pytest.raises(TextprepError, match=r"line 1: .* all go in 'text', which it has already"):
-        curate(None, out, sources=sources)
+        curate(None, out, sources=mix)
 
 
 def test_a_dataset_in_memory_keeps_its_columns(out):
@@ -185,8 +184,8 @@ def test_missing_input_does_not_replace_the_records(corpus, out):
 @pytest.mark.any_ray
 def test_workers_give_the_inline_bytes(tmp_path, out, ray_address):
     for number in range(3):  # each is large enough to be a unit
-        own = [record | {f"field{number}": number} for record in records(number % 2, 500)]
-        write(tmp_path / f"in/{number}.jsonl", lines(own))
+        rows = [record | {f"field{number}": number} for record in records(number % 2, 500)]
+        write(tmp_path / f"in/{number}.jsonl", lines(rows))
     flags = ["--dedup", "--shard-size", "40kB", "--address", ray_address]
     result = cli("curate", tmp_path / "in", "-o", out, *flags)
     assert "3 read" in result.stdout and "(ray)" in result.stdout, result.stderr

@@ -18,8 +18,7 @@ import textprep
 from textprep.engine.cache.gc import gc
 from textprep.errors import DataError, UsageError
 from textprep.inspection.report import render
-from textprep.pipeline.benchmarks import preparing
-from textprep.steps.decontamination import texts
+from textprep.steps.decontamination import step, texts
 
 pytestmark = pytest.mark.usefixtures("small_units")
 
@@ -61,8 +60,8 @@ def kept(out, split="train"):
 
 def counts(summary):
     return {
-        one.name: (one.items, one.too_short, one.items_found, one.documents_dropped)
-        for one in summary.benchmarks
+        found.name: (found.items, found.too_short, found.items_found, found.documents_dropped)
+        for found in summary.benchmarks
     }
 
 
@@ -105,7 +104,7 @@ def test_an_unchanged_benchmark_is_not_read_and_a_changed_one_is(out, tmp_path, 
     run(out)
     before = snapshot(out)
     with monkeypatch.context() as patch:
-        patch.setattr(preparing, "_indexed", None)
+        patch.setattr(step, "_make_index", None)
         assert run(out).shards_written == 0
     gc(str(out), None, keep_current=False)
     os.rename("evals", "moved")

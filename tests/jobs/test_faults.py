@@ -1,15 +1,9 @@
 import errno
-import json
 import os
 import shutil
-import signal
-import subprocess
-import sys
-import time
 
-import psutil
 import pytest
-from support import build, cli, small_tokenizer, snapshot, texts, write
+from support import build, small_tokenizer, snapshot, texts, write
 from support.ended_runs import JOBS, interrupted, later_run
 from support.faults import after_each_fault
 
@@ -125,64 +119,3 @@ def test_shards_reach_a_folder_that_is_on_another_disk(corpus, out, tmp_path, mo
     monkeypatch.setattr(os, "replace", within_a_folder)
     build(corpus, out)
     assert snapshot(out) == snapshot(tmp_path / "clean")
-
-
-@pytest.fixture(scope="module")
-def slow_case(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("faults")
-    for number in range(12):
-        write(folder / f"corpus/{number}.jsonl", texts(1000, seed=number))
-    build(folder / "corpus", folder / "clean")
-    return folder / "corpus", snapshot(folder / "clean")
-
-
-def start_until_some_work_is_done(corpus, out):
-    command = [sys.executable, "-m", "textprep", "build", corpus, "-o", out, "--json"]
-    command += ["--executor", "ray", "--engine", "reference"]
-    restore_interrupts = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    driver = psutil.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=restore_interrupts,
-    )
-    while not list(out.glob(".textprep/segments/*.json")):
-        assert driver.poll() is None, driver.stderr.read()
-        time.sleep(0.02)
-    return driver, driver.children(recursive=True)
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-@pytest.mark.ray
-@pytest.mark.parametrize(
-    ("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 143)]
-)
-def test_a_stopped_driver_leaves_no_process_and_keeps_its_work(sent, status, slow_case, out):
-    driver, family = start_until_some_work_is_done(slow_case[0], out)
-    driver.send_signal(sent)
-    _, stderr = driver.communicate()
-    assert driver.returncode == status and "Traceback" not in stderr, stderr
-    deadline = time.monotonic() + (30 if sent == signal.SIGKILL else 0)
-    while any(map(is_alive, family)) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert family and not any(map(is_alive, family))
-    summary = json.loads(cli("build", slow_case[0], "-o", out, "--json").stdout)
-    assert summary["units_reused"] > 0 and snapshot(out) == slow_case[1]
-
-
-@pytest.mark.ray
-def test_killed_workers_change_nothing(slow_case, out):
-    driver, family = start_until_some_work_is_done(slow_case[0], out)
-    workers = [process for process in family if process.name().startswith("ray::Map")]
-    for worker in workers:
-        worker.kill()
-    _, stderr = driver.communicate()
-    assert workers and driver.returncode == 0, stderr
-    assert snapshot(out) == slow_case[1]

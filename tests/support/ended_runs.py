@@ -29,16 +29,16 @@ def _run(job, corpus, output, length):
 
 def interrupted(job, corpus, output, is_killed=True):
     """Returns that task. A run that is killed has no chance to clean up."""
-    honest, tasks = Executor.stream, []
+    honest, tasks = Executor.run_tasks, []
 
-    def stream(self, stage, context, items, *rest):
-        if stage.title != "Writing":
-            return honest(self, stage, context, items, *rest)
-        tasks.append(partial(stage.task, context, items[0]))
+    def run_tasks(self, title, task, shared, items, *rest):
+        if title != "Writing":
+            return honest(self, title, task, shared, items, *rest)
+        tasks.append(partial(task, shared, items[0]))
         raise _Ended
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(_Ended):
-        patch.setattr(Executor, "stream", stream)
+        patch.setattr(Executor, "run_tasks", run_tasks)
         if is_killed:
             patch.setattr(Permits, "__exit__", lambda *_: None)
         _run(job, corpus, output, 64)
