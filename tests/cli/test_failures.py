@@ -10,7 +10,6 @@ from textprep import TextprepError
 from textprep.engine.tasks import Reply
 from textprep.errors import nearest_class
 from textprep.failure import Failure
-from textprep.pipeline import runner
 from textprep.storage.failures import report_errors
 from textprep.storage.locks import lock_for
 
@@ -63,7 +62,7 @@ def test_any_end_of_a_run_is_recorded(error, kind, retryable, corpus, out, monke
     def ending(*_):
         raise error
 
-    monkeypatch.setattr(runner, "account_of", ending)
+    monkeypatch.setattr("textprep.passes.run.CorpusRun.run_steps", ending)
     with pytest.raises(type(error)):
         build(corpus, out)
     recorded = last_record(out)["error"]

@@ -23,8 +23,8 @@ from textprep.errors import DataError, UsageError
 from textprep.inspection import drops
 from textprep.inspection.reasons import format_value
 from textprep.inspection.texts import Texts
-from textprep.pipeline import drop_files
-from textprep.readers import drops as drop_log
+from textprep.outputs import drop_files
+from textprep.readers.formats import delimited as drop_log
 from textprep.readers.range_reader import RangeReader
 
 LONG = "word " * 40
@@ -88,7 +88,7 @@ def test_each_reason_has_its_detail_and_its_text(tmp_path, out, dropped, inspect
     shown = inspect(out, "--dropped")
     assert "rejected   2 documents and 1 file" in shown and "first" not in shown
     assert f"a.jsonl:4, id k4\n  duplicate: the same text as a.jsonl:1\n  | {kept}\n" in shown
-    with pytest.raises(UsageError, match="are: rejected, empty, duplicate, no_tokens, too_short,"):
+    with pytest.raises(UsageError, match="are: rejected, empty, no_tokens, too_short, too_long,"):
         dropped(out, "--reason", "duplicates")
 
 
@@ -104,7 +104,7 @@ def shout(record):
 
 
 @pytest.mark.parametrize("job", [textprep.build, textprep.curate])
-def test_the_reasons_of_curation_with_the_texts_as_read(job, tmp_path, out, dropped, inspect):
+def test_the_reasons_of_curation_with_the_texts_that_they_saw(job, tmp_path, out, dropped, inspect):
     english = "The mill stood by the river, and it was the first to be lost in the flood. " * 5
     german = "Die Mühle stand am Fluss, bis das Hochwasser sie im Frühjahr mit sich nahm. " * 5
     documents = ["unwanted", "refused", "failing", german, english[:75], english, english * 2]
@@ -118,7 +118,8 @@ def test_the_reasons_of_curation_with_the_texts_as_read(job, tmp_path, out, drop
     (tmp_path / "ran").unlink()
 
     found = dropped(out)
-    assert [drop["text"] for drop in found] == documents[:5] + documents[6:]
+    shouted = [text.upper() for text in (*documents[3:5], documents[6])]
+    assert [drop["text"] for drop in found] == documents[:3] + shouted
     expected = {
         "where": "--where n > 1",
         "apply": "shout",
@@ -335,7 +336,8 @@ def test_a_refresh_adds_the_lists_to_an_older_dataset(tmp_path, monkeypatch, dro
     build("job.toml", "npy")
     [drop] = dropped("npy")
     record = (tmp_path / "stored/corpus" / drop["file"]).read_text().split("\n")[drop["record"] - 1]
-    assert (drop["reason"], drop["text"]) == ("duplicate", json.loads(record)["text"])
+    squeezed = json.loads(record)["text"].replace("\n\n", "\n")  # as the job's cleaner leaves it
+    assert (drop["reason"], drop["text"]) == ("duplicate", squeezed)
 
 
 def test_the_terminal_gets_a_bounded_and_harmless_list(tmp_path, out, inspect):

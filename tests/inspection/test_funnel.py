@@ -14,8 +14,8 @@ from textprep.dataset.manifest import load_manifest
 from textprep.inspection.reasons import Reasons
 from textprep.inspection.report import funnel, render
 from textprep.inspection.report.charts import draw_histogram
-from textprep.pipeline.filter_records import edges_of
-from textprep.steps.checks import Check
+from textprep.outputs.drop_files import edges_of
+from textprep.selection.filters import Threshold
 
 # So that the number of words alone decides.
 ONLY_WORDS = {f"gopher.{name}": False for name in RULES["gopher"] if not name.endswith("n_words")}
@@ -47,10 +47,10 @@ def test_a_threshold_has_its_histogram_and_both_sides(tmp_path, out, small_units
         ("empty", 62, 1),
         ("gopher.min_words", 61, 9),
         ("gopher.max_words", 52, 10),
-        ("duplicate", 42, 1),
-        ("too_short", 41, 2),
+        ("too_short", 42, 2),
+        ("duplicate", 40, 1),
     ]
-    _, least, most, copies, short = found.rows
+    _, least, most, short, copies = found.rows
     assert [quote.caption for quote in short.dropped_quotes + short.kept_quotes] == [
         "11",
         "10",
@@ -66,7 +66,7 @@ def test_a_threshold_has_its_histogram_and_both_sides(tmp_path, out, small_units
     assert copy.lines == copy.other.lines == tuple(of_words([40]))
 
     words, _, tokens = Reasons(str(out), load_manifest(str(out))).thresholds.values()
-    for record, values in ((words, [*range(1, 61), 40]), (tokens, range(10, 51))):
+    for record, values in ((words, [*range(1, 61), 40]), (tokens, [*range(10, 51), 40])):
         assert record.counts == np.histogram(values, [0, *record.edges, np.inf])[0].tolist()
     assert "under 10 words" in render(str(out))
 
@@ -114,7 +114,7 @@ def test_without_drops_or_without_lists(tmp_path, out):
 def test_any_limit_parts_the_bars(scale, side, data):
     limit = data.draw(st.floats(0, 1 if scale == "share" else 1e15, allow_subnormal=False))
     described = {"reason": "r", "side": side, "limit": limit, "description": "", "scale": scale}
-    edges = edges_of(Check(step="", column="", **described))
+    edges = edges_of(Threshold(step="", column="", **described))
     assert limit in edges and len(edges) < 130
     bins = {"edges": edges, "counts": [1] * (len(edges) + 1), "reached": 0, "dropped": 0}
     record = FilterRecord(None, **described, **bins, kept_examples=[], dropped_examples=[])

@@ -43,11 +43,11 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
 
 def _run(kind: type[Job], inputs: Inputs, as_json: bool, flags: dict[str, Any]) -> None:
     from textprep.cli.tables import summary_rows
-    from textprep.pipeline.runner import run
+    from textprep.jobs.run import run_job
 
     job = load_job(kind, inputs, _given(flags))
     with show_progress() as progress:
-        summary = run(job, progress)
+        summary = run_job(job, progress)
     if as_json:
         print_json(summary)
     else:
@@ -182,7 +182,7 @@ def compare_tokenizers(
     if not on and not flags["dataset"]:
         raise UsageError(f"No input is named. Give it with --on, as in: {COMPARE_EXAMPLE}")
     from textprep.cli.tables import comparison_lines
-    from textprep.comparison.comparing import compare
+    from textprep.jobs.compare_tokenizers import compare
 
     job = load_job(CompareJob, on, _given(flags))
     with show_progress() as progress:

@@ -9,7 +9,7 @@ from textprep.dataset.ledger import Ledger, by_rule_set
 from textprep.dataset.manifest import BenchmarkRecord, Manifest, TokenizerManifest
 from textprep.dataset.versions import id_of
 from textprep.errors import some_of
-from textprep.pipeline.summary import (
+from textprep.jobs.summary import (
     BenchmarkSummary,
     BuildSummary,
     CurateSummary,
@@ -21,9 +21,8 @@ from textprep.pipeline.summary import (
 )
 
 if TYPE_CHECKING:
-    from textprep.comparison.comparing import Comparison, SourceFigures
-    from textprep.comparison.figures import Figures
     from textprep.inspection.diff import Diff
+    from textprep.jobs.compare_tokenizers import Comparison, Figures, SourceFigures
 
 COMPARISON_WIDTH = 80
 COMPARISON_HEADINGS = ("Tokenizer", "Bytes/token", "Tokens", "Unknown", "Vocabulary used")

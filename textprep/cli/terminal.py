@@ -162,4 +162,3 @@ def show_progress() -> Iterator[Progress]:
     progress = _ProgressBar()
     with progress.bar:
         yield progress
-shown_progress = show_progress  # MOVED

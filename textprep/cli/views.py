@@ -199,7 +199,7 @@ def _say_drops(drops: list[Drop], reasons: Reasons, texts: Texts, items: ItemTex
         for drop in drops
         if drop.original and reasons.kind(reasons.cause_of(drop)) == "near_duplicate"
     ]
-    originals = {drop: texts.of(*place) for place, drop in sorted(near)}
+    originals = {drop: texts.of(*place, drop.reason, drop.step) for place, drop in sorted(near)}
     held = {place: items.of(*place) for place in sorted({drop.item for drop in drops if drop.item})}
     for drop, text in map(texts.with_text, drops):
         say("")
@@ -278,7 +278,7 @@ def _reason_fields(drop: Drop, reasons: Reasons) -> dict[str, Any]:
 
 
 def _text_fields(text: Text) -> dict[str, str]:
-    fields = {"text": text.text, "why_no_text": text.why_not}
+    fields = {"text": text.text, "text_note": text.note, "why_no_text": text.why_not}
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -294,6 +294,8 @@ def _say_line(line: str) -> None:
 def _say_text(text: Text, start: int = 0) -> None:
     if text.why_not:
         _say_line(f"  Its text is not shown: {text.why_not}.")
+    if text.note:
+        _say_line(f"  This is the text as it was read: {text.note}.")
     if text.text:
         if start:
             say(f"  ... after {counted(start, 'character')}")

@@ -42,7 +42,10 @@ class Outcome:
     drops: list[Drop] = field(default_factory=list)
 
     def text(self, texts: Texts) -> Text:
-        return texts.of(self.file, self.record)
+        """As the step that dropped it saw it, or else as it was read."""
+        if not self.drops:
+            return texts.of(self.file, self.record)
+        return texts.of(self.file, self.record, self.drops[0].reason, self.drops[0].step)
 
 
 def look_up(folder: str, manifest: Manifest, typed: str, texts: Texts) -> list[Outcome]:

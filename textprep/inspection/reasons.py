@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -40,7 +40,7 @@ MEANINGS = {
     "not_sampled": "the mix takes less than one epoch of its source, and the draw left it out",
     "only_delimiters": "it has only delimiters, which --no-keep-delimiter discards",
 }
-# What a step without a name gives, by its key. A rule set gives `SET.RULE`.
+# What a step without a name gives, by its key. A rule set of `quality` gives `SET.RULE`.
 STEP_REASONS = {
     "where": "where",
     "apply": "apply",
@@ -50,7 +50,10 @@ STEP_REASONS = {
     "dedup": "duplicate",
     "near_dedup": "near_duplicate",
 }
-COPIES = ("duplicate", "near_duplicate")
+# The steps that flags stand for, in their order.
+RECORD_STEPS = ("where", "apply")
+MEASURING_STEPS = ("language", "quality", "classifier")
+DEDUP_STEPS = ("dedup", "near_dedup")
 BUILT_IN = [
     *MEANINGS,
     *STEP_REASONS.values(),
@@ -78,9 +81,8 @@ class Reasons:
 
     def __init__(self, folder: str, manifest: Manifest) -> None:
         self.manifest = manifest
-        self.settings: dict[str | None, dict[str, Any]] = {None: manifest.settings}
-        self.settings |= {source.name: source.settings for source in manifest.sources}
-        self.steps = {source: recorded_steps(manifest, source) for source in self.settings}
+        sources = [None, *(source.name for source in manifest.sources)]
+        self.steps = {source: _steps_or_shorthand(manifest, source) for source in sources}
         # The numbers of the steps that give a reason, by source and the reason's first part.
         self.givers: dict[tuple[str | None, str], list[int]] = defaultdict(list)
         for source, steps in self.steps.items():
@@ -88,7 +90,7 @@ class Reasons:
                 for prefix in _prefixes(step):
                     self.givers[source, prefix].append(number)
         self.thresholds = {
-            self.cause(record.source, record.reason, getattr(record, "step", None)): record
+            self.cause(record.source, record.reason, record.step): record
             for record in read_filter_records(folder, manifest)
         }
 
@@ -99,6 +101,7 @@ class Reasons:
         return len(self._steps_giving(source, reason)) > 1
 
     def cause(self, source: str | None, reason: str, step: Any) -> Cause:
+        """`step` is as a file has it, which may be unset, or set for a reason of one step."""
         return Cause(source, reason, step if self.is_shared(source, reason) else None)
 
     def cause_of(self, drop: Drop) -> Cause:
@@ -113,7 +116,7 @@ class Reasons:
         return self.givers.get((source, reason.partition(".")[0]), [])
 
     def _step(self, cause: Cause) -> dict[str, Any]:
-        """Empty for flat settings, and for a reason that no step gives."""
+        """Empty for a reason that no step gives."""
         numbers = self._steps_giving(cause.source, cause.reason)
         if not numbers:
             return {}
@@ -126,55 +129,38 @@ class Reasons:
         """Those for which something went. In a mix, each stands where it first occurs."""
         reasons = {*self.manifest.ledger.documents.dropped}
         reasons |= {REJECTED} if self.manifest.rejected else set()
-        sources = [source for source in self.settings if source] or [None]
-        known = [cause.reason for cause in self._order(sources)]
+        sources: list[str | None] = [source.name for source in self.manifest.sources]
+        phases = zip(*map(self._phases, sources or [None]), strict=True)
+        known = [cause.reason for phase in phases for cause in chain(*phase)]
         return [reason for reason in dict.fromkeys([*known, *sorted(reasons)]) if reason in reasons]
 
     def in_order(self, source: str | None, causes: Iterable[Cause]) -> list[Cause]:
         """As they judged. All are of this source."""
         causes = set(causes)
-        order = dict.fromkeys([*self._order([source]), *sorted(causes, key=str)])
+        order = dict.fromkeys([*chain(*self._phases(source)), *sorted(causes, key=str)])
         return [cause for cause in order if cause in causes]
 
-    def _order(self, sources: Sequence[str | None]) -> list[Cause]:
-        """The causes of the steps, with those that no step gives put in among them."""
+    def _phases(self, source: str | None) -> list[list[Cause]]:
+        """The order of `passes.run`: the steps, with the reasons that no step gives among them."""
+        steps = self.steps[source]
+        thresholds = [cause for cause in self.thresholds if cause.source == source]
 
         def built_in(*reasons: str) -> list[Cause]:
-            return [Cause(sources[0], reason) for reason in reasons]
+            return [Cause(source, reason) for reason in reasons]
 
-        ran = [cause for source in sources for cause in self._causes_of_steps(source)]
-        if not any(self.steps.values()):  # flags stand for one fixed list
-            checks = [cause for cause in self.thresholds if cause.reason not in ON_TOKENS]
-            checks = [cause for cause in checks if cause.source in sources]
-            near = ["near_duplicate"] if self.manifest.settings.get("near_dedup") else []
-            ran = [*built_in("where", "apply"), *checks]
-            ran += built_in("contaminated", "duplicate", *near)
-        kinds = [self.kind(cause) for cause in ran]
-        head = len(list(takewhile(lambda kind: kind in ("where", "apply"), kinds)))
-        whole_corpus = len(
-            list(takewhile(lambda kind: kind not in ("contaminated", *COPIES), kinds))
-        )
-        copies = list(takewhile(lambda kind: kind in COPIES, reversed(kinds)))
-        # The limits on tokens go before the last dedups wherever those could else lose a text.
-        has_source_limit = any("min_tokens" in source.settings for source in self.manifest.sources)
-        limits = len(ran) - (len(copies) if "near_duplicate" in copies or has_source_limit else 0)
+        def of_steps(start: int, end: int) -> Iterator[Cause]:
+            for number in range(start, end):
+                yield from (cause for cause in thresholds if self._step(cause) is steps[number])
+                yield from (self.cause(source, name, number) for name in _prefixes(steps[number]))
+
+        head = _count_leading(steps, RECORD_STEPS)
+        tail = len(steps) - _count_leading(reversed(steps), DEDUP_STEPS)
         return [
-            *built_in(REJECTED),
-            *ran[:head],
-            *built_in("empty"),
-            *ran[head:whole_corpus],
-            *built_in("already_appended"),
-            *ran[whole_corpus:limits],
-            *built_in(*ON_TOKENS),
-            *ran[limits:],
-            *built_in("not_sampled", "only_delimiters"),
+            [*built_in(REJECTED), *of_steps(0, head)],
+            [*built_in("empty", "already_appended"), *of_steps(head, tail)],
+            built_in(*ON_TOKENS),
+            [*of_steps(tail, len(steps)), *built_in("not_sampled", "only_delimiters")],
         ]
-
-    def _causes_of_steps(self, source: str | None) -> Iterator[Cause]:
-        thresholds = [cause for cause in self.thresholds if cause.source == source]
-        for number, step in enumerate(self.steps[source]):
-            checks = [cause for cause in thresholds if self._step(cause) is step]
-            yield from checks or (self.cause(source, name, number) for name in _prefixes(step))
 
     # `--reason`
 
@@ -203,19 +189,19 @@ class Reasons:
         if threshold := self.thresholds.get(cause):
             side = "under" if threshold.side == "min" else "over"
             return f"{side} {format_limit(threshold)} {threshold.description}"
-        kind, settings = self.kind(cause), self._step(cause) or self.settings[cause.source]
-        if kind == "where" and settings.get("where"):
-            return f"{MEANINGS[kind]} {settings['where']}"
+        kind = self.kind(cause)
+        if condition := self._step(cause).get("where"):
+            return f"{MEANINGS[kind]} {condition}"
         return MEANINGS.get(kind, kind.replace("_", " "))
 
     def explain(self, drop: Drop) -> str:
         cause = self.cause_of(drop)
         if drop.reason == REJECTED:
             words = str(drop.note)
-            if masks_pii(self.manifest, cause.source):  # a stored list may have addresses
+            if _masks_pii(self.manifest, cause.source):  # a stored list may have addresses
                 words = mask_cause(words)
             return f"{'the file is rejected: ' if drop.record is None else ''}{words}"
-        if self.kind(cause) == "duplicate":
+        if drop.original and (drop.value is None or self.kind(cause) == "duplicate"):
             return f"the same text as {drop.original}"
         if drop.original:
             return f"about {drop.value:.0%} the same as {drop.original}"
@@ -229,18 +215,6 @@ class Reasons:
         return f"{words} ({drop.note})" if drop.note else words
 
 
-def recorded_steps(manifest: Manifest, source: str | None) -> list[dict[str, Any]]:
-    """A source's steps and then the job's. It is empty where the settings are recorded flat."""
-    layers = [record.settings for record in manifest.sources if record.name == source]
-    return [step for settings in (*layers, manifest.settings) for step in settings.get("steps", ())]
-
-
-def masks_pii(manifest: Manifest, source: str | None) -> bool:
-    layers = [record.settings for record in manifest.sources if record.name == source]
-    settings = [*(layers or [manifest.settings]), *recorded_steps(manifest, source)]
-    return any("pii" in part.get("clean", ()) for part in settings)
-
-
 def read_filter_records(folder: str, manifest: Manifest) -> list[FilterRecord]:
     if not manifest.filters:
         return []
@@ -249,6 +223,34 @@ def read_filter_records(folder: str, manifest: Manifest) -> list[FilterRecord]:
             return msgspec.json.decode(data, type=list[FilterRecord])
         except msgspec.DecodeError as error:
             raise damaged_file_error(folder, manifest.filters, str(error)) from None
+
+
+def _recorded_steps(manifest: Manifest, source: str | None) -> list[dict[str, Any]]:
+    """A source's steps and then the job's. It is empty where the settings are recorded flat."""
+    layers = [record.settings for record in manifest.sources if record.name == source]
+    return [step for settings in (*layers, manifest.settings) for step in settings.get("steps", ())]
+
+
+def _masks_pii(manifest: Manifest, source: str | None) -> bool:
+    settings = [_flat_settings(manifest, source), *_recorded_steps(manifest, source)]
+    return any("pii" in part.get("clean", ()) for part in settings)
+
+
+def _flat_settings(manifest: Manifest, source: str | None) -> dict[str, Any]:
+    of_source = (record.settings for record in manifest.sources if record.name == source)
+    return next(of_source, manifest.settings)
+
+
+def _steps_or_shorthand(manifest: Manifest, source: str | None) -> list[dict[str, Any]]:
+    """Flat settings become the steps that they stand for. One that never ran has dropped none."""
+    flat = _flat_settings(manifest, source)
+    shorthand = [{key: flat[key]} for key in (*RECORD_STEPS, *MEASURING_STEPS) if flat.get(key)]
+    shorthand += [{key: True} for key in ("decontaminate", *DEDUP_STEPS)]
+    return _recorded_steps(manifest, source) or shorthand
+
+
+def _count_leading(steps: Iterable[dict[str, Any]], keys: Sequence[str]) -> int:
+    return len(list(takewhile(lambda step: step.keys() & keys, steps)))
 
 
 def _prefixes(step: dict[str, Any]) -> list[str]:
@@ -294,4 +296,3 @@ def find_leak(text: str | None, item: str | None) -> int:
     matcher = SequenceMatcher(None, [word[0].casefold() for word in words], of_item)
     first = matcher.find_longest_match().a - WORDS_BEFORE
     return words[first].start() if first > 0 else 0
-filter_records = read_filter_records  # MOVED

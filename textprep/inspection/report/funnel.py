@@ -43,9 +43,10 @@ class Quote:
     lines: tuple[str, ...] = ()
     characters_left: int = 0
     why_no_text: str | None = None
+    note: str | None = None  # why its text is not the one that the step saw
 
     def fill(self, found: Text, start: int = 0) -> None:
-        self.why_no_text, self.is_from_the_middle = found.why_not, start > 0
+        self.why_no_text, self.note, self.is_from_the_middle = found.why_not, found.note, start > 0
         if text := (found.text or "")[start:]:
             self.lines = tuple(text[:MOST_CHARACTERS].splitlines()[:MOST_LINES])
             self.characters_left = max(len(text.rstrip()) - len("\n".join(self.lines)), 0)
@@ -184,7 +185,7 @@ def _fill_quotes(folder: str, manifest: Manifest, rows: list[FunnelRow]) -> None
 
     order, texts = CorpusOrder(manifest), Texts(folder, manifest, MOST_INPUT_BYTES)
     of_documents = [(quote, cause) for quote, cause in quotes if not quote.is_item]
-    for quote, _cause in sorted(of_documents, key=lambda pair: order.key(*pair[0].place)):
-        found = texts.of(*quote.place)
+    for quote, cause in sorted(of_documents, key=lambda pair: order.key(*pair[0].place)):
+        found = texts.of(*quote.place, cause.reason, cause.step)
         item = items[quote.other.place].text if quote.other and quote.other.is_item else None
         quote.fill(found, find_leak(found.text, item))
