@@ -443,6 +443,32 @@ def test_a_lost_cache_is_made_again_through_every_pass(pages, calls, out):
     assert snapshot(out) == before
 
 
+@pytest.mark.parametrize("is_outside", [False, True])
+def test_no_address_stays_in_the_output_folders_cache(is_outside, calls, tmp_path, out):
+    records = [
+        {"text": "one two", "n": 1, "mail": "bob@corp.org"},
+        {"text": "one", "n": 2, "mail": ""},
+    ]
+    file, cache = write(tmp_path / "a.jsonl", lines(records)), tmp_path / "cache"
+    settle()
+
+    def refresh(least):
+        steps = [
+            {"apply": "mine.py:lower"},
+            {"where": "mail <> 'x'"},
+            words(least),
+            {"clean": "pii"},
+        ]
+        summary = run(file, out, steps, cache_dir=cache if is_outside else None)
+        return summary.ledger.documents.written, bool(calls())
+
+    def holding_address(folder):
+        return [path for path in folder.rglob("*.ids") if b"bob@corp.org" in path.read_bytes()]
+
+    assert [refresh(1), refresh(1), refresh(2)] == [(2, True), (2, False), (1, not is_outside)]
+    assert not holding_address(out) and len(holding_address(cache)) == 2 * is_outside
+
+
 @pytest.mark.parametrize("executor", ["local", pytest.param("ray", marks=pytest.mark.ray)])
 def test_every_executor_gives_the_same_bytes(executor, pages, calls, tmp_path, request):
     steps = [words(4, name="rules"), {"dedup": True}, {"apply": "mine.py:lower"}]

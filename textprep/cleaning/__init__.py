@@ -50,6 +50,10 @@ def mask_pii(value: Any) -> Any:
     return members
 
 
+def holds_pii(value: Any) -> bool:
+    return bool(mask_pii(value) != value)
+
+
 def _is_text(data: bytes) -> bool:
     """In any encoding that extends ASCII. A hash may lack control bytes by chance."""
     is_hash = len(data) <= MOST_HASH_BYTES and "\ufffd" in data.decode(errors="replace")

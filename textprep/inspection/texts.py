@@ -294,14 +294,14 @@ class _InputCursor(_Cursor):
 class _StoredResult(Struct):
     """The part of `passes.unit_task.Encoded` that is needed here."""
 
-    run: str
+    maker: str
     blocks: list[Block]
 
 
 def _read_stored(how: HowRead, stretch: Stretch, step: int) -> Iterator[tuple[int, _Record]]:
-    folder, (file, run) = Cache(_decode_path(how.cache), ""), stretch.stored[step]
+    folder, (file, maker) = Cache(_decode_path(how.cache), ""), stretch.stored[step]
     result = read_sealed(folder.path(file), _StoredResult)
-    if not result or result.run != run:
+    if not result or result.maker != maker:
         raise _Unavailable(AS_READ)
     settings = Reading.model_construct(None, **how.settings)
     reader = StoredReader(Unit([]), settings, folder, list(map(StoredBlock, result.blocks)), "")

@@ -46,7 +46,7 @@ class Stretch(Struct, array_like=True):
     file_number: int = 0  # in its unit
     stored: list[
         tuple[str, str]
-    ] = []  # for each such step, the cache file and the run that made it
+    ] = []  # for each such step, the cache file and its maker
 
 
 class NotedFile(Struct, omit_defaults=True):

@@ -25,6 +25,7 @@ from textprep.passes.input_notes import note_inputs
 from textprep.passes.run import CorpusRun
 from textprep.passes.sources import Corpus, Source
 from textprep.passes.tokenizing import ChatEncoder, TextEncoder, count_unknown_tokens
+from textprep.passes.unit_task import maker_id
 from textprep.selection.filters import length_limit
 from textprep.selection.mixing import check_amounts
 from textprep.tokenizers.loading import is_published_name
@@ -32,9 +33,10 @@ from textprep.tokenizers.loading import is_published_name
 
 def build(given: BuildJob, ctx: Context) -> BuildSummary:
     # Check all that can be checked, before anything is written.
+    corpus = Corpus(given)
     resolved = resolve_settings(given)
     job, tokenizer = resolved.job, resolved.tokenizer
-    corpus = Corpus(job)
+    corpus.use_settings(job)
 
     # Open the output, and compare it with what is asked for.
     ctx.open_output("dataset")
@@ -47,18 +49,21 @@ def build(given: BuildJob, ctx: Context) -> BuildSummary:
     if job.dry_run:
         return folder.forecast(run, BuildSummary, is_append=append is not None)
 
-    # Read, run the steps and tokenize. Then split, mix, shuffle, pack and write.
+    # Read, run the steps and tokenize.
+    old = append.old_dataset() if append else None
+    run.run_steps(old)
+    unknown_tokens = count_unknown_tokens(run, tokenizer)
+    ctx.stop_if_strict()
+    account = account_for(run)
+    account.ledger.tokens.encoded = sum(file_set.tokens for file_set in run.file_sets)
+
+    # Split, mix, shuffle, pack and write.
+    chats = [source.name for source in corpus.sources if source.job.chat]
+    # An append goes by the settings that its dataset has recorded.
+    may_drop_long = given.overflow in ("drop", "truncate") or append is not None
+    output = TokenShards(resolved.shards, chats, may_drop_long)
+
     with folder.discarding_on_refusal():
-        old = append.old_dataset() if append else None
-        run.run_steps(old)
-        unknown_tokens = count_unknown_tokens(run, tokenizer)
-        ctx.stop_if_strict()
-        account = account_for(run)
-        account.ledger.tokens.encoded = sum(file_set.tokens for file_set in run.file_sets)
-        chats = [source.name for source in corpus.sources if source.job.chat]
-        # An append goes by the settings that its dataset has recorded.
-        may_drop_long = given.overflow in ("drop", "truncate") or append is not None
-        output = TokenShards(resolved.shards, chats, may_drop_long)
         written = write_corpus(run, output, account.ledger, old)
 
         manifest = fill_manifest(outline, run, account, written)
@@ -71,7 +76,7 @@ def build(given: BuildJob, ctx: Context) -> BuildSummary:
         # The versions before an append have no shards of their own.
         keep_versions = 1 if job.append else job.keep_versions
         warnings = [
-            *_mix_warnings(job, written),
+            *(_mix_warnings(job, written) if account.inputs else ()),
             *_chat_warnings(chat_counts),
             *trainer_warnings(manifest, tokenizer, keep_versions, folder.pins),
         ]
@@ -210,8 +215,11 @@ def _chat_warnings(counts: Counter[str]) -> list[str]:
 def _describe_engines(run: CorpusRun, summary: BuildSummary) -> None:
     """Those that this run has used, or else those that made what it has reused."""
     notes_by_engine: dict[bool, dict[str, str]] = {True: {}, False: {}}  # by whether it is ours
-    for encoded in (done.encoded for file_set in run.file_sets for done in file_set.units):
-        notes, is_new = encoded.notes, encoded.run == run.ctx.run_id
+    for done in (done for file_set in run.file_sets for done in file_set.units):
+        notes, is_new = (
+            done.encoded.notes,
+            done.encoded.maker == maker_id(run.ctx.run_id, done.unit),
+        )
         notes_by_engine[is_new].setdefault(notes.engine, notes.engine_note)
         if is_new:
             summary.reference_documents += notes.reference_documents

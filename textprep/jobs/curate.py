@@ -46,11 +46,12 @@ def curate(job: CurateJob, ctx: Context) -> CurateSummary:
     if job.dry_run:
         return folder.forecast(run, CurateSummary)
 
+    run.run_steps()
+    _check_dropped_fields(run)
+    account = account_for(run)
+    output = RecordShards(job.section(RecordSharding), job.has_chat)
+
     with folder.discarding_on_refusal():
-        run.run_steps()
-        _check_dropped_fields(run)
-        account = account_for(run)
-        output = RecordShards(job.section(RecordSharding), job.has_chat)
         written = write_corpus(run, output, account.ledger)
         written.ledger.tokens = Tokens()  # the drop lists have counted the records' bytes there
         manifest = fill_manifest(outline, run, account, written)

@@ -76,7 +76,8 @@ class DatasetFolder:
                 f"The old {MANIFEST} was damaged or lost, and is replaced. Its files stay in "
                 f"{RETIRED}/ until `textprep gc`."
             )
-            if not (job.dry_run or job.strict):  # else this run changes nothing
+            ctx.stop_if_strict()  # now, since nothing says any longer which shards must stay
+            if not job.dry_run:
                 place_files(ctx.output, ctx.lock, None, is_manifest_lost=True)
         if self.previous and self.previous.has_tokens != outline.has_tokens:
             raise UsageError(

@@ -23,6 +23,7 @@ from textprep.passes.run import CorpusRun
 from textprep.passes.samples import ItemEncoder
 from textprep.passes.sources import Corpus
 from textprep.passes.tokenizing import count_unknown_tokens
+from textprep.readers.listing import Listing
 from textprep.tokenizers.base import Tokenizer
 from textprep.tokenizers.loading import is_published_name, load_job_tokenizer
 
@@ -33,36 +34,35 @@ def eval_samples(job: EvalSamplesJob, ctx: Context) -> SamplesSummary:
     corpus, tokenizer = Corpus(job), load_job_tokenizer(job)
     rule, tokenizing = make_sample_rule(job, tokenizer.token_id), job.section(Tokenizing)
     reading = reading_settings(job, corpus.listing.files).section(Reading)
-    corpus.sources[0].job = job.model_copy(update=dict(reading))
+    corpus.use_settings(job.model_copy(update=dict(reading)))
 
     ctx.open_output("dataset")
     ctx.warnings += tokenizer.warnings
     corpus.prepare(ctx)
-    outline = _outline(corpus, tokenizer)
+    outline = _outline(job, corpus.listing, tokenizer)
     folder = DatasetFolder(ctx, job, outline)
     run = CorpusRun(ctx, corpus, lambda _: ItemEncoder(tokenizer, tokenizing, rule))
     if job.dry_run:
         return replace(folder.forecast(run, SamplesSummary), kind=job.kind)
 
-    with folder.discarding_on_refusal():
-        run.run_steps()
-        if job.kind == "multiple-choice":
-            is_single_token, is_sure = _survey_choices(run)
-            rule = replace(rule, is_single_token=is_single_token)
-            if not is_sure:  # only now is it known which records are bad
-                run = CorpusRun(ctx, corpus, lambda _: ItemEncoder(tokenizer, tokenizing, rule))
-                run.run_steps()
-        unknown_tokens = count_unknown_tokens(run, tokenizer)
-        ctx.stop_if_strict()
-        account, blocks = account_for(run), _item_blocks(run)
-        ledger = account.ledger
-        ledger.tokens.encoded = sum(file_set.tokens for file_set in run.file_sets)
-        if not (ledger.tokens.encoded if job.kind == "language-model" else blocks):
-            raise NothingToWrite(
-                f"The input holds nothing that makes a {job.kind} sample. Check it."
-            )
+    run.run_steps()
+    if job.kind == "multiple-choice":
+        is_single_token, is_sure = _survey_choices(run)
+        rule = replace(rule, is_single_token=is_single_token)
+        if not is_sure:  # only now is it known which records are bad
+            run = CorpusRun(ctx, corpus, lambda _: ItemEncoder(tokenizer, tokenizing, rule))
+            run.run_steps()
+    unknown_tokens = count_unknown_tokens(run, tokenizer)
+    ctx.stop_if_strict()
+    account, blocks = account_for(run), _item_blocks(run)
+    ledger = account.ledger
+    ledger.tokens.encoded = sum(file_set.tokens for file_set in run.file_sets)
+    if not (ledger.tokens.encoded if job.kind == "language-model" else blocks):
+        raise NothingToWrite(f"The input holds nothing that makes a {job.kind} sample. Check it.")
 
-        work = SampleWork(ctx.cache, rule, job.shard_size, bool(job.id_field))
+    work = SampleWork(ctx.cache, rule, job.shard_size, bool(job.id_field))
+
+    with folder.discarding_on_refusal():
         written = publish(
             ctx,
             "Writing",
@@ -98,13 +98,12 @@ def eval_samples(job: EvalSamplesJob, ctx: Context) -> SamplesSummary:
     return summary
 
 
-def _outline(corpus: Corpus[EvalSamplesJob], tokenizer: Tokenizer) -> Manifest:
-    job = corpus.job
+def _outline(job: EvalSamplesJob, listing: Listing, tokenizer: Tokenizer) -> Manifest:
     settings = {"special_tokens": job.special_tokens, "limit": job.limit}
     settings |= job.as_recorded(Sampling, Parsing) | {"shard_size": job.shard_size}
     return Manifest(
         layout=LAYOUT,
-        settings=settings | corpus.listing.origin,
+        settings=settings | listing.origin,
         tokenizer=tokenizer_record(
             tokenizer, job.tokenizer if is_published_name(job.tokenizer) else None
         ),

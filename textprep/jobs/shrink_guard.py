@@ -10,7 +10,6 @@ from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger, by_rule_set
 from textprep.dataset.manifest import Input, Manifest, TokenizerManifest
 from textprep.errors import TooMuchDropped, TooMuchLost, some_of
-from textprep.inspection.reasons import WHILE_READING
 from textprep.selection.filters import ALREADY_APPENDED
 from textprep.selection.mixing import NOT_SAMPLED
 
@@ -192,7 +191,8 @@ def _because_of_files(changes: Changes) -> str:
 
 
 def _mean_length(ledger: Ledger) -> float:
-    unread = sum(ledger.documents.dropped.get(reason, 0) for reason in WHILE_READING)
+    dropped = ledger.documents.dropped
+    unread = sum(dropped[reason] for reason in dropped if reason not in ledger.tokens.dropped)
     return ledger.tokens.encoded / (ledger.documents.read - unread or 1)
 
 

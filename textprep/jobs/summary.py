@@ -11,6 +11,7 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import BenchmarkRecord, SourceRecord
 from textprep.passes.dry_run import Forecast
 from textprep.passes.run import CorpusRun
+from textprep.passes.unit_task import maker_id
 
 
 class SplitSummary(Struct):
@@ -68,12 +69,13 @@ class Summary(Struct, kw_only=True):
 
     @classmethod
     def of_run(cls, run: CorpusRun, ledger: Ledger | None, changes: Changes) -> Self:
-        summary, are_new, ours = cls.of(run), Counter[bool](), run.ctx.run_id
+        summary, are_new = cls.of(run), Counter[bool]()
         summary.ledger, summary.changes = ledger, changes
         for passes in (unit for part in run.file_sets for unit in zip(*part.passes, strict=True)):
-            are_new[passes[-1].encoded.run == ours] += 1
+            ours = maker_id(run.ctx.run_id, passes[0].unit)
+            are_new[passes[-1].encoded.maker == ours] += 1
             measures = (measured for done in passes for measured in done.measures.values())
-            summary.units_measured += any(measured.run == ours for measured in measures)
+            summary.units_measured += any(measured.maker == ours for measured in measures)
         summary.count_units(are_new[True], are_new[False])
         return summary
 

@@ -48,6 +48,7 @@ def train_bpe(job: TrainBpeJob, ctx: Context) -> TrainSummary:
     corpus = Corpus(job)
     folder = TokenizerFolder(ctx, corpus)
     ctx.warnings += job.left_out_warnings("train-bpe")
+    ctx.executor.libraries.append("regex")  # it cuts the pieces
     run = CorpusRun(ctx, corpus, lambda _: encoder)
     if job.dry_run:
         return folder.forecast(run)

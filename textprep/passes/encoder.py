@@ -9,6 +9,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array, Ragged, arrow_column, offsets_of
+from textprep.cleaning import holds_pii
 from textprep.config.sections import Parsing
 from textprep.engine.cache.blocks import IDS, LENGTH_SUFFIX, RECORDS, Block, BlockData, write_blocks
 from textprep.engine.cache.folder import KEPT, Cache
@@ -41,6 +42,7 @@ class EncodingNotes(Struct):
     truncated_documents: int = 0
     truncated_tokens: int = 0  # what those lost, which is in no block
     counts: dict[str, int] = {}  # any others
+    is_private: bool = False  # whether its blocks must not outlast the run
 
     def count(self, more: Mapping[str, int]) -> None:
         for name, count in more.items():
@@ -106,7 +108,7 @@ class Encoder:
     ) -> EncodedUnit:
         blocks, firsts = [], []
         for data in _fill_blocks(self.encode(reader, batches, notes)):
-            blocks += write_blocks(cache, KEPT, [data])
+            blocks += write_blocks(cache, cache.scratch if notes.is_private else KEPT, [data])
             firsts.append(data.table["ordinal"][0].as_py())
             del data  # so that a task never holds two
         return EncodedUnit(blocks, tuple(firsts))
@@ -159,8 +161,8 @@ class StoreDocuments(Encoder):
     title, identity = "Running steps", ("documents", 1)
     needs_records, needs_texts = True, False
 
-    def __init__(self, parsing: Parsing) -> None:
-        self.parsing = parsing
+    def __init__(self, parsing: Parsing, guards_pii: bool) -> None:
+        self.parsing, self.guards_pii = parsing, guards_pii
 
     def encode(
         self, reader: UnitReader, batches: Iterator[Batch], notes: EncodingNotes
@@ -170,6 +172,8 @@ class StoreDocuments(Encoder):
             packer, packed, problems = DocumentPacker(self.parsing.main_field), [], {}
             columns = (batch.table[name].to_pylist() for name in PLACE_COLUMNS)
             records = current_records(batch, self.parsing)
+            if self.guards_pii and not notes.is_private:
+                notes.is_private = any(map(holds_pii, records))
             rows = zip(zip(*columns, strict=True), batch.provenances, records, strict=True)
             for number, row in enumerate(rows):
                 try:

@@ -34,7 +34,7 @@ def note_inputs(run: CorpusRun, manifest: Manifest, earlier: Whereabouts | None 
                 note.how_read.append(how_read)
             number = note.how_read.index(how_read)
             for passes in zip(*file_set.passes, strict=True):
-                results = [(passes[n].encoded.file, passes[n].encoded.run) for n in stored]
+                results = [(passes[n].encoded.file, passes[n].encoded.maker) for n in stored]
                 for index, part in enumerate(passes[0].unit.ranges):
                     if not part.start:
                         note.files[part.file.name] = _note_file(part.file, number)

@@ -169,7 +169,7 @@ def next_task(
     work: int, unit: Unit, before: Encoded, stored: list[StoredBlock], lines_before: int
 ) -> UnitTask:
     drops = [[table.checksum for table in block.dropped] for block in stored]
-    key = key_of(before.file, before.run, [block.block.identity for block in stored], drops)
+    key = key_of(before.file, before.maker, [block.block.identity for block in stored], drops)
     return UnitTask(work, unit, None, lines_before, stored, key)
 
 

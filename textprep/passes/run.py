@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from textprep.config.sections import Parsing, Reading
 from textprep.engine.cache.blocks import read_table
+from textprep.engine.cache.repair import reporting_all_misses
 from textprep.engine.context import Context
 from textprep.hashing import key_of, key_of_all
 from textprep.passes.encoder import Encoder, StoreDocuments
@@ -24,7 +25,7 @@ from textprep.selection.blocks import COMPARED, CorpusBlock, DropList
 from textprep.selection.filters import AlreadyAppended, Filter, filter_blocks
 from textprep.selection.old_documents import OldDataset, OldHashes
 from textprep.sequences import LazyList, SpilledList
-from textprep.steps.base import CorpusStep, Review, Step
+from textprep.steps.base import CorpusStep, Review, Step, masks_pii
 from textprep.steps.plan import Pass, cut_into_passes
 
 MOST_UNITS_SAMPLED = 16
@@ -39,8 +40,12 @@ class SourceRun:
         passes = cut_into_passes(parsing, source.steps)
         if encoder.sums_documents and any(step.filters() for step in passes[-1].batch_steps):
             passes.append(Pass(parsing, []))  # it could not take a document out afterwards
-        encoders = [*[StoreDocuments(parsing)] * (len(passes) - 1), encoder]
-        self.works = [UnitWork(ctx, reading, *pair) for pair in zip(passes, encoders, strict=True)]
+        # People share the output folder. With `pii`, no unmasked address may stay in its cache.
+        guards_pii = masks_pii(source.steps) and ctx.cache.root.startswith(f"{ctx.output}/")
+        encoders = [*[StoreDocuments(parsing, guards_pii)] * (len(passes) - 1), encoder]
+        self.works = [
+            UnitWork(ctx, reading, *pair, guards_pii) for pair in zip(passes, encoders, strict=True)
+        ]
         self.file_sets = [
             FileSet(source.name or split, split, files, reading)
             for split, files in source.files.items()
@@ -171,7 +176,8 @@ class CorpusRun:
             if tables := [
                 table for done in chosen for table in done.measures[step.slot].tables[:1]
             ]:
-                samples.append(pa.concat_tables(read_table(self.ctx.cache, t) for t in tables))
+                with reporting_all_misses(tables):
+                    samples.append(pa.concat_tables(read_table(self.ctx.cache, t) for t in tables))
         return samples
 
     def _filter(self, filters: dict[SourceRun, list[Filter]]) -> None:

@@ -160,6 +160,13 @@ class Corpus(Generic[JobType]):
                 settle_steps(steps)
             self.job_steps = self.job_steps or job_steps
 
+    def use_settings(self, job: JobType) -> None:
+        """The same job, once its defaults are resolved."""
+        self.job = self.sources[0].job = job
+        if isinstance(job, CuratedJob):
+            for source, settings in zip(self.sources, job.sources, strict=False):
+                source.job = job.of_source(settings)
+
     def record_steps(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The steps' settings for a manifest: the job's, and each source's.
 

@@ -54,7 +54,7 @@ class Encoded(Struct, kw_only=True):
     """The blocks that a pass has made of a unit, and what it has counted."""
 
     file: str  # the cache file that holds this
-    run: str  # that made it
+    maker: str  # see `maker_id`
     blocks: list[Block]
     first_ordinals: tuple[int, ...]
     notes: EncodingNotes
@@ -75,7 +75,7 @@ class Measured(Struct):
     """
 
     file: str
-    run: str
+    maker: str
     documents: int = 0  # as in `Encoded`, if both are of the same documents
     tables: list[StoredTable] = []
     first_ordinals: list[int] = []  # of each table
@@ -92,10 +92,18 @@ class UnitResult(Struct):
     measures: dict[str, Measured]  # by slot
 
 
+def maker_id(run_id: str, unit: Unit) -> str:
+    """Tells a result that this run has made for this unit from one that it has reused."""
+    return key_of(run_id, unit.name)[:16]
+
+
 class UnitWork:
     """One pass over one source, as the workers get it."""
 
-    def __init__(self, ctx: Context, reading: Reading, plan: Pass, encoder: Encoder) -> None:
+    def __init__(
+        self, ctx: Context, reading: Reading, plan: Pass, encoder: Encoder, guards_pii: bool
+    ) -> None:
+        self.guards_pii = guards_pii
         self.cache, self.run, self.checks_cache = ctx.cache, ctx.run_id, ctx.checks_cache
         self.reading, self.plan, self.encoder = reading, plan, encoder
         # No part of the key, so that raising one after a failure keeps the finished work.
@@ -192,7 +200,7 @@ class _Reading:
         is_stored = isinstance(reader, StoredReader)
         return Encoded(
             file=work.cache_file(work.key, reader),
-            run=work.run,
+            maker=maker_id(work.run, reader.unit),
             blocks=blocks,
             first_ordinals=first_ordinals,
             notes=notes,
@@ -225,8 +233,11 @@ class _Reading:
             ordinals = np.concatenate(list(map(np.from_dlpack, batch.table["ordinal"].chunks)))
             self.documents = (self.documents + int(scrambled(ordinals).sum())) % 2**64
             batch, measured = plan.run(batch, self.slots, _load, with_fields, self._recall)
-            for slot, writer in self.writers.items():
-                writer.add(*measured[slot], batch.table["ordinal"])
+            for step in (step for step in plan.batch_steps if step.slot in measured):
+                writer, (table, notes) = self.writers[step.slot], measured[step.slot]
+                if self.work.guards_pii and writer.folder == KEPT and step.holds_pii(table):
+                    writer.folder = self.work.cache.scratch
+                writer.add(table, notes, batch.table["ordinal"])
             reader.tally.text_bytes += sum(map(len, batch.texts))
             if len(reader.unit.ranges) == 1 and not isinstance(reader, StoredReader):
                 report_progress(reader.files[0].share_read)
@@ -255,8 +266,9 @@ class _Reading:
         for slot, writer in self.writers.items():
             writer.flush()
             file = work.cache_file(work.measure_keys[slot], self.reader)
+            parts = writer.tables, writer.first_ordinals, writer.notes
             found[slot] = Measured(
-                file, work.run, self.documents, writer.tables, writer.first_ordinals, writer.notes
+                file, maker_id(work.run, self.reader.unit), self.documents, *parts
             )
             write_sealed(work.cache.path(file), found[slot])
         return found
@@ -264,7 +276,7 @@ class _Reading:
 
 class _MeasureWriter:
     def __init__(self, cache: Cache) -> None:
-        self.cache = cache
+        self.cache, self.folder = cache, KEPT
         self.tables: list[StoredTable] = []
         self.first_ordinals: list[int] = []
         self.notes: StepNotes = {}
@@ -279,7 +291,7 @@ class _MeasureWriter:
     def flush(self) -> None:
         if self._held:
             self.first_ordinals.append(self._held[0]["ordinal"][0].as_py())
-            self.tables += write_tables(self.cache, KEPT, [pa.concat_tables(self._held)])
+            self.tables += write_tables(self.cache, self.folder, [pa.concat_tables(self._held)])
         self._held = []
 
 

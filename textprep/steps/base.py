@@ -155,6 +155,10 @@ class Step:
         """For each document, what later steps find under this one's name."""
         raise NotImplementedError
 
+    def holds_pii(self, measures: pa.Table) -> bool:
+        """For a step whose measures are parts of the records."""
+        return False
+
     def review(self, steps: Sequence["Step"], review: Review) -> list[str]:
         """Once its pass has ended. Returns warnings, or raises."""
         return []

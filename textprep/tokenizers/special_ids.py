@@ -105,6 +105,3 @@ def masked_decode(
         b"".join(spell(id_) for id_ in map(int, row) if id_ != pad_id).decode(errors="replace")
         for row in rows
     ]
-
-
-id_of = find_token_id  # MOVED

@@ -12,7 +12,7 @@ import msgspec
 
 from textprep import storage
 from textprep.dataset.folder import is_managed, stem_for
-from textprep.engine.cache.folder import KEPT
+from textprep.engine.cache.folder import KEPT, SCRATCH
 from textprep.engine.cache.sealed import read_sealed, write_sealed
 from textprep.sequences import no_temporary_room
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 FLUSH_SECONDS = 1.0
 FILE_ENTRIES = 50_000  # the most in one file, which is read and written whole
 HELD_KIB = 200_000
-CACHE_FILE = re.compile(rf"{KEPT}/[0-9a-f]{{32}}\.\w+")
+CACHE_FILE = re.compile(rf"(?:{KEPT}|{SCRATCH}/\w+/\w+)/[0-9a-f]{{32}}\.\w+")
 
 
 class Memo:

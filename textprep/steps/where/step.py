@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array
+from textprep.cleaning import holds_pii
 from textprep.config.sections import Parsing
 from textprep.errors import DataError, UsageError
 from textprep.readers.documents import ABSENT, Batch, drop_record, read_ahead
@@ -220,6 +221,10 @@ class WhereOnMeasures(Where):
             columns[str(number)] = pa.array(packed, pa.large_binary())
         notes = self.note_fields(records, _present(self.stored, values))
         return batch, StepResult(texts, columns, notes)
+
+    def holds_pii(self, measures: pa.Table) -> bool:
+        packed = (io.BytesIO(b"".join(column.to_pylist())) for column in measures.columns)
+        return any(holds_pii(pair) for stream in packed for pair in unpack_exactly(stream))
 
     def filters(self) -> Sequence[Filter]:
         rule: dict[str, Any] = {"conditions": self.conditions, "release": duckdb.__version__}

@@ -1,0 +1,2 @@
+# MOVED
+# ruff: noqa
