@@ -113,7 +113,8 @@ def _source_keys() -> Iterator[str]:
     yield _table(["Key", "Meaning"], ([f"`{own.key}`", _marked_up(own.meaning)] for own in alone))
     yield _filled(
         "A source needs a name, and either `inputs` or a `dataset`. For `build` and `train-bpe` "
-        "it also needs either a `weight` or `epochs`."
+        "it also needs either a `weight` or `epochs`. It may have `steps` of its own, which run "
+        "before the job's: see [Steps](steps.md)."
     )
     yield _filled(
         "**These keys are inherited.** A source that leaves one out takes it from the top of the "

@@ -121,7 +121,7 @@ class OldFiles:
         """Those of each file's ranges, as a manifest has them."""
 
         def key(unit: Unit) -> str | None:
-            is_trusted = all(part.file.stamp and part.file.settled for part in unit.ranges)
+            is_trusted = all(part.file.is_trusted for part in unit.ranges)
             return key_of("hashes", unit) if is_trusted else None
 
         units, hashes = plan_units(files, settings), {file: list[str]() for file in files}

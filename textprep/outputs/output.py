@@ -126,6 +126,7 @@ def _recall_or_write(
     ctx, job = run.ctx, run.corpus.job
     key = key_of(
         (selection.VERSION, hash_files.VERSION, output.key, extent, old, _keeps_hashes(run)),
+        (run.corpus.final_dedup is None, [kept.label for kept in run.kept_by_dedups]),
         key_of_all((block.seen_by_filters, block.records_before) for block in run.blocks),
         drop_files.key_of_drops(run),
         job.as_recorded(Selecting),

@@ -30,7 +30,7 @@ from textprep.selection.filters import MEMO_PREFIX
 from textprep.sequences import SpilledList
 from textprep.steps.stored import slices_of, unpack_rows
 
-VERSION = 3  # raise it when the same records would give other shapes
+VERSION = 4  # raise it when the same records would give other shapes
 MOST_DEPTH = 30  # Parquet's readers refuse a deeper schema
 MOST_FIELDS = 1000  # more are keys that are really data, and each would be a column
 MOST_DIGITS, MOST_WIDE_DIGITS = 38, 76  # of a decimal128 and a decimal256
@@ -83,9 +83,17 @@ class Shape(Struct, omit_defaults=True):
     items: "Shape | None" = None  # of a list or a map
     declared: Leaf | None = None  # a file's type for it, in case it is always null
     is_json: bool = False  # whether it is stored as JSON text, which keeps any value as it is
-    least: int = 0  # of its integers
-    most: int = 0
+    # The least and the greatest of its integers. As text, since MessagePack has only 64 bits.
+    bounds: tuple[str, str] = ("0", "0")
     widest_at: str = ""  # the place of the integer that is farthest from 0
+
+    @property
+    def least(self) -> int:
+        return int(self.bounds[0])
+
+    @property
+    def most(self) -> int:
+        return int(self.bounds[1])
 
     def add(self, later: "Shape") -> None:
         self.kinds = self.kinds | later.kinds | self.kinds  # the earlier order, and places
@@ -105,7 +113,7 @@ class Shape(Struct, omit_defaults=True):
     def add_integers(self, least: int, most: int, place: str) -> None:
         if max(most, -least) > max(self.most, -self.least):
             self.widest_at = place
-        self.least, self.most = min(self.least, least), max(self.most, most)
+        self.bounds = str(min(self.least, least)), str(max(self.most, most))
 
     def count_fields(self) -> int:
         parts = [*self.fields.values(), *filter(None, [self.keys, self.items])]

@@ -136,7 +136,7 @@ def first_tasks(
         works[work].reading,
         SpilledList(FileRange, (before for before, after in pairs if after.start)),
         size=lambda part: part.size,
-        key=lambda part: key_of("lines", part, works[work].key) if part.file.settled else None,
+        key=lambda part: key_of("lines", part, works[work].key) if part.file.is_trusted else None,
         bytes_per_second=COUNTING_RATE,
     )
     counts, lines = iter(ctx.map(stage)), 0
@@ -231,7 +231,7 @@ class ReadingStage(Stage[list[UnitWork], UnitTask, UnitResult]):
             return key_of(
                 task.stored_key, reads_places and (task.unit.file_names, task.lines_before)
             )
-        is_trusted = all(part.file.stamp and part.file.settled for part in task.unit.ranges)
+        is_trusted = all(part.file.is_trusted for part in task.unit.ranges)
         return key_of(task.unit, task.limit, task.lines_before) if is_trusted else None
 
     def prepare(self, ctx: Context) -> None:

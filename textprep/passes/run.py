@@ -199,7 +199,9 @@ class CorpusRun:
             hashes = OldHashes([file for file in old.step_hashes if file.step == label])
         compared = as_compared(blocks, step)
         whole = key_of_all(block.seen_by_filters for block in compared)
-        key = key_of(VERSION, step.recorded, step.reason, step.slot, step.filters(), hashes, whole)
+        # A dedup may leave its copies to the next step, which its settings do not show.
+        rules = step.recorded, step.finds_copies, step.reason, step.slot, step.filters()
+        key = key_of(VERSION, rules, hashes, whole)
 
         # The memo has each block's new drop lists. They hold only together, for all blocks.
         new_lists = SpilledList(list[DropList])

@@ -109,7 +109,7 @@ class UnitWork:
         # No part of the key, so that raising one after a failure keeps the finished work.
         self.limits = [reading.max_record_size, reading.max_nesting, *encoder.limits]
         self.measure_keys = {slot: key_of(VERSION, key) for slot, key in plan.measure_keys.items()}
-        fields = plan.field_keys if encoder.needs_records else plan.reads_records
+        fields = list(plan.field_keys.items()) if encoder.needs_records else plan.reads_records
         stores_texts = bool(plan.batch_steps) and not encoder.needs_texts
         self.key = key_of(VERSION, plan.text_key, encoder.identity, fields, stores_texts)
 

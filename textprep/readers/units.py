@@ -30,6 +30,11 @@ class InputFile(Struct, frozen=True, array_like=True):
     def path(self) -> str:
         return os.fsdecode(self.location)
 
+    @property
+    def is_trusted(self) -> bool:
+        """Whether the same status shows that it is unchanged."""
+        return bool(self.stamp and self.settled)
+
 
 class FileRange(Struct, frozen=True, array_like=True):
     """The lines or row groups of a file that start in `[start, end)`."""

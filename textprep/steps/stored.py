@@ -154,7 +154,9 @@ def pack_exactly(value: object) -> bytes:
 def unpack_exactly(stream: Any) -> Iterator[Any]:
     def value_of(number: int, data: bytes) -> Any:
         value = _value_of(number, data)
-        return value.as_py() if isinstance(value, pa.Scalar) else value  # as a reader gives it
+        # As a reader gives it. Python has no type for a time of day in nanoseconds.
+        is_converted = isinstance(value, pa.Scalar) and not pa.types.is_time(value.type)
+        return value.as_py() if is_converted else value
 
     options = {"strict_map_key": False, "unicode_errors": "surrogatepass", "max_buffer_size": 0}
     yield from msgpack.Unpacker(stream, ext_hook=value_of, read_size=1 << 20, **options)

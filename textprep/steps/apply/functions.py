@@ -177,7 +177,8 @@ class GivenFunction(SentByValue):
             ) from None
         files = {code.co_filename for code in self.fingerprint.codes}
         lines = {path: linecache.getlines(path) for path in files}
-        return ReceivedFunction, (self.name, data, self.sources, lines, self.version, self.kept)
+        parts = self.name, data, self.sources, lines, self.version, self.kept, self.reads_places
+        return ReceivedFunction, parts
 
 
 class ReceivedFunction(NamedTuple):
@@ -189,6 +190,7 @@ class ReceivedFunction(NamedTuple):
     lines: dict[str, list[str]]  # of its files and notebook cells
     version: str
     kept: OpenedFiles  # those whose content may be in the pickle
+    reads_places: bool
 
     def load(self) -> LoadedFunction:
         for path, lines in self.lines.items():

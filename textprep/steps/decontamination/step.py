@@ -75,7 +75,7 @@ class Decontaminate(Step):
     def prepare(self, ctx: Context) -> None:
         """Reads the benchmarks, if they have changed."""
         key = key_of("benchmarks", VERSION, self.benchmarks, self.fields)
-        is_trusted = all(file.stamp and file.settled for file in self.files.values())
+        is_trusted = all(file.is_trusted for file in self.files.values())
         index = ctx.recall(key, StoredIndex) if is_trusted else None
         if not index or lacking_files(ctx.cache, index):
             ctx.progress.start("Reading benchmarks", 0)
