@@ -108,8 +108,8 @@ def test_flags_become_keywords_and_the_users_text_stays(message, reworded):
 
 
 def test_every_flag_in_a_message_has_a_keyword():
-    commands_only = {"cli", "comparison", "explaining", "report", "export.py", "pinning.py"}
-    commands_only |= {"python_wording.py", "lean.py"}
+    commands_only = {"cli", "inspection", "text_sample.py", "export.py", "retention.py"}
+    commands_only |= {"python_wording.py"}
     paths = ROOT.glob("textprep/**/*.py")
     paths = [p for p in paths if commands_only.isdisjoint(p.relative_to(ROOT).parts)]
     nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import NEOX, build, cli, data_file, manifest, pieces, reference, vectors, write
+from support import NEOX, build, data_file, manifest, pieces, reference, vectors, write
 from support.plain_cleaning import plain_wikitext
 
 import textprep
@@ -49,9 +49,9 @@ def test_holdout_vectors(entry, tmp_path, out, small_units, monkeypatch):
         assert rows == [row for row in entry[split] if row not in dropped]
 
 
-def test_wikitext2_on_the_real_text(tmp_path, out):
+def test_wikitext2_on_the_real_text(tmp_path, out, command):
     folder = data_file("wikitext-2")
-    assert cli("build", "--preset", "wikitext2", folder, "-o", out).returncode == 0
+    command("build", "--preset", "wikitext2", folder, "-o", out, "--executor", "inline")
     textprep.verify(out)
     lines = (folder / "valid.txt").read_text().splitlines(keepends=True)
     right = [ids for line in lines if 50 <= len(ids := reference()(plain_wikitext(line))) <= 1024]

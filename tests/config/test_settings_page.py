@@ -28,10 +28,11 @@ def test_the_page_has_every_flag():
 
 def test_a_source_takes_the_keys_that_the_page_says():
     section = PAGE.partition("**These keys are a source's alone.**")[2].partition("\n## ")[0]
-    _, table, _, _, inherited, _, of_job = section.strip().split("\n\n")
+    _, table, needs, _, inherited, _, of_job = section.strip().split("\n\n")
     alone = re.findall(r"^\| `(\w+)`", table, re.MULTILINE)
     inherited, of_job = re.findall(r"`(\w+)`", inherited), re.findall(r"`(\w+)`", of_job)
-    assert {*alone, *inherited} == SourceSettings.model_fields.keys() - {"dataset_object"}
+    assert "`steps`" in needs
+    assert {*alone, *inherited, "steps"} == SourceSettings.model_fields.keys() - {"dataset_object"}
 
     def load(top, keys):
         source = {"name": "a", "inputs": "in", "epochs": 1} | keys

@@ -54,6 +54,24 @@ def test_after_gc_a_job_makes_again_what_it_needs(job, change, with_bad_lines, o
     assert snapshot(out) == snapshot(tmp_path / "fresh")
 
 
+def with_address(record):
+    return f"{record['text']} Write to ann@example.org"
+
+
+@pytest.mark.parametrize("clean", ["squeeze", "pii"])  # `pii` keeps no unmasked text past a run
+@pytest.mark.parametrize("keep_current", [False, True])
+def test_every_pass_is_made_again(clean, keep_current, corpus, out, tmp_path):
+    steps = [{"dedup": True}, {"apply": with_address}, {"clean": clean}, {"near_dedup": True}]
+    write(corpus / "copies.jsonl", texts(9, seed=1))
+    settle()
+    build(corpus, out, steps=steps)
+    gc(str(out), None, keep_current)
+    for folder in (out, tmp_path / "fresh"):
+        build(corpus, folder, steps=steps, special_tokens="parse", seq_len=99)
+    gc(str(out), None, keep_current=False)
+    assert snapshot(out) == snapshot(tmp_path / "fresh")
+
+
 @pytest.mark.ray
 @pytest.mark.parametrize(
     ("job", "change"),

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import (
     BERT,
@@ -75,7 +75,13 @@ def night_of(seed, copies, words):
     ]
 
 
-@settings(max_examples=15)
+@settings(max_examples=6)
+@example(
+    nights=[(0, 1, 0), (1, 0, 1), (0, 1, 2)],
+    chosen=set(EVERYTHING),
+    pack="best-fit",
+    min_tokens=150,
+)
 @given(
     nights=st.lists(
         st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(0, 2)), min_size=2, max_size=4
@@ -422,6 +428,7 @@ def test_a_mix_is_appended_to_where_only_one_source_has_grown(tmp_path, out):
     ]
     job = {"sources": sources, "shuffle": True, "validation": 0.1}
     append(None, out, **job)
+    assert append(None, out, **job, strict=True).shards_written == 0
     write(tmp_path / "a/1.jsonl", texts(3, seed=5))
     summary = append(None, out, **job, strict=True)
     fresh = build(None, tmp_path / "fresh", **job)

@@ -4,7 +4,7 @@ import json
 
 import datasets
 import pytest
-from support import build, cli, documents, manifest, settle, shards, snapshot, texts, write
+from support import build, documents, manifest, settle, shards, snapshot, texts, write
 from support.records import curate, lines, stored
 
 import textprep
@@ -182,13 +182,12 @@ def test_missing_input_does_not_replace_the_records(corpus, out):
 
 
 @pytest.mark.any_ray
-def test_workers_give_the_inline_bytes(tmp_path, out, ray_address):
+def test_workers_give_the_inline_bytes(tmp_path, out, on_ray, command):
     for number in range(3):  # each is large enough to be a unit
         rows = [record | {f"field{number}": number} for record in records(number % 2, 500)]
         write(tmp_path / f"in/{number}.jsonl", lines(rows))
-    flags = ["--dedup", "--shard-size", "40kB", "--address", ray_address]
-    result = cli("curate", tmp_path / "in", "-o", out, *flags)
-    assert "3 read" in result.stdout and "(ray)" in result.stdout, result.stderr
+    said = command("curate", tmp_path / "in", "-o", out, "--dedup", "--shard-size", "40kB")
+    assert "3 read" in said and "(ray)" in said
     curate(tmp_path / "in", tmp_path / "inline", dedup=True, shard_size="40kB")
     assert snapshot(out) == snapshot(tmp_path / "inline")
 

@@ -26,7 +26,7 @@ from textprep.dataset.folder import read_tokenizer_files
 from textprep.dataset.versions import load_version
 from textprep.engine.cache.gc import gc
 from textprep.passes import sources
-from textprep.readers import range_reader as range_reader
+from textprep.readers import range_reader
 from textprep.steps.near_dedup import search
 from textprep.storage.locks import lock_for
 
@@ -159,6 +159,12 @@ def test_a_tokenizer_or_cleaner_is_noticed_by_content(corpus, out, tmp_path):
     assert build(corpus, out, tokenizer=tmp_path / "b", clean="squeeze").units_tokenized == 5
 
 
+def test_a_copy_of_a_file_is_not_tokenized_again(corpus, out):
+    shutil.copy(corpus / "0.jsonl", corpus / "copy.jsonl")
+    summary = build(corpus, out)
+    assert (summary.units_tokenized, summary.units_reused) == (5, 1)
+
+
 def test_outputs_share_a_cache(corpus, tmp_path):
     build(corpus, tmp_path / "a", cache_dir=tmp_path / "cache")
     assert build(corpus, tmp_path / "b", cache_dir=tmp_path / "cache").units_tokenized == 0
@@ -218,7 +224,7 @@ def test_kept_versions_stay_readable_with_their_tokenizer(corpus, out, tmp_path)
     assert snapshot(out) == snapshot(tmp_path / "fresh")
 
 
-def test_neither_refresh_nor_gc_touches_other_files(corpus, out):
+def test_neither_refresh_nor_gc_touches_other_files(corpus, out, command):
     settle()
     build(corpus, out)
     names = [
@@ -234,7 +240,7 @@ def test_neither_refresh_nor_gc_touches_other_files(corpus, out):
     assert len(build(corpus, out).warnings) == 3
     assert gc(str(out), None, keep_current=True).files == 5  # 3 of the old version
     assert build(corpus, out, seq_len=99).units_tokenized == 0
-    assert cli("gc", out).returncode == 0
+    command("gc", out)
     assert [path.name for path in (out / ".textprep/segments").iterdir()] == ["x.ids"]
     assert [(out / name).read_bytes() for name in names] == [b"mine"] * 4
     assert build(corpus, out, seq_len=99).units_tokenized == 0

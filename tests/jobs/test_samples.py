@@ -179,11 +179,11 @@ def test_refusals(corpus, tmp_path, out):
         load_samples(out)
 
 
-def test_command(tmp_path, out):
+def test_command(tmp_path, out, command):
     file = put(tmp_path / "a.jsonl", [SINGLE])
     flags = ["-o", out, "--mask-token", 60000, "--sop-token", "<|endoftext|>", "--json"]
-    result = cli("eval-samples", "multiple-choice", file, *flags)
-    assert json.loads(result.stdout)["is_single_token"] is True
+    said = command("eval-samples", "multiple-choice", file, *flags)
+    assert json.loads(said)["is_single_token"] is True
     assert load_samples(out)[0]["token"].tolist() == [1, 2, 60000, 50256]
     assert cli("eval-samples", "choice", file, *flags).returncode == 2
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import build, cli, documents, rows, snapshot, texts, write
+from support import build, documents, rows, snapshot, texts, write
 
 import textprep
 from textprep import WordTokenizer
@@ -67,9 +67,9 @@ def test_a_corpus_without_text(tmp_path, out):
         train(write(tmp_path / "empty.jsonl", [""]), out)
 
 
-def test_the_command(corpus, words, out):
-    result = cli("train-words", corpus, "-o", out, "--executor", "inline", "--json")
-    assert json.loads(result.stdout)["vocab_size"] == len(vocabulary(words))
+def test_the_command(corpus, words, out, command):
+    said = command("train-words", corpus, "-o", out, "--executor", "inline", "--json")
+    assert json.loads(said)["vocab_size"] == len(vocabulary(words))
     assert snapshot(out) == snapshot(words)
 
 

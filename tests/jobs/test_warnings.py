@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import build, jsonl, settle, snapshot, texts, write
@@ -184,6 +185,17 @@ def test_strict_leaves_the_dataset_as_it_was(cause, corpus, out):
     assert snapshot(out) == before
     [warning] = build(corpus, out, **settings).warnings
     assert str(refusal.value).endswith(warning)
+
+
+@pytest.mark.parametrize("job", [textprep.build, textprep.curate])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"{")])
+def test_strict_leaves_the_shards_of_a_damaged_manifest(job, damage, corpus, out):
+    job(corpus, out)
+    damage(out / "manifest.json")
+    before = snapshot(out)
+    with pytest.raises(TextprepError, match=r"(?s)allows no warning.*damaged or lost"):
+        job(corpus, out, strict=True)
+    assert snapshot(out) == before
 
 
 def test_strict_leaves_no_shard_of_a_first_build_and_no_tokenizer(corpus, out, tmp_path):

@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from support import snapshot
 from textprep import TextprepError
 from textprep.storage.local import LocalDisk
 
@@ -37,7 +38,11 @@ def _with_fault(patch, operations, number, dies):
 
 
 def after_each_fault(start, out, action, dies):
-    """Runs `action` on a copy of `start` in `out`, and yields the number of each fault it meets."""
+    """Runs `action` on a copy of `start` in `out`, and yields the number of each fault it meets.
+
+    It passes over a fault that leaves the folder as the one before did, as most failed reads do.
+    """
+    before = None
     for number in count():
         shutil.rmtree(out, ignore_errors=True)
         shutil.copytree(start, out)
@@ -49,4 +54,6 @@ def after_each_fault(start, out, action, dies):
                 assert hit and (dies or "No space" in str(error))
         if not hit:
             return
-        yield number
+        if (state := (snapshot(out), sorted(out.rglob("*")))) != before:
+            yield number
+        before = state
