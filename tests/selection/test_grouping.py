@@ -11,7 +11,7 @@ from textprep.engine import exchange
 from textprep.outputs import token_shards
 from textprep.passes import encoder
 from textprep.readers import documents as batching
-from textprep.selection import grouping, moving
+from textprep.selection import grouping
 
 pytestmark = pytest.mark.usefixtures("small_units")
 
@@ -93,7 +93,7 @@ def little_memory(monkeypatch):
     monkeypatch.setattr(encoder, "BLOCK_BYTES", 48_000)
     monkeypatch.setattr(batching, "BATCH_FIELD_BYTES", 32_000)
     monkeypatch.setattr(batching, "BATCH_BYTES", 8_000)
-    monkeypatch.setattr("textprep.pipeline.plan.UNIT_BYTES", 1 << 30)
+    monkeypatch.setattr("textprep.passes.sources.UNIT_BYTES", 1 << 30)
 
 
 @pytest.mark.parametrize("order", [{}, {"shuffle": True}, {"holdout": 0.6}], ids=str)
@@ -108,7 +108,7 @@ def test_no_task_holds_more_than_its_share_of_rows_and_ids(
             super().__init__(*arguments)
             held.append((len(self.table), self.table.nbytes))
 
-    for module in (token_shards, exchange, moving):
+    for module in (token_shards, exchange, grouping):
         monkeypatch.setattr(module, "Gatherer", Watched)
     ids = [f"{number:x>{id_bytes}}" for number in range(count)]
     lines = "".join(json.dumps({"id": id_, "text": "a line"}) + "\n" for id_ in ids)

@@ -17,7 +17,6 @@ from textprep.errors import UsageError
 from textprep.inspection.report import render
 from textprep.passes import encoder
 from textprep.selection import copies
-from textprep.selection.near import clusters
 from textprep.steps.near_dedup import search
 from textprep.steps.near_dedup.signatures import Banding, signatures_of
 
@@ -136,7 +135,8 @@ def test_short_and_wordless_texts_match_only_their_equals(tmp_path, out):
 def test_chinese_and_japanese_copies_go(tmp_path, out):
     rng, kanji, kana = random.Random(0), range(0x4E00, 0x5400), range(0x3041, 0x3094)
     texts = [
-        "".join(map(chr, rng.choices(own, k=600))) for own in (kanji, [*kanji[:80], *kana]) * 2
+        "".join(map(chr, rng.choices(script, k=600)))
+        for script in (kanji, [*kanji[:80], *kana]) * 2
     ]
     planted = [f"{text[:200]}，新{text[202:]}。" for text in texts]
     near(write(tmp_path / "a.jsonl", texts + planted), out)
@@ -213,14 +213,14 @@ def test_only_what_changed_is_signed(chains, out, tmp_path):
 def test_lost_scratch_files_are_made_again(chains, out, tmp_path, monkeypatch):
     with_tiny_spans(monkeypatch, 5)
     near(chains, tmp_path / "undisturbed")
-    honest, losses = clusters._named, [True]
+    honest, losses = search._name_clusters, [True]
 
-    def after_a_loss(space, *arguments):
+    def after_a_loss(ctx, *arguments):
         if losses and losses.pop():
-            shutil.rmtree(space.cache.path(space.cache.scratch))
-        return honest(space, *arguments)
+            shutil.rmtree(ctx.cache.path(ctx.cache.scratch))
+        return honest(ctx, *arguments)
 
-    monkeypatch.setattr(clusters, "_named", after_a_loss)
+    monkeypatch.setattr(search, "_name_clusters", after_a_loss)
     near(chains, out)
     assert not losses and snapshot(out) == snapshot(tmp_path / "undisturbed")
 
@@ -228,13 +228,13 @@ def test_lost_scratch_files_are_made_again(chains, out, tmp_path, monkeypatch):
 def test_copies_of_one_page_cost_the_exchange_a_few_rows(tmp_path, out, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setattr(search, "MOST_DOCUMENTS", 500)
-    linked, honest = [], clusters.adopt
+    linked, honest = [], search.adopt
 
     def counted(cache, task):
         linked.extend(bundle.size.documents for bundle in task.rows)
         return honest(cache, task)
 
-    monkeypatch.setattr(clusters, "adopt", counted)
+    monkeypatch.setattr(search, "adopt", counted)
     near(write(tmp_path / "a.jsonl", [f"{PAGE[:900]} {n}" for n in range(2000)]), out)
     assert kept(out) == [("a.jsonl", 1)] and 0 < sum(linked) < 20
 
@@ -262,7 +262,7 @@ def test_ray_gives_the_inline_bytes(chains, out, tmp_path, monkeypatch, on_ray):
 def test_blocks_may_be_cut_anywhere(chains, out, tmp_path, monkeypatch):
     near(chains, tmp_path / "whole")
     monkeypatch.setattr("textprep.readers.documents.BATCH_BYTES", 2000)
-    monkeypatch.setattr("textprep.engine.cache.measures.MOST_HELD_BYTES", 700)
+    monkeypatch.setattr("textprep.passes.unit_task.MOST_HELD_MEASURE_BYTES", 700)
     monkeypatch.setattr(encoder, "BLOCK_BYTES", 4000)
     monkeypatch.setattr(search, "MOST_BLOCKS", 2)
     near(chains, out)

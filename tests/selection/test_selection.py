@@ -12,7 +12,6 @@ import textprep
 from textprep import TextprepError
 from textprep.engine import exchange
 from textprep.selection import copies, grouping
-from textprep.selection import copies as dedup
 
 pytestmark = pytest.mark.usefixtures("small_units")
 
@@ -44,9 +43,9 @@ def test_dedup_keeps_the_first_of_each_cleaned_text(levels, tmp_path, out, reque
         request.getfixturevalue("many_levels")
     rng, corpus = np.random.default_rng(0), []
     for file in range(6):
-        own = [f"text{' ' * rng.integers(1, 3)}{rng.integers(150)}" for _ in range(70)]
-        write(tmp_path / f"in/{file}.jsonl", own)
-        corpus += [(f"{file}.jsonl", line, " ".join(t.split())) for line, t in enumerate(own, 1)]
+        lines = [f"text{' ' * rng.integers(1, 3)}{rng.integers(150)}" for _ in range(70)]
+        write(tmp_path / f"in/{file}.jsonl", lines)
+        corpus += [(f"{file}.jsonl", line, " ".join(t.split())) for line, t in enumerate(lines, 1)]
     firsts = {text: (file, line) for file, line, text in reversed(corpus)}
     ledger = build(tmp_path / "in", out, dedup=True, clean="squeeze").ledger
     assert [(piece["file"], piece["record"]) for piece in pieces(out)] == sorted(firsts.values())
@@ -57,17 +56,17 @@ def test_dedup_keeps_the_first_of_each_cleaned_text(levels, tmp_path, out, reque
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), max_size=40))
 def test_repeats_are_those_of_the_plain_search(hashes):
     high, low = np.array(hashes, np.uint64).reshape(-1, 2).T
-    assert dedup.first_equal(high, low).tolist() == [hashes.index(pair) for pair in hashes]
+    assert copies.first_equal(high, low).tolist() == [hashes.index(pair) for pair in hashes]
 
 
 def test_a_blocks_own_copies_stay_out_of_the_exchange(tmp_path, out, monkeypatch):
-    exchanged, honest = [], dedup.find_copies
+    exchanged, honest = [], copies.find_copies
 
     def counted(cache, bucket):
         exchanged.extend(bundle.size.documents for bundle in bucket)
         return honest(cache, bucket)
 
-    monkeypatch.setattr(dedup, "find_copies", counted)
+    monkeypatch.setattr(copies, "find_copies", counted)
     summary = build(write(tmp_path / "a.jsonl", ["same"] * 10_000), out, dedup=True)
     assert sum(exchanged) == summary.units_tokenized + summary.units_reused > 1
     assert [piece["record"] for piece in pieces(out)] == [1]
@@ -116,7 +115,7 @@ def test_reads_do_not_number_units_times_shards(numbered, out, many_levels, monk
     monkeypatch.setattr(
         storage, "view", lambda path, *span: reads.append(path) or honest(path, *span)
     )
-    monkeypatch.setattr("textprep.pipeline.plan.UNIT_BYTES", 500)
+    monkeypatch.setattr("textprep.passes.sources.UNIT_BYTES", 500)
     summary = build(numbered, out, shuffle=True, shard_size=1000)
     assert min(summary.units_tokenized, summary.shards_written) > 40
     assert len(reads) < summary.units_tokenized * summary.shards_written / 5
@@ -207,8 +206,8 @@ def test_epochs_from_a_job_file(tmp_path, out):
         epochs = 2.5
     """
     build(write(tmp_path / "job.toml", job.encode()), out)
-    copies = Counter((piece["file"], piece["record"]) for piece in pieces(out))
-    assert {n for (file, _), n in copies.items() if file == "books/books.txt"} == {2, 3}
+    times = Counter((piece["file"], piece["record"]) for piece in pieces(out))
+    assert {n for (file, _), n in times.items() if file == "books/books.txt"} == {2, 3}
     web = sum(len(reference()(text)) + 1 for text in texts(1500, seed=1, words=15))
     assert abs(tokens_by_source(out)["web"] / web - 0.3) < 0.002
     textprep.verify(out)

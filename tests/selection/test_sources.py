@@ -15,8 +15,8 @@ TEXTS = {"web": texts(900, seed=1, words=15), "web-2": texts(300, seed=2, words=
 
 def mix(tmp_path, first, second):
     return [
-        {"name": name, "inputs": write(tmp_path / f"{name}.jsonl", TEXTS[name]), **own}
-        for name, own in zip(TEXTS, (first, second), strict=True)
+        {"name": name, "inputs": write(tmp_path / f"{name}.jsonl", TEXTS[name]), **settings}
+        for name, settings in zip(TEXTS, (first, second), strict=True)
     ]
 
 
@@ -37,7 +37,7 @@ def test_a_source_has_its_own_validation_and_min_tokens(tmp_path, out, dropped):
     held_out = counts(out, "validation")
     assert counts(out) + held_out == {"web": 900, "web-2": long}
     assert 0.07 < held_out["web"] / 900 < 0.13 and 0.4 < held_out["web-2"] / long < 0.6
-    assert {own["limit"] for own in dropped(out)} == {30}
+    assert {drop["limit"] for drop in dropped(out)} == {30}
 
     sources[1] |= {"validation": 0, "min_tokens": 0}
     summary = build(None, out, sources=sources, validation=0.1, min_tokens=30, shuffle=True)
@@ -62,7 +62,7 @@ def test_a_copy_stays_where_its_original_is_too_short(tmp_path, out):
     sources = [{"name": name, "inputs": file, "epochs": 1} for name in "ab"]
     sources[0]["min_tokens"] = 10
     build(None, out, sources=sources, dedup=True)
-    assert [(own["file"], own["record"]) for own in pieces(out)] == [
+    assert [(piece["file"], piece["record"]) for piece in pieces(out)] == [
         ("a/a.jsonl", 2),
         ("b/a.jsonl", 1),
     ]
@@ -111,23 +111,25 @@ def test_a_source_is_read_alone(packing, shuffle, tmp_path, out):
     sources = mix(tmp_path, {"epochs": 1}, {"epochs": 1})
     build(None, out, sources=sources, validation=0.15, shuffle=shuffle, shard_size="2kB", **packing)
     whole = open_dataset(out, "validation")
-    for name, own_texts in TEXTS.items():
+    for name, source_texts in TEXTS.items():
         data = pickle.loads(pickle.dumps(open_dataset(out, "validation", source=name)))
-        expected = [own for own in whole.documents if own.file.startswith(f"{name}/")]
+        expected = [
+            document for document in whole.documents if document.file.startswith(f"{name}/")
+        ]
         assert expected and len(data.documents) == len(expected)
-        for found, own in zip(data.documents, expected, strict=True):
-            assert found.ids.tolist() == [*reference()(own_texts[own.record - 1]), EOS]
+        for found, document in zip(data.documents, expected, strict=True):
+            assert found.ids.tolist() == [*reference()(source_texts[document.record - 1]), EOS]
 
         in_rows = []
         for number, row in enumerate(data.with_boundaries()):
             in_rows += row["input_ids"][row["document_ids"] >= 0].tolist()
             assert data.pieces(number) and (row["input_ids"][row["document_ids"] < 0] == EOS).all()
             for piece in data.pieces(number):
-                ids = [*reference()(own_texts[piece.record - 1]), EOS][piece.offset :]
+                ids = [*reference()(source_texts[piece.record - 1]), EOS][piece.offset :]
                 assert (
                     data[number][piece.start : piece.end].tolist() == ids[: piece.end - piece.start]
                 )
-        assert len(in_rows) == sum(len(own.ids) for own in expected)
+        assert len(in_rows) == sum(len(document.ids) for document in expected)
         windows = np.concatenate([inputs for inputs, _ in data.windows(8)])
         assert windows.tolist() == in_rows[: len(windows)] and len(in_rows) - len(windows) <= 8
 

@@ -16,13 +16,13 @@ from support import build, cli, manifest, reference, snapshot, write
 from support import documents as written
 
 from textprep.config.curating import Curating
-from textprep.config.sections import Parsing, Reading
+from textprep.config.sections import Reading
 from textprep.errors import DataError, UsageError
+from textprep.jobs.ray_steps import make_pass
 from textprep.passes.sources import plan_units
 from textprep.readers.listing import list_inputs
 from textprep.readers.unit_reader import UnitReader
 from textprep.steps.apply.functions import resolve_function
-from textprep.steps.plan import Curation
 
 RECORDS = [{"id": f"r{n}", "text": f"text {n}", "meta": {"n": n}} for n in range(4)]
 TIDY = """
@@ -76,11 +76,11 @@ def key(*functions, apply_version=None):
     return tuple((function.hash, function.cache_key) for function in resolved)
 
 
-def batch_of(path, *functions, where=None, **options):
+def batch_of(path, *functions, **options):
     reading = Reading(**options)
-    curation = Curation(reading.section(Parsing), Curating(apply=functions, where=where))
+    plan = make_pass(Curating(apply=functions))
     [unit] = plan_units(list_inputs([str(path)]).files, reading)
-    [batch] = curation.documents(UnitReader(unit, reading), with_records=True)
+    [batch] = plan.read(UnitReader(unit, reading), with_records=True)
     return batch
 
 
@@ -115,7 +115,7 @@ def test_a_function_gets_a_plain_copy_of_the_whole_record(tmp_path):
     assert seen == [RECORDS[0], RECORDS[0] | {"text": "new"}]
     assert (batch.texts, batch.records, batch.table["id"].to_pylist()) == (
         [b"new"],
-        RECORDS[:1],
+        [RECORDS[0] | {"text": "new"}],
         ["r0"],
     )
 
@@ -130,9 +130,10 @@ def test_a_record_needs_no_text(tmp_path, name, data):
 
 
 @pytest.mark.parametrize(
-    ("result", "shown"), [(True, "True"), (0, "0"), (b"x", "a bytes"), ({"text": "x"}, "a dict")]
+    ("result", "shown"),
+    [(True, "True"), (0, "0"), (b"x", "a bytes"), (["x"], "a list"), ({"text": 7}, "7")],
 )
-def test_only_text_or_none_may_be_returned(records, result, shown):
+def test_only_text_fields_or_none_may_be_returned(records, result, shown):
     with pytest.raises(DataError, match=f"line 1: --apply '<lambda>' returned {shown}. It must"):
         batch_of(records, lambda record: result)
 
@@ -172,15 +173,17 @@ def test_an_edit_or_a_version_redoes_the_work(records, code, out):
     assert build(records, out, apply=tidy, apply_version="2").units_tokenized == 1
 
 
-def test_a_function_that_changes_its_mind_is_caught_when_it_runs_again(records, out, monkeypatch):
+def test_a_change_to_a_later_step_does_not_call_the_function_again(records, out, monkeypatch):
     def unsteady(record):
         return os.path.expandvars("$WORDS")  # a way that no key sees
 
     monkeypatch.setenv("WORDS", "These are some English words.")
-    build(records, out, apply=unsteady, seq_len=4)
-    monkeypatch.setenv("WORDS", "These are other English words.")
-    with pytest.raises(DataError, match="gives other results than in an earlier run"):
-        build(records, out, apply=unsteady, seq_len=4, language="en")
+    settings = {"apply": unsteady, "pack": "none", "eos": False}
+    build(records, out, **settings)
+    monkeypatch.setenv("WORDS", "Dies sind ganz andere Wörter, und zwar deutsche.")
+    for later in {"language": "en"}, {"clean": "squeeze"}:
+        build(records, out, **settings, **later)
+        assert written(out) == [reference()("These are some English words.")] * 4
 
 
 @pytest.mark.parametrize("name", ["__main__", "made_in_memory"])
@@ -400,8 +403,8 @@ def test_an_installed_function_may_name_a_records_place(tmp_path, monkeypatch):
 
 
 def test_user_code_is_kept_off_threads():
-    assert Curation(Parsing()).in_kernels
-    assert not Curation(Parsing(), Curating(apply=[str])).in_kernels
+    assert make_pass(Curating(quality="gopher")).in_kernels
+    assert not make_pass(Curating(apply=[str])).in_kernels
 
 
 @pytest.mark.ray

@@ -4,12 +4,12 @@ import pycld2
 import pytest
 from support import build, data_file, manifest, settle, small_tokenizer, snapshot, write
 from support.fasttext_models import library_scores, trained
-from support.model_runs import drops, judged
+from support.model_runs import drops, judge_language
 
 from textprep.config.curating import Curating
 from textprep.errors import UsageError
+from textprep.jobs.ray_steps import make_pass
 from textprep.readers.unit_reader import UnitReader
-from textprep.steps import language
 
 TEXTS = {
     "en": "The river rose in the spring, and the people of the valley had to rebuild their mill.",
@@ -25,8 +25,8 @@ LABELS = {"eng_Latn": "en", "deu_Latn": "de", "cmn_Hans": "zh", "cmn_Hant": "fr"
 
 
 def codes(typed, **settings):
-    [filtered] = language.filters(Curating(language=typed, **settings))
-    return filtered.recorded["language"]
+    [step] = make_pass(Curating(language=typed, **settings)).steps
+    return step.recorded["language"]
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_an_unknown_code_is_an_error(typed, hint):
 
 
 def test_both_chinese_scripts_are_zh():
-    scores, _ = judged(language, [TRADITIONAL, TEXTS["zh"] + TRADITIONAL], language="zh")
+    scores, _ = judge_language([TRADITIONAL, TEXTS["zh"] + TRADITIONAL], language="zh")
     assert min(scores) > 0.9
 
 
@@ -116,7 +116,7 @@ SHORT = {
 @pytest.mark.parametrize("code", SHORT)
 def test_short_texts_and_those_with_latin_words_stay_and_no_others(code):
     texts = [text for of_language in SHORT.values() for text in of_language]
-    scores, _ = judged(language, texts, language=code)
+    scores, _ = judge_language(texts, language=code)
     assert [text for text, score in zip(texts, scores, strict=True) if score >= 0.65] == SHORT[code]
 
 
@@ -124,17 +124,17 @@ def test_a_mixed_text_scores_the_share_of_all_languages_that_are_named():
     text = " ".join([TEXTS["en"], TEXTS["de"], TEXTS["en"].upper()])
     percents = {code: percent for _, code, percent, _ in pycld2.detect(text, isPlainText=True)[2]}
     assert 0 < percents["de"] < percents["en"]
-    assert judged(language, [text], language="de") == ([percents["de"] / 100], ["en"])
-    assert judged(language, [text], language="de,en")[0][0] > 0.95
+    assert judge_language([text], language="de") == ([percents["de"] / 100], ["en"])
+    assert judge_language([text], language="de,en")[0][0] > 0.95
 
 
 def test_what_cannot_be_told_is_undetermined():
-    found = judged(language, ["", " ", "ok", "3.14", "🙂🙂"], language="en,nl")
+    found = judge_language(["", " ", "ok", "3.14", "🙂🙂"], language="en,nl")
     assert found == ([0] * 5, ["undetermined"] * 5)
 
 
 def test_text_is_not_taken_for_html():
-    assert judged(language, [f"<script {TEXTS['de']}>"], language="de")[0][0] > 0.9
+    assert judge_language([f"<script {TEXTS['de']}>"], language="de")[0][0] > 0.9
 
 
 def test_no_character_is_refused():
@@ -142,14 +142,14 @@ def test_no_character_is_refused():
     with pytest.raises(pycld2.error):
         pycld2.detect(every)
     spoiled = TEXTS["de"].replace(" ", "\0", 2).replace(" ", "\x85", 2).replace(" ", "\uffff", 2)
-    scores, _ = judged(language, [every, spoiled, TEXTS["de"]], language="de")
+    scores, _ = judge_language([every, spoiled, TEXTS["de"]], language="de")
     assert scores[0] < 0.1 and scores[1] == scores[2] > 0.9
 
 
 def test_a_long_text_is_scored_to_its_end(monkeypatch):
     monkeypatch.setattr("textprep.steps.models.PART_BYTES", 100)
     text = f"{TEXTS['en']} " * 10 + f"{TEXTS['de']} " * 30
-    [score], notes = judged(language, [text], language="de")
+    [score], notes = judge_language([text], language="de")
     assert score == pytest.approx(0.75, abs=0.05) and notes == ["de"]
 
 
@@ -159,12 +159,12 @@ def test_real_pages_score_as_in_the_library_in_any_order():
     pages = [page for page in pages if page.replace("\n", "").isprintable()]
     found = [pycld2.detect(page, isPlainText=True)[2] for page in pages]
     expected = [sum(entry[2] for entry in row if entry[1] == "en") / 100 for row in found]
-    assert len(pages) > 100 and judged(language, pages[::-1], language="en")[0] == expected[::-1]
+    assert len(pages) > 100 and judge_language(pages[::-1], language="en")[0] == expected[::-1]
 
 
 def test_a_fasttext_model_scores_as_in_the_library(model):
     texts = [*TEXTS.values(), f"{TEXTS['en'][:40]}\n{TEXTS['de'][:40]}"]
-    scores, notes = judged(language, texts, language="eng_Latn,deu_Latn", language_model=model)
+    scores, notes = judge_language(texts, language="eng_Latn,deu_Latn", language_model=model)
     expected = library_scores(model, texts)
     pairs = [(found["__label__eng_Latn"], found["__label__deu_Latn"]) for found in expected]
     assert scores == [sum(score for score in pair if score >= 0.01) for pair in pairs]

@@ -47,8 +47,8 @@ def pages():
 @pytest.fixture
 def crawl(pages, tmp_path):
     """Three files, the last of which repeats some pages of the first."""
-    for name, own in {"a": pages[:30], "b": pages[30:60], "c": pages[60:70] + pages[:10]}.items():
-        lines = (json.dumps({"text": text, "n": n}) + "\n" for n, text in enumerate(own))
+    for name, some in {"a": pages[:30], "b": pages[30:60], "c": pages[60:70] + pages[:10]}.items():
+        lines = (json.dumps({"text": text, "n": n}) + "\n" for n, text in enumerate(some))
         write(tmp_path / f"crawl/{name}.jsonl", "".join(lines).encode())
     settle()
     return tmp_path / "crawl"
@@ -99,7 +99,7 @@ def test_measures_stay_with_their_documents_wherever_blocks_are_cut(corpus, tmp_
     build(corpus, tmp_path / "whole", **LONG_ENOUGH)
     monkeypatch.setattr(reading, "BATCH_BYTES", 1000)
     monkeypatch.setattr(encoder, "BLOCK_BYTES", 1500)
-    monkeypatch.setattr("textprep.engine.cache.measures.MOST_HELD_BYTES", 500)
+    monkeypatch.setattr("textprep.passes.unit_task.MOST_HELD_MEASURE_BYTES", 500)
     assert build(corpus, tmp_path / "cut", **LONG_ENOUGH).ledger.documents.dropped["empty"] == 12
     assert documents(tmp_path / "cut") == documents(tmp_path / "whole")
     assert 20 < len(documents(tmp_path / "cut")) < 150

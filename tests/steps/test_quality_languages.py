@@ -7,7 +7,7 @@ from support import build, manifest, write
 
 from textprep.config.curating import Curating
 from textprep.errors import UsageError
-from textprep.steps.quality.step import check_languages
+from textprep.jobs.ray_steps import make_pass
 
 ALL = ["gopher-repetition", "gopher", "c4", "fineweb"]
 PAGES = {
@@ -63,15 +63,15 @@ def test_another_language_is_refused_and_the_advice_keeps_it(code, quality, is_n
     ],
 )
 def test_rules_that_suit_the_language_pass(language, quality, thresholds):
-    check_languages(Curating(language=language, quality=quality, thresholds=thresholds))
+    make_pass(Curating(language=language, quality=quality, thresholds=thresholds))
     with pytest.raises(UsageError, match="'cmn_Hani' has no spaces"):
-        check_languages(Curating(language="cmn_Hani", quality=quality, thresholds=thresholds))
+        make_pass(Curating(language="cmn_Hani", quality=quality, thresholds=thresholds))
 
 
 def test_fewer_stop_words_are_still_english_ones():
     settings = Curating(language="de", quality="gopher", thresholds="gopher.min_stop_words=1")
     with pytest.raises(UsageError, match=r"gopher\.min_stop_words=false"):
-        check_languages(settings)
+        make_pass(settings)
 
 
 def test_english_may_be_asked_for_and_a_mixed_crawls_other_pages_just_go(tmp_path, out):
@@ -100,7 +100,7 @@ def test_an_append_goes_by_the_settings_of_its_dataset(tmp_path, out, monkeypatc
     with pytest.raises(UsageError, match="made for English"):
         build(tmp_path / "in", out, **settings)
     with monkeypatch.context() as patch:  # as a release without the refusal
-        patch.setattr("textprep.pipeline.quality_guard.check_languages", lambda settings: None)
+        patch.setattr("textprep.steps.quality.step.check_languages", lambda *_: None)
         build(tmp_path / "in", out, **settings)
     write(tmp_path / "in/b.jsonl", [PAGES["en"].replace("mill", "forge")])
     assert build(tmp_path / "in", out, **settings).ledger.documents.written == 2

@@ -12,8 +12,8 @@ from support import data_file
 
 from textprep.config.curating import Curating
 from textprep.config.quality import RULES
+from textprep.jobs.ray_steps import make_pass
 from textprep.steps.base import Texts
-from textprep.steps.quality import filters
 from textprep.steps.quality.step import MIDDLE
 from textprep.steps.quality.text import (
     LETTER,
@@ -31,12 +31,13 @@ from support.plain_quality import PLAIN_MEASURES, SPLITTER, datatrove_filter, pl
 
 def run(rule_set, texts, thresholds=()):
     """Each text's reason or None, the edited texts, and the measures."""
-    [(step, checks, _)] = filters(Curating(quality=[rule_set], thresholds=thresholds))
-    edited, measures = step.run(Texts([text.encode() for text in texts]), None)
+    [step] = make_pass(Curating(quality=[rule_set], thresholds=thresholds)).steps
+    edited, measures, _ = step.run(Texts([text.encode() for text in texts]), None)
     reasons = [None] * len(texts)
-    for check in reversed(checks):
-        for number in np.flatnonzero(check.fails(check.values(pa.table(measures)))):
-            reasons[number] = check.reason
+    table = pa.table(measures)
+    for threshold in reversed(step.filters()):
+        for number in np.flatnonzero(threshold.fails(table)):
+            reasons[number] = threshold.reason
     return reasons, [text.decode() for text in edited.each], measures
 
 

@@ -37,8 +37,8 @@ def letters(text):
     return fold(joined([text]), with_spaces=False).to_bytes()[0]
 
 
-def alike(one, other):
-    first, second = signatures_of(joined([one, other]))
+def alike(text, other):
+    first, second = signatures_of(joined([text, other]))
     return similarity((first == second).sum())
 
 
@@ -48,12 +48,14 @@ def test_every_code_point_folds_as_the_plain_rule_says(with_spaces):
     texts = ["".join(map(chr, points[at : at + 97])) for at in range(0, len(points), 97)]
     found = fold(joined(texts), with_spaces)
     expected = [plain.folded(text) for text in texts]
-    assert found.to_bytes() == [own if with_spaces else own.replace(b" ", b"") for own in expected]
+    assert found.to_bytes() == [
+        text if with_spaces else text.replace(b" ", b"") for text in expected
+    ]
     assert len(found.values) == found.offsets[-1] + PADDING
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("text", "other"),
     [
         ("Don’t, STOP!", "dont\r\nstop"),
         ("Straße ﬁn", "STRASSE fin"),
@@ -65,8 +67,8 @@ def test_every_code_point_folds_as_the_plain_rule_says(with_spaces):
         ("ｶﾀｶﾅ、漢字。", "カタカナ漢字"),
     ],
 )
-def test_case_accents_width_and_punctuation_play_no_part(one, other):
-    assert letters(one) == letters(other) != b""
+def test_case_accents_width_and_punctuation_play_no_part(text, other):
+    assert letters(text) == letters(other) != b""
 
 
 def test_digits_and_letters_stay_apart():
@@ -98,6 +100,6 @@ def test_agreement_estimates_the_jaccard_similarity_of_real_pages():
 )
 def test_scripts_without_spaces_have_shingles(alphabet):
     rng = random.Random(0)
-    one, other = ("".join(map(chr, rng.choices(alphabet, k=2000))) for _ in range(2))
-    assert alike(one, f"{one[:700]}。{other[:9]}{one[705:]}") > 0.9
-    assert alike(one, other) < 0.1
+    text, other = ("".join(map(chr, rng.choices(alphabet, k=2000))) for _ in range(2))
+    assert alike(text, f"{text[:700]}。{other[:9]}{text[705:]}") > 0.9
+    assert alike(text, other) < 0.1

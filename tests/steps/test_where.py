@@ -18,14 +18,15 @@ from support import build, manifest, pieces, settle, snapshot, write
 from support.input_files import arrow_stream, tar, wet
 
 from textprep.config.curating import Curating
-from textprep.config.sections import Parsing, Reading
+from textprep.config.sections import Reading
 from textprep.errors import DataError, UsageError
+from textprep.jobs.ray_steps import make_pass
 from textprep.passes.sources import plan_units
 from textprep.readers import documents
 from textprep.readers.listing import list_inputs
 from textprep.readers.unit_reader import UnitReader
-from textprep.steps.plan import Curation
-from textprep.steps.where import database, step
+from textprep.steps.base import Review
+from textprep.steps.where import database
 from textprep.steps.where.condition import Condition
 from textprep.steps.where.evaluation import Evaluator, kind_of
 
@@ -59,14 +60,14 @@ def as_csv(records, delimiter=","):
 
 
 @cache
-def curation_of(where):
-    return Curation(Parsing(), Curating(where=where))
+def pass_of(where):
+    return make_pass(Curating(where=where))
 
 
 def batches_of(path, where, with_records=False, **options):
-    reading, curation = Reading(**options), curation_of(where)
+    reading, plan = Reading(**options), pass_of(where)
     for unit in plan_units(list_inputs([str(path)]).files, reading):
-        yield from curation.documents(UnitReader(unit, reading), with_records)
+        yield from plan.read(UnitReader(unit, reading), with_records)
 
 
 def kept(path, where, **options):
@@ -377,7 +378,7 @@ def test_a_value_that_cannot_be_evaluated_names_its_record(tmp_path):
 )
 def test_refusals(where, message):
     with pytest.raises(UsageError, match="cannot be used") as refusal:
-        curation_of(where)
+        pass_of(where)
     assert message in str(refusal.value).partition("cannot be used")[2]
 
 
@@ -402,11 +403,14 @@ def test_the_database_reads_no_file_and_keeps_its_settings(tmp_path):
     ],
 )
 def test_a_field_that_no_record_has(record_files, where, advice):
-    curation = curation_of(where)
+    plan = pass_of(where)
+    [step] = plan.steps
     for path in record_files[0], record_files[2]:  # whole records, and chosen columns
         [unit] = plan_units(list_inputs([str(path)]).files, Reading())
-        list(curation.documents(reader := UnitReader(unit, Reading())))
-        assert advice in curation.where.unknown_field([reader.tally], "the records")
+        list(plan.read(reader := UnitReader(unit, Reading())))
+        with pytest.raises(UsageError, match="none of the records has") as refusal:
+            step.review(plan.steps, Review(None, True, reader.tally.step_notes, list))
+        assert advice in str(refusal.value)
 
 
 def test_fields_are_judged_by_the_whole_source_also_from_the_cache(tmp_path, out, small_units):
@@ -454,7 +458,7 @@ def test_the_ledger_and_the_drops_whatever_is_read_ahead(tmp_path, monkeypatch):
     assert made["ledger"]["documents"]["dropped"] == {"where": 2, "empty": 1, "rejected": 2}
     assert made["settings"]["where"] == "n = 1"
 
-    monkeypatch.setattr(step, "HELD_BYTES", 1)
+    monkeypatch.setattr(documents, "READ_AHEAD_BYTES", 1)
     build(path, tmp_path / "one by one", where="n = 1", **options)
     assert snapshot(tmp_path / "one by one") == snapshot(tmp_path / "out")
 
@@ -496,14 +500,14 @@ def test_large_fields_bound_a_batch_of_records(tmp_path, monkeypatch):
     assert [batch.records for batch in batches] == [records[:3], records[3:6], records[6:]]
 
 
-def test_a_plain_curation_imports_neither_step():
+def test_a_plain_build_imports_neither_step(corpus, out):
     program = (
-        "import sys, textprep.pipeline.runner, textprep.pipeline.building.recipe as recipe\n"
-        "from textprep.steps.plan import Curation\n"
-        "Curation(recipe.Parsing())\n"
+        "import sys, textprep\n"
+        "textprep.build(*sys.argv[1:], dry_run=True)\n"
         "print({'duckdb', 'textprep.steps.where', 'textprep.steps.apply'} & set(sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+    command = [sys.executable, "-c", program, corpus, out]
+    assert subprocess.check_output(command, text=True) == "set()\n"
 
 
 def test_every_condition_applies(tmp_path, out, command):
@@ -518,7 +522,7 @@ def test_every_condition_applies(tmp_path, out, command):
     build(path, out, where=["a >= 0"], pack="none")
     assert manifest(out)["settings"]["where"] == "a >= 0"
     with pytest.raises(UsageError, match="not valid SQL"):
-        curation_of(("a = 0) or (a = 1", "b = 1"))
+        pass_of(("a = 0) or (a = 1", "b = 1"))
 
 
 TIMES = ["2023-12-31T23:00:00-05:00", "2024-01-01 01:00+02", "2024-01-01T00:30:00Z", None]

@@ -1,18 +1,24 @@
 """What the tests of languages and classifiers share."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textprep.config.curating import Curating
+from textprep.jobs.ray_steps import make_pass
 from textprep.steps.base import Texts
 
 
-def judged(module, texts, **settings):
-    """The value and the note that this module's filter gives each text."""
-    [(step, [check], _)] = module.filters(Curating(**settings))
+def judge_language(texts, **settings):
+    """Each text's score, and the note that it would get if it were dropped."""
+    [step] = make_pass(Curating(**settings)).steps
+    [threshold] = step.filters()
     measures = pa.table(step.run(Texts([text.encode() for text in texts]), step.load()).measures)
-    notes = check.notes(measures)
-    return check.values(measures).tolist(), notes and notes.to_pylist()
+    block = SimpleNamespace(measures=lambda slot: measures)
+    details = threshold.details(block, np.arange(len(texts)))
+    return details["value"].tolist(), details["note"].to_pylist()
 
 
 def drops(folder):
