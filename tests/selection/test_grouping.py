@@ -1,6 +1,7 @@
 """Shards are sized by what stays, and tasks by what they hold."""
 
 import json
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -76,7 +77,8 @@ def test_a_refresh_copies_out_only_the_validation_documents_of_changed_groups(
         write(corpus / f"{number}.jsonl", texts(40, seed=number))
     settings = {"validation": 0.05, "shard_size": "5kB"}
     copied, honest = [], grouping.copy_kept
-    monkeypatch.setattr(grouping, "copy_kept", lambda *given: copied.append(1) or honest(*given))
+    counted = wraps(honest)(lambda *given: copied.append(1) or honest(*given))
+    monkeypatch.setattr(grouping, "copy_kept", counted)
     build(corpus, out, **settings)
     at_first = len(copied)
     write(corpus / "30.jsonl", texts(400, seed=99)[:60])

@@ -1,6 +1,7 @@
 import html
 import random
 import shutil
+from functools import wraps
 
 import pyarrow.parquet as pq
 import pytest
@@ -174,6 +175,18 @@ def test_beside_dedup_every_original_still_stays(tmp_path, out, dropped):
     assert dropped(out)[-1]["detail"] == "the same text as a.jsonl:1"
 
 
+@pytest.mark.parametrize("searches", [(True, False), (False, True)])
+def test_dedup_does_not_reuse_its_verdicts_when_near_dedup_comes_or_goes(searches, tmp_path, out):
+    corpus = write(tmp_path / "a.jsonl", [PAGE, f"{PAGE} more", f"{PAGE} more", PAGE])
+    for folder, near_dedup in (
+        (out, searches[0]),
+        (out, searches[1]),
+        (tmp_path / "new", searches[1]),
+    ):
+        build(corpus, folder, dedup=True, near_dedup=near_dedup, pack="none", allow_shrink=True)
+    assert snapshot(out) == snapshot(tmp_path / "new")
+
+
 def test_copies_are_found_across_splits_and_sources(tmp_path, out):
     write(tmp_path / "in/train.jsonl", [PAGE])
     write(tmp_path / "in/test.jsonl", [f"{PAGE} more", "another text"])
@@ -230,6 +243,7 @@ def test_copies_of_one_page_cost_the_exchange_a_few_rows(tmp_path, out, monkeypa
     monkeypatch.setattr(search, "MOST_DOCUMENTS", 500)
     linked, honest = [], search.adopt
 
+    @wraps(honest)
     def counted(cache, task):
         linked.extend(bundle.size.documents for bundle in task.rows)
         return honest(cache, task)
@@ -247,15 +261,13 @@ def test_curate_keeps_the_documents_that_build_keeps(chains, out, tmp_path):
     assert documents(tmp_path / "again") == documents(out)
 
 
-@pytest.mark.ray
-@pytest.mark.any_ray
-def test_ray_gives_the_inline_bytes(chains, out, tmp_path, monkeypatch, on_ray):
+def test_a_pool_gives_the_inline_bytes(chains, out, tmp_path, monkeypatch):
     monkeypatch.setattr(search, "MOST_DOCUMENTS", 12)  # the driver alone cuts the spans
     item = write(tmp_path / "items.jsonl", [" ".join(made_up(120, "one")[108:120])])
     both = {"near_dedup": True, "decontaminate": item, "shuffle": True}
     dropped = build(chains, tmp_path / "inline", **both).ledger.documents.dropped
     assert dropped.keys() == {"near_duplicate", "contaminated"}
-    assert textprep.build(chains, out, **both).executor == "ray"
+    assert build(chains, out, executor="local", workers=2, **both).executor == "local"
     assert snapshot(out) == snapshot(tmp_path / "inline")
 
 

@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from functools import wraps
 from itertools import pairwise
 
 import numpy as np
@@ -60,13 +61,14 @@ def test_repeats_are_those_of_the_plain_search(hashes):
 
 
 def test_a_blocks_own_copies_stay_out_of_the_exchange(tmp_path, out, monkeypatch):
-    exchanged, honest = [], copies.find_copies
+    exchanged, honest = [], copies.find_copies_in_bucket
 
+    @wraps(honest)
     def counted(cache, bucket):
         exchanged.extend(bundle.size.documents for bundle in bucket)
         return honest(cache, bucket)
 
-    monkeypatch.setattr(copies, "find_copies", counted)
+    monkeypatch.setattr(copies, "find_copies_in_bucket", counted)
     summary = build(write(tmp_path / "a.jsonl", ["same"] * 10_000), out, dedup=True)
     assert sum(exchanged) == summary.units_tokenized + summary.units_reused > 1
     assert [piece["record"] for piece in pieces(out)] == [1]
@@ -75,7 +77,7 @@ def test_a_blocks_own_copies_stay_out_of_the_exchange(tmp_path, out, monkeypatch
 def test_a_text_without_tokens_is_dropped_and_counted(tmp_path, out):
     file = write(tmp_path / "a.jsonl", ["one", " ", " ", "two"])
     ledger = build(file, out, tokenizer=BERT, eos_token="[SEP]", dedup=True).ledger
-    assert ledger.documents.dropped == {"duplicate": 1, "no_tokens": 1}
+    assert ledger.documents.dropped == {"no_tokens": 2}  # lengths are judged before copies
 
 
 def test_validation_depends_on_the_text_and_its_own_seed_alone(numbered, out):
@@ -249,11 +251,10 @@ def test_a_refresh_tokenizes_only_what_changed_and_repairs_its_cache(
     assert snapshot(out) == snapshot(out.with_name("fresh"))
 
 
-@pytest.mark.ray
-def test_all_of_it_on_ray_gives_the_inline_bytes(tmp_path, out, many_levels, on_ray):
+def test_all_of_it_in_a_pool_gives_the_inline_bytes(tmp_path, out, many_levels):
     sources = mix(tmp_path, web={"weight": 3}, books={"weight": 1})
     settings = {"sources": sources, "token_budget": "60k", "dedup": True, "shuffle": True}
     settings |= {"validation": 0.05, "pack": "best-fit", "seq_len": 64, "shard_size": "20kB"}
     build(None, tmp_path / "inline", **settings)
-    assert build(None, out, **settings, executor="ray").executor == "ray"
+    assert build(None, out, **settings, executor="local", workers=2).executor == "local"
     assert snapshot(out) == snapshot(tmp_path / "inline")

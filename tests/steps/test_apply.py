@@ -15,8 +15,10 @@ import pytest
 from support import build, cli, manifest, reference, snapshot, write
 from support import documents as written
 
+import textprep
 from textprep.config.curating import Curating
 from textprep.config.sections import Reading
+from textprep.engine.executor import Executor
 from textprep.errors import DataError, UsageError
 from textprep.jobs.ray_steps import make_pass
 from textprep.passes.sources import plan_units
@@ -101,15 +103,22 @@ def test_functions_run_in_order_after_where_and_before_the_cleaners(records, out
     ]
 
 
+# Apart from this module, which names a record's place, and so would be given that too.
+MEDDLING = """
+import json
+
+def meddle(record):
+    seen.append(json.loads(json.dumps(record)))  # bytes would fail here
+    assert type(record) is dict
+    record["meta"]["n"] = record["id"] = None
+    return "new"
+
+functions = meddle, (seen := [])
+"""
+
+
 def test_a_function_gets_a_plain_copy_of_the_whole_record(tmp_path):
-    seen = []
-
-    def meddle(record):
-        seen.append(json.loads(json.dumps(record)))  # bytes would fail here
-        assert type(record) is dict
-        record["meta"]["n"] = record["id"] = None
-        return "new"
-
+    meddle, seen = functions_of(MEDDLING)
     pq.write_table(pa.Table.from_pylist(RECORDS[:1]), path := tmp_path / "a.parquet")
     batch = batch_of(path, meddle, meddle, id_field="id")
     assert seen == [RECORDS[0], RECORDS[0] | {"text": "new"}]
@@ -184,6 +193,14 @@ def test_a_change_to_a_later_step_does_not_call_the_function_again(records, out,
     for later in {"language": "en"}, {"clean": "squeeze"}:
         build(records, out, **settings, **later)
         assert written(out) == [reference()("These are some English words.")] * 4
+
+
+def test_the_other_fields_pass_a_function_exactly(tmp_path, out):
+    kinds = pa.time64("ns"), pa.duration("ns"), pa.timestamp("ns", "Europe/Berlin")
+    table = pa.table({"text": ["a"]} | {str(kind): pa.array([1], kind) for kind in kinds})
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    textprep.curate(path, out, apply="{0[text]}".format, executor="inline")
+    assert pq.read_table(out / "train").equals(table)
 
 
 @pytest.mark.parametrize("name", ["__main__", "made_in_memory"])
@@ -407,48 +424,54 @@ def test_user_code_is_kept_off_threads():
     assert not make_pass(Curating(apply=[str])).in_kernels
 
 
-@pytest.mark.ray
-class TestOnRay:
-    def test_files_that_the_workers_lack(self, on_ray, records, code, tmp_path, monkeypatch):
-        from textprep.engine.executor import Executor
+@pytest.fixture(params=["local", pytest.param("ray", marks=pytest.mark.ray)])
+def on_workers(request):
+    """The settings for a build in other processes."""
+    if request.param == "local":
+        return {"executor": "local", "workers": 1}
+    request.getfixturevalue("on_ray")
+    return {"executor": "ray"}
 
-        settings = {"where": "meta.n != 1", "apply": f"{code}/tidy.py:tidy"}
-        build(records, tmp_path / "inline", **settings)
-        start = Executor.start_ray
 
-        def without_the_files(executor):
-            shutil.rmtree(code, ignore_errors=True)
-            return start(executor)
+def test_files_that_the_workers_lack(on_workers, records, code, out, tmp_path, monkeypatch):
+    settings = {"where": "meta.n != 1", "apply": f"{code}/tidy.py:tidy"}
+    build(records, tmp_path / "inline", **settings)
+    run_tasks = Executor.run_tasks
 
-        shutil.copytree(code, tmp_path / "spare")
-        monkeypatch.setattr(Executor, "start_ray", without_the_files)
-        assert build(records, tmp_path / "ray", executor="ray", **settings).executor == "ray"
-        assert snapshot(tmp_path / "ray") == snapshot(tmp_path / "inline")
+    def without_the_files(*arguments):
+        shutil.rmtree(code, ignore_errors=True)
+        return run_tasks(*arguments)
 
-        shutil.copytree(tmp_path / "spare", code)
-        with pytest.raises(DataError) as error:
-            build(records, tmp_path / "failed", executor="ray", apply=f"{code}/tidy.py:fragile")
-        assert_shows_the_users_traceback(str(error.value))
+    shutil.copytree(code, tmp_path / "spare")
+    monkeypatch.setattr(Executor, "run_tasks", without_the_files)
+    assert build(records, out, **on_workers, **settings).executor == on_workers["executor"]
+    assert snapshot(out) == snapshot(tmp_path / "inline") and not code.exists()
 
-    def test_callables_of_a_notebook_and_of_a_local_module(
-        self, on_ray, records, code, tmp_path, monkeypatch
-    ):
-        program = (
-            b"MOST = 1\ndef cut(r):\n from parts.ending import END\n return r['text'][:MOST] + END"
-        )
-        write(code / "shortening.py", program)
-        monkeypatch.syspath_prepend(code)
-        import shortening
+    shutil.copytree(tmp_path / "spare", code)
+    with pytest.raises(DataError) as error:
+        build(records, tmp_path / "failed", apply=f"{code}/tidy.py:fragile", **on_workers)
+    assert_shows_the_users_traceback(str(error.value))
 
-        for name in ("shortening", "parts", "parts.ending"):
-            __import__(name)
-            monkeypatch.setitem(sys.modules, name, sys.modules.pop(name))
-        shortening.MOST = 11
-        functions = [*functions_of(NOTEBOOK), shortening.cut]
-        for executor in ("inline", "ray"):
-            build(records, tmp_path / executor, executor=executor, apply=functions, seq_len=4)
-        assert snapshot(tmp_path / "ray") == snapshot(tmp_path / "inline")
 
-        locked = partial(lambda record, lock: "x", lock=threading.Lock())
-        with pytest.raises(UsageError, match=r"cannot be sent .* 'file\.py:function'"):
-            build(records, tmp_path / "failed", executor="ray", apply=locked)
+def test_callables_of_a_notebook_and_of_a_local_module_reach_the_workers(
+    on_workers, records, code, out, tmp_path, monkeypatch
+):
+    program = (
+        b"MOST = 1\ndef cut(r):\n from parts.ending import END\n return r['text'][:MOST] + END"
+    )
+    write(code / "shortening.py", program)
+    monkeypatch.syspath_prepend(code)
+    import shortening
+
+    for name in ("shortening", "parts", "parts.ending"):
+        __import__(name)
+        monkeypatch.setitem(sys.modules, name, sys.modules.pop(name))
+    shortening.MOST = 11
+    settings = {"apply": [*functions_of(NOTEBOOK), shortening.cut], "seq_len": 4}
+    build(records, tmp_path / "inline", **settings)
+    build(records, out, **on_workers, **settings)
+    assert snapshot(out) == snapshot(tmp_path / "inline")
+
+    locked = partial(lambda record, lock: "x", lock=threading.Lock())
+    with pytest.raises(UsageError, match=r"cannot be sent .* 'file\.py:function'"):
+        build(records, tmp_path / "failed", apply=locked, **on_workers)

@@ -94,6 +94,14 @@ def test_on_workers_that_have_the_old_list(on_ray, run, tmp_path, out, make, way
     check_edits(run, make(tmp_path, WAYS[way]), tmp_path, out, executor="ray")
 
 
+def test_a_pools_worker_reports_what_it_has_read(run, tmp_path):
+    function = given(tmp_path, WAYS["cached"])
+    assert run(function, executor="local", workers=1) == (4, ["bee", "cat", "dog"])
+    assert run(function)[0] == 0
+    write(tmp_path / "code/lists/bad.txt", b"dog")
+    assert run(function) == (4, ["ant", "bee", "cat"])
+
+
 def test_a_callable_that_keeps_an_old_list_is_refused(run, tmp_path):
     function = given(tmp_path, WAYS["in a global"])
     assert [run(function)[0] for _ in range(2)] == [4, 0]

@@ -136,13 +136,11 @@ def test_a_model_is_loaded_once_for_all_units_and_sources(
     assert len(loads) == 1
 
 
-@pytest.mark.ray
-@pytest.mark.any_ray
-def test_on_ray_it_gives_the_same_bytes(run, out, tmp_path, ray_address):
+def test_a_worker_gives_the_same_bytes(run, out, tmp_path):
     settings = {"language": "en", "language_threshold": 0.3, "clean": "pii"}
     run(**settings)
-    run(tmp_path / "on-ray", executor="ray", address=ray_address, **settings)
-    assert drops(out) and snapshot(out) == snapshot(tmp_path / "on-ray")
+    run(tmp_path / "pool", executor="local", workers=1, **settings)
+    assert drops(out) and snapshot(out) == snapshot(tmp_path / "pool")
 
 
 @pytest.mark.parametrize("label", [None, "Good", "__label__hq"])

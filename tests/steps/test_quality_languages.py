@@ -8,6 +8,7 @@ from support import build, manifest, write
 from textprep.config.curating import Curating
 from textprep.errors import UsageError
 from textprep.jobs.ray_steps import make_pass
+from textprep.steps.quality.step import check_languages
 
 ALL = ["gopher-repetition", "gopher", "c4", "fineweb"]
 PAGES = {
@@ -63,9 +64,10 @@ def test_another_language_is_refused_and_the_advice_keeps_it(code, quality, is_n
     ],
 )
 def test_rules_that_suit_the_language_pass(language, quality, thresholds):
-    make_pass(Curating(language=language, quality=quality, thresholds=thresholds))
+    rule_sets = make_pass(Curating(quality=quality, thresholds=thresholds)).steps
+    check_languages(language.split(","), rule_sets)
     with pytest.raises(UsageError, match="'cmn_Hani' has no spaces"):
-        make_pass(Curating(language="cmn_Hani", quality=quality, thresholds=thresholds))
+        check_languages(["cmn_Hani"], rule_sets)
 
 
 def test_fewer_stop_words_are_still_english_ones():
