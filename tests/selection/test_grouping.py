@@ -26,26 +26,33 @@ def large(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def cache_dir(tmp_path_factory):
+    """So that `large` is tokenized only once."""
+    return tmp_path_factory.mktemp("cache")
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("share", [0.01, 0.05])
-def test_a_thin_sample_fills_its_shards(share, shuffle, large, out, monkeypatch):
+def test_a_thin_sample_fills_its_shards(share, shuffle, large, cache_dir, out, monkeypatch):
     monkeypatch.setattr(grouping, "LEAST_BUCKET_BYTES", 1)
     target, sources = round(share * 200_000), [{"name": "a", "inputs": large, "epochs": share}]
-    summary = build(None, out, sources=sources, shuffle=shuffle, shard_size=target, pack="none")
+    settings = {"shuffle": shuffle, "shard_size": target, "pack": "none", "cache_dir": cache_dir}
+    summary = build(None, out, sources=sources, **settings)
     sizes = [2 * shard["tokens"] / target for shard in shards(out)]
     assert len(sizes) > 2 and np.mean(sizes) > 0.5 and max(sizes) < 1.5
     assert ("Gathering" in summary.stage_seconds) == (not shuffle)
     textprep.verify(out)
 
 
-def test_a_thin_stretch_is_joined_and_the_others_stay(large, out):
+def test_a_thin_stretch_is_joined_and_the_others_stay(large, cache_dir, out):
     sources = [
         {"name": "whole", "inputs": f"{large}/00*", "epochs": 1},
         {"name": "thin", "inputs": f"{large}/0[1-9]*", "epochs": 0.02},
     ]
-    build(None, out, sources=sources[:1], shard_size="20kB")
+    build(None, out, sources=sources[:1], shard_size="20kB", cache_dir=cache_dir)
     alone = [shard["path"] for shard in shards(out)]
-    build(None, out, sources=sources, shard_size="20kB")
+    build(None, out, sources=sources, shard_size="20kB", cache_dir=cache_dir)
     mixed = [shard["path"] for shard in shards(out)]
     assert len(alone) > 3 and mixed[: len(alone) - 1] == alone[:-1]
     assert len(mixed) <= len(alone) + 3

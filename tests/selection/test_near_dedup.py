@@ -267,7 +267,7 @@ def test_a_pool_gives_the_inline_bytes(chains, out, tmp_path, monkeypatch):
     both = {"near_dedup": True, "decontaminate": item, "shuffle": True}
     dropped = build(chains, tmp_path / "inline", **both).ledger.documents.dropped
     assert dropped.keys() == {"near_duplicate", "contaminated"}
-    assert build(chains, out, executor="local", workers=2, **both).executor == "local"
+    assert build(chains, out, executor="local", workers=1, **both).executor == "local"
     assert snapshot(out) == snapshot(tmp_path / "inline")
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import EOS, build, documents, pieces, reference, texts, write
+from support import EOS, build, documents, pieces, reference, shards, texts, write
 
 import textprep
 from textprep import TextprepError, open_dataset
@@ -109,7 +109,9 @@ def test_a_limit_scales_a_mix_down(limit, tmp_path, out):
 )
 def test_a_source_is_read_alone(packing, shuffle, tmp_path, out):
     sources = mix(tmp_path, {"epochs": 1}, {"epochs": 1})
-    build(None, out, sources=sources, validation=0.15, shuffle=shuffle, shard_size="2kB", **packing)
+    settings = {"limit": 120, "validation": 0.6, "shuffle": shuffle, "shard_size": "2kB"}
+    build(None, out, sources=sources, **settings, **packing)
+    assert len(shards(out, "validation")) > 2
     whole = open_dataset(out, "validation")
     for name, source_texts in TEXTS.items():
         data = pickle.loads(pickle.dumps(open_dataset(out, "validation", source=name)))

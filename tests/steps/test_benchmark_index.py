@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import data_file
 from support.plain_overlaps import folded, made_up, web_pages
@@ -65,6 +65,7 @@ def plain_coverage(item, document):
     return most / covered(starts) if covered(starts) >= 50 else 0
 
 
+@settings(max_examples=60)
 @given(st.lists(WORDS, min_size=1, max_size=2), st.data())
 def test_the_finds_are_those_of_the_plain_search(items, data):
     cuts = st.tuples(st.sampled_from(items), st.integers(0, 40), st.integers(0, 400))

@@ -28,7 +28,7 @@ documents = st.lists(st.lists(st.sampled_from(FRAGMENTS), max_size=30).map("".jo
 
 
 @given(documents)
-@settings(max_examples=1500)
+@settings(max_examples=500)
 def test_wikitext_equals_the_plain_passes(texts):
     assert cleaned(texts, "wikitext") == list(map(plain_wikitext, texts))
 

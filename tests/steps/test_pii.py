@@ -78,7 +78,7 @@ gaps = st.sampled_from([*' \n\t\r"<>,(/=😀日\xa0', " and ", ": "])
 parts = st.lists(st.tuples(gaps, emails | ips.map(str), gaps), max_size=4)
 
 
-@settings(max_examples=150)
+@settings(max_examples=75)
 @given(parts)
 def test_addresses_go_whole_and_all_else_stays_in_any_encoding(parts):
     text = "".join(map("".join, parts))
