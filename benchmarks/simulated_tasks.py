@@ -4,7 +4,6 @@ Each returns descriptors like those of the real task, and counts the requests th
 """
 
 import os
-import secrets
 from itertools import count, pairwise
 
 from msgspec.structs import astuple
@@ -19,7 +18,7 @@ from textprep.hashing import key_of
 from textprep.outputs.hash_files import MOST_SIGNATURES
 from textprep.outputs.publishing import Written
 from textprep.passes.encoder import EncodingNotes
-from textprep.passes.unit_task import Encoded, Measured, UnitResult
+from textprep.passes.unit_task import Encoded, Measured, UnitResult, maker_id
 from textprep.readers.unit_reader import Tally
 from textprep.selection.blocks import DropList
 from textprep.steps.near_dedup.search import Routed
@@ -58,7 +57,6 @@ class Tasks:
 
     def __init__(self, output: str) -> None:
         self.output, self.scratch = output, f"scratch/{key_of(os.fsencode(output))}"
-        self.run_id = secrets.token_hex(8)
         self.requests = self.scratch_files = self.blocks = 0
         self._numbers = count()
         self._lists: dict[str, tuple[Size, tuple[int, ...]]] = {}  # until they are collated
@@ -104,9 +102,10 @@ class Tasks:
         file = self._file(is_scratch=False)
         ids = StoredColumn(file, documents * ROW_BYTES, size.token_bytes, self._hash(), "uint16")
         tally = Tally(documents, text_bytes=task.unit.size, lines=[documents])
+        maker = maker_id("simulated", task.unit)
         encoded = Encoded(
             file=self._file(is_scratch=False),
-            run=self.run_id,
+            maker=maker,
             blocks=[Block(self._table(file, documents), {IDS: ids})],
             first_ordinals=(0,),
             notes=EncodingNotes("gigatoken", checked_bytes=25_000),
@@ -118,7 +117,7 @@ class Tasks:
             limits=[0, 0, 0],
         )
         signatures = self._table(self._file(is_scratch=False), documents, documents * PLACES)
-        measured = Measured(self._file(is_scratch=False), self.run_id, LAST_KEY, [signatures], [0])
+        measured = Measured(self._file(is_scratch=False), maker, LAST_KEY, [signatures], [0])
         return UnitResult(encoded, {SLOT: measured})
 
     def _scatter(self, size: Size, edges: list[int], keys: tuple[int, int] = (0, LAST_KEY)):
