@@ -19,7 +19,7 @@ test: setup
 
 test-oldest-ray: setup $(OLDEST_RAY)/ray
 	PYTHONPATH="$(CURDIR)/$(OLDEST_RAY)" $(MAKE) test \
-		TESTS="-m 'ray and not any_ray' $(or $(TESTS),tests/engine tests/loader)"
+		TESTS="--numprocesses 0 -m 'ray and not any_ray' $(or $(TESTS),tests/engine)"
 
 $(OLDEST_RAY)/ray: requirements/oldest-ray.txt | setup
 	rm -rf $(OLDEST_RAY)

@@ -73,7 +73,9 @@ def test_the_heads_policy_allows_what_rays_autoscaler_does():
     other_names = {"instances": "DescribeInstances", "create_instances": "RunInstances"}
     needed = {"ec2:" + other_names.get(call, call.title().replace("_", "")) for call in calls}
     statements = json.loads((FOLDER / "launcher-aws-head-policy.json").read_text())["Statement"]
-    allowed = {action: one["Resource"] for one in statements for action in one["Action"]}
+    allowed = {
+        action: statement["Resource"] for statement in statements for action in statement["Action"]
+    }
     assert needed == {action for action in allowed if action.startswith("ec2:")}
 
     config = loaded("launcher-aws.yaml")

@@ -32,6 +32,15 @@ def watch(event, arguments):
 
 sys.addaudithook(watch)
 """
+USER_CODE = {
+    "own.py": b"""
+def shout(record):
+    from beside import LEAST
+    return record["text"].upper() if len(record["text"]) > LEAST else None
+""",
+    "beside.py": b"LEAST = 100",
+}
+CURATED = "s3://my-bucket/curated"
 
 
 @pytest.fixture(scope="module")
@@ -125,14 +134,23 @@ def assert_same_as_inline(s3, url, checkout, tmp_path, *arguments):
     assert snapshot(tmp_path / "downloaded") == snapshot(tmp_path / "inline") != {}
 
 
+def curating(checkout, code_folder):
+    arguments = "build", checkout / "sample", "--where=len(text) < 900", "--quality=fineweb"
+    arguments += "--near-dedup", f"--decontaminate={checkout}/items.jsonl"
+    return *arguments, f"--apply={code_folder}/own.py:shout"
+
+
 @pytest.fixture(scope="module")
-def late_jobs(head_alone, other_install, checkout, tmp_path_factory):
+def late_jobs(head_alone, other_install, checkout, s3, tmp_path_factory):
     """First, since the first worker joins only once they all say that they wait for it."""
     assert list(head_alone.nodes) == ["head"]
     shared, private = tmp_path_factory.mktemp("late"), head_alone.root / "private/late"
+    code_folder = head_alone.root / "private/code"  # which only the head has
+    for name, code in USER_CODE.items():
+        write(Path(f"/proc/{head_alone.nodes['head'].process.pid}/root{code_folder}", name), code)
     arguments = checkout, "build", checkout / "sample", "-o"
     jobs = {
-        "same source": head_alone.submit(*arguments, shared / "same"),
+        "same source": head_alone.submit(checkout, *curating(checkout, code_folder), "-o", CURATED),
         "other source": head_alone.submit(*arguments, shared / "other", options=()),
         "private output": head_alone.submit(*arguments, private),
     }
@@ -142,11 +160,14 @@ def late_jobs(head_alone, other_install, checkout, tmp_path_factory):
     return jobs, shared
 
 
-def test_a_late_node_with_the_same_source_gives_the_inline_bytes(late_jobs, checkout, tmp_path):
-    jobs, shared = late_jobs
-    finished(jobs["same source"], 0)
-    build(checkout / "sample", tmp_path / "inline")
-    assert snapshot(shared / "same") == snapshot(tmp_path / "inline")
+def test_a_late_node_that_lacks_the_users_code_gives_the_inline_bytes(
+    late_jobs, checkout, s3, tmp_path
+):
+    log = " ".join(finished(late_jobs[0]["same source"], 0).split())
+    assert all(f" {reason} + " in log for reason in ("apply", "contaminated"))
+    for name, code in USER_CODE.items():
+        write(tmp_path / name, code)
+    assert_same_as_inline(s3, CURATED, checkout, tmp_path, *curating(checkout, tmp_path))
 
 
 def test_a_late_node_with_other_source_writes_nothing(late_jobs):
@@ -208,30 +229,6 @@ def test_train_bpe_from_a_shared_disk(cluster, checkout, s3, tmp_path):
     url = "s3://my-bucket/tokenizer"
     finished(cluster.submit(checkout, *arguments, "-o", url, "--merge-shards=2"), 0)
     assert_same_as_inline(s3, url, checkout, tmp_path, *arguments)
-
-
-USER_CODE = {
-    "own.py": b"""
-def shout(record):
-    from beside import LEAST
-    return record["text"].upper() if len(record["text"]) > LEAST else None
-""",
-    "beside.py": b"LEAST = 100",
-}
-
-
-def test_curation_reaches_nodes_that_lack_the_users_code(cluster, checkout, s3, tmp_path):
-    on_the_head = Path(f"/proc/{cluster.nodes['head'].process.pid}/root{cluster.root}")
-    for name, code in USER_CODE.items():
-        write(on_the_head / "private/code" / name, code)
-        write(tmp_path / name, code)
-    arguments = "build", checkout / "sample", "--where=len(text) < 900", "--quality=fineweb"
-    arguments += "--near-dedup", f"--decontaminate={checkout}/items.jsonl"
-    url, function = "s3://my-bucket/curated", f"{cluster.root}/private/code/own.py:shout"
-    log = finished(cluster.submit(checkout, *arguments, "--apply", function, "-o", url), 0)
-    assert all(f" {reason} + " in " ".join(log.split()) for reason in ("apply", "contaminated"))
-    here = f"--apply={tmp_path}/own.py:shout"
-    assert_same_as_inline(s3, url, checkout, tmp_path, *arguments, here)
 
 
 def test_the_nightly_job_outlives_a_worker_node(cluster, checkout, s3, tmp_path):

@@ -20,6 +20,7 @@ from textprep.engine.on_ray import executor as ray_executor
 from textprep.engine.on_ray.executor import Actors
 from textprep.engine.progress import Progress
 from textprep.errors import UsageError
+from textprep.storage.rate_limit import Patience
 from textprep.tokenizers.rank_file import TiktokenTokenizer
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("on_ray")]
@@ -183,6 +184,15 @@ def test_no_more_tasks_run_at_once_than_asked_for(monkeypatch):
     assert most_at_once(workers=1) == 1
     monkeypatch.setattr(data, "MOST_UNBUDGETED_TASKS", 0)  # as in a very long stage
     assert most_at_once(workers=1) == 1
+
+
+@pytest.mark.any_ray
+def test_a_wait_for_a_rate_limit_reaches_the_driver(caplog):
+    def limited(shared: None, item: int) -> None:
+        Patience().wait({"retry-after": "0"})
+
+    on_workers(limited)
+    assert "Rate limited by the server (429): waiting 1 s" in caplog.messages
 
 
 def test_a_fault_in_a_task_keeps_its_traceback():

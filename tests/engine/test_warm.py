@@ -3,8 +3,8 @@ import weakref
 from support import build
 
 from textprep.engine import warm
-from textprep.pipeline import tokenizing
-from textprep.pipeline.building import writing
+from textprep.outputs import token_shards
+from textprep.passes import tokenizing
 
 FORGET = warm.forget  # which all other tests switch off
 
@@ -14,14 +14,18 @@ def test_one_encoder_serves_every_unit_and_is_gone_before_packing(
 ):
     encoders, alive = [], []
 
-    class Watched(tokenizing.Encoder):
+    class Watched(tokenizing.Engine):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             encoders.append(weakref.ref(self))
 
-    honest = writing.place
+    def place(*arguments, **keywords):
+        alive.append(encoders[0]())
+        return honest(*arguments, **keywords)
+
+    honest = token_shards.place_documents
     monkeypatch.setattr(warm, "forget", FORGET)
-    monkeypatch.setattr(tokenizing, "Encoder", Watched)
-    monkeypatch.setattr(writing, "place", lambda *a: alive.append(encoders[0]()) or honest(*a))
+    monkeypatch.setattr(tokenizing, "Engine", Watched)
+    monkeypatch.setattr(token_shards, "place_documents", place)
     assert build(corpus, out).units_tokenized == 5
     assert len(encoders) == 1 and alive == [None]

@@ -180,6 +180,7 @@ def running_cluster(root, credentials):
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
         "RAY_OVERRIDE_RUNTIME_ENV_DEFAULT_EXCLUDES": "",  # so that .gitignore decides
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # or the tests that run beside these would starve the tasks
     }
     head = ["--head", "--num-cpus=0", f"--temp-dir={root}/ray"]
     head += [f"--dashboard-host={ADDRESSES['head']}"]

@@ -27,11 +27,7 @@ class RunningRay(NamedTuple):
 
     def kill_workers(self):
         family = self.head.children(recursive=True)
-        workers = [
-            p
-            for p in family
-            if p.name().startswith(("ray::IDLE", "ray::MapBatches", "ray::process_unit"))
-        ]
+        workers = [p for p in family if p.name().startswith(("ray::IDLE", "ray::MapBatches"))]
         for worker in workers:
             worker.kill()
         return workers
@@ -48,6 +44,7 @@ def stock_ray(cpus):
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # so that it asks no cloud
         environment = os.environ | shared | {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0"}
+        environment["RAY_worker_niceness"] = "0"  # or the other tests would starve its tasks
         command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
         command += [f"--port={port}", f"--num-cpus={cpus}", "--include-dashboard=false"]
         command += [f"--temp-dir={home}/ray", "--object-store-memory=200000000"]

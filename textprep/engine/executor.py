@@ -17,12 +17,12 @@ from textprep.engine.payload import pack_payload
 from textprep.engine.progress import ItemProgress, Listener, Progress, listening
 from textprep.engine.resources import usable_cores
 from textprep.engine.tasks import (
-    Context,
     Item,
     MissingFiles,
     Outcomes,
     Requirements,
     Result,
+    Shared,
     Task,
     run_task,
 )
@@ -103,8 +103,8 @@ class Executor:
     def run_tasks(
         self,
         title: str,
-        task: Callable[[Context, Item], Result],
-        shared: Context,
+        task: Callable[[Shared, Item], Result],
+        shared: Shared,
         items: Sequence[Item],
         sizes: Sequence[int],
         seconds: Sequence[float],

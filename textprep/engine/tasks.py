@@ -18,7 +18,7 @@ from textprep.engine.cache.repair import reporting_all_misses
 from textprep.engine.progress import Listener, listening
 from textprep.errors import OutOfResources, TextprepError, nearest_class
 
-Context = TypeVar("Context")
+Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -47,7 +47,7 @@ class MissingFiles(Struct):
 
 
 def run_task(
-    task: Callable[[Context, Item], Result], shared: Context, item: Item
+    task: Callable[[Shared, Item], Result], shared: Shared, item: Item
 ) -> Result | MissingFiles:
     warm.forget(unless_for=task)
     try:

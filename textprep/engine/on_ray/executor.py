@@ -177,6 +177,3 @@ def _make_instance(payload: TaskPayload) -> object:
     kind, paths = payload.open()
     paths.check()
     return kind()
-
-
-connected = connect  # MOVED
