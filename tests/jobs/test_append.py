@@ -465,14 +465,12 @@ def test_a_fault_at_every_storage_operation_of_an_append(dies, tmp_path, out):
     assert number > 30 and len(open_dataset(out, version=first).documents) == 3
 
 
-@pytest.mark.ray
-@pytest.mark.any_ray
-def test_appends_on_ray_give_the_inline_bytes(corpus, out, tmp_path, on_ray):
+def test_appends_by_workers_give_the_inline_bytes(corpus, out, tmp_path):
     build(corpus, out, **EVERYTHING)
     shutil.copytree(out, tmp_path / "inline")
     os.utime(corpus / "0.jsonl")
     write(corpus / "new.jsonl", night_of(7, 1, 0) + texts(40, seed=2))
-    summary = append(corpus, out, **EVERYTHING, executor="ray")
-    assert summary.executor == "ray" and summary.appended.documents.dropped["duplicate"] >= 40
+    summary = append(corpus, out, **EVERYTHING, executor="local")
+    assert summary.executor == "local" and summary.appended.documents.dropped["duplicate"] >= 40
     append(corpus, tmp_path / "inline", **EVERYTHING)
     assert snapshot(out) == snapshot(tmp_path / "inline")

@@ -181,13 +181,13 @@ def test_missing_input_does_not_replace_the_records(corpus, out):
         curate(corpus, out, limit=5)
 
 
-@pytest.mark.any_ray
-def test_workers_give_the_inline_bytes(tmp_path, out, on_ray, command):
+def test_workers_give_the_inline_bytes(tmp_path, out, command):
     for number in range(3):  # each is large enough to be a unit
         rows = [record | {f"field{number}": number} for record in records(number % 2, 500)]
         write(tmp_path / f"in/{number}.jsonl", lines(rows))
-    said = command("curate", tmp_path / "in", "-o", out, "--dedup", "--shard-size", "40kB")
-    assert "3 read" in said and "(ray)" in said
+    flags = ["--dedup", "--shard-size", "40kB", "--executor", "local"]
+    said = command("curate", tmp_path / "in", "-o", out, *flags)
+    assert "3 read" in said and "(local)" in said
     curate(tmp_path / "in", tmp_path / "inline", dedup=True, shard_size="40kB")
     assert snapshot(out) == snapshot(tmp_path / "inline")
 

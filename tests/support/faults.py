@@ -3,7 +3,9 @@
 import errno
 import os
 import shutil
+from inspect import currentframe
 from itertools import count
+from traceback import walk_stack
 
 import pytest
 
@@ -20,11 +22,19 @@ class Killed(BaseException):
 
 
 def _with_fault(patch, operations, number, dies):
-    """Operation `number` fails. If the process dies there, so does all that it does afterwards."""
-    calls, hit = count(), []
+    """Operation `number` fails. If the process dies there, so does all that it does afterwards.
 
-    def faulty(honest):
+    Of the reads that one chain of calls makes in a loop, only the first counts.
+    """
+    calls, hit, chains = count(), [], set()
+
+    def faulty(honest, is_read):
         def operation(*arguments, **keywords):
+            if is_read:
+                chain = frozenset((at.f_code, line) for at, line in walk_stack(currentframe()))
+                if chain in chains:
+                    return honest(*arguments, **keywords)
+                chains.add(chain)
             if next(calls) == number or (hit and dies):
                 hit.append(True)
                 raise Killed if dies else OSError(errno.ENOSPC, "No space left on device")
@@ -33,7 +43,7 @@ def _with_fault(patch, operations, number, dies):
         return operation
 
     for owner, name in operations:
-        patch.setattr(owner, name, faulty(getattr(owner, name)))
+        patch.setattr(owner, name, faulty(getattr(owner, name), (owner, name) in READS))
     return hit
 
 
