@@ -2,6 +2,7 @@
 
 import secrets
 import typing
+from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -45,18 +46,22 @@ class Stage(Generic[Shared, Item, Result]):
     items: Sequence[Item]
     size: Callable[[Item], int]  # the bytes that an item's task reads
     # All that decides an item's result. An item without a key is never skipped.
-    key: Callable[[Item], str | None] = lambda item: None
+    key: Callable[[Item], str | None] | None = None
     bytes_per_second: float = 400e6  # a rough rate on one core
     in_kernels: bool = False  # kernels release the interpreter's lock, so threads help
 
     def __post_init__(self) -> None:
         self.result_type: type[Result] = typing.get_type_hints(self.task)["return"]
 
-    def recall(self, ctx: "Context", item: Item) -> Result | None:
-        return ctx.recall(self.key(item), self.result_type)
+    def key_at(self, number: int) -> str | None:
+        """Items go by their numbers, since getting one out of `items` may mean decoding it."""
+        return self.key(self.items[number]) if self.key else None
 
-    def remember(self, ctx: "Context", item: Item, result: Result) -> None:
-        ctx.remember(self.key(item), result)
+    def recall(self, ctx: "Context", number: int) -> Result | None:
+        return ctx.recall(self.key_at(number), self.result_type)
+
+    def remember(self, ctx: "Context", number: int, result: Result) -> None:
+        ctx.remember(self.key_at(number), result)
 
     def prepare(self, ctx: "Context") -> None:
         """Called when only the items that must run are left, if there are any."""
@@ -112,24 +117,24 @@ class Context:
 
     def map(self, stage: Stage[Shared, Item, Result]) -> Sequence[Result]:
         """A result for each item, in their order. Only the items that the memo lacks run."""
-        results, due = SpilledList(stage.result_type), []
-        for number, item in enumerate(stage.items):
-            if (known := stage.recall(self, item)) is None:
+        results, due = SpilledList(stage.result_type), array("q")
+        for number in range(len(stage.items)):
+            if (known := stage.recall(self, number)) is None:
                 due.append(number)
             else:
                 results[number] = known
         if not due:
             return results
 
-        items = picked(stage.items, due)
-        left = replace(stage, items=items)
+        are_all_due = len(due) == len(stage.items)
+        left = replace(stage, items=stage.items if are_all_due else picked(stage.items, due))
         left.prepare(self)
         sizes = list(map(left.size, left.items))
         seconds = left.estimate_seconds(self, sizes)
         for index, result in self.executor.run_tasks(
             left.title, left.task, left.shared, left.items, sizes, seconds, left.in_kernels
         ):
-            stage.remember(self, items[index], result)
+            stage.remember(self, due[index], result)
             results[due[index]] = result
         return results
 

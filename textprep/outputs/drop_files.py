@@ -102,12 +102,13 @@ class SourceRules(Struct, frozen=True):
 
 
 def key_of_drops(run: CorpusRun) -> str:
-    """All that decides the lists, besides what follows the steps."""
+    """All that decides the blocks and the lists, besides what follows the steps."""
 
     def deciding() -> Iterator[object]:
         for source in run.sources:
             yield SourceRules.of(source)
-            yield from (PassDrops([], [block]).identity for block in chain(*source.blocks))
+            for block in chain(*source.blocks):
+                yield PassDrops([], [block]).identity, block.records_before
         for file_set in run.file_sets:
             for done in chain.from_iterable(file_set.passes):
                 yield done.records  # these decide where the runs are cut

@@ -34,9 +34,11 @@ def store_hashes(
     tables = (table for block in blocks[:1] for table in block.measures.get(COMPARED, ()))
     has_signatures = any(table.string_bytes for table in tables)
     file_documents = MOST_SIGNATURES if has_signatures else MOST_HASHES
-    names = [block.name for block in blocks]
-    # By the blocks as they were tokenized, so that a few drops move no cut.
-    weights = [max(block.size.documents, LEAST_BLOCK_WEIGHT) for block in blocks]
+    names, weights = [], []
+    for block in blocks:
+        names.append(block.name)
+        # By the blocks as they were tokenized, so that a few drops move no cut.
+        weights.append(max(block.size.documents, LEAST_BLOCK_WEIGHT))
     cuts = cut_runs(names, weights, RUN_FILES * file_documents)
     rules = "hashes", VERSION, pa.__version__, step
     document_bytes = HASH_BYTES + has_signatures * SIGNATURE_BYTES

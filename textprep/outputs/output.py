@@ -17,7 +17,7 @@ from textprep.dataset.manifest import DropFile, HashFile, Shard
 from textprep.dataset.permit import Permit
 from textprep.engine.context import Context
 from textprep.errors import NothingToWrite
-from textprep.hashing import key_of, key_of_all
+from textprep.hashing import key_of
 from textprep.outputs import drop_files, hash_files
 from textprep.outputs.publishing import Written, count_new_shards, find_reusable, publish
 from textprep.passes.run import CorpusRun, as_compared
@@ -127,8 +127,7 @@ def _recall_or_write(
     key = key_of(
         (selection.VERSION, hash_files.VERSION, output.key, extent, old, _keeps_hashes(run)),
         (run.corpus.final_dedup is None, [kept.label for kept in run.kept_by_dedups]),
-        key_of_all((block.seen_by_filters, block.records_before) for block in run.blocks),
-        drop_files.key_of_drops(run),
+        drop_files.key_of_drops(run),  # which covers every block
         job.as_recorded(Selecting),
         [(source.name, source.weight, source.epochs, source.selection) for source in job.sources],
     )

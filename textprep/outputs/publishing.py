@@ -68,8 +68,8 @@ def publish(
         (shared, None),
         items,
         size,
-        key,
-        WRITE_RATE,
+        bytes_per_second=WRITE_RATE,
+        keys=keys,
         reusable=find_reusable(ctx, keys),
         prepare_items=prepare,
     )
@@ -78,15 +78,19 @@ def publish(
 
 @dataclass
 class _WritingStage(Stage[Any, Any, Written]):
+    keys: Sequence[str] = ()
     reusable: dict[str, Written] = field(default_factory=dict)
     prepare_items: Callable[[Sequence[Any]], Sequence[Any]] = list
 
-    def recall(self, ctx: Context, item: Any) -> Written | None:
-        return self.reusable.get(self.key(item) or "") if self.reusable else None
+    def key_at(self, number: int) -> str:
+        return self.keys[number]
 
-    def remember(self, ctx: Context, item: Any, result: Written) -> None:
+    def recall(self, ctx: Context, number: int) -> Written | None:
+        return self.reusable.get(self.keys[number])
+
+    def remember(self, ctx: Context, number: int, result: Written) -> None:
         result.run = ctx.run_id
-        super().remember(ctx, item, result)
+        super().remember(ctx, number, result)
 
     def prepare(self, ctx: Context) -> None:
         mark_unfinished(ctx.output)

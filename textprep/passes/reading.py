@@ -4,6 +4,7 @@ The memo maps a file's status to its result, which spares reading an unchanged f
 that it is unchanged.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 
@@ -57,7 +58,10 @@ class FileSet:
         # By pass and by number. `--limit` leaves the last units out.
         self.passes = [SpilledList(FinishedUnit)]
         self.records = 0
-        self.tokens = self.text_bytes = 0  # of the latest pass
+        # Sums are kept as results come, since a walk through millions of units is slow.
+        self.dropped = Counter[str]()  # while reading, in all passes
+        # Of the latest pass:
+        self.tokens = self.text_bytes = self.empty_documents = self.unknown_tokens = 0
         self._lines = 0  # up to the end of the latest unit, in its file
 
     @property
@@ -71,7 +75,7 @@ class FileSet:
 
     def start_pass(self) -> None:
         self.passes.append(SpilledList(FinishedUnit))
-        self.tokens = self.text_bytes = 0
+        self.tokens = self.text_bytes = self.empty_documents = self.unknown_tokens = 0
 
     def add(self, unit: Unit, result: UnitResult) -> None:
         """In the units' order."""
@@ -86,6 +90,9 @@ class FileSet:
         self.tokens += sum(block.size.tokens for block in encoded.blocks)
         self.tokens += encoded.notes.truncated_tokens
         self.text_bytes += tally.text_bytes
+        self.empty_documents += encoded.notes.empty_documents
+        self.unknown_tokens += encoded.notes.unknown_tokens
+        self.dropped.update(tally.dropped, rejected=tally.rejected_records)
 
     def blocks(self, source: int) -> Iterator[CorpusBlock]:
         """Of the latest pass. There are none if its encoder has summed the documents up."""
@@ -198,8 +205,8 @@ def reading_stage(works: list[UnitWork], tasks: Sequence[UnitTask]) -> "ReadingS
 class ReadingStage(Stage[list[UnitWork], UnitTask, UnitResult]):
     """The memo has a unit's blocks and each of its measures apart, so a step may come and go."""
 
-    def recall(self, ctx: Context, item: UnitTask) -> UnitResult | None:
-        known = self.recall_parts(ctx, item)
+    def recall(self, ctx: Context, number: int) -> UnitResult | None:
+        known = self.recall_parts(ctx, item := self.items[number])
         is_whole = known and not self.shared[item.work].unmeasured(known.encoded, known.measures)
         return known if is_whole else None
 
@@ -216,7 +223,8 @@ class ReadingStage(Stage[list[UnitWork], UnitTask, UnitResult]):
         }
         return UnitResult(encoded, measures)
 
-    def remember(self, ctx: Context, item: UnitTask, result: UnitResult) -> None:
+    def remember(self, ctx: Context, number: int, result: UnitResult) -> None:
+        item = self.items[number]
         work, status = self.shared[item.work], self._status_key(item)
         parts: dict[str, Encoded | Measured] = {work.key: result.encoded}
         parts |= {work.measure_keys[slot]: result.measures[slot] for slot in result.measures}

@@ -68,15 +68,14 @@ class SourceRun:
             for step in steps[: len(steps) - len(at_end)]:
                 yield from [step] if isinstance(step, CorpusStep) else step.filters()
             if is_last:
-                units = chain.from_iterable(file_set.units for file_set in self.file_sets)
-                yield from self.encoder.filters(any(u.encoded.notes.empty_documents for u in units))
+                yield from self.encoder.filters(any(s.empty_documents for s in self.file_sets))
             yield from (step for step in reversed(at_end) if isinstance(step, CorpusStep))
 
     def early_drops(self) -> dict[str, int]:
         """How many documents went for each reason, before the last pass has encoded them."""
         reasons = Counter[str]()
-        for done in chain.from_iterable(units for s in self.file_sets for units in s.passes):
-            reasons.update(done.encoded.tally.dropped, rejected=done.encoded.tally.rejected_records)
+        for file_set in self.file_sets:
+            reasons.update(file_set.dropped)
         for block in chain.from_iterable(self.blocks[:-1]):
             for dropped in block.drop_lists:
                 reasons[dropped.reason] += dropped.size.documents

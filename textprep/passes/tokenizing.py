@@ -185,7 +185,7 @@ def count_unknown_tokens(run: CorpusRun, tokenizer: Tokenizer) -> int:
     is_accepted = run.corpus.job.unknown_token is not None or tokenizer.kind == "word"
     notable, total = [], 0
     for file_set in run.file_sets:
-        total += (count := sum(done.encoded.notes.unknown_tokens for done in file_set.units))
+        total += (count := file_set.unknown_tokens)
         if is_accepted or count <= NOTABLE_SHARE * file_set.tokens:
             continue
         notable.append(f"{count / file_set.tokens:.2%} of the ids of {file_set.name}")

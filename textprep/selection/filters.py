@@ -1,5 +1,6 @@
 """A filter judges the documents of a block. Whatever it drops becomes a drop list."""
 
+from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from textprep.engine.context import Context, Stage
 from textprep.hashing import key_of
 from textprep.selection import VERSION
 from textprep.selection.blocks import TRAINED, BlockDocuments, CorpusBlock, DropList
-from textprep.sequences import SpilledList
+from textprep.sequences import SpilledList, picked
 
 MEMO_PREFIX = "drop lists "
 # These stand for a step in the filters that belong to none.
@@ -128,13 +129,14 @@ def filter_blocks(
     filters: Sequence[Filter] | Mapping[int, Sequence[Filter]],
 ) -> Sequence[CorpusBlock]:
     """The blocks with their new drop lists. Each source may have its own filters, by number."""
-    by_source = filters
-    if not isinstance(by_source, Mapping):
-        by_source = {block.origin.source: by_source for block in blocks} if filters else {}
+    if not filters:
+        return blocks
+    sources = [block.origin.source for block in blocks]
+    by_source = filters if isinstance(filters, Mapping) else dict.fromkeys(sources, filters)
     keys = {source: key_of(VERSION, rules) for source, rules in by_source.items() if rules}
     if not keys:
         return blocks
-    judged = SpilledList(CorpusBlock, (block for block in blocks if block.origin.source in keys))
+    judged = picked(blocks, array("q", (n for n, source in enumerate(sources) if source in keys)))
     stage = Stage(
         title,
         apply_filters,
