@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import build, documents, jsonl, pieces, reference, shards, texts, write
+from support import build, cli, documents, jsonl, pieces, reference, shards, texts, write
 
 import textprep
 from textprep import cleaning, storage
@@ -73,6 +73,7 @@ def test_a_step(monkeypatch, corpus, out):
         assert summary.ledger.documents.dropped == dropped
     assert summary.units_tokenized == summary.units_measured == 0
     textprep.verify(out)
+    assert "3 commas, above the limit of 2" in cli("inspect", out, "--dropped").stdout
 
 
 class Longest(CorpusStep):

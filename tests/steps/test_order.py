@@ -507,3 +507,10 @@ def test_a_mistake_is_an_error_before_any_work(keywords, message, pages, out):
     with pytest.raises(TextprepError, match=message):
         curate(pages, out, **keywords)
     assert not out.exists()
+
+
+def test_too_many_rejections_are_refused_before_a_corpus_step(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("textprep.steps.dedup.Dedup.judge", lambda *_: pytest.fail("It searched"))
+    file = write(tmp_path / "a.jsonl", b'{"text": "a"}\n{"text": \n{"text": "b"}\n')
+    with pytest.raises(TextprepError, match=r"33\.3% of the input was rejected"):
+        build(file, out, dedup=True, on_error="skip")

@@ -335,4 +335,6 @@ class TrainWordsJob(Job, Shrinking):
         "it, the tokenizer refuses a text with a new word.",
         min_length=1,
     )
+
+
 Source = SourceSettings  # MOVED

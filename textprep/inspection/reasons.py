@@ -259,7 +259,7 @@ def _prefixes(step: dict[str, Any]) -> list[str]:
         *step.get("quality", ()),
         *(STEP_REASONS[key] for key in step if key in STEP_REASONS),
     ]
-    return [step["name"]] if unnamed and "name" in step else unnamed
+    return [step["name"]] if "name" in step else unnamed
 
 
 def _matches(typed: str, reason: str) -> bool:

@@ -44,9 +44,7 @@ class Stretch(Struct, array_like=True):
     end: int
     lines_before: int
     file_number: int = 0  # in its unit
-    stored: list[
-        tuple[str, str]
-    ] = []  # for each such step, the cache file and its maker
+    stored: list[tuple[str, str]] = []  # for each such step, the cache file and its maker
 
 
 class NotedFile(Struct, omit_defaults=True):

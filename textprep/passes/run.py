@@ -17,6 +17,7 @@ from textprep.hashing import key_of, key_of_all
 from textprep.passes.encoder import Encoder, StoreDocuments
 from textprep.passes.input_warnings import UnitNotes, check_input, distinct_notes
 from textprep.passes.reading import FileSet, read_files, read_stored
+from textprep.passes.rejections import list_rejections
 from textprep.passes.sources import Corpus, Source
 from textprep.passes.unit_task import UnitWork
 from textprep.readers.unit_reader import StepNotes, add_notes
@@ -35,7 +36,7 @@ class SourceRun:
     """A source on its way through its passes."""
 
     def __init__(self, ctx: Context, source: Source[Any], encoder: Encoder) -> None:
-        self.source, self.encoder = source, encoder
+        self.source, self.encoder, self.cache = source, encoder, ctx.cache
         parsing, reading = source.job.section(Parsing), source.job.section(Reading)
         passes = cut_into_passes(parsing, source.steps)
         if encoder.sums_documents and any(step.filters() for step in passes[-1].batch_steps):
@@ -70,6 +71,10 @@ class SourceRun:
             if is_last:
                 yield from self.encoder.filters(any(s.empty_documents for s in self.file_sets))
             yield from (step for step in reversed(at_end) if isinstance(step, CorpusStep))
+
+    def list_rejections(self) -> list[bytes]:
+        """Of the passes so far. Fails if there are too many."""
+        return list_rejections(self.cache, self.source, self.file_sets, self.blocks)
 
     def early_drops(self) -> dict[str, int]:
         """How many documents went for each reason, before the last pass has encoded them."""
@@ -190,6 +195,9 @@ class CorpusRun:
     def _judge_together(
         self, step: CorpusStep, sources: list[SourceRun], old: OldDataset | None
     ) -> None:
+        for source in sources:
+            if source.source.job.on_error == "skip":
+                source.list_rejections()  # so that a refusal comes before a long search
         ctx, blocks = self.ctx, _blocks_of(sources)
         label, hashes = sources[0].source.prefix + step.slot, OldHashes()
         if old and step is self.corpus.final_dedup:

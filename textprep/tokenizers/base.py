@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -55,7 +55,7 @@ class Tokenizer(ABC):
     @property
     def reference_release(self) -> object:
         """A new release of the reference may know a newer Unicode, and so give other ids."""
-        return version(self.reference_name).split(".")[:2]
+        return _minor_release(self.reference_name)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -234,3 +234,8 @@ def unspell(token: str) -> bytes:
         return token.translate(_TO_BYTE).encode("latin-1")
     except UnicodeEncodeError:  # a token that was put in by hand
         return token.encode()
+
+
+@cache
+def _minor_release(library: str) -> tuple[str, ...]:
+    return tuple(version(library).split(".")[:2])
