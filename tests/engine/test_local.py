@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -275,6 +276,7 @@ STALLING = """
 import os, subprocess
 
 def stall(record):
+    os.makedirs("read/" + record["text"].partition(".")[0], exist_ok=True)  # one for each file
     if record["text"].startswith("Document 0.0:") and os.path.exists("stall"):
         subprocess.run(["sh", "-c", "touch stalled; sleep 300"])
     return record["text"]
@@ -292,16 +294,20 @@ def test_a_stopped_driver_leaves_no_process_and_keeps_its_work(
     stall = write(tmp_path / "stall", b"")
     flags = ["--apply=stalling.py:stall", "--shard-size=200kB", "--executor=local", "--workers=2"]
     driver = start_python("-m", "textprep", "build", case[0], "-o", out, *flags)
-    wait_until(lambda: os.path.exists("stalled") and any(out.glob(".textprep/*/*.json")), driver)
+    wait_until(
+        lambda: os.path.exists("stalled") and any(out.glob(".textprep/segments/*.json")), driver
+    )
     family = driver.children(recursive=True)
     (os.killpg if sent == signal.SIGINT else os.kill)(driver.pid, sent)  # as a terminal does
     _, stderr = driver.communicate(timeout=60)
     assert driver.returncode == status and not survivors(family, 30)
     if sent != signal.SIGKILL:
-        assert all(line.startswith("Tokenizing") for line in stderr.splitlines()), stderr
+        assert {line.partition(":")[0] for line in stderr.splitlines()} == {"Running steps"}
 
     stall.unlink()
-    assert build(case[0], out, apply="stalling.py:stall", shard_size="200kB").units_reused > 0
+    shutil.rmtree("read")
+    build(case[0], out, apply="stalling.py:stall", shard_size="200kB")
+    assert 0 < len(os.listdir("read")) < 5
     shards = {name: data for name, data in case[1].items() if name.endswith(".npy")}
     assert shards and shards.items() <= snapshot(out).items()
 

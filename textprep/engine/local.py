@@ -73,13 +73,13 @@ class LocalPool:
         running: dict[Future[bytes], tuple[int, _Batch]] = {}  # at most one for each worker
 
         def submit(place: int, batch: _Batch) -> None:
-            self.start([place])
+            self._start([place])
             encoded = msgpack.encode([(index, items[index]) for index in batch.indexes])
             running[self._workers[place].submit(stage, payload, encoded)] = place, batch
 
         try:
             first = list(islice(waiting, self.size))
-            self.start(range(len(first)))
+            self._start(range(len(first)))
             for place, batch in enumerate(first):
                 submit(place, batch)
             while running:
@@ -112,7 +112,7 @@ class LocalPool:
             if reported_stage == stage:
                 listener(index, share)
 
-    def start(self, places: Iterable[int]) -> None:
+    def _start(self, places: Iterable[int]) -> None:
         """Give each of these places a worker, if it has none. It does not wait for them."""
         if not (empty := [place for place in places if place not in self._workers]):
             return
@@ -190,12 +190,11 @@ def _set_up_worker(driver: int, environment: dict[str, str], reporter: Connectio
     os.dup2(2, 1)  # standard output is kept for the driver's result
     sys.stdout = sys.stderr
     tune_heap()
-    threading.Thread(
-        target=_report_while_driver_lives, args=(driver, reporter), daemon=True
-    ).start()
+    threading.Thread(target=_watch_driver, args=(driver, reporter), daemon=True).start()
 
 
-def _report_while_driver_lives(driver: int, reporter: Connection) -> None:
+def _watch_driver(driver: int, reporter: Connection) -> None:
+    """Reports progress while the driver lives, and then ends this process and its children."""
     sent = None
     with suppress(BrokenPipeError):
         while os.getppid() == driver:
