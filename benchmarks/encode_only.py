@@ -5,7 +5,7 @@ from pathlib import Path
 
 import orjson
 
-from textprep.config.sections import Tokenizing
+from textprep.config.sections import TokenizerSettings
 from textprep.engine.resources import tune_heap
 from textprep.tokenizers.encoder import Encoder, SpotCheck
 from textprep.tokenizers.loading import load_tokenizer
@@ -13,9 +13,9 @@ from textprep.tokenizers.loading import load_tokenizer
 if __name__ == "__main__":
     corpus, definition = sys.argv[1:]
     tune_heap()
-    encoder = Encoder(load_tokenizer(definition), Tokenizing())
+    encoder = Encoder(load_tokenizer(definition), TokenizerSettings())
     check = SpotCheck(encoder, seed="")
     for file in sorted(Path(corpus).glob("*.jsonl")):
         texts = [orjson.loads(line)["text"].encode() for line in file.open("rb")]
-        if check.mismatch(texts, encoder.encode(texts)) is not None:
+        if check.find_mismatch(texts, encoder.encode(texts)) is not None:
             sys.exit(f"{file}: the ids differ")

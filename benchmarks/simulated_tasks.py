@@ -11,8 +11,16 @@ from msgspec.structs import astuple
 from textprep.dataset.folder import stem_for
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import DropFile, File, HashFile, Shard
-from textprep.engine.cache.blocks import IDS, Block, Stored, StoredColumn, StoredTable
-from textprep.engine.cache.sizes import TASK_MEMORY, Size, total
+from textprep.engine.cache import (
+    IDS,
+    TASK_MEMORY,
+    Block,
+    Size,
+    Stored,
+    StoredColumn,
+    StoredTable,
+    total,
+)
 from textprep.engine.exchange import TASK_BLOCKS, TASK_BYTES, Bundle
 from textprep.hashing import key_of
 from textprep.outputs.hash_files import MOST_SIGNATURES

@@ -37,8 +37,8 @@ def train_loop(config: dict[str, Any]) -> None:
 
     # The first worker writes down what each of them has done.
     workers: list[object] = [None] * torch.distributed.get_world_size()
-    own = {"steps": len(losses), "first_loss": losses[0], "last_loss": losses[-1]}
-    torch.distributed.all_gather_object(workers, own)
+    progress = {"steps": len(losses), "first_loss": losses[0], "last_loss": losses[-1]}
+    torch.distributed.all_gather_object(workers, progress)
     if ray.train.get_context().get_world_rank() == 0:
         Path(config["report"]).write_text(json.dumps(workers))
 

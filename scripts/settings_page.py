@@ -15,10 +15,16 @@ import typer
 from textprep.cli.app import JSON_HELP
 from textprep.cli.main import app
 from textprep.config.catalog import TOPICS, Setting, settings_of
-from textprep.config.comparison import CompareJob
 from textprep.config.evaluation import EvalSamplesJob
-from textprep.config.jobs import NOT_BESIDE_SOURCES, BuildJob, Source, TrainBpeJob, TrainWordsJob
-from textprep.config.records import CurateJob
+from textprep.config.jobs import (
+    NOT_BESIDE_SOURCES,
+    BuildJob,
+    CompareJob,
+    CurateJob,
+    SourceSettings,
+    TrainBpeJob,
+    TrainWordsJob,
+)
 
 JOBS = {
     "build": BuildJob,
@@ -106,7 +112,10 @@ def _row(setting: Setting) -> list[str]:
 
 
 def _source_keys() -> Iterator[str]:
-    of_source, of_job = settings_of(Source), [setting.key for setting in settings_of(BuildJob)]
+    of_source, of_job = (
+        settings_of(SourceSettings),
+        [setting.key for setting in settings_of(BuildJob)],
+    )
     alone = [own for own in of_source if own.key not in of_job or own.key in NOT_BESIDE_SOURCES]
     inherited = [own.key for own in of_source if own not in alone]
     yield "**These keys are a source's alone.** In a mix they cannot stand at the top of the file."
@@ -126,7 +135,7 @@ def _source_keys() -> Iterator[str]:
         "**Every other key belongs to the whole job,** and must stand above the first source. "
         "For `build` those are:"
     )
-    yield _filled(_listed(key for key in of_job if key not in Source.model_fields) + ".")
+    yield _filled(_listed(key for key in of_job if key not in SourceSettings.model_fields) + ".")
 
 
 def _other_flags() -> Iterator[str]:

@@ -18,8 +18,8 @@ from textprep.config.jobs import BuildJob
 from textprep.dataset import formats as shard_formats
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.shards import write_shard
-from textprep.engine.cache.gathering import Gatherer
 from textprep.engine.context import Context, Stage
+from textprep.engine.gathering import Gatherer
 from textprep.engine.progress import Progress, Timed
 from textprep.outputs.output import GroupWriter, Output, write_corpus
 from textprep.outputs.publishing import Written, confirm_files

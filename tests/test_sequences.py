@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import build, snapshot
 
 from textprep import TextprepError, sequences
-from textprep.engine.cache import memo
+from textprep.engine import memo
 from textprep.sequences import SpilledList
 
 

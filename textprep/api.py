@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
-from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
+from textprep.config.jobs import BuildJob, CurateJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.keywords import (
     BuildKeywords,
     CurateKeywords,
@@ -18,7 +18,6 @@ from textprep.config.keywords import (
 )
 from textprep.config.loading import load_job
 from textprep.config.python_wording import naming_keywords, with_keywords
-from textprep.config.records import CurateJob
 from textprep.engine.progress import Progress
 from textprep.jobs.run import run_job
 from textprep.jobs.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary

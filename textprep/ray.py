@@ -22,8 +22,7 @@ from textprep.config.keywords import (
 )
 from textprep.config.python_wording import naming_keywords
 from textprep.engine.on_ray.data import with_step
-from textprep.jobs.ray_reading import Locate, Read, plan_reading
-from textprep.jobs.ray_steps import Curate, Split, Tokenize
+from textprep.jobs.ray_steps import Curate, Locate, Read, Split, Tokenize, plan_reading
 
 __all__ = ["clean", "keep", "read", "split", "tokenize"]
 

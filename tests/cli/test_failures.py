@@ -8,8 +8,7 @@ from support import build, cli, shards, write
 
 from textprep import TextprepError
 from textprep.engine.tasks import Reply
-from textprep.errors import nearest_class
-from textprep.failure import Failure
+from textprep.errors import Failure, nearest_class
 from textprep.storage.failures import report_errors
 from textprep.storage.locks import lock_for
 

@@ -13,7 +13,7 @@ from support.faults import after_each_fault
 import textprep
 from textprep import TextprepError, open_dataset, storage
 from textprep.dataset.retention import pin, unpin
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.storage.locks import lock_for
 
 

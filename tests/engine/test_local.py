@@ -16,17 +16,16 @@ import pytest
 from support import build, cli, jsonl, snapshot, texts, write
 from support.processes import run_traced, start_python, survivors, wait_until
 
-from textprep.config.sections import Running
+from textprep.config.sections import RunSettings
 from textprep.engine import local, payload, tasks
-from textprep.engine.cache.blocks import CacheMiss
-from textprep.engine.cache.folder import Cache
+from textprep.engine.cache import Cache, CacheMiss
 from textprep.engine.executor import Executor
 from textprep.engine.progress import Progress, report_progress
 from textprep.errors import DataError, OutOfResources, UsageError
 
 
 def pool_of(workers, progress=None):
-    return Executor(Running(executor="local", workers=workers), progress or Progress())
+    return Executor(RunSettings(executor="local", workers=workers), progress or Progress())
 
 
 def run(executor, task, items, shared=None, seconds=1.0):
@@ -56,19 +55,19 @@ def pool():
     ],
 )
 def test_the_choice_starts_nothing(settings, seconds, chosen):
-    with Executor(Running(**{"workers": 2} | settings), Progress()) as executor:
+    with Executor(RunSettings(**{"workers": 2} | settings), Progress()) as executor:
         assert (executor.choose(seconds), executor.name) == (chosen, "inline")
 
 
 def test_ray_address_counts_only_for_auto(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
-    assert Executor(Running(), Progress()).choose([0.1]) == "ray"
+    assert Executor(RunSettings(), Progress()).choose([0.1]) == "ray"
     assert pool_of(2).choose([0.1]) == "local"
 
 
 def test_a_daemon_process_starts_no_pool(monkeypatch):
     monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
-    assert Executor(Running(workers=2), Progress()).choose([60.0] * 9) == "inline"
+    assert Executor(RunSettings(workers=2), Progress()).choose([60.0] * 9) == "inline"
     with pytest.raises(UsageError, match="--executor inline"), pool_of(2) as executor:
         run(executor, divmod, [1])
 

@@ -12,7 +12,7 @@ from support.ended_runs import language_model_samples
 
 import textprep
 from textprep import TextprepError
-from textprep.config.sections import Running
+from textprep.config.sections import RunSettings
 from textprep.engine import payload, tasks
 from textprep.engine.executor import Executor
 from textprep.engine.on_ray import cluster, data
@@ -44,7 +44,7 @@ def driver_has(patch, *libraries):
 
 
 def on_workers(task, count=1, seconds=1.0, **settings):
-    with Executor(Running(**settings), Progress()) as executor:
+    with Executor(RunSettings(**settings), Progress()) as executor:
         results = executor.run_tasks("", task, None, range(count), [0] * count, [seconds] * count)
         return [result for _, result in sorted(results)]
 
@@ -138,7 +138,7 @@ def test_an_input_may_change_once_it_has_been_read(corpus, out, monkeypatch):
 
 @pytest.mark.parametrize("fault", ["another textprep", "does not see"])
 def test_an_actor_proves_the_same(fault, tmp_path, monkeypatch):
-    with Executor(Running(), Progress(), [str(tmp_path)]) as executor:
+    with Executor(RunSettings(), Progress(), [str(tmp_path)]) as executor:
         executor.start_ray()
         if fault == "another textprep":
             monkeypatch.setattr(payload, "source_hash", lambda: "another")
@@ -149,7 +149,7 @@ def test_an_actor_proves_the_same(fault, tmp_path, monkeypatch):
     assert "Traceback" not in str(failure.value)
 
 
-@pytest.mark.parametrize("home", ["only_on_the_driver", "textprep.engine.cache.folder"])
+@pytest.mark.parametrize("home", ["only_on_the_driver", "textprep.engine.cache"])
 def test_a_worker_that_lacks_our_code_is_one_message(home, monkeypatch):
     """Its textprep is missing, or too old to read the payload."""
     module = sys.modules.get(home) or types.ModuleType(home)

@@ -6,7 +6,7 @@ from support import build, jsonl, settle, snapshot, texts, write
 
 import textprep
 from textprep import TextprepError
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.jobs import train
 from textprep.passes import encoder
 

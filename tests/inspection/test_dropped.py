@@ -18,7 +18,7 @@ from support.input_files import DOCS, ORDINARY, tar
 
 import textprep
 from textprep.dataset.manifest import load_manifest
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.errors import DataError, UsageError
 from textprep.inspection import drops
 from textprep.inspection.reasons import format_value

@@ -38,7 +38,7 @@ import textprep
 from textprep import TextprepError, open_dataset
 from textprep.dataset.formats import FORMATS
 from textprep.dataset.retention import pin
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.inspection.report import render
 from textprep.outputs import hash_files
 from textprep.readers import range_reader

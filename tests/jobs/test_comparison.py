@@ -17,7 +17,7 @@ from support import jsonl, small_tokenizer, texts, write
 
 import textprep
 from textprep import TextprepError
-from textprep.config.comparison import CompareJob
+from textprep.config.jobs import CompareJob
 from textprep.engine.progress import Progress
 from textprep.jobs import text_sample
 from textprep.jobs.text_sample import Passage, Pool, choose_stretches, join_passages, passages_of

@@ -10,7 +10,7 @@ from support.records import curate, lines, stored
 import textprep
 from textprep import TextprepError
 from textprep.dataset.export import export
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.inspection.report import render
 from textprep.outputs import record_shards
 from textprep.passes import encoder, sources

@@ -15,7 +15,7 @@ from support.fake_hub import fake_hub, sha
 from support.plain_overlaps import made_up
 
 import textprep
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.errors import DataError, UsageError
 from textprep.inspection.report import render
 from textprep.steps.decontamination import step, texts

@@ -10,7 +10,7 @@ from support.faults import after_each_fault
 import textprep
 from textprep import TextprepError
 from textprep.dataset.permit import Permit
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.storage.local import LocalDisk
 
 

@@ -24,7 +24,7 @@ import textprep
 from textprep import TextprepError
 from textprep.dataset.folder import read_tokenizer_files
 from textprep.dataset.versions import load_version
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.passes import sources
 from textprep.readers import range_reader
 from textprep.steps.near_dedup import search
@@ -171,14 +171,14 @@ def test_outputs_share_a_cache(corpus, tmp_path):
 
 
 def test_a_file_that_changes_while_it_is_read_is_an_error(corpus, out, monkeypatch):
-    honest = range_reader.formats.module_of
+    honest = range_reader.formats.import_format
 
     def append_meanwhile(format):
         with (corpus / "0.jsonl").open("ab") as file:
             file.write(b'{"text": "late"}\n')
         return honest(format)
 
-    monkeypatch.setattr(range_reader.formats, "module_of", append_meanwhile)
+    monkeypatch.setattr(range_reader.formats, "import_format", append_meanwhile)
     with pytest.raises(TextprepError, match=r"0\.jsonl changed while it was being read"):
         build(corpus, out)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import build, texts, write
 
 from textprep import TextprepError, open_dataset
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.loader.sampler import Append, shuffle_with_appends
 
 NIGHTS = [40, 3, 1, 60, 12]  # documents

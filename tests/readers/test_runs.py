@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import write
 
 from textprep import TextprepError
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
 from textprep.passes import sources
 from textprep.readers import documents, formats, streams
 from textprep.readers.formats import delimited, parquet
@@ -67,7 +67,7 @@ def all_that_is_seen(unit, settings, in_runs):
 
 
 def assert_read_alike(path, options, sizes):
-    settings = Reading(**options)
+    settings = ReadingSettings(**options)
     with pytest.MonkeyPatch.context() as patch:
         for (module, name), size in sizes.items():
             patch.setattr(module, name, size)
@@ -205,7 +205,7 @@ def test_an_ordinary_file_is_read_in_runs(name, tmp_path):
         "a.tsv": table.replace(b',"L', b'\t"L').replace(b"id,", b"id\t"),
         "a.parquet": sink.getvalue(),
     }
-    settings = Reading(text_mode="line")
+    settings = ReadingSettings(text_mode="line")
     files = list_inputs([str(write(tmp_path / name, contents[name]))]).files
     [unit] = sources.plan_units(files, settings)
     _, _, run = next(UnitReader(unit, settings).runs(("text",)))

@@ -11,7 +11,7 @@ import textprep
 from textprep import TextprepError
 from textprep.dataset.manifest import load_manifest
 from textprep.inspection.texts import Texts
-from textprep.jobs.ray_reading import plan_reading
+from textprep.jobs.ray_steps import plan_reading
 from textprep.readers.file_names import splits_of
 
 

@@ -16,8 +16,8 @@ from support import build, cli, manifest, reference, snapshot, write
 from support import documents as written
 
 import textprep
-from textprep.config.curating import Curating
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
+from textprep.config.steps import CurationSettings
 from textprep.engine.executor import Executor
 from textprep.errors import DataError, UsageError
 from textprep.jobs.ray_steps import make_pass
@@ -79,8 +79,8 @@ def key(*functions, apply_version=None):
 
 
 def batch_of(path, *functions, **options):
-    reading = Reading(**options)
-    plan = make_pass(Curating(apply=functions))
+    reading = ReadingSettings(**options)
+    plan = make_pass(CurationSettings(apply=functions))
     [unit] = plan_units(list_inputs([str(path)]).files, reading)
     [batch] = plan.read(UnitReader(unit, reading), with_records=True)
     return batch
@@ -420,8 +420,8 @@ def test_an_installed_function_may_name_a_records_place(tmp_path, monkeypatch):
 
 
 def test_user_code_is_kept_off_threads():
-    assert make_pass(Curating(quality="gopher")).in_kernels
-    assert not make_pass(Curating(apply=[str])).in_kernels
+    assert make_pass(CurationSettings(quality="gopher")).in_kernels
+    assert not make_pass(CurationSettings(apply=[str])).in_kernels
 
 
 @pytest.fixture(params=["local", pytest.param("ray", marks=pytest.mark.ray)])

@@ -6,7 +6,7 @@ from support import build, data_file, manifest, settle, small_tokenizer, snapsho
 from support.fasttext_models import library_scores, trained
 from support.model_runs import drops, judge_language
 
-from textprep.config.curating import Curating
+from textprep.config.steps import CurationSettings
 from textprep.errors import UsageError
 from textprep.jobs.ray_steps import make_pass
 from textprep.readers.unit_reader import UnitReader
@@ -25,7 +25,7 @@ LABELS = {"eng_Latn": "en", "deu_Latn": "de", "cmn_Hans": "zh", "cmn_Hant": "fr"
 
 
 def codes(typed, **settings):
-    [step] = make_pass(Curating(language=typed, **settings)).steps
+    [step] = make_pass(CurationSettings(language=typed, **settings)).steps
     return step.recorded["language"]
 
 

@@ -22,7 +22,7 @@ from support import (
 from support.input_files import wet
 
 import textprep
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.passes import encoder
 from textprep.readers import documents as reading
 from textprep.readers import range_reader

@@ -5,7 +5,7 @@ import re
 import pytest
 from support import build, manifest, write
 
-from textprep.config.curating import Curating
+from textprep.config.steps import CurationSettings
 from textprep.errors import UsageError
 from textprep.jobs.ray_steps import make_pass
 from textprep.steps.quality.step import check_languages
@@ -64,14 +64,16 @@ def test_another_language_is_refused_and_the_advice_keeps_it(code, quality, is_n
     ],
 )
 def test_rules_that_suit_the_language_pass(language, quality, thresholds):
-    rule_sets = make_pass(Curating(quality=quality, thresholds=thresholds)).steps
+    rule_sets = make_pass(CurationSettings(quality=quality, thresholds=thresholds)).steps
     check_languages(language.split(","), rule_sets)
     with pytest.raises(UsageError, match="'cmn_Hani' has no spaces"):
         check_languages(["cmn_Hani"], rule_sets)
 
 
 def test_fewer_stop_words_are_still_english_ones():
-    settings = Curating(language="de", quality="gopher", thresholds="gopher.min_stop_words=1")
+    settings = CurationSettings(
+        language="de", quality="gopher", thresholds="gopher.min_stop_words=1"
+    )
     with pytest.raises(UsageError, match=r"gopher\.min_stop_words=false"):
         make_pass(settings)
 

@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import data_file
 
-from textprep.config.curating import Curating
-from textprep.config.quality import RULES
+from textprep.config.steps import RULES, CurationSettings
 from textprep.jobs.ray_steps import make_pass
 from textprep.steps.base import Texts
 from textprep.steps.quality.step import MIDDLE
@@ -31,7 +30,7 @@ from support.plain_quality import PLAIN_MEASURES, SPLITTER, datatrove_filter, pl
 
 def run(rule_set, texts, thresholds=()):
     """Each text's reason or None, the edited texts, and the measures."""
-    [step] = make_pass(Curating(quality=[rule_set], thresholds=thresholds)).steps
+    [step] = make_pass(CurationSettings(quality=[rule_set], thresholds=thresholds)).steps
     edited, measures, _ = step.run(Texts([text.encode() for text in texts]), None)
     reasons = [None] * len(texts)
     table = pa.table(measures)

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from support import build, manifest, pieces, settle, snapshot, write
 from support.input_files import arrow_stream, tar, wet
 
-from textprep.config.curating import Curating
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
+from textprep.config.steps import CurationSettings
 from textprep.errors import DataError, UsageError
 from textprep.jobs.ray_steps import make_pass
 from textprep.passes.sources import plan_units
@@ -61,11 +61,11 @@ def as_csv(records, delimiter=","):
 
 @cache
 def pass_of(where):
-    return make_pass(Curating(where=where))
+    return make_pass(CurationSettings(where=where))
 
 
 def batches_of(path, where, with_records=False, **options):
-    reading, plan = Reading(**options), pass_of(where)
+    reading, plan = ReadingSettings(**options), pass_of(where)
     for unit in plan_units(list_inputs([str(path)]).files, reading):
         yield from plan.read(UnitReader(unit, reading), with_records)
 
@@ -406,8 +406,8 @@ def test_a_field_that_no_record_has(record_files, where, advice):
     plan = pass_of(where)
     [step] = plan.steps
     for path in record_files[0], record_files[2]:  # whole records, and chosen columns
-        [unit] = plan_units(list_inputs([str(path)]).files, Reading())
-        list(plan.read(reader := UnitReader(unit, Reading())))
+        [unit] = plan_units(list_inputs([str(path)]).files, ReadingSettings())
+        list(plan.read(reader := UnitReader(unit, ReadingSettings())))
         with pytest.raises(UsageError, match="none of the records has") as refusal:
             step.review(plan.steps, Review(None, True, reader.tally.step_notes, list))
         assert advice in str(refusal.value)

@@ -20,7 +20,7 @@ from textprep import TextprepError, storage
 from textprep.dataset.folder import stem_for
 from textprep.dataset.permit import Permits
 from textprep.dataset.versions import load_version
-from textprep.engine.cache.gc import gc
+from textprep.engine.gc import gc
 from textprep.steps.near_dedup import search
 from textprep.storage import buckets, failures, locks, remote
 from textprep.storage.locks import Lock, lock_for

@@ -9,14 +9,14 @@ from support import build, texts, write
 from support.input_files import DAMAGED, ORDINARY, read, tar, wet
 from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
-from textprep.readers.formats import FORMATS, columnar, module_of
+from textprep.readers.formats import FORMATS, columnar, import_format
 from textprep.readers.listing import list_inputs
 from textprep.tokenizers import bpe_model, rank_file
 from textprep.tokenizers.sentinel_vocabulary import parse_dictionary
 
 # The fuzzer follows only the modules that are loaded with this one.
 for name in FORMATS:
-    module_of(name)
+    import_format(name)
 
 NAMES = ["a.jsonl", "a.csv", "a.tsv", "a.txt", "a.parquet", "a.arrow", "a.jsonl.gz", "a"]
 OPTIONS = [{}, {"text_mode": "line"}, {"text_mode": "paragraph"}, {"separator": "|"}]

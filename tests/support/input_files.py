@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 import zstandard
 from warcio.warcwriter import WARCWriter
 
+from textprep.config.inputs import ReadingSettings
 from textprep.config.jobs import BuildJob
 from textprep.config.loading import load_job
-from textprep.config.sections import Reading
 from textprep.passes import sources
 from textprep.readers.documents import text_batches
 from textprep.readers.listing import list_inputs
@@ -38,7 +38,7 @@ COMPRESSORS = {
 
 
 def read(inputs, **options):
-    settings, found = Reading(**options), []
+    settings, found = ReadingSettings(**options), []
     for unit in sources.plan_units(list_inputs([str(inputs)]).files, settings):
         found += UnitReader(unit, settings).consume(
             lambda r: [t for b in text_batches(r) for t in b.texts]
@@ -48,7 +48,7 @@ def read(inputs, **options):
 
 def whole(inputs, folder, **settings):
     job = load_job(BuildJob, inputs, {"output": folder / "out", **settings})
-    reading, found = job.section(Reading), []
+    reading, found = job.section(ReadingSettings), []
     for unit in sources.plan_units(sources.list_files(job).files, reading):
         records = UnitReader(unit, reading).records(reading.wanted_fields(), is_whole=True)
         found += [record for _, _, record in records]

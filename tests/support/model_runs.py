@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from textprep.config.curating import Curating
+from textprep.config.steps import CurationSettings
 from textprep.jobs.ray_steps import make_pass
 from textprep.steps.base import Texts
 
 
 def judge_language(texts, **settings):
     """Each text's score, and the note that it would get if it were dropped."""
-    [step] = make_pass(Curating(**settings)).steps
+    [step] = make_pass(CurationSettings(**settings)).steps
     [threshold] = step.filters()
     measures = pa.table(step.run(Texts([text.encode() for text in texts]), step.load()).measures)
     block = SimpleNamespace(measures=lambda slot: measures)

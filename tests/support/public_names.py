@@ -10,8 +10,7 @@ import textprep.evaluation
 import textprep.ray
 from textprep.cli.main import app
 from textprep.config.evaluation import EvalSamplesJob
-from textprep.config.jobs import BuildJob, SourceSettings, TrainBpeJob, TrainWordsJob
-from textprep.config.records import CurateJob
+from textprep.config.jobs import BuildJob, CurateJob, SourceSettings, TrainBpeJob, TrainWordsJob
 from textprep.dataset.manifest import Layout
 from textprep.evaluation.samples import Document as SampleDocument
 from textprep.jobs.compare_tokenizers import Comparison

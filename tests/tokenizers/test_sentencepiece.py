@@ -9,7 +9,7 @@ from support import T5, build, cli, documents, manifest, snapshot, texts, write
 from support.tokenizer_files import folder_of, hub_file, token
 
 import textprep
-from textprep.config.sections import Tokenizing
+from textprep.config.sections import TokenizerSettings
 from textprep.tokenizers import sentencepiece_model
 from textprep.tokenizers.loading import load_converted_tokenizer, load_tokenizer
 
@@ -199,7 +199,7 @@ def test_a_folder_that_leaves_doubt_is_refused(files, message, tmp_path):
 
 def test_an_append_keeps_the_ids_of_a_converted_model(corpus, tmp_path, out):
     folder = folder_of(tmp_path / "m", {"tokenizer.model": llama()})
-    conversion = load_converted_tokenizer(Tokenizing(tokenizer=folder))
+    conversion = load_converted_tokenizer(TokenizerSettings(tokenizer=folder))
     build(corpus / "0.jsonl", out, tokenizer=folder_of(tmp_path / "c", conversion.files))
     [warning] = build(corpus / "1.jsonl", out, tokenizer=folder, append=True).warnings
     assert "used the dataset's own tokenizer/" in warning

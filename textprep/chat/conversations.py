@@ -26,7 +26,7 @@ from textprep.chat.messages import (
     is_plain,
 )
 from textprep.chat.tables import as_json, parse_nested
-from textprep.config.chat import USUAL_MESSAGES_FIELD
+from textprep.config.inputs import USUAL_MESSAGES_FIELD
 from textprep.readers import fields as names
 from textprep.readers.documents import ABSENT, Rewritten, look_up, missing_field
 

@@ -22,7 +22,7 @@ from textprep.chat.rendering import ChatRenderer, MaskedText, trained_answers
 from textprep.chat.rule import DEFAULT, WITH_TOOLS, ChatRule
 from textprep.chat.typed_tokens import TypedTokens
 from textprep.config.quantities import format_size
-from textprep.config.sections import Tokenizing
+from textprep.config.sections import TokenizerSettings
 from textprep.jit import inlined, kernel, load_word, signed
 from textprep.tokenizers.base import CannotEncode, Tokenizer
 from textprep.tokenizers.encoder import Encoded, Encoder
@@ -62,7 +62,9 @@ class EncodedChats(NamedTuple):
 class ChatEncoder:
     """Renders each conversation, encodes all at once, and truncates those that are too long."""
 
-    def __init__(self, tokenizer: HuggingFaceTokenizer, settings: Tokenizing, rule: ChatRule):
+    def __init__(
+        self, tokenizer: HuggingFaceTokenizer, settings: TokenizerSettings, rule: ChatRule
+    ):
         self.tokenizer, self.settings, self.rule = tokenizer, settings, rule
         self._renderers = {name: rule.renderer(name) for name in rule.templates}
         self.usual = MaskEncoder(tokenizer, settings, "parse")
@@ -190,7 +192,9 @@ def _replace_ids(ids: Ragged, mask: Array, others: dict[int, MaskedIds]) -> tupl
 class MaskEncoder:
     """Texts and their spans to ids and masks."""
 
-    def __init__(self, tokenizer: HuggingFaceTokenizer, settings: Tokenizing, special: str) -> None:
+    def __init__(
+        self, tokenizer: HuggingFaceTokenizer, settings: TokenizerSettings, special: str
+    ) -> None:
         self.tokenizer, self.parse_special = tokenizer, special == "parse"
         self.encoder = Encoder(tokenizer, settings.model_copy(update={"special_tokens": special}))
         self.spellings, self.max_uncut_size = spellings_of(tokenizer), settings.max_uncut_size

@@ -338,7 +338,7 @@ def gc(
     The current version stays whole, and so does any that a pin or --keep-versions keeps. A reader
     of any other version fails from then on.
     """
-    from textprep.engine.cache.gc import gc
+    from textprep.engine.gc import gc
 
     freed = gc(storage.absolute(dataset), cache_dir and storage.absolute(cache_dir), keep_current)
     if as_json:

@@ -6,11 +6,9 @@ import typer
 
 from textprep.cli.app import Command, Json, command, with_settings
 from textprep.cli.terminal import print_json, say, say_table, say_warnings, show_progress
-from textprep.config.comparison import CompareJob
 from textprep.config.evaluation import EvalSamplesJob, Kind
-from textprep.config.jobs import BuildJob, Job, TrainBpeJob, TrainWordsJob
+from textprep.config.jobs import BuildJob, CompareJob, CurateJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.loading import load_job
-from textprep.config.records import CurateJob
 from textprep.errors import UsageError
 
 Inputs = Annotated[

@@ -9,8 +9,7 @@ from textprep.cli import jobs, datasets  # noqa: F401  # isort: skip (each adds 
 from textprep.cli.app import app
 from textprep.cli.terminal import print_json, reserve_stdout, say_error, stdout
 from textprep.engine.resources import tune_heap
-from textprep.errors import TextprepError, UsageError
-from textprep.failure import Failure
+from textprep.errors import Failure, TextprepError, UsageError
 
 
 def _exit_on_signal(*_: object) -> None:

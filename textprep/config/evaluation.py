@@ -6,9 +6,10 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import BeforeValidator, model_validator
 
 from textprep.config.base import Section, setting
+from textprep.config.inputs import ReadingSettings
 from textprep.config.jobs import Job
 from textprep.config.quantities import Size, Whole
-from textprep.config.sections import Reading, Tokenizing, Versioning
+from textprep.config.sections import TokenizerSettings, VersionSettings
 
 Kind: TypeAlias = Literal["generation", "multiple-choice", "language-model"]
 
@@ -27,7 +28,7 @@ def _spelled(value: object) -> object:
 NameOrId = Annotated[str, BeforeValidator(_spelled)]
 
 
-class Sampling(Section):
+class SampleLayoutSettings(Section):
     title = "Evaluation samples"
     kind: Kind = setting(..., "Which kind of sample to make.")
     max_seq_length: Whole = setting(2048, "The most tokens in a sample.", gt=0, le=1 << 24)
@@ -64,7 +65,7 @@ class Sampling(Section):
         return self
 
 
-class SampleTokens(Tokenizing):
+class SampleTokenSettings(TokenizerSettings):
     title = "Tokenizer"
     # A prompt spells out its blank, so the default differs from that of a build.
     special_tokens: Literal["text", "parse"] = setting(
@@ -79,11 +80,11 @@ class SampleTokens(Tokenizing):
     sop_token: NameOrId = setting("sop", "The token, or the id, that starts an answer.")
 
 
-class SampleSettings(Reading, SampleTokens, Sampling):
+class SampleSettings(ReadingSettings, SampleTokenSettings, SampleLayoutSettings):
     """What a dataset and a job share."""
 
 
-class EvalSamplesJob(Job, SampleSettings, Versioning):
+class EvalSamplesJob(Job, SampleSettings, VersionSettings):
     title = "Shards"
     without_flags = ("chat", "messages_field")
     shard_size: Size = setting(

@@ -1,26 +1,31 @@
 """Each command's settings: its sections, and what must hold between them."""
 
+import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import PlainValidator, model_validator
+from pydantic import BeforeValidator, PlainValidator, model_validator
 
-from textprep.config.base import Path, flag, setting
-from textprep.config.chat import Templating
-from textprep.config.curating import Curating
-from textprep.config.overlaps import Overlaps, is_dataset_object, is_ray_dataset
-from textprep.config.quantities import Count, Share, Whole
+from textprep.config.base import Names, Path, Section, flag, setting
+from textprep.config.inputs import InputSettings
+from textprep.config.quantities import Count, Share, Size, Whole
 from textprep.config.sections import (
     BpeTraining,
-    Corpus,
-    Framing,
-    Packing,
-    Running,
-    Selecting,
-    Sharding,
-    Shrinking,
-    Tokenizing,
-    Versioning,
+    FramingSettings,
+    PackingSettings,
+    RunSettings,
+    SelectionSettings,
+    ShardSettings,
+    ShrinkSettings,
+    TemplateSettings,
+    TokenizerSettings,
+    VersionSettings,
+)
+from textprep.config.steps import (
+    CorpusStepSettings,
+    CurationSettings,
+    is_dataset_object,
+    is_ray_dataset,
 )
 
 BUDGET_AND_WEIGHTS = "token_budget and sources with a weight go together. Add the other."
@@ -49,7 +54,7 @@ def _beside_steps(key: str) -> ValueError:
     )
 
 
-class Job(Corpus, Running):
+class Job(InputSettings, RunSettings):
     """What every command that reads a corpus has."""
 
     title = "Job"
@@ -59,14 +64,14 @@ class Job(Corpus, Running):
     )
 
 
-class CuratedCorpus(Corpus, Curating):
+class CuratedInputSettings(InputSettings, CurationSettings):
     """All that a source of a mix may set for itself."""
 
     def without_effect(self) -> dict[str, str]:
         return super().without_effect() | self.unused_curation()
 
 
-class SourceSettings(CuratedCorpus):
+class SourceSettings(CuratedInputSettings):
     """One part of a mix. A reading or curation setting that it leaves out is the job's."""
 
     title = "Job"
@@ -119,7 +124,7 @@ class SourceSettings(CuratedCorpus):
         return self
 
 
-class CuratedJob(Job, CuratedCorpus):
+class CuratedJob(Job, CuratedInputSettings):
     """A job that takes the curation settings, and a mix."""
 
     sources: tuple[SourceSettings, ...] = ()
@@ -156,7 +161,7 @@ class CuratedJob(Job, CuratedCorpus):
 
     def of_source(self, source: SourceSettings) -> Self:
         """The job as this source sees it."""
-        overridden = source.model_fields_set & CuratedCorpus.model_fields.keys()
+        overridden = source.model_fields_set & CuratedInputSettings.model_fields.keys()
         given = {name: getattr(source, name) for name in overridden} | self.selection_of(source)
         return self.model_copy(update=given | {"thresholds": self.thresholds | source.thresholds})
 
@@ -201,7 +206,7 @@ class CuratedJob(Job, CuratedCorpus):
         return self
 
 
-class SplittingJob(CuratedJob, Selecting):
+class SplittingJob(CuratedJob, SelectionSettings):
     """One that can set a validation split aside."""
 
     @property
@@ -215,7 +220,14 @@ class SplittingJob(CuratedJob, Selecting):
 
 
 class BuildJob(
-    SplittingJob, Tokenizing, Templating, Framing, Overlaps, Packing, Sharding, Versioning
+    SplittingJob,
+    TokenizerSettings,
+    TemplateSettings,
+    FramingSettings,
+    CorpusStepSettings,
+    PackingSettings,
+    ShardSettings,
+    VersionSettings,
 ):
     title = "Versions"
     append: bool = setting(
@@ -241,7 +253,7 @@ class BuildJob(
     @model_validator(mode="after")
     def _the_chat_settings_are_used(self) -> Self:
         if not self.has_chat:
-            for name in Templating.model_fields:
+            for name in TemplateSettings.model_fields:
                 self.refuse(name, "without --chat", "Add that, or leave it out.")
             if self.overflow == "truncate":
                 raise ValueError("--overflow truncate is for --chat. Use split, chop or drop.")
@@ -281,7 +293,7 @@ class BuildJob(
                 "--append cannot keep a source at its weight, since old shards stay as they are. "
                 "Give each source epochs in its place."
             )
-        corpora: list[Corpus] = [self, *self.sources]
+        corpora: list[InputSettings] = [self, *self.sources]
         if self.append and any(corpus.dataset_object is not None for corpus in corpora):
             raise ValueError(
                 "--append tells new input from old by its files, and a dataset object has none. "
@@ -290,7 +302,7 @@ class BuildJob(
         return self
 
 
-class TrainBpeJob(CuratedJob, BpeTraining, Shrinking):
+class TrainBpeJob(CuratedJob, BpeTraining, ShrinkSettings):
     title = "Running"
     token_budget: Count | None = None  # no flag, since it goes with a job file's sources
     merge_shards: Whole | None = setting(
@@ -327,7 +339,7 @@ class TrainBpeJob(CuratedJob, BpeTraining, Shrinking):
         return self
 
 
-class TrainWordsJob(Job, Shrinking):
+class TrainWordsJob(Job, ShrinkSettings):
     title = "Tokenizer"
     unknown_token: str | None = setting(
         None,
@@ -337,4 +349,77 @@ class TrainWordsJob(Job, Shrinking):
     )
 
 
-Source = SourceSettings  # MOVED
+TOKEN_FORMATS = ("npy", "megatron", "nanotron", "llmc", "bin")  # of a build's job file
+
+
+class RecordShardSettings(Section):
+    title = "Shards"
+    format: Literal["parquet", "jsonl"] = setting(
+        "parquet", "The output's file format: `parquet` or `jsonl`. Both are compressed with zstd."
+    )
+    shard_size: Size = setting(
+        128_000_000, "About how large each output file, or shard, should be.", ge=1000
+    )
+
+
+def each_once(sources: Any) -> Any:
+    """A source needs no amount here."""
+
+    def completed(source: Any) -> Any:
+        lacks_amount = isinstance(source, Mapping) and not source.keys() & {"weight", "epochs"}
+        return {**source, "epochs": 1} if lacks_amount else source
+
+    return list(map(completed, sources)) if isinstance(sources, list | tuple) else sources
+
+
+class CurateJob(SplittingJob, CorpusStepSettings, RecordShardSettings, VersionSettings):
+    title = "Selection"
+    sources: Annotated[tuple[SourceSettings, ...], BeforeValidator(each_once)] = ()
+    seed: Whole = setting(0, "The seed for --shuffle.")
+    drop_field: Names = setting(
+        (), "Leave this field out of the records. Write a.b for a nested one."
+    )
+    token_budget: Count | None = None  # no flag: a build's job file may have it
+
+    @property
+    def needs_every_field(self) -> bool:
+        return True
+
+    def amount_warnings(self) -> list[str]:
+        """A mix's amounts are counted in tokens, and there are none."""
+        is_asked = {
+            "weight": any(source.weight for source in self.sources),
+            "epochs": any(source.epochs not in (None, 1) for source in self.sources),
+            "token_budget": bool(self.token_budget),
+        }
+        if ignored := " and ".join(name for name in is_asked if is_asked[name]):
+            return [
+                f"curate counts no tokens, so it ignores {ignored}, and takes each record once."
+            ]
+        return []
+
+    @model_validator(mode="after")
+    def _the_order_is_used(self) -> Self:
+        if self.sources:
+            self.refuse("holdout", "beside sources", "Give each source its own inputs.")
+        elif not self.shuffle:
+            self.refuse("seed", "without --shuffle", "Add that, or leave it out.")
+        return self
+
+
+SelectingJob: TypeAlias = BuildJob | CurateJob
+
+
+class CompareJob(CuratedJob, TokenizerSettings):
+    title = "Sampling"
+    without_flags = (
+        *("inputs", "output", "limit", "tokenizer", "add_token", "max_rejected"),
+        "unknown_token",
+        *RunSettings.model_fields,
+    )
+    output: Path = os.devnull  # a job file's is kept out of the input
+    sources: Annotated[tuple[SourceSettings, ...], BeforeValidator(each_once)] = ()
+    sample_size: Size = setting(
+        10_000_000, "How much text to draw from each source, such as 50MB.", ge=1000
+    )
+    seed: Whole = setting(0, "Another number draws another sample.")

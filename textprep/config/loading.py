@@ -6,6 +6,7 @@ import os
 import tomllib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -13,11 +14,16 @@ from pydantic_core import ErrorDetails
 
 from textprep import storage
 from textprep.config.base import Section, choices_of, flag
-from textprep.config.comparison import CompareJob
-from textprep.config.jobs import BuildJob, CuratedJob, SourceSettings, TrainBpeJob
-from textprep.config.overlaps import is_dataset_object, is_ray_dataset
-from textprep.config.presets import mode_settings, preset_file
-from textprep.config.records import TOKEN_FORMATS, CurateJob
+from textprep.config.jobs import (
+    TOKEN_FORMATS,
+    BuildJob,
+    CompareJob,
+    CuratedJob,
+    CurateJob,
+    SourceSettings,
+    TrainBpeJob,
+)
+from textprep.config.steps import is_dataset_object, is_ray_dataset
 from textprep.errors import UsageError, suggest
 
 JobType = TypeVar("JobType", bound=Section)
@@ -218,3 +224,26 @@ def _unknown(model: type[Section], name: str, value: object) -> str:
     close = difflib.get_close_matches(name.lower(), model.model_fields, n=1, cutoff=0.5)
     hint = f"Did you mean {close[0]!r}?" if close else "--help lists the settings."
     return f"Unknown setting {name!r}. {hint}"
+
+
+ROW_PRESETS = ("wikitext2", "openwebtext", "dclm")  # they give one padded row for each text
+PRESETS = (*ROW_PRESETS, "fineweb")
+MODES = {
+    "filter": {"overflow": "drop", "min_tokens": 50},
+    "split": {"overflow": "split", "min_tokens": 0},
+}
+
+
+def preset_file(name: str) -> str:
+    """A preset is a job file in `jobs/`, which a wheel carries in `textprep/presets/`."""
+    if name not in PRESETS:
+        raise UsageError(f"There is no preset {name!r}. {suggest(str(name), PRESETS)}")
+    package = Path(__file__).parent.parent
+    in_wheel = package / "presets" / f"{name}.toml"
+    return str(in_wheel if in_wheel.exists() else package.parent / "jobs" / in_wheel.name)
+
+
+def mode_settings(mode: str) -> dict[str, Any]:
+    if mode not in MODES:
+        raise UsageError(f"There is no mode {mode!r}. {suggest(str(mode), MODES)}")
+    return dict(MODES[mode])

@@ -1,147 +1,29 @@
-"""Every setting, once. A field is a flag, a job-file key and a keyword.
+"""The settings of tokenizing, selecting, packing and running, a section for each.
 
-Each part of the program receives only its own section.
+A field is a flag, a job-file key and a keyword. Each part of the program receives only its section.
 """
 
-import codecs
-from typing import Annotated, Any, Literal, Self
+import datetime
+import json
+from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
-    Field,
+    JsonValue,
     model_validator,
 )
 
 from textprep.config.base import (
     Names,
     Path,
-    Paths,
     Section,
-    Typed,
     comma_list,
-    later_setting,
     setting,
 )
-from textprep.config.chat import Conversing
 from textprep.config.quantities import Count, Share, Size, TokenId, Whole, count_of
 
 
-def _known_encoding(name: str) -> str:
-    try:
-        "".encode(name)
-        return codecs.lookup(name).name
-    except LookupError:
-        raise ValueError("Python knows no such text encoding; try latin-1 or cp1252") from None
-
-
-class Tolerance(Section):
-    """Decides whether a record is read, never how. Loosening it keeps finished work."""
-
-    title = "Bad input"
-    on_error: Literal["fail", "skip"] = setting(
-        "fail",
-        "At a bad record or file, `fail` stops the job, and `skip` leaves it out and lists it.",
-    )
-    max_rejected: Share = setting(
-        0.1, "With `--on-error skip`, still fail if more than this share of the input is bad."
-    )
-    max_record_size: Size = setting(
-        320_000_000, "A record that is larger than this counts as bad.", le=2_000_000_000
-    )
-    max_nesting: Whole = setting(
-        256, "JSON that is nested more levels deep than this counts as bad.", gt=0, le=900
-    )
-
-
-class Parsing(Conversing):
-    """How files become documents."""
-
-    title = "Reading"
-    text_field: str = setting(
-        "text", "The field or column that holds the text. Write a.b for a nested one."
-    )
-    id_field: str | None = setting(
-        None, "The field that holds each document's id, which is kept to trace it by."
-    )
-    records_field: str | None = later_setting(
-        "For a file that is one JSON object: the key that holds its list of records. Write a.b "
-        "for a nested one."
-    )
-    input_format: str | None = setting(
-        None,
-        "Read the files as `json`, `parquet`, `arrow`, `csv`, `tsv`, `wet` or `text`. By default, "
-        "each file's format is detected.",
-    )
-    text_mode: Literal["file", "line", "paragraph"] = setting(
-        "file", "What one document of a plain text file is: the `file`, a `line` or a `paragraph`."
-    )
-    separator: Typed | None = setting(None, "Cut plain text files into documents at this string.")
-    keep_newlines: bool = setting(False, "With `--text-mode line`, keep each line's newline.")
-    encoding: Annotated[str, AfterValidator(_known_encoding)] = setting(
-        "utf-8", "The text encoding of the files that have no byte-order mark."
-    )
-    csv_separator: Annotated[Typed, Field(max_length=1)] | None = setting(
-        None, "The character between the cells of a CSV file. By default, it is detected."
-    )
-    csv_quotes: bool = setting(
-        True, "Take double quotes to enclose the cells of CSV and TSV files."
-    )
-    csv_escapes: Literal["quoted", "anywhere"] | None = later_setting(
-        "Where a backslash escapes the next character of a CSV file: in `quoted` cells, as Spark "
-        "writes, or `anywhere`, as pandas does. By default, nowhere."
-    )
-    clean: Names = setting(
-        (),
-        "Clean each text, in the order given. `wikitext` undoes WikiText's spacing, `squeeze` "
-        "shortens runs of spaces and newlines, and `pii` replaces e-mail and IP addresses.",
-    )
-
-    @property
-    def main_field(self) -> str:
-        """The one that a record is read for."""
-        return self.messages_field if self.chat else self.text_field
-
-    def wanted_fields(self, *others: str) -> tuple[str, ...]:
-        """The text's, or `others` in its place; then the id's."""
-        fields = others or (self.main_field,)
-        return (*fields, self.id_field) if self.id_field else fields
-
-    def without_effect(self) -> dict[str, str]:
-        """A complaint about each reading setting that the others make pointless, by its name."""
-        found: dict[str, str] = {}
-        if self.chat:
-            found |= self.complaint("text_field", "with --chat", "Use --messages-field.")
-        else:
-            found |= self.complaint(
-                "messages_field", "without --chat", "Add that, or leave it out."
-            )
-        if self.text_mode != "file":
-            clashing = f"with --text-mode {self.text_mode}"
-            found |= self.complaint("separator", clashing, "Choose one of them.")
-        if self.text_mode != "line":
-            clashing = "without --text-mode line"
-            found |= self.complaint("keep_newlines", clashing, "Add that, or leave it out.")
-        if self.csv_escapes == "quoted" and not self.csv_quotes:
-            found |= self.complaint("csv_escapes", "with --no-csv-quotes", "Choose one of them.")
-        return found
-
-    def reading_mistakes(self) -> list[str]:
-        """A mix overrides this, since its sources inherit settings."""
-        return list(self.without_effect().values())
-
-    @model_validator(mode="after")
-    def _reading_settings_are_used(self) -> Self:
-        if mistakes := self.reading_mistakes():
-            raise ValueError(mistakes[0])
-        return self
-
-
-class Reading(Parsing, Tolerance):
-    pass
-
-
-class Tokenizing(Section):
+class TokenizerSettings(Section):
     title = "Tokenizer"
     tokenizer: Path = setting(
         "gpt2",
@@ -177,7 +59,7 @@ class Tokenizing(Section):
     )
 
 
-class Framing(Section):
+class FramingSettings(Section):
     """The tokens around documents."""
 
     title = "Start, end and pad tokens"
@@ -205,7 +87,7 @@ class Framing(Section):
         return self
 
 
-class Packing(Section):
+class PackingSettings(Section):
     title = "Packing"
     pack: Literal["concat", "best-fit", "pad", "none"] = setting(
         "concat",
@@ -254,7 +136,7 @@ class Packing(Section):
         return self
 
 
-class Selecting(Section):
+class SelectionSettings(Section):
     title = "Selection"
     dedup: bool = setting(False, "Drop each document whose text an earlier one has.")
     shuffle: bool = setting(False, "Put the documents in a random order.")
@@ -301,7 +183,7 @@ class Selecting(Section):
         return self
 
 
-class Sharding(Section):
+class ShardSettings(Section):
     title = "Shards"
     format: str = setting(
         "npy", "The shards' file format: `npy`, `parquet`, `megatron`, `nanotron`, `llmc` or `bin`."
@@ -311,7 +193,7 @@ class Sharding(Section):
     )
 
 
-class Running(Section):
+class RunSettings(Section):
     """Where and how a job runs. None of it changes the output."""
 
     title = "Running"
@@ -345,43 +227,7 @@ class Running(Section):
         return self
 
 
-class Corpus(Reading):
-    title = "Input"
-    inputs: Paths = setting((), "Files, folders, globs or URLs.")
-    dataset: str | None = setting(
-        None, "Read this dataset of the Hugging Face Hub, in place of files."
-    )
-    dataset_config: str | None = setting(
-        None, "Which configuration, or subset, of --dataset to read."
-    )
-    revision: str | None = setting(None, "Which branch, tag or commit of --dataset to read.")
-    split: Names = setting(
-        (),
-        "Read this split, such as `train` or `test`, or all of them with `all`. A file's split is "
-        "told by its name.",
-    )
-    dataset_object: Any = Field(default=None, exclude=True)  # from Python
-
-    @property
-    def needs_every_field(self) -> bool:
-        """Whether fields other than the text and the id may be looked at."""
-        return self.chat
-
-    @model_validator(mode="after")
-    def _there_is_one_input(self) -> Self:
-        if self.inputs or self.dataset_object is not None:
-            self.refuse("dataset", "beside other input", "Give one of them.")
-        return self
-
-    def without_effect(self) -> dict[str, str]:
-        found = super().without_effect()
-        if not self.dataset:
-            for name in ("dataset_config", "revision"):
-                found |= self.complaint(name, "without --dataset", "Add that, or leave it out.")
-        return found
-
-
-class Shrinking(Section):
+class ShrinkSettings(Section):
     title = "Versions"
     allow_shrink: bool = setting(
         False, "Replace the output however much it loses. The same as --max-shrink 1."
@@ -398,7 +244,7 @@ class Shrinking(Section):
         return 1 if self.allow_shrink and self.max_shrink is None else self.max_shrink
 
 
-class Versioning(Shrinking):
+class VersionSettings(ShrinkSettings):
     title = "Versions"
     keep_versions: Whole = setting(
         1,
@@ -452,3 +298,39 @@ class BpeTraining(Section):
         ):
             raise ValueError("--special-token needs distinct strings of two or more characters.")
         return self
+
+
+def _parsed(value: object) -> object:
+    """A flag gives it as JSON."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError('it is no JSON object, such as {"enable_thinking": false}') from None
+
+
+Variables = Annotated[dict[str, JsonValue] | None, BeforeValidator(_parsed)]
+
+
+class TemplateSettings(Section):
+    """How conversations become tokens."""
+
+    title = "Chat"
+    chat_template: Path | None = setting(
+        None,
+        "A Jinja template that writes a conversation as text. By default, the tokenizer's own.",
+    )
+    chat_template_kwargs: Variables = setting(
+        None,
+        "Variables for the chat template, as a JSON object. Those of a record come first.",
+    )
+    chat_date: datetime.date = setting(
+        datetime.date(2026, 1, 1), "The date that a template takes for today, as YYYY-MM-DD."
+    )
+    loss: Literal["assistant", "last", "all"] = setting(
+        "assistant",
+        "Which tokens the model is trained on: those of the `assistant`, of its `last` turn, or "
+        "`all`.",
+    )
+    reasoning: bool = setting(
+        True, "Keep the reasoning of answers, whether it is in a field or in a think block."
+    )

@@ -19,9 +19,9 @@ from textprep.dataset.folder import STATE, is_managed
 from textprep.errors import Busy, TextprepError
 from textprep.hashing import Buffer
 from textprep.storage.failures import report_errors
-from textprep.storage.file_paths import is_on_s3
 from textprep.storage.local import LocalDisk
 from textprep.storage.locks import Lock
+from textprep.storage.paths import is_on_s3
 
 PERMIT = f"{STATE}/permit"  # it names the run whose tasks may publish
 STAGING = f"{STATE}/staging"  # on a disk; on S3 a staged file is an unfinished upload

@@ -9,8 +9,7 @@ from msgspec import Struct
 from textprep import storage
 from textprep.dataset.folder import STATE, is_managed, read_owner, stem_for
 from textprep.dataset.manifest import to_json
-from textprep.errors import TextprepError
-from textprep.failure import Failure
+from textprep.errors import Failure, TextprepError
 
 RECORDS_KEPT = 30
 RUNS = f"{STATE}/runs"

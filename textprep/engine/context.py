@@ -11,14 +11,13 @@ from typing import Generic, Self, TypeVar
 
 from textprep import storage
 from textprep.config.jobs import Job
-from textprep.config.sections import Running
+from textprep.config.sections import RunSettings
 from textprep.dataset.folder import STATE, check_ownership, claim_folder
 from textprep.dataset.permit import Permits
-from textprep.engine.cache.blocks import CacheMiss
-from textprep.engine.cache.folder import SCRATCH_PARTS, Cache, clear_folder
-from textprep.engine.cache.gc import note_cache
-from textprep.engine.cache.memo import Memo
+from textprep.engine.cache import SCRATCH_PARTS, Cache, CacheMiss, clear_folder
 from textprep.engine.executor import Executor
+from textprep.engine.gc import note_cache
+from textprep.engine.memo import Memo
 from textprep.engine.on_ray.cluster import refuse_job_folder
 from textprep.engine.progress import Timed
 from textprep.errors import StorageError, TextprepError, strict_refusal
@@ -112,7 +111,7 @@ class Context:
             self.permits = self._stack.enter_context(Permits(output, self.lock))
         self.warnings += [self.lock.warning] if self.lock.warning else []
         self.memo = Memo(f"{state}/memo")
-        executor = Executor(self.job.section(Running), self.progress, [state, self.cache.root])
+        executor = Executor(self.job.section(RunSettings), self.progress, [state, self.cache.root])
         self.executor = self._stack.enter_context(executor)
 
     def map(self, stage: Stage[Shared, Item, Result]) -> Sequence[Result]:

@@ -19,11 +19,19 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from textprep.engine.cache.blocks import Block, Stored, read_bytes, write_blocks, write_together
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import Chosen, Gatherer, all_rows
-from textprep.engine.cache.sizes import TASK_MEMORY, Size, total
+from textprep.engine.cache import (
+    TASK_MEMORY,
+    Block,
+    Cache,
+    Size,
+    Stored,
+    read_bytes,
+    total,
+    write_blocks,
+    write_together,
+)
 from textprep.engine.context import Context, Result, Shared, Stage
+from textprep.engine.gathering import Chosen, Gatherer, all_rows
 from textprep.hashing import key_of
 from textprep.sequences import LazyList
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 import psutil
 
-from textprep.config.sections import Running
+from textprep.config.sections import RunSettings
 from textprep.engine import warm
-from textprep.engine.cache.blocks import CacheMiss
+from textprep.engine.cache import CacheMiss
 from textprep.engine.payload import pack_payload
 from textprep.engine.progress import ItemProgress, Listener, Progress, listening
 from textprep.engine.resources import usable_cores
@@ -43,7 +43,7 @@ class Executor:
 
     def __init__(
         self,
-        settings: Running,
+        settings: RunSettings,
         progress: Progress,
         shared_folders: Sequence[str] = (),
         libraries: Sequence[str] = (),

@@ -12,9 +12,7 @@ from msgspec import Raw, Struct, msgpack
 
 from textprep import errors
 from textprep.engine import warm
-from textprep.engine.cache.blocks import CacheMiss
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.repair import reporting_all_misses
+from textprep.engine.cache import Cache, CacheMiss, reporting_all_misses
 from textprep.engine.progress import Listener, listening
 from textprep.errors import OutOfResources, TextprepError, nearest_class
 

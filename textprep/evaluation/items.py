@@ -12,8 +12,8 @@ import numpy as np
 from textprep.arrays import Array
 from textprep.cleaning import clean
 from textprep.config.base import SURROGATE
-from textprep.config.evaluation import SampleSettings, SampleTokens
-from textprep.config.sections import Reading
+from textprep.config.evaluation import SampleSettings, SampleTokenSettings
+from textprep.config.inputs import ReadingSettings
 from textprep.errors import TextprepError, UsageError
 from textprep.evaluation.layout import ID_LIMIT, BadField, Item, SampleRule, TokenId, check_item
 from textprep.readers.documents import field_as_text
@@ -62,9 +62,9 @@ def read_items(reader: UnitReader, rule: SampleRule, encode: Encode) -> Iterator
             yield LocatedItem(item, file, number, is_sure, identifier)
 
 
-def reading_settings(settings: SampleSettings, files: Iterable[InputFile]) -> Reading:
+def reading_settings(settings: SampleSettings, files: Iterable[InputFile]) -> ReadingSettings:
     """Plain text has no fields, so where they are needed such a name means JSON Lines."""
-    reading = settings.section(Reading)
+    reading = settings.section(ReadingSettings)
     unnamed = any(format_by_name(file.name) in (None, "text") for file in files)
     if unnamed and settings.kind in FIELDS and not reading.input_format:
         return reading.model_copy(update={"input_format": "json"})
@@ -156,7 +156,7 @@ class _Record:
             raise BadField("label", "is no value that JSON can hold") from None
 
 
-def adapt_tokenizer(tokenizer: Any, settings: SampleTokens) -> tuple[Encode, TokenId]:
+def adapt_tokenizer(tokenizer: Any, settings: SampleTokenSettings) -> tuple[Encode, TokenId]:
     """A name, a path, an object or a function, as the two things that samples need of it."""
     parse = settings.special_tokens == "parse"
     if isinstance(tokenizer, str | os.PathLike):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
 from textprep.config.base import flag
-from textprep.config.evaluation import Kind, SampleSettings, Sampling
+from textprep.config.evaluation import Kind, SampleLayoutSettings, SampleSettings
 from textprep.dataset.ledger import Ledger
 from textprep.errors import UsageError
 
@@ -45,7 +45,7 @@ def make_sample_rule(settings: SampleSettings, token_id: TokenId) -> SampleRule:
     if len(set(ids.values())) < len(ids):
         raise UsageError(f"{' and '.join(map(flag, ids))} must be different tokens.")
     return SampleRule(
-        **settings.section(Sampling).model_dump(),
+        **settings.section(SampleLayoutSettings).model_dump(),
         blank=ids[blank],
         sop=ids["sop_token"],
         forbidden=ids["mask_token"] if forbids_mask else None,

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from textprep.cleaning import mask_cause
-from textprep.config.quality import RULES
+from textprep.config.steps import RULES
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.folder import damaged_file_error, open_checked
 from textprep.dataset.manifest import Manifest

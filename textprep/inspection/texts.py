@@ -18,15 +18,19 @@ from textprep import storage
 from textprep.chat.messages import BadConversation
 from textprep.cleaning import mask_pii
 from textprep.config.base import SURROGATE
+from textprep.config.inputs import ParsingSettings, ReadingSettings
 from textprep.config.jobs import Job
-from textprep.config.sections import Parsing, Reading
 from textprep.dataset.manifest import Input, Manifest
-from textprep.engine.cache.blocks import Block, CacheMiss
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.sealed import read_sealed
+from textprep.engine.cache import Block, Cache, CacheMiss, read_sealed
 from textprep.errors import StorageError, TextprepError
 from textprep.inspection.drops import REJECTED, Drop
-from textprep.inspection.whereabouts import HowRead, NotedFile, NotedStep, Stretch, read_whereabouts
+from textprep.inspection.input_locations import (
+    HowRead,
+    NotedFile,
+    NotedStep,
+    Stretch,
+    read_locations,
+)
 from textprep.readers.documents import Batch, field_as_text, place_table
 from textprep.readers.fields import iter_texts
 from textprep.readers.formats import Records
@@ -59,7 +63,7 @@ class _Unavailable(Exception):
 
 class _Record(NamedTuple):
     fields: dict[str, Any]
-    settings: Reading
+    settings: ReadingSettings
     member: str | None
     schema: Any
 
@@ -91,7 +95,7 @@ class Texts:
 
     def __init__(self, folder: str, manifest: Manifest, most_bytes: float = float("inf")) -> None:
         """It opens ranges of `most_bytes` in all."""
-        self.note = read_whereabouts(folder, manifest)
+        self.note = read_locations(folder, manifest)
         self.inputs = {file.path: file for file in manifest.inputs}
         self.bytes_left = most_bytes
         self.failures = Counter[str]()  # in a row, by bucket or host
@@ -236,11 +240,13 @@ def _steps_before(steps: list[NotedStep], reason: str | None, step: int | None) 
     return steps[: reasons.index(name)]  # all of them, for a reason such as `too_short`
 
 
-def _replay(batch: Batch, settings: Reading, steps: list[NotedStep]) -> Batch:
+def _replay(batch: Batch, settings: ReadingSettings, steps: list[NotedStep]) -> Batch:
     around = Surroundings(Job.model_construct(chat=settings.chat))
     tables = [step.edit for step in steps if step.edit and next(iter(step.edit)) in REPLAYED_STEPS]
     edits = [edit for table in tables for edit in make_steps(table, None, around)]
-    return Pass(settings.section(Parsing), edits).run(batch, (), lambda step: step.load())[0]
+    return Pass(settings.section(ParsingSettings), edits).run(batch, (), lambda step: step.load())[
+        0
+    ]
 
 
 def _decode_path(encoded: str) -> str:
@@ -259,7 +265,7 @@ def _open_unchanged(read: Input, noted: NotedFile, number: int, how: HowRead) ->
         (noted.table, noted.settings, noted.members),
     )
     file = InputFile(os.fsencode(path), read.path, *status, *declared)
-    settings = Reading.model_construct(None, **how.settings)
+    settings = ReadingSettings.model_construct(None, **how.settings)
     reader = RangeReader(FileRange(file, stretch.start, stretch.end), settings)
     if reader.content_hash != read.xxh128[number]:
         raise _changed(path)
@@ -303,7 +309,7 @@ def _read_stored(how: HowRead, stretch: Stretch, step: int) -> Iterator[tuple[in
     result = read_sealed(folder.path(file), _StoredResult)
     if not result or result.maker != maker:
         raise _Unavailable(AS_READ)
-    settings = Reading.model_construct(None, **how.settings)
+    settings = ReadingSettings.model_construct(None, **how.settings)
     reader = StoredReader(Unit([]), settings, folder, list(map(StoredBlock, result.blocks)), "")
     for file_number, number, record in reader.records(()):
         if file_number == stretch.file_number:

@@ -6,8 +6,8 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from textprep import storage
+from textprep.config.inputs import ReadingSettings
 from textprep.config.jobs import BuildJob
-from textprep.config.sections import Reading
 from textprep.dataset.changes import SettingChange
 from textprep.dataset.commit import write_record
 from textprep.dataset.folder import list_dataset_files, open_checked
@@ -24,8 +24,8 @@ from textprep.dataset.versions import id_of
 from textprep.engine.context import Context
 from textprep.errors import DataError, UsageError
 from textprep.inspection.drops import lacks_lists
+from textprep.inspection.input_locations import read_locations
 from textprep.inspection.reasons import read_filter_records
-from textprep.inspection.whereabouts import read_whereabouts
 from textprep.jobs.dataset_folder import DatasetFolder, join_inputs, write_filters
 from textprep.jobs.old_files import BUILD_AFRESH, OldFiles, hash_stored_ids, unhashed_ids
 from textprep.outputs.drop_files import add_up_filters
@@ -53,12 +53,12 @@ class Append:
         self.ctx, self.previous = ctx, previous = folder.ctx, folder.previous
         _check_settings(previous, folder.changed_settings, corpus)
         _check_whole(ctx, previous)
-        self.locations = read_whereabouts(ctx.output, previous)
+        self.locations = read_locations(ctx.output, previous)
         noted = self.locations.files if self.locations else {}
         self.old_files = OldFiles(ctx, previous, noted, corpus.listing.files)
         self.has_new_files = False
         for source in corpus.sources:
-            settings, by_split = source.job.section(Reading), {}
+            settings, by_split = source.job.section(ReadingSettings), {}
             for split, files in source.files.items():
                 by_split[split], renamed = self.old_files.sort(files, settings, source.prefix)
                 for file in renamed:

@@ -10,8 +10,7 @@ from textprep.arrays import Array
 from textprep.bpe_training.coordinator import LearnedMerges, LocalMergers, MergeRule, learn_merges
 from textprep.bpe_training.counting import Counts
 from textprep.bpe_training.merger import BYTES_PER_CELL, Merger, Report
-from textprep.engine.cache.blocks import Block
-from textprep.engine.cache.folder import Cache
+from textprep.engine.cache import Block, Cache
 from textprep.engine.context import Context, Stage
 from textprep.engine.on_ray.executor import ActorLost, Actors
 from textprep.engine.progress import Progress

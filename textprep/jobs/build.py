@@ -6,8 +6,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from textprep.chat import EMPTY_ANSWER, LOST_REASONING, TYPED
+from textprep.config.inputs import ParsingSettings
 from textprep.config.jobs import BuildJob
-from textprep.config.sections import Packing, Parsing, Selecting, Sharding, Tokenizing
+from textprep.config.sections import (
+    PackingSettings,
+    SelectionSettings,
+    ShardSettings,
+    TokenizerSettings,
+)
 from textprep.dataset.commit import tokenizer_record
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Manifest, SourceRecord
@@ -47,7 +53,7 @@ def build(given: BuildJob, ctx: Context) -> BuildSummary:
     append = Append(folder, corpus) if job.append and folder.previous else None
     run = CorpusRun(ctx, corpus, lambda source: _encoder_for(source, resolved))
     if job.dry_run:
-        return folder.forecast(run, BuildSummary, is_append=append is not None)
+        return folder.summarize_dry_run(run, BuildSummary, is_append=append is not None)
 
     # Read, run the steps and tokenize.
     old = append.old_dataset() if append else None
@@ -98,8 +104,8 @@ def _encoder_for(source: Source[BuildJob], resolved: Resolved) -> Encoder:
     limits = [length_limit("min", job.min_tokens)] if job.min_tokens else []
     limits += [] if job.most_tokens is None else [length_limit("max", job.most_tokens)]
     if resolved.chat and job.chat:
-        return ChatEncoder(tokenizer, job.section(Tokenizing), limits, resolved.chat)
-    return TextEncoder(tokenizer, job.section(Tokenizing), limits)
+        return ChatEncoder(tokenizer, job.section(TokenizerSettings), limits, resolved.chat)
+    return TextEncoder(tokenizer, job.section(TokenizerSettings), limits)
 
 
 def _outline(corpus: Corpus[BuildJob], resolved: Resolved) -> Manifest:
@@ -107,7 +113,9 @@ def _outline(corpus: Corpus[BuildJob], resolved: Resolved) -> Manifest:
     job, packing = resolved.job, resolved.shards.packing
     of_job, of_sources = corpus.record_steps()
     settings: dict[str, Any] = {"special_tokens": job.special_tokens, "limit": job.limit}
-    settings |= job.as_recorded(Parsing, Selecting, Packing, Sharding) | of_job
+    settings |= (
+        job.as_recorded(ParsingSettings, SelectionSettings, PackingSettings, ShardSettings) | of_job
+    )
     settings |= resolved.chat.recorded if resolved.chat else {}
     settings |= {} if corpus.is_mix else of_sources[0]
     # These as they took effect, with their defaults resolved.
@@ -120,7 +128,9 @@ def _outline(corpus: Corpus[BuildJob], resolved: Resolved) -> Manifest:
     }
     sources = []
     for source, of_steps in zip(job.sources, of_sources, strict=False):
-        recorded = job.of_source(source).as_recorded(Parsing) | of_steps | job.selection_of(source)
+        recorded = (
+            job.of_source(source).as_recorded(ParsingSettings) | of_steps | job.selection_of(source)
+        )
         recorded |= {"weight": source.weight, "epochs": source.epochs}
         sources.append(SourceRecord.with_nothing_read(source.name, recorded))
     name = job.tokenizer if is_published_name(job.tokenizer) else None

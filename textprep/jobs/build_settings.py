@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from textprep import storage
 from textprep.config.jobs import BuildJob
-from textprep.config.sections import Framing
+from textprep.config.sections import FramingSettings
 from textprep.dataset.folder import read_tokenizer_files
 from textprep.dataset.formats import FORMATS, shard_format
 from textprep.dataset.manifest import Layout, Manifest, load_manifest, require_tokens
@@ -228,7 +228,7 @@ def make_shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
     format = shard_format(job.format)
     ids = find_special_ids(
         tokenizer,
-        job.section(Framing),
+        job.section(FramingSettings),
         needs_padding=seq_len is not None,
         separator_first=bool(format.defaults.get("bos")),
     )

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from textprep import storage
 from textprep.arrays import Array
-from textprep.config.comparison import CompareJob
-from textprep.config.sections import Tokenizing
+from textprep.config.jobs import CompareJob
+from textprep.config.sections import TokenizerSettings
 from textprep.engine.progress import Progress
 from textprep.errors import TextprepError, errors_prefixed, in_source
 from textprep.jobs.text_sample import Sample, Sampler
@@ -118,7 +118,7 @@ def compare(names: Sequence[str], job: CompareJob, progress: Progress) -> Compar
     progress.start("Tokenizing", total.sample_bytes * len(tokenizers))
     for name, tokenizer in tokenizers.items():
         with errors_prefixed(name):
-            encoder = Encoder(tokenizer, job.section(Tokenizing))
+            encoder = Encoder(tokenizer, job.section(TokenizerSettings))
             by_source = [_count(encoder, sample, progress) for sample in samples.values()]
         summed = reduce(add, by_source)
         for figures, counts in zip([*sources, total], [*by_source, summed], strict=True):
@@ -202,7 +202,7 @@ class IdCounter:
             self.counts.refused_texts += 1
             self.counts.first_refusal = self.counts.first_refusal or refusal.cause
             return
-        if self.check.mismatch(texts, encoded) is not None:
+        if self.check.find_mismatch(texts, encoded) is not None:
             raise TextprepError(
                 f"{self.encoder.name} and {self.encoder.tokenizer.reference_name} give different "
                 "ids. Run again with --engine reference."

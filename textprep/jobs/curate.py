@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from textprep.config.records import CurateJob
-from textprep.config.records import RecordShards as RecordSharding
-from textprep.config.sections import Parsing, Selecting
+from textprep.config.inputs import ParsingSettings
+from textprep.config.jobs import CurateJob, RecordShardSettings
+from textprep.config.sections import SelectionSettings
 from textprep.dataset.ledger import Ledger, Tokens
 from textprep.dataset.manifest import Manifest, SourceRecord
 from textprep.engine.context import Context
@@ -34,7 +34,7 @@ def curate(job: CurateJob, ctx: Context) -> CurateSummary:
         _check_source(source, text_field)
 
     def encoder_for(source: Source[CurateJob]) -> Encoder:
-        parsing = source.job.section(Parsing)
+        parsing = source.job.section(ParsingSettings)
         return RecordEncoder(parsing, text_field, job.drop_field, masks_pii(source.steps))
 
     ctx.open_output("dataset")  # an older `gc` would empty a folder of any other kind
@@ -44,12 +44,12 @@ def curate(job: CurateJob, ctx: Context) -> CurateSummary:
     folder = DatasetFolder(ctx, job, outline)
     run = CorpusRun(ctx, corpus, encoder_for)
     if job.dry_run:
-        return folder.forecast(run, CurateSummary)
+        return folder.summarize_dry_run(run, CurateSummary)
 
     run.run_steps()
     _check_dropped_fields(run)
     account = account_for(run)
-    output = RecordShards(job.section(RecordSharding), job.has_chat)
+    output = RecordShards(job.section(RecordShardSettings), job.has_chat)
 
     with folder.discarding_on_refusal():
         written = write_corpus(run, output, account.ledger)
@@ -97,13 +97,15 @@ def _outline(corpus: Corpus[CurateJob], text_field: str) -> Manifest:
     """The manifest before anything is read. It has the settings that shape the output."""
     job, (of_job, of_sources) = corpus.job, corpus.record_steps()
     settings: dict[str, Any] = {"limit": job.limit}
-    settings |= job.as_recorded(Parsing, Selecting, RecordSharding)
+    settings |= job.as_recorded(ParsingSettings, SelectionSettings, RecordShardSettings)
     del settings["token_budget"]
     settings |= ({} if corpus.is_mix else of_sources[0]) | of_job
     settings |= {"drop_field": list(job.drop_field)} if job.drop_field else {}
     sources = []
     for source, of_steps in zip(job.sources, of_sources, strict=False):
-        recorded = job.of_source(source).as_recorded(Parsing) | of_steps | job.selection_of(source)
+        recorded = (
+            job.of_source(source).as_recorded(ParsingSettings) | of_steps | job.selection_of(source)
+        )
         sources.append(SourceRecord(source.name, recorded, documents_read=0, text_bytes=0))
     return Manifest(
         kind="records",

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
-from textprep.config.records import SelectingJob
+from textprep.config.jobs import SelectingJob
 from textprep.dataset.changes import Changes, changed_settings
 from textprep.dataset.commit import commit, remove_uncommitted, stray_warnings, write_record
 from textprep.dataset.dropped import DROPPED, FilterRecord
@@ -35,7 +35,7 @@ from textprep.jobs.shrink_guard import check_dropped, guard_size
 from textprep.jobs.summary import BenchmarkSummary, ShardedSummary, SplitSummary
 from textprep.outputs.output import WrittenCorpus
 from textprep.passes.accounting import Account
-from textprep.passes.dry_run import forecast_run
+from textprep.passes.dry_run import rehearse_run
 from textprep.passes.run import CorpusRun
 from textprep.passes.sources import Corpus
 from textprep.selection.filters import REJECTED
@@ -157,13 +157,13 @@ class DatasetFolder:
     def previous_version(self) -> str | None:
         return id_of(self.previous) if self.previous else None
 
-    def forecast(
+    def summarize_dry_run(
         self, run: CorpusRun, kind: type[SummaryType], is_append: bool = False
     ) -> SummaryType:
         """The summary of a dry run."""
-        forecast = forecast_run(run, bool(self.old_inputs), bool(self.changed_settings))
-        inputs = join_inputs(self.old_inputs, forecast.inputs) if is_append else forecast.inputs
-        summary = kind.of_dry_run(run, forecast, self.changes(inputs))
+        dry_run = rehearse_run(run, bool(self.old_inputs), bool(self.changed_settings))
+        inputs = join_inputs(self.old_inputs, dry_run.inputs) if is_append else dry_run.inputs
+        summary = kind.of_dry_run(run, dry_run, self.changes(inputs))
         summary.previous_version = self.previous_version
         return summary
 

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from textprep.config.evaluation import EvalSamplesJob, Sampling
-from textprep.config.sections import Parsing, Reading, Tokenizing
+from textprep.config.evaluation import EvalSamplesJob, SampleLayoutSettings
+from textprep.config.inputs import ParsingSettings, ReadingSettings
+from textprep.config.sections import TokenizerSettings
 from textprep.dataset.commit import tokenizer_record
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Layout, Manifest, Samples, Shard, Split
-from textprep.engine.cache.blocks import read_table
-from textprep.engine.cache.repair import reporting_all_misses
+from textprep.engine.cache import read_table, reporting_all_misses
 from textprep.engine.context import Context
 from textprep.errors import NothingToWrite
 from textprep.evaluation.items import reading_settings
@@ -32,8 +32,8 @@ LAYOUT = Layout("parquet", "int32", seq_len=None, bos_id=None, eos_id=None, pad_
 
 def eval_samples(job: EvalSamplesJob, ctx: Context) -> SamplesSummary:
     corpus, tokenizer = Corpus(job), load_job_tokenizer(job)
-    rule, tokenizing = make_sample_rule(job, tokenizer.token_id), job.section(Tokenizing)
-    reading = reading_settings(job, corpus.listing.files).section(Reading)
+    rule, tokenizing = make_sample_rule(job, tokenizer.token_id), job.section(TokenizerSettings)
+    reading = reading_settings(job, corpus.listing.files).section(ReadingSettings)
     corpus.use_settings(job.model_copy(update=dict(reading)))
 
     ctx.open_output("dataset")
@@ -43,7 +43,7 @@ def eval_samples(job: EvalSamplesJob, ctx: Context) -> SamplesSummary:
     folder = DatasetFolder(ctx, job, outline)
     run = CorpusRun(ctx, corpus, lambda _: ItemEncoder(tokenizer, tokenizing, rule))
     if job.dry_run:
-        return replace(folder.forecast(run, SamplesSummary), kind=job.kind)
+        return replace(folder.summarize_dry_run(run, SamplesSummary), kind=job.kind)
 
     run.run_steps()
     if job.kind == "multiple-choice":
@@ -100,7 +100,9 @@ def eval_samples(job: EvalSamplesJob, ctx: Context) -> SamplesSummary:
 
 def _outline(job: EvalSamplesJob, listing: Listing, tokenizer: Tokenizer) -> Manifest:
     settings = {"special_tokens": job.special_tokens, "limit": job.limit}
-    settings |= job.as_recorded(Sampling, Parsing) | {"shard_size": job.shard_size}
+    settings |= job.as_recorded(SampleLayoutSettings, ParsingSettings) | {
+        "shard_size": job.shard_size
+    }
     return Manifest(
         layout=LAYOUT,
         settings=settings | listing.origin,

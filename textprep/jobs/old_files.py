@@ -13,7 +13,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from textprep.arrays import Array
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
 from textprep.dataset.folder import open_checked
 from textprep.dataset.hashes import SCHEMA, write_hash_file
 from textprep.dataset.ledger import Ledger
@@ -24,7 +24,7 @@ from textprep.dataset.versions import id_of
 from textprep.engine.context import Context, Stage
 from textprep.errors import DataError, some_of
 from textprep.hashing import key_of
-from textprep.inspection.whereabouts import NotedFile
+from textprep.inspection.input_locations import NotedFile
 from textprep.outputs.hash_files import MOST_HASHES, VERSION
 from textprep.outputs.publishing import HASH_RATE, Written, confirm_files, publish
 from textprep.passes.sources import plan_units
@@ -58,7 +58,7 @@ class OldFiles:
         self.gone = [file for file in manifest.inputs if file.path not in names]
         self.last_records: dict[str, int] = {}  # of the old files that have been completed
 
-    def sort(self, files: list[InputFile], settings: Reading, prefix: str) -> SortedFiles:
+    def sort(self, files: list[InputFile], settings: ReadingSettings, prefix: str) -> SortedFiles:
         """Raises for an old file that was edited. A source's names start with its `prefix`."""
         changed = self._changed([file for file in files if file.name in self.inputs], settings)
         self.last_records |= self._completed(changed, settings)
@@ -82,16 +82,16 @@ class OldFiles:
         not_new = set(renamed)
         return SortedFiles(changed + [file for file in others if file not in not_new], renamed)
 
-    def _changed(self, files: list[InputFile], settings: Reading) -> list[InputFile]:
+    def _changed(self, files: list[InputFile], settings: ReadingSettings) -> list[InputFile]:
         resized = [file for file in files if file.size != self.inputs[file.name].bytes]
         others = (file for file in files if file.size == self.inputs[file.name].bytes)
         return resized + self._differing(list(filterfalse(self._has_its_status, others)), settings)
 
-    def _differing(self, files: list[InputFile], settings: Reading) -> list[InputFile]:
+    def _differing(self, files: list[InputFile], settings: ReadingSettings) -> list[InputFile]:
         hashes = self._hashes(files, settings)
         return [file for file in files if hashes[file] != self.inputs[file.name].xxh128]
 
-    def _completed(self, changed: list[InputFile], settings: Reading) -> dict[str, int]:
+    def _completed(self, changed: list[InputFile], settings: ReadingSettings) -> dict[str, int]:
         """Those whose end was rejected, as in an upload, each with its last record that came in."""
         if not (changed and self.manifest.rejected):
             return {}
@@ -117,7 +117,9 @@ class OldFiles:
             return False
         return (noted.stamp, noted.table) == (file.stamp, file.table)
 
-    def _hashes(self, files: list[InputFile], settings: Reading) -> dict[InputFile, list[str]]:
+    def _hashes(
+        self, files: list[InputFile], settings: ReadingSettings
+    ) -> dict[InputFile, list[str]]:
         """Those of each file's ranges, as a manifest has them."""
 
         def key(unit: Unit) -> str | None:
@@ -135,7 +137,7 @@ class OldFiles:
         return hashes
 
 
-def hash_unit(settings: Reading, unit: Unit) -> list[str]:
+def hash_unit(settings: ReadingSettings, unit: Unit) -> list[str]:
     return [RangeReader(file_range, settings).content_hash for file_range in unit.ranges]
 
 

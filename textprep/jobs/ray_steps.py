@@ -5,26 +5,40 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from textprep.arrays import Array, Ragged, offsets_of
 from textprep.config.base import Section
-from textprep.config.curating import Curating
+from textprep.config.inputs import InputSettings, ParsingSettings, ReadingSettings
 from textprep.config.jobs import Job
-from textprep.config.keywords import EncodingKeywords, FilterKeywords, Names, SplitKeywords
+from textprep.config.keywords import (
+    CorpusKeywords,
+    EncodingKeywords,
+    FilterKeywords,
+    Names,
+    SplitKeywords,
+)
 from textprep.config.loading import load_settings
 from textprep.config.python_wording import with_keywords
-from textprep.config.sections import Framing, Packing, Parsing, Tokenizing
+from textprep.config.sections import FramingSettings, PackingSettings, TokenizerSettings
+from textprep.config.steps import CurationSettings
 from textprep.errors import DataError, TextprepError, UsageError, suggest
-from textprep.hashing import checksum
+from textprep.hashing import Buffer, checksum
 from textprep.jobs.build_settings import cuts_for
 from textprep.packing.placement import copy_runs
+from textprep.passes.input_warnings import UnitNotes, check_input
 from textprep.passes.ray_input import plain_table
+from textprep.passes.sources import check_input_format, plan_units
+from textprep.readers.corpus import find_corpus, leave_out_held_out
 from textprep.readers.documents import BATCH_BYTES, BYTES_PER_DOCUMENT, Batch
+from textprep.readers.range_reader import RangeReader
+from textprep.readers.unit_reader import UnitReader
+from textprep.readers.units import Unit
 from textprep.redaction import escaped
 from textprep.steps.base import Step, Surroundings
 from textprep.steps.plan import Pass, expand_shorthand, make_steps, settle_steps
@@ -32,6 +46,95 @@ from textprep.tokenizers.base import CannotEncode
 from textprep.tokenizers.encoder import Encoder, SpotCheck
 from textprep.tokenizers.loading import load_job_tokenizer
 from textprep.tokenizers.special_ids import find_special_ids
+
+MOST_SHOWN_REJECTIONS = 3  # of one unit
+
+
+class ReadingPlan(NamedTuple):
+    settings: InputSettings
+    by_file: list[bytes]  # encoded lists of units: a large file's, or one of several small files
+    units: int
+
+
+def plan_reading(inputs: Any, given: Mapping[str, object]) -> ReadingPlan:
+    def keep(rows: Buffer) -> str:
+        raise UsageError("Name files, or a dataset on the Hub.")
+
+    check_keywords(given, CorpusKeywords)
+    if "max_rejected" in given:
+        raise UsageError("--max-rejected needs the ledger of textprep.build. Leave it out.")
+    settings = load_settings(InputSettings, {**given, "inputs": () if inputs is None else inputs})
+    check_input_format(settings)
+    listing = find_corpus(settings, (), keep)
+    if not settings.split and len(listing.splits) > 1:
+        listing.warnings.append("Only the train split is read. Choose another with --split.")
+        leave_out_held_out(listing, settings.split)
+    if len(listing.splits) > 1:
+        splits = ", ".join(listing.splits)
+        raise UsageError(f"A Ray dataset cannot keep {splits} apart. Read one --split at a time.")
+    warn(listing.warnings)
+    by_file: list[list[Unit]] = []
+    for unit in (units := plan_units(listing.files, settings)):
+        if not unit.ranges[0].start:
+            by_file.append([])
+        by_file[-1].append(unit)
+    return ReadingPlan(settings, list(map(msgspec.msgpack.encode, by_file)), len(units))
+
+
+class Locate:
+    """From a file's number to its units, each with the lines or rows that come before it."""
+
+    def __init__(self, plan: ReadingPlan) -> None:
+        self.plan, self.libraries = plan, list[str]()
+
+    def __call__(self, table: pa.Table) -> Iterator[pa.Table]:
+        settings = self.plan.settings.section(ReadingSettings)
+        for number in table["id"].to_pylist():
+            units = msgspec.msgpack.decode(self.plan.by_file[number], type=list[Unit])
+            counts = [RangeReader(unit.ranges[0], settings).count_lines() for unit in units[:-1]]
+            encoded = list(map(msgspec.msgpack.encode, units))
+            yield pa.table({"unit": encoded, "lines_before": offsets_of(counts)})
+
+
+class Read:
+    def __init__(self, settings: InputSettings) -> None:
+        self.settings, self.plan = settings, make_pass(settings)
+        self.libraries = self.plan.libraries
+
+    def __call__(self, table: pa.Table) -> Iterator[pa.Table]:
+        for row in table.to_pylist():
+            unit = msgspec.msgpack.decode(row["unit"], type=Unit)
+            reader = UnitReader(unit, self.settings.section(ReadingSettings))
+            if self.settings.on_error == "skip":
+                # Damage at a file's end condemns all of it, and no row can be called back.
+                reader.attempt(lambda again: sum(1 for _ in self.plan.read(again)))
+                reader.start_over()
+            for batch in self.plan.read(reader):
+                cleaned, _ = self.plan.run(batch, (), lambda step: step.load())
+                yield self._as_table(cleaned, unit, row["lines_before"])
+            self._review(reader, unit)
+
+    def _as_table(self, batch: Batch, unit: Unit, lines_before: int) -> pa.Table:
+        columns = {
+            "text": as_strings(batch.texts),
+            "file": pa.array(unit.file_names, pa.string()).take(batch.table["file"]),
+            "record": batch.table["record"].to_numpy() + np.int64(lines_before),
+        }
+        return pa.table(columns | ({"id": batch.table["id"]} if self.settings.id_field else {}))
+
+    def _review(self, reader: UnitReader, unit: Unit) -> None:
+        for file in reader.files:
+            file.check_unchanged(by_status_alone=True)
+        reader.tally_files()
+        warnings, _ = check_input([UnitNotes(0, "", unit, reader.tally)], [self.settings])
+        warn(warnings)
+        warn(
+            f"{reader.files[bad.file].place(bad.record)} was skipped: {bad.reason}."
+            for bad in reader.rejections[:MOST_SHOWN_REJECTIONS]
+        )
+        if (more := len(reader.rejections) - MOST_SHOWN_REJECTIONS) > 0:
+            warn([f"{more:,} more records were skipped in or near {unit.file_names[0]}."])
+
 
 INPUT_IDS = "input_ids"
 CHUNKS_BYTES = 32 << 20  # of one table that `split` yields
@@ -50,7 +153,12 @@ def make_pass(settings: Section) -> Pass:
         step for table in expand_shorthand(settings) for step in make_steps(table, None, around)
     ]
     settle_steps(steps)
-    return Pass(settings.section(Parsing) if isinstance(settings, Parsing) else Parsing(), steps)
+    return Pass(
+        settings.section(ParsingSettings)
+        if isinstance(settings, ParsingSettings)
+        else ParsingSettings(),
+        steps,
+    )
 
 
 class Curate:
@@ -60,12 +168,12 @@ class Curate:
 
     @classmethod
     def cleaning(cls, cleaners: Names, text_field: str) -> Self:
-        return cls(make_pass(load_settings(Parsing, {"clean": cleaners})), text_field)
+        return cls(make_pass(load_settings(ParsingSettings, {"clean": cleaners})), text_field)
 
     @classmethod
     def filtering(cls, filters: Mapping[str, object], text_field: str) -> Self:
         check_keywords(filters, FilterKeywords)
-        settings = load_settings(Curating, filters)
+        settings = load_settings(CurationSettings, filters)
         if complaints := list(settings.unused_curation().values()):
             raise UsageError(complaints[0])
         if not (plan := make_pass(settings)).steps:
@@ -91,16 +199,16 @@ def _without(given: Mapping[str, object], *names: str) -> dict[str, object]:
 
 
 class Tokenize:
-    def __init__(self, settings: Tokenizing, text_field: str) -> None:
+    def __init__(self, settings: TokenizerSettings, text_field: str) -> None:
         self.settings, self.text_field = settings, text_field
         self.tokenizer = load_job_tokenizer(settings)
-        self.libraries: list[str] = []  # a parcel finds the tokenizer's own
+        self.libraries: list[str] = []  # a payload finds the tokenizer's own
         warn(self.tokenizer.warnings)
 
     @classmethod
     def of(cls, given: Mapping[str, object], text_field: str) -> Self:
         check_keywords(_without(given, "tokenizer"), EncodingKeywords)
-        return cls(load_settings(Tokenizing, given), text_field)
+        return cls(load_settings(TokenizerSettings, given), text_field)
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -114,7 +222,7 @@ class Tokenize:
                 place = _place_of(rows, texts, refusal.document)
                 raise DataError(f"{place}: {refusal.cause}. {refusal.fix}") from None
             check = SpotCheck(self.encoder, seed=checksum(texts[:1]))
-            if (wrong := check.mismatch(texts, encoded)) is not None:
+            if (wrong := check.find_mismatch(texts, encoded)) is not None:
                 raise TextprepError(
                     f"{_place_of(rows, texts, wrong)}: {self.encoder.name} and "
                     f"{self.tokenizer.reference_name} give different ids. "
@@ -129,16 +237,18 @@ def _place_of(rows: pa.Table, texts: list[bytes], index: int) -> str:
     return f"The text that starts with {texts[index][:60].decode(errors='ignore')!r}"
 
 
-class SplitSettings(Tokenizing, Framing, Packing):
+class SplitSettings(TokenizerSettings, FramingSettings, PackingSettings):
     pass
 
 
 class Split:
     def __init__(self, settings: SplitSettings, text_field: str) -> None:
-        self.tokenize = Tokenize(settings.section(Tokenizing), text_field)
+        self.tokenize = Tokenize(settings.section(TokenizerSettings), text_field)
         self.libraries, tokenizer = self.tokenize.libraries, self.tokenize.tokenizer
         self.seq_len, self.vocab_size = settings.seq_len, tokenizer.vocab_size
-        self.ids = find_special_ids(tokenizer, settings.section(Framing), needs_padding=False)
+        self.ids = find_special_ids(
+            tokenizer, settings.section(FramingSettings), needs_padding=False
+        )
         self.delimiter, self.cut_after = cuts_for(settings.delimiter, tokenizer)
         self.keep_delimiter = settings.keep_delimiter
 

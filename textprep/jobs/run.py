@@ -5,8 +5,7 @@ from typing import Any
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
-from textprep.config.jobs import BuildJob, Job, TrainBpeJob
-from textprep.config.records import CurateJob
+from textprep.config.jobs import BuildJob, CurateJob, Job, TrainBpeJob
 from textprep.dataset.run_records import record_failure, record_success
 from textprep.engine.context import Context
 from textprep.engine.progress import Progress, Timed

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec import UNSET
 
-from textprep.config.sections import Shrinking, Versioning
+from textprep.config.sections import ShrinkSettings, VersionSettings
 from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger, by_rule_set
 from textprep.dataset.manifest import Input, Manifest, TokenizerManifest
@@ -34,7 +34,7 @@ class Loss(NamedTuple):
         return f"{self.share:.1%} of {self.of}, from {self.then:,} to {self.now:,}"
 
 
-def check_dropped(settings: Versioning, ledger: Ledger) -> None:
+def check_dropped(settings: VersionSettings, ledger: Ledger) -> None:
     """What a mix leaves out of its sample was asked for, and does not count."""
     dropped = by_rule_set(ledger.documents.dropped)
     for meant in (NOT_SAMPLED, ALREADY_APPENDED):
@@ -51,7 +51,7 @@ def check_dropped(settings: Versioning, ledger: Ledger) -> None:
 
 
 def guard_size(
-    settings: Shrinking, before: AnyManifest, after: AnyManifest, changes: Changes
+    settings: ShrinkSettings, before: AnyManifest, after: AnyManifest, changes: Changes
 ) -> list[str]:
     """Raises if `after` has lost too much of `before`. A large loss that is meant is a warning."""
     limit, loss = settings.shrink_limit, _loss_of_size(before, after)

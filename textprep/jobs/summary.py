@@ -9,7 +9,7 @@ from textprep import storage
 from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import BenchmarkRecord, SourceRecord
-from textprep.passes.dry_run import Forecast
+from textprep.passes.dry_run import DryRun
 from textprep.passes.run import CorpusRun
 from textprep.passes.unit_task import maker_id
 
@@ -60,11 +60,11 @@ class Summary(Struct, kw_only=True):
         return summary
 
     @classmethod
-    def of_dry_run(cls, run: CorpusRun, forecast: Forecast, changes: Changes) -> Self:
+    def of_dry_run(cls, run: CorpusRun, dry_run: DryRun, changes: Changes) -> Self:
         summary = cls.of(run)
-        summary.changes, summary.executor = changes, forecast.executor
-        summary.count_units(forecast.units_to_make, forecast.units_reused)
-        summary.units_measured = forecast.units_to_measure
+        summary.changes, summary.executor = changes, dry_run.executor
+        summary.count_units(dry_run.units_to_make, dry_run.units_reused)
+        summary.units_measured = dry_run.units_to_measure
         return summary
 
     @classmethod

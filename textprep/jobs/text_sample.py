@@ -16,8 +16,8 @@ from random import Random
 from typing import NamedTuple, TypeAlias
 
 from textprep import storage
-from textprep.config.comparison import CompareJob
-from textprep.config.sections import Parsing, Reading
+from textprep.config.inputs import ParsingSettings, ReadingSettings
+from textprep.config.jobs import CompareJob
 from textprep.engine.progress import Progress
 from textprep.errors import DataError, UsageError, some_of
 from textprep.passes.sources import Source
@@ -65,7 +65,7 @@ class Sample:
 class _QuotaReader(UnitReader):
     """Stops once its records have `quota` bytes."""
 
-    def __init__(self, file_range: FileRange, settings: Reading, quota: float) -> None:
+    def __init__(self, file_range: FileRange, settings: ReadingSettings, quota: float) -> None:
         super().__init__(Unit([file_range]), settings)
         self.quota, self.spent, self.has_more = quota, 0, False
 
@@ -112,9 +112,9 @@ class Pool:
 class Sampler:
     def __init__(self, source: Source[CompareJob], progress: Progress) -> None:
         job, self.progress = source.job, progress
-        self.reading, self.size, self.seed = job.section(Reading), job.sample_size, job.seed
+        self.reading, self.size, self.seed = job.section(ReadingSettings), job.sample_size, job.seed
         steps = [step for step in source.steps if not step.is_shared]
-        self.passes = cut_into_passes(job.section(Parsing), steps)
+        self.passes = cut_into_passes(job.section(ParsingSettings), steps)
         if any("_record" in step.reads_fields for step in steps):
             raise UsageError(
                 "compare-tokenizers reads from the middle of files, so it cannot tell a "

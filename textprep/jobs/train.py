@@ -11,8 +11,9 @@ import msgspec
 from textprep import storage
 from textprep.bpe_training.coordinator import merge_rule
 from textprep.bpe_training.pieces import check_pattern_suits
+from textprep.config.inputs import ParsingSettings
 from textprep.config.jobs import SourceSettings, TrainBpeJob, TrainWordsJob
-from textprep.config.sections import BpeTraining, Parsing
+from textprep.config.sections import BpeTraining
 from textprep.dataset.changes import Changes, SettingChange
 from textprep.dataset.folder import is_managed
 from textprep.dataset.manifest import (
@@ -30,7 +31,7 @@ from textprep.jobs.bpe_merging import MergeJob, fewest_mergers, merge
 from textprep.jobs.shrink_guard import guard_size
 from textprep.jobs.summary import TrainSummary
 from textprep.passes.accounting import Account, account_for
-from textprep.passes.dry_run import forecast_run
+from textprep.passes.dry_run import rehearse_run
 from textprep.passes.piece_counts import EMPTY_WORD, CountPieces, CountWords, add_up, read_counts
 from textprep.passes.run import CorpusRun
 from textprep.passes.sources import Corpus
@@ -51,7 +52,7 @@ def train_bpe(job: TrainBpeJob, ctx: Context) -> TrainSummary:
     ctx.executor.libraries.append("regex")  # it cuts the pieces
     run = CorpusRun(ctx, corpus, lambda _: encoder)
     if job.dry_run:
-        return folder.forecast(run)
+        return folder.summarize_dry_run(run)
 
     run.run_steps()
     account = account_for(run)
@@ -92,7 +93,7 @@ def train_words(job: TrainWordsJob, ctx: Context) -> TrainSummary:
     folder = TokenizerFolder(ctx, corpus)
     run = CorpusRun(ctx, corpus, lambda _: CountWords())
     if job.dry_run:
-        return folder.forecast(run)
+        return folder.summarize_dry_run(run)
 
     run.run_steps()
     account = account_for(run)
@@ -109,7 +110,7 @@ def train_words(job: TrainWordsJob, ctx: Context) -> TrainSummary:
     summary.vocab_size = len(tokens) + (job.unknown_token not in (None, *tokens))
     summary.bytes_per_token = round(account.ledger.text_bytes / occurrences, 3)
     settings: dict[str, Any] = {"unknown_token": job.unknown_token} if job.unknown_token else {}
-    settings |= {"limit": job.limit} | job.as_recorded(Parsing)
+    settings |= {"limit": job.limit} | job.as_recorded(ParsingSettings)
     files = word_file.format_words_file(sorted(tokens), unknown_token=job.unknown_token)
     folder.commit(files, settings, account, summary)
     return summary
@@ -151,12 +152,12 @@ def _record_bpe(run: CorpusRun, summary: TrainSummary) -> dict[str, Any]:
     of_steps = ({} if job.sources else of_sources[0]) | of_job
     clean = {"clean": of_steps.pop("clean")} if "clean" in of_steps else {}
     settings: dict[str, Any] = job.as_recorded(BpeTraining) | of_steps | {"limit": job.limit}
-    settings |= job.as_recorded(Parsing) | clean
+    settings |= job.as_recorded(ParsingSettings) | clean
     for source, file_set, steps in zip(job.sources, run.file_sets, of_sources, strict=False):
         amounts = {"weight": source.weight, "epochs": source.epochs}
         record = {"name": source.name, "text_bytes": file_set.text_bytes} | amounts
         record |= {"share": summary.source_shares[source.name]}
-        record |= job.of_source(source).as_recorded(Parsing) | steps
+        record |= job.of_source(source).as_recorded(ParsingSettings) | steps
         settings.setdefault("sources", []).append(record)
     return settings
 
@@ -174,11 +175,11 @@ class TokenizerFolder:
         if self.previous.format_version > FORMAT_VERSION:
             raise NewerFormat(f"{storage.shown(ctx.output)} is from a newer textprep. Upgrade.")
 
-    def forecast(self, run: CorpusRun) -> TrainSummary:
+    def summarize_dry_run(self, run: CorpusRun) -> TrainSummary:
         # The settings that a manifest records are known only once the text has been read.
-        forecast = forecast_run(run, bool(self.previous.inputs), has_new_settings=True)
-        changes = Changes.between(self.previous.inputs, forecast.inputs)
-        return TrainSummary.of_dry_run(run, forecast, changes)
+        dry_run = rehearse_run(run, bool(self.previous.inputs), has_new_settings=True)
+        changes = Changes.between(self.previous.inputs, dry_run.inputs)
+        return TrainSummary.of_dry_run(run, dry_run, changes)
 
     def summarize(self, run: CorpusRun, account: Account) -> TrainSummary:
         documents = account.ledger.documents

@@ -18,8 +18,7 @@ from textprep.arrays import Array
 from textprep.dataset.dropped import Example, FilterRecord, drop_table, write_drop_file
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.permit import Permit
-from textprep.engine.cache.blocks import StoredTable, read_table
-from textprep.engine.cache.folder import Cache
+from textprep.engine.cache import Cache, StoredTable, read_table
 from textprep.hashing import key_of, key_of_all
 from textprep.outputs.publishing import Written, confirm_files, publish
 from textprep.passes.reading import with_their_blocks

@@ -11,9 +11,9 @@ import pyarrow as pa
 from textprep.dataset.hashes import SCHEMA, SIGNATURE, write_hash_file
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.permit import Permit
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import without_unused_values
+from textprep.engine.cache import Cache
 from textprep.engine.context import Context
+from textprep.engine.gathering import without_unused_values
 from textprep.hashing import key_of
 from textprep.outputs.publishing import Written, confirm_files, publish
 from textprep.runs import cut_runs

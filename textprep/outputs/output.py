@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from textprep import selection
-from textprep.config.jobs import BuildJob
-from textprep.config.records import SelectingJob
-from textprep.config.sections import Selecting
+from textprep.config.jobs import BuildJob, SelectingJob
+from textprep.config.sections import SelectionSettings
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import DropFile, HashFile, Shard
@@ -128,7 +127,7 @@ def _recall_or_write(
         (selection.VERSION, hash_files.VERSION, output.key, extent, old, _keeps_hashes(run)),
         (run.corpus.final_dedup is None, [kept.label for kept in run.kept_by_dedups]),
         drop_files.key_of_drops(run),  # which covers every block
-        job.as_recorded(Selecting),
+        job.as_recorded(SelectionSettings),
         [(source.name, source.weight, source.epochs, source.selection) for source in job.sources],
     )
     if outcome := ctx.recall(key, _Outcome):

@@ -18,9 +18,9 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.chat.tables import needs_json
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import Gatherer
+from textprep.engine.cache import Cache
 from textprep.engine.context import Context, Stage
+from textprep.engine.gathering import Gatherer
 from textprep.errors import DataError
 from textprep.hashing import key_of
 from textprep.outputs.record_files import leaf_column, parquet_error

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.config.records import RecordShards as RecordSharding
+from textprep.config.jobs import RecordShardSettings
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.permit import Permit
 from textprep.dataset.shards import RECORD_INDEX, RECORD_SUFFIXES, describe_fields, write_shard
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import Gathered, Gatherer, without_unused_values
+from textprep.engine.cache import Cache
 from textprep.engine.context import Context
+from textprep.engine.gathering import Gathered, Gatherer, without_unused_values
 from textprep.hashing import key_of
 from textprep.outputs import record_schema
 from textprep.outputs.output import GroupWriter, Output
@@ -34,7 +34,7 @@ SLICE_VALUES = 8 << 20  # an absent field takes room in its column too
 
 
 class RecordShards(Output):
-    def __init__(self, settings: RecordSharding, has_chat: bool) -> None:
+    def __init__(self, settings: RecordShardSettings, has_chat: bool) -> None:
         self.settings, self.has_chat = settings, has_chat
         versions = record_schema.VERSION, VERSION, pa.__version__
         self.key = key_of("records", versions, settings.model_dump(), has_chat)

@@ -14,8 +14,7 @@ from textprep.dataset.shards import (
     encode_samples,
     write_shard,
 )
-from textprep.engine.cache.blocks import Block
-from textprep.engine.cache.folder import Cache
+from textprep.engine.cache import Block, Cache
 from textprep.evaluation.items import LocatedItem
 from textprep.evaluation.layout import Row, SampleRule, count_samples, make_row
 from textprep.hashing import key_of

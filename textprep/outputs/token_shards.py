@@ -15,10 +15,9 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Layout, Shard
 from textprep.dataset.permit import Permit
 from textprep.dataset.shards import TOKEN_INDEX, write_shard
-from textprep.engine.cache.blocks import IDS, MASK
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import Gathered, Gatherer, Spacing, without_unused_values
+from textprep.engine.cache import IDS, MASK, Cache
 from textprep.engine.context import Context
+from textprep.engine.gathering import Gathered, Gatherer, Spacing, without_unused_values
 from textprep.errors import TooMuchDropped
 from textprep.hashing import key_of
 from textprep.outputs.output import GroupWriter, Output

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from textprep import storage
 from textprep.dataset.manifest import Input
-from textprep.engine.cache.folder import KEPT
+from textprep.engine.cache import KEPT
 from textprep.engine.context import Context
 from textprep.errors import UsageError
 from textprep.passes.accounting import as_inputs
@@ -27,7 +27,7 @@ MOST_FILES_TRIED, RECORDS_TRIED = 8, 100
 
 
 @dataclass
-class Forecast:
+class DryRun:
     inputs: list[Input] = field(default_factory=list)
     units_to_make: int = 0
     units_to_measure: int = 0
@@ -35,8 +35,8 @@ class Forecast:
     executor: str = "inline"
 
 
-def forecast_run(run: CorpusRun, has_old_inputs: bool, has_new_settings: bool) -> Forecast:
-    ctx, forecast = run.ctx, Forecast()
+def rehearse_run(run: CorpusRun, has_old_inputs: bool, has_new_settings: bool) -> DryRun:
+    ctx, dry_run = run.ctx, DryRun()
     ctx.stop_if_strict()
     # With no earlier version to compare and no cache to look in, hashes would tell nothing.
     may_hash = has_old_inputs or storage.status(ctx.cache.path(KEPT)) is not None
@@ -62,20 +62,20 @@ def forecast_run(run: CorpusRun, has_old_inputs: bool, has_new_settings: bool) -
         is_unchanged = all(known for _, known in firsts) and not has_new_settings
         for task, known in firsts:
             is_encoded, is_measured = _follow(ctx, source.works, task, known, is_unchanged)
-            forecast.units_to_make += not is_encoded
-            forecast.units_to_measure += not is_measured
-            forecast.units_reused += is_encoded
+            dry_run.units_to_make += not is_encoded
+            dry_run.units_to_measure += not is_measured
+            dry_run.units_reused += is_encoded
             due += [] if is_encoded and is_measured else [task]
 
-    forecast.inputs = as_inputs(hashed)
+    dry_run.inputs = as_inputs(hashed)
     last_works = [source.works[-1] for source in run.sources]
     seconds = [reading_stage(some, due).estimate_seconds(ctx, []) for some in (works, last_works)]
-    forecast.executor = ctx.executor.choose(max(seconds, key=sum))
+    dry_run.executor = ctx.executor.choose(max(seconds, key=sum))
     run.check_input(reads)
     for number, source in enumerate(run.sources):
         _review_steps(ctx, source, [read for read in reads if read.source == number])
     ctx.stop_if_strict()
-    return forecast
+    return dry_run
 
 
 def _look_up(
@@ -153,5 +153,5 @@ def _review_steps(ctx: Context, source: SourceRun, reads: list[UnitNotes]) -> No
     for step in (steps := source.source.steps):
         try:
             ctx.warnings += step.review(steps, Review(source.source.name, False, notes, list))
-        except UsageError as doubt:  # a few records prove nothing
-            ctx.warnings.append(str(doubt))
+        except UsageError as warning:  # a few records prove nothing
+            ctx.warnings.append(str(warning))

@@ -10,10 +10,18 @@ from msgspec import Struct
 
 from textprep.arrays import Array, Ragged, arrow_column, offsets_of
 from textprep.cleaning import holds_pii
-from textprep.config.sections import Parsing
-from textprep.engine.cache.blocks import IDS, LENGTH_SUFFIX, RECORDS, Block, BlockData, write_blocks
-from textprep.engine.cache.folder import KEPT, Cache
-from textprep.engine.cache.sizes import string_bytes_by_row
+from textprep.config.inputs import ParsingSettings
+from textprep.engine.cache import (
+    IDS,
+    KEPT,
+    LENGTH_SUFFIX,
+    RECORDS,
+    Block,
+    BlockData,
+    Cache,
+    string_bytes_by_row,
+    write_blocks,
+)
 from textprep.packing.placement import copy_runs
 from textprep.readers.documents import PLACE_COLUMNS, Batch
 from textprep.readers.problems import BadRecord
@@ -161,7 +169,7 @@ class StoreDocuments(Encoder):
     title, identity = "Running steps", ("documents", 1)
     needs_records, needs_texts = True, False
 
-    def __init__(self, parsing: Parsing, guards_pii: bool) -> None:
+    def __init__(self, parsing: ParsingSettings, guards_pii: bool) -> None:
         self.parsing, self.guards_pii = parsing, guards_pii
 
     def encode(

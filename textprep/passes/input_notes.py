@@ -5,13 +5,13 @@ from urllib.parse import quote
 
 from textprep import storage
 from textprep.dataset.manifest import Manifest
-from textprep.inspection.whereabouts import (
+from textprep.inspection.input_locations import (
     HowRead,
+    InputLocations,
     NotedFile,
     NotedStep,
     Stretch,
-    Whereabouts,
-    write_whereabouts,
+    write_locations,
 )
 from textprep.passes.run import CorpusRun
 from textprep.readers.units import InputFile
@@ -20,9 +20,9 @@ from textprep.steps.decontamination.benchmarks import READING
 from textprep.steps.decontamination.step import Decontaminate
 
 
-def note_inputs(run: CorpusRun, manifest: Manifest, earlier: Whereabouts | None = None) -> None:
+def note_inputs(run: CorpusRun, manifest: Manifest, earlier: InputLocations | None = None) -> None:
     """An append adds its files to the `earlier` note."""
-    note = earlier or Whereabouts()
+    note = earlier or InputLocations()
     for source in run.sources:
         settings = source.works[0].reading.model_dump(mode="json")
         steps = list(map(_note_step, source.source.steps))
@@ -44,14 +44,14 @@ def note_inputs(run: CorpusRun, manifest: Manifest, earlier: Whereabouts | None 
     for step in (step for step in run.corpus.steps if isinstance(step, Decontaminate)):
         from textprep.steps.decontamination.items import ASKED_FIELDS
 
-        note.benchmarks = benchmarks = note.benchmarks or Whereabouts()
+        note.benchmarks = benchmarks = note.benchmarks or InputLocations()
         settings = READING | {"decontaminate_field": list(step.fields)}
         if (how_read := HowRead(settings, ASKED_FIELDS, is_whole=True)) not in benchmarks.how_read:
             benchmarks.how_read.append(how_read)
         for name, file in step.files.items():
             benchmarks.files[name] = _note_file(file, benchmarks.how_read.index(how_read))
             benchmarks.files[name].stretches.append(Stretch(0, file.size, 0))
-    write_whereabouts(run.ctx.output, manifest, note)
+    write_locations(run.ctx.output, manifest, note)
 
 
 def _is_costly(step: Step) -> bool:

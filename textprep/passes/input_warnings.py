@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from textprep import storage
-from textprep.config.sections import Corpus
+from textprep.config.inputs import InputSettings
 from textprep.errors import DataError
 from textprep.readers.file_names import HELD_OUT, split_of
 from textprep.readers.problems import MANY_DOCUMENTS, InputWarning, is_explained_by_name
@@ -92,24 +92,26 @@ class _Case(NamedTuple):
 
 
 def check_input(
-    reads: list[UnitNotes], by_source: Sequence[Corpus]
+    reads: list[UnitNotes], by_source: Sequence[InputSettings]
 ) -> tuple[list[str], dict[str, str]]:
     """Raises if a file may be misread. Returns warnings, and the members that were passed over."""
     refused: dict[InputWarning, list[_Case]] = defaultdict(list)
     warned: dict[InputWarning, list[_Case]] = defaultdict(list)
     for read in reads:
         settings = by_source[read.source]
-        for doubt, case in _doubts(read):
-            if not _is_settled(doubt, case, settings):
-                is_right = doubt == InputWarning.UNREAD_PARTS
-                is_right |= doubt == InputWarning.HELD_OUT_MEMBERS and not settings.split
-                (warned if is_right else refused)[doubt].append(case)
+        for warning, case in _find_warnings(read):
+            if not _is_settled(warning, case, settings):
+                is_right = warning == InputWarning.UNREAD_PARTS
+                is_right |= warning == InputWarning.HELD_OUT_MEMBERS and not settings.split
+                (warned if is_right else refused)[warning].append(case)
     for file_set in dict.fromkeys(read.file_set for read in reads):
         if cases := _held_out_beside_train([read for read in reads if read.file_set == file_set]):
             refused[InputWarning.SPLIT_MEMBERS] += cases
     if refused:
         raise DataError(_message(*next(iter(refused.items()))))
-    return [_message(doubt, cases) for doubt, cases in warned.items()], _passed_over_members(reads)
+    return [_message(warning, cases) for warning, cases in warned.items()], _passed_over_members(
+        reads
+    )
 
 
 def _held_out_beside_train(reads: list[UnitNotes]) -> list[_Case]:
@@ -129,43 +131,43 @@ def _held_out_beside_train(reads: list[UnitNotes]) -> list[_Case]:
     ]
 
 
-def _doubts(read: UnitNotes) -> Iterable[tuple[InputWarning, _Case]]:
+def _find_warnings(read: UnitNotes) -> Iterable[tuple[InputWarning, _Case]]:
     for number, notes in read.tally.notes.items():
-        for doubt, detail in notes.doubts.items():
-            yield doubt, _Case(read.unit.ranges[number].file, detail, notes.members.get(doubt))
-    # A receipt serves files of any name, so what a name shows is looked for only here.
+        for warning, detail in notes.warnings.items():
+            yield warning, _Case(read.unit.ranges[number].file, detail, notes.members.get(warning))
+    # A result serves files of any name, so what a name shows is looked for only here.
     for number in read.tally.text_files:
         file = read.unit.ranges[number].file
         if file.size and not is_explained_by_name(InputWarning.HADOOP_TEXT, file.name):
             yield InputWarning.HADOOP_TEXT, _Case(file, "")
 
 
-def _is_settled(doubt: InputWarning, case: _Case, settings: Corpus) -> bool:
+def _is_settled(warning: InputWarning, case: _Case, settings: InputSettings) -> bool:
     """Whether the user has said what is meant, or the file's name explains it."""
     given = settings.model_fields_set | dict(case.file.settings).keys()
-    if is_explained_by_name(doubt, case.member or case.file.name):
+    if is_explained_by_name(warning, case.member or case.file.name):
         return True
-    if doubt in (*MANY_DOCUMENTS, InputWarning.STRAY_MEMBERS) and given & {
+    if warning in (*MANY_DOCUMENTS, InputWarning.STRAY_MEMBERS) and given & {
         "text_mode",
         "separator",
     }:
         return True
-    if doubt == InputWarning.END_TOKENS:
+    if warning == InputWarning.END_TOKENS:
         is_parsed = getattr(settings, "special_tokens", None) == "parse"
         return is_parsed or bool(getattr(settings, "allowed_special", None))
-    return doubt in QUOTING and "csv_quotes" in given
+    return warning in QUOTING and "csv_quotes" in given
 
 
-def _message(doubt: InputWarning, cases: list[_Case]) -> str:
+def _message(warning: InputWarning, cases: list[_Case]) -> str:
     file, detail, member = cases[0]
     path = storage.shown(file.path) + (f", member {member!r}" if member else "")
-    if doubt in MANY_DOCUMENTS:
-        sign = SIGNS_OF_MANY[doubt].format(detail=detail)
+    if warning in MANY_DOCUMENTS:
+        sign = SIGNS_OF_MANY[warning].format(detail=detail)
         message = f"{path} would be one document, but {sign} If one is meant: --text-mode file."
-    elif doubt in QUOTING:
-        message = f"{path}, line {detail}: {QUOTING[doubt]} If it is right as it is: --csv-quotes."
+    elif warning in QUOTING:
+        message = f"{path}, line {detail}: {QUOTING[warning]} If it is right as it is: --csv-quotes."
     else:
-        message = f"In {path}, {detail!r} {MEMBERS[doubt]}"
+        message = f"In {path}, {detail!r} {MEMBERS[warning]}"
     return message + (f" {len(cases) - 1:,} more file(s) are like it." if cases[1:] else "")
 
 

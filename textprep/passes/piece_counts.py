@@ -16,8 +16,15 @@ from textprep.bpe_training.pieces import (
     split_pieces,
     unicode_version,
 )
-from textprep.engine.cache.blocks import Block, BlockData, read_column, read_table, write_blocks
-from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.cache import (
+    KEPT,
+    Block,
+    BlockData,
+    Cache,
+    read_column,
+    read_table,
+    write_blocks,
+)
 from textprep.engine.context import Stage
 from textprep.passes.encoder import EncodedUnit, Encoder, EncodingNotes
 from textprep.passes.run import CorpusRun

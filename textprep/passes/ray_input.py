@@ -21,13 +21,12 @@ from msgspec.structs import replace
 from textprep import storage
 from textprep.arrays import Ragged, offsets_of
 from textprep.chat.tables import needs_json
-from textprep.config.sections import Corpus as InputSettings
+from textprep.config.inputs import InputSettings
 from textprep.dataset.folder import stem_for
-from textprep.engine.cache.blocks import RECORDS, Block, BlockData, write_blocks
-from textprep.engine.cache.folder import KEPT, Cache
-from textprep.engine.cache.gathering import Gathered, Gatherer, all_rows
+from textprep.engine.cache import KEPT, RECORDS, Block, BlockData, Cache, write_blocks
 from textprep.engine.context import Context
 from textprep.engine.exchange import Bucket, even_edges, map_buckets, read_bundles, regroup
+from textprep.engine.gathering import Gathered, Gatherer, all_rows
 from textprep.errors import DataError, UsageError
 from textprep.hashing import Buffer, checksum
 from textprep.passes.sources import Corpus
@@ -43,7 +42,7 @@ ROW_BYTES = 64  # what a row weighs besides its values
 SLICE_BYTES = 32 << 20  # of one of Ray's blocks, as Python objects at once
 
 
-class Choosing(Struct, frozen=True):
+class StashRule(Struct, frozen=True):
     cache: Cache
     fields: tuple[str, ...] | None  # None for all
 
@@ -56,7 +55,7 @@ class Stashed(Struct):
     schema: bytes
 
 
-class Filing(Struct, frozen=True):
+class FileRule(Struct, frozen=True):
     cache: Cache
     schema: pa.Schema
     file_bytes: int
@@ -80,7 +79,7 @@ def write_ray_datasets(ctx: Context, corpus: Corpus[Any]) -> None:
 def _write_dataset(ctx: Context, settings: InputSettings) -> list[InputFile]:
     ray = ctx.executor.start_ray()
     ctx.executor.progress.start("Running the dataset", 0)
-    choosing = Choosing(ctx.cache, wanted_fields(settings))
+    choosing = StashRule(ctx.cache, wanted_fields(settings))
     blocks, weight, schemas = [], 0, set()
     for stashed in ray.map_dataset(settings.dataset_object, stash, choosing, Stashed):
         blocks.append(stashed.block)
@@ -99,7 +98,7 @@ def _write_dataset(ctx: Context, settings: InputSettings) -> list[InputFile]:
             "template would get their keys in another order, 1.0 in place of 1, and no nulls. "
             "Store that field, or its whole column, as JSON text."
         )
-    filing = Filing(ctx.cache, schema, FILE_BYTES)
+    filing = FileRule(ctx.cache, schema, FILE_BYTES)
     return list(chain(*map_buckets(ctx, "Sorting", write_files, filing, buckets, 100e6)))
 
 
@@ -113,7 +112,7 @@ def _reshaped_fields(kind: pa.DataType, path: str) -> Iterator[str]:
         yield from [path] if needs_json(path, [[]]) else _reshaped_fields(kind.value_type, path)
 
 
-def stash(work: Choosing, batch: pa.Table) -> Iterator[Stashed]:
+def stash(work: StashRule, batch: pa.Table) -> Iterator[Stashed]:
     table = plain_table(batch.select(wanted_columns(batch.column_names, work.fields)))
     schema = plain_schema(table.schema).serialize().to_pybytes()
     step = max(len(table) * SLICE_BYTES // (table.nbytes + 4 * ROW_BYTES * len(table)), 1)
@@ -124,7 +123,7 @@ def stash(work: Choosing, batch: pa.Table) -> Iterator[Stashed]:
         yield Stashed(block, int(weights.sum()), schema)
 
 
-def write_files(work: Filing, bucket: Bucket) -> list[InputFile]:
+def write_files(work: FileRule, bucket: Bucket) -> list[InputFile]:
     """One, unless a row has very many copies."""
     cache = work.cache
     gatherer = Gatherer(cache, (all_rows(cache, block) for block in read_bundles(cache, bucket)))

@@ -10,7 +10,7 @@ from itertools import chain, islice, pairwise
 
 from msgspec import Struct
 
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
 from textprep.engine.context import Context, Stage
 from textprep.hashing import key_of
 from textprep.passes.sources import plan_units
@@ -52,7 +52,9 @@ class FinishedUnit(Struct, array_like=True):
 class FileSet:
     """The files of one split of one source, and what each pass has made of them."""
 
-    def __init__(self, name: str, split: str, files: list[InputFile], reading: Reading) -> None:
+    def __init__(
+        self, name: str, split: str, files: list[InputFile], reading: ReadingSettings
+    ) -> None:
         self.name, self.split = name, split  # in a mix, the name is the source's
         self.planned = plan_units(files, reading)
         # By pass and by number. `--limit` leaves the last units out.
@@ -152,7 +154,7 @@ def first_tasks(
         yield UnitTask(work, unit, None, lines)
 
 
-def count_lines(settings: Reading, file_range: FileRange) -> int:
+def count_lines(settings: ReadingSettings, file_range: FileRange) -> int:
     return RangeReader(file_range, settings).count_lines()
 
 

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from textprep.arrays import Ragged
 from textprep.cleaning import mask_pii
-from textprep.config.sections import Parsing
-from textprep.engine.cache.blocks import RECORDS, Block, read_column
-from textprep.engine.cache.folder import Cache
+from textprep.config.inputs import ParsingSettings
+from textprep.engine.cache import RECORDS, Block, Cache, read_column
 from textprep.passes.encoder import (
     EncodedBatch,
     EncodedUnit,
@@ -36,7 +35,7 @@ class RecordEncoder(Encoder):
     title, needs_records = "Reading", True
 
     def __init__(
-        self, parsing: Parsing, text_field: str, left_out: Sequence[str], masks_pii: bool
+        self, parsing: ParsingSettings, text_field: str, left_out: Sequence[str], masks_pii: bool
     ) -> None:
         """`text_field` is the output's, and `left_out` are the fields that it does without."""
         self.parsing, self.text_field = parsing, text_field

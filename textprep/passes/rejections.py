@@ -7,9 +7,7 @@ from typing import Any
 import orjson
 
 from textprep.cleaning import mask_cause
-from textprep.engine.cache.blocks import StoredTable, read_table
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.repair import reporting_all_misses
+from textprep.engine.cache import Cache, StoredTable, read_table, reporting_all_misses
 from textprep.errors import DataError
 from textprep.passes.reading import FileSet, FinishedUnit, with_their_blocks
 from textprep.passes.sources import Source

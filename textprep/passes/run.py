@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
-from textprep.config.sections import Parsing, Reading
-from textprep.engine.cache.blocks import read_table
-from textprep.engine.cache.repair import reporting_all_misses
+from textprep.config.inputs import ParsingSettings, ReadingSettings
+from textprep.engine.cache import read_table, reporting_all_misses
 from textprep.engine.context import Context
 from textprep.hashing import key_of, key_of_all
 from textprep.passes.encoder import Encoder, StoreDocuments
@@ -37,7 +36,7 @@ class SourceRun:
 
     def __init__(self, ctx: Context, source: Source[Any], encoder: Encoder) -> None:
         self.source, self.encoder, self.cache = source, encoder, ctx.cache
-        parsing, reading = source.job.section(Parsing), source.job.section(Reading)
+        parsing, reading = source.job.section(ParsingSettings), source.job.section(ReadingSettings)
         passes = cut_into_passes(parsing, source.steps)
         if encoder.sums_documents and any(step.filters() for step in passes[-1].batch_steps):
             passes.append(Pass(parsing, []))  # it could not take a document out afterwards

@@ -6,16 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array, Ragged, offsets_of
-from textprep.config.sections import Tokenizing
-from textprep.engine.cache.blocks import (
+from textprep.config.sections import TokenizerSettings
+from textprep.engine.cache import (
     IDS,
+    KEPT,
     Block,
     BlockData,
+    Cache,
     read_column,
     read_table,
     write_blocks,
 )
-from textprep.engine.cache.folder import KEPT, Cache
 from textprep.errors import TextprepError
 from textprep.evaluation.items import LocatedItem, read_items
 from textprep.evaluation.layout import Item, SampleRule
@@ -45,7 +46,7 @@ TABLE = pa.schema(
 
 
 class ItemEncoder(TextEncoder):
-    def __init__(self, tokenizer: Tokenizer, settings: Tokenizing, rule: SampleRule) -> None:
+    def __init__(self, tokenizer: Tokenizer, settings: TokenizerSettings, rule: SampleRule) -> None:
         super().__init__(tokenizer, settings)
         # Any document makes windows, so its ids serve every length and stride.
         checks = rule.kind if rule.kind == "language-model" else rule
@@ -73,7 +74,7 @@ class ItemEncoder(TextEncoder):
 
         def encode(texts: list[str]) -> list[Array]:
             data = [text.encode() for text in texts]
-            if check.mismatch(data, encoded := encoder.encode(data)) is not None:
+            if check.find_mismatch(data, encoded := encoder.encode(data)) is not None:
                 raise TextprepError(
                     f"{encoder.name} and {self.tokenizer.reference_name} disagree on a text in or "
                     f"near {reader.files[0].place(None)}. Run again with --engine reference."

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from msgspec.structs import replace
 
 from textprep import storage
+from textprep.config.inputs import InputSettings, ParsingSettings
 from textprep.config.jobs import (
     CORPUS_STEP_KEYS,
     BuildJob,
@@ -18,11 +19,9 @@ from textprep.config.jobs import (
     TrainBpeJob,
     TrainWordsJob,
 )
-from textprep.config.sections import Corpus as InputSettings
-from textprep.config.sections import Parsing
 from textprep.dataset.folder import stem_for
 from textprep.dataset.manifest import MANIFEST, load_manifest, require_tokens
-from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.cache import KEPT, Cache
 from textprep.engine.context import Context
 from textprep.errors import UsageError, in_source, suggest
 from textprep.hashing import Buffer, checksum
@@ -235,12 +234,12 @@ def list_files(job: Job, corpus: InputSettings | None = None) -> Listing:
     return listing
 
 
-def check_input_format(settings: Parsing) -> None:
+def check_input_format(settings: ParsingSettings) -> None:
     if (kind := settings.input_format) and kind not in FORMATS:
         raise UsageError(f"--input-format cannot be {kind!r}. {suggest(kind, FORMATS)}")
 
 
-def plan_units(files: list[InputFile], settings: Parsing) -> Sequence[Unit]:
+def plan_units(files: list[InputFile], settings: ParsingSettings) -> Sequence[Unit]:
     units = SpilledList(Unit)
     for are_small, neighbours in groupby(files, key=lambda file: file.size < SMALL_FILE_BYTES):
         if are_small:
@@ -257,7 +256,7 @@ def _units_of_small_files(files: list[InputFile]) -> list[Unit]:
     return [Unit(whole[run.start : run.stop]) for run in runs]
 
 
-def _units_of_file(file: InputFile, settings: Parsing) -> list[Unit]:
+def _units_of_file(file: InputFile, settings: ParsingSettings) -> list[Unit]:
     is_cut = not file.members and may_be_cuttable(file.name, settings)
     count = max(round(file.size / UNIT_BYTES), 1) if is_cut else 1
     edges = [*range(0, count * UNIT_BYTES, UNIT_BYTES), file.size]

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from textprep.arrays import arrow_column, narrowest_dtype, offsets_of
-from textprep.config.sections import Tokenizing
+from textprep.config.sections import TokenizerSettings
 from textprep.engine import warm
-from textprep.engine.cache.blocks import IDS, MASK
+from textprep.engine.cache import IDS, MASK
 from textprep.errors import DataError, TextprepError
 from textprep.hashing import key_of
 from textprep.passes.encoder import EncodedBatch, Encoder, EncodingNotes, reject_documents
@@ -40,7 +40,10 @@ NOTABLE_SHARE, MOST_SHARE = 0.001, 0.1
 
 class TextEncoder(Encoder):
     def __init__(
-        self, tokenizer: Tokenizer, settings: Tokenizing, length_limits: Sequence[Filter] = ()
+        self,
+        tokenizer: Tokenizer,
+        settings: TokenizerSettings,
+        length_limits: Sequence[Filter] = (),
     ) -> None:
         self.tokenizer, self.settings, self.length_limits = tokenizer, settings, length_limits
         self.dtype = narrowest_dtype(tokenizer.vocab_size - 1)
@@ -100,7 +103,7 @@ def _encode_texts(engine: Engine, batch: Batch, reader: UnitReader) -> tuple[Bat
 def _spot_check(
     check: SpotCheck, texts: list[bytes], encoded: Encoded, batch: Batch, reader: UnitReader
 ) -> None:
-    if (wrong := check.mismatch(texts, encoded)) is not None:
+    if (wrong := check.find_mismatch(texts, encoded)) is not None:
         file, record = batch.place(wrong)
         raise TextprepError(
             f"{reader.files[file].place(record)}: {check.encoder.name} and "
@@ -115,7 +118,7 @@ class ChatEncoder(TextEncoder):
     def __init__(
         self,
         tokenizer: Tokenizer,
-        settings: Tokenizing,
+        settings: TokenizerSettings,
         length_limits: Sequence[Filter],
         rule: "ChatRule",
     ) -> None:

@@ -14,13 +14,19 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from textprep import storage
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
 from textprep.dataset.folder import stem_for
 from textprep.engine import warm
-from textprep.engine.cache.blocks import Block, StoredTable, write_tables
-from textprep.engine.cache.folder import KEPT, Cache
-from textprep.engine.cache.repair import lacking_files
-from textprep.engine.cache.sealed import read_sealed, write_sealed
+from textprep.engine.cache import (
+    KEPT,
+    Block,
+    Cache,
+    StoredTable,
+    lacking_files,
+    read_sealed,
+    write_sealed,
+    write_tables,
+)
 from textprep.engine.context import Context
 from textprep.engine.progress import report_progress
 from textprep.errors import DataError
@@ -35,7 +41,7 @@ from textprep.steps.base import Step
 from textprep.steps.plan import Pass
 from textprep.steps.stored import StoredBlock, StoredReader
 
-VERSION = 10  # raise it when the same file would give other documents, or results change in form
+VERSION = 11  # raise it when the same file would give other documents, or results change in form
 MOST_HELD_MEASURE_BYTES = 16 << 20
 REJECTIONS = pa.schema({"file": pa.int32(), "record": pa.int64(), "reason": pa.large_string()})
 
@@ -101,7 +107,7 @@ class UnitWork:
     """One pass over one source, as the workers get it."""
 
     def __init__(
-        self, ctx: Context, reading: Reading, plan: Pass, encoder: Encoder, guards_pii: bool
+        self, ctx: Context, reading: ReadingSettings, plan: Pass, encoder: Encoder, guards_pii: bool
     ) -> None:
         self.guards_pii = guards_pii
         self.cache, self.run, self.checks_cache = ctx.cache, ctx.run_id, ctx.checks_cache
@@ -159,7 +165,7 @@ def process_unit(works: list[UnitWork], task: UnitTask) -> UnitResult:
     reader = work.open(task)
     encoded, measures = work.find_cached(reader)
     if encoded is None:
-        reading = _Reading(work, reader, work.unmeasured(None, measures), measures)
+        reading = _PassOverUnit(work, reader, work.unmeasured(None, measures), measures)
         encoded = reader.consume(reading.encode)
         measures |= reading.keep_measures()
         write_sealed(work.cache.path(encoded.file), encoded)
@@ -167,7 +173,7 @@ def process_unit(works: list[UnitWork], task: UnitTask) -> UnitResult:
         reader.check_unchanged()
 
     if missing := work.unmeasured(encoded, measures):
-        reading = _Reading(work, reader, missing, measures)
+        reading = _PassOverUnit(work, reader, missing, measures)
         reader.consume(reading.measure)
         if reading.documents != encoded.documents:
             raise DataError(
@@ -178,7 +184,7 @@ def process_unit(works: list[UnitWork], task: UnitTask) -> UnitResult:
     return UnitResult(encoded, measures)
 
 
-class _Reading:
+class _PassOverUnit:
     """Takes a unit's documents through the steps of a pass, and collects some of their measures."""
 
     def __init__(

@@ -249,7 +249,7 @@ class _ArchiveReader:
             yield BadRecord(damage.cause, damage.fix)
 
     def _read_records(self, scan: Scan, member: Member, prefix: str) -> Iterator[Record]:
-        for number, record in formats.module_of(scan.format).records(scan):
+        for number, record in formats.import_format(scan.format).records(scan):
             self.scan.member = prefix + member.name + (f":{number}" if number > 1 else "")
             self.scan.schema = scan.schema
             if not isinstance(record, BadRecord) and KEY in scan.fields:
@@ -257,7 +257,7 @@ class _ArchiveReader:
             yield record
         if scan.format == "text" and member.size:
             scan.notes.warn(InputWarning.HADOOP_TEXT)
-        for warning, detail in scan.notes.doubts.items():
+        for warning, detail in scan.notes.warnings.items():
             if not is_explained_by_name(warning, member.name):
                 self.notes.warn(warning, detail)
                 self.notes.members.setdefault(warning, prefix + member.name)
@@ -273,7 +273,7 @@ class _ArchiveReader:
     def note_warnings(self) -> None:
         if is_source_tree([*self.texts, *self.record_files]):
             for warning in MANY_DOCUMENTS:
-                self.notes.doubts.pop(warning, None)
+                self.notes.warnings.pop(warning, None)
         if strays := find_stray_texts(self.texts, self.record_files):
             self.notes.warn(InputWarning.STRAY_MEMBERS, strays[0].name)
         splits = infer_splits(self.hints)

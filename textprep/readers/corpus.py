@@ -17,8 +17,8 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from textprep import storage
-from textprep.config.overlaps import is_ray_dataset
-from textprep.config.sections import Corpus
+from textprep.config.inputs import InputSettings
+from textprep.config.steps import is_ray_dataset
 from textprep.errors import DataError, UsageError, some_of
 from textprep.readers.archives import read_members
 from textprep.readers.detection import TAR, Detection, detect
@@ -51,7 +51,7 @@ EarlierNames: TypeAlias = Callable[[], set[str]]  # in an append, the names of t
 
 # Corpora that list their own files, in the order in which they are asked. Each takes the settings
 # and a way to store rows that lie in no file, and returns None for a corpus of another kind.
-PROVIDERS: list[Callable[[Corpus, StoreBytes], DataFiles | None]] = [
+PROVIDERS: list[Callable[[InputSettings, StoreBytes], DataFiles | None]] = [
     find_dataset_object,
     find_hub_dataset,
     find_saved_dataset,
@@ -70,7 +70,7 @@ FIRST_MEMBERS, FIRST_BYTES = 100, 16 << 20
 
 
 def find_corpus(
-    settings: Corpus, exclude: Sequence[str], keep: StoreBytes, earlier: EarlierNames = set
+    settings: InputSettings, exclude: Sequence[str], keep: StoreBytes, earlier: EarlierNames = set
 ) -> Listing:
     if is_ray_dataset(settings.dataset_object):
         [split] = _match_splits([""], settings.split)
@@ -98,7 +98,7 @@ def find_corpus(
     return listing
 
 
-def find_benchmark(settings: Corpus, exclude: Sequence[str], keep: StoreBytes) -> Listing:
+def find_benchmark(settings: InputSettings, exclude: Sequence[str], keep: StoreBytes) -> Listing:
     """Every item counts, so its files are neither sorted into splits nor checked."""
     if found := _ask_providers(settings, keep):
         return _list_data_files(found, settings.split or ["all"])
@@ -120,7 +120,7 @@ def leave_out_held_out(listing: Listing, asked: Sequence[str]) -> None:
         )
 
 
-def _ask_providers(settings: Corpus, keep: StoreBytes) -> DataFiles | None:
+def _ask_providers(settings: InputSettings, keep: StoreBytes) -> DataFiles | None:
     return next(filter(None, (find(settings, keep) for find in PROVIDERS)), None)
 
 
@@ -217,7 +217,7 @@ def _match_splits(present: list[str], wanted: Sequence[str]) -> dict[str, str]:
     return chosen
 
 
-def _check_text_files(listing: Listing, settings: Corpus, earlier: EarlierNames) -> None:
+def _check_text_files(listing: Listing, settings: InputSettings, earlier: EarlierNames) -> None:
     """Refuses text files that would become documents by accident, and passes over descriptions."""
     files = listing.files
     is_told = bool(settings.model_fields_set & {"text_mode", "separator"})
@@ -244,7 +244,7 @@ def _as_one_document(file: InputFile) -> InputFile:
     return replace(file, settings=(("text_mode", "file"),)) if may_be_refused else file
 
 
-def _find_strays(files: list[InputFile], settings: Corpus) -> list[InputFile]:
+def _find_strays(files: list[InputFile], settings: InputSettings) -> list[InputFile]:
     """Where names do not tell text from records, one file is opened for all that are alike."""
     by_kind: dict[str | None, list[InputFile]] = defaultdict(list)
     unknown: dict[str, list[InputFile]] = defaultdict(list)
@@ -262,7 +262,7 @@ def _find_strays(files: list[InputFile], settings: Corpus) -> list[InputFile]:
     return find_stray_texts(by_kind["text"], by_kind["records"])
 
 
-def _detect_text_or_records(file: InputFile, settings: Corpus) -> str | None:
+def _detect_text_or_records(file: InputFile, settings: InputSettings) -> str | None:
     """None for a file that reading will report."""
     try:
         with _open_and_detect(file, settings) as (kind, head, _):
@@ -273,7 +273,7 @@ def _detect_text_or_records(file: InputFile, settings: Corpus) -> str | None:
         return None
 
 
-def _list_member_paths(files: list[InputFile], settings: Corpus) -> dict[str, list[str]]:
+def _list_member_paths(files: list[InputFile], settings: InputSettings) -> dict[str, list[str]]:
     """By an archive's name: the path of each member, or "" for one that is no document.
 
     Only a pass through all of an archive gives its members' names, and the driver makes that pass
@@ -288,7 +288,7 @@ def _list_member_paths(files: list[InputFile], settings: Corpus) -> dict[str, li
     return {file.name: _list_members(file, settings) for file in archives}
 
 
-def _list_members(file: InputFile, settings: Corpus) -> list[str]:
+def _list_members(file: InputFile, settings: InputSettings) -> list[str]:
     paths, size, names_a_split = list[str](), 0, False
     try:
         with _open_and_detect(file, settings) as (kind, _, content):
@@ -328,6 +328,6 @@ def _divide_by_split(file: InputFile, paths: list[str], splits: list[str]) -> di
 
 
 @contextmanager
-def _open_and_detect(file: InputFile, settings: Corpus) -> Iterator[Detection]:
+def _open_and_detect(file: InputFile, settings: InputSettings) -> Iterator[Detection]:
     with report_errors("read", file.path), storage.opener(file.path, file.size)() as stream:
         yield detect(file.name, stream, settings)

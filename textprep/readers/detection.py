@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from io import BufferedReader
 from typing import BinaryIO, NamedTuple, cast
 
-from textprep.config.sections import Parsing
+from textprep.config.inputs import ParsingSettings
 from textprep.readers.file_names import PLAIN_TEXT_NAMES
 from textprep.readers.formats import FORMATS, format_by_name
 from textprep.readers.formats.json_records import is_line_based
@@ -106,7 +106,7 @@ class Detection(NamedTuple):
     content: BinaryIO  # the whole content, for a file that cannot be opened again
 
 
-def may_be_cuttable(name: str, settings: Parsing) -> bool:
+def may_be_cuttable(name: str, settings: ParsingSettings) -> bool:
     """By name alone, so that planning reads nothing."""
     kind = settings.input_format or format_by_name(name)
     return not name.lower().endswith(COMPRESSION_SUFFIXES + TAR_SUFFIXES) and (
@@ -114,7 +114,7 @@ def may_be_cuttable(name: str, settings: Parsing) -> bool:
     )
 
 
-def detect(name: str, file: BinaryIO, settings: Parsing) -> Detection:
+def detect(name: str, file: BinaryIO, settings: ParsingSettings) -> Detection:
     compressions: tuple[str, ...] = ()
     head, file = peek(file, HEAD_BYTES)
     while compression := detect_compression(head):
@@ -127,7 +127,7 @@ def detect(name: str, file: BinaryIO, settings: Parsing) -> Detection:
     return Detection(*_detect_text_kind(name, head, compressions, settings), file)
 
 
-def _detect_binary_format(head: bytes, settings: Parsing) -> str | None:
+def _detect_binary_format(head: bytes, settings: ParsingSettings) -> str | None:
     """These go by content alone. In a tar archive, `--input-format` is about the members."""
     if _is_tar(head):
         return TAR
@@ -146,7 +146,7 @@ def _is_tar(head: bytes) -> bool:
 
 
 def _detect_text_kind(
-    name: str, stored_head: bytes, compressions: tuple[str, ...], settings: Parsing
+    name: str, stored_head: bytes, compressions: tuple[str, ...], settings: ParsingSettings
 ) -> tuple[FileKind, bytes]:
     encoding, head = detect_encoding(stored_head, settings.encoding), stored_head
     if encoding != "utf-8":
@@ -178,7 +178,7 @@ def _detect_text_kind(
     return FileKind(kind, compressions, encoding, cr_newlines, is_cuttable), head
 
 
-def _detect_text_format(name: str, head: bytes, settings: Parsing) -> str:
+def _detect_text_format(name: str, head: bytes, settings: ParsingSettings) -> str:
     kind = format_by_name(name)
     named_as_data = kind not in (None, "text") or PLAIN_TEXT_NAMES.search(name)
     if named_as_data and WEB_PAGE.match(head):

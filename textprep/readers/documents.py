@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from textprep.arrays import Array, arrow_column
 from textprep.config.base import SURROGATE, flag
-from textprep.config.sections import Parsing
+from textprep.config.inputs import ParsingSettings
 from textprep.readers.fields import looks_like_conversation
 from textprep.readers.formats import Run
 from textprep.readers.problems import BadRecord, too_large, undecodable
@@ -308,7 +308,7 @@ def _unusual_text(record: dict[str, Any], reader: UnitReader, file: int) -> byte
 
 
 def field_as_text(
-    record: dict[str, Any], settings: Parsing, setting: str
+    record: dict[str, Any], settings: ParsingSettings, setting: str
 ) -> str | BadRecord | None:
     """The value of the field that a setting, such as "id_field", names."""
     name = getattr(settings, setting)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pydantic import ValidationError
 
 from textprep import storage
-from textprep.config.sections import Corpus, Parsing
+from textprep.config.inputs import InputSettings, ParsingSettings
 from textprep.errors import DataError, TextprepError, UsageError
 from textprep.hashing import Buffer
 from textprep.patching import replaced
@@ -56,7 +56,7 @@ OVERRIDES = {
 }
 
 
-def find_hub_dataset(settings: Corpus, keep: StoreBytes) -> DataFiles | None:
+def find_hub_dataset(settings: InputSettings, keep: StoreBytes) -> DataFiles | None:
     """The data files of one commit."""
     if not (name := settings.dataset):
         return None
@@ -138,7 +138,7 @@ def _not_found(name: str, error: Exception) -> UsageError:
     return UsageError(f"Cannot find the files of the dataset {name!r} ({reason}). {fix}")
 
 
-def _read_card(config: Any, settings: Corpus) -> tuple[dict[str, str | bool], list[str]]:
+def _read_card(config: Any, settings: InputSettings) -> tuple[dict[str, str | bool], list[str]]:
     """The card's settings that the user has not given, and its options that we do not follow."""
     plain = type(config)()
     options = {field.name: getattr(config, field.name) for field in fields(config)}
@@ -188,9 +188,9 @@ def _as_setting(option: str, value: Any) -> tuple[str, str | bool] | None:
     return None
 
 
-def _validate_card(ours: dict[str, str | bool], settings: Corpus) -> dict[str, str | bool]:
+def _validate_card(ours: dict[str, str | bool], settings: InputSettings) -> dict[str, str | bool]:
     try:
-        parsing = Parsing.model_validate({"text_mode": settings.text_mode} | ours)
+        parsing = ParsingSettings.model_validate({"text_mode": settings.text_mode} | ours)
     except ValidationError as error:
         raise UsageError(
             f"The card of {settings.dataset!r} has settings that cannot be used "
@@ -199,7 +199,7 @@ def _validate_card(ours: dict[str, str | bool], settings: Corpus) -> dict[str, s
     return {name: getattr(parsing, name) for name in ours}
 
 
-def find_saved_dataset(settings: Corpus, keep: StoreBytes) -> DataFiles | None:
+def find_saved_dataset(settings: InputSettings, keep: StoreBytes) -> DataFiles | None:
     """A folder that `save_to_disk` wrote, as the only input: with its own splits."""
     if len(settings.inputs) != 1:
         return None
@@ -213,7 +213,7 @@ def find_saved_dataset(settings: Corpus, keep: StoreBytes) -> DataFiles | None:
     return DataFiles.under(folder, {"": list(layout.files or ())}) if layout else None
 
 
-def find_dataset_object(settings: Corpus, keep: StoreBytes) -> DataFiles | None:
+def find_dataset_object(settings: InputSettings, keep: StoreBytes) -> DataFiles | None:
     """A `Dataset` or `DatasetDict`. Rows that no file has as they are get written."""
     if (value := settings.dataset_object) is None:
         return None
@@ -251,7 +251,7 @@ def _backing_files(dataset: Any) -> list[str]:
     return [row[0].path for row in rows] if untouched else []
 
 
-def wanted_fields(settings: Corpus) -> tuple[str, ...] | None:
+def wanted_fields(settings: InputSettings) -> tuple[str, ...] | None:
     """None for all."""
     return None if settings.needs_every_field else settings.wanted_fields()
 
@@ -274,7 +274,7 @@ def as_file(tables: list[pa.Table]) -> Buffer:
     return memoryview(sink.getvalue()).cast("B")
 
 
-def _export(dataset: Any, settings: Corpus) -> Iterator[Buffer]:
+def _export(dataset: Any, settings: InputSettings) -> Iterator[Buffer]:
     columns = wanted_columns(dataset.column_names, wanted_fields(settings))
     tables, size = [], 0
     for table in dataset.select_columns(columns).with_format("arrow").iter(batch_size=256):

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 import bracex
 
 from textprep import storage
-from textprep.config.sections import Corpus
+from textprep.config.inputs import InputSettings
 from textprep.errors import DataError, UsageError
 from textprep.hashing import Buffer
 from textprep.readers.file_names import (
@@ -56,7 +56,7 @@ class Listing:
     named: set[str] = field(default_factory=set)  # those that were picked one by one
     saved_splits: dict[str, str] = field(default_factory=dict)  # by path, where a tool says
     # By split, the settings that hold a Ray dataset. The runner has its rows written to files.
-    unwritten: dict[str, Corpus] = field(default_factory=dict)
+    unwritten: dict[str, InputSettings] = field(default_factory=dict)
 
     @property
     def files(self) -> list[InputFile]:

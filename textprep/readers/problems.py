@@ -109,10 +109,10 @@ def is_explained_by_name(warning: InputWarning, path: str) -> bool:
 class Notes(Struct, omit_defaults=True):
     """What reading noticed about a file, beside its records."""
 
-    doubts: dict[InputWarning, str] = {}  # each with a detail of its first case, such as a line
+    warnings: dict[InputWarning, str] = {}  # each with a detail of its first case, such as a line
     members: dict[InputWarning, str] = {}  # in an archive: the member of that case
     splits: dict[str, str] = {}  # in an archive: a member of each split that their names show
     passed_over: dict[str, str] = {}  # in an archive: each reason, with its first member
 
     def warn(self, warning: InputWarning, detail: object = "") -> None:
-        self.doubts.setdefault(warning, str(detail))
+        self.warnings.setdefault(warning, str(detail))

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from textprep import storage
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
 from textprep.errors import DataError, InputInFlux
 from textprep.hashing import checksum, key_of
 from textprep.readers import formats
@@ -30,7 +30,7 @@ class RangeReader:
     Damage that shows then is kept, and raised when the records are asked for.
     """
 
-    def __init__(self, file_range: FileRange, settings: Reading) -> None:
+    def __init__(self, file_range: FileRange, settings: ReadingSettings) -> None:
         file = file_range.file
         self.range, self.path = file_range, file.path
         if file.settings:
@@ -149,14 +149,16 @@ class RangeReader:
         if self.start == self.end and self.range.start and not self.row_groups:
             return
         with self._open_scan(fields, is_whole) as scan:
-            read = read_archive if self.format == TAR else formats.module_of(scan.format).records
+            read = (
+                read_archive if self.format == TAR else formats.import_format(scan.format).records
+            )
             yield from self._apply_table_and_partition(read(scan), fields, is_whole)
 
     def runs(self, fields: tuple[str, ...]) -> Runs:
         """Like `records`, with ordinary ones joined into runs where the format can do that."""
         if self._has_runs(fields):
             with self._open_scan(fields) as scan:
-                yield from formats.module_of(scan.format).runs(scan)
+                yield from formats.import_format(scan.format).runs(scan)
         else:
             yield from self.records(fields)
 
@@ -167,7 +169,7 @@ class RangeReader:
         if (table and table.deleted) or not self.partition.keys().isdisjoint(fields):
             return False  # see `_apply_table_and_partition`
         is_id_the_text = len(set(fields)) < len(fields)
-        return not is_id_the_text and hasattr(formats.module_of(self.kind.format), "runs")
+        return not is_id_the_text and hasattr(formats.import_format(self.kind.format), "runs")
 
     @contextmanager
     def _open_scan(self, fields: tuple[str, ...], is_whole: bool = False) -> Iterator[Scan]:
@@ -214,7 +216,7 @@ class RangeReader:
             with open_for_format(self.kind, content, is_at_start=self.start == 0) as stream:
                 yield stream
 
-    def explained(self, record: int | None, problem: BadRecord) -> BadRecord:
+    def explain(self, record: int | None, problem: BadRecord) -> BadRecord:
         """With what only the whole file can tell of it."""
         if self.member and record == self.count:
             return problem._replace(cause=f"in {self.member!r}, {problem.cause}")

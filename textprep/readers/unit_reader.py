@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
 from textprep.errors import DataError
 from textprep.hashing import key_of
 from textprep.readers.detection import TAR
@@ -107,7 +107,7 @@ class _StartOver(Exception):
 
 
 class UnitReader:
-    def __init__(self, unit: Unit, settings: Reading, limit: int | None = None) -> None:
+    def __init__(self, unit: Unit, settings: ReadingSettings, limit: int | None = None) -> None:
         self.unit, self.settings, self.limit = unit, settings, limit
         self.lines_before = 0  # in the unit's file. It is set only for steps that read `_record`
         self.tally = Tally()
@@ -210,7 +210,7 @@ class UnitReader:
                     if tally.records == self.limit:
                         return
             except BadFile as damage:
-                problem = file.explained(damage.record, BadRecord(damage.cause, damage.fix))
+                problem = file.explain(damage.record, BadRecord(damage.cause, damage.fix))
                 self._stop_unless_skipping(index, damage.record, *problem)
                 near = f" (at record {damage.record})" if damage.record else ""
                 self._damaged[index] = problem.cause + near
@@ -264,7 +264,7 @@ class UnitReader:
     def _explained(self, file: int, record: int, problem: BadRecord) -> BadRecord:
         if member := self.revisited and self.revisited.member:
             return problem._replace(cause=f"in {member!r}, {problem.cause}")
-        return self.files[file].explained(record, problem)
+        return self.files[file].explain(record, problem)
 
     def _stop_unless_skipping(
         self, file: int, record: int | None, cause: str, fix: str, details: str = ""

@@ -10,10 +10,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
-from textprep.engine.cache.blocks import Block, StoredTable, read_table
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import Chosen, is_sequence_length
-from textprep.engine.cache.sizes import Size, string_bytes_by_row, total
+from textprep.engine.cache import (
+    Block,
+    Cache,
+    Size,
+    StoredTable,
+    read_table,
+    string_bytes_by_row,
+    total,
+)
+from textprep.engine.gathering import Chosen, is_sequence_length
 
 # A block's table, as an encoder writes it. It holds no name, so a renamed file keeps its blocks.
 DOCUMENTS = pa.schema(

@@ -17,18 +17,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
-from textprep.engine.cache.blocks import (
+from textprep.engine.cache import (
     Block,
     BlockData,
+    Cache,
+    Size,
     Stored,
     StoredTable,
     read_table,
     write_blocks,
     write_tables,
 )
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import Chosen, without_unused_values
-from textprep.engine.cache.sizes import Size
 from textprep.engine.context import Context
 from textprep.engine.exchange import (
     Bucket,
@@ -40,6 +39,7 @@ from textprep.engine.exchange import (
     regroup,
     scatter,
 )
+from textprep.engine.gathering import Chosen, without_unused_values
 from textprep.selection.blocks import BlockDocuments, CorpusBlock
 from textprep.selection.filters import Filter
 from textprep.sequences import LazyList, SpilledList

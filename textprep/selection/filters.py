@@ -10,8 +10,7 @@ import xxhash
 from msgspec import Struct
 
 from textprep.arrays import Array
-from textprep.engine.cache.blocks import write_tables
-from textprep.engine.cache.folder import KEPT, Cache
+from textprep.engine.cache import KEPT, Cache, write_tables
 from textprep.engine.context import Context, Stage
 from textprep.hashing import key_of
 from textprep.selection import VERSION
@@ -21,7 +20,7 @@ from textprep.sequences import SpilledList, picked
 MEMO_PREFIX = "drop lists "
 # These stand for a step in the filters that belong to none.
 APPENDING, ENCODING, LENGTHS = "appending", "encoding", "lengths"
-REJECTED = "rejected"  # the details of such a drop list are like a receipt's rejections
+REJECTED = "rejected"  # the details of such a drop list are like a unit's rejections
 ALREADY_APPENDED, TOO_SHORT, TOO_LONG = "already_appended", "too_short", "too_long"
 
 

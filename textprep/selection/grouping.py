@@ -19,12 +19,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array
-from textprep.config.jobs import BuildJob
-from textprep.config.records import SelectingJob
-from textprep.engine.cache.blocks import Stored, write_blocks
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import Chosen, Gatherer, all_rows
-from textprep.engine.cache.sizes import TASK_MEMORY, Size, total
+from textprep.config.jobs import BuildJob, SelectingJob
+from textprep.engine.cache import TASK_MEMORY, Cache, Size, Stored, total, write_blocks
 from textprep.engine.context import Context, Stage
 from textprep.engine.exchange import (
     Bundle,
@@ -35,6 +31,7 @@ from textprep.engine.exchange import (
     scatter,
     write_bundles,
 )
+from textprep.engine.gathering import Chosen, Gatherer, all_rows
 from textprep.runs import cut_runs
 from textprep.selection import draws
 from textprep.selection.blocks import BlockDocuments, CorpusBlock
@@ -295,7 +292,7 @@ def copy_kept(cache: Cache, block: CorpusBlock) -> MovedBlocks:
     return MovedBlocks(bundle)
 
 
-class Reordering(Struct, frozen=True):
+class ReorderRule(Struct, frozen=True):
     cache: Cache
     order: Order
 
@@ -308,7 +305,7 @@ def shuffle_into_buckets(
         ctx,
         "Shuffling",
         scatter_documents,
-        Reordering(ctx.cache, order),
+        ReorderRule(ctx.cache, order),
         blocks,
         lambda block: block.size,
         even_edges(count, order.key_limit),
@@ -316,7 +313,7 @@ def shuffle_into_buckets(
     return [list(map(MovedBlocks, bucket)) for bucket in buckets]
 
 
-def scatter_documents(shared: Reordering, task: Scatter[CorpusBlock]) -> Stored:
+def scatter_documents(shared: ReorderRule, task: Scatter[CorpusBlock]) -> Stored:
     def with_keys(block: CorpusBlock) -> Chosen:
         documents = BlockDocuments(shared.cache, block)
         rows, keys = documents.kept_rows(), shared.order.keys(documents)[documents.is_kept]

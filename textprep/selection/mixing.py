@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from textprep.arrays import Array
 from textprep.config.jobs import BuildJob, SourceSettings
-from textprep.engine.cache.folder import Cache
+from textprep.engine.cache import Cache
 from textprep.engine.context import Context, Stage
 from textprep.engine.exchange import shares_of
 from textprep.errors import NothingToWrite, UsageError
@@ -113,7 +113,7 @@ def _epochs(
             yield replace(block, epoch=epoch, name=f"{block.name}~{epoch}") if epoch else block
 
 
-class Weighing(Struct, frozen=True):
+class WeightRule(Struct, frozen=True):
     cache: Cache
     seed: int
     added_tokens: list[int]  # to each document, by source
@@ -127,7 +127,7 @@ def _weigh(ctx: Context, job: BuildJob, blocks: Sequence[CorpusBlock]) -> Array:
     stage = Stage(
         "Weighing",
         count_bins,
-        Weighing(ctx.cache, job.seed, added_tokens),
+        WeightRule(ctx.cache, job.seed, added_tokens),
         tasks,
         lambda task: sum(block.block.table.bytes for block in task),
     )
@@ -138,7 +138,7 @@ def _weigh(ctx: Context, job: BuildJob, blocks: Sequence[CorpusBlock]) -> Array:
     return tokens
 
 
-def count_bins(shared: Weighing, blocks: list[CorpusBlock]) -> dict[int, list[int]]:
+def count_bins(shared: WeightRule, blocks: list[CorpusBlock]) -> dict[int, list[int]]:
     by_source: dict[int, Array] = {}
     for block in blocks:
         documents = BlockDocuments(shared.cache, block)

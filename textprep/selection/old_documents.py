@@ -18,9 +18,10 @@ from msgspec.structs import replace
 from textprep.arrays import Array, bytes_of, offsets_of
 from textprep.dataset.hashes import read_hash_file
 from textprep.dataset.manifest import HashFile
-from textprep.engine.cache.blocks import (
+from textprep.engine.cache import (
     IDS,
     Block,
+    Cache,
     Stored,
     StoredTable,
     read_bytes,
@@ -28,9 +29,8 @@ from textprep.engine.cache.blocks import (
     write_tables,
     write_together,
 )
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import without_unused_values
 from textprep.engine.context import Context, Stage
+from textprep.engine.gathering import without_unused_values
 from textprep.errors import DataError, some_of
 from textprep.selection.blocks import COMPARED, BlockDocuments, CorpusBlock, Origin
 from textprep.selection.copies import find_copies, originals_of
@@ -80,7 +80,7 @@ def search_after(
     if not (old.files and blocks):
         return blocks and search.find(ctx, blocks)
     new = with_hashes_like(ctx, old, blocks)
-    fetching = Fetching(ctx.output, ctx.cache, search, _make_bloom_filter(ctx, new, search))
+    fetching = HashFetcher(ctx.output, ctx.cache, search, _make_bloom_filter(ctx, new, search))
     stage = Stage("Reading hashes", fetch_hashes, fetching, old.files, lambda file: file.bytes)
     earlier = (block for block in ctx.map(stage) if block.size.documents)
     found = search.find(ctx, SpilledList(CorpusBlock, chain(earlier, new)))
@@ -91,14 +91,14 @@ def search_after(
     )
 
 
-class Fetching(Struct, frozen=True):
+class HashFetcher(Struct, frozen=True):
     output: str
     cache: Cache
     search: Search
     bloom_filter: Stored | None
 
 
-def fetch_hashes(shared: Fetching, file: HashFile) -> CorpusBlock:
+def fetch_hashes(shared: HashFetcher, file: HashFile) -> CorpusBlock:
     cache, stored = shared.cache, read_hash_file(shared.output, file)
     if shared.bloom_filter:
         bits = np.frombuffer(read_bytes(cache, shared.bloom_filter), np.uint8)

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from textprep.config.jobs import BuildJob
-from textprep.config.records import SelectingJob
+from textprep.config.jobs import BuildJob, SelectingJob
 from textprep.dataset.ledger import Ledger
 from textprep.engine.context import Context
 from textprep.selection.blocks import CorpusBlock

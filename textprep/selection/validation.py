@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from textprep.arrays import Array
 from textprep.config.jobs import SplittingJob
-from textprep.config.sections import Selecting
-from textprep.engine.cache.blocks import write_tables
+from textprep.config.sections import SelectionSettings
+from textprep.engine.cache import write_tables
 from textprep.engine.context import Context
 from textprep.selection import draws
 from textprep.selection.blocks import BlockDocuments, CorpusBlock
@@ -60,7 +60,7 @@ class NotHeldOut(Filter, frozen=True, kw_only=True):
         return ~self.held_out.drops(documents)
 
 
-def held_out_records(settings: Selecting, train_records: int) -> int:
+def held_out_records(settings: SelectionSettings, train_records: int) -> int:
     return math.ceil(settings.holdout * train_records)
 
 

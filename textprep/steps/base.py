@@ -18,10 +18,9 @@ import xxhash
 
 from textprep.arrays import Array, Ragged
 from textprep.config.base import Names, Section
-from textprep.config.curating import Curating
+from textprep.config.inputs import InputSettings
 from textprep.config.jobs import Job
-from textprep.config.overlaps import Overlaps
-from textprep.config.sections import Corpus
+from textprep.config.steps import CorpusStepSettings, CurationSettings
 from textprep.engine.context import Context
 from textprep.readers.documents import Batch
 from textprep.readers.listing import Listing
@@ -35,7 +34,7 @@ PLACE_FIELDS = ("_file", "_record")
 NO_NOTES: StepNotes = {}
 
 
-class StepSettings(Curating, Overlaps):
+class StepSettings(CurationSettings, CorpusStepSettings):
     """Those of all steps that are also flags."""
 
     clean: Names = ()
@@ -68,7 +67,7 @@ class Surroundings(NamedTuple):
     all_so_far: Sequence["Step"] = ()  # of any source
     splits: Sequence[str] = ("train",)  # that the job reads
     adds_to_dataset: bool = False  # then the dataset's settings stand, whatever their faults
-    list_files: Callable[[Corpus], Listing] | None = None
+    list_files: Callable[[InputSettings], Listing] | None = None
     drops_at_once: bool = False  # whether the job has no cache, in which to judge documents later
 
 

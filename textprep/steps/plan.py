@@ -16,10 +16,9 @@ import pyarrow as pa
 
 from textprep.arrays import arrow_column
 from textprep.config.base import Section
-from textprep.config.jobs import CORPUS_STEP_KEYS, STEP_KEYS, BuildJob
+from textprep.config.inputs import ParsingSettings
+from textprep.config.jobs import CORPUS_STEP_KEYS, STEP_KEYS, BuildJob, CurateJob
 from textprep.config.loading import load_settings
-from textprep.config.records import CurateJob
-from textprep.config.sections import Parsing
 from textprep.errors import UsageError, errors_prefixed, suggest
 from textprep.hashing import key_of
 from textprep.readers.documents import Batch, place_table, read_ahead, text_batches
@@ -170,7 +169,7 @@ def record_listed(steps: Sequence[Step]) -> dict[str, Any]:
     return {"steps": tables} if tables else {}
 
 
-def cut_into_passes(parsing: Parsing, steps: Sequence[Step]) -> list["Pass"]:
+def cut_into_passes(parsing: ParsingSettings, steps: Sequence[Step]) -> list["Pass"]:
     """The last one may have no step. It is the encoder's."""
     groups: list[list[Step]] = [[]]
     for step in steps:
@@ -185,7 +184,7 @@ def cut_into_passes(parsing: Parsing, steps: Sequence[Step]) -> list["Pass"]:
 class Pass:
     """The steps that one reading of a unit serves. It travels to the workers."""
 
-    def __init__(self, parsing: Parsing, steps: Sequence[Step]) -> None:
+    def __init__(self, parsing: ParsingSettings, steps: Sequence[Step]) -> None:
         self.parsing, self.steps = parsing, steps
         self.record_steps = [step for step in steps if isinstance(step, RecordStep)]
         self.batch_steps = steps[len(self.record_steps) :]

@@ -18,10 +18,9 @@ from msgspec import Struct
 
 from textprep.chat.conversations import with_conversation
 from textprep.config.base import SURROGATE
-from textprep.config.sections import Parsing, Reading
-from textprep.engine.cache.blocks import RECORDS, Block, StoredTable, read_bytes, read_table
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import Gathered
+from textprep.config.inputs import ParsingSettings, ReadingSettings
+from textprep.engine.cache import RECORDS, Block, Cache, StoredTable, read_bytes, read_table
+from textprep.engine.gathering import Gathered
 from textprep.readers.documents import ABSENT, Batch, Rewritten, look_up, with_field, with_fields
 from textprep.readers.unit_reader import Found, FoundOrRun, Provenance, UnitReader
 from textprep.readers.units import Unit
@@ -124,7 +123,7 @@ def _value_of(number: int, data: bytes) -> Any:
     return FROM_TEXT[kind](data.decode())
 
 
-def current_records(batch: Batch, parsing: Parsing) -> list[dict[str, Any]]:
+def current_records(batch: Batch, parsing: ParsingSettings) -> list[dict[str, Any]]:
     """The batch's records, with their texts as they are now, and the fields of its steps."""
     assert batch.records is not None
     records, field = batch.records, parsing.main_field
@@ -193,7 +192,12 @@ class StoredReader(UnitReader):
     """Reads the documents that a unit's last pass has kept, in place of its files."""
 
     def __init__(
-        self, unit: Unit, settings: Reading, cache: Cache, blocks: list[StoredBlock], key: str
+        self,
+        unit: Unit,
+        settings: ReadingSettings,
+        cache: Cache,
+        blocks: list[StoredBlock],
+        key: str,
     ) -> None:
         super().__init__(unit, settings)
         self.cache, self.blocks, self._key = cache, blocks, key

@@ -14,7 +14,8 @@ from textprep.hashing import Buffer
 from textprep.redaction import public_url
 from textprep.storage.buckets import BucketStore, GcsStore, S3Store
 from textprep.storage.failures import MissingFile, report_errors
-from textprep.storage.file_paths import (
+from textprep.storage.local import TEMPORARY_NAME, LocalDisk
+from textprep.storage.paths import (
     GCS_URLS,
     Entry,
     absolute,
@@ -23,7 +24,6 @@ from textprep.storage.file_paths import (
     never_changes,
     shown,
 )
-from textprep.storage.local import TEMPORARY_NAME, LocalDisk
 from textprep.storage.remote import RemoteStore, WebStore, expect, ranged_file
 
 __all__ = [

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 from textprep.hashing import Buffer
 from textprep.storage.failures import answer_in, needs_login, retry
-from textprep.storage.file_paths import Entry
+from textprep.storage.paths import Entry
 from textprep.storage.remote import RemoteStore, entry_of
 
 NOT_ALLOWED = (400, 403, 404, 405, 501)

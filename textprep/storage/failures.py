@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from textprep.errors import StorageError, StorageFailing, TextprepError, Unreachable, UsageError
 from textprep.redaction import escaped
-from textprep.storage.file_paths import is_local, shown
+from textprep.storage.paths import is_local, shown
 from textprep.storage.rate_limit import Patience, StillLimited
 
 T = TypeVar("T")

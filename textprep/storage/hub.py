@@ -32,7 +32,7 @@ from textprep import storage
 from textprep.errors import StorageError
 from textprep.patching import replaced
 from textprep.storage.failures import retry
-from textprep.storage.file_paths import Entry, never_changes, shown
+from textprep.storage.paths import Entry, never_changes, shown
 from textprep.storage.remote import RemoteStore
 
 LEAST_TIMEOUT_SECONDS = 60  # the library's 10 are short for a page of a large listing

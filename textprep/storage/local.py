@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from textprep.hashing import Buffer
-from textprep.storage.file_paths import Entry
+from textprep.storage.paths import Entry
 
 TEMPORARY_NAME = re.compile(r"\.textprep-[0-9a-f]{16}\.tmp")
 

@@ -19,7 +19,7 @@ from textprep.errors import Busy, StorageError, TextprepError
 from textprep.hashing import checksum, sha256
 from textprep.storage.buckets import S3Store
 from textprep.storage.failures import MissingFile, answer_in, report_errors, retry
-from textprep.storage.file_paths import GCS_URLS, is_local, is_on_s3, shown
+from textprep.storage.paths import GCS_URLS, is_local, is_on_s3, shown
 from textprep.storage.remote import RemoteStore
 
 RENEW_SECONDS = 1.0

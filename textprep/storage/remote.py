@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, cast
 from textprep.errors import UsageError, missing_extra
 from textprep.hashing import Buffer
 from textprep.storage.failures import answer_in, report_errors, retry
-from textprep.storage.file_paths import Entry
+from textprep.storage.paths import Entry
 
 REQUEST_BYTES = 8 << 20
 PAGE_BYTES = 64 << 10

@@ -16,7 +16,7 @@ import orjson
 import regex
 
 from textprep import storage
-from textprep.config.sections import BpeTraining, Tokenizing
+from textprep.config.sections import BpeTraining, TokenizerSettings
 from textprep.errors import DataError, UsageError, suggest
 from textprep.tokenizers.base import spell
 from textprep.tokenizers.cutting import GPT2_PATTERN, LLAMA3_PATTERN, O200K_PATTERN
@@ -135,7 +135,7 @@ class BpeModel:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self.as_huggingface(), Tokenizing(max_uncut_size=1 << 40))
+        return Encoder(self.as_huggingface(), TokenizerSettings(max_uncut_size=1 << 40))
 
     def encode(self, texts: Sequence[bytes]) -> list[list[int]]:
         if self.clash is None:

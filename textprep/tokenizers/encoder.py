@@ -17,7 +17,7 @@ import psutil
 
 from textprep.arrays import Array, Ragged, offsets_of
 from textprep.config.quantities import format_size
-from textprep.config.sections import Tokenizing
+from textprep.config.sections import TokenizerSettings
 from textprep.tokenizers.base import BuiltinEngine, CannotEncode, Engine, NoFastEngine, Tokenizer
 
 GIGATOKEN, BUILTIN = FAST_ENGINES = "gigatoken", "textprep"
@@ -66,7 +66,7 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, tokenizer: Tokenizer, settings: Tokenizing) -> None:
+    def __init__(self, tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
         self.tokenizer = tokenizer
         self._parse_special = settings.special_tokens == "parse"
         self.reference = bounded_reference(tokenizer, self._parse_special, settings.max_uncut_size)
@@ -266,7 +266,7 @@ class SpotCheck:
         self.encoder, self.random = encoder, random.Random(seed)
         self.checked_bytes = 0
 
-    def mismatch(self, texts: list[bytes], encoded: Encoded) -> int | None:
+    def find_mismatch(self, texts: list[bytes], encoded: Encoded) -> int | None:
         """The index of a document whose ids are wrong."""
         sizes = np.fromiter(map(len, texts), np.int64, len(texts))
         sizes[encoded.by_reference] = 0

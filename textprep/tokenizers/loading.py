@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from textprep import storage
-from textprep.config.sections import Tokenizing
+from textprep.config.sections import TokenizerSettings
 from textprep.errors import DataError, UsageError
 from textprep.tokenizers import configs, older_files, rank_file, recognition, sentencepiece_model
 from textprep.tokenizers.base import Tokenizer
@@ -37,7 +37,7 @@ OTHER_PARTS = {
 }
 
 
-def load_job_tokenizer(settings: Tokenizing) -> Tokenizer:
+def load_job_tokenizer(settings: TokenizerSettings) -> Tokenizer:
     return extend_tokenizer(
         load_tokenizer(settings.tokenizer, settings.tokenizer_pattern), settings
     )
@@ -60,7 +60,7 @@ def load_tokenizer(typed: str, pattern: str | None = None) -> Tokenizer:
     return _from_file(Folder(folder), name, pattern)
 
 
-def extend_tokenizer(loaded: Tokenizer, settings: Tokenizing) -> Tokenizer:
+def extend_tokenizer(loaded: Tokenizer, settings: TokenizerSettings) -> Tokenizer:
     """With the tokens of --add-token and --unknown-token."""
     tokenizer = loaded.with_special_tokens(settings.add_token) if settings.add_token else loaded
     if settings.unknown_token is not None:
@@ -69,7 +69,7 @@ def extend_tokenizer(loaded: Tokenizer, settings: Tokenizing) -> Tokenizer:
     return tokenizer
 
 
-def load_converted_tokenizer(settings: Tokenizing) -> Tokenizer:
+def load_converted_tokenizer(settings: TokenizerSettings) -> Tokenizer:
     """transformers' conversion of a SentencePiece folder, which can apply a chat template."""
     typed = settings.tokenizer
     place = HubRepository(typed) if is_published_name(typed) else Folder(storage.absolute(typed))

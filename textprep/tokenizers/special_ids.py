@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from textprep.config.sections import Framing
+from textprep.config.sections import FramingSettings
 from textprep.errors import UsageError
 from textprep.tokenizers.base import CannotEncode, Tokenizer
 
@@ -18,7 +18,10 @@ class SpecialIds(NamedTuple):
 
 
 def find_special_ids(
-    tokenizer: Tokenizer, settings: Framing, needs_padding: bool, separator_first: bool = False
+    tokenizer: Tokenizer,
+    settings: FramingSettings,
+    needs_padding: bool,
+    separator_first: bool = False,
 ) -> SpecialIds:
     """With `separator_first`, the start token only separates, and an end token can do that."""
 
@@ -54,7 +57,7 @@ def find_special_ids(
     )
 
 
-def adds_start(tokenizer: Tokenizer, settings: Framing) -> bool:
+def adds_start(tokenizer: Tokenizer, settings: FramingSettings) -> bool:
     return tokenizer.added_start is not None if settings.bos is None else settings.bos
 
 

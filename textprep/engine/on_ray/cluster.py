@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from textprep import storage
 from textprep.engine import tasks
-from textprep.engine.cache.blocks import CacheMiss
+from textprep.engine.cache import CacheMiss
 from textprep.engine.payload import SAME_TEXTPREP, TaskPayload, this_node
 from textprep.engine.progress import Progress
 from textprep.errors import (
@@ -25,7 +25,7 @@ from textprep.errors import (
     UsageError,
     nearest_class,
 )
-from textprep.storage.file_paths import never_changes
+from textprep.storage.paths import never_changes
 
 NODE_SECONDS = 600  # a node may first have to build its runtime environment
 LOOK_SECONDS, REPEAT_SECONDS = 1.0, 60.0

@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
 from textprep.hashing import Buffer
 from textprep.readers.problems import BadRecord, Notes, undecodable
 from textprep.readers.streams import COMPRESSION_SUFFIXES, read_lines
@@ -58,7 +58,7 @@ def format_by_name(name: str) -> str | None:
     return _BY_SUFFIX.get("." + name.rpartition(".")[2]) if "." in name else None
 
 
-def module_of(format: str) -> ModuleType:
+def import_format(format: str) -> ModuleType:
     return import_module(f"{__name__}.{FORMATS[format].module}")
 
 
@@ -70,7 +70,7 @@ class Scan:
     format: str
     head: bytes  # the start of the whole file, decoded like the stream
     fields: tuple[str, ...]  # those that will be looked at, the text first
-    settings: Reading
+    settings: ReadingSettings
     encoding: str
     row_groups: range | None = None
     is_whole: bool = False  # whether each record must have all of its fields, and not only `fields`

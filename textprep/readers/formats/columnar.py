@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from textprep.config.inputs import BadInputSettings
 from textprep.config.quantities import format_size
-from textprep.config.sections import Tolerance
 from textprep.readers.formats import (
     Records,
     Run,
@@ -277,7 +277,7 @@ class _BeyondLimit(Exception):
 class _ValueConverter:
     """Takes one value apart, and stops once it has outgrown the limit."""
 
-    def __init__(self, limits: Tolerance) -> None:
+    def __init__(self, limits: BadInputSettings) -> None:
         self.limits, self.bytes_left = limits, limits.max_record_size
 
     def value_of(self, scalar: pa.Scalar) -> Any:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from textprep.arrays import Array, offsets_of
-from textprep.config.chat import USUAL_MESSAGES_FIELD
+from textprep.config.inputs import USUAL_MESSAGES_FIELD
 from textprep.readers import streams
 from textprep.readers.fields import FIELDS, looks_like_conversation, usual_name
 from textprep.readers.formats import Records, Run, Runs, Scan, is_utf8
@@ -361,7 +361,7 @@ class _RunCutter:
         if not self.checker.needs_quotes:
             others = offsets_of(layout.line_separators != self.width - 1)
             suspects |= others[lasts + 1] > others[firsts]
-        if InputWarning.DOUBLED_BACKSLASHES not in self.scan.notes.doubts and b"\\" in data:
+        if InputWarning.DOUBLED_BACKSLASHES not in self.scan.notes.warnings and b"\\" in data:
             backslashes = np.flatnonzero(codes[: layout.size] == ord("\\"))
             doubled = backslashes[1:][np.diff(backslashes) == 1]
             suspects[layout.starts[:, 0].searchsorted(doubled, "right") - 1] = True
@@ -385,7 +385,7 @@ class _QuoteChecker:
         if any(line.count(self.separator) != self.width - 1 for line in lines):
             self.needs_quotes = True
             for warning in (InputWarning.ROWS_IN_A_CELL, InputWarning.BARE_QUOTES):
-                self.notes.doubts.pop(warning, None)
+                self.notes.warnings.pop(warning, None)
             return
         if self.width == 1 or (len(lines) == 1 and not is_tsv):
             return

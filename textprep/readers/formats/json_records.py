@@ -18,7 +18,7 @@ import numpy as np
 import orjson
 
 from textprep.arrays import Array
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
 from textprep.readers.formats import (
     Records,
     Run,
@@ -385,7 +385,7 @@ def _lists_of_objects(head: bytes) -> dict[str, set[str]]:
     return found
 
 
-def advise_on_wrapper(problem: BadRecord, head: bytes, settings: Reading) -> BadRecord:
+def advise_on_wrapper(problem: BadRecord, head: bytes, settings: ReadingSettings) -> BadRecord:
     """The problem of a file's first record, with a better fix if that holds all the others."""
     flags = ("--text-field", "--messages-field", "--max-record-size")
     is_about_shape = any(flag in problem.fix for flag in flags) and "--chat" not in problem.fix

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, NamedTuple, cast
 from uuid import uuid4
 
 from textprep.config.base import SURROGATE
-from textprep.config.curating import Function
+from textprep.config.steps import Function
 from textprep.engine.payload import Pickler, SentByValue
 from textprep.errors import UsageError, suggest
 from textprep.hashing import checksum, key_of

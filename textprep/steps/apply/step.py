@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
-from textprep.config.chat import USUAL_MESSAGES_FIELD
+from textprep.config.inputs import USUAL_MESSAGES_FIELD
 from textprep.errors import DataError
 from textprep.hashing import key_of
 from textprep.readers.documents import (

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from textprep import storage
-from textprep.config.sections import Corpus
+from textprep.config.inputs import InputSettings
 from textprep.errors import UsageError, errors_prefixed
 from textprep.readers.formats import format_by_name
 from textprep.readers.listing import Listing
@@ -20,7 +20,7 @@ HUB_NAME = re.compile(
 HUB_FIX = "Name a benchmark by its path, or on the Hub as OWNER/NAME[@REVISION][:CONFIG[:SPLIT]]."
 
 
-class BenchmarkFiles(Corpus):
+class BenchmarkFiles(InputSettings):
     """The job's own reading settings are for its corpus, and do not apply."""
 
     @property
@@ -44,7 +44,7 @@ class Benchmark(NamedTuple):
 
 
 def list_benchmarks(
-    named: Sequence[Any], earlier: Sequence[Any], list_files: Callable[[Corpus], Listing]
+    named: Sequence[Any], earlier: Sequence[Any], list_files: Callable[[InputSettings], Listing]
 ) -> list[Benchmark]:
     """`earlier` are those of other steps, whose names these must not take."""
     paths = [_parts_of(given, 0) for given in named]

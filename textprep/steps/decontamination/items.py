@@ -108,7 +108,7 @@ def _records(reader: RangeReader) -> Iterator[tuple[str, int, Item]]:
     try:
         for number, record in reader.records(ASKED_FIELDS, is_whole=True):
             if isinstance(record, BadRecord):
-                raise refusal(number, reader.explained(number, record).cause)
+                raise refusal(number, reader.explain(number, record).cause)
             yield re.sub(r":\d+$", "", reader.member) if reader.member else "", number, record
     except BadFile as damage:
         raise refusal(damage.record, damage.cause) from None

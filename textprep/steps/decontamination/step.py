@@ -16,16 +16,17 @@ from msgspec import Struct
 
 from textprep.arrays import Array, bytes_of, offsets_of
 from textprep.dataset.manifest import BenchmarkRecord
-from textprep.engine.cache.blocks import (
+from textprep.engine.cache import (
+    KEPT,
     Block,
     BlockData,
+    Cache,
     StoredTable,
+    lacking_files,
     read_column,
     read_table,
     write_blocks,
 )
-from textprep.engine.cache.folder import KEPT, Cache
-from textprep.engine.cache.repair import lacking_files
 from textprep.engine.context import Context, Stage
 from textprep.errors import DataError, UsageError
 from textprep.hashing import checksum, key_of

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from textprep.arrays import Array, Ragged, offsets_of
-from textprep.config.sections import Reading
+from textprep.config.inputs import ReadingSettings
 from textprep.dataset.manifest import Input
 from textprep.errors import DataError, UsageError
 from textprep.readers.detection import TAR, open_for_format
@@ -133,7 +133,7 @@ class BenchmarkTexts:
 
 
 def _open_reader(file: InputFile) -> RangeReader:
-    return RangeReader(FileRange(file, 0, file.size), Reading.model_validate(READING))
+    return RangeReader(FileRange(file, 0, file.size), ReadingSettings.model_validate(READING))
 
 
 def _texts_of(item: Item) -> dict[bytes, bool]:

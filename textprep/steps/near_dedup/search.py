@@ -16,10 +16,7 @@ from msgspec import Struct
 
 from textprep.arrays import Array
 from textprep.dataset.hashes import SIGNATURE
-from textprep.engine.cache.blocks import Block, BlockData, Stored, read_table, write_blocks
-from textprep.engine.cache.folder import Cache
-from textprep.engine.cache.gathering import Chosen
-from textprep.engine.cache.sizes import Size
+from textprep.engine.cache import Block, BlockData, Cache, Size, Stored, read_table, write_blocks
 from textprep.engine.context import Context, Stage
 from textprep.engine.exchange import (
     Bucket,
@@ -32,6 +29,7 @@ from textprep.engine.exchange import (
     scatter,
     shares_of,
 )
+from textprep.engine.gathering import Chosen
 from textprep.selection.blocks import COMPARED, BlockDocuments, CorpusBlock, read_measures
 from textprep.selection.copies import NumberedBlock, Numbering, copy_table, places_of
 from textprep.selection.draws import scrambled

@@ -80,7 +80,7 @@ def _first_round(
 ) -> int:
     """Returns how many shingles it has put in `held` for later rounds. `recent` is scratch."""
     salt = mixed(at)  # so that `recent` needs no clearing between texts
-    one = two = three = four = 0  # the hashes of so many of the latest words
+    last1 = last2 = last3 = last4 = 0  # the hashes of so many of the latest words
     words = count = 0
     while True:
         while at < end and letters[at] == SPACE:
@@ -91,8 +91,8 @@ def _first_round(
         while at < end and letters[at] != SPACE:
             at += 1
         word = _word_hash(letters, start, at)
-        shingle = _then(four, word)
-        one, two, three, four = word, _then(one, word), _then(two, word), _then(three, word)
+        shingle = _then(last4, word)
+        last1, last2, last3, last4 = word, _then(last1, word), _then(last2, word), _then(last3, word)
         words += 1
         if words < SHINGLE_WORDS:
             continue

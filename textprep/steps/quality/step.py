@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from textprep.config.quality import PARAMETERS, RULES
+from textprep.config.steps import PARAMETERS, RULES
 from textprep.errors import UsageError, in_source
 from textprep.selection.filters import Filter, Threshold
 from textprep.steps.base import Review, Step, StepResult, StepSettings, Surroundings, Texts

@@ -80,7 +80,7 @@ CLASH_FIX = (
 )
 
 
-class Typing(NamedTuple):
+class ClauseTypes(NamedTuple):
     """The SQL types that a clause gives to values of certain kinds."""
 
     types: tuple[str, ...]  # of a clause's columns
@@ -91,7 +91,7 @@ class Evaluator:
     def __init__(self, condition: Condition) -> None:
         """Refuses a condition that no record could answer."""
         self.condition = condition
-        self._typings: dict[tuple[int, tuple[Kind, ...]], Typing] = {}
+        self._typings: dict[tuple[int, tuple[Kind, ...]], ClauseTypes] = {}
         for number, clause in enumerate(condition.clauses):
             if clash := self._typing(number, (NULL,) * len(clause.columns)).clash:
                 fix = advise(condition.typed, "docs/records.md says what a condition may hold.")
@@ -148,7 +148,7 @@ class Evaluator:
         halves = table.slice(0, len(table) // 2), table.slice(len(table) // 2)
         return [verdict for half in halves for verdict in self._query(half, typed_columns)]
 
-    def _typing(self, number: int, kinds: tuple[Kind, ...]) -> Typing:
+    def _typing(self, number: int, kinds: tuple[Kind, ...]) -> ClauseTypes:
         if typing := self._typings.get((number, kinds)):
             return typing
         if len(self._typings) >= MOST_TYPINGS_KEPT:
@@ -156,7 +156,7 @@ class Evaluator:
         self._typings[number, kinds] = typing = self._find_typing(number, kinds)
         return typing
 
-    def _find_typing(self, number: int, kinds: tuple[Kind, ...]) -> Typing:
+    def _find_typing(self, number: int, kinds: tuple[Kind, ...]) -> ClauseTypes:
         clause, clashes = self.condition.clauses[number], []
         choices = [
             _candidate_types(kind, self.condition.members, not clause.orders_fields)
@@ -165,9 +165,9 @@ class Evaluator:
         for types in islice(_combinations(choices), MOST_TYPINGS_TRIED):
             clash = find_clash(clause.to_check, dict(zip(clause.columns, types, strict=True)))
             if not clash:
-                return Typing(types, None)
+                return ClauseTypes(types, None)
             clashes.append(COLUMN.sub("the field", clash))
-        return Typing((), clashes[0])
+        return ClauseTypes((), clashes[0])
 
     def _clash(
         self, number: int, clash: str, row: tuple[Any, ...], kinds: tuple[Kind, ...]

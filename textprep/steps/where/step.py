@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from textprep.arrays import Array
 from textprep.cleaning import holds_pii
-from textprep.config.sections import Parsing
+from textprep.config.inputs import ParsingSettings
 from textprep.errors import DataError, UsageError
 from textprep.readers.documents import ABSENT, Batch, drop_record, read_ahead
 from textprep.readers.problems import BadRecord
@@ -109,7 +109,7 @@ class Where(Step):
         """Which of its fields these records have, and others if they lack one."""
         some = records[:MOST_RECORDS_NAMED] if len(found) < len(self.fields) else []
         names = dict.fromkeys(name[:100] for record in some for name in field_names(record))
-        # JSON may hold a name that is not Unicode, and a receipt may not.
+        # JSON may hold a name that is not Unicode, and a stored result may not.
         others = [name for name in names if name.isprintable()][:MOST_NAMES]
         return {repr(self.identity): [field.name for field in found], OTHERS: others}
 
@@ -190,7 +190,10 @@ class WhereOnMeasures(Where):
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:
         super().__init__(settings, around)
-        self.parsing, self.skips = around.job.section(Parsing), around.job.on_error == "skip"
+        self.parsing, self.skips = (
+            around.job.section(ParsingSettings),
+            around.job.on_error == "skip",
+        )
         self.stored = [field for field in self.fields if field.name not in PLACE_FIELDS]
         self.identity = "values", VERSION, [field.path for field in self.stored]
         self.measures = bool(self.stored)

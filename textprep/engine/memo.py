@@ -1,4 +1,4 @@
-"""Receipts of finished tasks, so that the driver need not ask again. Losing it only costs time."""
+"""Results of finished tasks, so that the driver need not ask again. Losing it only costs time."""
 
 import math
 import re
@@ -12,8 +12,7 @@ import msgspec
 
 from textprep import storage
 from textprep.dataset.folder import is_managed, stem_for
-from textprep.engine.cache.folder import KEPT, SCRATCH
-from textprep.engine.cache.sealed import read_sealed, write_sealed
+from textprep.engine.cache import KEPT, SCRATCH, read_sealed, write_sealed
 from textprep.sequences import no_temporary_room
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from textprep import storage
 from textprep.dataset.folder import STATE, is_managed, stem_for
 from textprep.dataset.manifest import MANIFEST, Manifest
 from textprep.dataset.versions import list_older_versions, load_pins, stem_of
-from textprep.engine.cache.sealed import read_sealed, write_sealed
+from textprep.engine.cache import read_sealed, write_sealed
 from textprep.hashing import sha256
 from textprep.readers.units import TablePart
 
@@ -29,7 +29,7 @@ class NotedStep(Struct, omit_defaults=True):
 class HowRead(Struct):
     """Of one split, or one source of a mix."""
 
-    settings: dict[str, Any]  # those of `Reading`
+    settings: dict[str, Any]  # those of `ReadingSettings`
     # In an archive, the fields that are asked for can decide how many records there are.
     fields: tuple[str, ...]
     is_whole: bool
@@ -58,15 +58,15 @@ class NotedFile(Struct, omit_defaults=True):
     members: bytes = b""  # see `InputFile`
 
 
-class Whereabouts(Struct):
+class InputLocations(Struct):
     how_read: list[HowRead] = []
     files: dict[str, NotedFile] = {}  # by their names in the manifest
-    benchmarks: "Whereabouts | None" = None  # the same for those of --decontaminate
+    benchmarks: "InputLocations | None" = None  # the same for those of --decontaminate
 
 
-def write_whereabouts(folder: str, manifest: Manifest, note: Whereabouts) -> None:
+def write_locations(folder: str, manifest: Manifest, note: InputLocations) -> None:
     """Call it before the commit, so that no crash leaves a version without its note."""
-    if note != read_whereabouts(folder, manifest):
+    if note != read_locations(folder, manifest):
         write_sealed(_path_for(folder, manifest), note)
     current = storage.read_if_present(f"{folder}/{MANIFEST}") or b""
     needed = {
@@ -82,8 +82,8 @@ def write_whereabouts(folder: str, manifest: Manifest, note: Whereabouts) -> Non
             storage.delete(entry.path)
 
 
-def read_whereabouts(folder: str, manifest: Manifest) -> Whereabouts | None:
-    return read_sealed(_path_for(folder, manifest), Whereabouts)
+def read_locations(folder: str, manifest: Manifest) -> InputLocations | None:
+    return read_sealed(_path_for(folder, manifest), InputLocations)
 
 
 def _path_for(folder: str, manifest: Manifest) -> str:

@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array, Ragged, offsets_of
-from textprep.engine.cache.blocks import (
+from textprep.engine.cache import (
     IDS,
     LENGTH_SUFFIX,
     MASK,
     Block,
     BlockData,
+    Cache,
     StoredColumn,
     read_column,
     read_table,
 )
-from textprep.engine.cache.folder import Cache
 from textprep.packing.placement import copy_runs
 
 

@@ -1,15 +1,89 @@
-"""The settings that choose and edit documents. Each source of a mix may have its own."""
+"""The settings of the steps, and the published quality rules as data."""
 
+import os
+import sys
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, model_validator
 
 from textprep.config.base import Names, Path, Section, comma_list, setting
-from textprep.config.quality import PARAMETERS, RULES
 from textprep.config.quantities import Share, Whole
 from textprep.errors import suggest
+
+
+class Rule(NamedTuple):
+    """Its name starts with `min_` or `max_`, and a document beyond that limit is dropped."""
+
+    measure: str  # a column of its rule set's measures
+    default: float
+    description: str  # of the measure, to follow a number
+    scale: Literal["share", "ratio", "count"] = "share"  # a ratio may exceed 1
+
+
+# By rule set and name, in the order in which they judge.
+RULES: dict[str, dict[str, Rule]] = {
+    "gopher": {
+        "min_words": Rule("words", 50, "words", "count"),
+        "max_words": Rule("words", 100_000, "words", "count"),
+        "min_word_length": Rule("word_length", 3, "characters in a mean word", "count"),
+        "max_word_length": Rule("word_length", 10, "characters in a mean word", "count"),
+        "max_hashes": Rule("hashes", 0.1, "# signs for each word", "ratio"),
+        "max_ellipses": Rule("ellipses", 0.1, "ellipses for each word", "ratio"),
+        "max_bullet_lines": Rule("bullet_lines", 0.9, "of the lines start with a bullet"),
+        "max_ellipsis_lines": Rule("ellipsis_lines", 0.3, "of the lines end in an ellipsis"),
+        "min_alphabetic_words": Rule("alphabetic_words", 0.8, "of the words have a letter"),
+        "min_stop_words": Rule("stop_words", 2, "of the eight stop words", "count"),
+    },
+    "gopher-repetition": {
+        "min_characters": Rule("characters", 1, "characters", "count"),
+        "max_paragraphs": Rule("paragraphs", 0.3, "of the paragraphs are repeats"),
+        "max_paragraph_characters": Rule(
+            "paragraph_characters", 0.2, "of the text is in repeated paragraphs"
+        ),
+        "max_lines": Rule("lines", 0.3, "of the lines are repeats"),
+        "max_line_characters": Rule("line_characters", 0.2, "of the text is in repeated lines"),
+        **{
+            f"max_top_{n}grams": Rule(
+                f"top_{n}grams", limit, f"of the text is its commonest {n} words in a row", "ratio"
+            )
+            for n, limit in {2: 0.2, 3: 0.18, 4: 0.16}.items()
+        },
+        **{
+            f"max_repeated_{n}grams": Rule(
+                f"repeated_{n}grams", limit, f"of the text is in repeats of {n} words in a row"
+            )
+            for n, limit in {5: 0.15, 6: 0.14, 7: 0.13, 8: 0.12, 9: 0.11, 10: 0.1}.items()
+        },
+    },
+    "c4": {
+        "max_lorem_ipsum_lines": Rule("lorem_ipsum_lines", 0, "lines with lorem ipsum", "count"),
+        "max_brace_lines": Rule("brace_lines", 0, "lines with a curly brace", "count"),
+        "min_sentences": Rule("sentences", 5, "sentences", "count"),
+    },
+    "fineweb": {
+        "min_lines": Rule("lines", 1, "lines that are not blank", "count"),
+        "min_punctuated_lines": Rule("punctuated_lines", 0.12, "of the lines end a sentence"),
+        "max_short_lines": Rule("short_lines", 0.67, "of the lines are short"),
+        "max_line_characters": Rule("line_characters", 0.01, "of the text is in repeated lines"),
+        "max_newlines": Rule("newlines", 0.3, "newlines for each word", "ratio"),
+    },
+}
+
+# These decide how a text is edited or measured, so a change reads the text again.
+PARAMETERS: dict[str, dict[str, int | bool]] = {
+    "c4": {
+        "max_word_length": 1000,
+        "remove_citations": True,
+        "terminal_punctuation": True,
+        "min_line_words": 3,
+        "remove_javascript": True,
+        "remove_policies": True,
+    },
+    "fineweb": {"short_line_length": 30},
+}
+
 
 Function: TypeAlias = Callable[[Any], Any]
 Thresholds: TypeAlias = dict[str, float | bool]  # by "rule set.name"; False switches a rule off
@@ -104,7 +178,7 @@ def _check_threshold(rule_set: str, name: str, limit: object) -> None:
         raise ValueError(f"{rule_set}.{name} takes {expected}")
 
 
-class Curating(Section):
+class CurationSettings(Section):
     title = "Curation"
     where: Annotated[
         tuple[Annotated[str, AfterValidator(_not_blank)], ...], BeforeValidator(_conditions)
@@ -177,3 +251,55 @@ class Curating(Section):
                     "Add that, or leave it out."
                 )
         return found
+
+
+def is_dataset_object(value: object) -> bool:
+    """Such as a `datasets.Dataset`. That library is slow to import."""
+    return type(value).__module__.startswith("datasets.")
+
+
+def is_ray_dataset(value: object) -> bool:
+    data = sys.modules.get("ray.data")  # whoever has such a dataset has imported this
+    return data is not None and isinstance(value, data.Dataset)
+
+
+def _benchmarks(value: Any) -> tuple[Any, ...]:
+    given = value if isinstance(value, list | tuple) else [value]
+    benchmarks = tuple(os.fspath(name) if isinstance(name, os.PathLike) else name for name in given)
+    if not all((isinstance(name, str) and name) or is_dataset_object(name) for name in benchmarks):
+        raise ValueError("name each benchmark by its path, its URL or its name on the Hub")
+    return benchmarks
+
+
+class CorpusStepSettings(Section):
+    title = "Selection"
+    near_dedup: bool = setting(
+        False, "Drop each document whose text is nearly the same as an earlier one's."
+    )
+    near_threshold: Share = setting(
+        0.8, "How alike two texts must be for --near-dedup, from 0.5 to 1.", ge=0.5
+    )
+    decontaminate: Annotated[tuple[Any, ...], PlainValidator(_benchmarks)] = setting(
+        (),
+        "Drop the training documents that hold an item of this benchmark. Name it by its files or "
+        "its Hub name.",
+    )
+    decontaminate_field: Names = setting(
+        (),
+        "Look only for this field of the benchmark's items. By default, every long field is "
+        "looked for.",
+    )
+    max_too_short: Share = setting(
+        0.1,
+        "Refuse a benchmark if more than this share of its items are too short to look for, since "
+        "the documents that hold those stay.",
+    )
+
+    @model_validator(mode="after")
+    def _the_details_are_used(self) -> Self:
+        if not self.near_dedup:
+            self.refuse("near_threshold", "without --near-dedup", "Add that, or leave it out.")
+        if not self.decontaminate:
+            fix = "Add that, or leave it out."
+            self.refuse("decontaminate_field", "without --decontaminate", fix)
+        return self

@@ -11,8 +11,8 @@ from textprep.dataset.manifest import MANIFEST, load_manifest, to_json
 from textprep.dataset.permit import revoke
 from textprep.dataset.retention import delete_retired
 from textprep.dataset.versions import archived_id, list_older_versions, load_pins
-from textprep.engine.cache.folder import KEPT, SCRATCH
-from textprep.engine.cache.memo import Memo
+from textprep.engine.cache import KEPT, SCRATCH
+from textprep.engine.memo import Memo
 from textprep.errors import DataError, UsageError
 from textprep.storage.locks import lock_for
 
@@ -59,7 +59,7 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
                 if is_cache or storage.TEMPORARY_NAME.fullmatch(entry.name):
                     unneeded.append(entry.path)
         lock.confirm()
-        # Receipts first, so that an interrupted run leaves none without its blocks.
+        # The units' results first, so that an interrupted run leaves none without its blocks.
         for path in sorted(
             filter(is_managed, unneeded), key=lambda path: not path.endswith(".json")
         ):
