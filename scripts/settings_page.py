@@ -112,14 +112,16 @@ def _row(setting: Setting) -> list[str]:
 
 
 def _source_keys() -> Iterator[str]:
-    of_source, of_job = (
-        settings_of(SourceSettings),
-        [setting.key for setting in settings_of(BuildJob)],
-    )
-    alone = [own for own in of_source if own.key not in of_job or own.key in NOT_BESIDE_SOURCES]
-    inherited = [own.key for own in of_source if own not in alone]
+    of_source = settings_of(SourceSettings)
+    of_job = [setting.key for setting in settings_of(BuildJob)]
+    alone = [
+        setting for setting in of_source if setting.key not in set(of_job) - {*NOT_BESIDE_SOURCES}
+    ]
+    inherited = [setting.key for setting in of_source if setting not in alone]
     yield "**These keys are a source's alone.** In a mix they cannot stand at the top of the file."
-    yield _table(["Key", "Meaning"], ([f"`{own.key}`", _marked_up(own.meaning)] for own in alone))
+    yield _table(
+        ["Key", "Meaning"], ([f"`{setting.key}`", _marked_up(setting.meaning)] for setting in alone)
+    )
     yield _filled(
         "A source needs a name, and either `inputs` or a `dataset`. For `build` and `train-bpe` "
         "it also needs either a `weight` or `epochs`. It may have `steps` of its own, which run "

@@ -236,6 +236,7 @@ def test_to_ray_gives_whole_documents_as_lists(corpus, out):
     assert sorted(row["input_ids"] for row in rows) == sorted(documents(out))
 
 
+@pytest.mark.any_ray
 def test_the_manuals_examples_run(corpus, monkeypatch):
     monkeypatch.chdir(corpus.parent)
     page, names = (ROOT / "docs/ray.md").read_text(), {}
@@ -244,6 +245,7 @@ def test_the_manuals_examples_run(corpus, monkeypatch):
     assert names["rows"].count() == names["summary"].splits["train"].rows > 8
 
 
+@pytest.mark.any_ray
 def test_the_example_trains_on_two_workers(corpus, out, tmp_path, on_ray, monkeypatch):
     pytest.importorskip("torch")
     build(corpus, out, tokenizer=small_tokenizer(tmp_path / "tokenizer"), seq_len=256)

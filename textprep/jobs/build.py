@@ -200,7 +200,7 @@ def _mix_warnings(job: BuildJob, written: WrittenCorpus) -> list[str]:
 
 
 def _count_chats(run: CorpusRun) -> Counter[str]:
-    """See `chat/counts.py`."""
+    """By the names in `chat/__init__.py`."""
     units = (done for file_set in run.file_sets for done in file_set.units)
     counts = (done.encoded.notes.counts for done in units) if run.corpus.job.has_chat else ()
     return sum(map(Counter, counts), Counter[str]())

@@ -1,4 +1,4 @@
-"""`clean`, `keep`, `tokenize` and `split` of `textprep.ray`: callables on the user's tables."""
+"""The work of `textprep.ray`: a job's readers and steps as callables on tables, with no cache."""
 
 import json
 import logging

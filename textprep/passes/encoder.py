@@ -58,7 +58,7 @@ class EncodingNotes(Struct):
 
 
 class EncodedBatch(NamedTuple):
-    """A stretch of a block: see `engine/cache/blocks.py`."""
+    """A stretch of a block: see `engine/cache.py`."""
 
     table: pa.Table
     columns: dict[str, Array]

@@ -165,7 +165,9 @@ def _message(warning: InputWarning, cases: list[_Case]) -> str:
         sign = SIGNS_OF_MANY[warning].format(detail=detail)
         message = f"{path} would be one document, but {sign} If one is meant: --text-mode file."
     elif warning in QUOTING:
-        message = f"{path}, line {detail}: {QUOTING[warning]} If it is right as it is: --csv-quotes."
+        message = (
+            f"{path}, line {detail}: {QUOTING[warning]} If it is right as it is: --csv-quotes."
+        )
     else:
         message = f"In {path}, {detail!r} {MEMBERS[warning]}"
     return message + (f" {len(cases) - 1:,} more file(s) are like it." if cases[1:] else "")

@@ -92,7 +92,12 @@ def _first_round(
             at += 1
         word = _word_hash(letters, start, at)
         shingle = _then(last4, word)
-        last1, last2, last3, last4 = word, _then(last1, word), _then(last2, word), _then(last3, word)
+        last1, last2, last3, last4 = (
+            word,
+            _then(last1, word),
+            _then(last2, word),
+            _then(last3, word),
+        )
         words += 1
         if words < SHINGLE_WORDS:
             continue
