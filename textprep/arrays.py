@@ -1,6 +1,6 @@
 """Many sequences as one flat array with offsets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -44,12 +44,39 @@ def bytes_of(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
+# pyarrow's own conversions first import pandas, which takes each process a quarter of a second.
+
+
 def arrow_column(values: Array) -> Any:
-    """Like `pyarrow.array`, which would first import pandas, for a quarter of a second."""
     import pyarrow as pa
 
-    buffers = [None, pa.py_buffer(bytes_of(values))]
+    data = np.packbits(values, bitorder="little") if values.dtype == np.bool_ else values
+    buffers = [None, pa.py_buffer(bytes_of(data))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def arrow_strings(strings: Sequence[str]) -> Any:
+    import pyarrow as pa
+
+    encoded = Ragged.of_bytes([string.encode() for string in strings])
+    buffers = [None, pa.py_buffer(encoded.offsets), pa.py_buffer(encoded.values)]
+    return pa.Array.from_buffers(pa.large_string(), len(strings), buffers).cast(pa.string())
+
+
+def arrow_table(columns: Mapping[str, Any], schema: Any = None) -> Any:
+    """Each column is Arrow's or NumPy's. A schema picks its columns by their names."""
+    import pyarrow as pa
+
+    names = list(columns) if schema is None else schema.names
+    arrays = [columns[name] for name in names]
+    arrays = [arrow_column(array) if isinstance(array, np.ndarray) else array for array in arrays]
+    table = pa.Table.from_arrays(arrays, names)
+    return table if schema is None else table.cast(schema)
+
+
+def numpy_column(column: Any) -> Array:
+    """Of numbers, without nulls. It is read-only."""
+    return np.from_dlpack(column.combine_chunks() if hasattr(column, "chunks") else column)
 
 
 class Ragged(NamedTuple):

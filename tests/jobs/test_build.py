@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 from collections import defaultdict
 
 import numpy as np
@@ -14,6 +15,7 @@ from support import (
     ROBERTA,
     T5,
     build,
+    cli,
     documents,
     jsonl,
     manifest,
@@ -264,3 +266,11 @@ def test_runs_are_bounded_and_a_change_moves_only_nearby_cuts(weights, data):
     for name in {names[run.start] for run in runs} ^ {rest[run.start] for run in after}:
         low, high = sorted([names.index(name), gone])
         assert sum(weights[low + 1 : high]) <= limit
+
+
+def test_a_plain_build_imports_nothing_slow(tmp_path, out):
+    file = write(tmp_path / "a.jsonl", jsonl(["Some words. " * 500] * 9))
+    result = cli("build", file, "-o", out, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0 and "pyarrow" in imported
+    assert not imported & {"pandas", "numba", "ray", "transformers", "datasets"}

@@ -73,10 +73,7 @@ def build_from(tmp_path, out):
     return run
 
 
-@pytest.mark.any_ray
-@pytest.mark.parametrize(
-    ("folders", "executor"), [(1, "inline"), pytest.param(100, "ray", marks=pytest.mark.ray)]
-)
+@pytest.mark.parametrize(("folders", "executor"), [(1, "inline"), (100, "local")])
 def test_many_files_take_few_api_calls(folders, executor, build_from, out, monkeypatch):
     """Three pages of files, and an anonymous user's downloads for a window, at a tenth the size."""
     monkeypatch.setattr("support.fake_hub.PAGE", 100)

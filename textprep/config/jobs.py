@@ -307,7 +307,7 @@ class TrainBpeJob(CuratedJob, BpeTraining, ShrinkSettings):
     token_budget: Count | None = None  # no flag, since it goes with a job file's sources
     merge_shards: Whole | None = setting(
         None,
-        "How many Ray actors share the counted text. By default, as few as it fits in.",
+        "Divide the counted text among this many merge shards. By default, as few as it fits in.",
         gt=0,
         le=64,
     )

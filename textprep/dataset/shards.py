@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from textprep.arrays import Array
+from textprep.arrays import Array, numpy_column
 from textprep.config.evaluation import Kind
 from textprep.dataset.folder import blame_file, open_checked, stem_for
 from textprep.dataset.formats import BadShard, shard_format
@@ -127,7 +127,7 @@ def write_shard(
         main.sha256,
         main.bytes,
         rows=rows,
-        tokens=int(index["length"].to_numpy().sum()) if has_tokens else 0,
+        tokens=int(numpy_column(index["length"]).sum()) if has_tokens else 0,
         documents=index["first"].combine_chunks().true_count if has_tokens else rows,
         index=index_file,
         companions=companions,

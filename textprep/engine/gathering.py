@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from textprep.arrays import Array, Ragged, offsets_of
+from textprep.arrays import Array, Ragged, arrow_column, numpy_column, offsets_of
 from textprep.engine.cache import (
     IDS,
     LENGTH_SUFFIX,
@@ -34,8 +34,7 @@ def token_counts(table: pa.Table) -> Array:
     """By row. A table without token columns has no `length`."""
     if "length" not in table.column_names:
         return np.zeros(len(table), np.int64)
-    counts: Array = table["length"].to_numpy()
-    return counts
+    return numpy_column(table["length"])
 
 
 def is_sequence_length(column: str) -> bool:
@@ -134,8 +133,8 @@ def without_unused_values(table: pa.Table) -> pa.Table:
     for index, field in enumerate(table.schema):
         if pa.types.is_dictionary(field.type):
             column = table[index].combine_chunks()
-            used, numbers = np.unique(column.indices.to_numpy(), return_inverse=True)
-            values = column.dictionary.take(used)
-            thinned = pa.DictionaryArray.from_arrays(numbers.astype(np.int32), values)
+            used, numbers = np.unique(numpy_column(column.indices), return_inverse=True)
+            values = column.dictionary.take(arrow_column(used))
+            thinned = pa.DictionaryArray.from_arrays(arrow_column(numbers.astype(np.int32)), values)
             table = table.set_column(index, field, thinned)
     return table

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.arrays import Array, Ragged
+from textprep.arrays import Array, Ragged, arrow_column, arrow_table, numpy_column
 from textprep.dataset.dropped import FilterRecord, drop_table, write_drop_file
 from textprep.dataset.formats import Rows, shard_format
 from textprep.dataset.ledger import Ledger
@@ -143,7 +143,7 @@ def _frame_documents(cache: Cache, rule: ShardRule, group: Group, ledger: Ledger
     layout = rule.layout
     gatherer = Gatherer(cache, kept_rows(cache, group.blocks))
     order = np.argsort(gatherer.table["key"].to_numpy(), kind="stable") if group.is_keyed else None
-    sources = gatherer.table["source"].to_numpy()
+    sources = numpy_column(gatherer.table["source"])
     is_framed = ~np.isin(sources if order is None else sources[order], rule.chat_sources)
     has_bos, has_eos = (is_framed & (id_ is not None) for id_ in (layout.bos_id, layout.eos_id))
     spacing = Spacing(
@@ -228,7 +228,7 @@ def _shard_edges(placement: Placement, rule: ShardRule) -> Array:
 
 
 def _index(documents: Gathered, pieces: Pieces) -> pa.Table:
-    origins = documents.table.select(["file", "record", "id"]).take(pieces.document)
+    origins = documents.table.select(["file", "record", "id"]).take(arrow_column(pieces.document))
     origins = without_unused_values(origins)
     columns = {
         "start": pieces.position,
@@ -239,4 +239,4 @@ def _index(documents: Gathered, pieces: Pieces) -> pa.Table:
         "record": origins["record"],
         "id": origins["id"],
     }
-    return pa.table(columns, TOKEN_INDEX)
+    return arrow_table(columns, TOKEN_INDEX)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.arrays import Array, Ragged, arrow_column, offsets_of
+from textprep.arrays import Array, Ragged, arrow_column, arrow_table, offsets_of
 from textprep.cleaning import holds_pii
 from textprep.config.inputs import ParsingSettings
 from textprep.engine.cache import (
@@ -68,11 +68,10 @@ class EncodedBatch(NamedTuple):
         cls, batch: Batch, lengths: Array, columns: dict[str, Array], **more: object
     ) -> "EncodedBatch":
         """`more` are further columns of the table."""
-        usual = {"length": arrow_column(lengths), "id": pa.nulls(len(lengths), pa.large_string())}
-        usual |= {half: arrow_column(values) for half, values in hash_documents(batch).items()}
+        usual = {"length": lengths, "id": pa.nulls(len(lengths), pa.large_string())}
+        usual |= hash_documents(batch)
         usual |= dict(zip(batch.table.column_names, batch.table.columns, strict=True))
-        # Not `pa.table`, which imports pandas.
-        table = pa.Table.from_arrays([usual[name] for name in DOCUMENTS.names], schema=DOCUMENTS)
+        table = arrow_table(usual, DOCUMENTS)
         for name, values in more.items():
             table = table.append_column(name, values)
         return cls(table, columns)

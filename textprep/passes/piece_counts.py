@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.arrays import Array, Ragged, arrow_column, offsets_of
+from textprep.arrays import Ragged, arrow_column, numpy_column, offsets_of
 from textprep.bpe_training.counting import Counts, PieceCounter
 from textprep.bpe_training.pieces import (
     SCANNERS,
@@ -106,13 +106,9 @@ def _write(cache: Cache, folder: str, partitions: list[Counts]) -> list[Block]:
 
 def read_counts(cache: Cache, block: Block) -> Counts:
     table = read_table(cache, block.table)
-
-    def column(name: str) -> Array:
-        # `to_numpy` would import pandas.
-        return np.from_dlpack(table[name].chunk(0)) if len(table) else np.empty(0, np.int64)
-
-    pieces = Ragged(read_column(cache, block.columns[TEXT]), offsets_of(column("length")))
-    return Counts(pieces, column("count"), column("first"))
+    lengths, counts, firsts = (numpy_column(table[name]) for name in ("length", "count", "first"))
+    pieces = Ragged(read_column(cache, block.columns[TEXT]), offsets_of(lengths))
+    return Counts(pieces, counts, firsts)
 
 
 class PlacedCounts(Struct, array_like=True):

@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from textprep import storage
+from textprep.arrays import numpy_column
 from textprep.config.inputs import ReadingSettings
 from textprep.dataset.folder import stem_for
 from textprep.engine import warm
@@ -235,8 +236,7 @@ class _PassOverUnit:
         plan, encoder, reader = self.work.plan, self.work.encoder, self.reader
 
         def run(batch: Batch) -> Batch:
-            # Not `to_numpy`, which imports pandas.
-            ordinals = np.concatenate(list(map(np.from_dlpack, batch.table["ordinal"].chunks)))
+            ordinals = numpy_column(batch.table["ordinal"])
             self.documents = (self.documents + int(scrambled(ordinals).sum())) % 2**64
             batch, measured = plan.run(batch, self.slots, _load, with_fields, self._recall)
             for step in (step for step in plan.batch_steps if step.slot in measured):

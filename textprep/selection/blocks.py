@@ -9,7 +9,14 @@ import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from textprep.arrays import Array, offsets_of
+from textprep.arrays import (
+    Array,
+    arrow_column,
+    arrow_strings,
+    arrow_table,
+    numpy_column,
+    offsets_of,
+)
 from textprep.engine.cache import (
     Block,
     Cache,
@@ -126,8 +133,7 @@ class BlockDocuments:
         return is_listed
 
     def column(self, name: str) -> Array:
-        values: Array = self.table[name].to_numpy()
-        return values
+        return numpy_column(self.table[name])
 
     def finding(self, name: str) -> pa.Table | None:
         stored = self.block.findings.get(name)
@@ -169,18 +175,19 @@ class BlockDocuments:
     def kept_rows(self) -> Chosen:
         """The documents that stay, with the columns of `SELECTED`."""
         origin = self.block.origin
-        names = pa.array(origin.files, pa.string())
+        files = arrow_column(self.column("file")), arrow_strings(origin.files)
         columns = {
             "length": self.lengths,
             "source": np.full(len(self.table), origin.source, np.int32),
-            "file": pa.DictionaryArray.from_arrays(self.column("file"), names),
+            "file": pa.DictionaryArray.from_arrays(*files),
             "record": self.records,
             "id": self.table["id"],
         }
-        table, kept = pa.table(columns, SELECTED), np.flatnonzero(self.is_kept)
+        table, kept = arrow_table(columns, SELECTED), np.flatnonzero(self.is_kept)
         for name in filter(is_sequence_length, self.table.column_names):
             table = table.append_column(name, self.table[name])
-        return Chosen(table.take(kept), self.block.block.columns, offsets_of(self.lengths)[kept])
+        starts = offsets_of(self.lengths)[kept]
+        return Chosen(table.take(arrow_column(kept)), self.block.block.columns, starts)
 
 
 def read_measures(cache: Cache, tables: list[StoredTable], ordinals: Array) -> pa.Table:

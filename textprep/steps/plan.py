@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from textprep.arrays import arrow_column
+from textprep.arrays import arrow_table
 from textprep.config.base import Section
 from textprep.config.inputs import ParsingSettings
 from textprep.config.jobs import CORPUS_STEP_KEYS, STEP_KEYS, BuildJob, CurateJob
@@ -268,10 +268,8 @@ class Pass:
             table = recall(step, batch) if makes_field and step.slot not in wanted else None
             if step.edits or step.slot in wanted or (makes_field and table is None):
                 batch, (texts, measures, notes) = step.run_on_batch(batch, texts, load(step))
-                batch, table = (
-                    batch._replace(is_edited=batch.is_edited or step.edits),
-                    _as_table(measures),
-                )
+                batch = batch._replace(is_edited=batch.is_edited or step.edits)
+                table = arrow_table(measures)
                 if step.slot in wanted:
                     measured[step.slot] = table, notes
             if makes_field and step.name:
@@ -295,11 +293,3 @@ def _record_batches(reader: UnitReader, records: Iterator[Found]) -> Iterator[Ba
         files, numbers, whole = zip(*found, strict=True)
         table = place_table(files, numbers, ordinals)
         yield Batch([b""] * len(held), table, list(whole), list(provenances))
-
-
-def _as_table(measures: Mapping[str, Any]) -> pa.Table:
-    columns = [
-        values if isinstance(values, pa.Array) else arrow_column(values)
-        for values in measures.values()
-    ]
-    return pa.Table.from_arrays(columns, list(measures))
