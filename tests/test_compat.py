@@ -199,7 +199,10 @@ def test_a_chat_dataset_opens_verifies_and_refreshes(format, second):
     trained = [row["input_ids"][row["loss_mask"]] for row in dataset.with_boundaries()]
     answers = tokenizer.decode(np.concatenate(trained)).split("<|end|>")
     assert sorted(map(str.strip, answers)) == ["", "5", "Hello", "The Nile", "Yes"]
-    assert build("job.toml", format, format=format, pack="best-fit").version == dataset.version
+    stored = manifest(second / format)
+    assert not build("job.toml", format, format=format, pack="best-fit").warnings
+    # The length limit now sees the copy too, which changes its histogram and nothing else.
+    assert manifest(second / format) | {"filters": None} == stored | {"filters": None}
 
 
 def test_a_chat_datasets_hashes_still_find_its_conversations(second):

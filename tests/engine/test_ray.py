@@ -85,12 +85,12 @@ def test_a_private_ray_has_ended_when_its_driver_is_terminated(corpus, out, tmp_
 IMPORTED_FIRST = """
 import json, os, sys
 import psutil, ray
-from textprep.config.sections import Running
+from textprep.config.sections import RunSettings
 from textprep.engine.executor import Executor
 from textprep.engine.progress import Progress
 
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-with Executor(Running(), Progress()) as executor:
+with Executor(RunSettings(), Progress()) as executor:
     workers = executor.start_ray().parallelism
     niceness = ray.get(ray.remote(lambda: os.nice(0)).remote())
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]

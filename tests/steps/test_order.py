@@ -267,7 +267,7 @@ def test_a_function_that_names_no_place_gets_none(pages, out):
 )
 def test_a_dict_gives_the_text_and_fields(result, record, tmp_path, out):
     file = write(tmp_path / "a.jsonl", lines([{"body": "old", "text": "title"}]))
-    curate(file, out, text_field="body", apply=lambda _: result)
+    curate(file, out, text_field="body", apply=lambda _: result, format="jsonl")
     assert stored(out) == [record]
 
 

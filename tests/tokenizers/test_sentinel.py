@@ -287,12 +287,12 @@ def test_build_gives_the_ids_of_the_class(sized, tmp_path, out, lines, mode):
 def test_a_worker_encodes_fast_without_transformers(saved):
     code = """
 import pickle, sys
-from textprep.config.sections import Tokenizing
-from textprep.pipeline.tokenizing import encoder_for
+from textprep.config.sections import TokenizerSettings
+from textprep.passes.tokenizing import TextEncoder
 from textprep.tokenizers.loading import load_tokenizer
 
 shipped = pickle.loads(pickle.dumps(load_tokenizer(sys.argv[1])))
-encoder = encoder_for(shipped, Tokenizing())
+encoder = TextEncoder(shipped, TokenizerSettings()).load_engine()
 print(encoder.name, encoder.encode(["é".encode()]).by_reference, "transformers" in sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", code, saved], capture_output=True, text=True)
