@@ -13,9 +13,10 @@ demo: setup
 	$(BIN)/textprep build "$(STDLIB)/*.py" -o out/demo --tokenizer out/demo-tokenizer --pack best-fit
 	$(BIN)/textprep verify out/demo
 
+# With a test on each core, the threads of torch and NumPy would only spin.
 test: setup
 	$(BIN)/python tests/fetch.py
-	$(OFFLINE) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+	OMP_NUM_THREADS=1 $(OFFLINE) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 test-oldest-ray: setup $(OLDEST_RAY)/ray
 	PYTHONPATH="$(CURDIR)/$(OLDEST_RAY)" $(MAKE) test \

@@ -46,6 +46,7 @@ def pytest_itemcollected(item):
 def pytest_collection_finish():
     """Else every full collection walks all that torch, Ray and transformers have loaded."""
     gc.freeze()
+    gc.set_threshold(100_000)
 
 
 FORGET = warm.forget
