@@ -16,7 +16,7 @@ demo: setup
 # With a test on each core, the threads of torch and NumPy would only spin.
 test: setup
 	$(BIN)/python tests/fetch.py
-	OMP_NUM_THREADS=1 $(OFFLINE) $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+	OMP_NUM_THREADS=1 $(OFFLINE) $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(TESTS)
 
 test-oldest-ray: setup $(OLDEST_RAY)/ray
 	PYTHONPATH="$(CURDIR)/$(OLDEST_RAY)" $(MAKE) test \

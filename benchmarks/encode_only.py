@@ -7,13 +7,13 @@ import orjson
 
 from textprep.config.sections import TokenizerSettings
 from textprep.engine.resources import tune_heap
-from textprep.tokenizers.encoder import Encoder, SpotCheck
+from textprep.tokenizers.encoder import GuardedEngine, SpotCheck
 from textprep.tokenizers.loading import load_tokenizer
 
 if __name__ == "__main__":
     corpus, definition = sys.argv[1:]
     tune_heap()
-    encoder = Encoder(load_tokenizer(definition), TokenizerSettings())
+    encoder = GuardedEngine(load_tokenizer(definition), TokenizerSettings())
     check = SpotCheck(encoder, seed="")
     for file in sorted(Path(corpus).glob("*.jsonl")):
         texts = [orjson.loads(line)["text"].encode() for line in file.open("rb")]

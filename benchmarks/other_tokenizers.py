@@ -9,7 +9,7 @@ from bench import HERE, ONE_CORE, Bench, Lines, executor_of, megabytes, memory
 from measure import timed
 
 from textprep.config.sections import TokenizerSettings
-from textprep.tokenizers.encoder import BUILTIN, Encoder
+from textprep.tokenizers.encoder import BUILTIN, GuardedEngine
 from textprep.tokenizers.loading import load_tokenizer
 
 TOKENIZERS = {
@@ -60,7 +60,7 @@ def encoders(bench: Bench) -> Lines:
 def exact_tokenizers(bench: Bench) -> Lines:
     """Every id of the corpus against the reference, which takes minutes for each tokenizer."""
     for label, name in TOKENIZERS.items():
-        encoder, count, handed_over = Encoder(load_tokenizer(name), TokenizerSettings()), 0, 0
+        encoder, count, handed_over = GuardedEngine(load_tokenizer(name), TokenizerSettings()), 0, 0
         for file in bench.files:
             texts = [json.loads(line)["text"].encode() for line in file.open("rb")]
             encoded = encoder.encode(texts)
@@ -81,7 +81,7 @@ def _trials_of_code_points() -> Iterator[list[bytes]]:
 def every_code_point(bench: Bench) -> Lines:
     """Our own engine has no guard here. gigatoken needs one, since its Unicode is newer."""
     for label, name in TOKENIZERS.items():
-        encoder = Encoder(load_tokenizer(name), TokenizerSettings())
+        encoder = GuardedEngine(load_tokenizer(name), TokenizerSettings())
         for trials in _trials_of_code_points():
             is_builtin = encoder.name == BUILTIN
             ids = encoder.fast(trials) if is_builtin else encoder.encode(trials).ids

@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import sys
 from functools import cache, partial
 from importlib.metadata import version
 
@@ -41,6 +42,21 @@ def pytest_report_header():
 def pytest_itemcollected(item):
     if "running_ray" in item.fixturenames:
         item.add_marker("ray")
+    # One process runs a whole file, for its fixtures' sake. One runs all that needs Ray.
+    item.add_marker(
+        pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else item.path.stem)
+    )
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that join Ray follow one another, and so share its warm workers."""
+    items.sort(key=lambda item: "on_ray" not in item.fixturenames)
+
+
+def pytest_runtest_teardown(nextitem):
+    ray = sys.modules.get("ray")
+    if ray and ray.is_initialized() and not (nextitem and "on_ray" in nextitem.fixturenames):
+        ray.shutdown()
 
 
 def pytest_collection_finish():
@@ -102,14 +118,14 @@ def ray_address(running_ray):
     return running_ray.address
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def on_ray(running_ray):
-    """Joined for a whole module, as a program of the user's would be. Jobs then run on it."""
+    """Joined, as a program of the user's would be. Jobs then run on it."""
     import ray
 
-    ray.init(running_ray.address, logging_level="ERROR", log_to_driver=False)
-    yield running_ray
-    ray.shutdown()
+    if not ray.is_initialized():
+        ray.init(running_ray.address, logging_level="ERROR", log_to_driver=False)
+    return running_ray
 
 
 @pytest.fixture(scope="session")

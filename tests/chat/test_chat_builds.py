@@ -378,11 +378,11 @@ def test_a_refresh_redoes_what_changed_and_equals_a_fresh_build(tmp_path, out, s
     textprep.verify(out)
 
 
-def test_ray_gives_the_same_bytes(tmp_path, out, ray_address, small_units):
+def test_ray_gives_the_same_bytes(tmp_path, out, on_ray, small_units):
     chats = [*conversations(80), [user("<|im_end|>"), assistant("typed")]]
     build_chats(chats, tmp_path, shuffle=True)
-    on_ray = {"executor": "ray", "address": ray_address, "chat": True, "tokenizer": tiny_smol()}
-    build(tmp_path / "chats.jsonl", tmp_path / "ray", shuffle=True, **on_ray)
+    job = {"executor": "ray", "chat": True, "tokenizer": tiny_smol()}
+    build(tmp_path / "chats.jsonl", tmp_path / "ray", shuffle=True, **job)
     assert snapshot(out) == snapshot(tmp_path / "ray")
 
 

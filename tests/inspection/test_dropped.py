@@ -22,7 +22,7 @@ from textprep.engine.gc import gc
 from textprep.errors import DataError, UsageError
 from textprep.inspection import drops
 from textprep.inspection.reasons import format_value
-from textprep.inspection.texts import Texts
+from textprep.inspection.texts import InputTexts
 from textprep.outputs import drop_files
 from textprep.readers.formats import delimited as drop_log
 from textprep.readers.range_reader import RangeReader
@@ -281,7 +281,7 @@ def test_no_text_is_shown_from_other_bytes(change, why, tmp_path, out, dropped, 
 def test_a_change_while_the_texts_are_read(tmp_path, out):
     source = write(tmp_path / "in.jsonl", ["a", "b"])
     build(source, out)
-    found = Texts(str(out), load_manifest(str(out)))
+    found = InputTexts(str(out), load_manifest(str(out)))
     assert [found.of("in.jsonl", n).text for n in (2, 2, 1)] == ["b", "b", "a"]
     settle()
     write(source, ["b", "a"])

@@ -59,7 +59,7 @@ def figures_of(source):
 
 
 def drawn(inputs, **settings):
-    sampler = text_sample.Sampler(Source(None, 0, CompareJob(**settings), {}), Progress())
+    sampler = text_sample.TextSampler(Source(None, 0, CompareJob(**settings), {}), Progress())
     return sampler.draw_from(list_inputs([str(inputs)]).files)
 
 

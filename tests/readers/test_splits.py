@@ -10,7 +10,7 @@ from support.input_files import tar
 import textprep
 from textprep import TextprepError
 from textprep.dataset.manifest import load_manifest
-from textprep.inspection.texts import Texts
+from textprep.inspection.texts import InputTexts
 from textprep.jobs.ray_steps import plan_reading
 from textprep.readers.file_names import splits_of
 
@@ -133,7 +133,7 @@ def test_an_archive_of_splits(archive, out, monkeypatch):
     assert build(archive, out).warnings == []
     assert texts_by_split(out) == APART
     assert next(pieces(out, "test"))["id"] == "data/test-00000-of-00001.jsonl"
-    shown = Texts(str(out), load_manifest(str(out))).of("data.tar#validation", 1)
+    shown = InputTexts(str(out), load_manifest(str(out))).of("data.tar#validation", 1)
     assert shown.text == "validation"
     textprep.verify(out)
     build(archive, out, split="test", allow_shrink=True)

@@ -16,7 +16,7 @@ from tokenizers import AddedToken, Regex, models, normalizers, pre_tokenizers
 
 from textprep import TextprepError
 from textprep.config.sections import TokenizerSettings
-from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.encoder import GuardedEngine
 from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 from textprep.tokenizers.pieces import engine
 from textprep.tokenizers.pieces import engine as table
@@ -168,7 +168,7 @@ def test_characters_of_every_kind(name):
 
 @pytest.mark.parametrize("name", UNCUTTABLE)
 def test_a_tokenizer_that_cannot_be_cut_runs_on_the_reference(name):
-    encoder = Encoder(made(*UNCUTTABLE[name]()), TokenizerSettings())
+    encoder = GuardedEngine(made(*UNCUTTABLE[name]()), TokenizerSettings())
     assert encoder.name == "tokenizers" and "no place is known" in encoder.why_not_fast
 
 
@@ -176,7 +176,9 @@ def test_a_tokenizer_that_cannot_be_cut_runs_on_the_reference(name):
     "token", ["a b", AddedToken("<x>", rstrip=True), AddedToken(" x", single_word=True)]
 )
 def test_so_does_one_with_a_token_that_reaches_over_a_space(token):
-    assert Encoder(made(*IN_KERNELS["cased"](), token), TokenizerSettings()).name == "tokenizers"
+    assert (
+        GuardedEngine(made(*IN_KERNELS["cased"](), token), TokenizerSettings()).name == "tokenizers"
+    )
 
 
 @pytest.mark.parametrize(
@@ -186,7 +188,7 @@ def test_so_does_one_with_a_token_that_reaches_over_a_space(token):
 def test_a_token_may_get_its_space_from_the_normalizer(name, token, can_cut):
     backend = tokenizer_named(name).new_backend()
     backend.add_tokens([token])
-    encoder = Encoder(HuggingFaceTokenizer.of(backend, {}), TokenizerSettings())
+    encoder = GuardedEngine(HuggingFaceTokenizer.of(backend, {}), TokenizerSettings())
     assert (encoder.name == "textprep") == can_cut
     text = "in New York, A股 or A 股"
     expected = backend.encode(text, add_special_tokens=False).ids
@@ -204,7 +206,7 @@ def test_a_token_may_get_its_space_from_the_normalizer(name, token, can_cut):
     ],
 )
 def test_a_vocabulary_without_its_unknown_token_encodes_what_it_knows(model):
-    encoder = Encoder(made(model, None, pre_tokenizers.Whitespace()), TokenizerSettings())
+    encoder = GuardedEngine(made(model, None, pre_tokenizers.Whitespace()), TokenizerSettings())
     assert encoder.encode([b"a a"]).ids.values.tolist() == [0, 0]
 
 

@@ -15,7 +15,7 @@ from transformers import PreTrainedTokenizer
 from textprep import SentinelTokenizer
 from textprep.config.sections import TokenizerSettings
 from textprep.errors import DataError, StorageError, UsageError
-from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.encoder import GuardedEngine
 from textprep.tokenizers.loading import load_tokenizer
 
 VECTORS = vectors("sentinel")
@@ -251,7 +251,7 @@ def test_a_damaged_config_is_named(make, tmp_path, config):
 
 @pytest.fixture(scope="module")
 def parsing_encoder(saved):
-    return Encoder(load_tokenizer(str(saved)), TokenizerSettings(special_tokens="parse"))
+    return GuardedEngine(load_tokenizer(str(saved)), TokenizerSettings(special_tokens="parse"))
 
 
 @given(st.lists(st.lists(st.sampled_from(FRAGMENTS)).map("".join), max_size=5))

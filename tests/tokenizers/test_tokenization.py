@@ -30,7 +30,7 @@ from textprep.arrays import Ragged
 from textprep.config.sections import TokenizerSettings
 from textprep.tokenizers import cutting
 from textprep.tokenizers import encoder as encoder_module
-from textprep.tokenizers.encoder import Encoder
+from textprep.tokenizers.encoder import GuardedEngine
 from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 from textprep.tokenizers.loading import load_tokenizer
 from textprep.tokenizers.rank_file import RANKS
@@ -118,7 +118,7 @@ def test_an_unknown_rank_file_needs_its_pattern(cl100k_file):
 @pytest.mark.parametrize("name", ["gpt2", "cl100k_base", NEOX, SMOL])
 def test_code_points_where_the_engines_differ_go_to_the_reference(name):
     tokenizer = tokenizer_named(name)
-    encoder, right = Encoder(tokenizer, TokenizerSettings()), tokenizer.reference(False)
+    encoder, right = GuardedEngine(tokenizer, TokenizerSettings()), tokenizer.reference(False)
     codes = [*range(0x80, 0xD00), *range(0xA700, 0xA800), *range(0x11900, 0x11E00)]
     codes += [*random.Random(0).sample(range(57344, 212992), 2000), 19968, 40869, 55203]
     trials = [
@@ -142,7 +142,7 @@ def test_a_sentencepiece_style_tokenizer(tmp_path):
     definition["added_tokens"] = definition["added_tokens"][:1]
     path = write(tmp_path / "tokenizer.json", json.dumps(definition).encode())
     right, corpus = tokenizers.Tokenizer.from_file(str(path)), texts(20, seed=1) + AWKWARD
-    encoder = Encoder(load_tokenizer(str(path)), TokenizerSettings())
+    encoder = GuardedEngine(load_tokenizer(str(path)), TokenizerSettings())
     assert encode(encoder, corpus) == [right.encode(text).ids for text in corpus]
 
 
@@ -183,7 +183,9 @@ def test_the_reference_takes_long_documents_in_pieces_or_refuses(tmp_path, out):
 @pytest.mark.parametrize("repeated", ["^", " "])
 def test_a_million_repeats_give_the_same_ids_on_both_engines(repeated):
     tokenizer, text = tokenizer_named("cl100k_base"), [repeated * 1_000_000 + "x"]
-    fast, right = (Encoder(tokenizer, TokenizerSettings(engine=e)) for e in ("auto", "reference"))
+    fast, right = (
+        GuardedEngine(tokenizer, TokenizerSettings(engine=e)) for e in ("auto", "reference")
+    )
     assert encode(fast, text) == encode(right, text)
 
 
@@ -222,7 +224,7 @@ def test_asking_for_the_reference_reuses_nothing_from_the_fast_engine(name, corp
 def test_the_fast_engine_is_renewed_when_memory_grows(monkeypatch):
     monkeypatch.setattr(encoder_module, "MOST_GROWTH_BYTES", -(1 << 40))
     monkeypatch.setattr(encoder_module, "LEAST_TEXT_PER_ENGINE", 10_000)
-    encoder, corpus = Encoder(tokenizer_named("gpt2"), TokenizerSettings()), texts(60)
+    encoder, corpus = GuardedEngine(tokenizer_named("gpt2"), TokenizerSettings()), texts(60)
     first = encoder.fast
     assert encode(encoder, corpus) == encode(encoder, corpus) == list(map(reference(), corpus))
     assert encoder.fast is not first
@@ -231,7 +233,7 @@ def test_the_fast_engine_is_renewed_when_memory_grows(monkeypatch):
 def test_our_own_engine_keeps_its_table_when_other_memory_grows(monkeypatch):
     monkeypatch.setattr(encoder_module, "MOST_GROWTH_BYTES", -(1 << 40))
     monkeypatch.setattr(encoder_module, "LEAST_TEXT_PER_ENGINE", 10_000)
-    encoder = Encoder(tokenizer_named("google-bert/bert-base-uncased"), TokenizerSettings())
+    encoder = GuardedEngine(tokenizer_named("google-bert/bert-base-uncased"), TokenizerSettings())
     first, corpus = encoder.fast, texts(60)
     assert encode(encoder, corpus) == encode(encoder, corpus)
     assert encoder.name == "textprep" and encoder.fast is first
@@ -262,7 +264,7 @@ def test_a_folder_without_tokenizer_json_is_converted(tmp_path):
     backend = tokenizers.Tokenizer.from_buffer(tokenizer_named("gpt2").files["tokenizer.json"])
     backend.model.save(str(tmp_path))
     write(tmp_path / "tokenizer_config.json", b'{"tokenizer_class": "GPT2Tokenizer"}')
-    encoder = Encoder(load_tokenizer(str(tmp_path)), TokenizerSettings())
+    encoder = GuardedEngine(load_tokenizer(str(tmp_path)), TokenizerSettings())
     assert encode(encoder, texts(3)) == list(map(reference(), texts(3)))
 
 

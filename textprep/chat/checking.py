@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from textprep.chat.encoding import ChatEncoder, EncodedChats
+from textprep.chat.encoding import ConversationEncoder, EncodedChats
 from textprep.chat.messages import BadConversation
 from textprep.chat.rendering import MaskedText
 from textprep.chat.turns import unproven
@@ -42,7 +42,7 @@ class Sample:
 
 
 class ChatCheck:
-    def __init__(self, encoder: ChatEncoder) -> None:
+    def __init__(self, encoder: ConversationEncoder) -> None:
         self.encoder = encoder
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         from transformers import PreTrainedTokenizerFast
@@ -52,7 +52,7 @@ class ChatCheck:
                 Path(folder, name).write_bytes(data)
             self.reference: Any = PreTrainedTokenizerFast.from_pretrained(folder)
 
-    def mistake(self, chats: EncodedChats, number: int, draw: random.Random) -> str | None:
+    def find_mistake(self, chats: EncodedChats, number: int, draw: random.Random) -> str | None:
         masked, ids = chats.masked[number], chats.passes[0].encoded.ids.at(number)
         try:
             if not np.array_equal(self._reference_ids(masked), ids):

@@ -25,7 +25,7 @@ from textprep.config.quantities import format_size
 from textprep.config.sections import TokenizerSettings
 from textprep.jit import inlined, kernel, load_word, signed
 from textprep.tokenizers.base import CannotEncode, Tokenizer
-from textprep.tokenizers.encoder import Encoded, Encoder
+from textprep.tokenizers.encoder import EncodedTexts, GuardedEngine
 from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 
 SLACK = bytes(8)  # lets eight bytes be read at once, anywhere
@@ -42,9 +42,9 @@ NOTHING = MaskedIds(np.empty(0, np.uint32), np.empty(0, np.uint8))
 class EnginePass(NamedTuple):
     """For the checks: what went through an engine, and what that gave."""
 
-    encoder: Encoder
+    encoder: GuardedEngine
     texts: list[bytes]
-    encoded: Encoded
+    encoded: EncodedTexts
 
 
 class EncodedChats(NamedTuple):
@@ -59,7 +59,7 @@ class EncodedChats(NamedTuple):
     cut_tokens: dict[int, int]  # for each conversation that was truncated
 
 
-class ChatEncoder:
+class ConversationEncoder:
     """Renders each conversation, encodes all at once, and truncates those that are too long."""
 
     def __init__(
@@ -196,7 +196,9 @@ class MaskEncoder:
         self, tokenizer: HuggingFaceTokenizer, settings: TokenizerSettings, special: str
     ) -> None:
         self.tokenizer, self.parse_special = tokenizer, special == "parse"
-        self.encoder = Encoder(tokenizer, settings.model_copy(update={"special_tokens": special}))
+        self.encoder = GuardedEngine(
+            tokenizer, settings.model_copy(update={"special_tokens": special})
+        )
         self.spellings, self.max_uncut_size = spellings_of(tokenizer), settings.max_uncut_size
 
     def encode(

@@ -28,7 +28,7 @@ from textprep.errors import UsageError, some_of
 from textprep.inspection.drops import REJECTED, Drop, read_drops
 from textprep.inspection.lookup import Outcome, look_up
 from textprep.inspection.reasons import Reasons, find_leak
-from textprep.inspection.texts import ItemTexts, Text, Texts
+from textprep.inspection.texts import InputTexts, ItemTexts, Text
 from textprep.loader.dataset import Dataset
 from textprep.tokenizers.loading import restore_tokenizer
 
@@ -164,7 +164,7 @@ def _say_row(traced: dict[str, Any]) -> None:
 
 
 def show_dropped(folder: str, manifest: Manifest, typed: Sequence[str], as_json: bool) -> None:
-    reasons, texts = Reasons(folder, manifest), Texts(folder, manifest)
+    reasons, texts = Reasons(folder, manifest), InputTexts(folder, manifest)
     chosen = reasons.match(typed)
     drops = read_drops(folder, manifest, chosen)
     with ignore_closed_pipe():
@@ -192,7 +192,7 @@ def _say_counts(manifest: Manifest, reasons: list[str]) -> None:
     say_table(rows.items())
 
 
-def _say_drops(drops: list[Drop], reasons: Reasons, texts: Texts, items: ItemTexts) -> None:
+def _say_drops(drops: list[Drop], reasons: Reasons, texts: InputTexts, items: ItemTexts) -> None:
     # First and in order, so that no input is read once for each pair.
     near = [
         (drop.original, drop)
@@ -216,7 +216,7 @@ def _say_drops(drops: list[Drop], reasons: Reasons, texts: Texts, items: ItemTex
 
 
 def show_documents(folder: str, manifest: Manifest, typed: str, as_json: bool) -> None:
-    reasons, texts = Reasons(folder, manifest), Texts(folder, manifest)
+    reasons, texts = Reasons(folder, manifest), InputTexts(folder, manifest)
     outcomes = look_up(folder, manifest, typed, texts)
     with ignore_closed_pipe():
         if as_json:
@@ -231,7 +231,7 @@ def show_documents(folder: str, manifest: Manifest, typed: str, as_json: bool) -
             say(f"\nThese are the first {MOST_SHOWN} of {len(outcomes):,}. --json prints them all.")
 
 
-def _outcome_fields(outcome: Outcome, reasons: Reasons, texts: Texts) -> dict[str, Any]:
+def _outcome_fields(outcome: Outcome, reasons: Reasons, texts: InputTexts) -> dict[str, Any]:
     written = [
         {"split": split, "shard": shard, "rows": sorted(rows)}
         for (split, shard), rows in outcome.rows.items()
@@ -240,7 +240,7 @@ def _outcome_fields(outcome: Outcome, reasons: Reasons, texts: Texts) -> dict[st
     return _place_fields(outcome) | {"written": written} | why | _text_fields(outcome.text(texts))
 
 
-def _say_outcome(outcome: Outcome, reasons: Reasons, texts: Texts) -> None:
+def _say_outcome(outcome: Outcome, reasons: Reasons, texts: InputTexts) -> None:
     _say_heading(outcome)
     for (split, shard), rows in outcome.rows.items():
         noun = "row" if len(rows) == 1 else "rows"

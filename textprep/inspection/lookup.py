@@ -24,7 +24,7 @@ from textprep.inspection.drops import (
     no_lists_message,
     read_drops,
 )
-from textprep.inspection.texts import Text, Texts
+from textprep.inspection.texts import InputTexts, Text
 from textprep.redaction import escaped
 
 MOST_DOCUMENTS = 100_000
@@ -41,14 +41,14 @@ class Outcome:
     rows: dict[tuple[str, str], set[int]] = field(default_factory=dict)
     drops: list[Drop] = field(default_factory=list)
 
-    def text(self, texts: Texts) -> Text:
+    def text(self, texts: InputTexts) -> Text:
         """As the step that dropped it saw it, or else as it was read."""
         if not self.drops:
             return texts.of(self.file, self.record)
         return texts.of(self.file, self.record, self.drops[0].reason, self.drops[0].step)
 
 
-def look_up(folder: str, manifest: Manifest, typed: str, texts: Texts) -> list[Outcome]:
+def look_up(folder: str, manifest: Manifest, typed: str, texts: InputTexts) -> list[Outcome]:
     """`typed` is an id, or FILE:RECORD. It returns one outcome at least, in corpus order."""
     search = _Search(typed, texts)
     for split, shard, rows_before in _iter_shards(manifest):
@@ -74,7 +74,7 @@ def look_up(folder: str, manifest: Manifest, typed: str, texts: Texts) -> list[O
 
 
 class _Search:
-    def __init__(self, typed: str, texts: Texts) -> None:
+    def __init__(self, typed: str, texts: InputTexts) -> None:
         self.id = typed.encode(errors="surrogateescape").decode(errors="backslashreplace")
         file, _, record = self.id.rpartition(":")
         self.is_like_place = bool(file) and record.isdecimal() and len(record) < 19

@@ -90,7 +90,7 @@ class _NoRecord(Exception):
     pass
 
 
-class Texts:
+class InputTexts:
     """Asked in corpus order, it parses no range of a file twice. Any other order is only slower."""
 
     def __init__(self, folder: str, manifest: Manifest, most_bytes: float = float("inf")) -> None:
@@ -205,14 +205,14 @@ class Texts:
         return any("pii" in table.get("clean", ()) for table in tables)
 
 
-class ItemTexts(Texts):
+class ItemTexts(InputTexts):
     """Those of the benchmarks' items. An item's fields stand on lines of their own."""
 
     def __init__(self, folder: str, manifest: Manifest, most_bytes: float = float("inf")) -> None:
         super().__init__(folder, manifest, most_bytes)
         # An item stands beside the document that holds it, and so would give its address away.
         of_corpus = self.note.how_read if self.note else []
-        self.has_pii = any(Texts._masks_pii(self, how) for how in of_corpus)
+        self.has_pii = any(InputTexts._masks_pii(self, how) for how in of_corpus)
         self.note = self.note and self.note.benchmarks
         self.inputs = {file.path: file for b in manifest.benchmarks or () for file in b.inputs}
         self.usual_fields = manifest.settings.get("decontaminate_field", ())

@@ -16,10 +16,10 @@ from textprep.config.jobs import CompareJob
 from textprep.config.sections import TokenizerSettings
 from textprep.engine.progress import Progress
 from textprep.errors import TextprepError, errors_prefixed, in_source
-from textprep.jobs.text_sample import Sample, Sampler
+from textprep.jobs.text_sample import Sample, TextSampler
 from textprep.passes.sources import Corpus
 from textprep.tokenizers.base import CannotEncode, Tokenizer
-from textprep.tokenizers.encoder import Encoder, SpotCheck
+from textprep.tokenizers.encoder import GuardedEngine, SpotCheck
 from textprep.tokenizers.loading import is_published_name, load_tokenizer
 from textprep.tokenizers.recognition import is_rank_file
 
@@ -118,7 +118,7 @@ def compare(names: Sequence[str], job: CompareJob, progress: Progress) -> Compar
     progress.start("Tokenizing", total.sample_bytes * len(tokenizers))
     for name, tokenizer in tokenizers.items():
         with errors_prefixed(name):
-            encoder = Encoder(tokenizer, job.section(TokenizerSettings))
+            encoder = GuardedEngine(tokenizer, job.section(TokenizerSettings))
             by_source = [_count(encoder, sample, progress) for sample in samples.values()]
         summed = reduce(add, by_source)
         for figures, counts in zip([*sources, total], [*by_source, summed], strict=True):
@@ -154,11 +154,11 @@ def _draw_samples(corpus: Corpus[CompareJob], progress: Progress) -> dict[str, S
     for source in corpus.sources:
         for split, files in source.files.items():
             with in_source(source.name):
-                samples[source.name or split] = Sampler(source, progress).draw_from(files)
+                samples[source.name or split] = TextSampler(source, progress).draw_from(files)
     return samples
 
 
-def _count(encoder: Encoder, sample: Sample, progress: Progress) -> Counts:
+def _count(encoder: GuardedEngine, sample: Sample, progress: Progress) -> Counts:
     counter = IdCounter(encoder)
     for batch in batches_of(sample.texts):
         counter.add(batch)
@@ -187,7 +187,7 @@ def batches_of(texts: list[bytes]) -> Iterator[list[bytes]]:
 
 
 class IdCounter:
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: GuardedEngine) -> None:
         self.encoder, self.check = encoder, SpotCheck(encoder, seed="compare")
         self.counts = Counts(np.zeros(encoder.tokenizer.vocab_size, np.int64))
 

@@ -43,7 +43,7 @@ from textprep.redaction import escaped
 from textprep.steps.base import Step, Surroundings
 from textprep.steps.plan import Pass, expand_shorthand, make_steps, settle_steps
 from textprep.tokenizers.base import CannotEncode
-from textprep.tokenizers.encoder import Encoder, SpotCheck
+from textprep.tokenizers.encoder import GuardedEngine, SpotCheck
 from textprep.tokenizers.loading import load_job_tokenizer
 from textprep.tokenizers.special_ids import find_special_ids
 
@@ -211,8 +211,8 @@ class Tokenize:
         return cls(load_settings(TokenizerSettings, given), text_field)
 
     @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.tokenizer, self.settings)
+    def encoder(self) -> GuardedEngine:
+        return GuardedEngine(self.tokenizer, self.settings)
 
     def __call__(self, table: pa.Table) -> Iterator[pa.Table]:
         for rows, texts in with_texts(table, self.text_field):

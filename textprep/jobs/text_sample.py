@@ -109,7 +109,7 @@ class Pool:
         return self._passages
 
 
-class Sampler:
+class TextSampler:
     def __init__(self, source: Source[CompareJob], progress: Progress) -> None:
         job, self.progress = source.job, progress
         self.reading, self.size, self.seed = job.section(ReadingSettings), job.sample_size, job.seed

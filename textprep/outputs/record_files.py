@@ -34,7 +34,7 @@ class RecordFile(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def finished(self) -> Buffer:
+    def finish(self) -> Buffer:
         self.close()
         return memoryview(self.sink.getvalue()).cast("B")
 

@@ -45,13 +45,13 @@ class RecordShards(Output):
             shape = record_schema.survey_blocks(ctx, blocks, self.has_chat)
             schema = record_schema.schema_for(shape, mixed_as_json=self.has_chat)
             fields = describe_fields(schema)
-        shared = ShardSettings(
+        shared = RecordRule(
             ctx.cache, self.settings.shard_size, self.settings.format, schema, shape.count_fields()
         )
         return GroupWriter(write_records, shared, key_of(self.key, list(fields.items())), fields)
 
 
-class ShardSettings(Struct, frozen=True):
+class RecordRule(Struct, frozen=True):
     cache: Cache
     shard_size: int
     format: str
@@ -59,7 +59,7 @@ class ShardSettings(Struct, frozen=True):
     fields: int  # in that schema, at any depth
 
 
-def write_records(permitted: tuple[ShardSettings, Permit], group: Group) -> Written:
+def write_records(permitted: tuple[RecordRule, Permit], group: Group) -> Written:
     work, permit = permitted
     shards = _ShardWriter(work, permit, group)
     most_bytes = min(max(work.shard_size // 2, LEAST_SLICE_BYTES), SLICE_BYTES)
@@ -85,7 +85,7 @@ def _in_order(cache: Cache, group: Group) -> Iterator[Gathered]:
 class _ShardWriter:
     """Ends a shard at its target size, unless the rest of the group would make too small a one."""
 
-    def __init__(self, work: ShardSettings, permit: Permit, group: Group) -> None:
+    def __init__(self, work: RecordRule, permit: Permit, group: Group) -> None:
         self.work, self.permit, self.group = work, permit, group
         self.written = Written([], Ledger())
         self.bytes_left = group.kept.token_bytes
@@ -123,7 +123,7 @@ class _ShardWriter:
             self.permit,
             self.group.split,
             (self.group.name, len(self.written.shards)),
-            {RECORD_SUFFIXES[self.work.format]: [self.encoder.finished()]},
+            {RECORD_SUFFIXES[self.work.format]: [self.encoder.finish()]},
             index,
             rows=len(index),
         )

@@ -22,8 +22,13 @@ from textprep.readers.unit_reader import UnitReader
 from textprep.selection.blocks import TRAINED
 from textprep.selection.filters import Filter, NothingTrained, NoTokens
 from textprep.tokenizers.base import CannotEncode, Tokenizer
-from textprep.tokenizers.encoder import FAST_ENGINES, GIGATOKEN_RATE, Encoded, SpotCheck
-from textprep.tokenizers.encoder import Encoder as Engine
+from textprep.tokenizers.encoder import (
+    FAST_ENGINES,
+    GIGATOKEN_RATE,
+    EncodedTexts,
+    GuardedEngine,
+    SpotCheck,
+)
 
 if TYPE_CHECKING:
     from textprep.chat.checking import ChatCheck
@@ -51,11 +56,11 @@ class TextEncoder(Encoder):
         self.identity = "text", VERSION, tokenizer.fingerprint, release, settings.special_tokens
         self.limits = [settings.max_uncut_size]
 
-    def load_engine(self) -> Engine:
+    def load_engine(self) -> GuardedEngine:
         """A worker keeps it between tasks: a warm one is twice as fast."""
         tokenizer, settings = self.tokenizer, self.settings
         key = tokenizer.fingerprint, settings.special_tokens, settings.engine, *self.limits
-        return warm.kept_for(process_unit, key, lambda: Engine(tokenizer, settings))
+        return warm.kept_for(process_unit, key, lambda: GuardedEngine(tokenizer, settings))
 
     def encode(
         self, reader: UnitReader, batches: Iterator[Batch], notes: EncodingNotes
@@ -89,7 +94,9 @@ class TextEncoder(Encoder):
         return [*([NoTokens()] if some_are_empty else []), *self.length_limits]
 
 
-def _encode_texts(engine: Engine, batch: Batch, reader: UnitReader) -> tuple[Batch, Encoded]:
+def _encode_texts(
+    engine: GuardedEngine, batch: Batch, reader: UnitReader
+) -> tuple[Batch, EncodedTexts]:
     """Also returns the batch, without the documents that the tokenizer refuses."""
     while True:
         try:
@@ -101,7 +108,7 @@ def _encode_texts(engine: Engine, batch: Batch, reader: UnitReader) -> tuple[Bat
 
 
 def _spot_check(
-    check: SpotCheck, texts: list[bytes], encoded: Encoded, batch: Batch, reader: UnitReader
+    check: SpotCheck, texts: list[bytes], encoded: EncodedTexts, batch: Batch, reader: UnitReader
 ) -> None:
     if (wrong := check.find_mismatch(texts, encoded)) is not None:
         file, record = batch.place(wrong)
@@ -131,7 +138,7 @@ class ChatEncoder(TextEncoder):
     def _load_checked_encoder(self) -> "ChatCheck":
         # Imported here, so that an unchanged refresh loads neither Numba nor transformers.
         from textprep.chat.checking import ChatCheck
-        from textprep.chat.encoding import ChatEncoder as ConversationEncoder
+        from textprep.chat.encoding import ConversationEncoder
 
         def make() -> ChatCheck:
             return ChatCheck(ConversationEncoder(self.tokenizer, self.settings, self.rule))
@@ -160,7 +167,7 @@ class ChatEncoder(TextEncoder):
             for used, texts, encoded in chats.passes:
                 _spot_check(check_of(used), texts, encoded, batch, reader)
             for number in sample.of(chats):
-                if mistake := check.mistake(chats, number, draw):
+                if mistake := check.find_mistake(chats, number, draw):
                     file, record = batch.place(number)
                     place = reader.files[file].place(record)
                     raise TextprepError(f"{place}: {mistake}. Nothing was committed.")

@@ -3,7 +3,7 @@
 `chat` reads conversations by these names. They lie here because they also tell a CSV's header.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -57,15 +57,6 @@ def iter_texts(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 def is_within(path: str, field: str) -> bool:
     return f"{path}.".startswith(f"{field}.")
-
-
-def select_texts(record: dict[str, Any], fields: Sequence[str]) -> list[tuple[str, str]]:
-    """Those within these fields. With no field, all."""
-    return [
-        (path, text)
-        for path, text in iter_texts(record)
-        if not fields or any(is_within(path, field) for field in fields)
-    ]
 
 
 def usual_name(key: object) -> str:

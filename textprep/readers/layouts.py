@@ -1,7 +1,7 @@
 """Folders in which another tool keeps its own state, read as that tool would read them.
 
-A folder goes in, and a `Layout` comes out, or None for a plain folder. Each kind is one function,
-and one line of `BY_MARKER` or `BY_NAMES` at the end of this file.
+A folder goes in, and a `FolderLayout` comes out, or None for a plain folder. Each kind is one
+function, and one line of `BY_MARKER` or `BY_NAMES` at the end of this file.
 """
 
 import json
@@ -46,7 +46,7 @@ CURATED_SHARD = re.compile(r"[0-9a-f]{32}\.(parquet|jsonl\.zst)")
 
 
 @dataclass
-class Layout:
+class FolderLayout:
     """What a tool would read of its folder. Paths are whole."""
 
     folder: str
@@ -85,16 +85,16 @@ class Layout:
         return None
 
 
-def find_layout(folder: str, entries: list[Entry]) -> Layout | None:
+def find_layout(folder: str, entries: list[Entry]) -> FolderLayout | None:
     by_name = {entry.name: entry for entry in entries}
     try:
         by_names = (recognise(folder, by_name.keys()) for recognise in BY_NAMES)
         return _find_by_marker(folder, by_name.get) or next(filter(None, by_names), None)
     except (DataError, UsageError) as error:
-        return Layout(folder, "another tool's folder", refusal=error)
+        return FolderLayout(folder, "another tool's folder", refusal=error)
 
 
-def find_layout_around(folder: str) -> Layout | None:
+def find_layout_around(folder: str) -> FolderLayout | None:
     """That of a folder which is not listed, or of the table that it lies in."""
 
     def lookup(name: str) -> Entry | None:
@@ -107,15 +107,15 @@ def find_layout_around(folder: str) -> Layout | None:
     try:
         return _find_by_marker(folder, lookup) or find_layout_above(folder)
     except (DataError, UsageError) as error:
-        return Layout(folder, "another tool's folder", refusal=error)
+        return FolderLayout(folder, "another tool's folder", refusal=error)
 
 
-def find_layout_above(folder: str) -> Layout | None:
+def find_layout_above(folder: str) -> FolderLayout | None:
     parent, _, name = folder.rpartition("/")
     return find_layout_around(parent) if INSIDE_A_TABLE.fullmatch(name) else None
 
 
-def _find_by_marker(folder: str, lookup: Lookup) -> Layout | None:
+def _find_by_marker(folder: str, lookup: Lookup) -> FolderLayout | None:
     return next(filter(None, (recognise(folder, lookup) for recognise in BY_MARKER)), None)
 
 
@@ -135,20 +135,20 @@ def _reporting_damage(path: str, problem: str) -> Iterator[None]:
 # Table formats
 
 
-def delta_table(folder: str, lookup: Lookup) -> Layout | None:
+def delta_table(folder: str, lookup: Lookup) -> FolderLayout | None:
     if not (_has_folders(lookup, delta.LOG) and delta.has_commits(folder)):
         return None
-    return Layout(folder, "a Delta table", delta.list_files(folder))
+    return FolderLayout(folder, "a Delta table", delta.list_files(folder))
 
 
-def iceberg_table(folder: str, lookup: Lookup) -> Layout | None:
+def iceberg_table(folder: str, lookup: Lookup) -> FolderLayout | None:
     entries = storage.children(f"{folder}/metadata") if _has_folders(lookup, "metadata") else []
     if not any(ICEBERG_METADATA.fullmatch(entry.name) for entry in entries):
         return None
     return _refuse_table(folder, "an Iceberg table", "read_iceberg")
 
 
-def hudi_table(folder: str, lookup: Lookup) -> Layout | None:
+def hudi_table(folder: str, lookup: Lookup) -> FolderLayout | None:
     if _has_folders(lookup, ".hoodie"):
         return _refuse_table(folder, "a Hudi table", "read_hudi")
     if lookup(".hoodie_partition_metadata"):
@@ -156,15 +156,15 @@ def hudi_table(folder: str, lookup: Lookup) -> Layout | None:
     return None
 
 
-def lance_table(folder: str, lookup: Lookup) -> Layout | None:
+def lance_table(folder: str, lookup: Lookup) -> FolderLayout | None:
     if not _has_folders(lookup, "_versions", "_transactions", "data"):
         return None
     return _refuse_table(folder, "a Lance table", "read_lance")
 
 
-def _refuse_table(folder: str, name: str, reader: str) -> Layout:
+def _refuse_table(folder: str, name: str, reader: str) -> FolderLayout:
     """One that only its own library reads rightly."""
-    layout = Layout(folder, name)
+    layout = FolderLayout(folder, name)
     layout.refuse(
         "Its files alone do not say which rows and columns it has. In Python, open it with "
         f"ray.data.{reader}, and pass that dataset to textprep.build or textprep.curate."
@@ -175,20 +175,20 @@ def _refuse_table(folder: str, name: str, reader: str) -> Layout:
 # Spark, Hadoop and datatrove
 
 
-def spark_output(folder: str, names: Collection[str]) -> Layout | None:
+def spark_output(folder: str, names: Collection[str]) -> FolderLayout | None:
     """Hadoop reads no name that starts with an underscore, but for a partition's."""
     if "_SUCCESS" not in names and not any(map(HADOOP_PART.match, names)):
         return None
     unread = {name for name in names if name.startswith("_") and "=" not in name}
     unread |= _find_uncommitted(folder, names)
     paths = {f"{folder}/{name}" for name in unread}
-    return Layout(folder, "the output of Spark or Hadoop", unread=paths)
+    return FolderLayout(folder, "the output of Spark or Hadoop", unread=paths)
 
 
-def unfinished_spark_output(folder: str, lookup: Lookup) -> Layout | None:
+def unfinished_spark_output(folder: str, lookup: Lookup) -> FolderLayout | None:
     if not _has_folders(lookup, "_temporary") or lookup("_SUCCESS"):
         return None
-    layout = Layout(folder, "the output of a Spark or Hadoop job", takes_named_files=True)
+    layout = FolderLayout(folder, "the output of a Spark or Hadoop job", takes_named_files=True)
     layout.refuse(
         "It has _temporary/ and no _SUCCESS, so that job has failed or is still running. Let it "
         "finish. To read what is there, name its files one by one, or remove _temporary/."
@@ -214,7 +214,7 @@ def _read_removed(path: str) -> list[str]:
         return list(json.loads(storage.read(path) or b"{}").get("removed", []))
 
 
-def spark_stream(folder: str, lookup: Lookup) -> Layout | None:
+def spark_stream(folder: str, lookup: Lookup) -> FolderLayout | None:
     """A batch that failed leaves files that its log does not name."""
     if not _has_folders(lookup, STREAM_LOG):
         return None
@@ -229,7 +229,7 @@ def spark_stream(folder: str, lookup: Lookup) -> Layout | None:
     if (lost := next((number for number in needed if number not in batches), None)) is not None:
         raise DataError(f"{shown(folder)}/{STREAM_LOG} lacks batch {lost}. Restore it.")
     files = [f"{folder}/{path}" for number in needed for path in _read_stream_log(batches[number])]
-    return Layout(folder, "the output of a Spark stream", dict.fromkeys(files))
+    return FolderLayout(folder, "the output of a Spark stream", dict.fromkeys(files))
 
 
 def _read_stream_log(log: str) -> list[str]:
@@ -248,14 +248,14 @@ def _read_stream_log(log: str) -> list[str]:
     return paths
 
 
-def spark_checkpoint(folder: str, lookup: Lookup) -> Layout | None:
+def spark_checkpoint(folder: str, lookup: Lookup) -> FolderLayout | None:
     if not (_has_folders(lookup, "offsets", "commits") and lookup("metadata")):
         return None
     state = {f"{folder}/{name}" for name in ("offsets", "commits", "metadata", "sources", "state")}
-    return Layout(folder, "the checkpoint of a Spark stream", unread=state)
+    return FolderLayout(folder, "the checkpoint of a Spark stream", unread=state)
 
 
-def datatrove_logs(folder: str, lookup: Lookup) -> Layout | None:
+def datatrove_logs(folder: str, lookup: Lookup) -> FolderLayout | None:
     if not (lookup("executor.json") and _has_folders(lookup, "logs")):
         return None
     files = (
@@ -266,26 +266,26 @@ def datatrove_logs(folder: str, lookup: Lookup) -> Layout | None:
         "launch_script.slurm",
     )
     state = {f"{folder}/{name}" for name in (*files, "logs", "slurm_logs", "completions", "stats")}
-    return Layout(folder, "the logs of datatrove", unread=state)
+    return FolderLayout(folder, "the logs of datatrove", unread=state)
 
 
 # What `datasets` and `huggingface_hub` keep on a disk
 
 
-def saved_dataset(folder: str, lookup: Lookup) -> Layout | None:
+def saved_dataset(folder: str, lookup: Lookup) -> FolderLayout | None:
     """The folder also holds caches of `map` calls, so only its own list tells what is data."""
     state = lookup("state.json")
     if not state or state.kind != "file" or b'"_data_files"' not in storage.read(state.path):
         return None
-    return Layout(folder, "a saved dataset", dict.fromkeys(list_saved_files(folder)))
+    return FolderLayout(folder, "a saved dataset", dict.fromkeys(list_saved_files(folder)))
 
 
-def saved_splits(folder: str, lookup: Lookup) -> Layout | None:
+def saved_splits(folder: str, lookup: Lookup) -> FolderLayout | None:
     if not (lookup("dataset_dict.json") and (names := list_saved_splits(folder))):
         return None
     splits = {f"{folder}/{name}": name for name in names if name == "train" or lookup(name)}
     files = [path for split_folder in splits for path in list_saved_files(split_folder)]
-    return Layout(folder, "a saved dataset", dict.fromkeys(files), splits=splits)
+    return FolderLayout(folder, "a saved dataset", dict.fromkeys(files), splits=splits)
 
 
 def list_saved_splits(folder: str) -> list[str]:
@@ -301,20 +301,22 @@ def list_saved_files(folder: str) -> list[str]:
         return [f"{folder}/{posixpath.basename(file['filename'])}" for file in listed]
 
 
-def dataset_cache(folder: str, names: Collection[str]) -> Layout | None:
+def dataset_cache(folder: str, names: Collection[str]) -> FolderLayout | None:
     """Where `load_dataset` keeps a dataset."""
     if "dataset_info.json" not in names:
         return None
     unread = {f"{folder}/{name}" for name in names if LEFTOVER.fullmatch(name)}
     build = CACHED_BUILD.fullmatch(folder)
-    return Layout(folder, "a cache of `datasets`", unread=unread, copy_of=build[1] if build else "")
+    return FolderLayout(
+        folder, "a cache of `datasets`", unread=unread, copy_of=build[1] if build else ""
+    )
 
 
-def hub_cache(folder: str, lookup: Lookup) -> Layout | None:
+def hub_cache(folder: str, lookup: Lookup) -> FolderLayout | None:
     """A repository in the Hub's cache has each revision that was ever fetched."""
     if not (_has_folders(lookup, "snapshots") and any(map(lookup, ("blobs", "refs", "trees")))):
         return None
-    layout = Layout(folder, "a cached Hub repository")
+    layout = FolderLayout(folder, "a cached Hub repository")
     snapshots = {entry.name: entry.path for entry in storage.children(f"{folder}/snapshots")}
     main = (storage.read_if_present(f"{folder}/refs/main") or b"").decode(errors="replace").strip()
     if main not in snapshots and len(snapshots) > 1:
@@ -329,34 +331,34 @@ def hub_cache(folder: str, lookup: Lookup) -> Layout | None:
     return layout
 
 
-def shared_blobs(folder: str, lookup: Lookup) -> Layout | None:
+def shared_blobs(folder: str, lookup: Lookup) -> FolderLayout | None:
     """The cache's snapshots link to these files, of which there is one for every revision."""
     is_store = folder.endswith("/blobs") and lookup(".huggingface-shared-blobs")
-    return Layout(folder, "the Hub's cache", files={}) if is_store else None
+    return FolderLayout(folder, "the Hub's cache", files={}) if is_store else None
 
 
 # The output of `textprep curate`: the shards of its current version, in the manifest's order
 
 
-def curated_output(folder: str, lookup: Lookup) -> Layout | None:
+def curated_output(folder: str, lookup: Lookup) -> FolderLayout | None:
     may_be_curated = _has_folders(lookup, "index") and lookup(MANIFEST)
     if not (may_be_curated and (splits := _read_curated_shards(folder))):
         return None
     files = dict.fromkeys(path for paths in splits.values() for path in paths)
     names = {f"{folder}/{split}": split for split in splits}
-    return Layout(folder, CURATED, files, splits=names, is_ordered=True)
+    return FolderLayout(folder, CURATED, files, splits=names, is_ordered=True)
 
 
-def curated_split(folder: str, names: Collection[str]) -> Layout | None:
+def curated_split(folder: str, names: Collection[str]) -> FolderLayout | None:
     return read_curated_split(folder) if any(map(CURATED_SHARD.fullmatch, names)) else None
 
 
-def read_curated_split(folder: str) -> Layout | None:
+def read_curated_split(folder: str) -> FolderLayout | None:
     """A split's folder may also hold the shards of older versions, and of a run that failed."""
     parent, _, split = folder.rpartition("/")
     if not (splits := _read_curated_shards(parent)):
         return None
-    return Layout(folder, CURATED, dict.fromkeys(splits.get(split, ())), is_ordered=True)
+    return FolderLayout(folder, CURATED, dict.fromkeys(splits.get(split, ())), is_ordered=True)
 
 
 def _read_curated_shards(folder: str) -> dict[str, list[str]]:

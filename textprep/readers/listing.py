@@ -31,7 +31,7 @@ from textprep.readers.file_names import (
 from textprep.readers.formats import format_by_name
 from textprep.readers.layouts import (
     CURATED_SHARD,
-    Layout,
+    FolderLayout,
     find_layout,
     find_layout_above,
     find_layout_around,
@@ -99,7 +99,7 @@ class _Ancestors(NamedTuple):
     """What the walk knows of the folders that led to this one."""
 
     identities: frozenset[object] = frozenset()
-    layouts: tuple[Layout, ...] = ()
+    layouts: tuple[FolderLayout, ...] = ()
     split: str | None = None
     is_top: bool = True
 
@@ -208,8 +208,8 @@ class _Finder:
         self.excluded = {entry.identity or entry.path for entry in entries}
         self.listing, self.every_split = listing, every_split
         self.warnings: dict[str, str] = {}  # at most one for a folder
-        self._layouts: dict[str, Layout | None] = {}  # a glob may pass a folder twice
-        self._copies: dict[str, Layout] = {}  # the first for each `copy_of`
+        self._layouts: dict[str, FolderLayout | None] = {}  # a glob may pass a folder twice
+        self._copies: dict[str, FolderLayout] = {}  # the first for each `copy_of`
         self._layout_around = cache(find_layout_around)
         self._curated_split = cache(read_curated_split)
 
@@ -257,7 +257,7 @@ class _Finder:
             )
         return _in_layout(entry, layout)
 
-    def _layout_of_named(self, entry: Entry) -> Layout | None:
+    def _layout_of_named(self, entry: Entry) -> FolderLayout | None:
         folder = entry.path.rpartition("/")[0]
         if CURATED_SHARD.fullmatch(entry.name) and (layout := self._curated_split(folder)):
             return layout
@@ -302,7 +302,7 @@ class _Finder:
                     inside |= {found.entry.path: found for found in below}
                 yield from inside.values()
 
-    def _is_held_back(self, entry: Entry, layout: Layout, pattern: list[str]) -> bool:
+    def _is_held_back(self, entry: Entry, layout: FolderLayout, pattern: list[str]) -> bool:
         if self.every_split or split_of(layout.splits.get(entry.path, "")) not in HELD_OUT:
             return False
         return "train" in layout.splits.values() and bool(_match_name("train", pattern))
@@ -319,7 +319,7 @@ class _Finder:
         return _in_layout(entry, _layout_with_list(above), above.split)
 
 
-def _in_layout(entry: Entry, layout: Layout | None, split: str | None = None) -> _FoundFile:
+def _in_layout(entry: Entry, layout: FolderLayout | None, split: str | None = None) -> _FoundFile:
     if layout is None or layout.files is None:
         return _FoundFile(entry, split=split)
     return _FoundFile(entry, layout.files.get(entry.path), split, layout.ranks.get(entry.path))
@@ -339,7 +339,9 @@ def _why_not_corpus(entry: Entry, above: _Ancestors, describes_data: bool) -> st
     return reason or next(filter(None, by_layout), None)
 
 
-def _check_complete(layout: Layout, folder: str, entries: list[Entry], pattern: list[str]) -> None:
+def _check_complete(
+    layout: FolderLayout, folder: str, entries: list[Entry], pattern: list[str]
+) -> None:
     absent = layout.contents.get(folder, set()) - {entry.path for entry in entries}
     for path in sorted(absent):
         if _would_match(layout, path, pattern):
@@ -349,7 +351,7 @@ def _check_complete(layout: Layout, folder: str, entries: list[Entry], pattern: 
             )
 
 
-def _would_match(layout: Layout, path: str, pattern: list[str]) -> bool:
+def _would_match(layout: FolderLayout, path: str, pattern: list[str]) -> bool:
     """Whether the pattern would find one of the layout's files at or below this path."""
     return any(
         rest in ([], EVERYTHING)
@@ -358,7 +360,7 @@ def _would_match(layout: Layout, path: str, pattern: list[str]) -> bool:
     )
 
 
-def _layout_with_list(above: _Ancestors) -> Layout | None:
+def _layout_with_list(above: _Ancestors) -> FolderLayout | None:
     """The layout that lists its files, if there is one. It is the innermost."""
     return above.layouts[-1] if above.layouts and above.layouts[-1].files is not None else None
 

@@ -20,7 +20,7 @@ from textprep.config.sections import BpeTraining, TokenizerSettings
 from textprep.errors import DataError, UsageError, suggest
 from textprep.tokenizers.base import spell
 from textprep.tokenizers.cutting import GPT2_PATTERN, LLAMA3_PATTERN, O200K_PATTERN
-from textprep.tokenizers.encoder import TRIAL_TEXTS, Encoder
+from textprep.tokenizers.encoder import TRIAL_TEXTS, GuardedEngine
 from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 from textprep.tokenizers.rank_file import TiktokenTokenizer, format_ranks
 
@@ -134,8 +134,8 @@ class BpeModel:
                 raise UsageError(f"--pattern would cut {text!r} otherwise in tokenizer.json. {fix}")
 
     @cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder(self.as_huggingface(), TokenizerSettings(max_uncut_size=1 << 40))
+    def _encoder(self) -> GuardedEngine:
+        return GuardedEngine(self.as_huggingface(), TokenizerSettings(max_uncut_size=1 << 40))
 
     def encode(self, texts: Sequence[bytes]) -> list[list[int]]:
         if self.clash is None:

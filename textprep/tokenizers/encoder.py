@@ -1,7 +1,7 @@
 """The reference's ids at a fast engine's speed, and the guards that make that safe.
 
-`Encoder` tries the fast engine on `TRIAL_TEXTS`, and then sends the reference every document about
-which there is doubt. `SpotCheck` compares the two on a sample of each batch.
+`GuardedEngine` tries the fast engine on `TRIAL_TEXTS`, and then sends the reference every document
+about which there is doubt. `SpotCheck` compares the two on a sample of each batch.
 """
 
 import random
@@ -60,12 +60,12 @@ LEAST_CHECKED_BYTES = 300
 CUT_SEARCH_BYTES = 1000
 
 
-class Encoded(NamedTuple):
+class EncodedTexts(NamedTuple):
     ids: Ragged
     by_reference: list[int]  # the documents that the fast engine was not trusted with
 
 
-class Encoder:
+class GuardedEngine:
     def __init__(self, tokenizer: Tokenizer, settings: TokenizerSettings) -> None:
         self.tokenizer = tokenizer
         self._parse_special = settings.special_tokens == "parse"
@@ -108,9 +108,9 @@ class Encoder:
             self.fast.bytes_per_second if isinstance(self.fast, BuiltinEngine) else GIGATOKEN_RATE
         )
 
-    def encode(self, texts: list[bytes]) -> Encoded:
+    def encode(self, texts: list[bytes]) -> EncodedTexts:
         if self.fast is None:
-            return Encoded(self.reference(texts), list(range(len(texts))))
+            return EncodedTexts(self.reference(texts), list(range(len(texts))))
         doubted = set(self._guard.find_disputed(texts))
         if self._doubtful:
             doubted |= {i for i, text in enumerate(texts) if self._doubtful.search(text)}
@@ -120,10 +120,10 @@ class Encoder:
         fast = self._encode_fast(trusted)
         doubted.update(self._given_up(fast))
         if not doubted:
-            return Encoded(fast, [])
+            return EncodedTexts(fast, [])
         right = self.reference([text if i in doubted else b"" for i, text in enumerate(texts)])
         both = [(right if i in doubted else fast).at(i) for i in range(len(texts))]
-        return Encoded(Ragged.of_arrays(both), sorted(doubted))
+        return EncodedTexts(Ragged.of_arrays(both), sorted(doubted))
 
     def _given_up(self, ids: Ragged) -> list[int]:
         """An engine marks a text that it cannot encode with an id past the vocabulary."""
@@ -262,11 +262,11 @@ def _compositions() -> dict[str, str]:
 class SpotCheck:
     """Holds a seeded sample of the fast engine's real output to the reference, in every batch."""
 
-    def __init__(self, encoder: Encoder, seed: str) -> None:
+    def __init__(self, encoder: GuardedEngine, seed: str) -> None:
         self.encoder, self.random = encoder, random.Random(seed)
         self.checked_bytes = 0
 
-    def find_mismatch(self, texts: list[bytes], encoded: Encoded) -> int | None:
+    def find_mismatch(self, texts: list[bytes], encoded: EncodedTexts) -> int | None:
         """The index of a document whose ids are wrong."""
         sizes = np.fromiter(map(len, texts), np.int64, len(texts))
         sizes[encoded.by_reference] = 0

@@ -1,4 +1,4 @@
-"""gigatoken behind our `Engine` type. Nothing here is guarded: use it through `Encoder`."""
+"""gigatoken behind our `Engine` type. Use it only through `GuardedEngine`."""
 
 import re
 import sys
@@ -59,7 +59,7 @@ def from_byte_level(definition: dict[str, Any], vocab_size: int, reference: Engi
     """First rewrites a byte-level `definition` that gigatoken would refuse, as it does SmolLM2's.
 
     - It has no `Digits` step. But an added token also cuts the text, so each digit becomes one.
-    - It needs a token for every byte. A missing one gets an id past the vocabulary, and `Encoder`
+    - It needs a token for every byte. A missing one gets an id past the vocabulary, and the guard
       sends each text with such an id to the reference.
     """
     vocab, new_ids = definition["model"]["vocab"], count(vocab_size)

@@ -24,7 +24,7 @@ from textprep.inspection.drops import (
 )
 from textprep.inspection.reasons import Cause, Reasons, find_leak, format_value
 from textprep.inspection.report.charts import Histogram, draw_histogram
-from textprep.inspection.texts import ItemTexts, Text, Texts
+from textprep.inspection.texts import InputTexts, ItemTexts, Text
 
 EXAMPLES = 3  # on each side
 MANY_THRESHOLDS = 80  # with more, as in a large mix, each gets one example on each side
@@ -183,7 +183,7 @@ def _fill_quotes(folder: str, manifest: Manifest, rows: list[FunnelRow]) -> None
         items[quote.place] = item_texts.of(*quote.place)
         quote.fill(items[quote.place])
 
-    order, texts = CorpusOrder(manifest), Texts(folder, manifest, MOST_INPUT_BYTES)
+    order, texts = CorpusOrder(manifest), InputTexts(folder, manifest, MOST_INPUT_BYTES)
     of_documents = [(quote, cause) for quote, cause in quotes if not quote.is_item]
     for quote, cause in sorted(of_documents, key=lambda pair: order.key(*pair[0].place)):
         found = texts.of(*quote.place, cause.reason, cause.step)

@@ -25,7 +25,7 @@ from textprep.hashing import checksum, key_of
 from textprep.steps.apply.modules import (
     LIBRARY_FOLDERS,
     NEVER_USER_MODULES,
-    Source,
+    ModuleSource,
     find_imports,
     is_only_in_memory,
     is_user_module,
@@ -195,7 +195,7 @@ def _is_slot(value: object) -> bool:
 # What the code names: a record's place, environment variables and libraries
 
 
-def compile_sources(sources: Iterable[Source]) -> list[CodeType]:
+def compile_sources(sources: Iterable[ModuleSource]) -> list[CodeType]:
     codes = []
     for source in sources:
         with suppress(SyntaxError, ValueError):  # running it will say so
@@ -209,7 +209,7 @@ def names_places(codes: Iterable[CodeType]) -> bool:
 
 
 def environment_key(
-    sources: Sequence[Source], codes: Iterable[CodeType], modules: Iterable[str]
+    sources: Sequence[ModuleSource], codes: Iterable[CodeType], modules: Iterable[str]
 ) -> str:
     """Of the variables that the code names, and the releases of these and the imported modules.
 

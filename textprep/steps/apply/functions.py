@@ -32,7 +32,7 @@ from textprep.steps.apply.dependencies import (
 from textprep.steps.apply.modules import (
     NEVER_USER_MODULES,
     Importer,
-    Source,
+    ModuleSource,
     find_sources,
     is_only_in_memory,
     show_in_tracebacks,
@@ -186,7 +186,7 @@ class ReceivedFunction(NamedTuple):
 
     name: str
     pickled: bytes  # straight from the driver, and never stored
-    sources: tuple[Source, ...]
+    sources: tuple[ModuleSource, ...]
     lines: dict[str, list[str]]  # of its files and notebook cells
     version: str
     kept: OpenedFiles  # those whose content may be in the pickle
@@ -223,7 +223,9 @@ def _load_current(load: Any, *arguments: object) -> Any:
 
 # With a new `version`, a module runs again, and so reads its data files again.
 @lru_cache(MOST_LOADED)
-def _import_module(name: str, sources: tuple[Source, ...], root: str, version: str) -> _Imported:
+def _import_module(
+    name: str, sources: tuple[ModuleSource, ...], root: str, version: str
+) -> _Imported:
     importer, opened = Importer(sources, root), OpenedFiles()
     with importer, opened:
         module = importlib.import_module(name)
@@ -231,7 +233,7 @@ def _import_module(name: str, sources: tuple[Source, ...], root: str, version: s
 
 
 @lru_cache(MOST_LOADED)
-def _unpickle(pickled: bytes, sources: tuple[Source, ...], version: str) -> LoadedFunction:
+def _unpickle(pickled: bytes, sources: tuple[ModuleSource, ...], version: str) -> LoadedFunction:
     importer, opened = Importer(sources), OpenedFiles()
     with importer, opened:
         return LoadedFunction(pickle.loads(pickled), importer, opened)
@@ -278,7 +280,7 @@ def _check_callable(function: Any, name: str) -> None:
         ) from None
 
 
-def _read_source(place: str, typed: str) -> Source:
+def _read_source(place: str, typed: str) -> ModuleSource:
     path = Path(os.path.abspath(os.path.expanduser(place)))
     try:
         code = path.read_bytes()
@@ -288,16 +290,16 @@ def _read_source(place: str, typed: str) -> Source:
             "Name a Python file on this machine."
         ) from None
     name = "".join(letter if letter.isalnum() else "_" for letter in path.stem)
-    return Source(f"{name}_" if name in NEVER_USER_MODULES else name, str(path), code)
+    return ModuleSource(f"{name}_" if name in NEVER_USER_MODULES else name, str(path), code)
 
 
-def _read_installed(module: Any) -> Source | None:
+def _read_installed(module: Any) -> ModuleSource | None:
     with suppress(OSError, AttributeError, TypeError):  # a built-in module has no file
-        return Source(module.__name__, module.__file__, Path(module.__file__).read_bytes())
+        return ModuleSource(module.__name__, module.__file__, Path(module.__file__).read_bytes())
     return None
 
 
-def _hash_sources(sources: tuple[Source, ...]) -> list[tuple[str, str]]:
+def _hash_sources(sources: tuple[ModuleSource, ...]) -> list[tuple[str, str]]:
     return [(source.name, checksum([source.code])) for source in sources if source.path]
 
 

@@ -22,7 +22,7 @@ LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 NEVER_USER_MODULES = {*sys.stdlib_module_names, "textprep", "__main__"}
 
 
-class Source(NamedTuple):
+class ModuleSource(NamedTuple):
     name: str
     path: str | None  # a folder without `__init__.py` has none
     code: bytes
@@ -61,17 +61,17 @@ def _installed_packages(folder: Path) -> set[str]:
 
 
 def find_sources(
-    names: Iterable[str], root: str | None, known: Iterable[Source] = ()
-) -> list[Source]:
+    names: Iterable[str], root: str | None, known: Iterable[ModuleSource] = ()
+) -> list[ModuleSource]:
     """Those of these modules that are the user's, the `known` ones, and all that they import.
 
     A module is looked for in the folder `root` first. None of them runs.
     """
     importlib.invalidate_caches()
-    found: dict[str, Source | None] = {source.name: source for source in known}
+    found: dict[str, ModuleSource | None] = {source.name: source for source in known}
     waiting = [*names, *(name for source in found.values() for name in find_imports(source))]
 
-    def find(name: str) -> Source | None:
+    def find(name: str) -> ModuleSource | None:
         if name not in found:
             parent, _, last = name.rpartition(".")
             if parent:
@@ -95,19 +95,19 @@ def _top_level_spec(name: str, root: str | None) -> ModuleSpec | None:
     return None
 
 
-def _read_module(name: str, spec: ModuleSpec) -> Source | None:
+def _read_module(name: str, spec: ModuleSpec) -> ModuleSource | None:
     locations = spec.submodule_search_locations
     folders = None if locations is None else tuple(locations)
     if not is_user_module(name, [spec.origin] if spec.origin else folders or ()):
         return None
     if not spec.origin:
-        return Source(name, None, b"", folders)
+        return ModuleSource(name, None, b"", folders)
     if not spec.origin.endswith(".py") or not os.path.isfile(spec.origin):  # compiled, or zipped
         return None
-    return Source(name, spec.origin, Path(spec.origin).read_bytes(), folders)
+    return ModuleSource(name, spec.origin, Path(spec.origin).read_bytes(), folders)
 
 
-def find_imports(source: Source | None) -> Iterator[str]:
+def find_imports(source: ModuleSource | None) -> Iterator[str]:
     """Those within functions too. `from a import b` may import a module `a.b`."""
     if not source:
         return
@@ -133,7 +133,7 @@ def show_in_tracebacks(path: str, lines: list[str]) -> None:
 class Importer:
     """Within `with`, imports of these modules get our copies. Outside, the program has its own."""
 
-    def __init__(self, sources: Iterable[Source], root: str | None = None) -> None:
+    def __init__(self, sources: Iterable[ModuleSource], root: str | None = None) -> None:
         self.sources = {source.name: source for source in sources}
         self.roots = [root] if root else []
         self._outside: dict[str, ModuleType] = {}  # whichever copies are not in `sys.modules` now

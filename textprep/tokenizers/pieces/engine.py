@@ -1,4 +1,4 @@
-"""Texts to ids, a piece at a time. Nothing here is guarded: use it through `Encoder`."""
+"""Texts to ids, a piece at a time. Use it only through `GuardedEngine`."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
