@@ -69,10 +69,8 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
         caches = outside_caches(output, emptied=cache)
     gone = [size for path, size in before.items() if path not in after]
     warnings += [lock.warning] if lock.warning else []
-    seconds, older = (
-        round(time.monotonic() - started, 2),
-        list(map(archived_id, list_older_versions(output))),
-    )
+    seconds = round(time.monotonic() - started, 2)
+    older = list(map(archived_id, list_older_versions(output)))
     return Freed(len(gone), sum(gone), seconds, warnings, retired.versions, older, pins, caches)
 
 

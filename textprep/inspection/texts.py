@@ -260,10 +260,8 @@ def _open_unchanged(read: Input, noted: NotedFile, number: int, how: HowRead) ->
         raise _Unavailable(f"{storage.shown(path)} is no longer there")
     if entry.size != read.bytes:
         raise _changed(path)
-    status, declared = (
-        (entry.size, entry.stamp, entry.settled),
-        (noted.table, noted.settings, noted.members),
-    )
+    status = (entry.size, entry.stamp, entry.settled)
+    declared = (noted.table, noted.settings, noted.members)
     file = InputFile(os.fsencode(path), read.path, *status, *declared)
     settings = ReadingSettings.model_construct(None, **how.settings)
     reader = RangeReader(FileRange(file, stretch.start, stretch.end), settings)

@@ -226,10 +226,8 @@ def _describe_engines(run: CorpusRun, summary: BuildSummary) -> None:
     """Those that this run has used, or else those that made what it has reused."""
     notes_by_engine: dict[bool, dict[str, str]] = {True: {}, False: {}}  # by whether it is ours
     for done in (done for file_set in run.file_sets for done in file_set.units):
-        notes, is_new = (
-            done.encoded.notes,
-            done.encoded.maker == maker_id(run.ctx.run_id, done.unit),
-        )
+        notes = done.encoded.notes
+        is_new = done.encoded.maker == maker_id(run.ctx.run_id, done.unit)
         notes_by_engine[is_new].setdefault(notes.engine, notes.engine_note)
         if is_new:
             summary.reference_documents += notes.reference_documents

@@ -72,10 +72,8 @@ class OldFiles:
 
         # A name is relative to what all inputs share, so even another folder's going can change it.
         gone = [file for file in self.gone if file.path.startswith(prefix)]
-        gone_sizes, gone_hashes = (
-            {file.bytes for file in gone},
-            {tuple(file.xxh128) for file in gone},
-        )
+        gone_sizes = {file.bytes for file in gone}
+        gone_hashes = {tuple(file.xxh128) for file in gone}
         others = [file for file in files if file.name not in self.inputs]
         hashes = self._hashes([file for file in others if file.size in gone_sizes], settings)
         renamed = [file for file in hashes if tuple(hashes[file]) in gone_hashes]

@@ -60,10 +60,8 @@ def _list_lines(
         for row in rows:
             file_range, record = done.unit.ranges[row["file"]], row["record"]
             # A rejected file's records are unknown, so it counts by its bytes.
-            lost_records, lost_bytes = (
-                lost_records + bool(record),
-                lost_bytes + (0 if record else file_range.size),
-            )
+            lost_records += bool(record)
+            lost_bytes += 0 if record else file_range.size
             entry = {"file": file_range.file.name, "record": record and done.lines_before + record}
             entries.append(entry | {"reason": shown(row["reason"])})
         by_unit.append(b"".join(orjson.dumps(entry) + b"\n" for entry in entries))

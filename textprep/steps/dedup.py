@@ -147,9 +147,8 @@ def _sign_conversations(batch: Batch) -> Array:
         return signatures_of(Ragged.of_bytes(spelled))
 
     questions, answers = sides(batch)
-    signatures: Array = (
-        sign(questions) ^ sign(answers)[:, ::-1]
-    )  # reversed, lest equal sides cancel
+    # One side is reversed, lest equal sides cancel.
+    signatures: Array = sign(questions) ^ sign(answers)[:, ::-1]
     # Many questions about one long passage get a "Yes". They stand at its start or its end.
     are_short = np.flatnonzero([len(text) < SHORT_ANSWER_BYTES for text in answers])
     if passages := [n for n in are_short.tolist() if len(questions[n]) > 2 * END_BYTES]:

@@ -190,10 +190,8 @@ class WhereOnMeasures(Where):
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:
         super().__init__(settings, around)
-        self.parsing, self.skips = (
-            around.job.section(ParsingSettings),
-            around.job.on_error == "skip",
-        )
+        self.parsing = around.job.section(ParsingSettings)
+        self.skips = around.job.on_error == "skip"
         self.stored = [field for field in self.fields if field.name not in PLACE_FIELDS]
         self.identity = "values", VERSION, [field.path for field in self.stored]
         self.measures = bool(self.stored)

@@ -133,10 +133,8 @@ class Unigram:
 @kernel
 def _find_paths(words: Ragged, model: _UnigramTables, paths: _Paths) -> None:
     """Over all the words end to end, `CHARACTERS_AT_ONCE` at a time."""
-    starts, word_ends = (
-        np.empty(CHARACTERS_AT_ONCE + 1, np.int64),
-        np.empty(CHARACTERS_AT_ONCE, np.int64),
-    )
+    starts = np.empty(CHARACTERS_AT_ONCE + 1, np.int64)
+    word_ends = np.empty(CHARACTERS_AT_ONCE, np.int64)
     matches = np.empty((CHARACTERS_AT_ONCE * model.most_matches + 1, 3), np.int32)
     at = word = last_word_end = 0
     while at < len(words.values):
