@@ -14,7 +14,7 @@ def test_one_encoder_serves_every_unit_and_is_gone_before_packing(
 ):
     encoders, alive = [], []
 
-    class Watched(tokenizing.Engine):
+    class Watched(tokenizing.GuardedEngine):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             encoders.append(weakref.ref(self))
@@ -25,7 +25,7 @@ def test_one_encoder_serves_every_unit_and_is_gone_before_packing(
 
     honest = token_shards.place_documents
     monkeypatch.setattr(warm, "forget", FORGET)
-    monkeypatch.setattr(tokenizing, "Engine", Watched)
+    monkeypatch.setattr(tokenizing, "GuardedEngine", Watched)
     monkeypatch.setattr(token_shards, "place_documents", place)
     assert build(corpus, out).units_tokenized == 5
     assert len(encoders) == 1 and alive == [None]
