@@ -55,12 +55,12 @@ def arrow_column(values: Array) -> Any:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def arrow_strings(strings: Sequence[str]) -> Any:
+def arrow_strings(texts: "Ragged") -> Any:
+    """From UTF-8, as `large_string`, without a copy."""
     import pyarrow as pa
 
-    encoded = Ragged.of_bytes([string.encode() for string in strings])
-    buffers = [None, pa.py_buffer(encoded.offsets), pa.py_buffer(encoded.values)]
-    return pa.Array.from_buffers(pa.large_string(), len(strings), buffers).cast(pa.string())
+    buffers = [None, pa.py_buffer(texts.offsets), pa.py_buffer(texts.values)]
+    return pa.Array.from_buffers(pa.large_string(), len(texts.offsets) - 1, buffers)
 
 
 def arrow_table(columns: Mapping[str, Any], schema: Any = None) -> Any:

@@ -1,13 +1,12 @@
 """What the stages of one run share, and `Context.map`, which runs a stage."""
 
 import secrets
-import typing
 from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self
 
 from textprep import storage
 from textprep.config.jobs import Job
@@ -20,13 +19,10 @@ from textprep.engine.gc import note_cache
 from textprep.engine.memo import Memo
 from textprep.engine.on_ray.cluster import refuse_job_folder
 from textprep.engine.progress import Timed
+from textprep.engine.tasks import Item, Result, Shared, result_type
 from textprep.errors import StorageError, TextprepError, strict_refusal
 from textprep.sequences import SpilledList, picked
 from textprep.storage.locks import Lock, lock_for
-
-Shared = TypeVar("Shared")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOST_REPAIRS = 3  # of any one cache file
 
@@ -50,7 +46,7 @@ class Stage(Generic[Shared, Item, Result]):
     in_kernels: bool = False  # kernels release the interpreter's lock, so threads help
 
     def __post_init__(self) -> None:
-        self.result_type: type[Result] = typing.get_type_hints(self.task)["return"]
+        self.result_type: type[Result] = result_type(self.task)
 
     def key_at(self, number: int) -> str | None:
         """Items go by their numbers, since getting one out of `items` may mean decoding it."""

@@ -30,8 +30,9 @@ from textprep.engine.cache import (
     write_blocks,
     write_together,
 )
-from textprep.engine.context import Context, Result, Shared, Stage
+from textprep.engine.context import Context, Stage
 from textprep.engine.gathering import Chosen, Gatherer, all_rows
+from textprep.engine.tasks import Result, Shared
 from textprep.hashing import key_of
 from textprep.sequences import LazyList
 

@@ -78,7 +78,7 @@ def build(given: BuildJob, ctx: Context) -> BuildSummary:
             manifest = append.join(old, manifest)
         elif job.append:
             manifest.appended_to = []
-        chat_counts = _count_chats(run)
+        chat_counts = run.add_up_counts() if job.has_chat else Counter[str]()
         # The versions before an append have no shards of their own.
         keep_versions = 1 if job.append else job.keep_versions
         warnings = [
@@ -197,13 +197,6 @@ def _mix_warnings(job: BuildJob, written: WrittenCorpus) -> list[str]:
     if len(job.sources) > 1 and not job.shuffle:
         warnings.append("Without --shuffle, the sources follow one another.")
     return warnings
-
-
-def _count_chats(run: CorpusRun) -> Counter[str]:
-    """By the names in `chat/__init__.py`."""
-    units = (done for file_set in run.file_sets for done in file_set.units)
-    counts = (done.encoded.notes.counts for done in units) if run.corpus.job.has_chat else ()
-    return sum(map(Counter, counts), Counter[str]())
 
 
 def _chat_warnings(counts: Counter[str]) -> list[str]:

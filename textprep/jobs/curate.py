@@ -84,8 +84,7 @@ def _check_source(source: Source[CurateJob], text_field: str) -> None:
 def _check_dropped_fields(run: CorpusRun) -> None:
     """A misspelled name would publish the field that was meant to stay private."""
     job = run.corpus.job
-    units = (done for file_set in run.file_sets for done in file_set.units)
-    found = sum((Counter(done.encoded.notes.counts) for done in units), Counter[str]())
+    found = run.add_up_counts() if job.drop_field else Counter[str]()
     for field in job.drop_field:
         if not found[field] and any(file_set.text_bytes for file_set in run.file_sets):
             raise UsageError(

@@ -12,7 +12,8 @@ from textprep.dataset.folder import list_dataset_files, mark_unfinished
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import DropFile, File, HashFile, Shard
 from textprep.dataset.permit import Permit
-from textprep.engine.context import Context, Item, Shared, Stage
+from textprep.engine.context import Context, Stage
+from textprep.engine.tasks import Item, Shared
 from textprep.errors import StorageFailing
 from textprep.hashing import sha256
 

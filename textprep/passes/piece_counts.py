@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
-import pyarrow as pa
 from msgspec import Struct
 
-from textprep.arrays import Ragged, arrow_column, numpy_column, offsets_of
+from textprep.arrays import Ragged, arrow_table, numpy_column, offsets_of
 from textprep.bpe_training.counting import Counts, PieceCounter
 from textprep.bpe_training.pieces import (
     SCANNERS,
@@ -98,8 +97,7 @@ class CountWords(CountingEncoder):
 def _write(cache: Cache, folder: str, partitions: list[Counts]) -> list[Block]:
     blocks = []
     for pieces, counts, firsts in partitions:
-        columns = list(map(arrow_column, (pieces.lengths, counts, firsts)))
-        table = pa.Table.from_arrays(columns, ["length", "count", "first"])
+        table = arrow_table({"length": pieces.lengths, "count": counts, "first": firsts})
         blocks.append(BlockData(table, {TEXT: [pieces.values]}))
     return write_blocks(cache, folder, blocks)
 

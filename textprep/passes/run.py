@@ -225,6 +225,11 @@ class CorpusRun:
         if step.finds_copies and step is not self.corpus.final_dedup:
             self.kept_by_dedups.append(KeptByDedup(label, as_compared(_blocks_of(sources), step)))
 
+    def add_up_counts(self) -> Counter[str]:
+        """Those that the last passes' encoders have noted. It walks through every unit."""
+        units = chain.from_iterable(file_set.units for file_set in self.file_sets)
+        return sum((Counter(done.encoded.notes.counts) for done in units), Counter[str]())
+
     @property
     def blocks(self) -> Sequence[CorpusBlock]:
         """Those of the last passes, in corpus order."""

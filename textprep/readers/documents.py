@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from textprep.arrays import Array, arrow_column
+from textprep.arrays import Array, arrow_table
 from textprep.config.base import SURROGATE, flag
 from textprep.config.inputs import ParsingSettings
 from textprep.readers.fields import looks_like_conversation
@@ -193,13 +193,13 @@ def place_table(
 ) -> pa.Table:
     """The table of a `Batch`."""
     columns = {
-        "file": arrow_column(np.asarray(files, np.int32)),
-        "record": arrow_column(np.asarray(records, np.int64)),
-        "ordinal": arrow_column(np.asarray(ordinals, np.int64)),
+        "file": np.asarray(files, np.int32),
+        "record": np.asarray(records, np.int64),
+        "ordinal": np.asarray(ordinals, np.int64),
     }
     if ids is not None:
         columns["id"] = pa.array(ids, pa.large_string())
-    return pa.Table.from_arrays(list(columns.values()), list(columns))
+    return arrow_table(columns)
 
 
 class _Documents(NamedTuple):

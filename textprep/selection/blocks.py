@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from textprep.arrays import (
     Array,
+    Ragged,
     arrow_column,
     arrow_strings,
     arrow_table,
@@ -175,11 +176,13 @@ class BlockDocuments:
     def kept_rows(self) -> Chosen:
         """The documents that stay, with the columns of `SELECTED`."""
         origin = self.block.origin
-        files = arrow_column(self.column("file")), arrow_strings(origin.files)
+        names = arrow_strings(Ragged.of_bytes(list(map(str.encode, origin.files)))).cast(
+            pa.string()
+        )
         columns = {
             "length": self.lengths,
             "source": np.full(len(self.table), origin.source, np.int32),
-            "file": pa.DictionaryArray.from_arrays(*files),
+            "file": pa.DictionaryArray.from_arrays(arrow_column(self.column("file")), names),
             "record": self.records,
             "id": self.table["id"],
         }

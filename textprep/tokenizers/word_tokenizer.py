@@ -13,7 +13,7 @@ from urllib.request import urlopen
 import numpy as np
 
 from textprep import storage
-from textprep.arrays import Array
+from textprep.arrays import Array, arrow_strings
 from textprep.cleaning import squeeze
 from textprep.errors import DataError, StorageError, TextprepError, UsageError, missing_extra
 from textprep.tokenizers.base import encode_utf8
@@ -23,7 +23,6 @@ from textprep.tokenizers.word_vocabulary import (
     format_words_file,
     split_runs,
     split_words,
-    to_arrow_strings,
 )
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ class WordTokenizer:
         corpus = self.excerpt(squeeze.clean([encode_utf8(text)])[0].decode(), start, end)
         runs = split_runs([corpus.encode()])
         tokens = [""] if runs.empty_first[0] or runs.empty_last[0] else []
-        tokens += to_arrow_strings(runs.pieces).unique().to_pylist()
+        tokens += arrow_strings(runs.pieces).unique().to_pylist()
         self._adopt(WordVocabulary(format_words_file(sorted(tokens))), corpus)
 
     def _adopt(self, vocabulary: WordVocabulary, corpus: str | None) -> None:

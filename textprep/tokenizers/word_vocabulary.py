@@ -6,13 +6,13 @@ import unicodedata
 from collections.abc import Mapping
 from functools import cache, cached_property
 from itertools import pairwise, repeat
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from textprep import storage
-from textprep.arrays import Array, Ragged, offsets_of
+from textprep.arrays import Array, Ragged, arrow_strings, offsets_of
 from textprep.errors import DataError
 from textprep.tokenizers.base import CannotEncode, Engine, Tokenizer
 
@@ -186,14 +186,6 @@ class UnknownWord(CannotEncode):
         self.token = token
 
 
-def to_arrow_strings(pieces: Ragged) -> Any:
-    """Without a copy."""
-    import pyarrow as pa  # whoever only decodes need not load it
-
-    buffers = pa.py_buffer(pieces.offsets), pa.py_buffer(pieces.values)
-    return pa.LargeStringArray.from_buffers(len(pieces.offsets) - 1, *buffers)
-
-
 class WordEngine:
     """Encodes batches of documents. Python sees only their distinct tokens."""
 
@@ -212,7 +204,7 @@ class WordEngine:
         return Ragged(np.insert(ids, np.concatenate(places), empty), offsets_of(lengths))
 
     def _look_up(self, pieces: Ragged) -> Array:
-        coded = to_arrow_strings(pieces).dictionary_encode()
+        coded = arrow_strings(pieces).dictionary_encode()
         found = map(self._ids.get, coded.dictionary.to_pylist(), repeat(self._unknown))
         ids: Array = np.fromiter(found, np.uint32)[coded.indices.to_numpy()]
         return ids

@@ -23,7 +23,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from textprep.arrays import Ragged, arrow_column
+from textprep.arrays import Ragged, arrow_column, arrow_strings
 from textprep.config.base import SURROGATE
 from textprep.readers.documents import ABSENT
 from textprep.readers.problems import BadRecord
@@ -313,9 +313,7 @@ def _to_arrow(values: Sequence[Any], kind: Kind, members: Collection[str]) -> pa
         values = [json.dumps(_to_json(value, kind, members)) for value in values]
     elif kind != TEXT:
         values = [_to_text(value, kind) for value in values]
-    texts = Ragged.of_bytes(list(map(_to_utf8, values)))
-    buffers = [None, pa.py_buffer(texts.offsets), pa.py_buffer(texts.values)]
-    return pa.Array.from_buffers(pa.large_string(), len(values), buffers)
+    return arrow_strings(Ragged.of_bytes(list(map(_to_utf8, values))))
 
 
 def _cast_sql(column: str, kind: Kind, sql_type: str) -> str:
