@@ -64,10 +64,10 @@ lint: setup
 # After a change of dependencies. Needs uv.
 pins:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra s3 --extra gcs --extra delta --extra curate --extra cluster --group dev \
-		pyproject.toml -o requirements/dev.txt
+		--extra s3 --extra gcs --extra delta --extra curate --extra trafilatura --extra cluster \
+		--group dev pyproject.toml -o requirements/dev.txt
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra s3 --extra delta --extra curate --constraint requirements/dev.txt \
-		--no-emit-package ray pyproject.toml -o requirements/cluster.txt
+		--extra s3 --extra delta --extra curate --extra trafilatura \
+		--constraint requirements/dev.txt --no-emit-package ray pyproject.toml -o requirements/cluster.txt
 	uv pip compile --quiet --python-version 3.11 --no-header --no-annotate \
 		benchmarks/peers/requirements.in -o benchmarks/peers/requirements.txt

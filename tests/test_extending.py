@@ -59,7 +59,7 @@ class MaxCommas(Step):
             Threshold(reason=self.reason, step=self.slot, side="max", limit=self.limit, **measure)
         ]
 
-    def field_values(self, measures):
+    def field_values(self, field, measures):
         return measures["count"].to_pylist()
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, build, snapshot, texts, write
 
-from textprep.config.steps import RULES
+from textprep.config.rules import RULES
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.manifest import load_manifest
 from textprep.inspection.reasons import Reasons

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import build, write
 
-from textprep.config.steps import RULES
+from textprep.config.rules import RULES
 from textprep.dataset.manifest import load_manifest
 from textprep.errors import UsageError
 from textprep.inspection.report import render

@@ -5,7 +5,7 @@ import re
 import pytest
 from support import EOS, ROOT, build, documents, manifest, reference, snapshot, write
 
-from textprep.config.steps import PARAMETERS, RULES
+from textprep.config.rules import PARAMETERS, RULES
 from textprep.errors import DataError
 from textprep.steps.quality.rule_sets import measure
 from textprep.steps.quality.text import PaddedTexts

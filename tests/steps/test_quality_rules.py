@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import data_file
 
-from textprep.config.steps import RULES, CurationSettings
+from textprep.config.rules import RULES
+from textprep.config.steps import CurationSettings
 from textprep.jobs.ray_steps import make_pass
 from textprep.steps.base import Texts
 from textprep.steps.quality.step import MIDDLE

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from textprep.config.base import choices_of, is_switch
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import BuildJob, CurateJob, TrainBpeJob
-from textprep.config.steps import RULES
+from textprep.config.rules import RULES
 from textprep.errors import TextprepError
 
 FIELDS = CurateJob.model_fields | BuildJob.model_fields

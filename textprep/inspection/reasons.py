@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from textprep.cleaning import mask_cause
-from textprep.config.steps import RULES
+from textprep.config.rules import RULES
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.folder import damaged_file_error, open_checked
 from textprep.dataset.manifest import Manifest
@@ -24,6 +24,18 @@ WHILE_READING = {
     "apply": "a function of --apply returned None",
     "empty": "its text is empty or null",
 }
+# A WARC file's records that are no page. They go before any step sees them.
+OF_CRAWLS = {
+    "not_a_page": "it is a request, metadata or another record that holds no page",
+    "page.http_status": "the server answered with an error or a redirect",
+    "page.not_html": "it is no HTML, but such as an image or a PDF",
+    "page.bad_body": "its chunks or its compression cannot be decoded",
+}
+OF_EXTRACTION = {
+    "page.too_large": "its HTML is too large to extract a text from",
+    "page.too_deep": "its HTML is nested too deeply to extract a text from",
+    "page.no_text": "the extractor finds no text in it",
+}
 ON_TOKENS = {
     "no_tokens": "its text encodes to no token",
     "nothing_trained": "the loss mask covers none of its tokens",
@@ -32,7 +44,11 @@ ON_TOKENS = {
 }
 MEANINGS = {
     **WHILE_READING,
+    **OF_CRAWLS,
+    **OF_EXTRACTION,
     **ON_TOKENS,
+    "blocked": "its URL is on a --blocklist",
+    "repeated_lines": "it has only lines that --dedup-lines removes",
     "already_appended": "an earlier append took this part of a file that was cut short then",
     "contaminated": "it holds most of a benchmark's item",
     "duplicate": "an earlier document has the same text",
@@ -42,6 +58,8 @@ MEANINGS = {
 }
 # What a step without a name gives, by its key. A rule set of `quality` gives `SET.RULE`.
 STEP_REASONS = {
+    "blocklist": "blocked",
+    "extract": "page",
     "where": "where",
     "apply": "apply",
     "language": "language",
@@ -49,9 +67,10 @@ STEP_REASONS = {
     "decontaminate": "contaminated",
     "dedup": "duplicate",
     "near_dedup": "near_duplicate",
+    "dedup_lines": "repeated_lines",
 }
 # The steps that flags stand for, in their order.
-RECORD_STEPS = ("where", "apply")
+RECORD_STEPS = ("blocklist", "extract", "where", "apply")
 MEASURING_STEPS = ("language", "quality", "classifier")
 DEDUP_STEPS = ("dedup", "near_dedup")
 BUILT_IN = [
@@ -110,6 +129,8 @@ class Reasons:
     def kind(self, cause: Cause) -> str:
         """The reason that its step would give without a name."""
         step = self._step(cause)
+        if "extract" in step:
+            return f"page.{cause.reason.partition('.')[2]}"
         return next((reason for key, reason in STEP_REASONS.items() if key in step), cause.reason)
 
     def _steps_giving(self, source: str | None, reason: str) -> list[int]:
@@ -151,12 +172,15 @@ class Reasons:
         def of_steps(start: int, end: int) -> Iterator[Cause]:
             for number in range(start, end):
                 yield from (cause for cause in thresholds if self._step(cause) is steps[number])
-                yield from (self.cause(source, name, number) for name in _prefixes(steps[number]))
+                for prefix in _prefixes(steps[number]):
+                    yield self.cause(source, prefix, number)
+                    for reason in OF_EXTRACTION if "extract" in steps[number] else ():
+                        yield self.cause(source, reason.replace("page", prefix, 1), number)
 
         head = _count_leading(steps, RECORD_STEPS)
         tail = len(steps) - _count_leading(reversed(steps), DEDUP_STEPS)
         return [
-            [*built_in(REJECTED), *of_steps(0, head)],
+            [*built_in(REJECTED, *OF_CRAWLS), *of_steps(0, head)],
             [*built_in("empty", "already_appended"), *of_steps(head, tail)],
             built_in(*ON_TOKENS),
             [*of_steps(tail, len(steps)), *built_in("not_sampled", "only_delimiters")],
@@ -246,6 +270,7 @@ def _steps_or_shorthand(manifest: Manifest, source: str | None) -> list[dict[str
     flat = _flat_settings(manifest, source)
     shorthand = [{key: flat[key]} for key in (*RECORD_STEPS, *MEASURING_STEPS) if flat.get(key)]
     shorthand += [{key: True} for key in ("decontaminate", *DEDUP_STEPS)]
+    shorthand += [{"dedup_lines": True}] if manifest.settings.get("dedup_lines") else []
     return _recorded_steps(manifest, source) or shorthand
 
 

@@ -22,7 +22,7 @@ from textprep.config.inputs import InputSettings
 from textprep.config.jobs import Job
 from textprep.config.steps import CorpusStepSettings, CurationSettings
 from textprep.engine.context import Context
-from textprep.readers.documents import Batch
+from textprep.readers.documents import Batch, look_up
 from textprep.readers.listing import Listing
 from textprep.readers.unit_reader import Found, StepNotes, UnitReader
 from textprep.selection.blocks import CorpusBlock
@@ -94,9 +94,8 @@ class Step:
     usual_reason: str = ""  # under which the ledger counts its drops, unless it has a name
     edits = False
     measures = True
-    field_identity: object = None  # of `field_values`. None if the step has no field
+    field_identity: object = None  # of the field that its name gives it. None if it has none
     # What it reads, besides the text.
-    reads_records = False
     reads_fields: Sequence[str] = ()  # as far as it can tell
     reads_instructions = False  # whether it sees a conversation's system prompt too
     # What it costs and needs.
@@ -120,6 +119,12 @@ class Step:
     @property
     def reason(self) -> str:
         return self.name or self.usual_reason
+
+    @property
+    def made_fields(self) -> dict[str, object]:
+        """Those that it gives each document, each with what decides it besides the measures."""
+        has_field = self.field_identity is not None
+        return {self.name: self.field_identity} if self.name and has_field else {}
 
     def check(self, steps: Sequence["Step"]) -> None:
         """Before any work, against all steps of its source."""
@@ -150,8 +155,8 @@ class Step:
         """In the order in which they judge. Give each the step's `reason` and `slot`."""
         return []
 
-    def field_values(self, measures: pa.Table) -> list[Any]:
-        """For each document, what later steps find under this one's name."""
+    def field_values(self, field: str, measures: pa.Table) -> list[Any]:
+        """For each document, what later steps find in this one of its `made_fields`."""
         raise NotImplementedError
 
     def holds_pii(self, measures: pa.Table) -> bool:
@@ -206,6 +211,14 @@ class CorpusStep(Step):
         the name `COMPARED`. The result is cached by them, and by what it has `recorded`.
         """
         raise NotImplementedError
+
+
+def values_of(batch: Batch, field: str) -> list[Any]:
+    """Of one of a step's `reads_fields`, for each document. `ABSENT` where a record lacks it."""
+    if field in batch.fields:
+        return batch.fields[field]
+    assert batch.records is not None
+    return [look_up(record, field) for record in batch.records]
 
 
 def hash_documents(batch: Batch) -> dict[str, Array]:

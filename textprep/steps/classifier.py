@@ -51,7 +51,7 @@ class Classifier(Step):
         )
         return [threshold]
 
-    def field_values(self, measures: pa.Table) -> list[Any]:
+    def field_values(self, field: str, measures: pa.Table) -> list[Any]:
         return list(measures["score"].to_pylist())
 
 

@@ -84,7 +84,7 @@ class Language(Step):
         )
         return [threshold]
 
-    def field_values(self, measures: pa.Table) -> list[Any]:
+    def field_values(self, field: str, measures: pa.Table) -> list[Any]:
         return list(_add_scores(measures, self.languages).tolist())
 
 

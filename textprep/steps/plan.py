@@ -25,7 +25,7 @@ from textprep.readers.documents import Batch, place_table, read_ahead, text_batc
 from textprep.readers.unit_reader import Found, Provenance, StepNotes, UnitReader
 from textprep.selection.filters import Threshold
 from textprep.steps import STEPS
-from textprep.steps.base import RecordStep, Step, Surroundings, Texts
+from textprep.steps.base import PLACE_FIELDS, RecordStep, Step, Surroundings, Texts
 from textprep.steps.conversations import conversation_batches
 
 Table = Mapping[str, Any]  # of `[[steps]]`
@@ -188,7 +188,6 @@ class Pass:
         self.parsing, self.steps = parsing, steps
         self.record_steps = [step for step in steps if isinstance(step, RecordStep)]
         self.batch_steps = steps[len(self.record_steps) :]
-        self.reads_records = any(step.reads_records for step in self.batch_steps)
         self.reads_places = any(step.reads_places for step in self.record_steps)
         self.libraries = [library for step in steps for library in step.libraries]
         self.in_kernels = all(step.in_kernels for step in steps)
@@ -200,13 +199,15 @@ class Pass:
             self.text_key = key_of(self.text_key, record_step.identity, record_step.reason)
         self.measure_keys: dict[str, str] = {}  # by slot
         self.field_keys: dict[str, str] = {}  # by name
+        self.reads_records = False
+        in_every_batch = (*PLACE_FIELDS, None if parsing.chat else parsing.text_field)
         for step in self.batch_steps:
+            self.reads_records |= bool({*step.reads_fields} - {*in_every_batch, *self.field_keys})
             fields = [self.field_keys.get(name) for name in step.reads_fields]
             key = key_of(self.text_key, step.identity, fields)
             if step.measures:
                 self.measure_keys[step.slot] = key
-            if step.name and step.field_identity is not None:
-                self.field_keys[step.name] = key_of(key, step.field_identity)
+            self.field_keys |= {name: key_of(key, rest) for name, rest in step.made_fields.items()}
             if step.edits:
                 self.text_key = key
 
@@ -261,19 +262,22 @@ class Pass:
 
         It gets the fields that these steps read, or all. `recall` may have their measures.
         """
-        needed = {name for s in self.batch_steps if s.slot in wanted for name in s.reads_fields}
+        needed = set(self.field_keys if with_fields else ())
+        for step in reversed(self.batch_steps):
+            if step.edits or step.slot in wanted or not needed.isdisjoint(step.made_fields):
+                needed.update(step.reads_fields)
         texts, measured = Texts(batch.texts), {}
         for step in self.batch_steps:
-            makes_field = step.name in self.field_keys and (with_fields or step.name in needed)
-            table = recall(step, batch) if makes_field and step.slot not in wanted else None
-            if step.edits or step.slot in wanted or (makes_field and table is None):
+            fields = [name for name in step.made_fields if name in needed]
+            table = recall(step, batch) if fields and step.slot not in wanted else None
+            if step.edits or step.slot in wanted or (fields and table is None):
                 batch, (texts, measures, notes) = step.run_on_batch(batch, texts, load(step))
                 batch = batch._replace(is_edited=batch.is_edited or step.edits)
                 table = arrow_table(measures)
                 if step.slot in wanted:
                     measured[step.slot] = table, notes
-            if makes_field and step.name:
-                batch = batch._replace(fields={**batch.fields, step.name: step.field_values(table)})
+            if made := {name: step.field_values(name, table) for name in fields}:
+                batch = batch._replace(fields={**batch.fields, **made})
         return batch, measured
 
     def run_and_judge(self, batch: Batch, load: Callable[[Step], Any]) -> tuple[Batch, list[str]]:

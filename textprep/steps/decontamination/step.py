@@ -119,7 +119,7 @@ class Decontaminate(Step):
         places = self.index.places
         return [Contaminated(reason=self.reason, step=self.slot, files=files, places=places)]
 
-    def field_values(self, measures: pa.Table) -> list[Any]:
+    def field_values(self, field: str, measures: pa.Table) -> list[Any]:
         return list(measures["coverage"].to_pylist())
 
     def count_finds(self, ctx: Context, blocks: Iterable[CorpusBlock]) -> list[BenchmarkRecord]:

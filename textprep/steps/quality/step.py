@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from textprep.config.steps import PARAMETERS, RULES
+from textprep.config.rules import PARAMETERS, RULES
 from textprep.errors import UsageError, in_source
 from textprep.selection.filters import Filter, Threshold
 from textprep.steps.base import Review, Step, StepResult, StepSettings, Surroundings, Texts
@@ -123,7 +123,7 @@ class RuleSet(Step):
             for name, limit in self.limits.items()
         ]
 
-    def field_values(self, measures: pa.Table) -> list[Any]:
+    def field_values(self, field: str, measures: pa.Table) -> list[Any]:
         names = dict.fromkeys(rule.measure for rule in RULES[self.rule_set].values())
         return list(measures.select(list(names)).to_pylist())
 

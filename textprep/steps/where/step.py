@@ -95,14 +95,15 @@ class Where(Step):
         self.fields = parse(self.conditions).condition.fields
         self.reads_fields = [str(field.path[0]) for field in self.fields]
         self.recorded = {"where": self.typed}
-        self.measured = {s.name for s in around.earlier if s.name and s.field_identity is not None}
+        self.measured = {name for step in around.earlier for name in step.made_fields}
 
     def check(self, steps: Sequence[Step]) -> None:
         for step in steps[steps.index(self) + 1 :]:
-            if step.name in self.reads_fields and step.field_identity is not None:
+            for name in sorted({*step.made_fields} & {*self.reads_fields} - self.measured):
+                other_way = ", or give that step another name" if name == step.name else ""
                 raise UsageError(
-                    f"where = {self.typed!r} reads {step.name!r}, which a later step measures. "
-                    "Move it after that step, or give that step another name."
+                    f"where = {self.typed!r} reads {name!r}, which a later step measures. "
+                    f"Move it after that step in a list of steps{other_way}."
                 )
 
     def note_fields(self, records: list[dict[str, Any]], found: list[Field]) -> StepNotes:
@@ -120,7 +121,7 @@ class Where(Step):
             if field.name not in (*(found or ()), *PLACE_FIELDS):
                 records = "the records" if review.is_complete else "the first records"
                 records += f" of the source {review.source!r}" if review.source else ""
-                known = [*review.notes[OTHERS], *sorted(filter(None, self.measured))]
+                known = [*review.notes[OTHERS], *sorted(self.measured)]
                 raise UsageError(
                     f"--where names the field {field.name!r}, which none of {records} has. "
                     + self._advice(field.name, list(dict.fromkeys(known)))
@@ -195,14 +196,6 @@ class WhereOnMeasures(Where):
         self.stored = [field for field in self.fields if field.name not in PLACE_FIELDS]
         self.identity = "values", VERSION, [field.path for field in self.stored]
         self.measures = bool(self.stored)
-        text = None if self.parsing.chat else self.parsing.text_field
-        self.reads_records = any(
-            field.name != text and field.path[0] not in self.measured for field in self.stored
-        )
-        # Those of an earlier pass are in the stored records.
-        costly = [n for n, step in enumerate(around.earlier) if isinstance(step, RecordStep)]
-        stored = {step.name for step in around.earlier[: max(costly, default=0)]}
-        self.reads_records |= not stored.isdisjoint(self.reads_fields)
 
     def run_on_batch(self, batch: Batch, texts: Texts, loaded: None) -> tuple[Batch, StepResult]:
         count = len(batch.texts)
