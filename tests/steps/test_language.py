@@ -1,11 +1,13 @@
 import json
 
+import pyarrow.parquet as pq
 import pycld2
 import pytest
 from support import build, data_file, manifest, settle, small_tokenizer, snapshot, write
 from support.fasttext_models import library_scores, trained
 from support.model_runs import drops, judge_language
 
+import textprep
 from textprep.config.steps import CurationSettings
 from textprep.errors import UsageError
 from textprep.jobs.ray_steps import make_pass
@@ -63,6 +65,22 @@ def test_other_languages_and_thresholds_read_no_text(run, out, tmp_path, monkeyp
     run(language="zh,FR", language_threshold=0.9)
     assert sorted(drops(out)) == [1, 2, 4, 5, 6, 8]
     assert manifest(out)["splits"] == manifest(tmp_path / "fresh")["splits"]
+
+
+def test_any_asks_that_each_texts_own_language_reach_the_threshold():
+    texts = [TEXTS["de"], TEXTS["zh"], f"{TEXTS['en']} {TEXTS['de']}", "12 345"]
+    scores, _ = judge_language(texts, language="Any")
+    assert [score >= 0.65 for score in scores] == [True, True, False, False]
+    assert scores[2] > 0.4 and codes("ANY") == ["any"]
+    with pytest.raises(UsageError, match="'any' beside other codes"):
+        codes("de,any")
+
+
+def test_curate_writes_the_likeliest_language_whichever_was_asked_for(tmp_path, out):
+    corpus = write(tmp_path / "in.jsonl", [*TEXTS.values(), "12 345 67"])
+    textprep.curate(corpus, out, language="en", language_threshold=0, format="parquet")
+    [shard] = out.glob("train/*.parquet")
+    assert pq.read_table(shard)["detected_language"].to_pylist() == [*TEXTS, "undetermined"]
 
 
 def test_a_threshold_of_0_keeps_even_the_undetermined(run, out):

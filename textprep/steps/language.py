@@ -1,7 +1,8 @@
 """`language`: keeps the documents in which the named languages together score high enough.
 
 Each document's likely languages are stored with their scores, whichever were asked for. So another
-list of languages, like another threshold, needs no text.
+list of languages, like another threshold, needs no text. The likeliest of them is a field, which
+later steps may read.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textprep.arrays import Array
+from textprep.errors import UsageError
 from textprep.selection.blocks import BlockDocuments
 from textprep.selection.filters import Filter, Threshold
 from textprep.steps.base import Step, StepResult, StepSettings, Surroundings, Texts
@@ -21,7 +23,9 @@ from textprep.steps.models.labels import resolve_language, strip_prefix
 
 VERSION = 2  # raise it when the same detector would give other measures
 LEAST_STORED = 0.01  # a lower score counts as 0
-UNDETERMINED = "undetermined"
+DETECTED_LANGUAGE = "detected_language"  # the field
+UNDETERMINED = "undetermined"  # its value for a text in which the detector finds no language
+ANY = "any"  # in place of the languages: whichever is the likeliest of each text
 
 
 class Language(Step):
@@ -40,12 +44,9 @@ class Language(Step):
         else:
             detector = Cld2()
             names = detector.languages
-        found = [
-            resolve_language(strip_prefix(typed), names, detector.shown)
-            for typed in settings.language
-        ]
         self.detector, self.typed = detector, settings.language
-        self.languages, self.threshold = sorted(set().union(*found)), settings.language_threshold
+        self.languages = _resolve(settings.language, names, detector.shown)
+        self.threshold = settings.language_threshold
         self.identity = "language", VERSION, detector.identity
         self.field_identity = self.languages
         self.libraries, self.bytes_per_second = (detector.library,), detector.bytes_per_second
@@ -54,6 +55,10 @@ class Language(Step):
             "language_threshold": self.threshold,
             "language_model": detector.recorded,
         }
+
+    @property
+    def made_fields(self) -> dict[str, object]:
+        return super().made_fields | {DETECTED_LANGUAGE: None}
 
     def load(self) -> Any:
         return self.detector.load()
@@ -72,19 +77,27 @@ class Language(Step):
         return StepResult(texts, measures)
 
     def filters(self) -> Sequence[Filter]:
+        wanted = (
+            "its likeliest language" if self.languages == [ANY] else " or ".join(self.languages)
+        )
         threshold = LanguageScore(
             reason=self.reason,
             step=self.slot,
             column="scores",
             side="min",
             limit=self.threshold,
-            description=f"as the score for {' or '.join(self.languages)}",
+            description=f"as the score for {wanted}",
             scale="share",
             languages=self.languages,
         )
         return [threshold]
 
     def field_values(self, field: str, measures: pa.Table) -> list[Any]:
+        if field == DETECTED_LANGUAGE:
+            # As a dictionary, so that millions of documents share a few strings.
+            found = _likeliest(measures).dictionary_encode()
+            codes = np.array(found.dictionary.to_pylist(), object)
+            return list(codes[found.indices.to_numpy()].tolist())
         return list(_add_scores(measures, self.languages).tolist())
 
 
@@ -96,13 +109,34 @@ class LanguageScore(Threshold, frozen=True, kw_only=True):
 
     def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
         """With the likeliest language."""
-        ranked = documents.measures(self.step)["languages"].take(numbers).to_pylist()
-        likeliest = [codes[0] if codes else UNDETERMINED for codes in ranked]
-        return super().details(documents, numbers) | {"note": pa.array(likeliest, pa.string())}
+        likeliest = _likeliest(documents.measures(self.step).take(numbers))
+        return super().details(documents, numbers) | {"note": likeliest}
+
+
+def _resolve(typed: Sequence[str], names: dict[str, str], detector: str) -> list[str]:
+    """The detector's labels for what the user typed, or else `[ANY]`."""
+    if ANY not in map(str.lower, typed):
+        found = (resolve_language(strip_prefix(code), names, detector) for code in typed)
+        return sorted(set().union(*found))
+    if len(typed) > 1:
+        raise UsageError(f"--language has {ANY!r} beside other codes. Give either it or them.")
+    return [ANY]
+
+
+def _likeliest(measures: pa.Table) -> pa.Array:
+    return _first_items(measures["languages"]).fill_null(UNDETERMINED)
+
+
+def _first_items(lists: pa.ChunkedArray) -> pa.Array:
+    """Null for an empty list."""
+    firsts = pc.list_slice(lists.combine_chunks(), 0, 1, return_fixed_size_list=True)
+    return pc.list_element(firsts, 0)
 
 
 def _add_scores(measures: pa.Table, languages: list[str]) -> Array:
     """Those of all these languages, so that a text may mix them."""
+    if languages == [ANY]:
+        return np.asarray(_first_items(measures["scores"]).fill_null(0))
     found, scores = measures["languages"].combine_chunks(), measures["scores"].combine_chunks()
     is_wanted = pc.is_in(found.flatten(), pa.array(languages))
     documents = pc.list_parent_indices(found).filter(is_wanted).to_numpy()
