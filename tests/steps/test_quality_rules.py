@@ -10,11 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import data_file
 
-from textprep.config.rules import RULES
 from textprep.config.steps import CurationSettings
 from textprep.jobs.ray_steps import make_pass
 from textprep.steps.base import Texts
-from textprep.steps.quality.step import MIDDLE
+from textprep.steps.quality.refusals import MIDDLE
 from textprep.steps.quality.text import (
     LETTER,
     LINE_BREAK,
@@ -26,7 +25,14 @@ from textprep.steps.quality.text import (
 
 pytest.importorskip("datatrove.pipeline.filters")
 from datatrove.utils.text import PUNCTUATION_SET, TERMINAL_PUNCTUATION
-from support.plain_quality import PLAIN_MEASURES, SPLITTER, datatrove_filter, plain_words, tidied
+from support.plain_quality import (
+    FILTERS,
+    PLAIN_MEASURES,
+    SPLITTER,
+    datatrove_filter,
+    plain_words,
+    tidied,
+)
 
 
 def run(rule_set, texts, thresholds=()):
@@ -71,7 +77,7 @@ def pages():
     return [json.loads(line)["text"] for line in lines]
 
 
-@pytest.mark.parametrize("rule_set", RULES)
+@pytest.mark.parametrize("rule_set", FILTERS)
 def test_verdicts_on_web_pages_are_datatroves(rule_set, pages):
     reasons = assert_as_datatrove(rule_set, pages)
     assert None in reasons and len(set(reasons)) > 2
@@ -82,7 +88,7 @@ def test_finewebs_variant_of_c4_is_datatroves(pages):
     assert_as_datatrove("c4", pages, off, filter_no_terminal_punct=False)
 
 
-@pytest.mark.parametrize("rule_set", RULES)
+@pytest.mark.parametrize("rule_set", FILTERS)
 @pytest.mark.parametrize("line_end", ["\r\n", "\r", "\r\r\n", " \n", "\t\xa0\r\n"])
 def test_no_verdict_or_edit_depends_on_how_lines_end(rule_set, line_end, pages):
     spaced = [tidied(page).replace("\n", "\n\n") for page in pages[:50]]

@@ -27,6 +27,7 @@ class _Shapes(dict):
         return self[code]
 
 
+STOP_WORDS = {"the", "be", "to", "of", "and", "that", "have", "with"}
 SHAPES = _Shapes()
 WORD = re.compile(r"['’]a+|[a0]+(?:[.,:/][a0]+)*|\.+|-+|\S")
 FULL_STOP = r"(?<![.a0])\.(?!\.)|(?<!\.)\.(?![.a0])"
@@ -128,7 +129,8 @@ def _gopher(text):
         "bullet_lines": _ratio(sum(line.startswith(("•", "-")) for line in lines), len(lines)),
         "ellipsis_lines": _ratio(sum(line.endswith(("...", "…")) for line in lines), len(lines)),
         "alphabetic_words": _ratio(sum(any(map(str.isalpha, word)) for word in words), len(words)),
-        "stop_words": len({"the", "be", "to", "of", "and", "that", "have", "with"} & set(words)),
+        "stop_words": len(STOP_WORDS & set(words)),
+        "stop_word_share": _ratio(sum(word in STOP_WORDS for word in words), len(real)),
     }
 
 

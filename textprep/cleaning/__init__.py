@@ -10,7 +10,8 @@ from importlib import import_module
 from typing import Any
 
 # Name to version. A version is part of every unit's key: raise it when the output changes.
-CLEANERS = {"wikitext": 1, "squeeze": 1, "pii": 2}
+CLEANERS = {"wikitext": 1, "squeeze": 1, "pii": 2, "mojibake": 1, "urls": 1}
+LIBRARIES = {"mojibake": ("ftfy",)}  # whose release decides a cleaner's output
 
 CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1a]")
 MOST_HASH_BYTES = 64

@@ -264,7 +264,7 @@ def _place_fields(document: Drop | Outcome) -> dict[str, Any]:
 
 def _reason_fields(drop: Drop, reasons: Reasons) -> dict[str, Any]:
     cause = reasons.cause_of(drop)
-    threshold = reasons.thresholds.get(cause)
+    threshold = reasons.threshold_of(drop)
     fields = {
         "reason": drop.reason,
         "step": cause.step,

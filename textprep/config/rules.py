@@ -13,7 +13,7 @@ class Rule(NamedTuple):
     """Its name starts with `min_` or `max_`, and a document beyond that limit is dropped."""
 
     measure: str  # a column of its rule set's measures
-    default: float
+    default: float  # for English; False if the rule is off
     description: str  # of the measure, to follow a number
     scale: Literal["share", "ratio", "count"] = "share"  # a ratio may exceed 1
 
@@ -31,6 +31,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "max_ellipsis_lines": Rule("ellipsis_lines", 0.3, "of the lines end in an ellipsis"),
         "min_alphabetic_words": Rule("alphabetic_words", 0.8, "of the words have a letter"),
         "min_stop_words": Rule("stop_words", 2, "of the eight stop words", "count"),
+        "min_stop_word_share": Rule("stop_word_share", False, "of the words are stop words"),
     },
     "gopher-repetition": {
         "min_characters": Rule("characters", 1, "characters", "count"),
@@ -65,10 +66,16 @@ RULES: dict[str, dict[str, Rule]] = {
         "max_line_characters": Rule("line_characters", 0.01, "of the text is in repeated lines"),
         "max_newlines": Rule("newlines", 0.3, "newlines for each word", "ratio"),
     },
+    "refinedweb": {
+        "max_removed_words": Rule("removed_words", 0.05, "of the words were removed"),
+        "min_words": Rule("words", 1, "words left", "count"),
+    },
 }
+EDITING_RULE_SETS = ("c4", "refinedweb")
+NO_LIMITS = "no_limits"  # in place of a rule's name, for a document in a language that has none
 
 # These decide how a text is edited or measured, so a change reads the text again.
-PARAMETERS: dict[str, dict[str, int | bool]] = {
+PARAMETERS: dict[str, dict[str, int | float | bool]] = {
     "c4": {
         "max_word_length": 1000,
         "remove_citations": True,
@@ -78,6 +85,13 @@ PARAMETERS: dict[str, dict[str, int | bool]] = {
         "remove_policies": True,
     },
     "fineweb": {"short_line_length": 30},
+    "refinedweb": {
+        "min_line_words": 2,
+        "remove_numbers": True,
+        "remove_counters": True,
+        "max_uppercase": 0.5,
+        "max_phrase_line_words": 10,
+    },
 }
 
 
@@ -128,6 +142,11 @@ def _check_threshold(rule_set: str, name: str, limit: object) -> None:
         raise ValueError(f"{rule_set} has no {name!r}. {suggest(name, [*rules, *parameters])}")
     if isinstance(parameters.get(name), bool):
         is_valid, expected = isinstance(limit, bool), "true or false"
+    elif isinstance(parameters.get(name), float):
+        is_valid = (
+            isinstance(limit, int | float) and not isinstance(limit, bool) and 0 <= limit <= 1
+        )
+        expected = "a share from 0 to 1"
     elif name in parameters:
         is_valid = isinstance(limit, int) and not isinstance(limit, bool) and 0 <= limit < 1 << 31
         expected = "a whole number"

@@ -41,6 +41,7 @@ class Example(Struct):
     record: int
     id: str | None
     value: float
+    note: str | UnsetType = UNSET  # its key in `FilterRecord.limits`
 
 
 class FilterRecord(Struct):
@@ -61,6 +62,9 @@ class FilterRecord(Struct):
     kept_examples: list[Example]  # from early in the corpus, and near the limit
     dropped_examples: list[Example]
     step: int | UnsetType = UNSET  # see `STEP`
+    # Where each document has the limit of its language: those that judged, by the note of their
+    # drops, with None for no limit. `counts` then has each value times `limit` over its own limit.
+    limits: dict[str, float | None] | UnsetType = UNSET
 
 
 def write_drop_file(

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from textprep.cleaning import mask_cause
-from textprep.config.rules import RULES
-from textprep.dataset.dropped import FilterRecord
+from textprep.config.rules import NO_LIMITS, RULES
+from textprep.dataset.dropped import Example, FilterRecord
 from textprep.dataset.folder import damaged_file_error, open_checked
 from textprep.dataset.manifest import Manifest
 from textprep.errors import UsageError
@@ -76,7 +77,7 @@ DEDUP_STEPS = ("dedup", "near_dedup")
 BUILT_IN = [
     *MEANINGS,
     *STEP_REASONS.values(),
-    *(f"{rule_set}.{name}" for rule_set, rules in RULES.items() for name in rules),
+    *(f"{rule_set}.{name}" for rule_set, rules in RULES.items() for name in (*rules, NO_LIMITS)),
 ]
 WORD = re.compile(r"[^\W_]+")
 MOST_WORDS, MOST_ITEM_WORDS = 200_000, 2000  # that are searched for a shared passage
@@ -109,7 +110,7 @@ class Reasons:
                 for prefix in _prefixes(step):
                     self.givers[source, prefix].append(number)
         self.thresholds = {
-            self.cause(record.source, record.reason, record.step): record
+            self.cause(record.source, record.reason, record.step): _with_sole_limit(record)
             for record in read_filter_records(folder, manifest)
         }
 
@@ -125,6 +126,11 @@ class Reasons:
 
     def cause_of(self, drop: Drop) -> Cause:
         return self.cause(self.source_of(drop.file), drop.reason, drop.step)
+
+    def threshold_of(self, drop: Drop) -> FilterRecord | None:
+        """With the limit that judged this very document."""
+        threshold = self.thresholds.get(self.cause_of(drop))
+        return threshold and with_limit_for(drop.note, threshold)
 
     def kind(self, cause: Cause) -> str:
         """The reason that its step would give without a name."""
@@ -210,8 +216,12 @@ class Reasons:
 
     def meaning(self, cause: Cause) -> str:
         """What all of its drops have in common."""
+        if cause.reason.endswith(f".{NO_LIMITS}"):
+            return "the rules have no limits for its language"
         if threshold := self.thresholds.get(cause):
             side = "under" if threshold.side == "min" else "over"
+            if threshold.limits and not has_one_limit(threshold):
+                return _describe_limits(side, threshold, threshold.limits)
             return f"{side} {format_limit(threshold)} {threshold.description}"
         kind = self.kind(cause)
         if condition := self._step(cause).get("where"):
@@ -232,7 +242,7 @@ class Reasons:
         if drop.item:
             return f"it holds {drop.value:.0%} of the benchmark item {drop.item}"
         words = self.meaning(cause)
-        if drop.value is not None and (threshold := self.thresholds.get(cause)):
+        if drop.value is not None and (threshold := self.threshold_of(drop)):
             value = f"{format_value(drop.value, threshold)} {threshold.description}"
             beyond = "below" if drop.value < threshold.limit else "above"
             words = f"{value}, {beyond} the limit of {format_limit(threshold)}"
@@ -247,6 +257,32 @@ def read_filter_records(folder: str, manifest: Manifest) -> list[FilterRecord]:
             return msgspec.json.decode(data, type=list[FilterRecord])
         except msgspec.DecodeError as error:
             raise damaged_file_error(folder, manifest.filters, str(error)) from None
+
+
+def has_one_limit(threshold: FilterRecord) -> bool:
+    return not threshold.limits or {*threshold.limits.values()} == {threshold.limit}
+
+
+def with_limit_for(note: object, threshold: FilterRecord) -> FilterRecord:
+    limit = (threshold.limits or {}).get(str(note))
+    return replace(threshold, limit=limit) if limit else threshold
+
+
+def _with_sole_limit(record: FilterRecord) -> FilterRecord:
+    """If one limit judged all of its documents, then its histogram can be in their true units."""
+    limits = {*(record.limits or {}).values()}
+    if len(limits) != 1 or not (limit := limits.pop()):
+        return record
+    return replace(record, limit=limit, edges=[e / record.limit * limit for e in record.edges])
+
+
+def _describe_limits(side: str, threshold: FilterRecord, limits: dict[str, float | None]) -> str:
+    in_force = {name: limit for name, limit in limits.items() if limit}
+    if not in_force:
+        return "nothing, since the languages here have no such limit"
+    lowest, highest = (_round(pick(in_force.values()), 12, threshold.scale) for pick in (min, max))
+    span = lowest if lowest == highest else f"{lowest} to {highest}"
+    return f"{side} {span} {threshold.description}, by language"
 
 
 def _recorded_steps(manifest: Manifest, source: str | None) -> list[dict[str, Any]]:
@@ -291,6 +327,15 @@ def _matches(typed: str, reason: str) -> bool:
     """Summaries print a reason with spaces, and flags have hyphens."""
     typed, reason = (re.sub("[ _]", "-", name.strip().lower()) for name in (typed, reason))
     return typed in (reason, reason.partition(".")[0])
+
+
+def format_example(example: Example, threshold: FilterRecord) -> str:
+    """Its value, with its language's limit if those differ."""
+    its = with_limit_for(example.note, threshold)
+    value = format_value(example.value, its)
+    if has_one_limit(threshold):
+        return value
+    return f"{value}, with a limit of {format_limit(its)} ({example.note})"
 
 
 def format_value(value: float, threshold: FilterRecord) -> str:

@@ -148,10 +148,9 @@ TEXT_TYPES = (
 
 def make_pass(settings: Section) -> Pass:
     """Of the steps that these settings are shorthand for."""
-    around = Surroundings(Job.model_construct())
-    steps = [
-        step for table in expand_shorthand(settings) for step in make_steps(table, None, around)
-    ]
+    steps: list[Step] = []
+    for table in expand_shorthand(settings):
+        steps += make_steps(table, None, Surroundings(Job.model_construct(), earlier=steps))
     settle_steps(steps)
     return Pass(
         settings.section(ParsingSettings)

@@ -8,7 +8,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from itertools import chain
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,7 @@ from textprep.passes.reading import with_their_blocks
 from textprep.passes.run import CorpusRun, SourceRun
 from textprep.runs import cut_runs
 from textprep.selection.blocks import BlockDocuments, CorpusBlock, Origin
-from textprep.selection.filters import REJECTED, Filter, Threshold
+from textprep.selection.filters import REJECTED, Filter, Threshold, VaryingThreshold
 from textprep.sequences import SpilledList
 
 VERSION = 6  # raise it when the same drops would give other files
@@ -238,28 +237,54 @@ def _filter_records(
         dropped = lists.get((rule.step, rule.reason))
         goes = documents.are_on([dropped] if dropped else [])
         if isinstance(rule, Threshold):
-            values = rule.values(documents.measures(rule.step))
-            edges, has_value = edges_of(rule), is_left & ~np.isnan(values)
-            # A value at the limit passes, so it belongs to the bin on that side.
-            side: Literal["left", "right"] = "right" if rule.side == "min" else "left"
-            bins = np.searchsorted(edges, values[has_value], side)
-            distances = np.abs(values - float(rule.limit))
-            yield FilterRecord(
-                source=rules.name,
-                reason=rule.reason,
-                side=rule.side,
-                limit=float(rule.limit),  # as the memo gives it back, so a rerun has the same bytes
-                description=rule.description,
-                scale=rule.scale,
-                reached=int(is_left.sum()),
-                dropped=int(goes.sum()),
-                edges=edges,
-                counts=np.bincount(bins, minlength=len(edges) + 1).tolist(),
-                kept_examples=_nearest(documents, values, distances, has_value & ~goes),
-                dropped_examples=_nearest(documents, values, distances, has_value & goes),
-                step=rules.numbers.get(rule.step, UNSET),
-            )
+            yield _filter_record(rule, documents, is_left, goes, rules)
         is_left &= ~goes
+
+
+def _filter_record(
+    rule: Threshold, documents: BlockDocuments, is_left: Array, goes: Array, rules: SourceRules
+) -> FilterRecord:
+    measures = documents.measures(rule.step)
+    values = placed = rule.values(measures)
+    notes, limits = None, None
+    if isinstance(rule, VaryingThreshold):
+        notes, its_limits = measures[rule.key_column], rule.limits(measures)
+        limits = {key: rule.limit_for(key) for key in notes.filter(is_left).unique().to_pylist()}
+        # So that one line parts the kept from the dropped, whatever the limit of each.
+        placed = np.where(its_limits == rule.limit, values, values / its_limits * rule.limit)
+    edges, has_value = edges_of(rule), is_left & ~np.isnan(placed)
+    # A value at the limit passes, so it belongs to the bin on that side.
+    bins = np.searchsorted(edges, placed[has_value], "right" if rule.side == "min" else "left")
+    distances = np.abs(placed - float(rule.limit))
+
+    def examples(among: Array) -> list[Example]:
+        return [
+            Example(
+                documents.block.origin.files[documents.table["file"][number].as_py()],
+                int(documents.records[number]),
+                documents.table["id"][number].as_py(),
+                float(values[number]),
+                UNSET if notes is None else notes[number].as_py(),
+            )
+            for number in _nearest(distances, has_value & among)
+        ]
+
+    return FilterRecord(
+        source=rules.name,
+        reason=rule.reason,
+        side=rule.side,
+        limit=float(rule.limit),  # as the memo gives it back, so a rerun has the same bytes
+        description=rule.description,
+        scale=rule.scale,
+        reached=int(is_left.sum()),
+        dropped=int(goes.sum()),
+        edges=edges,
+        counts=np.bincount(bins, minlength=len(edges) + 1).tolist(),
+        kept_examples=examples(~goes),
+        dropped_examples=examples(goes),
+        step=rules.numbers.get(rule.step, UNSET),
+        limits=UNSET if limits is None else dict(sorted(limits.items())),
+    )
 
 
 def edges_of(rule: Threshold) -> list[float]:
@@ -282,23 +307,12 @@ def edges_of(rule: Threshold) -> list[float]:
     return sorted(rounded | {float(limit)})
 
 
-def _nearest(
-    documents: BlockDocuments, values: Array, distances: Array, among: Array
-) -> list[Example]:
+def _nearest(distances: Array, among: Array) -> list[int]:
     numbers = np.flatnonzero(among)
     if len(numbers) > EXAMPLES:  # spares sorting them all
         farthest = np.partition(distances[numbers], EXAMPLES)[EXAMPLES]
         numbers = numbers[distances[numbers] <= farthest]
-    nearest = numbers[np.argsort(distances[numbers], kind="stable")[:EXAMPLES]]
-    return [
-        Example(
-            documents.block.origin.files[documents.table["file"][number].as_py()],
-            int(documents.records[number]),
-            documents.table["id"][number].as_py(),
-            float(values[number]),
-        )
-        for number in nearest.tolist()
-    ]
+    return list(numbers[np.argsort(distances[numbers], kind="stable")[:EXAMPLES]].tolist())
 
 
 def add_up_filters(records: Iterable[FilterRecord]) -> list[FilterRecord]:
@@ -311,6 +325,8 @@ def add_up_filters(records: Iterable[FilterRecord]) -> list[FilterRecord]:
             continue
         total.reached += record.reached
         total.dropped += record.dropped
+        if record.limits:
+            total.limits = dict(sorted(((total.limits or {}) | record.limits).items()))
         total.counts = np.add(total.counts, record.counts).tolist()
         total.kept_examples = (total.kept_examples + record.kept_examples)[:EXAMPLES]
         total.dropped_examples = (total.dropped_examples + record.dropped_examples)[:EXAMPLES]

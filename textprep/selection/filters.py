@@ -1,7 +1,7 @@
 """A filter judges the documents of a block. Whatever it drops becomes a drop list."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -52,15 +52,46 @@ class Threshold(Filter, frozen=True, kw_only=True):
         values: Array = measures[self.column].to_numpy()
         return values
 
+    def limits(self, measures: pa.Table) -> Array | float:
+        return self.limit
+
     def fails(self, measures: pa.Table) -> Array:
-        values = self.values(measures)
-        return values < self.limit if self.side == "min" else values > self.limit
+        values, limits = self.values(measures), self.limits(measures)
+        return values < limits if self.side == "min" else values > limits
 
     def drops(self, documents: BlockDocuments) -> Array:
         return self.fails(documents.measures(self.step))
 
     def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
         return {"value": self.values(documents.measures(self.step).take(numbers))}
+
+
+class VaryingThreshold(Threshold, frozen=True, kw_only=True):
+    """Each document has the limit for its key, such as its language, which is a drop's note.
+
+    `limit` is only where a histogram draws its line.
+    """
+
+    key_column: str
+
+    def limit_for(self, key: str) -> float | None:
+        """Above 0. With None, such a document passes."""
+        raise NotImplementedError
+
+    def limits(self, measures: pa.Table) -> Array:
+        return map_keys(measures[self.key_column], self.limit_for)
+
+    def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
+        keys = documents.measures(self.step)[self.key_column].take(numbers)
+        return super().details(documents, numbers) | {"note": keys}
+
+
+def map_keys(keys: pa.ChunkedArray, number_for: Callable[[str], float | None]) -> Array:
+    """It asks once for each distinct key. None becomes NaN."""
+    encoded = keys.combine_chunks().dictionary_encode()
+    distinct = np.array(list(map(number_for, encoded.dictionary.to_pylist())), np.float64)
+    numbers: Array = distinct[encoded.indices.to_numpy()]
+    return numbers
 
 
 def length_limit(side: Literal["min", "max"], tokens: int) -> Threshold:

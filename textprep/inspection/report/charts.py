@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from textprep.arrays import Array
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.manifest import SourceRecord
-from textprep.inspection.reasons import format_limit, format_value
+from textprep.inspection.reasons import format_limit, format_value, has_one_limit
 from textprep.inspection.report.shards import FILL_BINS, LENGTH_LIMITS
 
 COLORS = ("#3566b8", "#e39a3b", "#3a9d86", "#9268bd", "#cf5f6a", "#69b3d9", "#8f9a45", "#8b6b55")
@@ -161,13 +161,16 @@ def draw_histogram(record: FilterRecord) -> Histogram:
     lower, upper = path(range(start, above)), path(range(above, end))
     lowest = _edge_label(record.edges[start - 1] if start else 0, record)
     highest = _top_label(record, end)
+    limit = format_limit(record)
+    if not has_one_limit(record):  # each value is placed by its own limit, so the axis has no unit
+        limit, lowest, highest = "limit", "", ""
     share_below = (above - start) / (end - start)
     return Histogram(
         bins=end - start,
         kept=upper if record.side == "min" else lower,
         dropped=lower if record.side == "min" else upper,
         limit_bin=above - start,
-        limit=format_limit(record),
+        limit=limit,
         lowest=lowest if share_below > LABEL_SHARE * 0.6 and record.limit else "",
         highest=highest if share_below < 1 - LABEL_SHARE else "",
     )

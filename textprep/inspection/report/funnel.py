@@ -22,7 +22,7 @@ from textprep.inspection.drops import (
     lacks_lists,
     list_parts,
 )
-from textprep.inspection.reasons import Cause, Reasons, find_leak, format_value
+from textprep.inspection.reasons import Cause, Reasons, find_leak, format_example
 from textprep.inspection.report.charts import Histogram, draw_histogram
 from textprep.inspection.texts import InputTexts, ItemTexts, Text
 
@@ -160,9 +160,7 @@ def _build_funnel(source: str | None, read: int, lists: _DropCounts) -> Funnel:
 
 def _quote_examples(examples: list[Example], threshold: FilterRecord) -> list[Quote]:
     return [
-        Quote(
-            Place(example.file, example.record), example.id, format_value(example.value, threshold)
-        )
+        Quote(Place(example.file, example.record), example.id, format_example(example, threshold))
         for example in examples
     ]
 

@@ -3,14 +3,16 @@
 Each counts exactly as datatrove does, given the words and the tidy line ends of `text.py`.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from textprep.arrays import Array
-from textprep.jit import inlined, kernel, signed
-from textprep.steps.quality.c4_lines import edit_lines
+from textprep.arrays import Array, offsets_of
+from textprep.jit import inlined, kernel, uncompiled
+from textprep.steps.quality import c4_lines, refinedweb_lines
+from textprep.steps.quality.languages import ENGLISH
 from textprep.steps.quality.repeats import (
     REPEATED,
     TOP,
@@ -26,6 +28,7 @@ from textprep.steps.quality.text import (
     LETTER,
     LF,
     NOT_PUNCTUATION,
+    PADDING,
     SPACE,
     TERMINAL,
     PaddedTexts,
@@ -44,27 +47,35 @@ from textprep.steps.quality.text import (
 
 Measures: TypeAlias = dict[str, Array]  # columns with a value for each text
 
-STOP_WORDS = (b"the", b"be", b"to", b"of", b"and", b"that", b"have", b"with")
-STOP_NUMBERS = np.array([int.from_bytes(word, "little") for word in STOP_WORDS])
-# The smallest table in which each has a place of its own. No word's number is -1.
-STOP_PLACES = next(n for n in range(8, 64) if len(set(STOP_NUMBERS % n)) == len(STOP_WORDS))
-STOP_TABLE = np.full(STOP_PLACES, -1)
-STOP_TABLE[STOP_NUMBERS % STOP_PLACES] = STOP_NUMBERS
+STOP_KEY_BITS = 12
 HASH, BULLET, ELLIPSIS = map(ord, "#•…")
 
 
+class StopWords(NamedTuple):
+    """Word `i` is `text[bounds[i]:bounds[i + 1]]`. The text is padded."""
+
+    text: Array
+    bounds: Array
+    by_key: Array  # a bit for each of the words that have this key. There are fewer than 64
+
+
 def measure(
-    rule_set: str, texts: PaddedTexts, **parameters: Any
+    rule_set: str,
+    texts: PaddedTexts,
+    stop_words: tuple[str, ...] = ENGLISH.stop_words,
+    **parameters: Any,
 ) -> tuple[list[bytes] | None, Measures]:
     """The edited texts, if the rule set edits, and the measures."""
-    if rule_set == "c4":
-        return edit_lines(texts, **parameters)
-    measurers: dict[str, Callable[..., Measures]] = {
-        "gopher": _measure_gopher,
-        "gopher-repetition": _measure_repetition,
-        "fineweb": _measure_fineweb,
-    }
-    return None, measurers[rule_set](texts, **parameters)
+    match rule_set:
+        case "c4":
+            return c4_lines.edit_lines(texts, **parameters)
+        case "refinedweb":
+            return refinedweb_lines.edit_lines(texts.tidied(), **parameters)
+        case "gopher":
+            return None, _measure_gopher(texts, _index_stop_words(stop_words))
+        case "gopher-repetition":
+            return None, _measure_repetition(texts)
+    return None, _measure_fineweb(texts, **parameters)
 
 
 def middle_letters(texts: PaddedTexts) -> Array:
@@ -92,11 +103,13 @@ def _ratio(part: Array, whole: Array) -> Array:
 # Gopher's quality rules: Rae et al. 2021, "Scaling Language Models", appendix A.1.1
 
 
-def _measure_gopher(texts: PaddedTexts) -> Measures:
+def _measure_gopher(texts: PaddedTexts, stop_words: StopWords) -> Measures:
     words = texts.words
     all_words = np.diff(words.firsts)
-    of_words = texts.counters("symbols", "length", "hashes", "ellipses", "alphabetic", "stop")
+    of_words = texts.counters("symbols", "length", "hashes", "ellipses", "alphabetic")
     _count_words(words, of_words)
+    of_stop_words = texts.counters("distinct", "all")
+    _count_stop_words(words, stop_words, of_stop_words)
     of_lines = texts.counters("all", "bullets", "ellipses")
     _count_lines(texts.text, texts.offsets, texts.traits, of_lines)
     real_words = all_words - of_words["symbols"]
@@ -108,7 +121,8 @@ def _measure_gopher(texts: PaddedTexts) -> Measures:
         "bullet_lines": _ratio(of_lines["bullets"], of_lines["all"]),
         "ellipsis_lines": _ratio(of_lines["ellipses"], of_lines["all"]),
         "alphabetic_words": _ratio(of_words["alphabetic"], all_words),
-        "stop_words": of_words["stop"],
+        "stop_words": of_stop_words["distinct"],
+        "stop_word_share": _ratio(of_stop_words["all"], real_words),
     }
 
 
@@ -119,13 +133,10 @@ def _count_words(words: Words, counts: Array) -> None:
     for document in range(len(counts)):
         count, first, last = counts[document], firsts[document], firsts[document + 1]
         count["length"] = count_characters(text, item(bounds, first), item(bounds, last))
-        alphabetic = stop_bits = 0
+        alphabetic = 0
         for word in range(first, last):
             start, end = item(bounds, word), item(bounds, word + 1)
             alphabetic += item(traits, word) & LETTER != 0
-            number = first_bytes(text, start, min(end - start, 8))
-            place = np.uint64(number) % np.uint64(STOP_PLACES)
-            stop_bits |= (number == STOP_TABLE[place]) << signed(place)
             if not item(traits, word) & NOT_PUNCTUATION:
                 code, following = character_at(text, start)
                 count["symbols"] += 1
@@ -133,8 +144,54 @@ def _count_words(words: Words, counts: Array) -> None:
                 count["hashes"] += code == HASH
                 count["ellipses"] += (end - start) // 3 if code == DOT else code == ELLIPSIS
         count["alphabetic"] = alphabetic
-        for bit in range(STOP_PLACES):
-            count["stop"] += stop_bits >> bit & 1
+
+
+@cache
+def _index_stop_words(stop_words: tuple[str, ...]) -> StopWords:
+    words = [word.encode() for word in stop_words]
+    by_key = np.zeros(1 << STOP_KEY_BITS, np.int64)
+    for number, word in enumerate(words):
+        opening = int.from_bytes(word[:7], "little")
+        by_key[uncompiled(_stop_key)(opening, len(word))] |= 1 << number
+    text = np.frombuffer(bytearray().join([*words, bytes(PADDING)]), np.uint8)
+    return StopWords(text, offsets_of(list(map(len, words))), by_key)
+
+
+@inlined
+def _stop_key(opening: int, size: int) -> int:
+    """A hash of a word's first seven bytes and its size, in which nothing overflows."""
+    folded = (opening ^ opening >> 28) + size & 0xFFFFFFFF
+    return folded * 0x4F6CDD1D >> 24 & (1 << STOP_KEY_BITS) - 1
+
+
+@kernel
+def _count_stop_words(words: Words, stop_words: StopWords, counts: Array) -> None:
+    for document in range(len(counts)):
+        count, seen = counts[document], 0
+        for word in range(words.firsts[document], words.firsts[document + 1]):
+            start = item(words.bounds, word)
+            size = item(words.bounds, word + 1) - start
+            key = _stop_key(first_bytes(words.text, start, min(size, 7)), size)
+            suspects = item(stop_words.by_key, key)
+            while suspects:
+                number = trailing_zeros(suspects)
+                suspects &= suspects - 1
+                if _is_stop_word(words.text, start, size, stop_words, number):
+                    count["all"] += 1
+                    count["distinct"] += not seen >> number & 1
+                    seen |= 1 << number
+
+
+@inlined
+def _is_stop_word(text: Array, start: int, size: int, stop_words: StopWords, number: int) -> bool:
+    other = item(stop_words.bounds, number)
+    if item(stop_words.bounds, number + 1) - other != size:
+        return False
+    for at in range(0, size, 8):
+        count = min(size - at, 8)
+        if first_bytes(text, start + at, count) != first_bytes(stop_words.text, other + at, count):
+            return False
+    return True
 
 
 @kernel

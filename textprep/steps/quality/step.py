@@ -1,91 +1,84 @@
-"""`quality`: one rule set's measures and thresholds, and its refusal of other languages."""
+"""`quality`: one rule set's measures and thresholds.
+
+After a language step, each document is measured and judged as a text in its own language. The
+measures are the same whichever languages that step keeps, so another list of them reads no text.
+"""
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from textprep.config.rules import PARAMETERS, RULES
+from textprep.arrays import Array
+from textprep.config.rules import EDITING_RULE_SETS, NO_LIMITS, PARAMETERS, RULES
 from textprep.errors import UsageError, in_source
+from textprep.readers.documents import Batch
 from textprep.selection.filters import Filter, Threshold
-from textprep.steps.base import Review, Step, StepResult, StepSettings, Surroundings, Texts
-from textprep.steps.models.labels import strip_prefix
-
-VERSION = 2  # raise it when the same text would give other measures, or another edit
-MIDDLE = "middle_letter"  # a measure of every rule set: a sample of the corpus's scripts
-
-STOP_WORDS = "gopher.min_stop_words"
-ENGLISH = ("en", "eng")
-# Without --language, a corpus is not English if over this share of it, and so many texts, are not.
-# Less is an ordinary crawl, from which the published rules are meant to take the English.
-MOST_FOREIGN, LEAST_TEXTS = 3 / 4, 3
-TELLING_LETTERS = 200  # English prose of this length hardly ever lacks the stop words
-# Each table has a rule, and the value with which it drops nothing.
-OF_SENTENCE_ENDS = {"c4.terminal_punctuation": "false"}  # it knows only . ? ! and quotes
-OF_WORDS = {
-    **{f"gopher.{name}": "false" for name in ("min_words", "min_alphabetic_words")},
-    **{f"gopher.{side}_word_length": "false" for side in ("min", "max")},
-    **{f"gopher-repetition.max_top_{n}grams": "false" for n in (2, 3, 4)},
-    "c4.min_line_words": "0",
-    "c4.max_word_length": "1000000",
-    "fineweb.max_newlines": "false",
-}
-OF_SENTENCES = {"c4.min_sentences": "false", "fineweb.min_punctuated_lines": "false"}
-OF_LINE_LENGTH = {"fineweb.max_short_lines": "false"}
-# What the rules do not expect of a script, the rules that it upsets, and the scripts by their codes
-# in ISO 15924, each with the languages that are written in it.
-SCRIPTS = (
-    (
-        "has no spaces between words",
-        OF_WORDS | OF_SENTENCE_ENDS | OF_LINE_LENGTH,
-        {"Hani": "zh zho cmn yue wuu lzh gan hak nan", "Hira": "ja jpn", "Kana": ""},
-    ),
-    (
-        "has no spaces between words",
-        OF_WORDS | OF_SENTENCE_ENDS | OF_SENTENCES,
-        {"Thai": "th tha", "Laoo": "lo lao", "Tibt": "bo bod dz dzo"},
-    ),
-    (
-        "has no spaces between words",
-        OF_WORDS | OF_SENTENCE_ENDS,
-        {"Mymr": "my mya", "Khmr": "km khm"},
-    ),
-    (
-        "ends sentences with other marks",
-        OF_SENTENCE_ENDS,
-        {
-            "Deva": "hi hin ne npi nep sa san bh bho mai new",
-            "Beng": "bn ben as asm bpy",
-            "Guru": "pa pan",
-            "Orya": "or ori ory",
-            "Arab": "ar ara arb arz fa fas ur urd pnb ps pus sd snd ug uig ckb",
-            "Armn": "hy hye",
-            "Ethi": "am amh ti tir",
-            "Thaa": "dv div",
-        },
-    ),
-    ("has shorter words", {"gopher.min_word_length": "false"}, {"Hang": "ko kor"}),
-    ("has longer words", {"gopher.max_word_length": "false"}, {"Mlym": "ml mal", "Taml": "ta tam"}),
+from textprep.steps.base import (
+    Review,
+    Step,
+    StepResult,
+    StepSettings,
+    Surroundings,
+    Texts,
+    values_of,
 )
+from textprep.steps.language import ANY, DETECTED_LANGUAGE, Language
+from textprep.steps.models import library_release
+from textprep.steps.quality import spacing
+from textprep.steps.quality.languages import (
+    COMMON_LIMITS,
+    ENGLISH,
+    load_profiles,
+    profile_name,
+    profiles_of,
+)
+from textprep.steps.quality.limits import PROFILE, HasLimits, LimitByLanguage
+from textprep.steps.quality.refusals import (
+    MIDDLE,
+    STOP_WORDS,
+    EnglishRules,
+    as_flags,
+    check_languages,
+    check_sample,
+)
+
+if TYPE_CHECKING:
+    from textprep.steps.quality.text import PaddedTexts
+
+VERSION = 3  # raise it when the same text would give other measures, or another edit
+BY_LANGUAGE = "by language"  # in a manifest, in place of such a limit
 
 
 class RuleSet(Step):
     companions = ("thresholds",)
-    in_kernels, field_identity = True, "measures"
+    field_identity = "measures"
 
     @classmethod
     def make(cls, settings: StepSettings, around: Surroundings) -> Sequence[Step]:
-        return [cls(rule_set, settings.thresholds, around) for rule_set in settings.quality]
+        language = next((s for s in reversed(around.earlier) if isinstance(s, Language)), None)
+        return [
+            RuleSetByLanguage(rule_set, settings.thresholds, around, language)
+            # An edit goes by the text alone, since `inspect` makes it again without other steps.
+            if language and rule_set not in EDITING_RULE_SETS
+            else RuleSet(rule_set, settings.thresholds, around)
+            for rule_set in settings.quality
+        ]
 
     def __init__(self, rule_set: str, thresholds: dict[str, Any], around: Surroundings) -> None:
         self.rule_set = self.usual_reason = rule_set
-        self.edits = rule_set == "c4"
+        self.edits = rule_set in EDITING_RULE_SETS
         if self.edits and around.job.chat:
             raise UsageError(
-                "--quality c4 removes lines, which would break up the messages of --chat. "
+                f"--quality {rule_set} removes lines, which would break up the messages of --chat. "
                 "Leave it out."
             )
+        self.in_kernels = rule_set != "refinedweb"
+        if not self.in_kernels:
+            self.bytes_per_second = 20e6
         defaults = {name: rule.default for name, rule in RULES[rule_set].items()}
         defaults |= PARAMETERS.get(rule_set, {})
         values = {name: thresholds.get(f"{rule_set}.{name}", defaults[name]) for name in defaults}
@@ -95,9 +88,11 @@ class RuleSet(Step):
         self.may_refuse = not around.adds_to_dataset
         self.identity = rule_set, VERSION, unicodedata.unidata_version, self.parameters
         in_force = {f"{rule_set}.{name}": value for name, value in values.items()}
+        if "min_stop_word_share" not in self.limits:  # so that older manifests stay as they are
+            in_force.pop("gopher.min_stop_word_share", None)
         self.recorded = {"quality": [rule_set], "thresholds": in_force}
 
-    def run(self, texts: Texts, loaded: None) -> StepResult:
+    def run(self, texts: Texts, loaded: Any) -> StepResult:
         # Imported here, so that a run with only a new threshold does not load Numba.
         from textprep.steps.quality.rule_sets import measure, middle_letters
         from textprep.steps.quality.text import PaddedTexts
@@ -109,19 +104,20 @@ class RuleSet(Step):
         return StepResult(texts if edited is None else Texts(edited), measures)
 
     def filters(self) -> Sequence[Filter]:
-        rules = RULES[self.rule_set]
-        return [
-            Threshold(
-                reason=f"{self.reason}.{name}",
-                step=self.slot,
-                column=rules[name].measure,
-                side="min" if name.startswith("min_") else "max",
-                limit=float(limit),
-                description=rules[name].description,
-                scale=rules[name].scale,
-            )
-            for name, limit in self.limits.items()
-        ]
+        return [Threshold(**self.describe(name, limit)) for name, limit in self.limits.items()]
+
+    def describe(self, name: str, limit: float) -> dict[str, Any]:
+        """The fields of a rule's `Threshold`."""
+        rule = RULES[self.rule_set][name]
+        return {
+            "reason": f"{self.reason}.{name}",
+            "step": self.slot,
+            "column": rule.measure,
+            "side": "min" if name.startswith("min_") else "max",
+            "limit": float(limit),
+            "description": rule.description,
+            "scale": rule.scale,
+        }
 
     def field_values(self, field: str, measures: pa.Table) -> list[Any]:
         names = dict.fromkeys(rule.measure for rule in RULES[self.rule_set].values())
@@ -129,92 +125,146 @@ class RuleSet(Step):
 
     def check(self, steps: Sequence[Step]) -> None:
         if self.may_refuse:
-            check_languages(_typed_languages(steps), _rule_sets_in(steps))
+            check_languages(_typed_languages(steps), _english_rules(steps))
 
     def review(self, steps: Sequence[Step], review: Review) -> list[str]:
-        rule_sets = _rule_sets_in(steps)
         # One speaks for all, and only Gopher's counts the stop words.
+        rule_sets = (step for step in steps if isinstance(step, RuleSet))
         speaker = min(rule_sets, key=lambda step: step.rule_set != "gopher")
         if self is speaker and self.may_refuse and not _typed_languages(steps):
             for measures in review.sample():
                 with in_source(review.source):
-                    check_sample(rule_sets, measures)
+                    check_sample(_english_rules(steps), measures)
         return []
 
 
-def _rule_sets_in(steps: Sequence[Step]) -> list[RuleSet]:
-    return [step for step in steps if isinstance(step, RuleSet)]
+class RuleSetByLanguage(RuleSet):
+    """Its further measure `PROFILE` says whose limits judge each document."""
+
+    reads_fields = (DETECTED_LANGUAGE,)
+    libraries = (spacing.LIBRARY,)
+
+    def __init__(
+        self, rule_set: str, thresholds: dict[str, Any], around: Surroundings, language: Language
+    ) -> None:
+        super().__init__(rule_set, thresholds, around)
+        profiles, self.labels = load_profiles(), language.languages
+        self.limits_version = f"FineWeb-2 {profiles.fingerprint}"
+        splitter = f"{spacing.LIBRARY} {library_release(spacing.LIBRARY, spacing.FLAG)}"
+        self.identity = self.identity, self.limits_version, splitter
+
+        # With over half of its score, English is the likeliest language of all that gets here.
+        is_english = all(profiles_of(label) == [ENGLISH] for label in self.labels)
+        self.is_all_english = is_english and language.threshold > 0.5
+        varying = profiles.varying_limits - thresholds.keys()
+        self.by_language = [name for name in RULES[rule_set] if f"{rule_set}.{name}" in varying]
+        if not self.is_all_english:
+            in_force = self.recorded["thresholds"]
+            in_force |= {f"{rule_set}.{name}": BY_LANGUAGE for name in self.by_language}
+            in_force[f"{rule_set}.language_limits"] = self.limits_version
+            scripts = {profile.script for label in self.labels for profile in profiles_of(label)}
+            if self.labels == [ANY] or scripts & {*spacing.DICTIONARY_SCRIPTS}:
+                in_force[f"{rule_set}.word_splitter"] = splitter
+
+    def run_on_batch(self, batch: Batch, texts: Texts, loaded: Any) -> tuple[Batch, StepResult]:
+        """`run` gets the documents' languages, in place of anything loaded."""
+        labels = list(map(str, values_of(batch, DETECTED_LANGUAGE)))
+        return super().run_on_batch(batch, texts, labels)
+
+    def run(self, texts: Texts, loaded: list[str]) -> StepResult:
+        from textprep.steps.quality.rule_sets import measure
+
+        labels, groups = texts.derived.get("by language", (None, []))
+        if labels != loaded:
+            groups = _group_by_profile(texts.each, loaded)
+            texts.derived["by language"] = loaded, groups
+        names = np.empty(len(loaded), object)
+        measures: dict[str, Array] = {}
+        for name, numbers, stop_words, padded in groups:
+            names[numbers] = name
+            _, of_group = measure(self.rule_set, padded, stop_words, **self.parameters)
+            for column, values in of_group.items():
+                measures.setdefault(column, np.empty(len(loaded), values.dtype))[numbers] = values
+        return StepResult(texts, {**measures, PROFILE: pa.array(names, pa.string())})
+
+    @property
+    def needs_a_profile(self) -> dict[str, str]:
+        """The rules that cannot judge a language without one, and what switches each off."""
+        names = [f"{self.rule_set}.{name}" for name in self.by_language]
+        for name in ("min_stop_words", "min_stop_word_share"):
+            names += [f"gopher.{name}"] if self.limits.get(name) else []
+        return dict.fromkeys(names, "false")
+
+    def filters(self) -> Sequence[Filter]:
+        if self.is_all_english:
+            return super().filters()
+        names = (name for name in RULES[self.rule_set] if name in {*self.by_language, *self.limits})
+        has_limits = HasLimits(
+            reason=f"{self.reason}.{NO_LIMITS}",
+            step=self.slot,
+            column=PROFILE,
+            side="min",
+            limit=1.0,
+            description="sets of limits for its language",
+            scale="count",
+            limits_version=self.limits_version,
+        )
+        return [*([has_limits] if self.needs_a_profile else []), *map(self._filter, names)]
+
+    def _filter(self, name: str) -> Filter:
+        rule, limit = f"{self.rule_set}.{name}", self.limits.get(name)
+        if name in self.by_language:
+            fields = self.describe(name, limit or COMMON_LIMITS[rule] or 0)
+            return LimitByLanguage(
+                **fields, rule=rule, default=limit, limits_version=self.limits_version
+            )
+        fields = self.describe(name, self.limits[name])
+        if rule == STOP_WORDS:
+            fields["description"] = "of its language's stop words"
+        return Threshold(**fields)
+
+    def check(self, steps: Sequence[Step]) -> None:
+        unknown = [label for label in self.labels if label != ANY and not profiles_of(label)]
+        if unknown and self.may_refuse and self.needs_a_profile:
+            raise UsageError(
+                f"--quality {self.rule_set} has no limits for {', '.join(map(repr, unknown))}, "
+                "which --language asks for, and English's would drop its good text. Leave out that "
+                "language or those rules, or give each rule that depends on the language a limit "
+                f"of your own, or none: {as_flags(self.needs_a_profile)}."
+            )
+
+
+class Group(NamedTuple):
+    """The texts of a batch that have one profile."""
+
+    name: str
+    numbers: list[int]
+    stop_words: tuple[str, ...]
+    padded: "PaddedTexts"
+
+
+def _group_by_profile(texts: list[bytes], labels: list[str]) -> list[Group]:
+    from textprep.steps.quality.text import PaddedTexts
+
+    by_name = defaultdict(list)
+    for number, name in enumerate(map(profile_name, labels, texts)):
+        by_name[name].append(number)
+    groups = []
+    for name, numbers in by_name.items():
+        some, profile = [texts[number] for number in numbers], load_profiles().by_name.get(name)
+        spaced = spacing.with_spaces(some, profile.script if profile else name.partition("_")[2])
+        padded = PaddedTexts(some, profile is ENGLISH, spaced)
+        groups.append(Group(name, numbers, profile.stop_words if profile else (), padded))
+    return groups
+
+
+def _english_rules(steps: Sequence[Step]) -> list[EnglishRules]:
+    return [
+        EnglishRules(step.rule_set, step.limits, step.chosen)
+        for step in steps
+        if type(step) is RuleSet
+    ]
 
 
 def _typed_languages(steps: Sequence[Step]) -> list[str]:
-    return [typed for step in steps if step.key == "language" for typed in vars(step)["typed"]]
-
-
-def check_languages(languages: Sequence[str], rule_sets: Sequence[RuleSet]) -> None:
-    """Refuses a `--language` whose documents `--quality` would then drop for their language."""
-    causes, rules = [], dict[str, str]()
-    for typed in languages:
-        language, _, script = strip_prefix(typed).lower().replace("-", "_").partition("_")
-        if language in ENGLISH:
-            continue
-        if any(step.limits.get("min_stop_words") for step in rule_sets):
-            causes.append(f"{typed!r} lacks the English stop words")
-            rules[STOP_WORDS] = "false"
-        for cause, upset, scripts in SCRIPTS:
-            is_named = script.title() in scripts
-            if is_named or (script != "latn" and language in " ".join(scripts.values()).split()):
-                unfit = _left_as_published(rule_sets, upset)
-                causes += [f"{typed!r} {cause}"] if unfit else []
-                rules |= unfit
-    if rules:
-        raise UsageError(
-            "The rules of --quality were made for English, and would drop good text that "
-            f"--language asks for: {'; '.join(causes)}. Switch those rules off with "
-            f"{_as_flags(rules)}, or give each language a source with rules of its own."
-        )
-
-
-def check_sample(rule_sets: Sequence[RuleSet], measures: pa.Table) -> None:
-    """The same without `--language`, by what one of the rule sets measured of some documents."""
-    import regex  # slow to import, and a plain build does without it
-
-    shares, rules = [], dict[str, str]()
-    if for_english := _left_as_published(rule_sets, {STOP_WORDS: "false"}):
-        letters = measures["words"].to_numpy() * measures["word_length"].to_numpy()
-        stop_words = measures["stop_words"].to_numpy()[letters >= TELLING_LETTERS]
-        if share := _foreign_share(int((stop_words < 2).sum()), len(stop_words)):
-            shares.append(f"{share:.0%} of the longer documents lack the English stop words")
-    middles = measures[MIDDLE].to_numpy().astype("<u4").tobytes().decode("utf-32-le")
-    for cause, upset, scripts in SCRIPTS:
-        if unfit := _left_as_published(rule_sets, upset):
-            pattern = "".join(rf"\p{{Script={script}}}" for script in scripts)
-            if share := _foreign_share(len(regex.findall(f"[{pattern}]", middles)), len(middles)):
-                shares.append(f"{share:.0%} of the documents are in a script that {cause}")
-                rules |= unfit
-    if shares:
-        rules |= for_english
-        raise UsageError(
-            f"The rules of --quality were made for English prose, but about {'; '.join(shares)}. "
-            f"To keep such text, switch those rules off with {_as_flags(rules)}. To drop "
-            "it, add --language en."
-        )
-
-
-def _foreign_share(foreign: int, count: int) -> float:
-    """0 unless it is too large."""
-    return foreign / count if foreign >= LEAST_TEXTS and foreign > MOST_FOREIGN * count else 0
-
-
-def _left_as_published(rule_sets: Sequence[RuleSet], rules: dict[str, str]) -> dict[str, str]:
-    """Those of them that are in force, and whose limit the user has not chosen."""
-    return {
-        name: off
-        for name, off in rules.items()
-        if any(
-            name.startswith(f"{step.rule_set}.") and name not in step.chosen for step in rule_sets
-        )
-    }
-
-
-def _as_flags(thresholds: dict[str, str]) -> str:
-    return " ".join(f"--thresholds {name}={value}" for name, value in thresholds.items())
+    return [typed for step in steps if isinstance(step, Language) for typed in step.typed]

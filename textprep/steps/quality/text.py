@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textprep.arrays import Array, offsets_of
+from textprep.arrays import Array, Ragged, offsets_of
 from textprep.errors import DataError
 from textprep.jit import inlined, kernel, load_word, signed, store_word
 from textprep.steps.quality.swar import (
@@ -27,7 +27,7 @@ from textprep.steps.quality.swar import (
 
 PADDING = 32  # kernels load eight bytes at a time, and may look past the last text
 MOST_BYTES = 4_000_000_000  # so that a place in a batch takes 32 bits
-CR, LF, BLANK, DOT, COMMA, COLON, SLASH, DASH = b"\r\n .,:/-"
+CR, LF, BLANK, DOT, DASH = b"\r\n .-"
 APOSTROPHE, CURLY_APOSTROPHE = map(ord, "'’")
 
 # A character's traits are bits.
@@ -38,6 +38,7 @@ DIGIT = 8  # `str.isdecimal`
 IN_WORD = 16  # a letter, a combining mark, a number or `_`
 TERMINAL = 32  # it ends a sentence
 NOT_PUNCTUATION = 64
+JOINS = 128  # a word goes on across a single one
 OF_A_LETTER = LETTER | IN_WORD | NOT_PUNCTUATION
 
 # The two sets that FineWeb was made with, as code points. The first is close to Unicode's
@@ -56,6 +57,14 @@ OTHER_PUNCTUATION = """
     0-8 B-1F 22-2D 2F 3A-3E 40 5B-60 7B-9F AB B4 BB 2013-2014 2019 201C-201E 2026 2236 2501 25BA
     3001 3008-300D 3010-3011 FF05 FF08-FF09 FF0C FF11 FF1A-FF1B FF5E
 """
+# For other languages than English, whose limits assume a splitter that knows their spelling.
+OTHER_TRAITS = {
+    IN_WORD: "AD F0B 200C-200D",  # the soft hyphen, Tibetan's syllable mark, zero-width joiners
+    JOINS: "2D B7 5F3-5F4 2010-2011 2018",  # hyphens, and marks within words such as o‘zbek
+    LETTER: "6FD-6FE",  # two words of Sindhi, which are symbols to Unicode
+    # Ethiopic's mark between words, the zero-width space, and the marks of a text's direction.
+    SPACE: "1361 200B 200E-200F 202A-202E 2066-2069",
+}
 
 
 class Words(NamedTuple):
@@ -70,14 +79,17 @@ class Words(NamedTuple):
 class PaddedTexts:
     """The texts in one array, with tidy line ends. Rule sets that see the same texts share it."""
 
-    def __init__(self, texts: list[bytes]) -> None:
+    def __init__(
+        self, texts: list[bytes], is_english: bool = True, spaced: list[bytes] | None = None
+    ) -> None:
+        """`spaced` has the same texts with spaces between their words, if they lack those."""
         self.offsets = offsets_of(list(map(len, texts)))
         if self.offsets[-1] > MOST_BYTES:
             raise DataError("--quality cannot measure a document of 4 GB. Split it.")
         self.text = np.frombuffer(bytearray().join([*texts, bytes(PADDING)]), np.uint8)
-        self.traits = character_traits()
+        self.traits = character_traits() if is_english else _traits_beyond_english()
         _tidy_line_ends(self.text, self.offsets, self.traits)
-        self._words: Words | None = None
+        self._words = PaddedTexts(spaced, is_english).words if spaced else None
 
     @property
     def words(self) -> Words:
@@ -93,6 +105,9 @@ class PaddedTexts:
             )
             _split_words(self.text, self.offsets, self.traits, self._words)
         return self._words
+
+    def tidied(self) -> list[bytes]:
+        return Ragged(self.text[: self.offsets[-1]], self.offsets).to_bytes()
 
     def counters(self, *names: str) -> Array:
         """A record of zeros for each text, in which a kernel counts by name."""
@@ -115,11 +130,21 @@ def character_traits() -> Array:
     for character in filter(str.isspace, everything):
         traits[ord(character)] |= SPACE if character.splitlines()[0] else SPACE | LINE_BREAK
     traits[ord("_")] |= IN_WORD
+    for code in b".,:/":
+        traits[code] |= JOINS
     for code in _parse_ranges(TERMINALS):
         traits[code] |= TERMINAL
     for code in _parse_ranges(TERMINALS + OTHER_PUNCTUATION):
         traits[code] &= ~NOT_PUNCTUATION
     return np.frombuffer(traits, np.uint8)
+
+
+@cache
+def _traits_beyond_english() -> Array:
+    traits = character_traits().copy()
+    for trait, ranges in OTHER_TRAITS.items():
+        traits[_parse_ranges(ranges)] |= trait
+    return traits
 
 
 def _parse_ranges(ranges: str) -> list[int]:
@@ -292,7 +317,7 @@ def _split_words(text: Array, offsets: Array, traits: Array, words: Words) -> No
     A word is the first of these that fits:
 
     - an apostrophe with the letters after it;
-    - a run of `IN_WORD` characters, which goes on across a single `.`, `,`, `:` or `/`;
+    - a run of `IN_WORD` characters, which goes on across a single one that `JOINS`;
     - a run of `.`, or of `-`;
     - any other character.
     """
@@ -341,7 +366,7 @@ def _joined_run(text: Array, at: int, end: int, traits: Array) -> tuple[int, int
     while at < end:
         code, following = character_at(text, at)
         if not item(traits, code) & IN_WORD:
-            joins = (code == DOT) | (code == COMMA) | (code == COLON) | (code == SLASH)
+            joins = item(traits, code) & JOINS
             if not (joins and starts_with(text, following, end, IN_WORD, traits)):
                 break
         found |= item(traits, code)
