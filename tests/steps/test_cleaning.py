@@ -60,7 +60,9 @@ def test_mojibake_repairs_each_line_as_ftfy_does(encoding):
     assert cleaned(["\n".join(lines)], "mojibake") == ["\n".join(repaired)] and repaired != lines
 
 
-def test_mojibake_of_other_kinds():
+@pytest.mark.parametrize("at_once", [1, 1000])
+def test_mojibake_of_other_kinds(at_once, monkeypatch):
+    monkeypatch.setattr("textprep.cleaning.mojibake.MOST_BYTES_AT_ONCE", at_once)
     broken = ["sound é\r\ncafÃ©\r\n", "voilÃ le", "itÃ¢â‚¬â„¢s", "\x93so\x94", "â€œaâ€\ufffd"]
     expected = ["sound é\r\ncafé\r\n", "voilà le", "it’s", "“so”", "“a\ufffd"]
     assert cleaned(broken, "mojibake") == expected

@@ -12,6 +12,7 @@ from support import build, manifest, settle, small_tokenizer, write
 from support.model_runs import drops
 from support.stories import STORIES
 
+import textprep
 from textprep.config.steps import CurationSettings
 from textprep.dataset.manifest import load_manifest
 from textprep.errors import UsageError
@@ -276,3 +277,13 @@ def test_only_a_language_step_names_the_language(run, out):
     steps = [{"language": "any"}, {"where": "detected_language = 'de'"}, {"quality": "gopher"}]
     build(out.parent / "in", out, steps=steps)
     assert [(row["file"], row["reason"]) for row in drops(out).values()] == [("b.jsonl", "where")]
+
+
+def test_a_conversation_is_judged_by_its_language(tmp_path, out):
+    def chat(answer):
+        turns = {"user": STORIES["zh"][:14], "assistant": answer}
+        return json.dumps({"messages": [{"role": r, "content": c} for r, c in turns.items()]})
+
+    corpus = write(tmp_path / "a.jsonl", f"{chat(STORIES['zh'])}\n{chat('好的。')}\n".encode())
+    textprep.curate(corpus, out, chat=True, language="zh", quality="gopher", executor="inline")
+    assert manifest(out)["ledger"]["documents"]["dropped"] == {"gopher.min_words": 1}

@@ -18,6 +18,7 @@ STARTS_TWO, STARTS_MORE, CONTINUES = range(3)
 C1_CONTROLS = range(0x80, 0xA0)  # no text has them: they are Windows' punctuation, misread
 # Where a no-break space, which continues a character, has become a plain one: "voilÃ " is "voilà".
 BEFORE_A_LOST_SPACE = "ÂÃ"
+MOST_BYTES_AT_ONCE = 1 << 20  # the search takes many bytes of memory for each
 
 
 def clean(texts: list[bytes]) -> list[bytes]:
@@ -25,6 +26,8 @@ def clean(texts: list[bytes]) -> list[bytes]:
 
 
 def _repair(text: bytes) -> bytes:
+    if len(text) > MOST_BYTES_AT_ONCE and b"\n" in text:
+        return b"\n".join(clean(text.split(b"\n")))
     decoded = text.decode()
     codes = np.frombuffer(f"{decoded}\n\n".encode("utf-32-le"), "<u4")
     places = _find_suspects(codes)

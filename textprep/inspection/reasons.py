@@ -28,14 +28,14 @@ WHILE_READING = {
 # A WARC file's records that are no page. They go before any step sees them.
 OF_CRAWLS = {
     "not_a_page": "it is a request, metadata or another record that holds no page",
-    "page.http_status": "the server answered with an error or a redirect",
-    "page.not_html": "it is no HTML, but such as an image or a PDF",
-    "page.bad_body": "its chunks or its compression cannot be decoded",
+    "bad_page.http_status": "the server answered with an error or a redirect",
+    "bad_page.not_html": "it is no HTML, but such as an image or a PDF",
+    "bad_page.bad_body": "its chunks or its compression cannot be decoded",
 }
 OF_EXTRACTION = {
-    "page.too_large": "its HTML is too large to extract a text from",
-    "page.too_deep": "its HTML is nested too deeply to extract a text from",
-    "page.no_text": "the extractor finds no text in it",
+    "bad_page.too_large": "its HTML is too large to extract a text from",
+    "bad_page.too_deep": "its HTML is nested too deeply to extract a text from",
+    "bad_page.no_text": "the extractor finds no text in it",
 }
 ON_TOKENS = {
     "no_tokens": "its text encodes to no token",
@@ -60,7 +60,7 @@ MEANINGS = {
 # What a step without a name gives, by its key. A rule set of `quality` gives `SET.RULE`.
 STEP_REASONS = {
     "blocklist": "blocked",
-    "extract": "page",
+    "extract": "bad_page",
     "where": "where",
     "apply": "apply",
     "language": "language",
@@ -136,7 +136,7 @@ class Reasons:
         """The reason that its step would give without a name."""
         step = self._step(cause)
         if "extract" in step:
-            return f"page.{cause.reason.partition('.')[2]}"
+            return f"bad_page.{cause.reason.partition('.')[2]}"
         return next((reason for key, reason in STEP_REASONS.items() if key in step), cause.reason)
 
     def _steps_giving(self, source: str | None, reason: str) -> list[int]:
@@ -181,7 +181,7 @@ class Reasons:
                 for prefix in _prefixes(steps[number]):
                     yield self.cause(source, prefix, number)
                     for reason in OF_EXTRACTION if "extract" in steps[number] else ():
-                        yield self.cause(source, reason.replace("page", prefix, 1), number)
+                        yield self.cause(source, reason.replace("bad_page", prefix, 1), number)
 
         head = _count_leading(steps, RECORD_STEPS)
         tail = len(steps) - _count_leading(reversed(steps), DEDUP_STEPS)

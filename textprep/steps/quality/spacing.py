@@ -6,7 +6,7 @@ Only the measures of words see the result. The text that is written stays as it 
 import re
 from collections.abc import Callable
 
-from textprep.steps.models import import_library
+from textprep.steps.models import import_library, split_long_text
 
 LIBRARY, FLAG = "icu4py", "--quality with --language"
 # Thai and Lao, Burmese, Khmer, kana and Han: ICU has a dictionary for each.
@@ -47,5 +47,9 @@ SPACERS: dict[str, Callable[[str], str]] = {
 
 def with_spaces(texts: list[bytes], script: str) -> list[bytes] | None:
     """None for a script that needs no more of them."""
-    spacer = SPACERS.get(script)
-    return [spacer(text.decode()).encode() for text in texts] if spacer else None
+    if not (spacer := SPACERS.get(script)):
+        return None
+    # In parts, since a list of a huge text's words would not fit in memory.
+    return [
+        b"".join(spacer(part.decode()).encode() for part in split_long_text(text)) for text in texts
+    ]
