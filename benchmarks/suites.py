@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from bench import HERE, POOL, TEXTPREP, Bench, Lines, executor_of, megabytes, memory
 from conversations import chat, long_chats
+from crawls import crawl, crawl_peer, crawl_tenfold, dedup_lines, dedup_lines_tenfold
 from curation import curation, curation_extremes, quality_peer
 from input_formats import csv_input, inputs
 from limits import extremes, refusals
@@ -315,6 +316,11 @@ SUITES = {
         curation,
         quality_peer,
         curation_extremes,
+        crawl,
+        crawl_peer,
+        crawl_tenfold,
+        dedup_lines,
+        dedup_lines_tenfold,
         overlaps,
         minhash_peers,
         near_accuracy,

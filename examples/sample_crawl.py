@@ -1,9 +1,12 @@
 """Writes a small made-up web crawl, and a benchmark: python examples/sample_crawl.py FOLDER
 
-Every curation step has something to find in it. A page's URL says which kind of page it is, so
-you can check what each step caught. The seed is fixed, so every run writes the same files.
+The same pages go into WARC files as HTML, and into JSON Lines as text. Every curation step has
+something to find in them. A page's URL says which kind of page it is, so you can check what each
+step caught. The seed is fixed, so every run writes the same files.
 """
 
+import gzip
+import html
 import json
 import random
 import sys
@@ -32,6 +35,10 @@ am Hafen, hinter der Schule, auf dem Markt, neben dem Bahnhof, vor der Kirche
 """
 MENU = ["Home", "About us", "Our products", "Latest news", "Contact us", "Sign in", "Your basket"]
 BANNER = "This site uses cookies to improve your visit."
+SITES = {"german": "zeitung.example", "spam": "shop.watches.example", "mirror": "copies.example"}
+PAGE = """<!doctype html><html><head><title>A page</title><script>track()</script></head><body>
+<nav><a href="/">News</a> <a href="/sport">Sport</a></nav><main><p>{}</p></main>
+<footer><a href="/legal">Legal notice</a></footer></body></html>"""
 QUESTIONS = [
     "A baker sells 14 loaves on Monday and twice as many on Tuesday. How many is that in all?",
     "A train leaves at nine and covers 180 miles in three hours. What is its average speed?",
@@ -79,7 +86,7 @@ def pages() -> list[dict[str, str | int]]:
     }
     return [
         {
-            "url": f"example.com/{kind}/{number}",
+            "url": f"https://{SITES.get(kind, 'news.example')}/{kind}/{number}",
             "status": 404 if kind == "missing" else 200,
             "text": text,
         }
@@ -93,11 +100,31 @@ def write_lines(path: Path, records: list[dict[str, str | int]]) -> None:
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
+def warc_record(kind: str, block: str, url: object = None) -> bytes:
+    """Each is compressed by itself, as in Common Crawl's files."""
+    headers = f"WARC/1.0\r\nWARC-Type: {kind}\r\nWARC-Date: 2024-05-18T01:58:10Z\r\n"
+    headers += f"WARC-Target-URI: {url}\r\nContent-Type: application/http\r\n" if url else ""
+    headers += f"Content-Length: {len(block.encode())}\r\n"
+    return gzip.compress(f"{headers}\r\n{block}\r\n\r\n".encode(), mtime=0)
+
+
+def write_warc(path: Path, records: list[dict[str, str | int]]) -> None:
+    parts = [warc_record("warcinfo", "isPartOf: SAMPLE\r\n")]
+    for record in records:
+        body = PAGE.format(html.escape(str(record["text"])).replace("\n", "<br>"))
+        answer = f"HTTP/1.1 {record['status']}\r\nContent-Type: text/html\r\n\r\n{body}"
+        parts.append(warc_record("request", "GET / HTTP/1.1\r\n\r\n", record["url"]))
+        parts.append(warc_record("response", answer, record["url"]))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"".join(parts))
+
+
 def main(folder: Path) -> None:
     crawl = pages()
     chance.shuffle(crawl)
     for number in range(FILES):
         write_lines(folder / "pages" / f"{number}.jsonl", crawl[number::FILES])
+        write_warc(folder / "warc" / f"{number}.warc.gz", crawl[number::FILES])
     write_lines(folder / "quiz.jsonl", [{"question": question} for question in QUESTIONS])
     print(f"Wrote {len(crawl):,} pages and {len(QUESTIONS)} questions to {folder}")
 

@@ -61,7 +61,7 @@ def assert_untouched(out):
 @pytest.mark.parametrize(
     ("job", "library"),
     [
-        *(("build", name) for name in ("tokenizers", "gigatoken", "pyarrow", "numpy", "warcio")),
+        *(("build", name) for name in ("tokenizers", "gigatoken", "pyarrow", "numpy", "fastwarc")),
         ("eval-samples", "tokenizers"),
         ("train-bpe", "regex"),
     ],

@@ -167,6 +167,7 @@ def test_a_large_file_is_spread_or_streamed(name, encode, tmp_path, out, small_u
 
 def test_the_bar_moves_while_one_task_reads_a_long_file(tmp_path, out, monkeypatch):
     monkeypatch.setattr("textprep.readers.streams.BUFFER_BYTES", 4096)
+    monkeypatch.setattr("zlib_ng.gzip_ng.READ_BUFFER_SIZE", 4096)
     monkeypatch.setattr(documents_module, "BATCH_BYTES", 4000)
     file = write(tmp_path / "a.jsonl.gz", gzip.compress(jsonl(texts(300)), 0))
     steps = {}

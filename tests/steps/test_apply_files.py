@@ -65,13 +65,14 @@ def given(tmp_path, program):
     return names["keep"]
 
 
-def check_edits(run, function, tmp_path, out, **settings):
+def check_edits(run, function, tmp_path, out, redone=2, **settings):
+    """Only two texts change. But a list that is read at import is part of the function."""
     assert run(function, **settings) == (4, ["bee", "cat", "dog"])
     write(tmp_path / "code/lists/bad.txt", b"ant")
     assert run(function, **settings)[0] == 0
     write(tmp_path / "code/lists/bad.txt", b"dog")
     assert run(function, dry_run=True)[0] == 4
-    assert run(function, **settings) == (4, ["ant", "bee", "cat"])
+    assert run(function, **settings) == (redone, ["ant", "bee", "cat"])
     assert run(function, **settings)[0] == 0
     run(function, tmp_path / "fresh")
     assert manifest(out) == manifest(tmp_path / "fresh")
@@ -79,7 +80,7 @@ def check_edits(run, function, tmp_path, out, **settings):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_an_edited_list_redoes_the_work(run, tmp_path, out, way):
-    check_edits(run, named(tmp_path, WAYS[way]), tmp_path, out)
+    check_edits(run, named(tmp_path, WAYS[way]), tmp_path, out, 4 if way == "at import" else 2)
 
 
 def test_a_callable_with_a_cache_that_the_program_has_filled(run, tmp_path, out):
@@ -99,7 +100,7 @@ def test_a_pools_worker_reports_what_it_has_read(run, tmp_path):
     assert run(function, executor="local", workers=1) == (4, ["bee", "cat", "dog"])
     assert run(function)[0] == 0
     write(tmp_path / "code/lists/bad.txt", b"dog")
-    assert run(function) == (4, ["ant", "bee", "cat"])
+    assert run(function) == (2, ["ant", "bee", "cat"])
 
 
 def test_a_callable_that_keeps_an_old_list_is_refused(run, tmp_path):
@@ -108,7 +109,7 @@ def test_a_callable_that_keeps_an_old_list_is_refused(run, tmp_path):
     write(tmp_path / "code/lists/bad.txt", b"dog")
     with pytest.raises(UsageError, match=r"may still hold .*bad\.txt"):
         run(function)
-    assert run(given(tmp_path, WAYS["in a global"])) == (4, ["ant", "bee", "cat"])
+    assert run(given(tmp_path, WAYS["in a global"])) == (2, ["ant", "bee", "cat"])
 
 
 def test_a_copy_of_the_code_reads_its_own_list(run, tmp_path):

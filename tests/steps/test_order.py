@@ -221,7 +221,8 @@ def test_later_steps_read_a_steps_measures_by_its_name(model, tmp_path, out):
     ]
     assert summary.ledger.documents.dropped == {"chosen": 60 - len(expected)}
     for found, (record, score) in zip(stored(out), expected, strict=True):
-        assert list(found) == ["text", "meta", "good", "rules", "twice", "size", "english"]
+        names = ["text", "meta", "good", "rules", "twice", "size", "english", "detected_language"]
+        assert list(found) == names
         assert (found["text"], found["rules"]["words"], found["size"]) == (record["text"], 20, 1)
         assert found["good"] == found["twice"] / 2 == pytest.approx(score)
         assert 0 <= found["english"] <= 1

@@ -1,7 +1,6 @@
 """Curation as a whole: what each change costs, and that no way of running it changes the bytes."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -190,8 +189,7 @@ def test_finewebs_recipe_reads_wet_files_and_json_lines_alike(pages, tmp_path):
 
 def test_train_bpe_learns_from_the_documents_that_a_build_keeps(crawl, out, tmp_path):
     steps = {"where": "n <> 3", "apply": shout}
-    recipe = (ROOT / "jobs/fineweb.toml").read_bytes()
-    without_dedup = re.sub(rb"(?m)^near_.*", b"", recipe)  # train-bpe has none
+    without_dedup = b'language = "en"\nquality = ["gopher", "c4"]\nclean = "pii"'
     job = [write(tmp_path / "job.toml", without_dedup), crawl]
     built = build(job, out, eos=False, **steps)
     trained = textprep.train_bpe(job, tmp_path / "bpe", vocab_size=400, executor="inline", **steps)

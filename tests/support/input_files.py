@@ -203,7 +203,7 @@ DAMAGED = {
     "nested.tar": (tar({"a": tar({"b": tar({"c": tar(TEXT_MEMBERS)})})}), "over and over"),
     "member.tar": (tar({"a/b.jsonl": LINES + b"{"}), "record 7: in 'a/b.jsonl:7', not valid JSON"),
     "delta.tar": (tar({"t/a.jsonl": LINES, "t/_delta_log/0.json": b"{}"}), "holds a table"),
-    "cut.wet": (wet(DOCS)[:-9], "record 6: the WET file is cut short"),
+    "cut.wet": (wet(DOCS)[:-9], "record 6: the file is cut short"),
     "longer.wet": (wet(DOCS).replace(b"0012", b"00123"), "record 3: .*Content-Length"),
     "raw.warc.gz": (wet(["HTTP/1.1 200 OK\r\n\r\n<p>"], "response", gzip=True), "raw pages"),
     "a.warc.wat": (wet(["{}"], "metadata", "application/json"), "WAT file"),

@@ -24,7 +24,8 @@ Preset = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="A job file that comes with textprep: wikitext2, openwebtext, dclm or fineweb.",
+        help="A job file that comes with textprep. fineweb, fineweb-2 and dclm-recipe are recipes "
+        "for your own pages. wikitext2, openwebtext and dclm fetch those corpora.",
         rich_help_panel="Presets",
     ),
 ]

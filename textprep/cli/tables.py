@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from textprep.config.quantities import counted, format_size
+from textprep.dataset.breakdown import Breakdown
 from textprep.dataset.ledger import Ledger, by_rule_set
 from textprep.dataset.manifest import BenchmarkRecord, Manifest, TokenizerManifest
 from textprep.dataset.versions import id_of
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from textprep.inspection.diff import Diff
     from textprep.jobs.compare_tokenizers import Comparison, Figures, SourceFigures
 
+MOST_LANGUAGES = 8
 COMPARISON_WIDTH = 80
 COMPARISON_HEADINGS = ("Tokenizer", "Bytes/token", "Tokens", "Unknown", "Vocabulary used")
 
@@ -84,6 +87,7 @@ def _build_rows(summary: BuildSummary) -> Iterator[Row]:
             yield "Context", f"{counted(lost, 'earlier answer')} {why}"
         yield from _unknown_rows(summary, summary.appended or summary.ledger)
         yield from _benchmark_rows(summary.benchmarks)
+        yield from _breakdown_rows(summary)
         yield "Shards", _shard_counts(summary)
     for name, split in summary.splits.items():
         yield f"  {name}", _counts(shard=split.shards, row=split.rows, token=split.tokens)
@@ -99,6 +103,7 @@ def _curate_rows(summary: CurateSummary) -> Iterator[Row]:
     if summary.ledger:
         yield from _ledger_rows(summary.ledger, has_tokens=False)
         yield from _benchmark_rows(summary.benchmarks)
+        yield from _breakdown_rows(summary)
         yield "Shards", f"{_shard_counts(summary)}; {format_size(summary.output_bytes)}"
     for name, split in summary.splits.items():
         yield f"  {name}", _counts(shard=split.shards, record=split.rows)
@@ -221,6 +226,18 @@ def _benchmark_rows(benchmarks: Iterable[BenchmarkSummary | BenchmarkRecord]) ->
         yield "Benchmark", f"{benchmark.name}: {found}"
 
 
+def _breakdown_rows(counted_in: ShardedSummary | Breakdown) -> Iterator[Row]:
+    if languages := counted_in.languages:
+        shown = [
+            f"{name} {counts.kept:,} of {counts.kept + counts.dropped:,}"
+            for name, counts in islice(languages.items(), MOST_LANGUAGES)
+        ]
+        more = f", and {len(languages) - len(shown):,} more" if len(languages) > len(shown) else ""
+        yield "Languages", f"kept {', '.join(shown)}{more}"
+    if counted_in.lines_removed:
+        yield "Lines", f"{counted_in.lines_removed:,} removed as repeated"
+
+
 # `inspect`
 
 
@@ -233,6 +250,7 @@ def manifest_rows(manifest: Manifest) -> list[Row]:
         _input_row(manifest),
         *_ledger_rows(manifest.ledger, manifest.has_tokens),
         *_benchmark_rows(manifest.benchmarks or ()),
+        *_breakdown_rows(manifest.breakdown or Breakdown()),
         *_split_rows(manifest),
         *_source_rows(manifest),
     ]

@@ -18,7 +18,7 @@ SectionType = TypeVar("SectionType", bound="Section")
 
 PLACES = (
     *("inputs", "output", "cache_dir", "tokenizer", "chat_template"),
-    *("apply", "classifier", "language_model", "decontaminate"),
+    *("apply", "blocklist", "classifier", "language_model", "decontaminate"),
 )
 SURROGATE = re.compile("[\ud800-\udfff]")
 

@@ -17,12 +17,12 @@ TOPICS = (
 # What stands for a value, where its type does not say enough.
 PLACEHOLDERS = {
     "FOLDER": ("output", "cache_dir"),
-    "FILE": ("chat_template",),
+    "FILE": ("chat_template", "blocklist"),
     "MODEL": ("classifier", "language_model"),
     "SIZE": ("shard_size", "sample_size", "max_record_size", "max_uncut_size"),
     "FIELD": (
         *("text_field", "id_field", "records_field", "messages_field"),
-        *("decontaminate_field", "drop_field"),
+        *("decontaminate_field", "drop_field", "url_field", "dedup_within"),
     ),
     "TOKEN": ("allowed_special",),
     "BENCHMARK": ("decontaminate",),

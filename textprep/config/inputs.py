@@ -1,7 +1,7 @@
 """The settings that say what is read, and how files become documents."""
 
 import codecs
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -81,8 +81,8 @@ class ParsingSettings(ConversationSettings):
     )
     input_format: str | None = setting(
         None,
-        "Read the files as `json`, `parquet`, `arrow`, `csv`, `tsv`, `wet` or `text`. By default, "
-        "each file's format is detected.",
+        "Read the files as `json`, `parquet`, `arrow`, `csv`, `tsv`, `warc`, `wet`, `html` or "
+        "`text`. By default, each file's format is detected.",
     )
     text_mode: Literal["file", "line", "paragraph"] = setting(
         "file", "What one document of a plain text file is: the `file`, a `line` or a `paragraph`."
@@ -105,8 +105,11 @@ class ParsingSettings(ConversationSettings):
     clean: Names = setting(
         (),
         "Clean each text, in the order given. `wikitext` undoes WikiText's spacing, `squeeze` "
-        "shortens runs of spaces and newlines, and `pii` replaces e-mail and IP addresses.",
+        "shortens runs of spaces and newlines, `mojibake` repairs text that was decoded wrongly, "
+        "`urls` cuts URLs out, and `pii` replaces e-mail and IP addresses.",
     )
+
+    has_extractor: ClassVar[bool] = False
 
     @property
     def main_field(self) -> str:
@@ -150,6 +153,12 @@ class ParsingSettings(ConversationSettings):
 
 class ReadingSettings(ParsingSettings, BadInputSettings):
     pass
+
+
+class PageReadingSettings(ReadingSettings):
+    """Those of a source that has `extract` among its steps. Only with these are pages read."""
+
+    has_extractor = True
 
 
 class InputSettings(ReadingSettings):

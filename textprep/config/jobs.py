@@ -32,9 +32,10 @@ BUDGET_AND_WEIGHTS = "token_budget and sources with a weight go together. Add th
 # Settings of a job that a source may replace. Not every command has them.
 SOURCE_SELECTION = ("validation", "min_tokens")
 NOT_BESIDE_SOURCES = ("inputs", "dataset", "dataset_object")
-# The settings that are shorthand for steps. The last three are the whole job's.
-STEP_KEYS = ("where", "apply", "clean", "language", "quality", "classifier")
-CORPUS_STEP_KEYS = ("decontaminate", "dedup", "near_dedup")
+# The settings that are shorthand for steps. The second group is the whole job's.
+STEP_KEYS = ("blocklist", "extract", "where", "apply", "clean", "language", "quality", "classifier")
+DEDUP_KEYS = ("dedup", "near_dedup", "dedup_lines")
+CORPUS_STEP_KEYS = ("decontaminate", *DEDUP_KEYS)
 
 
 def _step_tables(value: Any) -> tuple[dict[str, Any], ...]:
@@ -134,7 +135,8 @@ class CuratedJob(Job, CuratedInputSettings):
     @property
     def needs_every_field(self) -> bool:
         has_steps = self.steps or any(source.steps for source in self.sources)
-        return bool(self.chat or self.where or self.apply or has_steps)
+        reads_fields = self.where or self.apply or self.blocklist or self.language
+        return bool(self.chat or reads_fields or has_steps or getattr(self, "dedup_within", None))
 
     @property
     def unapplied(self) -> list[str]:

@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Required, TypeAlias, TypedDict
 
-from textprep.config.steps import Function
+from textprep.config.steps import Extractor, Function
 
 Path: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str]  # one, or several
@@ -58,6 +58,9 @@ class FilterKeywords(TypedDict, total=False):
 
 
 class CurationKeywords(FilterKeywords, total=False):
+    blocklist: Path | Sequence[Path]
+    url_field: str
+    extract: Extractor | None
     where: Names | None
     apply: str | Function | Sequence[str | Function]
     apply_version: str | None
@@ -117,6 +120,8 @@ class SelectionKeywords(TypedDict, total=False):
     dedup: bool
     near_dedup: bool
     near_threshold: Share
+    dedup_lines: int | None
+    dedup_within: str | None
     decontaminate: Any  # a path, a Hub name or a `datasets.Dataset`, or a list of them
     decontaminate_field: Names
     max_too_short: Share

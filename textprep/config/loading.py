@@ -6,7 +6,6 @@ import os
 import tomllib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -23,6 +22,7 @@ from textprep.config.jobs import (
     SourceSettings,
     TrainBpeJob,
 )
+from textprep.config.presets import RECIPES, amend_recipe, mode_settings, preset_file
 from textprep.config.steps import is_dataset_object, is_ray_dataset
 from textprep.errors import UsageError, suggest
 
@@ -38,7 +38,10 @@ HUB_DETAILS = ("dataset_config", "revision")
 # Switching such a step off also takes the job file's detail of it away, which would be refused.
 STEP_DETAILS = {"near_dedup": "near_threshold", "decontaminate": "decontaminate_field"}
 # Settings of a build that keep documents out of its train split.
-CHOOSING = ("dedup", "near_dedup", "decontaminate", "validation", "holdout", "min_tokens")
+CHOOSING = (
+    *("dedup", "near_dedup", "dedup_lines", "decontaminate"),
+    *("validation", "holdout", "min_tokens"),
+)
 
 
 def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> JobType:
@@ -56,6 +59,9 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
         job_file = storage.absolute(inputs.pop(0))
     if job_file:
         values = _read_job_file(job_file)
+    _refuse_repeated_thresholds(overrides.get("thresholds"))
+    if job_file and job_file in map(preset_file, RECIPES):
+        values, overrides = amend_recipe(values, overrides)
     if mode is not None:
         values |= mode_settings(mode)
     if job_file and issubclass(kind, CuratedJob):
@@ -74,7 +80,6 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
     for step, detail in STEP_DETAILS.items():
         if step in overrides and not overrides[step]:
             values.pop(detail, None)
-    _refuse_repeated_thresholds(overrides.get("thresholds"))
     if "thresholds" in values and "thresholds" in overrides:  # each replaces only its namesake
         overrides["thresholds"] = [values["thresholds"], overrides["thresholds"]]
     return load_settings(kind, overrides, values, job_file)
@@ -224,26 +229,3 @@ def _unknown(model: type[Section], name: str, value: object) -> str:
     close = difflib.get_close_matches(name.lower(), model.model_fields, n=1, cutoff=0.5)
     hint = f"Did you mean {close[0]!r}?" if close else "--help lists the settings."
     return f"Unknown setting {name!r}. {hint}"
-
-
-ROW_PRESETS = ("wikitext2", "openwebtext", "dclm")  # they give one padded row for each text
-PRESETS = (*ROW_PRESETS, "fineweb")
-MODES = {
-    "filter": {"overflow": "drop", "min_tokens": 50},
-    "split": {"overflow": "split", "min_tokens": 0},
-}
-
-
-def preset_file(name: str) -> str:
-    """A preset is a job file in `jobs/`, which a wheel carries in `textprep/presets/`."""
-    if name not in PRESETS:
-        raise UsageError(f"There is no preset {name!r}. {suggest(str(name), PRESETS)}")
-    package = Path(__file__).parent.parent
-    in_wheel = package / "presets" / f"{name}.toml"
-    return str(in_wheel if in_wheel.exists() else package.parent / "jobs" / in_wheel.name)
-
-
-def mode_settings(mode: str) -> dict[str, Any]:
-    if mode not in MODES:
-        raise UsageError(f"There is no mode {mode!r}. {suggest(str(mode), MODES)}")
-    return dict(MODES[mode])

@@ -3,15 +3,29 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, model_validator
 
-from textprep.config.base import Names, Path, Section, comma_list, setting
+from textprep.config.base import Names, Path, Paths, Section, comma_list, setting
 from textprep.config.quantities import Share, Whole
 from textprep.config.rules import Thresholds, as_thresholds, check_rule_sets
 
 Function: TypeAlias = Callable[[Any], Any]
+Extractor: TypeAlias = Literal["resiliparse", "trafilatura", "auto"]
+
+# By each step's key, the settings that may stand beside it.
+COMPANIONS = {
+    "blocklist": ("url_field",),
+    "apply": ("apply_version", "apply_batch_size"),
+    "language": ("language_threshold", "language_model"),
+    "quality": ("thresholds",),
+    "classifier": ("classifier_label", "min_score"),
+    "decontaminate": ("decontaminate_field", "max_too_short"),
+    "dedup": ("dedup_within",),
+    "near_dedup": ("near_threshold", "dedup_within"),
+    "dedup_lines": ("dedup_within",),
+}
 
 
 def _none_if_false(value: object) -> object:
@@ -47,6 +61,18 @@ def _functions(value: Any) -> tuple[str | Function, ...]:
 
 class CurationSettings(Section):
     title = "Curation"
+    blocklist: Paths = setting(
+        (),
+        "Drop the records whose domain, host or URL is in this file, or in this folder of UT1's "
+        "lists.",
+    )
+    url_field: str = setting("url", "The field that holds the URL, for --blocklist.")
+    extract: Annotated[Extractor | None, BeforeValidator(_none_if_false)] = setting(
+        None,
+        "Take the text field for HTML, and extract its main text with `resiliparse` or "
+        "`trafilatura`. WARC files get `resiliparse` by default. `auto` is `resiliparse` for WARC "
+        "and .html files alone.",
+    )
     where: Annotated[
         tuple[Annotated[str, AfterValidator(_not_blank)], ...], BeforeValidator(_conditions)
     ] = setting(
@@ -71,7 +97,9 @@ class CurationSettings(Section):
         gt=0,
     )
     language: Annotated[Names, BeforeValidator(_listed)] = setting(
-        (), "Keep only the documents in these languages, such as en,de."
+        (),
+        "Keep only the documents in these languages, such as en,de. With `any`, keep each whose "
+        "likeliest language reaches the threshold.",
     )
     language_threshold: Share = setting(
         0.65, "The least score, from 0 to 1, that a document needs for one of those languages."
@@ -84,7 +112,8 @@ class CurationSettings(Section):
     quality: Annotated[Names, BeforeValidator(_listed), AfterValidator(check_rule_sets)] = setting(
         (),
         "Drop the documents that fail these published quality rules: `gopher`, "
-        "`gopher-repetition`, `c4` or `fineweb`. They apply in the order given.",
+        "`gopher-repetition`, `c4`, `fineweb` or `refinedweb`. They apply in the order given, with "
+        "each language's limits after --language.",
     )
     thresholds: Annotated[Thresholds, PlainValidator(as_thresholds)] = setting(
         {},
@@ -104,12 +133,8 @@ class CurationSettings(Section):
     def unused_curation(self) -> dict[str, str]:
         """A complaint about each setting whose step is not asked for, by its name."""
         found: dict[str, str] = {}
-        for step, names in (
-            ("apply", ["apply_version", "apply_batch_size"]),
-            ("language", ["language_threshold", "language_model"]),
-            ("classifier", ["classifier_label", "min_score"]),
-        ):
-            for name in () if getattr(self, step) else names:
+        for step in ("blocklist", "apply", "language", "classifier"):
+            for name in () if getattr(self, step) else COMPANIONS[step]:
                 found |= self.complaint(name, f"without --{step}", "Add that, or leave it out.")
         for name in self.thresholds:
             if (rule_set := name.partition(".")[0]) not in self.quality:
@@ -146,6 +171,14 @@ class CorpusStepSettings(Section):
     near_threshold: Share = setting(
         0.8, "How alike two texts must be for --near-dedup, from 0.5 to 1.", ge=0.5
     )
+    dedup_lines: Annotated[Whole | None, BeforeValidator(_none_if_false)] = setting(
+        None, "Remove every line that stands in more than this many documents.", gt=0
+    )
+    dedup_within: Annotated[str | None, BeforeValidator(_none_if_false)] = setting(
+        None,
+        "For each kind of dedup, compare only the documents that have the same value in this "
+        "field, such as one crawl's.",
+    )
     decontaminate: Annotated[tuple[Any, ...], PlainValidator(_benchmarks)] = setting(
         (),
         "Drop the training documents that hold an item of this benchmark. Name it by its files or "
@@ -166,6 +199,9 @@ class CorpusStepSettings(Section):
     def _the_details_are_used(self) -> Self:
         if not self.near_dedup:
             self.refuse("near_threshold", "without --near-dedup", "Add that, or leave it out.")
+        if not (getattr(self, "dedup", False) or self.near_dedup or self.dedup_lines):
+            clashing = "without --dedup, --near-dedup or --dedup-lines"
+            self.refuse("dedup_within", clashing, "Add one, or leave it out.")
         if not self.decontaminate:
             fix = "Add that, or leave it out."
             self.refuse("decontaminate_field", "without --decontaminate", fix)

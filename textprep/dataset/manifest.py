@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from textprep import storage
 from textprep.config.evaluation import Kind
+from textprep.dataset.breakdown import Breakdown
 from textprep.dataset.ledger import Ledger
 from textprep.errors import DataError, UsageError, suggest
 
@@ -203,6 +204,7 @@ class Manifest(Struct, kw_only=True):
     dropped: list[DropFile] | UnsetType = UNSET  # they list the other documents that went
     filters: File | UnsetType = UNSET  # JSON, with a `FilterRecord` for each threshold
     benchmarks: list[BenchmarkRecord] | UnsetType = UNSET
+    breakdown: Breakdown | UnsetType = UNSET
     sources: list[SourceRecord] = []
     splits: dict[Name, Split]
     inputs: list[Input]

@@ -25,7 +25,7 @@ from textprep.tokenizers.base import Tokenizer
 
 # These read or write files in any job. The rest are compared only where they are used, since nodes
 # that were installed on different days seldom agree on everything.
-LIBRARIES = ("pyarrow", "numpy", "warcio")
+LIBRARIES = ("pyarrow", "numpy", "fastwarc")
 FAST_ENGINE = "gigatoken"
 HELPERS = {"tiktoken": ["regex"]}  # what we use beside a tokenizer's reference
 SAME_TEXTPREP = "Install the same textprep on every node, or ship it with the job."

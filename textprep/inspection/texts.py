@@ -18,11 +18,11 @@ from textprep import storage
 from textprep.chat.messages import BadConversation
 from textprep.cleaning import mask_pii
 from textprep.config.base import SURROGATE
-from textprep.config.inputs import ParsingSettings, ReadingSettings
+from textprep.config.inputs import PageReadingSettings, ParsingSettings, ReadingSettings
 from textprep.config.jobs import Job
 from textprep.dataset.manifest import Input, Manifest
 from textprep.engine.cache import Block, Cache, CacheMiss, read_sealed
-from textprep.errors import StorageError, TextprepError
+from textprep.errors import StorageError, TextprepError, UsageError
 from textprep.inspection.drops import REJECTED, Drop
 from textprep.inspection.input_locations import (
     HowRead,
@@ -31,15 +31,17 @@ from textprep.inspection.input_locations import (
     Stretch,
     read_locations,
 )
+from textprep.inspection.reasons import OF_CRAWLS
 from textprep.readers.documents import Batch, field_as_text, place_table
 from textprep.readers.fields import iter_texts
 from textprep.readers.formats import Records
-from textprep.readers.problems import BadFile, BadRecord
+from textprep.readers.problems import BadFile, BadRecord, NoDocument
 from textprep.readers.range_reader import RangeReader
 from textprep.readers.units import FileRange, InputFile, Unit
 from textprep.steps.base import Surroundings
 from textprep.steps.conversations import conversation_in
 from textprep.steps.decontamination.items import read_items, select_fields
+from textprep.steps.extract.step import NoText, extract_text, has_markup, is_page
 from textprep.steps.plan import Pass, make_steps
 from textprep.steps.stored import StoredBlock, StoredReader
 
@@ -47,6 +49,8 @@ NO_NOTE = "this folder has no note of where its inputs lie; a build makes one"
 TOO_COSTLY = "too much input would have to be read; `textprep inspect --id FILE:RECORD` shows it"
 AS_READ = "the cache does not have the results of --apply"
 MOST_FAILURES = 3  # each has had its retries, so a store that is down would take hours
+NO_PAGE = "the record holds no page that can be read"
+WITH_LINES = "it still has the lines that --dedup-lines removed"
 REPLAYED_STEPS = ("clean", "quality")  # a note may come from anywhere, so it can name no others
 
 
@@ -66,6 +70,7 @@ class _Record(NamedTuple):
     settings: ReadingSettings
     member: str | None
     schema: Any
+    format: str | None
 
 
 class _Cursor:
@@ -81,6 +86,8 @@ class _Cursor:
             self.number, self.record = following
         if self.number != number or self.record is None:
             raise _NoRecord("the file has no such record")
+        if isinstance(self.record, NoDocument):
+            raise _NoRecord(NO_PAGE)
         if isinstance(self.record, BadRecord):
             raise _NoRecord("the record cannot be read")
         return self.record
@@ -126,17 +133,25 @@ class InputTexts:
             return Text(why_not=NO_NOTE)
         how = self.note.how_read[self.note.files[name].how_read]
         before = _steps_before(how.steps, reason, step)
+        if reason in OF_CRAWLS:  # which is known without reading the file
+            return Text(why_not=NO_PAGE)
         stored = [number for number, earlier in enumerate(before) if earlier.is_stored]
         try:
             try:
                 found = self._find(name, record, len(stored))
-                text = self._text_in(found, how, before[max(stored, default=0) :])
+                text = self._text_in(found, how, before[max(stored, default=-1) + 1 :])
             except (_Unavailable, _NoRecord):
                 if not stored:
                     raise
-                text = self._text_in(self._find(name, record, 0), how, [])._replace(note=AS_READ)
+                found = self._find(name, record, 0)
+                if all(before[number].edit for number in stored):  # an extraction can be redone
+                    text = self._text_in(found, how, before)
+                else:
+                    text = self._text_in(found, how, _steps_before(before))._replace(note=AS_READ)
         except (_Unavailable, _NoRecord) as cause:
             return Text(why_not=str(cause))
+        if any("dedup_lines" in (s.edit or ()) for s in before[max(stored, default=0) :]):
+            text = text._replace(note=text.note or WITH_LINES)
         return text._replace(text=mask_pii(text.text)) if self._masks_pii(how) else text
 
     def _find(self, name: str, record: int, stored_steps: int) -> _Record:
@@ -149,13 +164,17 @@ class InputTexts:
         within = record - stretch.lines_before
         try:
             if place != (name, number) or (isinstance(cursor, _Cursor) and cursor.asked > within):
-                if stretch.end - stretch.start > self.bytes_left:
+                blocks = _find_stored(how, stretch, stored_steps - 1) if stored_steps else None
+                size = (
+                    stretch.end - stretch.start if blocks is None else sum(b.bytes for b in blocks)
+                )
+                if size > self.bytes_left:
                     raise _Unavailable(TOO_COSTLY)
-                if stored_steps:
-                    cursor = _Cursor(_read_stored(how, stretch, stored_steps - 1))
-                else:
+                if blocks is None:
                     cursor = self._open_input(self.inputs[name], noted, number, how)
-                self.bytes_left -= stretch.end - stretch.start
+                else:
+                    cursor = _Cursor(_read_stored(how, stretch, blocks))
+                self.bytes_left -= size
             if isinstance(cursor, _Cursor):
                 self.opened[stored_steps] = (name, number), cursor
                 return cursor.find(within)
@@ -197,6 +216,9 @@ class InputTexts:
         text = field_as_text(fields, settings, "text_field")
         if isinstance(text, BadRecord):
             return Text(why_not=f"the record has no field {settings.text_field!r}", id=id)
+        for number, step in enumerate(steps):
+            if step.edit and "extract" in step.edit:
+                text, steps = _extract_again(text or "", record.format, step.edit), steps[number:]
         batch = _replay(batch._replace(texts=[(text or "").encode()]), settings, steps)
         return Text(batch.texts[0].decode(), id=id)
 
@@ -231,11 +253,14 @@ class ItemTexts(InputTexts):
         return self.has_pii
 
 
-def _steps_before(steps: list[NotedStep], reason: str | None, step: int | None) -> list[NotedStep]:
+def _steps_before(
+    steps: list[NotedStep], reason: str | None = None, step: int | None = None
+) -> list[NotedStep]:
     if step is not None:
         return steps[:step]
-    if reason in (None, REJECTED, "empty"):
-        return []
+    if reason in (None, REJECTED, "empty"):  # as it was read. For a page, that is its text
+        extracting = [n for n, noted in enumerate(steps) if "extract" in (noted.edit or ())]
+        return steps[: max(extracting, default=-1) + 1] if reason is None else []
     reasons = [*(noted.reason for noted in steps), name := str(reason).partition(".")[0]]
     return steps[: reasons.index(name)]  # all of them, for a reason such as `too_short`
 
@@ -247,6 +272,21 @@ def _replay(batch: Batch, settings: ReadingSettings, steps: list[NotedStep]) -> 
     return Pass(settings.section(ParsingSettings), edits).run(batch, (), lambda step: step.load())[
         0
     ]
+
+
+def _extract_again(html: str, format: str | None, edit: dict[str, Any]) -> str:
+    if not (is_page(format, edit["takes_fields"]) and has_markup(html, format)):
+        return html
+    try:
+        return extract_text(html, edit["extract"])
+    except (NoText, UsageError):
+        raise _NoRecord("no text can be extracted from the page here") from None
+
+
+def _settings_of(how: HowRead) -> ReadingSettings:
+    has_extractor = any("extract" in (step.edit or ()) for step in how.steps)
+    kind = PageReadingSettings if has_extractor else ReadingSettings
+    return kind.model_construct(None, **how.settings)
 
 
 def _decode_path(encoded: str) -> str:
@@ -263,7 +303,7 @@ def _open_unchanged(read: Input, noted: NotedFile, number: int, how: HowRead) ->
     status = (entry.size, entry.stamp, entry.settled)
     declared = (noted.table, noted.settings, noted.members)
     file = InputFile(os.fsencode(path), read.path, *status, *declared)
-    settings = ReadingSettings.model_construct(None, **how.settings)
+    settings = _settings_of(how)
     reader = RangeReader(FileRange(file, stretch.start, stretch.end), settings)
     if reader.content_hash != read.xxh128[number]:
         raise _changed(path)
@@ -279,7 +319,9 @@ class _InputCursor(_Cursor):
         def describe(record: dict[str, Any] | BadRecord) -> _Record | BadRecord:
             if isinstance(record, BadRecord):
                 return record
-            return _Record(record, reader.settings, reader.member, reader.schema)
+            return _Record(
+                record, reader.settings, reader.member, reader.schema, reader.record_format
+            )
 
         super().__init__((number, describe(record)) for number, record in records)
         self.file = reader.range.file
@@ -302,14 +344,21 @@ class _StoredResult(Struct):
     blocks: list[Block]
 
 
-def _read_stored(how: HowRead, stretch: Stretch, step: int) -> Iterator[tuple[int, _Record]]:
-    folder, (file, maker) = Cache(_decode_path(how.cache), ""), stretch.stored[step]
-    result = read_sealed(folder.path(file), _StoredResult)
+def _find_stored(how: HowRead, stretch: Stretch, step: int) -> list[Block]:
+    file, maker = stretch.stored[step]
+    result = read_sealed(f"{_decode_path(how.cache)}/{file}", _StoredResult)
     if not result or result.maker != maker:
         raise _Unavailable(AS_READ)
-    settings = ReadingSettings.model_construct(None, **how.settings)
-    reader = StoredReader(Unit([]), settings, folder, list(map(StoredBlock, result.blocks)), "")
+    return result.blocks
+
+
+def _read_stored(
+    how: HowRead, stretch: Stretch, blocks: list[Block]
+) -> Iterator[tuple[int, _Record]]:
+    cache = Cache(_decode_path(how.cache), "")
+    settings = _settings_of(how)
+    reader = StoredReader(Unit([]), settings, cache, list(map(StoredBlock, blocks)), "")
     for file_number, number, record in reader.records(()):
         if file_number == stretch.file_number:
-            member, schema, _, _ = reader.provenance(file_number)
-            yield number, _Record(record, settings, member, schema)
+            member, schema, format, _ = reader.provenance(file_number)
+            yield number, _Record(record, settings, member, schema, format)

@@ -6,8 +6,8 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from textprep import storage
-from textprep.config.inputs import ReadingSettings
 from textprep.config.jobs import BuildJob
+from textprep.dataset.breakdown import Breakdown, join_breakdowns
 from textprep.dataset.changes import SettingChange
 from textprep.dataset.commit import write_record
 from textprep.dataset.folder import list_dataset_files, open_checked
@@ -51,14 +51,14 @@ class Append:
         """Refuses what cannot be appended to, and leaves the corpus only its new files."""
         assert folder.previous
         self.ctx, self.previous = ctx, previous = folder.ctx, folder.previous
-        _check_settings(previous, folder.changed_settings, corpus)
+        _check_settings(previous, folder.changed_settings)
         _check_whole(ctx, previous)
         self.locations = read_locations(ctx.output, previous)
         noted = self.locations.files if self.locations else {}
         self.old_files = OldFiles(ctx, previous, noted, corpus.listing.files)
         self.has_new_files = False
         for source in corpus.sources:
-            settings, by_split = source.job.section(ReadingSettings), {}
+            settings, by_split = source.reading, {}
             for split, files in source.files.items():
                 by_split[split], renamed = self.old_files.sort(files, settings, source.prefix)
                 for file in renamed:
@@ -103,6 +103,8 @@ class Append:
             dropped=dropped or UNSET,
             filters=_join_filters(output, old, new),
             benchmarks=benchmarks or UNSET,
+            breakdown=old.breakdown
+            and join_breakdowns([old.breakdown, new.breakdown or Breakdown()]),
             sources=list(map(_join_source, old.sources, new.sources)),
             splits={name: _join_split(name, old, new) for name in splits},
             inputs=join_inputs(old.inputs, new.inputs),
@@ -112,13 +114,17 @@ class Append:
         )
 
 
-def _check_settings(previous: Manifest, changed: list[SettingChange], corpus: Corpus[Any]) -> None:
+def check_appendable(corpus: Corpus[Any]) -> None:
+    """Also for the first append, so that the second is no surprise."""
     for step in corpus.steps:
         if isinstance(step, CorpusStep) and not step.takes_appends:
             raise UsageError(
                 f"The step {step.key} needs all documents, and --append reads only the new ones. "
-                "Build without --append."
+                "Build without --append: a refresh redoes only what the new files change."
             )
+
+
+def _check_settings(previous: Manifest, changed: list[SettingChange]) -> None:
     if previous.settings.get("limit"):
         raise UsageError(
             "The dataset is a trial with --limit, which may hold only the start of a file, so "

@@ -19,7 +19,7 @@ from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Manifest, SourceRecord
 from textprep.dataset.trainers import trainer_warnings
 from textprep.engine.context import Context
-from textprep.jobs.append import DAMAGE_FIX, Append
+from textprep.jobs.append import DAMAGE_FIX, Append, check_appendable
 from textprep.jobs.build_settings import Resolved, resolve_settings
 from textprep.jobs.dataset_folder import DatasetFolder, fill_manifest, list_benchmarks
 from textprep.jobs.summary import BuildSummary
@@ -40,6 +40,8 @@ from textprep.tokenizers.loading import is_published_name
 def build(given: BuildJob, ctx: Context) -> BuildSummary:
     # Check all that can be checked, before anything is written.
     corpus = Corpus(given)
+    if given.append:
+        check_appendable(corpus)
     resolved = resolve_settings(given)
     job, tokenizer = resolved.job, resolved.tokenizer
     corpus.use_settings(job)

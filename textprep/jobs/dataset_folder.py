@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
 from textprep.config.jobs import SelectingJob
+from textprep.dataset.breakdown import Breakdown
 from textprep.dataset.changes import Changes, changed_settings
 from textprep.dataset.commit import commit, remove_uncommitted, stray_warnings, write_record
 from textprep.dataset.dropped import DROPPED, FilterRecord
@@ -146,6 +147,8 @@ class DatasetFolder:
         summary.retired_versions, summary.retired_bytes = len(retired.versions), retired.bytes
         summary.version, summary.previous_version = id_of(manifest), self.previous_version
         summary.benchmarks = list(map(BenchmarkSummary.of, manifest.benchmarks or ()))
+        if breakdown := manifest.breakdown:
+            summary.languages, summary.lines_removed = breakdown.languages, breakdown.lines_removed
         summary.shards_written = new_shards
         summary.shards_reused = len(list(manifest.shards)) - new_shards
         summary.splits = {
@@ -195,10 +198,20 @@ def fill_manifest(
         dropped=written.dropped or UNSET,
         filters=write_filters(run.ctx.output, written.filters),
         benchmarks=benchmarks or UNSET,
+        breakdown=_break_down(run),
         splits={split: Split.of(shards) for split, shards in written.shards.items()},
         inputs=account.inputs,
         hashes=written.hashes or UNSET,
     )
+
+
+def _break_down(run: CorpusRun) -> Breakdown | UnsetType:
+    if all(len(source.works) == 1 and not source.works[0].measure_keys for source in run.sources):
+        return UNSET
+    from textprep.outputs.breakdown import break_down  # slow to import
+
+    breakdown = break_down(run)
+    return UNSET if breakdown == Breakdown() else breakdown
 
 
 def write_rejections(output: str, account: Account) -> File | None:

@@ -10,6 +10,7 @@ from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger, by_rule_set
 from textprep.dataset.manifest import Input, Manifest, TokenizerManifest
 from textprep.errors import TooMuchDropped, TooMuchLost, some_of
+from textprep.readers.problems import NOT_A_PAGE
 from textprep.selection.filters import ALREADY_APPENDED
 from textprep.selection.mixing import NOT_SAMPLED
 
@@ -39,12 +40,13 @@ def check_dropped(settings: VersionSettings, ledger: Ledger) -> None:
     dropped = by_rule_set(ledger.documents.dropped)
     for meant in (NOT_SAMPLED, ALREADY_APPENDED):
         dropped.pop(meant, None)
-    share = sum(dropped.values()) / (ledger.documents.read or 1)
+    read = ledger.documents.read - dropped.pop(NOT_A_PAGE, 0)  # two thirds of a crawl's records
+    share = sum(dropped.values()) / (read or 1)
     if settings.max_dropped is not None and share > settings.max_dropped:
         by_count = sorted(dropped, key=lambda reason: -dropped[reason])
         counts = some_of([f"{dropped[reason]:,} as {reason}" for reason in by_count])
         raise TooMuchDropped(
-            f"{share:.1%} of the {ledger.documents.read:,} documents were dropped ({counts}), "
+            f"{share:.1%} of the {read:,} documents were dropped ({counts}), "
             f"above the limit of {settings.max_dropped:.1%}, so nothing was committed. Check the "
             "input and the filters, or raise --max-dropped."
         )

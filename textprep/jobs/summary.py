@@ -6,6 +6,7 @@ from typing import Self
 from msgspec import Struct, field
 
 from textprep import storage
+from textprep.dataset.breakdown import Counts
 from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import BenchmarkRecord, SourceRecord
@@ -93,6 +94,8 @@ class ShardedSummary(Summary, kw_only=True):
     shards_reused: int = 0
     splits: dict[str, SplitSummary] = {}
     benchmarks: list[BenchmarkSummary] = []
+    languages: dict[str, Counts] = {}  # by `detected_language`
+    lines_removed: int = 0  # by `dedup_lines`
 
 
 class CurateSummary(ShardedSummary, kw_only=True):

@@ -112,7 +112,7 @@ class Pool:
 class TextSampler:
     def __init__(self, source: Source[CompareJob], progress: Progress) -> None:
         job, self.progress = source.job, progress
-        self.reading, self.size, self.seed = job.section(ReadingSettings), job.sample_size, job.seed
+        self.reading, self.size, self.seed = source.reading, job.sample_size, job.seed
         steps = [step for step in source.steps if not step.is_shared]
         self.passes = cut_into_passes(job.section(ParsingSettings), steps)
         if any("_record" in step.reads_fields for step in steps):

@@ -62,6 +62,7 @@ class EncodedBatch(NamedTuple):
 
     table: pa.Table
     columns: dict[str, Array]
+    spared_bytes: int = 0  # by compressing the columns. A later task may need them all in memory
 
     @classmethod
     def of(
@@ -140,12 +141,12 @@ class Encoder:
 
 def _fill_blocks(batches: Iterator[EncodedBatch]) -> Iterator[BlockData]:
     tables, columns, size, string_bytes = [], defaultdict(list), 0, 0
-    for table, of_batch in batches:
+    for table, of_batch, spared_bytes in batches:
         tables.append(table)
         for name, values in of_batch.items():
             columns[name].append(values)
             size += values.nbytes
-        size += TABLE_BYTES_PER_DOCUMENT * len(table)
+        size += TABLE_BYTES_PER_DOCUMENT * len(table) + spared_bytes
         string_bytes += int(string_bytes_by_row(table).sum())
         if size >= BLOCK_BYTES or string_bytes >= BLOCK_STRING_BYTES:
             yield BlockData(pa.concat_tables(tables), columns)
@@ -190,4 +191,5 @@ class StoreDocuments(Encoder):
             batch = reject_documents(reader, batch, problems)
             data = np.frombuffer(pa.compress(b"".join(packed), "zstd"), np.uint8)
             # With no length, a document that goes counts for no tokens in the ledger.
-            yield EncodedBatch.of(batch, np.zeros(len(packed), np.int64), {RECORDS: data})
+            encoded = EncodedBatch.of(batch, np.zeros(len(packed), np.int64), {RECORDS: data})
+            yield encoded._replace(spared_bytes=sum(map(len, packed)) - len(data))

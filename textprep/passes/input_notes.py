@@ -18,6 +18,7 @@ from textprep.readers.units import InputFile
 from textprep.steps.base import RecordStep, Step
 from textprep.steps.decontamination.benchmarks import READING
 from textprep.steps.decontamination.step import Decontaminate
+from textprep.steps.extract.step import Extract
 
 
 def note_inputs(run: CorpusRun, manifest: Manifest, earlier: InputLocations | None = None) -> None:
@@ -55,10 +56,13 @@ def note_inputs(run: CorpusRun, manifest: Manifest, earlier: InputLocations | No
 
 
 def _is_costly(step: Step) -> bool:
-    return isinstance(step, RecordStep) and step.is_costly
+    return isinstance(step, RecordStep) and step.ends_pass
 
 
 def _note_step(step: Step) -> NotedStep:
+    if isinstance(step, Extract):
+        edit = {"extract": step.extractor, "takes_fields": step.takes_fields}
+        return NotedStep(step.reason, edit, is_stored=True)
     return NotedStep(step.reason, step.recorded if step.edits else None, _is_costly(step))
 
 

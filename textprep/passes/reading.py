@@ -168,17 +168,24 @@ def read_stored(
     tasks = SpilledList(UnitTask)
     for work, file_set in file_sets:
         for done, of_unit in with_their_blocks(file_set.units, blocks[work]):
-            stored = [StoredBlock(b.block, [d.documents for d in b.drop_lists]) for b in of_unit]
+            stored = list(map(_as_stored, of_unit))
             tasks.append(next_task(work, done.unit, done.encoded, stored, done.lines_before))
         file_set.start_pass()
     _run(ctx, works, tasks, [(file_set, len(file_set.passes[0])) for _, file_set in file_sets])
+
+
+def _as_stored(block: CorpusBlock) -> StoredBlock:
+    dropped = [drop_list.documents for drop_list in block.drop_lists]
+    return StoredBlock(block.block, dropped, block.line_edits.table if block.line_edits else None)
 
 
 def next_task(
     work: int, unit: Unit, before: Encoded, stored: list[StoredBlock], lines_before: int
 ) -> UnitTask:
     drops = [[table.checksum for table in block.dropped] for block in stored]
-    key = key_of(before.file, before.maker, [block.block.identity for block in stored], drops)
+    edits = [block.line_edits and block.line_edits.checksum for block in stored]
+    identities = [block.block.identity for block in stored]
+    key = key_of(before.file, identities, drops, edits)
     return UnitTask(work, unit, None, lines_before, stored, key)
 
 

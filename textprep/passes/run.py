@@ -7,9 +7,10 @@ from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from msgspec import Struct
 from msgspec.structs import replace
 
-from textprep.config.inputs import ParsingSettings, ReadingSettings
+from textprep.config.inputs import ParsingSettings
 from textprep.engine.cache import read_table, reporting_all_misses
 from textprep.engine.context import Context
 from textprep.hashing import key_of, key_of_all
@@ -21,11 +22,12 @@ from textprep.passes.sources import Corpus, Source
 from textprep.passes.unit_task import UnitWork
 from textprep.readers.unit_reader import StepNotes, add_notes
 from textprep.selection import VERSION
-from textprep.selection.blocks import COMPARED, CorpusBlock, DropList
+from textprep.selection.blocks import COMPARED, CorpusBlock, DropList, LineEdits
 from textprep.selection.filters import AlreadyAppended, Filter, filter_blocks
 from textprep.selection.old_documents import OldDataset, OldHashes
 from textprep.sequences import LazyList, SpilledList
 from textprep.steps.base import CorpusStep, Review, Step, masks_pii
+from textprep.steps.domains import are_for_the_web
 from textprep.steps.plan import Pass, cut_into_passes
 
 MOST_UNITS_SAMPLED = 16
@@ -36,8 +38,9 @@ class SourceRun:
 
     def __init__(self, ctx: Context, source: Source[Any], encoder: Encoder) -> None:
         self.source, self.encoder, self.cache = source, encoder, ctx.cache
-        parsing, reading = source.job.section(ParsingSettings), source.job.section(ReadingSettings)
-        passes = cut_into_passes(parsing, source.steps)
+        parsing, reading = source.job.section(ParsingSettings), source.reading
+        notes_domains = are_for_the_web(source.steps) and not encoder.sums_documents
+        passes = cut_into_passes(parsing, source.steps, notes_domains)
         if encoder.sums_documents and any(step.filters() for step in passes[-1].batch_steps):
             passes.append(Pass(parsing, []))  # it could not take a document out afterwards
         # People share the output folder. With `pii`, no unmasked address may stay in its cache.
@@ -91,6 +94,16 @@ class KeptByDedup(NamedTuple):
 
     label: str
     blocks: Sequence[CorpusBlock]
+
+
+class Verdict(Struct, array_like=True):
+    """What a corpus step has decided for one block."""
+
+    drop_lists: tuple[DropList, ...]
+    line_edits: LineEdits | None
+
+    def apply_to(self, block: CorpusBlock) -> CorpusBlock:
+        return replace(block.with_drops(self.drop_lists), line_edits=self.line_edits)
 
 
 class CorpusRun:
@@ -209,17 +222,18 @@ class CorpusRun:
         rules = step.recorded, step.finds_copies, step.reason, step.slot, step.filters()
         key = key_of(VERSION, rules, hashes, whole)
 
-        # The memo has each block's new drop lists. They hold only together, for all blocks.
-        new_lists = SpilledList(list[DropList])
-        while (known := ctx.recall(key_of(key, len(new_lists)), list[DropList])) is not None:
-            new_lists.append(known)
-        if len(new_lists) < len(blocks):
+        # The memo has a verdict on each block. They hold only together, for all blocks.
+        verdicts = SpilledList(Verdict)
+        while (known := ctx.recall(key_of(key, len(verdicts)), Verdict)) is not None:
+            verdicts.append(known)
+        if len(verdicts) < len(blocks):
             pairs = zip(blocks, step.judge(ctx, compared, hashes), strict=True)
             for number, (before, after) in enumerate(pairs):
-                new_lists[number] = lists = list(after.drop_lists[len(before.drop_lists) :])
-                ctx.remember(key_of(key, number), lists)
+                verdict = Verdict(after.drop_lists[len(before.drop_lists) :], after.line_edits)
+                verdicts[number] = verdict
+                ctx.remember(key_of(key, number), verdict)
 
-        _hand_back(sources, map(CorpusBlock.with_drops, blocks, new_lists))
+        _hand_back(sources, map(Verdict.apply_to, verdicts, blocks))
         for source in sources:
             source.filters[-1] += step.filters()
         if step.finds_copies and step is not self.corpus.final_dedup:

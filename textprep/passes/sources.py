@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import groupby, pairwise, repeat
-from typing import Any, Generic, TypeVar
+from itertools import groupby, pairwise, repeat, takewhile
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
 from textprep import storage
-from textprep.config.inputs import InputSettings, ParsingSettings
+from textprep.config.inputs import (
+    InputSettings,
+    PageReadingSettings,
+    ParsingSettings,
+    ReadingSettings,
+)
 from textprep.config.jobs import (
     CORPUS_STEP_KEYS,
     BuildJob,
@@ -33,6 +38,7 @@ from textprep.readers.units import FileRange, InputFile, Unit
 from textprep.runs import cut_runs
 from textprep.sequences import SpilledList
 from textprep.steps.base import CorpusStep, Step, Surroundings
+from textprep.steps.extract.step import holds_pages
 from textprep.steps.plan import (
     Table,
     expand_shorthand,
@@ -44,6 +50,7 @@ from textprep.steps.plan import (
 )
 
 JobType = TypeVar("JobType", bound=Job)
+Tables: TypeAlias = list[tuple[int | None, Table]]  # with their numbers: see `make_steps`
 
 # Half a second of work: a task's own cost is small beside it, and little is redone after a crash.
 # Units start at multiples of it, so appending to a file changes only its last ones.
@@ -63,11 +70,17 @@ class Source(Generic[JobType]):
     files: dict[str, list[InputFile]]  # by split
     listed_steps: Sequence[Table] = ()  # its `[[sources.steps]]`
     steps: list[Step] = field(default_factory=list)  # its own, and then the job's
+    job_steps: list[Step] = field(default_factory=list)  # the latter
 
     @property
     def prefix(self) -> str:
         """Of its files' names."""
         return f"{self.name}/" if self.name else ""
+
+    @property
+    def reading(self) -> ReadingSettings:
+        has_extractor = any(step.key == "extract" for step in self.steps)
+        return self.job.section(PageReadingSettings if has_extractor else ReadingSettings)
 
 
 class Corpus(Generic[JobType]):
@@ -77,7 +90,6 @@ class Corpus(Generic[JobType]):
         """See `Surroundings` for `drops_at_once`."""
         self.job, self.listing = job, Listing()  # which has all that the sources' own have
         self.sources: list[Source[JobType]] = []
-        self.job_steps: list[Step] = []  # the end of the first source's, which all of them have
         if isinstance(job, CuratedJob) and job.sources:
             for settings in job.sources:
                 self._add_source(settings.name, job.of_source(settings), settings.steps)
@@ -97,8 +109,10 @@ class Corpus(Generic[JobType]):
     @property
     def final_dedup(self) -> CorpusStep | None:
         """The last step of all, if it looks for copies among the very texts that are written."""
-        last = self.job_steps[-1] if self.job_steps else None
-        return last if isinstance(last, CorpusStep) and last.finds_copies else None
+        for last in self.sources[0].job_steps[-1:]:
+            if isinstance(last, CorpusStep) and last.finds_copies and not last.within:
+                return last
+        return None
 
     def _add_source(self, name: str | None, job: JobType, steps: Sequence[Table] = ()) -> None:
         with in_source(name):
@@ -127,37 +141,40 @@ class Corpus(Generic[JobType]):
             *enumerate(listed, 1),
             *zip(repeat(None), expand_shorthand(job, CORPUS_STEP_KEYS)),
         ]
-        shared: dict[int, list[Step]] = {}  # by their place among the job's
+        shared: dict[int, list[Step]] = {}  # by their table's id
 
         def make(table: Table, number: int | None, around: Surroundings) -> list[Step]:
             made.extend(steps := make_steps(table, number, around))
             return steps
 
         for source in self.sources:
-            steps, job_steps = source.steps, list[Step]()
             around = Surroundings(
                 job=source.job,
-                earlier=steps,
+                earlier=source.steps,
                 all_so_far=made,
+                files=[file for files in source.files.values() for file in files],
                 splits=list(source.files),
                 adds_to_dataset=adds_to_dataset(job),
                 list_files=partial(list_files, job),
                 drops_at_once=drops_at_once,
             )
+            of_source = [
+                *enumerate(source.listed_steps, 1),
+                *zip(repeat(None), expand_shorthand(source.job)),
+            ]
+            of_source, of_job_here = _with_extraction(of_source, of_job, around)
             with in_source(source.name):
-                for number, table in enumerate(source.listed_steps, 1):
-                    steps += make(table, number, around)
-                for table in expand_shorthand(source.job):
-                    steps += make(table, None, around)
-            for place, (step_number, table) in enumerate(of_job):
-                if is_shared(table) and place not in shared:
-                    shared[place] = make(table, step_number, around._replace(earlier=job_steps))
-                new = shared.get(place) or make(table, step_number, around)
-                steps += new
-                job_steps += new
+                for number, table in of_source:
+                    source.steps += make(table, number, around)
+            for number, table in of_job_here:
+                if is_shared(table) and id(table) not in shared:
+                    earlier = around._replace(earlier=source.job_steps)
+                    shared[id(table)] = make(table, number, earlier)
+                new = shared.get(id(table)) or make(table, number, around)
+                source.steps += new
+                source.job_steps += new
             with in_source(source.name):
-                settle_steps(steps)
-            self.job_steps = self.job_steps or job_steps
+                settle_steps(source.steps)
 
     def use_settings(self, job: JobType) -> None:
         """The same job, once its defaults are resolved."""
@@ -172,12 +189,13 @@ class Corpus(Generic[JobType]):
         Where flags could have named them all, it has those. So both ways give one manifest.
         """
         flat = [record_flat(source.steps) for source in self.sources]
-        of_sources = [
-            source.steps[: len(source.steps) - len(self.job_steps)] for source in self.sources
-        ]
-        if None in flat or any(step.is_shared for steps in of_sources for step in steps):
-            return record_listed(self.job_steps), list(map(record_listed, of_sources))
-        of_job = record_flat([step for step in self.job_steps if step.is_shared]) or {}
+        job_steps = self.sources[0].job_steps
+        if None in flat or any(s.is_shared and s not in job_steps for s in self.steps):
+            if len({(*(step.key for step in s.job_steps),) for s in self.sources}) > 1:
+                job_steps = []  # only some extract, so each source lists all of its steps
+            of_sources = [s.steps[: len(s.steps) - len(job_steps)] for s in self.sources]
+            return record_listed(job_steps), list(map(record_listed, of_sources))
+        of_job = record_flat([step for step in job_steps if step.is_shared]) or {}
         return of_job, [{k: v for k, v in (keys or {}).items() if k not in of_job} for keys in flat]
 
     def prepare(self, ctx: Context) -> None:
@@ -185,6 +203,23 @@ class Corpus(Generic[JobType]):
         ctx.warnings += self.listing.warnings
         for step in self.steps:
             step.prepare(ctx)
+
+
+def _with_extraction(
+    of_source: Tables, of_job: Tables, around: Surroundings
+) -> tuple[Tables, Tables]:
+    """A crawl needs no setting: its text is extracted first of all, but after a blocklist."""
+    tables = [table for _, table in (*of_source, *of_job)]
+    if not isinstance(around.job, CuratedJob) or any("extract" in table for table in tables):
+        return of_source, of_job
+    if not any(holds_pages(around, html_files_too=False)):
+        return of_source, of_job
+    place = len(list(takewhile(lambda table: "blocklist" in table, tables)))
+    added: Tables = [(None, {"extract": "auto"})]
+    if place <= len(of_source):
+        return of_source[:place] + added + of_source[place:], of_job
+    place -= len(of_source)
+    return of_source, of_job[:place] + added + of_job[place:]
 
 
 def _settle_splits(source: Source[Any], listing: Listing) -> None:

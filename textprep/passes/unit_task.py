@@ -25,6 +25,7 @@ from textprep.engine.cache import (
     StoredTable,
     lacking_files,
     read_sealed,
+    read_table,
     write_sealed,
     write_tables,
 )
@@ -42,7 +43,7 @@ from textprep.steps.base import Step
 from textprep.steps.plan import Pass
 from textprep.steps.stored import StoredBlock, StoredReader
 
-VERSION = 11  # raise it when the same file would give other documents, or results change in form
+VERSION = 12  # raise it when the same file would give other documents, or results change in form
 MOST_HELD_MEASURE_BYTES = 16 << 20
 REJECTIONS = pa.schema({"file": pa.int32(), "record": pa.int64(), "reason": pa.large_string()})
 
@@ -71,7 +72,9 @@ class Encoded(Struct, kw_only=True):
     dropped: list[StoredTable]  # see `DropLog`
     hashes: list[str]  # of the bytes of each of the unit's ranges
     limits: list[int]  # under which it was made
-    files_read: dict[str, str] = {}  # by the user's functions, each with a hash
+    # For each record step: see `RecordStep.files_read` and `would_agree`.
+    files_read: list[dict[str, str]] = []
+    lookups: list[list[StoredTable]] = []
 
 
 class Measured(Struct):
@@ -133,8 +136,8 @@ class UnitWork:
 
     def accepts(self, encoded: Encoded) -> bool:
         """Whether this run would have read the unit as the one that made the result did."""
-        steps = self.plan.record_steps
-        if not all(step.are_unchanged(encoded.files_read) for step in steps):
+        pairs = zip(self.plan.record_steps, encoded.files_read, strict=True)
+        if not all(step.are_unchanged(files_read) for step, files_read in pairs):
             return False
         if not self.encoder.accepts(encoded.notes):
             return False
@@ -147,10 +150,19 @@ class UnitWork:
             found = read_sealed(self.cache.path(self.cache_file(key, reader)), kind)
             return None if self.checks_cache and lacking_files(self.cache, found) else found
 
-        encoded = read(self.key, Encoded)
+        if encoded := read(self.key, Encoded):
+            self._confirm_lookups(encoded)
         measures = {slot: read(key, Measured) for slot, key in self.measure_keys.items()}
         measures = {slot: measured for slot, measured in measures.items() if measured}
         return encoded if encoded and self.accepts(encoded) else None, measures
+
+    def _confirm_lookups(self, encoded: Encoded) -> None:
+        """A result counts as made with a step's new files, if they would give it too."""
+        for number, step in enumerate(self.plan.record_steps):
+            stored = encoded.lookups[number]
+            if not step.are_unchanged(encoded.files_read[number]):
+                if step.would_agree(read_table(self.cache, table) for table in stored):
+                    encoded.files_read[number] = step.files_read()
 
     def unmeasured(self, encoded: Encoded | None, measures: dict[str, Measured]) -> list[str]:
         """The slots whose measures are missing, or are of other documents than the blocks."""
@@ -197,6 +209,10 @@ class _PassOverUnit:
         work, cache = self.work, self.work.cache
         dropped, notes = list[StoredTable](), EncodingNotes()
         reader.drop_log = DropLog(lambda table: dropped.extend(write_tables(cache, KEPT, [table])))
+        lookups = {step: list[StoredTable]() for step in work.plan.record_steps}
+        reader.note_lookups = lambda step, table: lookups[step].extend(
+            write_tables(cache, KEPT, [table])
+        )
         batches = self._run_steps(with_fields=work.encoder.needs_records)
         blocks, first_ordinals = work.encoder.write_blocks(cache, reader, batches, notes)
         reader.drop_log.flush()
@@ -217,15 +233,12 @@ class _PassOverUnit:
             dropped=dropped,
             hashes=[] if is_stored else [file.content_hash for file in reader.files],
             limits=work.limits,
-            files_read={
-                path: digest
-                for step in work.plan.record_steps
-                for path, digest in step.files_read().items()
-            },
+            files_read=[step.files_read() for step in lookups],
+            lookups=list(lookups.values()),
         )
 
     def measure(self, reader: UnitReader) -> None:
-        reader.drop_log = None  # the blocks' result has the drops
+        reader.drop_log, reader.note_lookups = None, lambda step, table: None  # `encode` has those
         for _ in self._run_steps(with_fields=False):
             pass
 
@@ -238,6 +251,7 @@ class _PassOverUnit:
         def run(batch: Batch) -> Batch:
             ordinals = numpy_column(batch.table["ordinal"])
             self.documents = (self.documents + int(scrambled(ordinals).sum())) % 2**64
+            batch = batch._replace(file_names=reader.unit.file_names)
             batch, measured = plan.run(batch, self.slots, _load, with_fields, self._recall)
             for step in (step for step in plan.batch_steps if step.slot in measured):
                 writer, (table, notes) = self.writers[step.slot], measured[step.slot]

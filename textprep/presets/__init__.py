@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from textprep import storage
 from textprep.api import Inputs, build
 from textprep.config.keywords import Path
-from textprep.config.loading import ROW_PRESETS, mode_settings, preset_file
+from textprep.config.presets import ROW_PRESETS, mode_settings, preset_file
 from textprep.config.python_wording import naming_keywords
 from textprep.dataset.manifest import load_manifest
 from textprep.errors import NothingToWrite, UsageError, missing_extra

@@ -251,7 +251,7 @@ class _ArchiveReader:
     def _read_records(self, scan: Scan, member: Member, prefix: str) -> Iterator[Record]:
         for number, record in formats.import_format(scan.format).records(scan):
             self.scan.member = prefix + member.name + (f":{number}" if number > 1 else "")
-            self.scan.schema = scan.schema
+            self.scan.schema, self.scan.member_format = scan.schema, scan.format
             if not isinstance(record, BadRecord) and KEY in scan.fields:
                 record[KEY] = _key_of(member)
             yield record

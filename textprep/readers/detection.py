@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 from textprep.config.inputs import ParsingSettings
 from textprep.readers.file_names import PLAIN_TEXT_NAMES
-from textprep.readers.formats import FORMATS, format_by_name
+from textprep.readers.formats import FORMATS, format_by_name, is_named_html
 from textprep.readers.formats.json_records import is_line_based
 from textprep.readers.problems import BadFile
 from textprep.readers.streams import (
@@ -34,6 +34,8 @@ from textprep.readers.streams import (
 HEAD_BYTES = 1 << 16
 MOST_LAYERS = 3
 WEB_PAGE = re.compile(rb"\s*(<!doctype html|<html|(<\?xml[^>]*>\s*)?<error>)", re.IGNORECASE)
+FIRST_RECORD = re.compile(rb"(?i)\nWARC-Type: *(?!warcinfo)(?P<type>\w+)\r?\n")
+WAT_ENVELOPE = re.compile(rb"(?i)\nContent-Type: *application/json\r?\n")
 TAR = "tar"  # stands for a format, though its members have their own
 TAR_HEADER = re.compile(rb"(?s).{257}ustar(\0|  \0)")
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz", ".tzst")
@@ -121,18 +123,30 @@ def detect(name: str, file: BinaryIO, settings: ParsingSettings) -> Detection:
         if len(compressions := (*compressions, compression)) > MOST_LAYERS:
             raise BadFile("it is compressed over and over", UNPACK)
         head, file = peek(decompress(file, [compression]), HEAD_BYTES)
-    if kind := _detect_binary_format(head, settings):
+    if kind := _detect_binary_format(name, head, settings):
         is_cuttable = kind == "parquet" and not compressions
         return Detection(FileKind(kind, compressions, "utf-8", False, is_cuttable), head, file)
     return Detection(*_detect_text_kind(name, head, compressions, settings), file)
 
 
-def _detect_binary_format(head: bytes, settings: ParsingSettings) -> str | None:
+def _detect_binary_format(name: str, head: bytes, settings: ParsingSettings) -> str | None:
     """These go by content alone. In a tar archive, `--input-format` is about the members."""
     if _is_tar(head):
         return TAR
     kind = next((name for name, entry in FORMATS.items() if head.startswith(entry.magic)), None)
-    return None if kind == "wet" and settings.input_format == "text" else kind
+    if kind != "warc":
+        return kind
+    return None if settings.input_format == "text" else _tell_warc_from_wet(name, head, settings)
+
+
+def _tell_warc_from_wet(name: str, head: bytes, settings: ParsingSettings) -> str:
+    """By the first record after the one that describes the file."""
+    if not (first := FIRST_RECORD.search(head)):
+        return "warc" if settings.has_extractor and format_by_name(name) != "wet" else "wet"
+    if first["type"] == b"metadata" and WAT_ENVELOPE.search(head):
+        fix = "Name the crawl's WARC or WET files."
+        raise BadFile("it is a WAT file, which has metadata and no text", fix)
+    return "wet" if first["type"] == b"conversion" else "warc"
 
 
 def _is_tar(head: bytes) -> bool:
@@ -158,7 +172,8 @@ def _detect_text_kind(
     kind = settings.input_format or _detect_text_format(name, head, settings)
     if FORMATS[kind].magic and not head.startswith(b"PAR1"):
         found = "a web page" if WEB_PAGE.match(head) else "something else" if head else "empty"
-        raise BadFile(f"it should be {kind.title()} but is {found}")
+        title = kind.upper() if kind in ("warc", "wet") else kind.title()
+        raise BadFile(f"it should be {title} but is {found}")
     # JSON proves itself whole line by line, so a download that unpacked it on the way is fine.
     if (
         name.lower().endswith(COMPRESSION_SUFFIXES)
@@ -179,6 +194,8 @@ def _detect_text_kind(
 
 
 def _detect_text_format(name: str, head: bytes, settings: ParsingSettings) -> str:
+    if settings.has_extractor and is_named_html(name):
+        return "html"
     kind = format_by_name(name)
     named_as_data = kind not in (None, "text") or PLAIN_TEXT_NAMES.search(name)
     if named_as_data and WEB_PAGE.match(head):

@@ -17,6 +17,7 @@ from textprep.readers.fields import looks_like_conversation
 from textprep.readers.formats import Run
 from textprep.readers.problems import BadRecord, too_large, undecodable
 from textprep.readers.unit_reader import Found, FoundOrRun, Held, Provenance, UnitReader
+from textprep.readers.urls import domain_in
 
 # Each batch costs half a millisecond, and one twice as large costs more in page faults.
 BATCH_BYTES = 8 << 20
@@ -51,6 +52,8 @@ class Batch(NamedTuple):
     records: list[dict[str, Any]] | None = None  # whose texts are as they were before this batch
     provenances: list[Provenance] | None = None
     fields: Mapping[str, list[Any]] = NO_FIELDS  # the measures of steps, by the steps' names
+    domains: list[str | None] | None = None
+    file_names: Sequence[str] = ()  # of the unit
     # With --chat: see `steps/conversations.py`. Each text then has all that its messages say.
     conversations: list[Any] | None = None
     identities: list[bytes] | None = None  # what dedup compares, where that is not the text
@@ -71,6 +74,7 @@ class Batch(NamedTuple):
             table=self.table.take(kept),
             records=pick(self.records),
             provenances=pick(self.provenances),
+            domains=pick(self.domains),
             fields={name: pick(values) for name, values in self.fields.items()},
             conversations=pick(self.conversations),
             identities=pick(self.identities),
@@ -136,7 +140,7 @@ def _next_batch(
     texts: list[bytes] = []
     whole: list[dict[str, Any]] | None = [] if with_records else None
     files, numbers, ordinals = array("i"), array("q"), array("q")
-    # In an archive, a document's id is its member's name, unless --id-field names another.
+    # In an archive, a document's id is its member's name or URL, unless --id-field names another.
     has_ids, ids = settings.id_field or reader.has_archives, list[str | None]()
     size = field_size = 0
     for file, number, record in records:
@@ -244,7 +248,8 @@ def drop_record(reader: UnitReader, found: Found, reason: str, note: str | None 
     """The latest record goes, whether or not it has a text or an id."""
     file, number, record = found
     id = id_of(reader, file, record)
-    reader.drop(file, number, None if isinstance(id, BadRecord) else id, reason, note)
+    id = None if isinstance(id, BadRecord) else id
+    reader.drop(file, number, id, reason, note, domain_in(record))
 
 
 def id_of(reader: UnitReader, file: int, record: dict[str, Any]) -> str | BadRecord | None:
@@ -275,6 +280,15 @@ def missing_field(record: dict[str, Any], name: str, fix: str) -> BadRecord:
         )
     listed = ", ".join(repr(key[:40]) for key in names[:20]) or "none"
     return BadRecord(f"no field {name!r}; the fields are {listed}", fix)
+
+
+def text_of(record: dict[str, Any], reader: UnitReader, file: int) -> str | BadRecord:
+    """For a step that needs it before the record joins a batch."""
+    text = record.get(reader.settings.text_field)
+    if isinstance(text, str) and reader.provenance(file).format in ("warc", "html"):
+        return text  # it has been decoded from bytes, so it has no lone surrogate
+    encoded = _unusual_text(record, reader, file)
+    return encoded if isinstance(encoded, BadRecord) else encoded.decode()
 
 
 def _unusual_text(record: dict[str, Any], reader: UnitReader, file: int) -> bytes | BadRecord:

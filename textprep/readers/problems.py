@@ -30,6 +30,14 @@ class BadRecord(NamedTuple):
     fix: str = "Correct the record."
 
 
+class NoDocument(BadRecord):
+    """A sound record that holds none, as most of a crawl's do. It is counted, and is no error.
+
+    Its two parts are the ledger's reason and a note.
+    """
+
+
+NOT_A_PAGE = "not_a_page"  # the reason for a crawl's requests and metadata
 HAS_NUL_BYTES = BadRecord(
     "it holds NUL bytes, so it is binary or damaged",
     "Leave the file out, or pass --input-format text to read it as it is.",

@@ -101,6 +101,11 @@ class RangeReader:
         return self.scan.member if self.scan else None
 
     @property
+    def record_format(self) -> str | None:
+        """Of the latest record, which in a tar archive is its member's."""
+        return (self.scan and self.scan.member_format) or self.format
+
+    @property
     def schema(self) -> Any:
         """The Arrow types of the latest whole records, or None if their format has none."""
         return self.scan.schema if self.scan else None

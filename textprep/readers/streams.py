@@ -5,15 +5,15 @@ Compression is known by content, and read through every member or frame. A cut o
 
 import bz2
 import codecs
-import gzip
 import io
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
+
+from zlib_ng import gzip_ng, zlib_ng
 
 from textprep.readers.problems import BadFile
 
@@ -37,6 +37,7 @@ DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "bzip2": bz2.BZ2Decompressor,
     "xz": lzma.LZMADecompressor,
 }
+CORRUPTION: tuple[Any, ...] = (OSError, zlib_ng.error, lzma.LZMAError, zstd.ZstdError)
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, which it starts with
     codecs.BOM_UTF32_BE: "utf-32",
@@ -111,13 +112,13 @@ def decompress(file: BinaryIO, compressions: Iterable[str]) -> BinaryIO:
 
 def _decompress_chunks(file: BinaryIO, compression: str) -> Iterator[bytes]:
     try:
-        if compression == "gzip":
-            yield from read_chunks(cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb")))
+        if compression == "gzip":  # zlib-ng is twice as fast as the standard library
+            yield from read_chunks(gzip_ng.GzipFile(fileobj=file, mode="rb"))
         else:
             yield from _read_frames(file, DECOMPRESSORS[compression])
     except EOFError:
         raise BadFile(f"the {compression} archive is cut short") from None
-    except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+    except CORRUPTION as error:
         if getattr(error, "errno", None):  # the disk's fault, not the file's
             raise
         raise BadFile(f"the {compression} archive is corrupt ({error})") from None

@@ -14,8 +14,8 @@ from textprep.config.inputs import ReadingSettings
 from textprep.errors import DataError
 from textprep.hashing import key_of
 from textprep.readers.detection import TAR
-from textprep.readers.formats import Run, format_by_name
-from textprep.readers.problems import BadFile, BadRecord, Notes
+from textprep.readers.formats import Run
+from textprep.readers.problems import BadFile, BadRecord, NoDocument, Notes
 from textprep.readers.range_reader import RangeReader
 from textprep.readers.units import Unit
 
@@ -26,7 +26,6 @@ StepNotes: TypeAlias = dict[
     str, list[str]
 ]  # what steps have noticed, by subject: see `Step.review`
 
-UNTYPED_FORMATS = ("csv", "tsv")
 DROPS = pa.schema(
     {
         "file": pa.int32(),  # its number in the unit
@@ -34,6 +33,7 @@ DROPS = pa.schema(
         "id": pa.large_string(),
         "reason": pa.string(),
         "note": pa.string(),  # such as the name of the function that dropped it
+        "domain": pa.string(),
     }
 )
 MOST_HELD_DROP_BYTES = 32 << 20
@@ -45,8 +45,13 @@ class Provenance(NamedTuple):
 
     member: str | None  # where it lies in an archive
     schema: pa.Schema | None  # of a table
-    is_untyped: bool  # whether its values are text whatever they stand for, as a CSV file's are
-    partition: tuple[str, ...]  # the fields that come from folders' names, which are so too
+    format: str | None
+    partition: tuple[str, ...]  # the fields that come from folders' names, which are untyped too
+
+    @property
+    def is_untyped(self) -> bool:
+        """Whether its values are text whatever they stand for."""
+        return self.format in ("csv", "tsv")
 
 
 Held: TypeAlias = tuple[Found, int, Provenance]  # with its ordinal
@@ -87,11 +92,12 @@ class DropLog:
 
     def __init__(self, keep: Callable[[pa.Table], None]) -> None:
         self.keep = keep
-        self.entries: list[tuple[int, int, str | None, str, str | None]] = []
+        self.entries: list[tuple[object, ...]] = []
         self.size = 0
 
-    def add(self, file: int, record: int, id: str | None, reason: str, note: str | None) -> None:
-        self.entries.append((file, record, id, reason, note))
+    def add(self, file: int, record: int, id: str | None, *others: str | None) -> None:
+        """A row of `DROPS`."""
+        self.entries.append((file, record, id, *others))
         self.size += BYTES_PER_DROP + len(id or "")
         if self.size >= MOST_HELD_DROP_BYTES:
             self.flush()
@@ -113,6 +119,8 @@ class UnitReader:
         self.tally = Tally()
         self.rejections: list[Rejection] = []
         self.drop_log: DropLog | None = None  # a consumer that wants the drops listed sets it
+        # And this, to keep what a step has looked up: see `RecordStep.would_agree`.
+        self.note_lookups: Callable[[Any, pa.Table], None] = lambda step, table: None
         self.ordinal = 0  # how many records come before the latest
         self.revisited: Provenance | None = None  # of the latest, if it was read earlier
         self._damaged: dict[int, str] = {}
@@ -123,7 +131,7 @@ class UnitReader:
 
     @property
     def has_archives(self) -> bool:
-        return any(file.format == TAR for file in self.files)
+        return any(file.format in (TAR, "warc") for file in self.files)
 
     @cached_property
     def key(self) -> str:
@@ -203,7 +211,9 @@ class UnitReader:
                         continue
                     self.ordinal = tally.records
                     tally.records += 1
-                    if isinstance(record, BadRecord):
+                    if isinstance(record, NoDocument):
+                        self.drop(index, number, file.member, record.cause, record.fix or None)
+                    elif isinstance(record, BadRecord):
                         self.reject(index, number, record)
                     else:
                         yield index, number, record
@@ -229,11 +239,7 @@ class UnitReader:
         if self.revisited:
             return self.revisited
         reader = self.files[file]
-        format = reader.format
-        if member := reader.member:  # it is named like "a.csv:7" from its second record on
-            name = member.rstrip("0123456789").removesuffix(":")
-            format = self.settings.input_format or format_by_name(name)
-        return Provenance(member, reader.schema, format in UNTYPED_FORMATS, (*reader.partition,))
+        return Provenance(reader.member, reader.schema, reader.record_format, (*reader.partition,))
 
     def place_fields(self, file: int, record: int) -> dict[str, Any]:
         """A record's `_file` and `_record`, as the dataset's index will have them."""
@@ -246,11 +252,17 @@ class UnitReader:
         self.revisited = None
 
     def drop(
-        self, file: int, record: int, id: str | None, reason: str, note: str | None = None
+        self,
+        file: int,
+        record: int,
+        id: str | None,
+        reason: str,
+        note: str | None = None,
+        domain: str | None = None,
     ) -> None:
         self.tally.dropped[reason] = self.tally.dropped.get(reason, 0) + 1
         if self.drop_log:
-            self.drop_log.add(file, record, id, reason, note)
+            self.drop_log.add(file, record, id, reason, note, domain)
 
     def reject(self, file: int, record: int, problem: BadRecord, details: str = "") -> None:
         """`details` end the error, and are not kept in the list of rejections."""

@@ -18,6 +18,7 @@ from textprep.arrays import (
     numpy_column,
     offsets_of,
 )
+from textprep.dataset.breakdown import RepeatedLine
 from textprep.engine.cache import (
     Block,
     Cache,
@@ -75,6 +76,14 @@ class DropList(Struct, frozen=True, array_like=True):
     details: StoredTable | None = None  # a row for each of them: see `Filter.details`
 
 
+class LineEdits(Struct, frozen=True, array_like=True):
+    """The lines that a block's stored documents lose before the next pass."""
+
+    table: StoredTable  # a row for each such `document`: its `lines`, and if they `are_all`
+    count: int
+    commonest: list[RepeatedLine]  # of the corpus, those that first stand in this block
+
+
 class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
     """A block in its place in the corpus, with all that has been found out about it so far."""
 
@@ -88,6 +97,7 @@ class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
     findings: dict[str, StoredTable] = {}  # about it and other blocks, such as its copies
     drop_lists: tuple[DropList, ...] = ()
     epoch: int = 0  # above 0 where a mix reads the block again
+    line_edits: LineEdits | None = None
 
     @property
     def size(self) -> Size:
@@ -108,6 +118,7 @@ class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
     def seen_by_filters(self) -> object:
         """All that a filter may look at."""
         findings = {name: table.checksum for name, table in self.findings.items()}
+        findings |= {"line edits": self.line_edits.table.checksum} if self.line_edits else {}
         measures = {
             step: [table.checksum for table in tables] for step, tables in self.measures.items()
         }
@@ -139,6 +150,9 @@ class BlockDocuments:
     def finding(self, name: str) -> pa.Table | None:
         stored = self.block.findings.get(name)
         return stored and read_table(self.cache, stored)
+
+    def line_edits(self) -> pa.Table | None:
+        return self.block.line_edits and read_table(self.cache, self.block.line_edits.table)
 
     def measures(self, step: str) -> pa.Table:
         """For a step that takes none, the block's own table."""

@@ -7,7 +7,7 @@
    original. Near-dedup sends its copies home in the same way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -140,7 +140,7 @@ def _distinct_hashes(cache: Cache, numbered: NumberedBlock) -> Chosen:
 
 def find_copies_in_bucket(cache: Cache, bucket: Bucket) -> list[Block]:
     """The bucket's rows are in corpus order. Returns one block keyed by block number, or none."""
-    rows = _read_bucket(cache, bucket)
+    rows = read_bucket(cache, bucket)
     firsts = first_equal(rows["key"].to_numpy(), rows["hash_low"].to_numpy())
     copies = np.flatnonzero(firsts != np.arange(len(rows)))
     if not len(copies):
@@ -152,10 +152,15 @@ def find_copies_in_bucket(cache: Cache, bucket: Bucket) -> list[Block]:
 class Numbering:
     """The corpus's blocks and files by number, since a name would be the most of what moves."""
 
-    def __init__(self, blocks: Sequence[CorpusBlock]) -> None:
+    def __init__(
+        self,
+        blocks: Sequence[CorpusBlock],
+        count_rows: Callable[[CorpusBlock], int] = lambda block: block.block.table.rows,
+    ) -> None:
+        """`count_rows` gives the most that a block sends out, if that is not one a document."""
         self._corpus, self._file_numbers, documents = blocks, dict[str, int](), []
         for block in blocks:
-            documents.append(block.block.table.rows)
+            documents.append(count_rows(block))
             for name in block.origin.files:
                 self._file_numbers.setdefault(name, len(self._file_numbers))
         self.documents_before = offsets_of(documents)
@@ -173,7 +178,7 @@ class Numbering:
     def send_home(
         self, ctx: Context, title: str, copies: list[Block], finding: str
     ) -> Sequence[CorpusBlock]:
-        """`copies` hold `copy_table`s. Each block gets its rows of them, as that finding."""
+        """`copies` hold `copy_table`s, or the like. Each block gets its rows, as that finding."""
         edges = np.unique(self.documents_before.searchsorted(self.bucket_starts))[1:].tolist()
         by_block = regroup(ctx, title, copies, edges)
         blocks = SpilledList(CorpusBlock, self._corpus)
@@ -204,17 +209,20 @@ def copy_table(
     return pa.table({"key": key, "document": document, "file": file, "record": record, **more})
 
 
-def _read_bucket(cache: Cache, bucket: Bucket) -> pa.Table:
+def read_bucket(cache: Cache, bucket: Bucket) -> pa.Table:
     tables = (read_table(cache, block.table) for block in read_bundles(cache, bucket))
     return pa.concat_tables(tables).combine_chunks()
 
 
 def list_by_block(shared: tuple[Cache, list[str]], bucket: Bucket) -> dict[int, StoredTable]:
     cache, names = shared
-    rows = _read_bucket(cache, bucket).sort_by([("key", "ascending"), ("document", "ascending")])
+    rows = read_bucket(cache, bucket)
+    rows = rows.sort_by([(name, "ascending") for name in rows.column_names[:2]])
     numbers, starts = np.unique(rows["key"].to_numpy(), return_index=True)
-    files = pa.DictionaryArray.from_arrays(rows["file"].to_numpy(), names)
-    named = rows.drop_columns(["key", "file"]).append_column("file", files)
+    named = rows.drop_columns("key")
+    if "file" in rows.column_names:
+        files = pa.DictionaryArray.from_arrays(rows["file"].to_numpy(), names)
+        named = named.drop_columns("file").append_column("file", files)
     tables = [
         without_unused_values(named.take(part))
         for part in np.split(np.arange(len(rows)), starts[1:])

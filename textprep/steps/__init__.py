@@ -6,6 +6,8 @@ turns a job's settings into each source's steps, cut into passes over the text.
 
 # By the key that names the step. Each is imported only if a job has it.
 STEPS = {
+    "blocklist": "textprep.steps.blocklist:Blocklist",
+    "extract": "textprep.steps.extract.step:Extract",
     "where": "textprep.steps.where.step:Where",
     "apply": "textprep.steps.apply.step:Apply",
     "clean": "textprep.steps.clean:Clean",
@@ -15,4 +17,5 @@ STEPS = {
     "decontaminate": "textprep.steps.decontamination.step:Decontaminate",
     "dedup": "textprep.steps.dedup:Dedup",
     "near_dedup": "textprep.steps.dedup:NearDedup",
+    "dedup_lines": "textprep.steps.dedup_lines:DedupLines",
 }

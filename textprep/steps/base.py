@@ -8,7 +8,7 @@ A step is made on the driver and travels to the workers, so it holds nothing lar
 for a document depends on that document alone, and never on the rest of the batch.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -25,6 +25,7 @@ from textprep.engine.context import Context
 from textprep.readers.documents import Batch, look_up
 from textprep.readers.listing import Listing
 from textprep.readers.unit_reader import Found, StepNotes, UnitReader
+from textprep.readers.units import InputFile
 from textprep.selection.blocks import CorpusBlock
 from textprep.selection.filters import Filter
 from textprep.selection.old_documents import OldHashes
@@ -65,6 +66,7 @@ class Surroundings(NamedTuple):
     job: Job  # as the step's source sees it
     earlier: Sequence["Step"] = ()  # in that source's list. For a shared step, in its own
     all_so_far: Sequence["Step"] = ()  # of any source
+    files: Sequence[InputFile] = ()  # of that source
     splits: Sequence[str] = ("train",)  # that the job reads
     adds_to_dataset: bool = False  # then the dataset's settings stand, whatever their faults
     list_files: Callable[[InputSettings], Listing] | None = None
@@ -83,9 +85,8 @@ class Review(NamedTuple):
 class Step:
     """Edits, measures or drops the documents of one batch."""
 
-    # A table of `[[steps]]` has the step's key, and may have these beside it.
-    companions: ClassVar[tuple[str, ...]] = ()
-    settings_type: ClassVar[type[Section]] = StepSettings  # which checks that table
+    # It checks the step's table of `[[steps]]`, which has its key and any of its `COMPANIONS`.
+    settings_type: ClassVar[type[Section]] = StepSettings
     is_shared: ClassVar[bool] = False  # whether one object serves all sources that have the step
 
     # What it makes.
@@ -97,9 +98,11 @@ class Step:
     field_identity: object = None  # of the field that its name gives it. None if it has none
     # What it reads, besides the text.
     reads_fields: Sequence[str] = ()  # as far as it can tell
+    reads_domains = False  # then its batches have `domains`
     reads_instructions = False  # whether it sees a conversation's system prompt too
     # What it costs and needs.
     bytes_per_second: float = 200e6  # a rough rate on one core
+    ends_pass = False  # whether the documents are stored after it
     in_kernels = False  # whether threads may share the work
     libraries: tuple[str, ...] = ()  # those whose release decides its result
 
@@ -119,6 +122,11 @@ class Step:
     @property
     def reason(self) -> str:
         return self.name or self.usual_reason
+
+    @property
+    def reads_places(self) -> bool:
+        """Whether its results depend on the files' names and the records' numbers."""
+        return False
 
     @property
     def made_fields(self) -> dict[str, object]:
@@ -171,12 +179,11 @@ class Step:
 class RecordStep(Step):
     """Takes records as they are read, before their texts make a batch, and drops them at once.
 
-    So it gets only the documents that earlier steps have kept. If it is costly, its results are
-    stored, and no change to a later step runs it again.
+    So it gets only the documents that earlier steps have kept. A costly one ends its pass, so
+    that no change to a later step runs it again.
     """
 
     measures = False
-    is_costly = False
     fields_to_read: Sequence[str] | None = None  # for a format that can skip the rest; None for all
 
     @property
@@ -194,6 +201,13 @@ class RecordStep(Step):
     def are_unchanged(self, files_read: dict[str, str]) -> bool:
         return True
 
+    def would_agree(self, lookups: Iterable[pa.Table]) -> bool:
+        """Whether a result holds though those files have changed.
+
+        `lookups` are the tables that it gave to `UnitReader.note_lookups` for that result.
+        """
+        return False
+
 
 class CorpusStep(Step):
     """Needs all documents. It measures each as any step does, and then judges them together."""
@@ -201,11 +215,12 @@ class CorpusStep(Step):
     is_shared = True
     takes_appends = False  # whether it can judge new documents, and leave the old ones as they are
     finds_copies = False  # then an append needs the hashes of what it has kept
+    within: str | None = None  # a field, if it compares only the documents that agree in that
 
     def judge(
         self, ctx: Context, blocks: Sequence[CorpusBlock], old: OldHashes
     ) -> Sequence[CorpusBlock]:
-        """The blocks, in their order, with their new drop lists.
+        """The blocks, in their order, with their new drop lists and any `line_edits`.
 
         They are those of every source that has the step. Their only measures are its own, under
         the name `COMPARED`. The result is cached by them, and by what it has `recorded`.
@@ -217,6 +232,8 @@ def values_of(batch: Batch, field: str) -> list[Any]:
     """Of one of a step's `reads_fields`, for each document. `ABSENT` where a record lacks it."""
     if field in batch.fields:
         return batch.fields[field]
+    if field == "_file":
+        return [batch.file_names[file] for file in batch.table["file"].to_pylist()]
     assert batch.records is not None
     return [look_up(record, field) for record in batch.records]
 

@@ -14,7 +14,6 @@ from textprep.steps.models.labels import format_labels, strip_prefix
 
 
 class Classifier(Step):
-    companions = ("classifier_label", "min_score")
     usual_reason, field_identity = "classifier", "score"
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:

@@ -10,23 +10,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from textprep.arrays import Array, Ragged
 from textprep.dataset.hashes import SIGNATURE
 from textprep.engine.context import Context
-from textprep.readers.documents import Batch
+from textprep.errors import UsageError
+from textprep.readers.documents import ABSENT, Batch
+from textprep.readers.unit_reader import StepNotes
 from textprep.selection.blocks import BlockDocuments, CorpusBlock
 from textprep.selection.copies import Duplicate
+from textprep.selection.draws import scrambled
 from textprep.selection.filters import Filter, filter_blocks
 from textprep.selection.old_documents import OldHashes, Search, search_after
 from textprep.steps.base import (
     CorpusStep,
+    Review,
     Step,
     StepResult,
     StepSettings,
     Surroundings,
     Texts,
     hash_documents,
+    values_of,
 )
 from textprep.steps.conversations import sides
 
@@ -40,20 +46,65 @@ OPERATOR = re.compile(rb"[-+*/=<>^](?:(?<=[+=<>^])|(?= ?\d)|(?<=\d.)|(?<=\w .)(?
 SHORT_ANSWER_BYTES, END_BYTES = 100, 150
 
 
-class Dedup(CorpusStep):
-    usual_reason, identity = "duplicate", "hashes"
+class GroupedStep(CorpusStep):
+    """With `dedup_within`, it mixes each document's group into all that it compares."""
+
+    def __init__(self, settings: StepSettings, around: Surroundings) -> None:
+        self.within = within = settings.dedup_within
+        if within in ("_record", around.job.main_field):
+            raise UsageError(f"--dedup-within cannot be {within!r}. Name a field, or _file.")
+        self.reads_fields = [within] if within else []
+        self.recorded = {"dedup_within": within} if within else {}
+
+    @property
+    def reads_places(self) -> bool:
+        return self.within == "_file"
+
+    def hash_groups(self, batch: Batch) -> tuple[Array | None, StepNotes]:
+        """Two numbers for each document. Those that lack the field, or have null, are one group."""
+        if not self.within:
+            return None, {}
+        values = values_of(batch, self.within)
+        # As text, since 2024 in a folder's name or a CSV file is the 2024 of a JSON file.
+        names = [b"" if v is None or v is ABSENT else b"=%a" % str(v) for v in values]
+        groups = np.fromiter(map(xxh3_128_digest, names), "S16", len(names)).view("<u8")
+        has_field = any(value is not ABSENT for value in values)
+        return groups.reshape(-1, 2), {f"has {self.within}": [str(has_field)]}
+
+    def review(self, steps: Sequence[Step], review: Review) -> list[str]:
+        if review.notes.get(f"has {self.within}") == ["False"]:
+            records = f"the source {review.source!r}" if review.source else "the input"
+            raise UsageError(
+                f"--dedup-within names the field {self.within!r}, which no record of {records} "
+                "has. Correct it, or leave it out."
+            )
+        return []
+
+
+def _hash_in_groups(batch: Batch, groups: Array | None) -> dict[str, Array]:
+    hashes = hash_documents(batch)
+    if groups is None:
+        return hashes
+    return {half: hashes[half] ^ groups[:, number] for number, half in enumerate(hashes)}
+
+
+class Dedup(GroupedStep):
+    usual_reason = "duplicate"
     takes_appends = finds_copies = in_kernels = True
     bytes_per_second = 5e9
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:
-        self.recorded = {"dedup": True}
+        super().__init__(settings, around)
+        self.identity, self.recorded = ("hashes", self.within), {"dedup": True} | self.recorded
 
     def check(self, steps: Sequence[Step]) -> None:
         # Every block has the hashes of its texts, as the last edit has left them.
-        self.measures = self.finds_copies and any(step.edits for step in steps[steps.index(self) :])
+        is_edited_later = any(step.edits for step in steps[steps.index(self) :])
+        self.measures = self.finds_copies and (is_edited_later or bool(self.within))
 
     def run_on_batch(self, batch: Batch, texts: Texts, loaded: None) -> tuple[Batch, StepResult]:
-        return batch, StepResult(texts, hash_documents(batch))
+        groups, notes = self.hash_groups(batch)
+        return batch, StepResult(texts, _hash_in_groups(batch, groups), notes)
 
     def filters(self) -> Sequence[Filter]:
         return [Duplicate(reason=self.reason, step=self.slot)]
@@ -66,29 +117,35 @@ class Dedup(CorpusStep):
         return filter_blocks(ctx, TITLE, search_after(ctx, old, blocks, Search()), self.filters())
 
 
-class NearDedup(CorpusStep):
+class NearDedup(GroupedStep):
     """No threshold is part of its identity, so a new one signs nothing."""
 
-    companions = ("near_threshold",)
     usual_reason = "near_duplicate"
-    identity = SIGNATURE, SIGNATURE_VERSION, unicodedata.unidata_version
     takes_appends = finds_copies = in_kernels = True
     bytes_per_second = 150e6
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:
+        super().__init__(settings, around)
         self.threshold = settings.near_threshold
-        self.recorded = {"near_dedup": True, "near_threshold": self.threshold}
+        self.identity = SIGNATURE, SIGNATURE_VERSION, unicodedata.unidata_version, self.within
+        self.recorded = {"near_dedup": True, "near_threshold": self.threshold} | self.recorded
         self.has_chat = getattr(around.job, "has_chat", False)
         # An exact copy is a near one too, so this search serves a `dedup` just before it.
-        self.exact = next((step for step in around.earlier[-1:] if isinstance(step, Dedup)), None)
-        if self.exact:
-            self.exact.finds_copies = False
+        self.exact: Dedup | None = None
+        for step in around.earlier[-1:]:
+            if isinstance(step, Dedup) and step.within == self.within:
+                self.exact, step.finds_copies = step, False
 
     def run_on_batch(self, batch: Batch, texts: Texts, loaded: None) -> tuple[Batch, StepResult]:
-        from textprep.steps.near_dedup.signatures import as_column, signatures_of
+        from textprep.steps.near_dedup.signatures import PLACES, as_column, signatures_of
 
         signed = _sign_conversations(batch) if batch.conversations else signatures_of(texts.joined)
-        return batch, StepResult(texts, hash_documents(batch) | {SIGNATURE: as_column(signed)})
+        groups, notes = self.hash_groups(batch)
+        if groups is not None:  # each has its own mask, so two groups agree only by chance
+            masks = scrambled(groups[:, :1] + np.arange(PLACES // 8, dtype=np.uint64))
+            signed = signed ^ masks.astype("<u8").view(np.uint8)
+        measures = _hash_in_groups(batch, groups) | {SIGNATURE: as_column(signed)}
+        return batch, StepResult(texts, measures, notes)
 
     def filters(self) -> Sequence[Filter]:
         near = NearCopy(reason=self.reason, step=self.slot, threshold=self.threshold)

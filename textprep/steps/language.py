@@ -31,7 +31,6 @@ ANY = "any"  # in place of the languages: whichever is the likeliest of each tex
 class Language(Step):
     """Its measures are two lists for each text, `languages` and `scores`, the likeliest first."""
 
-    companions = ("language_threshold", "language_model")
     usual_reason = "language"
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:

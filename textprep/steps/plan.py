@@ -17,16 +17,19 @@ import pyarrow as pa
 from textprep.arrays import arrow_table
 from textprep.config.base import Section
 from textprep.config.inputs import ParsingSettings
-from textprep.config.jobs import CORPUS_STEP_KEYS, STEP_KEYS, BuildJob, CurateJob
+from textprep.config.jobs import CORPUS_STEP_KEYS, DEDUP_KEYS, STEP_KEYS, BuildJob, CurateJob
 from textprep.config.loading import load_settings
+from textprep.config.steps import COMPANIONS
 from textprep.errors import UsageError, errors_prefixed, suggest
 from textprep.hashing import key_of
 from textprep.readers.documents import Batch, place_table, read_ahead, text_batches
 from textprep.readers.unit_reader import Found, Provenance, StepNotes, UnitReader
+from textprep.readers.urls import DOMAIN_FIELDS, domain_in
 from textprep.selection.filters import Threshold
 from textprep.steps import STEPS
-from textprep.steps.base import PLACE_FIELDS, RecordStep, Step, Surroundings, Texts
+from textprep.steps.base import PLACE_FIELDS, CorpusStep, RecordStep, Step, Surroundings, Texts
 from textprep.steps.conversations import conversation_batches
+from textprep.steps.domains import Domains
 
 Table = Mapping[str, Any]  # of `[[steps]]`
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
@@ -35,7 +38,8 @@ RESERVED_NAMES = {
     *("rejected", "empty", "already_appended", "no_tokens", "nothing_trained", "too_short"),
     *("too_long", "truncated", "not_sampled", "only_delimiters", "delimiter", "where", "apply"),
     *("language", "classifier", "contaminated", "duplicate", "near_duplicate", "gopher", "c4"),
-    "fineweb",
+    *("fineweb", "refinedweb", "blocked", "bad_page", "not_a_page", "repeated_lines"),
+    "detected_language",
 }
 # Its stand-ins would count as repeated text, so the shorthand has the measures before it.
 LATE_CLEANER = "pii"
@@ -53,7 +57,7 @@ def expand_shorthand(settings: Section, keys: Sequence[str] = STEP_KEYS) -> list
     tables: list[Table] = []
     for key in keys:
         if value := cleaners[:late] if key == "clean" else getattr(settings, key, None):
-            companions = {name: getattr(settings, name) for name in step_class(key).companions}
+            companions = {name: getattr(settings, name) for name in COMPANIONS.get(key, ())}
             tables.append({key: value} | companions)
     return tables + ([{"clean": cleaners[late:]}] if cleaners[late:] else [])
 
@@ -93,7 +97,7 @@ def _key_of_step(table: Table) -> str:
     keys = [key for key in table if key in STEPS]
     if len(keys) > 1:
         raise UsageError(f"It has both {keys[0]} and {keys[1]}. Give each a step of its own.")
-    known = [*keys, *step_class(keys[0]).companions] if keys else list(STEPS)
+    known = [*keys, *COMPANIONS.get(keys[0], ())] if keys else list(STEPS)
     for key in table:
         if key != "name" and key not in known:
             raise UsageError(_explain_stray_key(key, known))
@@ -104,7 +108,7 @@ def _key_of_step(table: Table) -> str:
 
 def _explain_stray_key(key: str, known: list[str]) -> str:
     for other in STEPS:
-        if key in step_class(other).companions:
+        if key in COMPANIONS.get(other, ()):
             return f"{key} belongs to a step with {other}. Add that, or move it there."
     if key in BuildJob.model_fields | CurateJob.model_fields or key in ("weight", "epochs"):
         # In TOML, every key below a table's heading belongs to that table.
@@ -151,6 +155,9 @@ def record_flat(steps: Sequence[Step]) -> dict[str, Any] | None:
         if step.name or key not in order or order.index(key) < latest:
             return None
         latest = order.index(key)
+        if isinstance(step, CorpusStep) and not recorded.keys().isdisjoint(DEDUP_KEYS):
+            if recorded.get("dedup_within") != step.within:  # the flag is for them all
+                return None
         if step.key not in recorded:
             recorded |= step.recorded
         elif step.key == "clean" or (key == "quality" and step.usual_reason not in recorded[key]):
@@ -169,16 +176,28 @@ def record_listed(steps: Sequence[Step]) -> dict[str, Any]:
     return {"steps": tables} if tables else {}
 
 
-def cut_into_passes(parsing: ParsingSettings, steps: Sequence[Step]) -> list["Pass"]:
+def cut_into_passes(
+    parsing: ParsingSettings, steps: Sequence[Step], notes_domains: bool = False
+) -> list["Pass"]:
     """The last one may have no step. It is the encoder's."""
     groups: list[list[Step]] = [[]]
     for step in steps:
         if isinstance(step, RecordStep) and not all(isinstance(s, RecordStep) for s in groups[-1]):
             groups.append([])
         groups[-1].append(step)
-        if isinstance(step, RecordStep) and step.is_costly:
+        if step.ends_pass:
             groups.append([])
+    if notes_domains:
+        _add_domains(groups)
     return [Pass(parsing, group) for group in groups]
+
+
+def _add_domains(groups: list[list[Step]]) -> None:
+    """Where the documents first have their text, before any step edits or judges that."""
+    extracting = [n for n, group in enumerate(groups) if any(s.key == "extract" for s in group)]
+    *earlier, last = groups[max(extracting, default=-1) + 1 :]
+    group = next((g for g in earlier if not all(isinstance(s, RecordStep) for s in g)), last)
+    group.insert(sum(isinstance(step, RecordStep) for step in group), Domains())
 
 
 class Pass:
@@ -188,7 +207,8 @@ class Pass:
         self.parsing, self.steps = parsing, steps
         self.record_steps = [step for step in steps if isinstance(step, RecordStep)]
         self.batch_steps = steps[len(self.record_steps) :]
-        self.reads_places = any(step.reads_places for step in self.record_steps)
+        self.reads_places = any(step.reads_places for step in steps)
+        self.reads_domains = any(step.reads_domains for step in steps)
         self.libraries = [library for step in steps for library in step.libraries]
         self.in_kernels = all(step.in_kernels for step in steps)
         self.seconds_per_byte = sum(1 / step.bytes_per_second for step in steps)
@@ -221,32 +241,44 @@ class Pass:
         """The reader's documents, or these `records`, as far as the record steps keep them."""
         with_records |= self.reads_records
         make_batches = conversation_batches if self.parsing.chat else text_batches
-        if not (self.record_steps or self.parsing.chat or with_records or records):
+        by_record = self.record_steps or self.parsing.chat or with_records or self.reads_domains
+        if not (by_record or records):
             return text_batches(reader)  # no one needs the records one by one, which is faster
-        records = records or reader.records(*self._fields_to_read(with_records))
+        records = records or reader.records(*self._fields_to_read(reader, with_records))
         for step in self.record_steps:
             records = step.process(reader, records)
         if not (needs_texts or self.batch_steps):
             return _record_batches(reader, records)
-        if not with_records:
+        if not (with_records or self.reads_domains):
             return make_batches(reader, False, records)
-        provenances: dict[int, Provenance] = {}
+        noted: dict[int, tuple[Provenance | None, str | None]] = {}  # by ordinal
 
-        def note_provenances(records: Iterator[Found]) -> Iterator[Found]:
+        def note(records: Iterator[Found]) -> Iterator[Found]:
             for found in records:
-                provenances[reader.ordinal] = reader.provenance(found[0])
+                provenance = reader.provenance(found[0]) if with_records else None
+                noted[reader.ordinal] = (
+                    provenance,
+                    domain_in(found[2]) if self.reads_domains else None,
+                )
                 yield found
 
-        def with_provenances(batch: Batch) -> Batch:
-            of_batch = [provenances[ordinal] for ordinal in batch.table["ordinal"].to_pylist()]
-            provenances.clear()
-            return batch._replace(provenances=of_batch)
+        def with_notes(batch: Batch) -> Batch:
+            pairs = map(noted.__getitem__, batch.table["ordinal"].to_pylist())
+            provenances, domains = map(list, zip(*pairs, strict=True))
+            noted.clear()
+            return batch._replace(
+                provenances=provenances if with_records else None, domains=domains
+            )
 
-        return map(with_provenances, make_batches(reader, True, note_provenances(records)))
+        return map(with_notes, make_batches(reader, with_records, note(records)))
 
-    def _fields_to_read(self, with_records: bool) -> tuple[tuple[str, ...], bool]:
+    def _fields_to_read(
+        self, reader: UnitReader, with_records: bool
+    ) -> tuple[tuple[str, ...], bool]:
         """The arguments of `UnitReader.records`."""
         named = [step.fields_to_read for step in self.record_steps]
+        # A measure must leave the records as they are. In an archive, the fields decide those.
+        named += [DOMAIN_FIELDS] if self.reads_domains and not reader.has_archives else []
         fields = [*self.parsing.wanted_fields(), *(field for some in named for field in some or ())]
         return tuple(dict.fromkeys(fields)), with_records or self.parsing.chat or None in named
 

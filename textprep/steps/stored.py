@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
+from textprep.arrays import Array
 from textprep.chat.conversations import with_conversation
 from textprep.config.base import SURROGATE
 from textprep.config.inputs import ParsingSettings, ReadingSettings
@@ -24,6 +25,7 @@ from textprep.engine.gathering import Gathered
 from textprep.readers.documents import ABSENT, Batch, Rewritten, look_up, with_field, with_fields
 from textprep.readers.unit_reader import Found, FoundOrRun, Provenance, UnitReader
 from textprep.readers.units import Unit
+from textprep.steps.lines import remove_lines
 
 SLICE_BYTES, SLICE_ROWS = 8 << 20, 1 << 17
 
@@ -186,6 +188,16 @@ class StoredBlock(Struct, array_like=True):
 
     block: Block
     dropped: list[StoredTable] = []  # the drop lists' documents
+    line_edits: StoredTable | None = None  # see `LineEdits`
+
+
+def stored_records(cache: Cache, block: Block) -> Iterator[dict[str, Any]]:
+    return (row[-1] for row in _unpack_block(cache, block))
+
+
+def _unpack_block(cache: Cache, block: Block) -> Iterator[list[Any]]:
+    data = pa.py_buffer(read_bytes(cache, block.columns[RECORDS]))
+    return unpack_exactly(pa.input_stream(data, "zstd"))
 
 
 class StoredReader(UnitReader):
@@ -214,23 +226,32 @@ class StoredReader(UnitReader):
         for stored in self.blocks:
             lists = (read_table(self.cache, table)["document"] for table in stored.dropped)
             dropped = {number for numbers in lists for number in numbers.to_pylist()}
-            yield from self._read_block(stored.block, dropped)
+            lost_lines: dict[int, Array] = {}
+            if stored.line_edits:
+                edits = read_table(self.cache, stored.line_edits)
+                lines = edits["lines"].combine_chunks()
+                of_each = np.split(lines.values.to_numpy(), lines.offsets.to_numpy()[1:-1])
+                lost_lines = dict(zip(edits["document"].to_pylist(), of_each, strict=True))
+            yield from self._read_block(stored.block, dropped, lost_lines)
 
-    def _read_block(self, block: Block, dropped: Container[int]) -> Iterator[Found]:
-        data = pa.py_buffer(read_bytes(self.cache, block.columns[RECORDS]))
-        schema = None
-        for number, row in enumerate(unpack_exactly(pa.input_stream(data, "zstd"))):
-            file, record_number, ordinal, member, declared, is_untyped, partition, had, record = row
+    def _read_block(
+        self, block: Block, dropped: Container[int], lost_lines: Mapping[int, Array]
+    ) -> Iterator[Found]:
+        schema, field = None, self.settings.main_field
+        for number, row in enumerate(_unpack_block(self.cache, block)):
+            file, record_number, ordinal, member, declared, format, partition, had, record = row
             if isinstance(declared, bytes):
                 schema = _read_schema(declared)
             if number in dropped:
                 continue
+            if number in lost_lines:
+                text = remove_lines(look_up(record, field), set(lost_lines[number].tolist()))
+                record = with_field(record, field, text)
             if had is not None:
-                field = self.settings.main_field
                 record = Rewritten(record, field, look_up(record, field))
                 record.as_read = dict.fromkeys(had)
             self.ordinal = ordinal
-            self.revisited = Provenance(member, schema if declared else None, is_untyped, partition)
+            self.revisited = Provenance(member, schema if declared else None, format, partition)
             yield file, record_number, record
 
     def runs(self, fields: tuple[str, ...]) -> Iterator[FoundOrRun]:

@@ -39,23 +39,35 @@ class Format(NamedTuple):
     seeks: bool = True  # whether a binary format needs more than a stream
 
 
+WARC_STARTS = (b"WARC/1.0", b"WARC/1.1", b"WARC/0.1")
 FORMATS = {
     "json": Format("json_records", ".jsonl .json .ndjson .jsonlines .ldjson .jl .jsonld"),
     "parquet": Format("parquet", ".parquet .pq .parq", (b"PAR1\x15",)),
     "arrow": Format("arrow", ".arrow .feather .ipc .arrows", (b"ARROW1\0\0", b"\xff\xff\xff\xff")),
     "csv": Format("delimited", ".csv"),
     "tsv": Format("delimited", ".tsv .tab"),
-    "wet": Format("wet", ".wet", (b"WARC/1.0", b"WARC/1.1", b"WARC/0.1"), seeks=False),
+    "warc": Format("warc", ".warc", WARC_STARTS, seeks=False),
+    "wet": Format("warc", ".wet", WARC_STARTS, seeks=False),
+    "html": Format("html", ""),  # see `is_named_html`
     "text": Format("text", ".txt .text .md .rst .raw .tokens"),
 }
 _BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes.split()}
 
 
 def format_by_name(name: str) -> str | None:
+    return _BY_SUFFIX.get(_suffix_of(name))
+
+
+def is_named_html(name: str) -> bool:
+    """It is a page where a job extracts text. Elsewhere it is text, as in a source tree."""
+    return _suffix_of(name) in (".html", ".htm", ".xhtml")
+
+
+def _suffix_of(name: str) -> str:
     name = name.lower()
     if name.endswith(COMPRESSION_SUFFIXES):
         name = name.rpartition(".")[0]
-    return _BY_SUFFIX.get("." + name.rpartition(".")[2]) if "." in name else None
+    return "." + name.rpartition(".")[2] if "." in name else ""
 
 
 def import_format(format: str) -> ModuleType:
@@ -76,7 +88,9 @@ class Scan:
     is_whole: bool = False  # whether each record must have all of its fields, and not only `fields`
     count: int = 0  # set by the format: the lines or rows passed, which later ranges count on from
     schema: Any = None  # set by a format with types: the Arrow schema of its whole records
-    member: str | None = None  # set for an archive: where in it the latest record lies
+    # Set for an archive: where in it the latest record lies. In a WARC file, that is its URL.
+    member: str | None = None
+    member_format: str | None = None
     table: TablePart | None = None  # if the file is part of one
     members: bytes = b""  # see `InputFile`
     notes: Notes = field(default_factory=Notes)

@@ -44,8 +44,7 @@ NEVER_SKIPPED: dict[type[BaseException], str] = {
 
 
 class Apply(RecordStep):
-    companions = ("apply_version", "apply_batch_size")
-    usual_reason, is_costly = "apply", True
+    usual_reason, ends_pass = "apply", True
     bytes_per_second = 20e6  # a guess, for a few lines of Python
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:

@@ -49,7 +49,6 @@ class StoredIndex(Struct):
 
 
 class Decontaminate(Step):
-    companions = ("decontaminate_field", "max_too_short")
     usual_reason, field_identity = "contaminated", "coverage"
     is_shared = in_kernels = reads_instructions = True
     paths: list[str]  # its benchmarks, as they were typed

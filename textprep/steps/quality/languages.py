@@ -22,6 +22,10 @@ COMMON_LIMITS: dict[str, float | None] = {
     # Not FineWeb-2's. Two stop words turn up by chance in any long run of random words.
     "gopher.min_stop_word_share": 0.01,
 }
+# Their stop words are single characters, and so turn up more often. Prose has 7% or more.
+MORE_LIMITS = {
+    name: {"gopher.min_stop_word_share": 0.04} for name in ("cmn_Hani", "jpn_Jpan", "kor_Hang")
+}
 SAME_SCRIPTS = {"Hans": "Hani", "Hant": "Hani", "Kore": "Hang"}
 # Without a script, this code is Wikipedia's for Alemannic, as in lid.176, and not Tosk Albanian.
 BARE_CODES = {"als": "gsw"}
@@ -56,10 +60,11 @@ def load_profiles() -> Profiles:
     by_code = defaultdict(list, en=[ENGLISH], eng=[ENGLISH])
     for name, codes, *cells, stop_words in rows:
         limits = dict(zip(rules, (float(cell) if cell else None for cell in cells), strict=True))
-        by_name[name] = Profile(name, limits | COMMON_LIMITS, tuple(stop_words.split(" ")))
+        limits |= COMMON_LIMITS | MORE_LIMITS.get(name, {})
+        by_name[name] = Profile(name, limits, tuple(stop_words.split(" ")))
         for code in (name[:3], *codes.split()):
             by_code[code].append(by_name[name])
-    fingerprint = sha256([f"{text}{COMMON_LIMITS}".encode()])[:12]
+    fingerprint = sha256([f"{text}{COMMON_LIMITS}{MORE_LIMITS}".encode()])[:12]
     return Profiles(by_name, dict(by_code), {*rules, *COMMON_LIMITS}, fingerprint)
 
 

@@ -54,7 +54,6 @@ BY_LANGUAGE = "by language"  # in a manifest, in place of such a limit
 
 
 class RuleSet(Step):
-    companions = ("thresholds",)
     field_identity = "measures"
 
     @classmethod

@@ -86,7 +86,7 @@ class Where(Step):
 
     @classmethod
     def make(cls, settings: StepSettings, around: Surroundings) -> Sequence[Step]:
-        is_at_head = all(isinstance(step, WhereOnRecords) for step in around.earlier)
+        is_at_head = all(isinstance(s, RecordStep) and not s.ends_pass for s in around.earlier)
         kind = WhereOnRecords if is_at_head or around.drops_at_once else WhereOnMeasures
         return [kind(settings, around)]
 

@@ -1,0 +1,1 @@
+"""A web page's HTML to its main text. Start at `step`."""
