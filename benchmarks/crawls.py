@@ -24,9 +24,9 @@ def _parts(bench: Bench) -> list[Path]:
     return sorted(bench.corpus.glob("*.warc.gz"), key=lambda file: file.stat().st_size)
 
 
-def _crawl(bench: Bench, name: str = "crawl", times: int = 1) -> Path:
+def _crawl(bench: Bench, files: list[Path], times: int = 1) -> Path:
     """A small corpus is repeated. Each file starts differently, so that none is reused."""
-    folder, parts = bench.scratch / name, cycle(_parts(bench))
+    folder, parts = bench.scratch / "crawl", cycle(files)
     folder.mkdir()
     for number in range(times * CRAWL_FILES):
         head = b"WARC/1.0\r\nWARC-Type: warcinfo\r\nContent-Length: 8\r\n\r\n%08d\r\n\r\n" % number
@@ -48,7 +48,7 @@ def _warm_up(bench: Bench) -> None:
 
 def crawl(bench: Bench) -> Lines:
     _warm_up(bench)
-    folder, blocklist = _crawl(bench), bench.scratch / "domains"
+    folder, blocklist = _crawl(bench, _parts(bench)), bench.scratch / "domains"
     blocklist.write_text("".join(f"site-{n}.example\n" for n in range(BLOCKED_DOMAINS)))
     runs = bench.compare(
         {
@@ -69,7 +69,8 @@ def crawl(bench: Bench) -> Lines:
 
 def crawl_tenfold(bench: Bench) -> Lines:
     flags = *POOL, "--preset", "fineweb", "--dedup-lines", 6
-    run = bench.compare({"": bench.build(*flags, corpus=_crawl(bench, times=10))}, once=True)[""]
+    folder = _crawl(bench, _parts(bench), times=10)
+    run = bench.compare({"": bench.build(*flags, corpus=folder)}, once=True)[""]
     yield f"{_pages(run):,} pages", f"{run.seconds:.0f} s, {memory(run)}"
 
 
@@ -95,7 +96,8 @@ def crawl_peer(bench: Bench) -> Lines:
         counts = f"we keep {len(kept)}, and datatrove {len(found['kept'])}"
         yield f"agreement with {extractor}", f"{agreement:.1%} of {found['pages']} pages; {counts}"
 
-    case = on_one_core(_crawl(bench), "--preset", "fineweb", "--json")
+    # The same pages, over and over.
+    case = on_one_core(_crawl(bench, sorted(sample.iterdir())), "--preset", "fineweb", "--json")
     run = bench.compare({"": case}, once=True)[""]
     ours = _pages(run) / run.seconds
     yield "textprep", f"{ours:.0f} pages a second"
