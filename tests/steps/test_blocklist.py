@@ -144,3 +144,9 @@ def test_an_append_needs_the_same_entries(tmp_path, pages, out):
     build(pages, out, blocklist=write(tmp_path / "other", b"# why\nSPAM.com\n"), append=True)
     with pytest.raises(TextprepError, match="These have changed:\n- blocklist"):
         build(pages, out, blocklist=write(tmp_path / "list", b"ads.net"), append=True)
+
+
+def test_a_list_of_no_bytes_gets_a_warning(tmp_path, out):
+    pages = write(tmp_path / "a.jsonl", b'{"text": "a", "url": "https://a.example/"}')
+    [warning] = curate(pages, out, blocklist=write(tmp_path / "list.txt", b"")).warnings
+    assert "list.txt is empty" in warning

@@ -63,6 +63,9 @@ class Blocklist(RecordStep):
 
     def prepare(self, ctx: Context) -> None:
         """Reads the lists, if they have changed."""
+        if not any(file.size for file in self.files):  # as a failed download leaves it
+            empty = storage.shown(self.files[0].path)
+            ctx.warnings.append(f"--blocklist {empty} is empty, so it blocks nothing.")
         is_trusted = all(file.stamp and file.settled for file in self.files)
         key = key_of("blocklist", VERSION, ascii([file[:4] for file in self.files]))
         column = ctx.recall(key, StoredColumn) if is_trusted else None
