@@ -26,6 +26,7 @@ from overlaps import (
     near_tenfold,
     overlaps,
 )
+from planning import phases, query, scoring
 from scale import scale
 from short_documents import short_json_lines, short_parquet
 from tables import tables
@@ -321,6 +322,9 @@ SUITES = {
         crawl_tenfold,
         dedup_lines,
         dedup_lines_tenfold,
+        scoring,
+        phases,
+        query,
         overlaps,
         minhash_peers,
         near_accuracy,

@@ -25,6 +25,7 @@ from textprep.config.jobs import (
     TrainBpeJob,
     TrainWordsJob,
 )
+from textprep.config.phases import PhaseSettings
 
 JOBS = {
     "build": BuildJob,
@@ -56,27 +57,36 @@ that names both.
 | A switch, which is on or off | `--dedup` turns it on, and `--no-dedup` turns it off. Its key takes `true` or `false` |
 | Repeatable | Give the flag once for each value. Its key takes a list, or a single value |
 | `SIZE` | Bytes. `256MB` and `256M` are decimal, and `256MiB` is binary |
-| `SHARE`, `SCORE` | A number from 0 to 1, such as `0.02` or `2%` |
+| `SHARE`, `SCORE` | A number from 0 to 1, such as `0.02` or `2%`. The score of a regression may be any number |
 | `N` | A whole number. `--limit`, `--token-budget` and `--vocab-size` also take `k`, `M`, `B` and `T`, as in `2.5B` |
 """
 
 SOURCES = """\
 ## The keys of a source
 
-A job file can [mix](selection.md#mixing) several corpora, which it calls sources. Each is a table `[sources.NAME]`, or a
+A job file can [mix](mixes.md) several corpora, which it calls sources. Each is a table `[sources.NAME]`, or a
 `[[sources]]` with a `name`. In Python, `sources` is a list of dicts. There is no flag for it. `build`, `curate`,
 `train-bpe` and `compare-tokenizers` take a mix. `train-bpe` also reads its `token_budget`, though it has no such flag.
+"""
+
+PHASES = """\
+## The keys of a phase
+
+`build` takes [phases](mixes.md#phases) as `[[phases]]` in a job file, and in Python as `phases`, a list of dicts. Each needs a `name` and a
+`token_budget`.
 """
 
 
 def page() -> str:
     topics = dict(_topics())
     links = [f"[{title}](#{_anchor(title)})" for title in topics]
-    links += ["[The keys of a source](#the-keys-of-a-source)", "[Other flags](#other-flags)"]
+    links += ["[The keys of a source](#the-keys-of-a-source)"]
+    links += ["[The keys of a phase](#the-keys-of-a-phase)", "[Other flags](#other-flags)"]
     blocks = [OPENING, _filled(" · ".join(link.replace(" ", "\0") for link in links))]
     for title, tables in topics.items():
         blocks += [f"## {title}", *tables]
-    blocks += [SOURCES, *_source_keys(), "## Other flags", *_other_flags()]
+    blocks += [SOURCES, *_source_keys(), PHASES, _key_table(settings_of(PhaseSettings))]
+    blocks += ["## Other flags", *_other_flags()]
     return "\n\n".join(block.strip().replace("\0", " ") for block in blocks)
 
 
@@ -119,13 +129,11 @@ def _source_keys() -> Iterator[str]:
     ]
     inherited = [setting.key for setting in of_source if setting not in alone]
     yield "**These keys are a source's alone.** In a mix they cannot stand at the top of the file."
-    yield _table(
-        ["Key", "Meaning"], ([f"`{setting.key}`", _marked_up(setting.meaning)] for setting in alone)
-    )
+    yield _key_table(alone)
     yield _filled(
         "A source needs a name, and either `inputs` or a `dataset`. For `build` and `train-bpe` "
-        "it also needs either a `weight` or `epochs`. It may have `steps` of its own, which run "
-        "before the job's: see [Steps](steps.md)."
+        "it also needs either a `weight` or `epochs`, unless the job has phases. It may have "
+        "`steps` of its own, which run before the job's: see [Steps](steps.md)."
     )
     yield _filled(
         "**These keys are inherited.** A source that leaves one out takes it from the top of the "
@@ -138,6 +146,11 @@ def _source_keys() -> Iterator[str]:
         "For `build` those are:"
     )
     yield _filled(_listed(key for key in of_job if key not in SourceSettings.model_fields) + ".")
+
+
+def _key_table(settings: Iterable[Setting]) -> str:
+    rows = ([f"`{setting.key}`", _marked_up(setting.meaning)] for setting in settings)
+    return _table(["Key", "Meaning"], rows)
 
 
 def _other_flags() -> Iterator[str]:

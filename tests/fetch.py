@@ -6,8 +6,8 @@ The arguments name more tokenizers.
 import os
 import sys
 
-from huggingface_hub import hf_hub_download
-from support import DATA, HUB_TOKENIZERS
+from huggingface_hub import hf_hub_download, snapshot_download
+from support import DATA, HUB_TOKENIZERS, SENTIMENT
 from support.tokenizer_files import HUB_FILES
 
 from textprep import TextprepError
@@ -21,3 +21,9 @@ if not os.environ.get("HF_HUB_OFFLINE"):
                 hf_hub_download(name, file)
         except (TextprepError, OSError) as error:
             print(f"{error}\nTests that need {name} will be skipped.", file=sys.stderr)
+    try:
+        snapshot_download(
+            SENTIMENT, allow_patterns=["model.safetensors", "*config.json", "vocab.txt"]
+        )
+    except OSError as error:
+        print(f"{error}\nTests that need {SENTIMENT} will be skipped.", file=sys.stderr)

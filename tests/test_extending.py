@@ -33,6 +33,7 @@ from textprep.readers.listing import DataFiles
 from textprep.selection.blocks import COMPARED, BlockDocuments, CorpusBlock
 from textprep.selection.filters import Filter, Threshold, filter_blocks
 from textprep.selection.grouping import Group, kept_rows
+from textprep.selection.measures import Column
 from textprep.steps import STEPS
 from textprep.steps.base import CorpusStep, Step, StepResult
 from textprep.tokenizers import loading
@@ -45,7 +46,7 @@ class MaxCommas(Step):
     class settings_type(Section):
         max_commas: int
 
-    usual_reason = identity = field_identity = "commas"
+    usual_reason = identity = "commas"
 
     def __init__(self, settings, around):
         self.limit, self.recorded = settings.max_commas, settings.model_dump()
@@ -59,8 +60,9 @@ class MaxCommas(Step):
             Threshold(reason=self.reason, step=self.slot, side="max", limit=self.limit, **measure)
         ]
 
-    def field_values(self, field, measures):
-        return measures["count"].to_pylist()
+    @property
+    def field(self):
+        return Column(self.slot, "count")
 
 
 def test_a_step(monkeypatch, corpus, out):

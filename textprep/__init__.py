@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from textprep.api import build, curate, eval_samples, train_bpe, train_words, verify
+    from textprep.api import build, curate, eval_samples, query, train_bpe, train_words, verify
     from textprep.bpe_training.tokenizer import BPETokenizer
     from textprep.errors import TextprepError
     from textprep.loader.dataset import open_dataset
@@ -28,6 +28,7 @@ __all__ = [
     "load_preset",
     "masked_decode",
     "open_dataset",
+    "query",
     "train_bpe",
     "train_words",
     "verify",
@@ -46,6 +47,7 @@ _HOMES = {
     "load_preset": "presets",
     "masked_decode": "presets",
     "open_dataset": "loader.dataset",
+    "query": "api",
     "train_bpe": "api",
     "train_words": "api",
     "verify": "api",

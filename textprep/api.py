@@ -23,6 +23,7 @@ from textprep.jobs.run import run_job
 from textprep.jobs.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from datasets import Dataset, DatasetDict
     from ray.data import Dataset as RayDataset
 
@@ -152,8 +153,21 @@ def eval_samples(
 @naming_keywords()
 def verify(dataset: Path) -> None:
     """Raise `TextprepError`, naming all that is wrong, unless the dataset is whole."""
+    from textprep.dataset.phases import list_datasets
     from textprep.dataset.verify import verify
 
-    folder = storage.absolute(dataset)
-    if (verdict := verify(folder)).problems:
-        raise verdict.failure(folder)
+    for folder in list_datasets(storage.absolute(dataset)):
+        if (verdict := verify(folder)).problems:
+            raise verdict.failure(folder)
+
+
+@naming_keywords()
+def query(dataset: Path, sql: str) -> "pa.Table":
+    """Run DuckDB's SQL on the table `documents`, which has a row for each one that was read.
+
+    >>> query("out/", "select reason, sum(tokens) from documents group by all")
+    """
+    from textprep.inspection.query import run_query
+
+    with run_query(storage.absolute(dataset), sql) as result:
+        return result.read_all()

@@ -1,6 +1,7 @@
 import os
 import pty
 import re
+import shlex
 import sys
 import termios
 
@@ -36,7 +37,7 @@ def test_every_help_fits_80_columns_and_has_every_flag(capsys, monkeypatch):
 def test_the_examples_parse(name):
     for example in COMMANDS[name].epilog.splitlines():
         assert example.split()[:2] == ["textprep", name]
-        COMMANDS[name].make_context(name, example.split()[2:])
+        COMMANDS[name].make_context(name, shlex.split(example)[2:])
 
 
 def test_a_terminal_gets_lines_that_fit_and_a_log_gets_whole_ones(capsys, monkeypatch):

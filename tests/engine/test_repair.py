@@ -111,7 +111,7 @@ def test_remembered_drop_lists_are_kept_or_made_again(keep_current, corpus, out,
     for _ in range(2):  # the second run skips selection, and must still count its files as used
         build(corpus, out, min_tokens=50)
     gc(str(out), None, keep_current)
-    lists = len(list(out.glob(".textprep/segments/*.ids"))) - 5
+    lists = len(list(out.glob(".textprep/segments/*.ids"))) - 6  # the blocks, and their index
     assert lists == 5 if keep_current else lists < 0
     summary = build(corpus, out, min_tokens=50, seq_len=99)
     assert ("Filtering" in summary.stage_seconds) == (not keep_current)

@@ -238,7 +238,7 @@ def test_neither_refresh_nor_gc_touches_other_files(corpus, out, command):
     write(corpus / "0.jsonl", ["new"])
     settle()
     assert len(build(corpus, out).warnings) == 3
-    assert gc(str(out), None, keep_current=True).files == 5  # 3 of the old version
+    assert gc(str(out), None, keep_current=True).files == 6  # 3 of the old version
     assert build(corpus, out, seq_len=99).units_tokenized == 0
     command("gc", out)
     assert [path.name for path in (out / ".textprep/segments").iterdir()] == ["x.ids"]

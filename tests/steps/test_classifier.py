@@ -106,7 +106,7 @@ def test_a_new_threshold_reads_neither_text_nor_model(run, out, monkeypatch):
     run()
     before = len(drops(out))
     monkeypatch.delattr(UnitReader, "consume")
-    monkeypatch.delattr(fasttext_model, "_hash_file")
+    monkeypatch.delattr("textprep.steps.models.files._hash_file")
     monkeypatch.delattr(FastTextModel, "load")
     run(min_score=0.9)
     assert 0 < before < len(drops(out))

@@ -26,6 +26,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BERT = "google-bert/bert-base-uncased"
 T5 = "google-t5/t5-small"
 ROBERTA = "FacebookAI/roberta-base"
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 HUB_TOKENIZERS = ["gpt2", "openai-community/gpt2", NEOX, SMOL, BERT, T5, ROBERTA]
 WORDS = [
     *("the", "of", "and", "a", "to", "in", "is", "it's", "was", "mill", "river", "flood", "1892"),

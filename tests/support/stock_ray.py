@@ -47,6 +47,7 @@ def stock_ray(cpus):
         environment["RAY_worker_niceness"] = "0"  # or the other tests would starve its tasks
         command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
         command += [f"--port={port}", f"--num-cpus={cpus}", "--include-dashboard=false"]
+        command += ["--num-gpus=2"]  # logical ones, which Ray hands out as it would real ones
         command += [f"--temp-dir={home}/ray", "--object-store-memory=200000000"]
         # Every head counts up from the same port by default, so two at once would collide.
         command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]

@@ -129,6 +129,29 @@ def inspect(
         views.show_contents(manifest, as_json)
 
 
+@command(
+    "Ask about a dataset's documents in SQL.",
+    'textprep query dataset/ "select reason, count(*) from documents group by all"',
+    'textprep query dataset/ "describe documents"',
+)
+def query(
+    dataset: Dataset,
+    sql: Annotated[
+        str, typer.Argument(metavar="SQL", help="One `select` of DuckDB's, on the table documents.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
+) -> None:
+    """Run SQL on a table with a row for each document read: its tokens, scores and fate.
+
+    The table comes from the cache, and has no text. Nothing is written.
+    """
+    from textprep.cli.results import print_lines, print_result
+    from textprep.inspection.query import run_query
+
+    with run_query(storage.absolute(dataset), sql) as result:
+        (print_lines if as_json else print_result)(result)
+
+
 @command("Write an HTML page about a dataset.", "textprep report dataset/ -o report.html")
 def report(
     dataset: Dataset,
@@ -294,20 +317,20 @@ def verify(dataset: Dataset, version: Version = "0", as_json: Json = False) -> N
     The exit status is 1 if anything is wrong.
     """
     from textprep.dataset.manifest import TokenizerManifest
+    from textprep.dataset.phases import list_datasets
     from textprep.dataset.verify import verify
 
-    with show_progress() as progress:
-        folder, start = storage.absolute(dataset), partial(progress.start, "Verifying")
-        verdict = verify(folder, start, progress.advance, version)
-    manifest = verdict.manifest
-    if verdict.problems:
-        say_warnings(verdict.notes)
-        failure = verdict.failure(folder)
-        failure.details = {"ok": False, "problems": verdict.problems}
-        raise failure
-    if as_json:
-        print_json({"ok": True, "problems": []})
-    else:
+    notes = list[str]()
+    for folder in list_datasets(storage.absolute(dataset)):
+        with show_progress() as progress:
+            start = partial(progress.start, "Verifying")
+            verdict = verify(folder, start, progress.advance, version)
+        manifest, notes = verdict.manifest, [*notes, *verdict.notes]
+        if verdict.problems:
+            say_warnings(notes)
+            failure = verdict.failure(folder)
+            failure.details = {"ok": False, "problems": verdict.problems}
+            raise failure
         if isinstance(manifest, TokenizerManifest):
             held = f"a tokenizer of {manifest.vocab_size:,} ids"
         else:
@@ -315,8 +338,11 @@ def verify(dataset: Dataset, version: Version = "0", as_json: Json = False) -> N
             tokens = counted(ledger.tokens.written, "token")
             records = counted(ledger.documents.written, "record")
             held = f"{shards}, {tokens if manifest.has_tokens else records}"
-        say_wrapped(f"{storage.shown(folder)} is whole: {held}.")
-    say_warnings(verdict.notes)
+        if not as_json:
+            say_wrapped(f"{storage.shown(folder)} is whole: {held}.")
+    if as_json:
+        print_json({"ok": True, "problems": []})
+    say_warnings(notes)
 
 
 @command("Delete a dataset's older versions and its cache.")

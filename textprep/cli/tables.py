@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from textprep.config.quantities import counted, format_size
 from textprep.dataset.breakdown import Breakdown
 from textprep.dataset.ledger import Ledger, by_rule_set
-from textprep.dataset.manifest import BenchmarkRecord, Manifest, TokenizerManifest
+from textprep.dataset.manifest import BenchmarkRecord, Manifest, SourceRecord, TokenizerManifest
 from textprep.dataset.versions import id_of
 from textprep.errors import some_of
 from textprep.jobs.summary import (
@@ -16,6 +16,7 @@ from textprep.jobs.summary import (
     BuildSummary,
     CurateSummary,
     DatasetSummary,
+    MixSummary,
     SamplesSummary,
     ShardedSummary,
     Summary,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from textprep.jobs.compare_tokenizers import Comparison, Figures, SourceFigures
 
 MOST_LANGUAGES = 8
+MOST_VALUES, MOST_VALUE_CHARACTERS = 20, 30  # of a balance, or of `within`
 COMPARISON_WIDTH = 80
 COMPARISON_HEADINGS = ("Tokenizer", "Bytes/token", "Tokens", "Unknown", "Vocabulary used")
 
@@ -66,36 +68,68 @@ def _input_rows(summary: Summary) -> Iterator[Row]:
 
 def _build_rows(summary: BuildSummary) -> Iterator[Row]:
     yield _units_row(summary, summary.units_tokenized, "tokenized", "to tokenize")
+    if engine := summary.engine:
+        if summary.engine_note:
+            engine += f": {summary.engine_note}"
+        elif summary.checked_bytes or summary.reference_documents:
+            engine += (
+                f"; the reference checked {format_size(summary.checked_bytes)} "
+                f"and took {counted(summary.reference_documents, 'document')}"
+            )
+        yield "Engine", engine
+    if checked := summary.checked_conversations:
+        yield "Template", f"transformers checked {counted(checked, 'conversation')}"
+    if appended := summary.appended:
+        added = f"{_document_sum(appended)}; {counted(appended.tokens.written, 'token')}"
+        yield "Appended", added if appended.documents.read else "nothing"
     if summary.ledger:
-        if engine := summary.engine:
-            if summary.engine_note:
-                engine += f": {summary.engine_note}"
-            elif summary.checked_bytes or summary.reference_documents:
-                engine += (
-                    f"; the reference checked {format_size(summary.checked_bytes)} "
-                    f"and took {counted(summary.reference_documents, 'document')}"
-                )
-            yield "Engine", engine
-        if checked := summary.checked_conversations:
-            yield "Template", f"transformers checked {counted(checked, 'conversation')}"
-        if appended := summary.appended:
-            added = f"{_document_sum(appended)}; {counted(appended.tokens.written, 'token')}"
-            yield "Appended", added if appended.documents.read else "nothing"
         yield from _ledger_rows(summary.ledger)
-        if lost := summary.answers_that_lost_reasoning:
-            why = "not trained, since the template leaves out their reasoning"
-            yield "Context", f"{counted(lost, 'earlier answer')} {why}"
-        yield from _unknown_rows(summary, summary.appended or summary.ledger)
-        yield from _benchmark_rows(summary.benchmarks)
-        yield from _breakdown_rows(summary)
-        yield "Shards", _shard_counts(summary)
+    if lost := summary.answers_that_lost_reasoning:
+        why = "not trained, since the template leaves out their reasoning"
+        yield "Context", f"{counted(lost, 'earlier answer')} {why}"
+    if ledger := summary.appended or [*summary.phases.values(), summary][0].ledger:
+        yield from _unknown_rows(summary, ledger)
+    yield from _benchmark_rows(summary.benchmarks)
+    yield from _breakdown_rows(summary)
+    if summary.ledger:
+        yield from _dataset_rows(summary)
+    for name, phase in summary.phases.items():
+        assert phase.ledger
+        yield f"Phase {name}", phase.output
+        changes = (("Changed", str(change)) for change in phase.changes.settings)
+        rows = [*changes, *_ledger_rows(phase.ledger), *_dataset_rows(phase), *_version_rows(phase)]
+        yield from ((f"  {label}", value) for label, value in rows)
+    for number, source in enumerate(summary.whole_run):
+        amount = f"{source.tokens_written:,} of {counted(source.tokens_available, 'token')}"
+        named = f"{source.name}: " if source.name else ""
+        yield "" if number else "Whole run", f"{named}{source.epochs:g} epochs, {amount}"
+
+
+def _dataset_rows(summary: MixSummary) -> Iterator[Row]:
+    yield ("Splits", "") if summary.dry_run else ("Shards", _shard_counts(summary))
     for name, split in summary.splits.items():
-        yield f"  {name}", _counts(shard=split.shards, row=split.rows, token=split.tokens)
+        written = {"shard": split.shards, "row": split.rows}
+        counts = {"document": split.documents} if summary.dry_run else written
+        yield f"  {name}", _counts(**counts, token=split.tokens)
     total = sum(source.tokens_written for source in summary.sources)
     for source in summary.sources:
         share = f"{source.tokens_written / total:.2%} of train, {source.epochs:g} epochs"
         share += f", {source.tokens_trained:,} tokens trained" if source.tokens_trained else ""
+        if source.tokens_available:
+            share += f"; {counted(source.tokens_available, 'token')} available"
         yield f"  from {source.name}", share
+        yield from _balance_rows(source)
+
+
+def _balance_rows(source: SourceRecord) -> Iterator[Row]:
+    values = source.balance or []
+    total = sum(part.tokens_taken for part in values) or 1
+    for part in values[:MOST_VALUES]:
+        amount = f"{part.epochs:g} epochs of {counted(part.tokens_available, 'token')}"
+        value = "null" if part.value is None else part.value
+        yield f"    {value[:MOST_VALUE_CHARACTERS]}", f"{part.tokens_taken / total:.2%}, {amount}"
+    if values[MOST_VALUES:]:
+        yield "", f"and {len(values) - MOST_VALUES:,} more, which --json and the manifest list"
 
 
 def _curate_rows(summary: CurateSummary) -> Iterator[Row]:
@@ -103,10 +137,12 @@ def _curate_rows(summary: CurateSummary) -> Iterator[Row]:
     if summary.ledger:
         yield from _ledger_rows(summary.ledger, has_tokens=False)
         yield from _benchmark_rows(summary.benchmarks)
-        yield from _breakdown_rows(summary)
-        yield "Shards", f"{_shard_counts(summary)}; {format_size(summary.output_bytes)}"
+        yield from _breakdown_rows(summary, "byte")
+        shards = f"{_shard_counts(summary)}; {format_size(summary.output_bytes)}"
+        yield ("Splits", "") if summary.dry_run else ("Shards", shards)
     for name, split in summary.splits.items():
-        yield f"  {name}", _counts(shard=split.shards, record=split.rows)
+        written = {} if summary.dry_run else {"shard": split.shards}
+        yield f"  {name}", _counts(**written, record=split.documents)
 
 
 def _train_rows(summary: TrainSummary) -> Iterator[Row]:
@@ -136,22 +172,28 @@ def _output_rows(summary: Summary) -> Iterator[Row]:
         yield "Dry run", f"nothing was written; the executor would be {summary.executor}"
         return
     if isinstance(summary, ShardedSummary):
-        version = str(summary.version)
+        yield from _version_rows(summary)
+    yield "Output", f"{summary.output}, in {summary.seconds:.1f} s ({summary.executor})"
+
+
+def _version_rows(summary: ShardedSummary) -> Iterator[Row]:
+    if version := summary.version:
         if before := summary.previous_version:
             version += ", as before" if before == version else f", after {before}"
         yield "Version", version
-        if summary.retired_bytes:
-            count = summary.retired_versions  # 0 if their manifest was lost
-            older = counted(count, "older version") if count else "older files"
-            size = format_size(summary.retired_bytes)
-            yield "Retired", f"{size} in {older}, which `textprep gc` frees"
-    yield "Output", f"{summary.output}, in {summary.seconds:.1f} s ({summary.executor})"
+    if summary.retired_bytes:
+        count = summary.retired_versions  # 0 if their manifest was lost
+        older = counted(count, "older version") if count else "older files"
+        size = format_size(summary.retired_bytes)
+        yield "Retired", f"{size} in {older}, which `textprep gc` frees"
 
 
 def _units_row(summary: Summary, count: int, done: str, planned: str) -> Row:
     units = f"{count:,} {planned if summary.dry_run else done}, {summary.units_reused:,} reused"
     if summary.units_measured:
         units += f"; {summary.units_measured:,} {'to measure' if summary.dry_run else 'measured'}"
+    if summary.documents_scored:
+        units += f"; {counted(summary.documents_scored, 'document')} scored"
     return "Units", units
 
 
@@ -226,7 +268,8 @@ def _benchmark_rows(benchmarks: Iterable[BenchmarkSummary | BenchmarkRecord]) ->
         yield "Benchmark", f"{benchmark.name}: {found}"
 
 
-def _breakdown_rows(counted_in: ShardedSummary | Breakdown) -> Iterator[Row]:
+def _breakdown_rows(counted_in: ShardedSummary | Breakdown, unit: str = "token") -> Iterator[Row]:
+    """`unit` is what `top` has counted."""
     if languages := counted_in.languages:
         shown = [
             f"{name} {counts.kept:,} of {counts.kept + counts.dropped:,}"
@@ -236,6 +279,12 @@ def _breakdown_rows(counted_in: ShardedSummary | Breakdown) -> Iterator[Row]:
         yield "Languages", f"kept {', '.join(shown)}{more}"
     if counted_in.lines_removed:
         yield "Lines", f"{counted_in.lines_removed:,} removed as repeated"
+    for number, cut in enumerate(counted_in.cut_offs[:MOST_VALUES]):
+        place = ", ".join(filter(None, [cut.source, cut.within]))[:MOST_VALUE_CHARACTERS]
+        kept = f"{cut.by} down to {cut.value:.6g} keeps {cut.kept:,} of {cut.reached:,} {unit}s"
+        yield "" if number else "Cut-off", f"{place}: {kept}" if place else kept
+    if others := counted_in.cut_offs[MOST_VALUES:]:
+        yield "", f"and {len(others):,} more, which --json and the manifest list"
 
 
 # `inspect`
@@ -250,7 +299,9 @@ def manifest_rows(manifest: Manifest) -> list[Row]:
         _input_row(manifest),
         *_ledger_rows(manifest.ledger, manifest.has_tokens),
         *_benchmark_rows(manifest.benchmarks or ()),
-        *_breakdown_rows(manifest.breakdown or Breakdown()),
+        *_breakdown_rows(
+            manifest.breakdown or Breakdown(), "token" if manifest.has_tokens else "byte"
+        ),
         *_split_rows(manifest),
         *_source_rows(manifest),
     ]
@@ -297,6 +348,7 @@ def _source_rows(manifest: Manifest) -> Iterator[Row]:
         else:
             amount = f"{counted(source.documents_read, 'record')} read"
         yield f"Source {source.name}", amount
+        yield from _balance_rows(source)
 
 
 def tokenizer_rows(manifest: TokenizerManifest) -> Iterator[Row]:

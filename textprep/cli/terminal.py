@@ -85,7 +85,7 @@ def say_table(rows: Iterable[tuple[str, str]]) -> None:
     rows = list(rows)
     width = max(len(label) for label, _ in rows)
     for label, value in rows:
-        say_wrapped(f"{label:<{width}}  {value}", indent=width + 2)
+        say_wrapped(f"{label:<{width}}  {value}".rstrip(), indent=width + 2)
 
 
 def say_columns(rows: Sequence[Sequence[str]]) -> None:

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from numbers import Real
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
 from textprep.config.base import Names, Path, Section, flag, setting
 from textprep.config.inputs import InputSettings
+from textprep.config.phases import PhaseSettings
 from textprep.config.quantities import Count, Share, Size, Whole
 from textprep.config.sections import (
     BpeTraining,
@@ -24,18 +26,21 @@ from textprep.config.sections import (
 from textprep.config.steps import (
     CorpusStepSettings,
     CurationSettings,
+    Sql,
     is_dataset_object,
     is_ray_dataset,
 )
 
 BUDGET_AND_WEIGHTS = "token_budget and sources with a weight go together. Add the other."
+CONCAT_CUTS_CHATS = "--pack concat would cut conversations across rows. Use best-fit, pad or none."
 # Settings of a job that a source may replace. Not every command has them.
 SOURCE_SELECTION = ("validation", "min_tokens")
 NOT_BESIDE_SOURCES = ("inputs", "dataset", "dataset_object")
 # The settings that are shorthand for steps. The second group is the whole job's.
 STEP_KEYS = ("blocklist", "extract", "where", "apply", "clean", "language", "quality", "classifier")
 DEDUP_KEYS = ("dedup", "near_dedup", "dedup_lines")
-CORPUS_STEP_KEYS = ("decontaminate", *DEDUP_KEYS)
+CORPUS_STEP_KEYS = ("decontaminate", *DEDUP_KEYS, "top")
+MOST_EPOCHS = 100
 
 
 def _step_tables(value: Any) -> tuple[dict[str, Any], ...]:
@@ -46,6 +51,24 @@ def _step_tables(value: Any) -> tuple[dict[str, Any], ...]:
 
 # Each kind of step checks its own table: see `steps/plan.py`.
 Steps = Annotated[tuple[dict[str, Any], ...], PlainValidator(_step_tables)]
+
+
+def _epochs(value: object) -> float | str | None:
+    """A number, or else an expression."""
+    if isinstance(value, str) and value.strip():
+        try:
+            value = float(value)
+        except ValueError:
+            return value
+    if value is None:
+        return None
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 0 < float(value) <= MOST_EPOCHS
+    ):
+        raise ValueError(f"it must be above 0 and at most {MOST_EPOCHS}, or an SQL expression")
+    return float(value)
 
 
 def _beside_steps(key: str) -> ValueError:
@@ -85,11 +108,23 @@ class SourceSettings(CuratedInputSettings):
         gt=0,
         allow_inf_nan=False,
     )
-    epochs: float | None = setting(
+    epochs: Annotated[float | str | None, PlainValidator(_epochs)] = setting(
         None,
-        "How many times it is read. 2.5 is every document twice, and a sample once more.",
-        gt=0,
-        le=100,
+        "How many times it is read. 2.5 is every document twice, and a sample once more. An SQL "
+        "expression of fields gives each document its own number.",
+    )
+    balance: Sql | None = setting(
+        None, "Divide its tokens among the values of this field, such as detected_language."
+    )
+    temperature: float | None = setting(
+        None,
+        "With balance, a value's share goes by its size to the power of 1 over this. Without it, "
+        "the shares are equal.",
+        ge=0.1,
+        allow_inf_nan=False,
+    )
+    max_epochs: float | None = setting(
+        None, "With balance, no value is read more often than this.", gt=0, le=MOST_EPOCHS
     )
     validation: Share | None = setting(None, "Its own share to set aside.", lt=1)
     min_tokens: Whole | None = setting(None, "Its own least length of a document.")
@@ -99,6 +134,17 @@ class SourceSettings(CuratedInputSettings):
     def selection(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in SOURCE_SELECTION}
         return {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def rounds(self) -> float:
+        """Its epochs as a number. An expression says how often one round has each document."""
+        return 1 if isinstance(self.epochs, str) else self.epochs or 0
+
+    @property
+    def amount(self) -> dict[str, Any]:
+        """As a manifest records it."""
+        balance = {"balance", "temperature", "max_epochs"} if self.balance else set()
+        return self.model_dump(include={"weight", "epochs"} | balance)
 
     def reading_mistakes(self) -> list[str]:
         return []  # the job looks for them, once this source has inherited its settings
@@ -112,9 +158,13 @@ class SourceSettings(CuratedInputSettings):
         return given
 
     @model_validator(mode="after")
-    def _has_one_amount(self) -> Self:
-        if (self.weight is None) == (self.epochs is None):
-            raise ValueError("It needs either a weight or epochs.")
+    def _its_balance_is_whole(self) -> Self:
+        if bool(self.balance) != bool(self.temperature or self.max_epochs):
+            raise ValueError("balance goes together with temperature or max_epochs. Add the other.")
+        if self.max_epochs and isinstance(self.epochs, str):
+            raise ValueError("max_epochs cannot limit an expression of epochs. Choose one of them.")
+        if self.max_epochs and self.rounds > self.max_epochs:
+            raise ValueError("Its epochs are above its max_epochs. Lower the first.")
         return self
 
     @model_validator(mode="after")
@@ -168,9 +218,13 @@ class CuratedJob(Job, CuratedInputSettings):
         return self.model_copy(update=given | {"thresholds": self.thresholds | source.thresholds})
 
     @property
-    def chat_by_source(self) -> list[bool]:
+    def as_sources_see_it(self) -> list[Self]:
         """Without a mix, the job is its own source."""
-        return [self.of_source(source).chat for source in self.sources] or [self.chat]
+        return [*map(self.of_source, self.sources)] or [self]
+
+    @property
+    def chat_by_source(self) -> list[bool]:
+        return [seen.chat for seen in self.as_sources_see_it]
 
     @property
     def has_chat(self) -> bool:
@@ -201,6 +255,21 @@ class CuratedJob(Job, CuratedInputSettings):
         return self
 
     @model_validator(mode="after")
+    def _each_source_has_one_amount(self) -> Self:
+        for source in self.sources:
+            if getattr(self, "phases", ()):
+                if source.weight or isinstance(source.epochs, float):
+                    raise ValueError(
+                        f"In the source {source.name!r}: the phases say how much of it is read. "
+                        "Leave out its weight or epochs."
+                    )
+            elif (source.weight is None) == (source.epochs is None):
+                raise ValueError(
+                    f"In the source {source.name!r}: It needs either a weight or epochs."
+                )
+        return self
+
+    @model_validator(mode="after")
     def _the_steps_have_one_order(self) -> Self:
         for key in (*STEP_KEYS, *CORPUS_STEP_KEYS) if self.steps else ():
             if key in self.model_fields_set:
@@ -213,7 +282,7 @@ class SplittingJob(CuratedJob, SelectionSettings):
 
     @property
     def validation_shares(self) -> list[float]:
-        return [self.of_source(source).validation for source in self.sources] or [self.validation]
+        return [seen.validation for seen in self.as_sources_see_it]
 
     @property
     def has_uneven_validation(self) -> bool:
@@ -235,6 +304,23 @@ class BuildJob(
     append: bool = setting(
         False, "Add only the new input files, as new shards, and change no old shard."
     )
+    phases: tuple[PhaseSettings, ...] = ()
+
+    @property
+    def mix(self) -> tuple[SourceSettings, ...]:
+        """The sources whose amounts are to be met."""
+        return self.sources
+
+    def of_phase(self, number: int) -> "PhaseJob":
+        """The job that writes this phase's dataset."""
+        phase = self.phases[number]
+        given = phase.model_dump(include={"token_budget", "seq_len", "pack"}, exclude_none=True)
+        given["phases"] = self.phases[: number + 1]
+        given["sources"] = tuple(
+            source.model_copy(update={"weight": phase.weight_of(source.name) or None})
+            for source in self.sources
+        )
+        return PhaseJob.model_construct(self.model_fields_set | {*given}, **dict(self) | given)
 
     @property
     def pack_in_effect(self) -> str:
@@ -260,9 +346,7 @@ class BuildJob(
             if self.overflow == "truncate":
                 raise ValueError("--overflow truncate is for --chat. Use split, chop or drop.")
         elif self.pack_in_effect == "concat":
-            raise ValueError(
-                "--pack concat would cut conversations across rows. Use best-fit, pad or none."
-            )
+            raise ValueError(CONCAT_CUTS_CHATS)
         if self.has_only_chat:
             given = self.model_fields_set
             for name in ("bos", "eos", "delimiter"):
@@ -280,16 +364,49 @@ class BuildJob(
 
     @model_validator(mode="after")
     def _the_mix_is_whole(self) -> Self:
-        if self.token_budget and not any(source.weight for source in self.sources):
+        if self.phases:
+            self.refuse("token_budget", "beside phases", "Give each phase its own.")
+            self.refuse("holdout", "beside phases", "Use --validation.")
+        elif self.token_budget and not any(source.weight for source in self.sources):
             raise ValueError(BUDGET_AND_WEIGHTS)
         if self.sources:
             self.refuse("holdout", "beside sources", "Give each source its own inputs.")
-        elif not self.shuffle:
+        elif not (self.shuffle or self.phases):
             self.refuse("seed", "without --shuffle", "Add that, or leave it out.")
         return self
 
     @model_validator(mode="after")
+    def _the_phases_fit(self) -> Self:
+        # Some disks take two names that differ only in case for one folder.
+        if len({phase.name.casefold() for phase in self.phases}) < len(self.phases):
+            raise ValueError("Two phases have one name. Rename one.")
+        for phase in self.phases:
+            try:
+                phase.check_sources([source.name for source in self.sources])
+                if self.has_chat and phase.pack == "concat":
+                    raise ValueError(CONCAT_CUTS_CHATS)
+                if self.overflow == "truncate" and (phase.seq_len or phase.pack):
+                    raise ValueError(
+                        "--overflow truncate cuts each conversation once, for the job's rows. "
+                        "Use --overflow drop, or leave out the phase's seq_len and pack."
+                    )
+            except ValueError as error:
+                raise ValueError(f"In the phase {phase.name!r}: {error}") from None
+        for source in self.sources if self.phases else ():
+            if not any(phase.weight_of(source.name) for phase in self.phases):
+                raise ValueError(
+                    f"No phase has the source {source.name!r}. Add it to a phase's weights, or "
+                    "remove it."
+                )
+        return self
+
+    @model_validator(mode="after")
     def _it_can_be_appended_to(self) -> Self:
+        if self.append and (self.phases or any(source.balance for source in self.sources)):
+            raise ValueError(
+                f"--append cannot keep {'phases' if self.phases else 'a balance'}, since old "
+                "shards stay as they are. Build without it: a refresh tokenizes only the new files."
+            )
         if self.append and any(source.weight for source in self.sources):
             raise ValueError(
                 "--append cannot keep a source at its weight, since old shards stay as they are. "
@@ -302,6 +419,14 @@ class BuildJob(
                 "Write each batch to files of its own, and name their folder."
             )
         return self
+
+
+class PhaseJob(BuildJob):
+    """A job with phases, as one of them sees it. That is the last of its `phases`."""
+
+    @property
+    def mix(self) -> tuple[SourceSettings, ...]:
+        return self.sources or (SourceSettings.model_construct(name="", weight=1.0),)
 
 
 class TrainBpeJob(CuratedJob, BpeTraining, ShrinkSettings):
@@ -334,6 +459,12 @@ class TrainBpeJob(CuratedJob, BpeTraining, ShrinkSettings):
     @model_validator(mode="after")
     def _the_shares_are_known(self) -> Self:
         """Weights alone say what share each source has. Beside epochs, they need a total."""
+        for source in self.sources:
+            if source.balance or isinstance(source.epochs, str):
+                raise ValueError(
+                    f"In the source {source.name!r}: train-bpe weighs whole sources, so it takes "
+                    "no balance and no expression of epochs. Give the source a weight or a number."
+                )
         weighted = [source for source in self.sources if source.weight]
         is_needed = 0 < len(weighted) < len(self.sources)
         if (is_needed and not self.token_budget) or (self.token_budget and not weighted):
@@ -392,6 +523,7 @@ class CurateJob(SplittingJob, CorpusStepSettings, RecordShardSettings, VersionSe
         is_asked = {
             "weight": any(source.weight for source in self.sources),
             "epochs": any(source.epochs not in (None, 1) for source in self.sources),
+            "balance": any(source.balance for source in self.sources),
             "token_budget": bool(self.token_budget),
         }
         if ignored := " and ".join(name for name in is_asked if is_asked[name]):

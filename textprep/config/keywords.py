@@ -54,7 +54,8 @@ class FilterKeywords(TypedDict, total=False):
     thresholds: Mapping[str, float | Mapping[str, float]] | Names
     classifier: Path | None
     classifier_label: str | None
-    min_score: Share
+    min_score: float | str
+    max_score: float | str | None
 
 
 class CurationKeywords(FilterKeywords, total=False):
@@ -65,6 +66,7 @@ class CurationKeywords(FilterKeywords, total=False):
     apply: str | Function | Sequence[str | Function]
     apply_version: str | None
     apply_batch_size: int | None
+    gpus: int
     steps: Sequence[Mapping[str, Any]]
 
 
@@ -72,9 +74,23 @@ class SourceKeywords(CorpusKeywords, CurationKeywords, total=False):
     name: Required[str]
     inputs: Path | Sequence[Path] | Any  # or a dataset, of Ray Data or of `datasets`
     weight: float | None
-    epochs: float | None
+    epochs: float | str | None
+    balance: str | None
+    temperature: float | None
+    max_epochs: float | None
     validation: Share | None
     min_tokens: int | None
+
+
+class PhaseKeywords(TypedDict, total=False):
+    name: Required[str]
+    token_budget: Required[Count]
+    weights: Mapping[str, float]
+    seq_len: int | None
+    pack: Literal["concat", "best-fit", "pad", "none"] | None
+    where: str | Mapping[str, str] | None
+    min_tokens: int
+    max_tokens: int | None
 
 
 class JobKeywords(CorpusKeywords, total=False):
@@ -122,6 +138,9 @@ class SelectionKeywords(TypedDict, total=False):
     near_threshold: Share
     dedup_lines: int | None
     dedup_within: str | None
+    top: Share | None
+    by: str | None
+    within: str | None
     decontaminate: Any  # a path, a Hub name or a `datasets.Dataset`, or a list of them
     decontaminate_field: Names
     max_too_short: Share
@@ -159,6 +178,7 @@ class BuildKeywords(
     min_tokens: int
     format: str
     append: bool
+    phases: Sequence[PhaseKeywords]
 
 
 class SamplingKeywords(ReadingKeywords, EncodingKeywords, total=False):

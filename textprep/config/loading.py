@@ -22,6 +22,7 @@ from textprep.config.jobs import (
     SourceSettings,
     TrainBpeJob,
 )
+from textprep.config.phases import PhaseSettings
 from textprep.config.presets import RECIPES, amend_recipe, mode_settings, preset_file
 from textprep.config.steps import is_dataset_object, is_ray_dataset
 from textprep.errors import UsageError, suggest
@@ -34,13 +35,22 @@ RIVALS = (
     ("pad_id", "pad_token"),
     ("allow_shrink", "max_shrink"),
 )
+# The lists of named tables, each with what one of them is called, and its settings.
+TABLES: dict[str, tuple[str, type[Section]]] = {
+    "sources": ("source", SourceSettings),
+    "phases": ("phase", PhaseSettings),
+}
 HUB_DETAILS = ("dataset_config", "revision")
 # Switching such a step off also takes the job file's detail of it away, which would be refused.
-STEP_DETAILS = {"near_dedup": "near_threshold", "decontaminate": "decontaminate_field"}
+STEP_DETAILS = {
+    "near_dedup": ["near_threshold"],
+    "decontaminate": ["decontaminate_field"],
+    "top": ["by", "within"],
+}
 # Settings of a build that keep documents out of its train split.
 CHOOSING = (
-    *("dedup", "near_dedup", "dedup_lines", "decontaminate"),
-    *("validation", "holdout", "min_tokens"),
+    *("dedup", "near_dedup", "dedup_lines", "decontaminate", "top"),
+    *("validation", "holdout", "min_tokens", "phases"),
 )
 
 
@@ -77,9 +87,9 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
             values = {name: value for name, value in values.items() if name not in rivals}
     if inputs:
         values = {name: value for name, value in values.items() if name not in HUB_DETAILS}
-    for step, detail in STEP_DETAILS.items():
+    for step, details in STEP_DETAILS.items():
         if step in overrides and not overrides[step]:
-            values.pop(detail, None)
+            values = {name: value for name, value in values.items() if name not in details}
     if "thresholds" in values and "thresholds" in overrides:  # each replaces only its namesake
         overrides["thresholds"] = [values["thresholds"], overrides["thresholds"]]
     return load_settings(kind, overrides, values, job_file)
@@ -165,7 +175,7 @@ def _with_underscores(table: dict[str, Any]) -> dict[str, Any]:
     for key, value in table.items():
         if (name := key.replace("-", "_")) in result:
             raise ValueError(f"{name} is set twice")
-        if name == "sources" and isinstance(value, dict):  # [sources.web] for [[sources]]
+        if name in TABLES and isinstance(value, dict):  # [sources.web] for [[sources]]
             value = [{"name": n, **t} if isinstance(t, dict) else t for n, t in value.items()]
         if isinstance(value, list):
             value = [_with_underscores(item) if isinstance(item, dict) else item for item in value]
@@ -182,19 +192,18 @@ def _explain(
 ) -> str:
     place = f"{storage.shown(job_file)}: " if job_file else ""
     model, path = kind, problem["loc"]
-    if is_in_source := path[:1] == ("sources",) and len(path) > 1:
-        place += f"In the source {_source_name(given['sources'], int(path[1]))}: "
-        model, path = SourceSettings, path[2:]
+    if table := str(path[0]) if len(path) > 1 and path[0] in TABLES else "":
+        noun, model = TABLES[table]
+        place += f"In the {noun} {_name_of(given[table], int(path[1]))}: "
+        path = path[2:]
     cause = problem["msg"].removeprefix("Value error, ")
     names, value = [part for part in path if isinstance(part, str)], problem["input"]
     if not names:
         return place + cause
     name, end = names[0], "" if cause.endswith((".", "?")) else "."
-    label = name if job_file or is_in_source or not as_flags else flag(name)
+    label = name if job_file or table or not as_flags else flag(name)
     if problem["type"] == "extra_forbidden":
-        return place + (
-            _misplaced(kind, name, is_in_source, job_file) or _unknown(model, name, value)
-        )
+        return place + (_misplaced(kind, name, table, job_file) or _unknown(model, name, value))
     if problem["type"] == "missing":
         return f"{place}{label} is required: {model.model_fields[name].description}"
     if problem["type"] == "literal_error":
@@ -205,21 +214,22 @@ def _explain(
     return f"{place}{label} cannot be {value!r}: {cause[0].lower()}{cause[1:]}{end}"
 
 
-def _source_name(sources: Any, index: int) -> str:
-    match sources[index] if isinstance(sources, Sequence) else None:
+def _name_of(tables: Any, index: int) -> str:
+    match tables[index] if isinstance(tables, Sequence) else None:
         case {"name": str(name)}:
             return repr(name)
     return f"number {index + 1}"
 
 
-def _misplaced(kind: type[Section], name: str, is_in_source: bool, job_file: str | None) -> str:
-    """For a setting that exists, but at the other level of a mix."""
-    if is_in_source and name in kind.model_fields:
+def _misplaced(kind: type[Section], name: str, table: str, job_file: str | None) -> str:
+    """For a setting that exists, but at another level. `table` is the one that has it, if any."""
+    if table and name in kind.model_fields:
         # In TOML, every key below a table's heading belongs to that table.
-        level = "to the top of the file, above the sources" if job_file else "out of the sources"
+        level = f"to the top of the file, above the {table}" if job_file else f"out of the {table}"
         return f"{name!r} is a setting of the whole job. Move it {level}."
-    if not is_in_source and "sources" in kind.model_fields and name in SourceSettings.model_fields:
-        return f"{name!r} is a setting of a source. Move it into one of the sources."
+    for other, (noun, model) in TABLES.items():
+        if other != table and other in kind.model_fields and name in model.model_fields:
+            return f"{name!r} is a setting of a {noun}. Move it into one of the {other}."
     return ""
 
 

@@ -51,6 +51,7 @@ Size = Annotated[int, BeforeValidator(_size), Field(gt=0, lt=1 << 62)]
 Count = Annotated[int, BeforeValidator(count_of), Field(gt=0, lt=1 << 62)]
 Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=1 << 63)]
 Share = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)]
+Score = Annotated[float, BeforeValidator(_share), Field(allow_inf_nan=False)]
 TokenId = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=1 << 31)]
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, model_validator
 
 from textprep.config.base import Names, Path, Paths, Section, comma_list, setting
-from textprep.config.quantities import Share, Whole
+from textprep.config.quantities import Score, Share, Whole
 from textprep.config.rules import Thresholds, as_thresholds, check_rule_sets
 
 Function: TypeAlias = Callable[[Any], Any]
@@ -20,11 +20,12 @@ COMPANIONS = {
     "apply": ("apply_version", "apply_batch_size"),
     "language": ("language_threshold", "language_model"),
     "quality": ("thresholds",),
-    "classifier": ("classifier_label", "min_score"),
+    "classifier": ("classifier_label", "min_score", "max_score", "gpus"),
     "decontaminate": ("decontaminate_field", "max_too_short"),
     "dedup": ("dedup_within",),
     "near_dedup": ("near_threshold", "dedup_within"),
     "dedup_lines": ("dedup_within",),
+    "top": ("by", "within"),
 }
 
 
@@ -42,6 +43,9 @@ def _not_blank(value: str) -> str:
     if not value.strip():
         raise ValueError("it is empty")
     return value
+
+
+Sql = Annotated[str, AfterValidator(_not_blank)]
 
 
 def _listed(value: object) -> object:
@@ -73,9 +77,7 @@ class CurationSettings(Section):
         "`trafilatura`. WARC files get `resiliparse` by default. `auto` is `resiliparse` for WARC "
         "and .html files alone.",
     )
-    where: Annotated[
-        tuple[Annotated[str, AfterValidator(_not_blank)], ...], BeforeValidator(_conditions)
-    ] = setting(
+    where: Annotated[tuple[Sql, ...], BeforeValidator(_conditions)] = setting(
         (),
         'Keep only the records whose fields pass this SQL condition, such as "score > 3". With '
         "several, a record must pass them all.",
@@ -121,13 +123,20 @@ class CurationSettings(Section):
         "rule off.",
     )
     classifier: Annotated[Path | None, BeforeValidator(_none_if_false)] = setting(
-        None, "A fastText model that scores each document, by its path or Hub name."
+        None,
+        "A fastText or transformers model that scores each document, by its path or Hub name.",
     )
     classifier_label: str | None = setting(
-        None, "The classifier's label for the documents to keep."
+        None, "The classifier's label whose score counts. A model with one output needs none."
     )
-    min_score: Share = setting(
-        0.5, "The least score, from 0 to 1, that a document needs for that label."
+    min_score: Score = setting(
+        0.5,
+        "The least score that a document needs. The default is for a label's probability, and "
+        "does not hold beside --max-score, --top or a step's name.",
+    )
+    max_score: Score | None = setting(None, "The greatest score that a document may have.")
+    gpus: Whole = setting(
+        0, "With 1, a transformers classifier runs on GPUs, with one worker on each.", le=1
     )
 
     def unused_curation(self) -> dict[str, str]:
@@ -179,6 +188,20 @@ class CorpusStepSettings(Section):
         "For each kind of dedup, compare only the documents that have the same value in this "
         "field, such as one crawl's.",
     )
+    top: Annotated[Share | None, BeforeValidator(_none_if_false)] = setting(
+        None,
+        "Keep the best documents, up to this share of the tokens, such as 10%. `curate` counts "
+        "bytes.",
+        gt=0,
+    )
+    by: Sql | None = setting(
+        None,
+        "What --top ranks by, the highest first: a field, or an SQL expression of fields. By "
+        "default, the classifier's score.",
+    )
+    within: Sql | None = setting(
+        None, "Take --top's share of each value of this field apart, such as detected_language."
+    )
     decontaminate: Annotated[tuple[Any, ...], PlainValidator(_benchmarks)] = setting(
         (),
         "Drop the training documents that hold an item of this benchmark. Name it by its files or "
@@ -202,6 +225,8 @@ class CorpusStepSettings(Section):
         if not (getattr(self, "dedup", False) or self.near_dedup or self.dedup_lines):
             clashing = "without --dedup, --near-dedup or --dedup-lines"
             self.refuse("dedup_within", clashing, "Add one, or leave it out.")
+        for name in () if self.top else COMPANIONS["top"]:
+            self.refuse(name, "without --top", "Add that, or leave it out.")
         if not self.decontaminate:
             fix = "Add that, or leave it out."
             self.refuse("decontaminate_field", "without --decontaminate", fix)

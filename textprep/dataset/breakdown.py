@@ -1,4 +1,4 @@
-"""What a manifest says of the corpus's languages, its largest domains and its commonest lines."""
+"""What a manifest says of the corpus's languages, largest domains, repeated lines and cut-offs."""
 
 from collections.abc import Iterable, Mapping
 from operator import add
@@ -27,12 +27,25 @@ class RepeatedLine(Struct, frozen=True):
     documents: int  # in which it stood
 
 
+class CutOff(Struct, frozen=True):
+    """Where `top` has cut the documents of one value of `within`, or else all of them."""
+
+    step: str  # as the ledger names it
+    source: str | None  # if the step is one source's own
+    by: str
+    within: str | None
+    value: float  # the least that stays
+    reached: int  # tokens, or for `curate` bytes
+    kept: int
+
+
 class Breakdown(Struct, omit_defaults=True):
     languages: dict[str, Counts] = {}
     domains: dict[str, Counts] = {}
     all_domains: Counts | None = None  # the sum, with those that are too small to list
     lines_removed: int = 0
     commonest_lines: list[RepeatedLine] = []
+    cut_offs: list[CutOff] = []  # an append has none
 
 
 def add_up(parts: Iterable[Mapping[str, Counts]]) -> dict[str, Counts]:

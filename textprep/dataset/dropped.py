@@ -52,7 +52,7 @@ class FilterRecord(Struct):
     side: Literal["min", "max"]
     limit: float
     description: str  # of the measure, to follow a number
-    scale: Literal["share", "ratio", "count"]
+    scale: Literal["share", "ratio", "count", "score"]
     reached: int
     dropped: int
     # `counts[i]` documents lie between `edges[i - 1]` and `edges[i]`; the outer two bins are open.

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from textprep import storage
 from textprep.dataset.formats import FORMATS, BadShard
-from textprep.dataset.manifest import MANIFEST, MASK_SUFFIX, File, TokenizerRecord
+from textprep.dataset.manifest import MANIFEST, MASK_SUFFIX, PHASES, File, TokenizerRecord
 from textprep.errors import DataError, UsageError
 from textprep.hashing import key_of, sha256
 
@@ -94,18 +94,21 @@ def list_dataset_files(folder: str) -> dict[str, storage.Entry]:
 
 
 def read_owner(output: str) -> str:
-    """What textprep keeps in this folder: "dataset", "tokenizer" or nothing."""
+    """What textprep keeps in this folder: "dataset", "phases", "tokenizer" or nothing."""
     if owner := storage.read_if_present(f"{output}/{OWNER}"):
         return owner.decode(errors="replace")
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         manifest = json.loads(storage.read_if_present(f"{output}/{MANIFEST}") or "")
         if manifest["format_version"] and "inputs" in manifest:
             return "dataset" if "splits" in manifest else "tokenizer"
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        listed = json.loads(storage.read_if_present(f"{output}/{PHASES}") or "")
+        return "phases" if listed["format_version"] and listed["phases"] else ""
     return ""
 
 
 def check_ownership(output: str, holds: str) -> None:
-    """`holds` is "dataset" or "tokenizer"."""
+    """`holds` is as for `read_owner`."""
     entry = storage.status(output)
     if entry and entry.kind != "folder":
         raise UsageError(f"The output {storage.shown(output)} is a file. Name a folder.")
@@ -113,7 +116,14 @@ def check_ownership(output: str, holds: str) -> None:
     foreign = names if read_owner(output) != holds else []
     if not foreign and CARD in names and holds == "dataset":
         foreign = [] if CARD_SIGNATURE.encode() in storage.read(f"{output}/{CARD}") else [CARD]
+    if foreign and {holds, read_owner(output)} == {"dataset", "phases"}:
+        raise UsageError(
+            f"{storage.shown(output)} was built {'without' if holds == 'phases' else 'with'} "
+            "phases, so its files lie elsewhere than this job's would. Choose a new --output. "
+            f"With --cache-dir {storage.shown(output)}/{STATE}, that reuses the work."
+        )
     if foreign:
+        holds = "dataset" if holds == "phases" else holds
         listed = ", ".join(map(storage.shown, foreign[:3])) + (", ..." if foreign[3:] else "")
         raise UsageError(
             f"{storage.shown(output)} holds files that are no part of a textprep {holds} "

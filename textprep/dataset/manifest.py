@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 # Only for what a reader of version 1 would misread: it takes records for damage, and ignores masks.
 NEWEST_VERSION = 2
 MANIFEST = "manifest.json"
+PHASES = "phases.json"  # in its place, in a folder that has a dataset for each phase
 TRAINED = "tokenizer"  # the `kind` of a trained tokenizer's manifest, which has other fields
 MASK_SUFFIX = ".mask"  # a byte for each id and no header, which is how OLMo-core reads one
 
@@ -148,6 +149,19 @@ class BenchmarkRecord(Struct):
         return replace(self, items_found=count, documents_dropped=documents, found_bits=bits)
 
 
+class BalancedValue(Struct):
+    """The documents of a source that have one value in the field of its `balance`."""
+
+    value: str | None
+    tokens_available: Count
+    tokens_taken: Count
+    epochs: float
+
+    @classmethod
+    def of(cls, value: str | None, available: int, taken: int) -> Self:
+        return cls(value, available, taken, round(taken / available, 4))
+
+
 class SourceRecord(Struct):
     """One source of a mix. The paths of its files start with its name."""
 
@@ -160,6 +174,8 @@ class SourceRecord(Struct):
     tokens_written: Count = BY_KIND
     epochs: float = BY_KIND
     tokens_trained: Count | UnsetType = UNSET  # where the dataset has a loss mask
+    balance: list[BalancedValue] | UnsetType = UNSET  # the largest first
+    tokens_available: Count | UnsetType = UNSET  # only in the summary of a dry run
 
     @classmethod
     def with_nothing_read(cls, name: str, settings: dict[str, Any]) -> Self:
@@ -299,6 +315,11 @@ def to_json(value: object) -> bytes:
 
 def load_manifest(folder: str, name: str = MANIFEST) -> Manifest:
     data = storage.read_if_present(f"{folder}/{name}")
+    if data is None and storage.status(f"{folder}/{PHASES}"):
+        raise DataError(
+            f"{storage.shown(folder)} holds phases, each of which is a dataset in a folder of its "
+            f"own. Name one of those, which {PHASES} lists."
+        )
     if data is None:
         raise DataError(
             f"{storage.shown(folder)} has no {name}, so it is no finished dataset. "

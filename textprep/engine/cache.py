@@ -32,12 +32,14 @@ from textprep.hashing import Buffer, checksum, key_of
 KEPT = "segments"
 # Work that is removed when its run ends.
 SCRATCH = "scratch"
+REHEARSED = "rehearsed"  # what a dry run writes, in a temporary folder of the driver's
 SCRATCH_PARTS = 256  # folders, named by two hexadecimal digits, so that many tasks can clear it
 
 
 class Cache(Struct, frozen=True):
     root: str  # every worker sees it
     scratch: str  # a folder below `root`, which only this output's runs use
+    temporary: str = ""  # in a dry run, the folder that gets all that is written
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -51,11 +53,11 @@ class Cache(Struct, frozen=True):
         return cls(root, f"{SCRATCH}/{key_of(os.fsencode(output))}")
 
     def path(self, file: str) -> str:
-        return f"{self.root}/{file}"
+        return f"{self.temporary if file.startswith(REHEARSED) else self.root}/{file}"
 
     def file_in(self, folder: str, stem: str) -> str:
         part = f"{stem[:2]}/" if folder == self.scratch else ""
-        return f"{folder}/{part}{stem}.ids"
+        return f"{REHEARSED if self.temporary else folder}/{part}{stem}.ids"
 
 
 def clear_folder(cache: Cache, folder: str) -> None:
@@ -181,6 +183,10 @@ class CacheMiss(Exception):
         self.cache, self.files = cache, files
 
 
+class NotCached(Exception):
+    """A dry run would have to read text, or run a model, to go on."""
+
+
 def write_blocks(cache: Cache, folder: str, blocks: Sequence[BlockData]) -> list[Block]:
     """Write the blocks to one file, whose name follows from their content."""
     if not blocks:
@@ -247,9 +253,10 @@ def read_column(cache: Cache, column: StoredColumn) -> Array:
     return np.frombuffer(read_bytes(cache, column), column.dtype)
 
 
-def read_table(cache: Cache, table: StoredTable) -> pa.Table:
-    # A copy, so that no table keeps a file mapped.
-    return pa.ipc.open_stream(bytes(read_bytes(cache, table))).read_all()
+def read_table(cache: Cache, table: StoredTable, is_brief: bool = False) -> pa.Table:
+    """A copy, so that no table keeps a file mapped, unless its use `is_brief`."""
+    data = read_bytes(cache, table)
+    return pa.ipc.open_stream(pa.py_buffer(data) if is_brief else bytes(data)).read_all()
 
 
 def stored_in(descriptor: object) -> Iterator[Stored]:

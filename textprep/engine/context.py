@@ -3,9 +3,11 @@
 import secrets
 from array import array
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
 from typing import Generic, Self
 
 from textprep import storage
@@ -44,6 +46,7 @@ class Stage(Generic[Shared, Item, Result]):
     key: Callable[[Item], str | None] | None = None
     bytes_per_second: float = 400e6  # a rough rate on one core
     in_kernels: bool = False  # kernels release the interpreter's lock, so threads help
+    needs_gpu: bool = False  # then it has a worker for each
 
     def __post_init__(self) -> None:
         self.result_type: type[Result] = result_type(self.task)
@@ -80,7 +83,9 @@ class Context:
         self.warnings: list[str] = []
         # Whether a task checks the cache files of an earlier result before it reuses that.
         self.checks_cache = job.recheck
+        self.scope = ""  # starts the memo's keys of what is written to the output
         self._holds: str | None = None
+        self._phases: dict[str, Context] = {}
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -93,22 +98,44 @@ class Context:
                     self.memo.flush()
 
     def open_output(self, holds: str) -> None:
-        """Nothing is written before this, or in a dry run. `holds` is "dataset" or "tokenizer"."""
+        """Nothing is written before this, or in a dry run. See `read_owner` for `holds`."""
         if self._holds:  # in an earlier attempt
             return
-        output, state = self.output, f"{self.output}/{STATE}"
+        self._lock_output(holds)
+        state = f"{self.output}/{STATE}"
+        self.memo = Memo(f"{state}/memo")
+        executor = Executor(self.job.section(RunSettings), self.progress, [state, self.cache.root])
+        self.executor = self._stack.enter_context(executor)
+
+    def open_phase(self, name: str) -> "Context":
+        """This run, with the output in that folder. It shares the cache, memo and workers."""
+        if name not in self._phases:
+            phase = copy(self)
+            phase.output, phase.scope = f"{self.output}/{name}", f"{name}/"
+            phase._lock_output("dataset")
+            self._phases[name] = phase
+        return self._phases[name]
+
+    def _lock_output(self, holds: str) -> None:
+        output = self.output
         refuse_job_folder(output)
         check_ownership(output, holds)
         self._holds, self.lock = holds, Lock(output, "")
         if not self.job.dry_run:
-            self.lock = self._stack.enter_context(lock_for(output, f"{state}/lock"))
+            self.lock = self._stack.enter_context(lock_for(output, f"{output}/{STATE}/lock"))
             claim_folder(output, holds)
             note_cache(output, self.cache.root)
             self.permits = self._stack.enter_context(Permits(output, self.lock))
         self.warnings += [self.lock.warning] if self.lock.warning else []
-        self.memo = Memo(f"{state}/memo")
-        executor = Executor(self.job.section(RunSettings), self.progress, [state, self.cache.root])
-        self.executor = self._stack.enter_context(executor)
+
+    @contextmanager
+    def rehearsing(self) -> Iterator["Context"]:
+        """For a dry run: its stages run in this process, and write to a temporary folder."""
+        rehearsal, settings = copy(self), RunSettings(executor="inline")
+        with TemporaryDirectory() as folder, Executor(settings, self.progress) as executor:
+            rehearsal.cache = Cache(self.cache.root, self.cache.scratch, folder)
+            rehearsal.executor, rehearsal._phases = executor, {}
+            yield rehearsal
 
     def map(self, stage: Stage[Shared, Item, Result]) -> Sequence[Result]:
         """A result for each item, in their order. Only the items that the memo lacks run."""
@@ -127,7 +154,14 @@ class Context:
         sizes = list(map(left.size, left.items))
         seconds = left.estimate_seconds(self, sizes)
         for index, result in self.executor.run_tasks(
-            left.title, left.task, left.shared, left.items, sizes, seconds, left.in_kernels
+            left.title,
+            left.task,
+            left.shared,
+            left.items,
+            sizes,
+            seconds,
+            left.in_kernels,
+            left.needs_gpu,
         ):
             stage.remember(self, due[index], result)
             results[due[index]] = result

@@ -13,9 +13,9 @@ import psutil
 from textprep.config.sections import RunSettings
 from textprep.engine import warm
 from textprep.engine.cache import CacheMiss
-from textprep.engine.payload import pack_payload
+from textprep.engine.payload import TaskPayload, pack_payload
 from textprep.engine.progress import ItemProgress, Listener, Progress, listening
-from textprep.engine.resources import usable_cores
+from textprep.engine.resources import list_devices, usable_cores
 from textprep.engine.tasks import (
     Item,
     MissingFiles,
@@ -109,6 +109,7 @@ class Executor:
         sizes: Sequence[int],
         seconds: Sequence[float],
         in_kernels: bool = False,
+        needs_gpu: bool = False,
     ) -> Iterator[tuple[int, Result]]:
         """Each item's index and `task(shared, item)`, as they come.
 
@@ -119,10 +120,16 @@ class Executor:
         if not items:
             return
         bar = ItemProgress(self.progress if title else Progress(), sizes)
-        match self.choose(seconds):
+        where = self.choose(seconds)
+        if needs_gpu and where == "inline" and self.settings.executor == "auto":
+            where = "local" if _may_have_children() else where
+        match where:
             case "ray":
-                ray = self.start_ray()
-                outcomes = ray.run(task, ray.pack(task, shared), items, seconds)
+                ray, gpus = self.start_ray(), self.count_gpus() if needs_gpu else 0
+                outcomes = ray.run(task, ray.pack(task, shared), items, seconds, gpus)
+            case "local" if needs_gpu:
+                payload = pack_payload((task, shared), self.libraries)
+                outcomes = self._run_on_devices(task, payload, items, seconds, bar.update)
             case "local":
                 payload = pack_payload((task, shared), self.libraries)
                 outcomes = self._start_pool().run(task, payload, items, seconds, bar.update)
@@ -144,6 +151,33 @@ class Executor:
                     yield index, outcome
         if missing:
             raise CacheMiss(missing[0].cache, {file for item in missing for file in item.files})
+
+    def count_gpus(self) -> int:
+        """How many workers a stage that needs a GPU gets. It refuses a job that would get none."""
+        if self.prefers_ray:
+            count = self.start_ray().count_gpus()
+            lack = "The Ray cluster has no GPU. Add a node with one, and keep it up"
+        else:
+            count = len(list_devices())
+            lack = "torch finds no GPU on this machine. Install its build for CUDA"
+        if not count:
+            raise UsageError(f"{lack}, or leave out --gpus.")
+        return min(count, self.settings.workers or count)
+
+    def _run_on_devices(
+        self,
+        task: Task,
+        payload: TaskPayload,
+        items: Sequence[object],
+        seconds: Sequence[float],
+        listener: Listener,
+    ) -> Outcomes:
+        """These workers end with the stage, and so give their GPUs back."""
+        from textprep.engine.local import LocalPool
+
+        devices = list_devices()[: self.count_gpus()]
+        with closing(LocalPool(len(devices), devices)) as pool:
+            yield from pool.run(task, payload, items, seconds, listener)
 
     def start_ray(self) -> "RayExecutor":
         if not self.ray:

@@ -9,6 +9,7 @@ from textprep.dataset.commit import remove_uncommitted, stray_warnings
 from textprep.dataset.folder import STATE, has_lost_manifest, is_managed, read_owner, stem_for
 from textprep.dataset.manifest import MANIFEST, load_manifest, to_json
 from textprep.dataset.permit import revoke
+from textprep.dataset.phases import list_phases
 from textprep.dataset.retention import delete_retired
 from textprep.dataset.versions import archived_id, list_older_versions, load_pins
 from textprep.engine.cache import KEPT, SCRATCH
@@ -32,6 +33,19 @@ class Freed(msgspec.Struct):
 
 
 def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
+    """Of phases, it frees each one's folder, and the cache that they share."""
+    freed, phases = _free(output, cache, keep_current), list_phases(output)
+    for name in (phase.name for phase in phases if storage.status(f"{output}/{phase.name}")):
+        more = _free(f"{output}/{name}", None, keep_current)
+        freed.files, freed.bytes = freed.files + more.files, freed.bytes + more.bytes
+        freed.seconds, freed.warnings = freed.seconds + more.seconds, freed.warnings + more.warnings
+        freed.versions += more.versions
+        freed.kept_versions += more.kept_versions
+        freed.pins += [f"{pin} of {name}" for pin in more.pins]
+    return freed
+
+
+def _free(output: str, cache: str | None, keep_current: bool) -> Freed:
     started, owner = time.monotonic(), read_owner(output)
     if not owner:
         raise UsageError(f"{storage.shown(output)} is no output of textprep's. Check the path.")
@@ -47,8 +61,10 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
                 f"{storage.shown(output)} has lost its {MANIFEST}, so gc cannot tell which shards "
                 "are current. Restore it, or build again."
             )
-        retired = remove_uncommitted(output, lock, manifest)
-        delete_retired(output, lock)
+        deleted = []
+        if owner != "phases":  # whose files of ours all belong to its datasets
+            deleted = remove_uncommitted(output, lock, manifest).versions
+            delete_retired(output, lock)
         warnings = stray_warnings(output, manifest) if manifest else []
         unneeded = []
         # The memo holds just what the last run used.
@@ -65,13 +81,14 @@ def gc(output: str, cache: str | None, keep_current: bool) -> Freed:
         ):
             storage.delete(path)
         after = _sizes(roots)
-        pins = [name for name, version in load_pins(output).items() if version != manifest]
+        pinned = {} if owner == "phases" else load_pins(output)
+        pins = [name for name, version in pinned.items() if version != manifest]
         caches = outside_caches(output, emptied=cache)
     gone = [size for path, size in before.items() if path not in after]
     warnings += [lock.warning] if lock.warning else []
     seconds = round(time.monotonic() - started, 2)
-    older = list(map(archived_id, list_older_versions(output)))
-    return Freed(len(gone), sum(gone), seconds, warnings, retired.versions, older, pins, caches)
+    older = [] if owner == "phases" else list(map(archived_id, list_older_versions(output)))
+    return Freed(len(gone), sum(gone), seconds, warnings, deleted, older, pins, caches)
 
 
 def note_cache(output: str, cache: str) -> None:

@@ -25,7 +25,7 @@ from msgspec import msgpack
 from textprep.engine import tasks
 from textprep.engine.payload import TaskPayload
 from textprep.engine.progress import Listener
-from textprep.engine.resources import tune_heap
+from textprep.engine.resources import VISIBLE_DEVICES, tune_heap
 from textprep.engine.tasks import EncodedBatch, Outcomes, Reply, Task
 from textprep.errors import TextprepError
 from textprep.patching import replaced_environment
@@ -52,8 +52,9 @@ class _Batch(NamedTuple):
 class LocalPool:
     """Its workers start when a stage needs them, with the driver's folder and environment."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, devices: Sequence[str] = ()) -> None:
+        """With `devices`, each worker sees one of those GPUs."""
+        self.size, self.devices = size, devices
         self._workers: dict[int, _Worker] = {}  # by their places in the pool
         self._stage_numbers = count()
         self._reports, self._reporter = Pipe(duplex=False)  # shares of items, from all workers
@@ -124,7 +125,8 @@ class LocalPool:
             resource_tracker.ensure_running()
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             for place in empty:
-                self._workers[place] = _Worker(environment, self._reporter)
+                device = {VISIBLE_DEVICES: self.devices[place]} if self.devices else {}
+                self._workers[place] = _Worker(environment | device, self._reporter)
 
         # On a thread, no signal's exception can leave a process half started.
         with replaced_environment(environment | ONLY_AT_START), ThreadPoolExecutor(1) as thread:

@@ -1,4 +1,4 @@
-"""What a process may use of its machine: how many cores, and how it holds its memory."""
+"""What a process may use of its machine: its cores and GPUs, and how it holds its memory."""
 
 import ctypes
 import gc
@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 PROCESS_CGROUPS = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -21,6 +22,14 @@ def usable_cores() -> int:
     """Often fewer than the machine has."""
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min([allowed, *_quotas(), *_slurm_share()])
+
+
+def list_devices() -> list[str]:
+    """The GPUs, each as `CUDA_VISIBLE_DEVICES` names it."""
+    import torch  # only a job that needs a GPU asks
+
+    count, visible = torch.cuda.device_count(), os.environ.get(VISIBLE_DEVICES)
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))
 
 
 def _slurm_share() -> list[int]:

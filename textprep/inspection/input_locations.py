@@ -11,9 +11,10 @@ from textprep import storage
 from textprep.dataset.folder import STATE, is_managed, stem_for
 from textprep.dataset.manifest import MANIFEST, Manifest
 from textprep.dataset.versions import list_older_versions, load_pins, stem_of
-from textprep.engine.cache import read_sealed, write_sealed
+from textprep.engine.cache import Stored, read_sealed, write_sealed
 from textprep.hashing import sha256
 from textprep.readers.units import TablePart
+from textprep.selection.measures import AnyMeasure
 
 NOTES = f"{STATE}/inputs"
 
@@ -58,10 +59,29 @@ class NotedFile(Struct, omit_defaults=True):
     members: bytes = b""  # see `InputFile`
 
 
+class MeasuredColumn(Struct):
+    name: str
+    by_source: dict[int, AnyMeasure]  # all of one type
+
+    @property
+    def arrow_type(self) -> Any:
+        return next(iter(self.by_source.values())).arrow_type
+
+
+class DocumentIndex(Struct):
+    """See `documents.py`."""
+
+    cache: str  # percent-encoded. It is empty for the one in the job's output
+    columns: list[MeasuredColumn]
+    parts: list[Stored]  # each has a list of `UnitTables`
+    records: int
+
+
 class InputLocations(Struct):
     how_read: list[HowRead] = []
     files: dict[str, NotedFile] = {}  # by their names in the manifest
     benchmarks: "InputLocations | None" = None  # the same for those of --decontaminate
+    documents: DocumentIndex | None = None  # for a query
 
 
 def write_locations(folder: str, manifest: Manifest, note: InputLocations) -> None:

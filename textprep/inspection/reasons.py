@@ -43,6 +43,7 @@ ON_TOKENS = {
     "too_short": "it has fewer tokens than --min-tokens",
     "too_long": "it does not fit in a row",
 }
+OF_SELECTION = ("not_in_phase", "not_sampled", "only_delimiters")
 MEANINGS = {
     **WHILE_READING,
     **OF_CRAWLS,
@@ -54,7 +55,9 @@ MEANINGS = {
     "contaminated": "it holds most of a benchmark's item",
     "duplicate": "an earlier document has the same text",
     "near_duplicate": "an earlier document that stays has nearly the same text",
-    "not_sampled": "the mix takes less than one epoch of its source, and the draw left it out",
+    "top": "it ranks below the share that --top keeps",
+    "not_in_phase": "the phase takes none of its source, or not by its where or its length",
+    "not_sampled": "its epochs come to less than one, and the draw left it out",
     "only_delimiters": "it has only delimiters, which --no-keep-delimiter discards",
 }
 # What a step without a name gives, by its key. A rule set of `quality` gives `SET.RULE`.
@@ -69,6 +72,7 @@ STEP_REASONS = {
     "dedup": "duplicate",
     "near_dedup": "near_duplicate",
     "dedup_lines": "repeated_lines",
+    "top": "top",
 }
 # The steps that flags stand for, in their order.
 RECORD_STEPS = ("blocklist", "extract", "where", "apply")
@@ -184,12 +188,12 @@ class Reasons:
                         yield self.cause(source, reason.replace("bad_page", prefix, 1), number)
 
         head = _count_leading(steps, RECORD_STEPS)
-        tail = len(steps) - _count_leading(reversed(steps), DEDUP_STEPS)
+        tail = len(steps) - _count_leading(reversed(steps), (*DEDUP_STEPS, "top"))
         return [
             [*built_in(REJECTED, *OF_CRAWLS), *of_steps(0, head)],
             [*built_in("empty", "already_appended"), *of_steps(head, tail)],
             built_in(*ON_TOKENS),
-            [*of_steps(tail, len(steps)), *built_in("not_sampled", "only_delimiters")],
+            [*of_steps(tail, len(steps)), *built_in(*OF_SELECTION)],
         ]
 
     # `--reason`
@@ -246,6 +250,8 @@ class Reasons:
             value = f"{format_value(drop.value, threshold)} {threshold.description}"
             beyond = "below" if drop.value < threshold.limit else "above"
             words = f"{value}, {beyond} the limit of {format_limit(threshold)}"
+        elif drop.value is not None and self.kind(cause) == "top":
+            words += f", with {drop.value:.6g}"
         return f"{words} ({drop.note})" if drop.note else words
 
 
@@ -306,7 +312,7 @@ def _steps_or_shorthand(manifest: Manifest, source: str | None) -> list[dict[str
     flat = _flat_settings(manifest, source)
     shorthand = [{key: flat[key]} for key in (*RECORD_STEPS, *MEASURING_STEPS) if flat.get(key)]
     shorthand += [{key: True} for key in ("decontaminate", *DEDUP_STEPS)]
-    shorthand += [{"dedup_lines": True}] if manifest.settings.get("dedup_lines") else []
+    shorthand += [{key: True} for key in ("dedup_lines", "top") if manifest.settings.get(key)]
     return _recorded_steps(manifest, source) or shorthand
 
 

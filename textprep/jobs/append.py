@@ -32,7 +32,6 @@ from textprep.outputs.drop_files import add_up_filters
 from textprep.outputs.publishing import find_damaged
 from textprep.passes.sources import Corpus
 from textprep.selection.old_documents import OldDataset, OldHashes
-from textprep.steps.base import CorpusStep
 
 DAMAGE_FIX = f"An append needs it. Else {BUILD_AFRESH}."
 REVISION = "revision"  # of a Hub dataset: a later commit is how its new files come
@@ -116,12 +115,11 @@ class Append:
 
 def check_appendable(corpus: Corpus[Any]) -> None:
     """Also for the first append, so that the second is no surprise."""
-    for step in corpus.steps:
-        if isinstance(step, CorpusStep) and not step.takes_appends:
-            raise UsageError(
-                f"The step {step.key} needs all documents, and --append reads only the new ones. "
-                "Build without --append: a refresh redoes only what the new files change."
-            )
+    if cause := corpus.why_no_append:
+        raise UsageError(
+            f"{cause} needs all documents, and --append reads only the new ones. Build without "
+            "--append: a refresh redoes only what the new files change."
+        )
 
 
 def _check_settings(previous: Manifest, changed: list[SettingChange]) -> None:
@@ -130,12 +128,18 @@ def _check_settings(previous: Manifest, changed: list[SettingChange]) -> None:
             "The dataset is a trial with --limit, which may hold only the start of a file, so "
             f"nothing can be appended to it. Choose a new --output, or {BUILD_AFRESH}."
         )
-    if previous.settings.get("dedup") and not previous.hashes:
+    if "phase" in previous.settings:
+        raise UsageError(
+            "The dataset is one phase of a run, and an append would not keep it apart from the "
+            "others. Refresh them all with their job file."
+        )
+    changed = [change for change in changed if not _may_change(change)]
+    if previous.settings.get("dedup") and not previous.hashes and not changed:
         raise UsageError(
             "The dataset was built with --dedup by release 0.1.0, which kept no hashes of its "
             "documents. Build it once more from all of its input, without --append."
         )
-    if changed := [change for change in changed if not _may_change(change)]:
+    if changed:
         listed = "".join(f"\n- {change}" for change in changed)
         raise UsageError(
             "--append needs the settings that the dataset was built with. Set them back, choose a "
@@ -170,7 +174,11 @@ def _join_split(name: str, old: Manifest, new: Manifest) -> Split:
 
 def _join_source(old: SourceRecord, new: SourceRecord) -> SourceRecord:
     counts = [name for name in SOURCE_COUNTS if getattr(old, name) is not UNSET]
-    return replace(old, **{name: getattr(old, name) + getattr(new, name) for name in counts})
+    joined = replace(old, **{name: getattr(old, name) + getattr(new, name) for name in counts})
+    if isinstance(old.settings.get("epochs"), str) and old.epochs and new.epochs:
+        distinct = old.tokens_wanted / old.epochs + new.tokens_wanted / new.epochs
+        joined.epochs = round(joined.tokens_wanted / distinct, 4)
+    return joined
 
 
 def _join_benchmark(old: BenchmarkRecord, new: BenchmarkRecord) -> BenchmarkRecord:

@@ -1,10 +1,16 @@
-"""`textprep build`: a corpus to shards of tokens. An append is a build of the new files."""
+"""`textprep build`: a corpus to shards of tokens. An append is a build of the new files.
+
+A job with phases runs its steps once, and then writes a dataset for each phase.
+"""
 
 from collections import Counter
-from typing import Any
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from textprep import storage
 from textprep.chat import EMPTY_ANSWER, LOST_REASONING, TYPED
 from textprep.config.inputs import ParsingSettings
 from textprep.config.jobs import BuildJob
@@ -15,17 +21,26 @@ from textprep.config.sections import (
     TokenizerSettings,
 )
 from textprep.dataset.commit import tokenizer_record
+from textprep.dataset.folder import read_owner
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Manifest, SourceRecord
+from textprep.dataset.phases import PhaseRecord, Phases, write_phases
+from textprep.dataset.run_records import record_success
 from textprep.dataset.trainers import trainer_warnings
 from textprep.engine.context import Context
+from textprep.jobs import mix_report
 from textprep.jobs.append import DAMAGE_FIX, Append, check_appendable
-from textprep.jobs.build_settings import Resolved, resolve_settings
-from textprep.jobs.dataset_folder import DatasetFolder, fill_manifest, list_benchmarks
+from textprep.jobs.build_settings import Resolved, in_phase, resolve_phases, resolve_settings
+from textprep.jobs.dataset_folder import (
+    DatasetFolder,
+    fill_manifest,
+    list_benchmarks,
+    rehearse_if_cached,
+)
 from textprep.jobs.summary import BuildSummary
-from textprep.outputs.output import WrittenCorpus, write_corpus
+from textprep.outputs.output import Selection, WrittenCorpus, select, write_selection
 from textprep.outputs.token_shards import TokenShards
-from textprep.passes.accounting import account_for
+from textprep.passes.accounting import Account, account_for
 from textprep.passes.encoder import Encoder
 from textprep.passes.input_notes import note_inputs
 from textprep.passes.run import CorpusRun
@@ -33,8 +48,26 @@ from textprep.passes.sources import Corpus, Source
 from textprep.passes.tokenizing import ChatEncoder, TextEncoder, count_unknown_tokens
 from textprep.passes.unit_task import maker_id
 from textprep.selection.filters import length_limit
-from textprep.selection.mixing import check_amounts
+from textprep.selection.old_documents import OldDataset
 from textprep.tokenizers.loading import is_published_name
+
+
+class Target(NamedTuple):
+    """A dataset to write: the job's, or one phase's."""
+
+    resolved: Resolved
+    outline: Manifest
+    folder: DatasetFolder
+    output: TokenShards
+    append: Append | None
+
+
+class Finished(NamedTuple):
+    """A dataset that lacks only its commit."""
+
+    manifest: Manifest
+    written: WrittenCorpus
+    tokens_by_source: list[int]
 
 
 def build(given: BuildJob, ctx: Context) -> BuildSummary:
@@ -42,69 +75,170 @@ def build(given: BuildJob, ctx: Context) -> BuildSummary:
     corpus = Corpus(given)
     if given.append:
         check_appendable(corpus)
+    mix_report.check_budget(corpus)
     resolved = resolve_settings(given)
-    job, tokenizer = resolved.job, resolved.tokenizer
+    job, by_phase = resolved.job, resolve_phases(resolved)
     corpus.use_settings(job)
 
     # Open the output, and compare it with what is asked for.
-    ctx.open_output("dataset")
+    ctx.open_output("phases" if job.phases else "dataset")
     ctx.warnings += resolved.warnings
     corpus.prepare(ctx)
-    outline = _outline(corpus, resolved)
-    folder = DatasetFolder(ctx, job, outline, if_damaged=DAMAGE_FIX if job.append else None)
-    append = Append(folder, corpus) if job.append and folder.previous else None
+    targets = [_open_target(ctx, corpus, given, settings) for settings in by_phase or [resolved]]
+    ctx.warnings += _warn_of_old_phases(ctx, job)
+    append = targets[0].append
     run = CorpusRun(ctx, corpus, lambda source: _encoder_for(source, resolved))
     if job.dry_run:
-        return folder.summarize_dry_run(run, BuildSummary, is_append=append is not None)
+        rehearse = partial(_rehearse, corpus=corpus, resolved=resolved, targets=targets)
+        counted = None if append else rehearse_if_cached(ctx, rehearse)
+        return counted or targets[0].folder.summarize_dry_run(run, BuildSummary, bool(append))
 
     # Read, run the steps and tokenize.
     old = append.old_dataset() if append else None
     run.run_steps(old)
-    unknown_tokens = count_unknown_tokens(run, tokenizer)
+    unknown_tokens = count_unknown_tokens(run, resolved.tokenizer)
     ctx.stop_if_strict()
     account = account_for(run)
     account.ledger.tokens.encoded = sum(file_set.tokens for file_set in run.file_sets)
+    chat_counts = run.add_up_counts() if job.has_chat else Counter[str]()
 
-    # Split, mix, shuffle, pack and write.
+    # Split, mix, shuffle, pack and write. No phase is committed unless all of them can be.
+    with ExitStack() as stack:
+        for target in targets:
+            stack.enter_context(target.folder.discarding_on_refusal())
+        selections = _select(run, targets, old)
+        write = partial(_write, account=account, chat_counts=chat_counts)
+        finished = list(map(write, targets, selections))
+
+    # Commit.
+    summaries = list(map(_commit, targets, selections, finished))
+    summary = _summarize(run, summaries, selections, [done.tokens_by_source for done in finished])
+    if job.phases:
+        versions = [PhaseRecord(name, str(done.version)) for name, done in summary.phases.items()]
+        ctx.lock.confirm()
+        write_phases(ctx.output, Phases(phases=versions, sources=summary.whole_run))
+        for target, of_phase in zip(targets, summaries, strict=True):
+            record_success(target.folder.ctx.output, of_phase)
+    summary.unknown_tokens = unknown_tokens
+    summary.answers_that_lost_reasoning = chat_counts[LOST_REASONING]
+    _describe_engines(run, summary)
+    return summary
+
+
+def _open_target(
+    ctx: Context, corpus: Corpus[BuildJob], given: BuildJob, resolved: Resolved
+) -> Target:
+    job, outline = resolved.job, _outline(corpus, resolved)
+    ctx = ctx.open_phase(job.phases[-1].name) if job.phases else ctx
+    folder = DatasetFolder(ctx, job, outline, if_damaged=DAMAGE_FIX if job.append else None)
+    append = Append(folder, corpus) if job.append and folder.previous else None
     chats = [source.name for source in corpus.sources if source.job.chat]
     # An append goes by the settings that its dataset has recorded.
     may_drop_long = given.overflow in ("drop", "truncate") or append is not None
     output = TokenShards(resolved.shards, chats, may_drop_long)
+    return Target(resolved, outline, folder, output, append)
 
-    with folder.discarding_on_refusal():
-        written = write_corpus(run, output, account.ledger, old)
 
-        manifest = fill_manifest(outline, run, account, written)
-        manifest.sources = _describe_sources(job, outline.sources, run, written)
-        if append and old:
-            manifest = append.join(old, manifest)
+def _warn_of_old_phases(ctx: Context, job: BuildJob) -> list[str]:
+    names = [phase.name for phase in job.phases]
+    return [
+        f"{storage.shown(entry.path)} is of no phase of this job, and may have the same documents "
+        "as one that is. Delete it, or move it away."
+        for entry in (storage.children(ctx.output) if names else ())
+        if entry.kind == "folder" and entry.name not in names and read_owner(entry.path)
+    ]
+
+
+def _select(run: CorpusRun, targets: list[Target], old: OldDataset | None) -> list[Selection]:
+    """All phases are planned before any is written, so that a refusal comes early."""
+    selections: list[Selection] = []
+    for target in targets:
+        job = target.resolved.job
+        with in_phase(job):
+            seen = run.for_phase(job) if job.phases else run
+            selections.append(select(seen, target.output, old, selections))
+    return selections
+
+
+def _write(
+    target: Target, selected: Selection, account: Account, chat_counts: Counter[str]
+) -> Finished:
+    run, job, append = selected.run, target.resolved.job, target.append
+    with in_phase(job):
+        written = write_selection(selected, account.ledger)
+        tokens = mix_report.count_written(selected, written)
+        manifest = fill_manifest(target.outline, run, account, written)
+        manifest.sources = mix_report.describe_sources(target.outline.sources, selected, tokens)
+        for number, source in enumerate(manifest.sources if job.has_chat else ()):
+            source.tokens_trained = sum(group.trained_by_source[number] for group in written.train)
+        if append and selected.old:
+            manifest = append.join(selected.old, manifest)
         elif job.append:
             manifest.appended_to = []
-        chat_counts = run.add_up_counts() if job.has_chat else Counter[str]()
         # The versions before an append have no shards of their own.
         keep_versions = 1 if job.append else job.keep_versions
         warnings = [
-            *(_mix_warnings(job, written) if account.inputs else ()),
+            *(mix_report.mix_warnings(selected) if account.inputs else ()),
             *_chat_warnings(chat_counts),
-            *trainer_warnings(manifest, tokenizer, keep_versions, folder.pins),
+            *trainer_warnings(
+                manifest, target.resolved.tokenizer, keep_versions, target.folder.pins
+            ),
         ]
-        folder.review(manifest, written.ledger, warnings)
+        target.folder.review(manifest, written.ledger, warnings)
+    return Finished(manifest, written, tokens)
 
-    # Commit.
-    summary = BuildSummary.of_run(run, manifest.ledger, folder.changes(manifest.inputs))
+
+def _commit(target: Target, selected: Selection, finished: Finished) -> BuildSummary:
+    run, append, (manifest, written, _) = selected.run, target.append, finished
+    summary = BuildSummary.of_run(run, manifest.ledger, target.folder.changes(manifest.inputs))
     summary.sources, summary.appended = manifest.sources, written.ledger if append else None
-    summary.unknown_tokens = unknown_tokens
-    summary.answers_that_lost_reasoning = chat_counts[LOST_REASONING]
-    _describe_engines(run, summary)
-    note_inputs(run, manifest, append.locations if append else None)
-    folder.commit(manifest, summary, written.new_shards, tokenizer.files)
+    note_inputs(run, manifest, written.documents, append.locations if append else None)
+    target.folder.commit(manifest, summary, written.new_shards, target.resolved.tokenizer.files)
+    return summary
+
+
+def _rehearse(
+    ctx: Context, corpus: Corpus[BuildJob], resolved: Resolved, targets: list[Target]
+) -> BuildSummary:
+    """A dry run as far as the selection, which gives every count but those of packing."""
+    run = CorpusRun(ctx, corpus, lambda source: _encoder_for(source, resolved))
+    run.run_steps()
+    selections, summaries, taken = _select(run, targets, None), [], []
+    for target, selected in zip(targets, selections, strict=True):
+        summaries.append(summary := target.folder.summarize_rehearsal(selected, BuildSummary))
+        taken.append([amount.taken for amount in selected.amounts])
+        summary.sources = mix_report.describe_sources(target.outline.sources, selected, taken[-1])
+        for source, amount in zip(summary.sources, selected.amounts, strict=False):
+            source.tokens_available = amount.available
+        ctx.warnings += mix_report.mix_warnings(selected)
+    return _summarize(run, summaries, selections, taken)
+
+
+def _summarize(
+    run: CorpusRun,
+    summaries: list[BuildSummary],
+    selections: list[Selection],
+    tokens_by_source: list[list[int]],
+) -> BuildSummary:
+    """Of the whole job, from those of its datasets."""
+    first, names = summaries[0], [phase.name for phase in run.corpus.job.phases]
+    if not names:
+        return first
+    summary = BuildSummary.of_run(run, None, replace(first.changes, settings=[]))
+    summary.phases = dict(zip(names, summaries, strict=True))
+    summary.whole_run = mix_report.add_up_phases(selections, tokens_by_source)
+    summary.benchmarks, summary.languages = first.benchmarks, first.languages
+    summary.lines_removed, summary.cut_offs = first.lines_removed, first.cut_offs
+    summary.shards_written = sum(of_phase.shards_written for of_phase in summaries)
+    summary.shards_reused = sum(of_phase.shards_reused for of_phase in summaries)
     return summary
 
 
 def _encoder_for(source: Source[BuildJob], resolved: Resolved) -> Encoder:
     job, tokenizer = source.job, resolved.tokenizer
     limits = [length_limit("min", job.min_tokens)] if job.min_tokens else []
-    limits += [] if job.most_tokens is None else [length_limit("max", job.most_tokens)]
+    if job.most_tokens is not None and not job.phases:  # each of those has rows of its own
+        limits.append(length_limit("max", job.most_tokens))
     if resolved.chat and job.chat:
         return ChatEncoder(tokenizer, job.section(TokenizerSettings), limits, resolved.chat)
     return TextEncoder(tokenizer, job.section(TokenizerSettings), limits)
@@ -133,8 +267,10 @@ def _outline(corpus: Corpus[BuildJob], resolved: Resolved) -> Manifest:
         recorded = (
             job.of_source(source).as_recorded(ParsingSettings) | of_steps | job.selection_of(source)
         )
-        recorded |= {"weight": source.weight, "epochs": source.epochs}
-        sources.append(SourceRecord.with_nothing_read(source.name, recorded))
+        sources.append(SourceRecord.with_nothing_read(source.name, recorded | source.amount))
+    if job.phases:  # the earlier ones decide what is left for it
+        *earlier, settings["phase"] = (p.model_dump(exclude_defaults=True) for p in job.phases)
+        settings["earlier_phases"] = earlier
     name = job.tokenizer if is_published_name(job.tokenizer) else None
     return Manifest(
         layout=resolved.shards.layout,
@@ -146,59 +282,6 @@ def _outline(corpus: Corpus[BuildJob], resolved: Resolved) -> Manifest:
         splits={},
         inputs=[],
     )
-
-
-def _describe_sources(
-    job: BuildJob, outlines: list[SourceRecord], run: CorpusRun, written: WrittenCorpus
-) -> list[SourceRecord]:
-    """Fails if the train split, as it was written, is too far from what was asked for."""
-    if not job.sources:
-        return []
-    numbers = range(len(job.sources))
-    tokens_written = [sum(group.tokens_by_source[n] for group in written.train) for n in numbers]
-    if job.has_chat:
-        trained = [sum(group.trained_by_source[n] for group in written.train) for n in numbers]
-        outlines = [replace(outlines[n], tokens_trained=trained[n]) for n in numbers]
-    if written.extent.is_whole:
-        check_amounts(job.sources, [amount.wanted for amount in written.amounts], tokens_written)
-    return [
-        replace(
-            outline,
-            documents_read=file_set.records,
-            text_bytes=file_set.text_bytes,
-            tokens_encoded=file_set.tokens,
-            tokens_wanted=amount.wanted,
-            tokens_written=tokens,
-            epochs=round(amount.epochs, 4),
-        )
-        for outline, file_set, amount, tokens in zip(
-            outlines, run.file_sets, written.amounts, tokens_written, strict=True
-        )
-    ]
-
-
-def _mix_warnings(job: BuildJob, written: WrittenCorpus) -> list[str]:
-    amounts = written.amounts
-    warnings = [
-        f"The source {source.name!r} is read {amount.epochs:.2f} times."
-        for source, amount in zip(job.sources, amounts, strict=True)
-        if source.weight and amount.epochs > 1
-    ]
-    warnings += [
-        f"The source {source.name!r} has a --separator, so its --text-mode has no effect. "
-        "Set each of the two only in the sources that need it."
-        for source in job.sources
-        if "separator" in job.of_source(source).without_effect()
-    ]
-    wanted = sum(amount.wanted for amount in amounts)
-    if written.extent.is_trial and job.token_budget and wanted < job.token_budget - len(amounts):
-        warnings.append(
-            f"With --limit, the mix is scaled down from {job.token_budget:,} tokens to "
-            f"{wanted:,}, so that its weights repeat nothing."
-        )
-    if len(job.sources) > 1 and not job.shuffle:
-        warnings.append("Without --shuffle, the sources follow one another.")
-    return warnings
 
 
 def _chat_warnings(counts: Counter[str]) -> list[str]:

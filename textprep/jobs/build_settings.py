@@ -3,7 +3,7 @@
 An append resolves them against its dataset first, so that new shards follow the old ones.
 """
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from textprep.config.sections import FramingSettings
 from textprep.dataset.folder import read_tokenizer_files
 from textprep.dataset.formats import FORMATS, shard_format
 from textprep.dataset.manifest import Layout, Manifest, load_manifest, require_tokens
-from textprep.errors import DataError, UsageError
+from textprep.errors import DataError, UsageError, errors_prefixed
 from textprep.outputs.token_shards import ShardRule
 from textprep.packing.placement import PackingRule
 from textprep.tokenizers.base import ConfiguredTokenizer, Tokenizer
@@ -38,6 +38,7 @@ USUAL_ROLES = {"[MASK]": "mask", "<mask>": "mask", "[CLS]": "cls", "[SEP]": "sep
 class Resolved(NamedTuple):
     job: BuildJob
     tokenizer: Tokenizer  # as it is run and saved
+    framing: Tokenizer  # whose start, end and pad tokens the rows get
     chat: "ChatRule | None"
     shards: ShardRule
     warnings: list[str]
@@ -54,7 +55,25 @@ def resolve_settings(given: BuildJob) -> Resolved:
     rule = make_shard_rule(job, tokenizer)
     if previous:
         rule = replace(rule, layout=_with_recorded_ids(rule.layout, given, previous))
-    return Resolved(job, saved, chat, rule, [*saved.warnings, *warnings])
+    return Resolved(job, saved, tokenizer, chat, rule, [*saved.warnings, *warnings])
+
+
+def resolve_phases(resolved: Resolved) -> list[Resolved]:
+    """They differ from their job only in their rows and in what they select."""
+    found = []
+    for job in map(resolved.job.of_phase, range(len(resolved.job.phases))):
+        with in_phase(job):
+            if job.pack == "none" and job.phases[-1].seq_len:
+                raise UsageError("seq_len has no effect with --pack none. Give it a pack too.")
+            if job.has_only_chat and job.keeps_documents_in_a_row and job.overflow != "truncate":
+                job = job.model_copy(update={"overflow": "drop"})
+            rule = make_shard_rule(job, resolved.framing)
+            found.append(resolved._replace(job=job, shards=rule))
+    return found
+
+
+def in_phase(job: BuildJob) -> AbstractContextManager[None]:
+    return errors_prefixed(f"In the phase {job.phases[-1].name!r}") if job.phases else nullcontext()
 
 
 def _load_dataset_to_append_to(job: BuildJob) -> tuple[Manifest | None, ConfiguredTokenizer | None]:
@@ -237,7 +256,7 @@ def make_shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
         overflow = "split"  # for the other sources. Conversations fit by now
     delimiter, cut_after = cuts_for(job.delimiter, tokenizer) if overflow == "split" else (None, ())
     keep_delimiter = job.keep_delimiter and bool(delimiter)  # else no cut discards anything
-    min_tokens = max(seen.min_tokens for seen in [*map(job.of_source, job.sources)] or [job])
+    min_tokens = max(seen.min_tokens for seen in job.as_sources_see_it)
     if job.most_tokens is not None and job.most_tokens < max(min_tokens, 1):
         raise UsageError(
             f"--min-tokens {min_tokens} and --seq-len {job.seq_len} with --overflow drop leave "
@@ -258,6 +277,6 @@ def make_shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
         shard_size=job.shard_size,
         least_tokens=shard_tokens // 4 if format.needs_large_shards else 0,
         row_seed=job.seed if job.shuffle and job.keeps_documents_in_a_row else None,
-        sources=len(job.sources),
+        sources=len(job.mix),
         chat_sources=tuple(n for n, is_chat in enumerate(job.chat_by_source) if is_chat),
     )

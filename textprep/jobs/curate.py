@@ -12,9 +12,14 @@ from textprep.dataset.ledger import Ledger, Tokens
 from textprep.dataset.manifest import Manifest, SourceRecord
 from textprep.engine.context import Context
 from textprep.errors import UsageError
-from textprep.jobs.dataset_folder import DatasetFolder, fill_manifest, list_benchmarks
+from textprep.jobs.dataset_folder import (
+    DatasetFolder,
+    fill_manifest,
+    list_benchmarks,
+    rehearse_if_cached,
+)
 from textprep.jobs.summary import CurateSummary
-from textprep.outputs.output import write_corpus
+from textprep.outputs.output import select, write_corpus
 from textprep.outputs.record_shards import RecordShards
 from textprep.passes.accounting import account_for
 from textprep.passes.encoder import Encoder
@@ -42,14 +47,20 @@ def curate(job: CurateJob, ctx: Context) -> CurateSummary:
     corpus.prepare(ctx)
     outline = _outline(corpus, text_field)
     folder = DatasetFolder(ctx, job, outline)
+    output = RecordShards(job.section(RecordShardSettings), job.has_chat)
+
+    def rehearse(rehearsal: Context) -> CurateSummary:
+        run = CorpusRun(rehearsal, corpus, encoder_for)
+        run.run_steps()
+        return folder.summarize_rehearsal(select(run, output), CurateSummary)
+
     run = CorpusRun(ctx, corpus, encoder_for)
     if job.dry_run:
-        return folder.summarize_dry_run(run, CurateSummary)
+        return rehearse_if_cached(ctx, rehearse) or folder.summarize_dry_run(run, CurateSummary)
 
     run.run_steps()
     _check_dropped_fields(run)
     account = account_for(run)
-    output = RecordShards(job.section(RecordShardSettings), job.has_chat)
 
     with folder.discarding_on_refusal():
         written = write_corpus(run, output, account.ledger)
@@ -64,7 +75,7 @@ def curate(job: CurateJob, ctx: Context) -> CurateSummary:
 
     summary = CurateSummary.of_run(run, manifest.ledger, folder.changes(manifest.inputs))
     summary.output_bytes = sum(shard.bytes for shard in manifest.shards)
-    note_inputs(run, manifest)
+    note_inputs(run, manifest, written.documents)
     folder.commit(manifest, summary, written.new_shards)
     return summary
 

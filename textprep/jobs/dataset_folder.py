@@ -1,7 +1,7 @@
 """The output folder of `build`, `curate` and `eval-samples`: its old version, and the commit."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
-from textprep.config.jobs import SelectingJob
+from textprep.config.jobs import BuildJob, SelectingJob
 from textprep.dataset.breakdown import Breakdown
 from textprep.dataset.changes import Changes, changed_settings
 from textprep.dataset.commit import commit, remove_uncommitted, stray_warnings, write_record
 from textprep.dataset.dropped import DROPPED, FilterRecord
 from textprep.dataset.folder import RETIRED, has_lost_manifest
-from textprep.dataset.ledger import Ledger
+from textprep.dataset.ledger import Ledger, Tokens
 from textprep.dataset.manifest import (
     MANIFEST,
     BenchmarkRecord,
@@ -30,12 +30,13 @@ from textprep.dataset.manifest import (
 )
 from textprep.dataset.retention import place_files
 from textprep.dataset.versions import id_of, load_pins
+from textprep.engine.cache import KEPT, CacheMiss, NotCached
 from textprep.engine.context import Context
 from textprep.errors import DataError, UsageError
 from textprep.jobs.shrink_guard import check_dropped, guard_size
 from textprep.jobs.summary import BenchmarkSummary, ShardedSummary, SplitSummary
-from textprep.outputs.output import WrittenCorpus
-from textprep.passes.accounting import Account
+from textprep.outputs.output import Selection, WrittenCorpus
+from textprep.passes.accounting import Account, account_for
 from textprep.passes.dry_run import rehearse_run
 from textprep.passes.run import CorpusRun
 from textprep.passes.sources import Corpus
@@ -149,6 +150,7 @@ class DatasetFolder:
         summary.benchmarks = list(map(BenchmarkSummary.of, manifest.benchmarks or ()))
         if breakdown := manifest.breakdown:
             summary.languages, summary.lines_removed = breakdown.languages, breakdown.lines_removed
+            summary.cut_offs = breakdown.cut_offs
         summary.shards_written = new_shards
         summary.shards_reused = len(list(manifest.shards)) - new_shards
         summary.splits = {
@@ -169,6 +171,41 @@ class DatasetFolder:
         summary = kind.of_dry_run(run, dry_run, self.changes(inputs))
         summary.previous_version = self.previous_version
         return summary
+
+    def summarize_rehearsal(self, selected: Selection, kind: type[SummaryType]) -> SummaryType:
+        """The summary of a dry run that has found all of its work in the cache."""
+        run, account = selected.run, account_for(selected.run)
+        ledger, job = account.ledger, run.corpus.job
+        assert selected.splits
+        ledger.add(selected.splits.ledger)
+        summary = kind.of_run(run, ledger, self.changes(account.inputs))
+        summary.previous_version, summary.cut_offs = self.previous_version, run.list_cut_offs()
+        has_tokens = isinstance(job, BuildJob)
+        added = [seen.added_tokens if has_tokens else 0 for seen in job.as_sources_see_it]
+        for name, blocks in selected.splits.blocks.items():
+            summary.splits[name] = split = SplitSummary(0, 0, 0, 0)
+            for block in blocks:
+                kept, to_each = block.kept, added[block.origin.source]
+                split.documents += kept.documents
+                split.tokens += (kept.tokens + to_each * kept.documents) * has_tokens
+                ledger.tokens.added += to_each * kept.documents
+            ledger.documents.written += split.documents
+            ledger.tokens.written += split.tokens
+        ledger.tokens.encoded = sum(file_set.tokens for file_set in run.file_sets)
+        ledger.tokens = ledger.tokens if has_tokens else Tokens()
+        return summary
+
+
+def rehearse_if_cached(
+    ctx: Context, rehearse: Callable[[Context], SummaryType]
+) -> SummaryType | None:
+    """For a dry run. None if `rehearse` would have to read text."""
+    if storage.status(ctx.cache.path(KEPT)):
+        with suppress(NotCached, CacheMiss), ctx.rehearsing() as rehearsal:
+            summary = rehearse(rehearsal)
+            ctx.stop_if_strict()
+            return summary
+    return None
 
 
 def join_inputs(old: list[Input], new: list[Input]) -> list[Input]:
@@ -206,7 +243,7 @@ def fill_manifest(
 
 
 def _break_down(run: CorpusRun) -> Breakdown | UnsetType:
-    if all(len(source.works) == 1 and not source.works[0].measure_keys for source in run.sources):
+    if not run.corpus.steps:
         return UNSET
     from textprep.outputs.breakdown import break_down  # slow to import
 

@@ -148,9 +148,9 @@ TEXT_TYPES = (
 
 def make_pass(settings: Section) -> Pass:
     """Of the steps that these settings are shorthand for."""
-    steps: list[Step] = []
+    steps, around = list[Step](), Surroundings(Job.model_construct(), drops_at_once=True)
     for table in expand_shorthand(settings):
-        steps += make_steps(table, None, Surroundings(Job.model_construct(), earlier=steps))
+        steps += make_steps(table, None, around._replace(earlier=steps))
     settle_steps(steps)
     return Pass(
         settings.section(ParsingSettings)

@@ -12,7 +12,7 @@ from textprep.dataset.manifest import Input, Manifest, TokenizerManifest
 from textprep.errors import TooMuchDropped, TooMuchLost, some_of
 from textprep.readers.problems import NOT_A_PAGE
 from textprep.selection.filters import ALREADY_APPENDED
-from textprep.selection.mixing import NOT_SAMPLED
+from textprep.selection.sampling import NOT_IN_PHASE, NOT_SAMPLED
 
 MOST_LOST = 0.5  # by default
 LEAST_CAUSE = 0.1  # of the loss: a smaller cause goes unnamed
@@ -38,7 +38,7 @@ class Loss(NamedTuple):
 def check_dropped(settings: VersionSettings, ledger: Ledger) -> None:
     """What a mix leaves out of its sample was asked for, and does not count."""
     dropped = by_rule_set(ledger.documents.dropped)
-    for meant in (NOT_SAMPLED, ALREADY_APPENDED):
+    for meant in (NOT_SAMPLED, NOT_IN_PHASE, ALREADY_APPENDED):
         dropped.pop(meant, None)
     read = ledger.documents.read - dropped.pop(NOT_A_PAGE, 0)  # two thirds of a crawl's records
     share = sum(dropped.values()) / (read or 1)

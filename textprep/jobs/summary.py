@@ -6,10 +6,11 @@ from typing import Self
 from msgspec import Struct, field
 
 from textprep import storage
-from textprep.dataset.breakdown import Counts
+from textprep.dataset.breakdown import Counts, CutOff
 from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import BenchmarkRecord, SourceRecord
+from textprep.dataset.phases import SourceInRun
 from textprep.passes.dry_run import DryRun
 from textprep.passes.run import CorpusRun
 from textprep.passes.unit_task import maker_id
@@ -45,9 +46,10 @@ class Summary(Struct, kw_only=True):
     changes: Changes = field(default_factory=Changes)
     passed_over: dict[str, str] = {}
     warnings: list[str] = []
-    ledger: Ledger | None = None  # None in a dry run
+    ledger: Ledger | None = None  # None in a dry run that lacks a warm cache
     units_reused: int = 0
     units_measured: int = 0  # for a curation filter, whether they were reused or not
+    documents_scored: int = 0  # by a transformers model, in this run
 
     @classmethod
     def of(cls, run: CorpusRun) -> Self:
@@ -78,6 +80,7 @@ class Summary(Struct, kw_only=True):
             measures = (measured for done in passes for measured in done.measures.values())
             summary.units_measured += any(measured.maker == ours for measured in measures)
         summary.count_units(are_new[True], are_new[False])
+        summary.documents_scored = sum(step.documents_scored for step in run.corpus.steps)
         return summary
 
     def count_units(self, made: int, reused: int) -> None:
@@ -96,6 +99,7 @@ class ShardedSummary(Summary, kw_only=True):
     benchmarks: list[BenchmarkSummary] = []
     languages: dict[str, Counts] = {}  # by `detected_language`
     lines_removed: int = 0  # by `dedup_lines`
+    cut_offs: list[CutOff] = []  # of `top`
 
 
 class CurateSummary(ShardedSummary, kw_only=True):
@@ -114,15 +118,21 @@ class DatasetSummary(ShardedSummary, kw_only=True):
         self.units_tokenized, self.units_reused = made, reused
 
 
-class BuildSummary(DatasetSummary, kw_only=True):
+class MixSummary(DatasetSummary, kw_only=True):
+    sources: list[SourceRecord] = []
+
+
+class BuildSummary(MixSummary, kw_only=True):
     engine: str | None = None
     engine_note: str | None = None  # why it is not the fast one
     reference_documents: int = 0  # encoded by the reference in this run
     checked_bytes: int = 0  # encoded by both in this run
     checked_conversations: int = 0  # against `apply_chat_template`, in this run
     answers_that_lost_reasoning: int = 0  # to the chat template, and so are context
-    sources: list[SourceRecord] = []
     appended: Ledger | None = None  # of the new files alone, if they were appended
+    # With phases, each has the ledger, version and splits of its dataset, and this has none.
+    phases: dict[str, MixSummary] = {}
+    whole_run: list[SourceInRun] = []
 
 
 class SamplesSummary(DatasetSummary, kw_only=True):

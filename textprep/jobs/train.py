@@ -128,9 +128,9 @@ def _weigh_sources(
             )
     weights = sum(source.weight or 0 for source in sources)
     if not weights:
-        return [source.epochs or 0 for source in sources]
+        return [source.rounds for source in sources]
 
-    fixed = sum((source.epochs or 0) * size for source, size in sized)
+    fixed = sum(source.rounds * size for source, size in sized)
     budget = (token_budget or 1) * BYTES_PER_TOKEN
     if fixed >= budget:
         raise UsageError(
@@ -138,7 +138,7 @@ def _weigh_sources(
             "token_budget. Raise the budget, or lower the epochs."
         )
     wanted = [
-        (budget - fixed) * source.weight / weights if source.weight else (source.epochs or 0) * size
+        (budget - fixed) * source.weight / weights if source.weight else source.rounds * size
         for source, size in sized
     ]
     # The mix keeps the size of what was read, so that the budget cannot round counts away.
@@ -154,8 +154,7 @@ def _record_bpe(run: CorpusRun, summary: TrainSummary) -> dict[str, Any]:
     settings: dict[str, Any] = job.as_recorded(BpeTraining) | of_steps | {"limit": job.limit}
     settings |= job.as_recorded(ParsingSettings) | clean
     for source, file_set, steps in zip(job.sources, run.file_sets, of_sources, strict=False):
-        amounts = {"weight": source.weight, "epochs": source.epochs}
-        record = {"name": source.name, "text_bytes": file_set.text_bytes} | amounts
+        record = {"name": source.name, "text_bytes": file_set.text_bytes} | source.amount
         record |= {"share": summary.source_shares[source.name]}
         record |= job.of_source(source).as_recorded(ParsingSettings) | steps
         settings.setdefault("sources", []).append(record)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from textprep.dataset.breakdown import MOST_DOMAINS, Breakdown, Counts, join_breakdowns
@@ -22,10 +23,9 @@ from textprep.passes.reading import with_their_blocks
 from textprep.passes.run import CorpusRun
 from textprep.selection.blocks import BlockDocuments, CorpusBlock
 from textprep.selection.copies import BUCKET_DOCUMENTS, read_bucket
+from textprep.selection.measures import LikeliestLanguage
 from textprep.sequences import SpilledList
-from textprep.steps.base import Step
-from textprep.steps.domains import Domains
-from textprep.steps.language import DETECTED_LANGUAGE
+from textprep.steps.domains import Domains, are_for_the_web
 
 VERSION = 1  # raise it when the same documents would give other counts
 TITLE = "Counting by domain"
@@ -55,8 +55,7 @@ def break_down(run: CorpusRun) -> Breakdown:
     counted = ctx.recall(key, Breakdown) if units else Breakdown()
     if counted is None:
         edges = even_edges(sum(unit.size.documents for unit in units) // BUCKET_DOCUMENTS + 1)
-        shared = ctx.cache, next((s for s in run.corpus.steps if s.key == "language"), None)
-        buckets = exchange(ctx, TITLE, scatter_counts, shared, units, lambda u: u.size, edges)
+        buckets = exchange(ctx, TITLE, scatter_counts, ctx.cache, units, lambda u: u.size, edges)
         counted = Breakdown()
         for of_bucket in map_buckets(ctx, TITLE, count_bucket, ctx.cache, buckets):
             counted = join_breakdowns([counted, of_bucket])
@@ -66,13 +65,13 @@ def break_down(run: CorpusRun) -> Breakdown:
     for edits in filter(None, (block.line_edits for block in earlier)):
         of_block = Breakdown(lines_removed=edits.count, commonest_lines=edits.commonest)
         counted = join_breakdowns([counted, of_block])
-    return counted
+    return replace(counted, cut_offs=run.list_cut_offs())
 
 
 def _labels_by_unit(run: CorpusRun) -> Iterator[UnitLabels]:
     for source in run.sources:
         measuring = [n for n, work in enumerate(source.works) if Domains.slot in work.measure_keys]
-        if not measuring:
+        if not (measuring and are_for_the_web(source.source.steps)):
             continue
         slots = [step.slot for step in source.source.steps if step.key == "language"][:1]
         last_blocks = iter(source.blocks[-1])
@@ -88,13 +87,12 @@ def _labels_by_unit(run: CorpusRun) -> Iterator[UnitLabels]:
                 )
 
 
-def scatter_counts(shared: tuple[Cache, Step | None], task: Scatter[UnitLabels]) -> Stored:
-    cache, language_step = shared
-    tables = [table for unit in task.inputs for table in _count_unit(cache, unit, language_step)]
+def scatter_counts(cache: Cache, task: Scatter[UnitLabels]) -> Stored:
+    tables = [table for unit in task.inputs for table in _count_unit(cache, unit)]
     return scatter(cache, map(Chosen, tables or [_count_by("domain", [], [], [])]), task.edges)
 
 
-def _count_unit(cache: Cache, unit: UnitLabels, language_step: Step | None) -> Iterator[pa.Table]:
+def _count_unit(cache: Cache, unit: UnitLabels) -> Iterator[pa.Table]:
     for stored in unit.dropped_earlier:
         domains = read_table(cache, stored)["domain"]
         yield _count_by("domain", domains, np.zeros(len(domains)), np.zeros(len(domains)))
@@ -110,8 +108,7 @@ def _count_unit(cache: Cache, unit: UnitLabels, language_step: Step | None) -> I
     for stored in unit.languages:
         table = read_table(cache, stored)
         rows = ordinals.searchsorted(table["ordinal"].to_numpy())
-        assert language_step
-        languages = language_step.field_values(DETECTED_LANGUAGE, table)
+        languages = LikeliestLanguage("").pick(table)
         yield _count_by("language", languages, is_kept[rows], sizes[rows])
 
 

@@ -4,7 +4,7 @@ A task takes a run of neighbouring units, so a changed file rewrites only the li
 counts each threshold's histogram for the report, and picks examples from both sides of it.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from itertools import chain
@@ -23,7 +23,7 @@ from textprep.outputs.publishing import Written, confirm_files, publish
 from textprep.passes.reading import with_their_blocks
 from textprep.passes.run import CorpusRun, SourceRun
 from textprep.runs import cut_runs
-from textprep.selection.blocks import BlockDocuments, CorpusBlock, Origin
+from textprep.selection.blocks import BlockDocuments, CorpusBlock, Origin, by_source_and_split
 from textprep.selection.filters import REJECTED, Filter, Threshold, VaryingThreshold
 from textprep.sequences import SpilledList
 
@@ -130,11 +130,7 @@ def list_drops(run: CorpusRun, judged: Sequence[CorpusBlock]) -> dict[str, Writt
 
 
 def _cut_runs(run: CorpusRun, judged: Sequence[CorpusBlock]) -> Iterator[DropRun]:
-    last: dict[tuple[int, str], SpilledList[CorpusBlock]] = defaultdict(
-        lambda: SpilledList(CorpusBlock)
-    )
-    for block in judged:
-        last[block.origin.source, block.split].append(block)
+    last = by_source_and_split(judged)
     for source in run.sources:
         number, earlier = source.source.number, list(map(iter, source.blocks[:-1]))
         has_histogram = [any(isinstance(f, Threshold) for f in rules) for rules in source.filters]
@@ -295,6 +291,9 @@ def edges_of(rule: Threshold) -> list[float]:
         anchor = limit if 1 <= limit <= 2**MOST_DOUBLINGS else 1
         edges = [anchor * 2 ** (n / BINS_PER_DOUBLING) for n in range(-reach, reach + 1)]
         edges = [edge for edge in edges if 1 <= edge <= 2**MOST_DOUBLINGS]
+    elif rule.scale == "score":  # a regression's, which may lie anywhere, also below 0
+        span = 2 * max(abs(limit), 2)
+        edges = [limit + span * (n / BINS - 0.5) for n in range(1, BINS)]
     else:
         top = 5 * limit or 1
         if rule.scale == "share":  # what passes a least share may lie anywhere up to 1

@@ -1,7 +1,7 @@
 """What `build` and `curate` do between their steps and the commit: split, group and write."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,10 +14,13 @@ from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import DropFile, HashFile, Shard
 from textprep.dataset.permit import Permit
+from textprep.engine.cache import Stored
 from textprep.engine.context import Context
 from textprep.errors import NothingToWrite
 from textprep.hashing import key_of
+from textprep.inspection.input_locations import DocumentIndex
 from textprep.outputs import drop_files, hash_files
+from textprep.outputs.document_index import describe_index, index_documents
 from textprep.outputs.publishing import Written, count_new_shards, find_reusable, publish
 from textprep.passes.run import CorpusRun, as_compared
 from textprep.selection.blocks import CorpusBlock
@@ -64,6 +67,7 @@ class WrittenCorpus(NamedTuple):
     fields: dict[str, str]
     amounts: list[Amount]
     extent: Extent
+    documents: DocumentIndex
 
 
 class _Outcome(Struct):
@@ -75,19 +79,77 @@ class _Outcome(Struct):
     amounts: list[Amount]
     validated: list[int]  # the sources that have a document in validation
     fields: dict[str, str]
+    documents: list[Stored]
 
 
 def write_corpus(
     run: CorpusRun, output: Output, read: Ledger, old: OldDataset | None = None
 ) -> WrittenCorpus:
     """`read` is the ledger so far. `old` is the dataset that an append adds to."""
+    return write_selection(select(run, output, old), read)
+
+
+class Selection(NamedTuple):
+    """What a run will write, with all that could refuse it checked."""
+
+    run: CorpusRun
+    output: Output
+    old: OldDataset | None
+    extent: Extent
+    key: str
+    amounts: list[Amount]
+    # One of these: its blocks, or what an earlier run has written of the same.
+    splits: Splits | None = None
+    recalled: tuple[_Outcome, dict[str, Written]] | None = None
+
+
+def select(
+    run: CorpusRun,
+    output: Output,
+    old: OldDataset | None = None,
+    earlier: Sequence[Selection] = (),
+) -> Selection:
+    """`earlier` are those of the phases before this one."""
     ctx, job = run.ctx, run.corpus.job
     extent = Extent(
         is_trial=any(file_set.records == job.limit for file_set in run.file_sets),
         is_addition=old is not None,
         early_drops=[source.early_drops() for source in run.sources],
+        earlier=[[amount.turn for amount in phase.amounts] for phase in earlier],
     )
-    outcome, written = _recall_or_write(run, output, extent, old)
+    key = ctx.scope + key_of(
+        (selection.VERSION, hash_files.VERSION, output.key, extent, old, _keeps_hashes(run)),
+        (run.corpus.final_dedup is None, [kept.label for kept in run.kept_by_dedups]),
+        drop_files.key_of_drops(run),  # which covers every block
+        job.as_recorded(SelectionSettings),
+        [(source.name, source.amount, source.selection) for source in job.sources],
+        [phase.model_dump() for phase in getattr(job, "phases", ())],
+    )
+    if not job.dry_run and (outcome := ctx.recall(key, _Outcome)):
+        keys = [*outcome.splits, *outcome.side_keys]
+        if len(written := find_reusable(ctx, keys)) == len(keys):
+            ctx.memo.keep(MEMO_PREFIX)  # the drop lists, for the next run that needs them
+            return Selection(
+                run, output, old, extent, key, outcome.amounts, None, (outcome, written)
+            )
+
+    blocks = run.blocks
+    if not run.corpus.final_dedup and (old or job.has_uneven_validation):
+        all_dedup = all(any(map(_finds_copies, source.steps)) for source in run.corpus.sources)
+        blocks = find_originals(ctx, job, blocks, old, allows_repeats=all_dedup)
+    splits = make_splits(ctx, job, blocks, _count_train_records(run), extent)
+    return Selection(run, output, old, extent, key, splits.amounts, splits)
+
+
+def _count_train_records(run: CorpusRun) -> int:
+    return sum(part.records for part in run.file_sets if part.name == "train")
+
+
+def write_selection(selected: Selection, read: Ledger) -> WrittenCorpus:
+    """`read` is the ledger so far."""
+    run, output, old, extent = selected.run, selected.output, selected.old, selected.extent
+    ctx, job = run.ctx, run.corpus.job
+    outcome, written = selected.recalled or _write(selected)
 
     ledger = Ledger()
     ledger.add(read)
@@ -116,40 +178,14 @@ def write_corpus(
         fields=outcome.fields,
         amounts=outcome.amounts,
         extent=extent,
+        documents=describe_index(run, outcome.documents),
     )
 
 
-def _recall_or_write(
-    run: CorpusRun, output: Output, extent: Extent, old: OldDataset | None
-) -> tuple[_Outcome, dict[str, Written]]:
-    ctx, job = run.ctx, run.corpus.job
-    key = key_of(
-        (selection.VERSION, hash_files.VERSION, output.key, extent, old, _keeps_hashes(run)),
-        (run.corpus.final_dedup is None, [kept.label for kept in run.kept_by_dedups]),
-        drop_files.key_of_drops(run),  # which covers every block
-        job.as_recorded(SelectionSettings),
-        [(source.name, source.weight, source.epochs, source.selection) for source in job.sources],
-    )
-    if outcome := ctx.recall(key, _Outcome):
-        keys = [*outcome.splits, *outcome.side_keys]
-        if len(written := find_reusable(ctx, keys)) == len(keys):
-            ctx.memo.keep(MEMO_PREFIX)  # the drop lists, for the next run that needs them
-            return outcome, written
-    outcome, written = _split_and_write(run, output, extent, old)
-    ctx.remember(key, outcome)
-    return outcome, written
-
-
-def _split_and_write(
-    run: CorpusRun, output: Output, extent: Extent, old: OldDataset | None
-) -> tuple[_Outcome, dict[str, Written]]:
-    ctx, job, blocks = run.ctx, run.corpus.job, run.blocks
-    if not run.corpus.final_dedup and (old or job.has_uneven_validation):
-        all_dedup = all(any(map(_finds_copies, source.steps)) for source in run.corpus.sources)
-        blocks = find_originals(ctx, job, blocks, old, allows_repeats=all_dedup)
-    train_records = sum(part.records for part in run.file_sets if part.name == "train")
-    splits = make_splits(ctx, job, blocks, train_records, extent)
-
+def _write(selected: Selection) -> tuple[_Outcome, dict[str, Written]]:
+    run, output, old, splits = selected.run, selected.output, selected.old, selected.splits
+    assert splits
+    ctx, job, train_records = run.ctx, run.corpus.job, _count_train_records(run)
     writer = output.writer(ctx, chain(*splits.blocks.values()))
     groups = make_groups(ctx, job, splits.blocks, train_records, output.least_tokens)
     written = publish(
@@ -171,7 +207,9 @@ def _split_and_write(
         amounts=splits.amounts,
         validated=sorted({block.origin.source for block in splits.blocks.get("validation", ())}),
         fields=writer.fields,
+        documents=index_documents(run, splits.placed),
     )
+    ctx.remember(selected.key, outcome)
     return outcome, written | beside
 
 
@@ -181,7 +219,9 @@ def _finds_copies(step: object) -> bool:
 
 def _keeps_hashes(run: CorpusRun) -> bool:
     job, has_dedup = run.corpus.job, any(map(_finds_copies, run.corpus.steps))
-    return isinstance(job, BuildJob) and (has_dedup or job.append or job.has_uneven_validation)
+    if not isinstance(job, BuildJob) or job.phases or run.corpus.why_no_append:
+        return False
+    return has_dedup or job.append or job.has_uneven_validation
 
 
 def _keep_hashes(run: CorpusRun, splits: Splits, old: OldDataset | None) -> dict[str, Written]:

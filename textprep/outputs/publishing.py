@@ -62,7 +62,7 @@ def publish(
     prepare: Callable[[Sequence[Item]], Sequence[Item]] = lambda due: due,
 ) -> dict[str, Written]:
     """What each item's task wrote, by its key. The items that must run go through `prepare`."""
-    keys = list(map(key, items))
+    keys = [ctx.scope + key(item) for item in items]
     stage = _WritingStage(
         title,
         task,

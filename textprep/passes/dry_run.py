@@ -38,6 +38,7 @@ class DryRun:
 def rehearse_run(run: CorpusRun, has_old_inputs: bool, has_new_settings: bool) -> DryRun:
     ctx, dry_run = run.ctx, DryRun()
     ctx.stop_if_strict()
+    run.check_before_work()
     # With no earlier version to compare and no cache to look in, hashes would tell nothing.
     may_hash = has_old_inputs or storage.status(ctx.cache.path(KEPT)) is not None
     works = [source.works[0] for source in run.sources]

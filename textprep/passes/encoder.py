@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
+from msgspec.structs import replace
 
 from textprep.arrays import Array, Ragged, arrow_column, arrow_table, offsets_of
 from textprep.cleaning import holds_pii
@@ -21,6 +22,7 @@ from textprep.engine.cache import (
     Cache,
     string_bytes_by_row,
     write_blocks,
+    write_tables,
 )
 from textprep.packing.placement import copy_runs
 from textprep.readers.documents import PLACE_COLUMNS, Batch
@@ -104,6 +106,7 @@ class Encoder:
     needs_records = False  # whether its batches must have `records` and `fields`
     needs_texts = True
     sums_documents = False  # whether its blocks hold totals, in place of a row for each
+    counts_tokens = False  # whether its blocks' lengths are those of `measure_lengths`
     in_kernels = False  # see `Stage`
 
     def encode(
@@ -117,9 +120,15 @@ class Encoder:
         blocks, firsts = [], []
         for data in _fill_blocks(self.encode(reader, batches, notes)):
             blocks += write_blocks(cache, cache.scratch if notes.is_private else KEPT, [data])
+            if notes.is_private:  # its table has no text, and a query needs it
+                blocks[-1] = replace(blocks[-1], table=write_tables(cache, KEPT, [data.table])[0])
             firsts.append(data.table["ordinal"][0].as_py())
             del data  # so that a task never holds two
         return EncodedUnit(blocks, tuple(firsts))
+
+    def measure_lengths(self, batch: Batch) -> Array:
+        """For a step that goes by them. They are tokens if the job has any, and else bytes."""
+        return np.fromiter(map(len, batch.texts), np.int64, len(batch.texts))
 
     def try_on(self, reader: UnitReader, batches: Iterator[Batch]) -> None:
         """For a dry run: take the records as `write_blocks` would, and store nothing."""

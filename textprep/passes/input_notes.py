@@ -6,6 +6,7 @@ from urllib.parse import quote
 from textprep import storage
 from textprep.dataset.manifest import Manifest
 from textprep.inspection.input_locations import (
+    DocumentIndex,
     HowRead,
     InputLocations,
     NotedFile,
@@ -21,14 +22,24 @@ from textprep.steps.decontamination.step import Decontaminate
 from textprep.steps.extract.step import Extract
 
 
-def note_inputs(run: CorpusRun, manifest: Manifest, earlier: InputLocations | None = None) -> None:
-    """An append adds its files to the `earlier` note."""
+def note_inputs(
+    run: CorpusRun,
+    manifest: Manifest,
+    documents: DocumentIndex | None = None,
+    earlier: InputLocations | None = None,
+) -> None:
+    """An append adds its files and documents to the `earlier` note."""
     note = earlier or InputLocations()
+    if documents and (old := note.documents) and old.cache == documents.cache:
+        columns = documents.columns if documents.records else old.columns
+        parts, records = old.parts + documents.parts, old.records + documents.records
+        documents = DocumentIndex(old.cache, columns, parts, records)
+    note.documents = documents
     for source in run.sources:
         settings = source.works[0].reading.model_dump(mode="json")
         steps = list(map(_note_step, source.source.steps))
         stored = [n for n, work in enumerate(source.works) if any(map(_is_costly, work.plan.steps))]
-        cache = _encode_path(run.ctx.cache.root) if stored else ""
+        cache = encode_path(run.ctx.cache.root) if stored else ""
         for file_set in source.file_sets:
             asked = next((done.encoded.tally.asked for done in file_set.passes[0]), ((), False))
             if (how_read := HowRead(settings, *asked, steps, cache)) not in note.how_read:
@@ -66,7 +77,7 @@ def _note_step(step: Step) -> NotedStep:
     return NotedStep(step.reason, step.recorded if step.edits else None, _is_costly(step))
 
 
-def _encode_path(path: str) -> str:
+def encode_path(path: str) -> str:
     public = path if storage.is_local(path) else storage.public_url(path)
     return quote(os.fsencode(public), safe="/:@ ")
 
@@ -74,4 +85,4 @@ def _encode_path(path: str) -> str:
 def _note_file(file: InputFile, how_read: int) -> NotedFile:
     had_secret = not storage.is_local(file.path) and storage.public_url(file.path) != file.path
     declared = file.table, file.settings, file.stamp if file.settled else None, file.members
-    return NotedFile(_encode_path(file.path), how_read, [], had_secret, *declared)
+    return NotedFile(encode_path(file.path), how_read, [], had_secret, *declared)

@@ -11,6 +11,7 @@ from itertools import chain, islice, pairwise
 from msgspec import Struct
 
 from textprep.config.inputs import ReadingSettings
+from textprep.engine.cache import StoredTable
 from textprep.engine.context import Context, Stage
 from textprep.hashing import key_of
 from textprep.passes.sources import plan_units
@@ -20,12 +21,14 @@ from textprep.passes.unit_task import (
     UnitResult,
     UnitTask,
     UnitWork,
+    covering_slice,
     process_unit,
 )
 from textprep.readers.range_reader import RangeReader
 from textprep.readers.streams import COMPRESSION_SUFFIXES
 from textprep.readers.units import FileRange, InputFile, Unit
 from textprep.selection.blocks import CorpusBlock, Origin
+from textprep.selection.measures import AnyMeasure
 from textprep.sequences import SpilledList
 from textprep.steps.stored import StoredBlock
 
@@ -59,6 +62,7 @@ class FileSet:
         self.planned = plan_units(files, reading)
         # By pass and by number. `--limit` leaves the last units out.
         self.passes = [SpilledList(FinishedUnit)]
+        self.tasks = SpilledList(UnitTask)  # of the latest pass, if a step will read it again
         self.records = 0
         # Sums are kept as results come, since a walk through millions of units is slow.
         self.dropped = Counter[str]()  # while reading, in all passes
@@ -77,6 +81,7 @@ class FileSet:
 
     def start_pass(self) -> None:
         self.passes.append(SpilledList(FinishedUnit))
+        self.tasks = SpilledList(UnitTask)
         self.tokens = self.text_bytes = self.empty_documents = self.unknown_tokens = 0
 
     def add(self, unit: Unit, result: UnitResult) -> None:
@@ -96,14 +101,34 @@ class FileSet:
         self.unknown_tokens += encoded.notes.unknown_tokens
         self.dropped.update(tally.dropped, rejected=tally.rejected_records)
 
-    def blocks(self, source: int) -> Iterator[CorpusBlock]:
-        """Of the latest pass. There are none if its encoder has summed the documents up."""
+    def blocks(
+        self, source: int, earlier: Iterator[CorpusBlock] | None = None, slots: Sequence[str] = ()
+    ) -> Iterator[CorpusBlock]:
+        """Of the latest pass. There are none if its encoder has summed the documents up.
+
+        They inherit the measures in these `slots` from the `earlier` blocks, of the pass before.
+        """
+        before = with_their_blocks(self.passes[-2], earlier) if earlier and slots else None
         for done in self.units:
+            parent, parents = next(before) if before else (done, [])
             spans = pairwise([*done.encoded.first_ordinals, done.records])
             for number, (block, span) in enumerate(zip(done.encoded.blocks, spans, strict=False)):
-                measures = {slot: done.measures[slot].covering(*span) for slot in done.measures}
+                covering = parents[covering_slice(parent.encoded.first_ordinals, *span)]
+                measures = merge_measures(covering, slots)
+                measures |= {slot: done.measures[slot].covering(*span) for slot in done.measures}
                 name, origin = f"{done.unit.name}#{number}", done.origin(source)
                 yield CorpusBlock(name, self.split, block, origin, done.records_before, measures)
+
+
+def merge_measures(
+    blocks: Sequence[CorpusBlock], slots: Iterable[str]
+) -> dict[str, list[StoredTable]]:
+    """Of neighbouring blocks of one unit, which may share a table."""
+    found = {
+        slot: list(dict.fromkeys(chain(*(block.measures.get(slot, ()) for block in blocks))))
+        for slot in slots
+    }
+    return {slot: tables for slot, tables in found.items() if tables}
 
 
 def with_their_blocks(
@@ -163,29 +188,30 @@ def read_stored(
     works: list[UnitWork],
     file_sets: list[tuple[int, FileSet]],
     blocks: list[Iterator[CorpusBlock]],
+    late_fields: list[dict[str, AnyMeasure]],
 ) -> None:
-    """A later pass. `blocks` has, for each work, those of the pass before, with their drops."""
+    """A later pass. For each work, the last two have what the pass before has left."""
     tasks = SpilledList(UnitTask)
     for work, file_set in file_sets:
         for done, of_unit in with_their_blocks(file_set.units, blocks[work]):
-            stored = list(map(_as_stored, of_unit))
+            stored = [_as_stored(block, late_fields[work]) for block in of_unit]
             tasks.append(next_task(work, done.unit, done.encoded, stored, done.lines_before))
         file_set.start_pass()
     _run(ctx, works, tasks, [(file_set, len(file_set.passes[0])) for _, file_set in file_sets])
 
 
-def _as_stored(block: CorpusBlock) -> StoredBlock:
+def _as_stored(block: CorpusBlock, late_fields: dict[str, AnyMeasure]) -> StoredBlock:
     dropped = [drop_list.documents for drop_list in block.drop_lists]
-    return StoredBlock(block.block, dropped, block.line_edits.table if block.line_edits else None)
+    late = {name: (made, block.measures.get(made.slot, [])) for name, made in late_fields.items()}
+    return StoredBlock(
+        block.block, dropped, block.line_edits.table if block.line_edits else None, late
+    )
 
 
 def next_task(
     work: int, unit: Unit, before: Encoded, stored: list[StoredBlock], lines_before: int
 ) -> UnitTask:
-    drops = [[table.checksum for table in block.dropped] for block in stored]
-    edits = [block.line_edits and block.line_edits.checksum for block in stored]
-    identities = [block.block.identity for block in stored]
-    key = key_of(before.file, identities, drops, edits)
+    key = key_of(before.file, [block.identity for block in stored])
     return UnitTask(work, unit, None, lines_before, stored, key)
 
 
@@ -201,6 +227,8 @@ def _run(
     for file_set, count in counts:
         for task, result in islice(done, count):
             file_set.add(task.unit, result)
+            if any(step.is_late and not step.measures for step in works[task.work].plan.steps):
+                file_set.tasks.append(task)
 
 
 def reading_stage(works: list[UnitWork], tasks: Sequence[UnitTask]) -> "ReadingStage":

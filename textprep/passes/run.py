@@ -2,19 +2,24 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import partial
-from itertools import chain, islice, takewhile
-from typing import Any, NamedTuple
+from itertools import chain, islice, repeat, takewhile, zip_longest
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.config.inputs import ParsingSettings
-from textprep.engine.cache import read_table, reporting_all_misses
+from textprep.config.jobs import BuildJob
+from textprep.dataset.breakdown import CutOff
+from textprep.engine.cache import StoredTable, read_table, reporting_all_misses
 from textprep.engine.context import Context
+from textprep.errors import in_source
 from textprep.hashing import key_of, key_of_all
 from textprep.passes.encoder import Encoder, StoreDocuments
+from textprep.passes.fields import SELECTION, Lengths
 from textprep.passes.input_warnings import UnitNotes, check_input, distinct_notes
 from textprep.passes.reading import FileSet, read_files, read_stored
 from textprep.passes.rejections import list_rejections
@@ -22,12 +27,21 @@ from textprep.passes.sources import Corpus, Source
 from textprep.passes.unit_task import UnitWork
 from textprep.readers.unit_reader import StepNotes, add_notes
 from textprep.selection import VERSION
-from textprep.selection.blocks import COMPARED, CorpusBlock, DropList, LineEdits
-from textprep.selection.filters import AlreadyAppended, Filter, filter_blocks
+from textprep.selection.blocks import COMPARED, FOUND, CorpusBlock, DropList, LineEdits
+from textprep.selection.filters import (
+    LENGTHS,
+    AlreadyAppended,
+    Filter,
+    compute_values,
+    filter_blocks,
+    length_limit,
+)
+from textprep.selection.measures import AnyMeasure, Column, Computed
 from textprep.selection.old_documents import OldDataset, OldHashes
+from textprep.selection.ranking import LENGTH
 from textprep.sequences import LazyList, SpilledList
 from textprep.steps.base import CorpusStep, Review, Step, masks_pii
-from textprep.steps.domains import are_for_the_web
+from textprep.steps.domains import need_domains
 from textprep.steps.plan import Pass, cut_into_passes
 
 MOST_UNITS_SAMPLED = 16
@@ -39,10 +53,14 @@ class SourceRun:
     def __init__(self, ctx: Context, source: Source[Any], encoder: Encoder) -> None:
         self.source, self.encoder, self.cache = source, encoder, ctx.cache
         parsing, reading = source.job.section(ParsingSettings), source.reading
-        notes_domains = are_for_the_web(source.steps) and not encoder.sums_documents
-        passes = cut_into_passes(parsing, source.steps, notes_domains)
-        if encoder.sums_documents and any(step.filters() for step in passes[-1].batch_steps):
-            passes.append(Pass(parsing, []))  # it could not take a document out afterwards
+        self.lengths: dict[str, Lengths] = {}  # by the slot of the step that needs them
+        passes = self._cut_into_passes(parsing)
+        last = list(passes[-1].steps) if encoder.counts_tokens else []
+        for step in source.steps:
+            if isinstance(step, CorpusStep) and step.reads_lengths:
+                if step not in last or any(later.edits for later in last[last.index(step) :]):
+                    self.lengths[step.slot] = Lengths(encoder, step)
+        passes = self._cut_into_passes(parsing) if self.lengths else passes
         # People share the output folder. With `pii`, no unmasked address may stay in its cache.
         guards_pii = masks_pii(source.steps) and ctx.cache.root.startswith(f"{ctx.output}/")
         encoders = [*[StoreDocuments(parsing, guards_pii)] * (len(passes) - 1), encoder]
@@ -57,22 +75,56 @@ class SourceRun:
         self.blocks: list[Sequence[CorpusBlock]] = []
         self.filters: list[list[Filter]] = []
 
-    def agenda(self, old: OldDataset | None) -> Iterator[Pass | Filter | CorpusStep]:
+    def _cut_into_passes(self, parsing: ParsingSettings) -> list[Pass]:
+        source, encoder = self.source, self.encoder
+        steps = list(source.fields.with_hidden_steps(self.lengths))
+        notes_domains = need_domains(source.steps) and not encoder.sums_documents
+        passes = cut_into_passes(parsing, steps, notes_domains, encoder.needs_records)
+        if encoder.sums_documents and any(step.filters() for step in passes[-1].batch_steps):
+            passes.append(Pass(parsing, []))  # it could not take a document out afterwards
+        return passes
+
+    def agenda(self, old: OldDataset | None) -> Iterator[Pass | Filter | Step]:
         """What happens to it, in order. Ask for each only when the one before is done."""
-        resumed = old.last_records if old else {}
-        for work in self.works:
+        resumed, put_off = old.last_records if old else {}, list[Filter]()
+        for work, following in zip_longest(self.works, self.works[1:]):
             yield work.plan
-            steps, is_last = list(work.plan.batch_steps), work is self.works[-1]
+            yield from put_off
+            steps = [step for step in work.plan.batch_steps if step in self.source.steps]
+            is_last, put_off = following is None, []
             if resumed and (steps or is_last):
                 yield AlreadyAppended(last_records=resumed)
                 resumed = {}
             # Lengths are judged before a dedup at the end, so that the copy which stays fits them.
             at_end = list(takewhile(lambda step: isinstance(step, CorpusStep), reversed(steps)))
             for step in steps[: len(steps) - len(at_end)]:
-                yield from [step] if isinstance(step, CorpusStep) else step.filters()
+                if isinstance(step, CorpusStep):
+                    yield step
+                elif not step.is_late:
+                    yield from step.filters()
+                else:
+                    yield step
+                    # If the next pass is only there to write the score, a new limit spares it.
+                    may_wait = step is steps[-1] and following and not following.plan.record_steps
+                    put_off = list(step.filters()) if may_wait else []
+                    yield from () if may_wait else step.filters()
             if is_last:
                 yield from self.encoder.filters(any(s.empty_documents for s in self.file_sets))
             yield from (step for step in reversed(at_end) if isinstance(step, CorpusStep))
+
+    def values_for(self, step: CorpusStep) -> dict[str, Computed]:
+        """The columns that it finds as its blocks' `values`."""
+        columns = dict[str, Computed](self.source.fields.expressions.get(step.slot, {}))
+        if step.reads_lengths:
+            lengths = self.lengths.get(step.slot)
+            columns[LENGTH] = Column(lengths.slot if lengths else LENGTHS, "length")
+        return columns
+
+    @property
+    def late_fields(self) -> dict[str, AnyMeasure]:
+        """Those of the latest pass."""
+        steps = (step for step in self.works[len(self.blocks) - 1].plan.steps if step.is_late)
+        return {name: field for step in steps for name, field in step.made_fields.items()}
 
     def list_rejections(self) -> list[bytes]:
         """Of the passes so far. Fails if there are too many."""
@@ -101,9 +153,12 @@ class Verdict(Struct, array_like=True):
 
     drop_lists: tuple[DropList, ...]
     line_edits: LineEdits | None
+    found: StoredTable | None
 
-    def apply_to(self, block: CorpusBlock) -> CorpusBlock:
-        return replace(block.with_drops(self.drop_lists), line_edits=self.line_edits)
+    def apply_to(self, block: CorpusBlock, step: CorpusStep) -> CorpusBlock:
+        measures = block.measures | ({step.found_slot: [self.found]} if self.found else {})
+        block = block.with_drops(self.drop_lists)
+        return replace(block, line_edits=self.line_edits or block.line_edits, measures=measures)
 
 
 class CorpusRun:
@@ -126,6 +181,7 @@ class CorpusRun:
     def run_steps(self, old: OldDataset | None = None) -> None:
         """`old` is the dataset that an append adds to. Sources that can go on share a stage."""
         self.ctx.stop_if_strict()
+        self.check_before_work()
         agendas = {source: source.agenda(old) for source in self.sources}
         due = {source: next(agenda, None) for source, agenda in agendas.items()}
         while any(entry is not None for entry in due.values()):
@@ -138,6 +194,9 @@ class CorpusRun:
 
             if going := [source for source in self.sources if isinstance(due[source], Pass)]:
                 self._read(going)
+            elif going := [source for source in self.sources if _is_scorer(due[source])]:
+                for source in going:
+                    self._score(source, due[source])
             else:
                 for step in (entry for entry in due.values() if isinstance(entry, CorpusStep)):
                     sharing = [source for source in self.sources if step in source.source.steps]
@@ -146,11 +205,27 @@ class CorpusRun:
                         break
             due |= {source: next(agendas[source], None) for source in going}
 
+        for source in self.sources:
+            if columns := source.source.fields.expressions.get(SELECTION):
+                by_source = {source.source.number: columns}
+                source.blocks[-1] = compute_values(self.ctx, source.blocks[-1], by_source)
+
+    def check_before_work(self) -> None:
+        """What only the input or the workers can show to be wrong."""
+        for source in self.sources:
+            with in_source(source.source.name):
+                for file_set in source.file_sets:
+                    fields, reading = source.source.fields, source.source.reading
+                    fields.check_first_records(self.ctx, file_set.planned, reading)
+        if any(step.gpus for step in self.corpus.steps) and not self.ctx.job.dry_run:
+            self.ctx.executor.count_gpus()
+
     def _read(self, sources: list[SourceRun]) -> None:
         ctx, works = self.ctx, [source.works[len(source.blocks)] for source in sources]
         file_sets = [(n, s) for n, source in enumerate(sources) for s in source.file_sets]
         if sources[0].blocks:
-            read_stored(ctx, works, file_sets, [iter(source.blocks[-1]) for source in sources])
+            blocks = [iter(source.blocks[-1]) for source in sources]
+            read_stored(ctx, works, file_sets, blocks, [source.late_fields for source in sources])
         else:
             read_files(ctx, works, file_sets)
             self.check_input(
@@ -161,11 +236,19 @@ class CorpusRun:
                 )
             )
         for source, work in zip(sources, works, strict=True):
-            blocks = (file_set.blocks(source.source.number) for file_set in source.file_sets)
-            source.blocks.append(SpilledList(CorpusBlock, chain(*blocks)))
+            earlier = iter(source.blocks[-1]) if source.blocks else None
+            number, slots = source.source.number, source.source.fields.slots
+            of_sets = (file_set.blocks(number, earlier, slots) for file_set in source.file_sets)
+            source.blocks.append(SpilledList(CorpusBlock, chain(*of_sets)))
             source.filters.append([])
             self._review(source, work.plan)
         ctx.stop_if_strict()
+
+    def _score(self, source: SourceRun, step: Any) -> None:
+        from textprep.passes.scoring import score_kept  # only some jobs need it
+
+        work = source.works[len(source.blocks) - 1]
+        source.blocks[-1] = score_kept(self.ctx, step, work, source.file_sets, source.blocks[-1])
 
     def check_input(self, notes: list[UnitNotes]) -> None:
         warnings, self.passed_over = check_input(notes, [s.job for s in self.corpus.sources])
@@ -216,7 +299,11 @@ class CorpusRun:
             hashes = old.hashes
         elif old:
             hashes = OldHashes([file for file in old.step_hashes if file.step == label])
-        compared = as_compared(blocks, step)
+        compared = blocks
+        if step.expressions or step.reads_lengths:
+            columns = {source.source.number: source.values_for(step) for source in sources}
+            compared = compute_values(ctx, blocks, columns)
+        compared = as_compared(compared, step)
         whole = key_of_all(block.seen_by_filters for block in compared)
         # A dedup may leave its copies to the next step, which its settings do not show.
         rules = step.recorded, step.finds_copies, step.reason, step.slot, step.filters()
@@ -226,18 +313,41 @@ class CorpusRun:
         verdicts = SpilledList(Verdict)
         while (known := ctx.recall(key_of(key, len(verdicts)), Verdict)) is not None:
             verdicts.append(known)
-        if len(verdicts) < len(blocks):
+        if len(verdicts) < len(blocks) or step.caches_itself:
             pairs = zip(blocks, step.judge(ctx, compared, hashes), strict=True)
             for number, (before, after) in enumerate(pairs):
-                verdict = Verdict(after.drop_lists[len(before.drop_lists) :], after.line_edits)
+                new_lists = after.drop_lists[len(before.drop_lists) :]
+                verdict = Verdict(new_lists, after.line_edits, after.findings.get(FOUND))
                 verdicts[number] = verdict
-                ctx.remember(key_of(key, number), verdict)
+                ctx.remember(None if step.caches_itself else key_of(key, number), verdict)
 
-        _hand_back(sources, map(Verdict.apply_to, verdicts, blocks))
+        _hand_back(sources, map(Verdict.apply_to, verdicts, blocks, repeat(step)))
         for source in sources:
             source.filters[-1] += step.filters()
         if step.finds_copies and step is not self.corpus.final_dedup:
             self.kept_by_dedups.append(KeptByDedup(label, as_compared(_blocks_of(sources), step)))
+
+    def list_cut_offs(self) -> list[CutOff]:
+        first, found = self.corpus.sources[0], list[CutOff]()
+        for source in self.corpus.sources:
+            for step in (step for step in source.steps if isinstance(step, CorpusStep)):
+                if step not in source.job_steps or source is first:
+                    found += step.list_cut_offs(None if step in source.job_steps else source.name)
+        return found
+
+    def for_phase(self, job: BuildJob) -> Self:
+        """The finished run as a phase sees it, without the documents that its rows cannot hold."""
+        run = copy(self)
+        run.ctx = self.ctx.open_phase(job.phases[-1].name)
+        run.corpus, run.sources = copy(self.corpus), list(map(copy, self.sources))
+        run.corpus.job, limits = job, dict[SourceRun, list[Filter]]()
+        for source, seen in zip(run.sources, job.as_sources_see_it, strict=True):
+            source.blocks, source.filters = list(source.blocks), list(map(list, source.filters))
+            limits[source] = (
+                [] if seen.most_tokens is None else [length_limit("max", seen.most_tokens)]
+            )
+        run._filter(limits)
+        return run
 
     def add_up_counts(self) -> Counter[str]:
         """Those that the last passes' encoders have noted. It walks through every unit."""
@@ -248,6 +358,10 @@ class CorpusRun:
     def blocks(self) -> Sequence[CorpusBlock]:
         """Those of the last passes, in corpus order."""
         return _blocks_of(self.sources)
+
+
+def _is_scorer(entry: object) -> bool:
+    return isinstance(entry, Step) and not isinstance(entry, CorpusStep)
 
 
 def as_compared(blocks: Sequence[CorpusBlock], step: Step | None) -> Sequence[CorpusBlock]:

@@ -30,6 +30,7 @@ from textprep.engine.cache import KEPT, Cache
 from textprep.engine.context import Context
 from textprep.errors import UsageError, in_source, suggest
 from textprep.hashing import Buffer, checksum
+from textprep.passes.fields import SourceFields
 from textprep.readers.corpus import find_benchmark, find_corpus, leave_out_held_out
 from textprep.readers.detection import may_be_cuttable
 from textprep.readers.formats import FORMATS
@@ -71,6 +72,7 @@ class Source(Generic[JobType]):
     listed_steps: Sequence[Table] = ()  # its `[[sources.steps]]`
     steps: list[Step] = field(default_factory=list)  # its own, and then the job's
     job_steps: list[Step] = field(default_factory=list)  # the latter
+    fields: SourceFields = field(init=False)
 
     @property
     def prefix(self) -> str:
@@ -112,6 +114,17 @@ class Corpus(Generic[JobType]):
         for last in self.sources[0].job_steps[-1:]:
             if isinstance(last, CorpusStep) and last.finds_copies and not last.within:
                 return last
+        return None
+
+    @property
+    def why_no_append(self) -> str | None:
+        """What needs all documents, if anything does."""
+        for step in self.steps:
+            if isinstance(step, CorpusStep) and not step.takes_appends:
+                return f"The step {step.key}"
+            if isinstance(step, CorpusStep) and step.field:
+                if step.name or any(source.fields.reads(step.field) for source in self.sources):
+                    return "The count of near_dedup's copies"
         return None
 
     def _add_source(self, name: str | None, job: JobType, steps: Sequence[Table] = ()) -> None:
@@ -175,6 +188,7 @@ class Corpus(Generic[JobType]):
                 source.job_steps += new
             with in_source(source.name):
                 settle_steps(source.steps)
+                source.fields = SourceFields(source.job, source.number, source.steps)
 
     def use_settings(self, job: JobType) -> None:
         """The same job, once its defaults are resolved."""

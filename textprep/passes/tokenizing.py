@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from textprep.arrays import arrow_column, narrowest_dtype, offsets_of
+from textprep.arrays import Array, arrow_column, narrowest_dtype, offsets_of
 from textprep.config.sections import TokenizerSettings
 from textprep.engine import warm
 from textprep.engine.cache import IDS, MASK
@@ -44,6 +44,8 @@ NOTABLE_SHARE, MOST_SHARE = 0.001, 0.1
 
 
 class TextEncoder(Encoder):
+    counts_tokens = True
+
     def __init__(
         self,
         tokenizer: Tokenizer,
@@ -79,6 +81,15 @@ class TextEncoder(Encoder):
                 batch, ids.lengths, {IDS: ids.values.astype(self.dtype, copy=False)}
             )
         notes.checked_bytes = check.checked_bytes
+
+    def measure_lengths(self, batch: Batch) -> Array:
+        texts = list(batch.texts)
+        while True:
+            try:
+                return self.load_engine().encode(texts).ids.lengths
+            except CannotEncode as first:  # `encode` rejects them, if they get that far
+                for refused in (first, *first.later):
+                    texts[refused.document] = b""
 
     def accepts(self, notes: EncodingNotes) -> bool:
         # Whoever asks for the reference has stopped trusting what the fast engine made.
@@ -145,6 +156,11 @@ class ChatEncoder(TextEncoder):
 
         key = key_of(self.tokenizer.fingerprint, self.settings.model_dump(), self.rule)
         return warm.kept_for(process_unit, key, make, place="chat")
+
+    def measure_lengths(self, batch: Batch) -> Array:
+        assert batch.conversations and batch.identities
+        encoder = self._load_checked_encoder().encoder
+        return encoder.encode(batch.conversations, batch.identities).ids.lengths
 
     def encode(
         self, reader: UnitReader, batches: Iterator[Batch], notes: EncodingNotes

@@ -5,7 +5,7 @@ a step reads that.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from textprep.engine.cache import (
     KEPT,
     Block,
     Cache,
+    NotCached,
     StoredTable,
     lacking_files,
     read_sealed,
@@ -43,7 +44,7 @@ from textprep.steps.base import Step
 from textprep.steps.plan import Pass
 from textprep.steps.stored import StoredBlock, StoredReader
 
-VERSION = 12  # raise it when the same file would give other documents, or results change in form
+VERSION = 13  # raise it when the same file would give other documents, or results change in form
 MOST_HELD_MEASURE_BYTES = 16 << 20
 REJECTIONS = pa.schema({"file": pa.int32(), "record": pa.int64(), "reason": pa.large_string()})
 
@@ -92,9 +93,12 @@ class Measured(Struct):
     notes: StepNotes = {}
 
     def covering(self, first: int, end: int) -> list[StoredTable]:
-        """The tables that have the ordinals from `first` up to `end`."""
-        start = max(bisect_right(self.first_ordinals, first) - 1, 0)
-        return self.tables[start : bisect_left(self.first_ordinals, end)]
+        return self.tables[covering_slice(self.first_ordinals, first, end)]
+
+
+def covering_slice(first_ordinals: Sequence[int], first: int, end: int) -> slice:
+    """Of the tables or blocks that start so, those with the ordinals from `first` up to `end`."""
+    return slice(max(bisect_right(first_ordinals, first) - 1, 0), bisect_left(first_ordinals, end))
 
 
 class UnitResult(Struct):
@@ -177,6 +181,8 @@ def process_unit(works: list[UnitWork], task: UnitTask) -> UnitResult:
     work = works[task.work]
     reader = work.open(task)
     encoded, measures = work.find_cached(reader)
+    if work.cache.temporary and (encoded is None or work.unmeasured(encoded, measures)):
+        raise NotCached
     if encoded is None:
         reading = _PassOverUnit(work, reader, work.unmeasured(None, measures), measures)
         encoded = reader.consume(reading.encode)

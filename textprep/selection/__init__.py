@@ -7,4 +7,4 @@ leaves out the documents that its lists name. Start at `blocks`.
 """
 
 # Raise it when the same blocks and settings would give other drop lists, samples or groups.
-VERSION = 3
+VERSION = 4

@@ -1,5 +1,6 @@
 """A block of the corpus: what the driver knows of it, and what a task sees when it opens it."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,8 @@ from textprep.engine.cache import (
     total,
 )
 from textprep.engine.gathering import Chosen, is_sequence_length
+from textprep.redaction import escaped
+from textprep.sequences import SpilledList
 
 # A block's table, as an encoder writes it. It holds no name, so a renamed file keeps its blocks.
 DOCUMENTS = pa.schema(
@@ -46,6 +49,8 @@ TRAINED = "trained"  # a further column, for conversations: how many tokens the 
 HASHES = ("hash_high", "hash_low")
 # The measures by which a dedup step compares documents, where the table's hashes will not do.
 COMPARED = "compared"
+FOUND = "found"  # a corpus step's finding that outlasts it, as the measure behind its field
+VALUES = "values"  # a finding: see `compute_values`
 # The documents that stay, on their way to a shard. A shuffle adds the column `key`.
 SELECTED = pa.schema(
     {
@@ -93,7 +98,8 @@ class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
     origin: Origin
     # How many records of its split come before its unit. It is in no key, so not for filters.
     records_before: int
-    measures: dict[str, list[StoredTable]] = {}  # by step, from its unit's task
+    # By step. Those of its own pass, and those of earlier ones that give its documents a field.
+    measures: dict[str, list[StoredTable]] = {}
     findings: dict[str, StoredTable] = {}  # about it and other blocks, such as its copies
     drop_lists: tuple[DropList, ...] = ()
     epoch: int = 0  # above 0 where a mix reads the block again
@@ -128,6 +134,17 @@ class CorpusBlock(Struct, frozen=True, array_like=True, tag=True):
         return replace(self, drop_lists=(*self.drop_lists, *drop_lists))
 
 
+def by_source_and_split(
+    blocks: Iterable[CorpusBlock],
+) -> dict[tuple[int, str], SpilledList[CorpusBlock]]:
+    """Any that has no block has an empty list."""
+    found: dict[tuple[int, str], SpilledList[CorpusBlock]]
+    found = defaultdict(lambda: SpilledList(CorpusBlock))
+    for block in blocks:
+        found[block.origin.source, block.split].append(block)
+    return found
+
+
 class BlockDocuments:
     """A corpus block, opened in a task. Each array has a value for every document, kept or not."""
 
@@ -150,6 +167,11 @@ class BlockDocuments:
     def finding(self, name: str) -> pa.Table | None:
         stored = self.block.findings.get(name)
         return stored and read_table(self.cache, stored)
+
+    @cached_property
+    def values(self) -> pa.Table:
+        """It has no columns if nothing was computed for the block."""
+        return self.finding(VALUES) or pa.table({})
 
     def line_edits(self) -> pa.Table | None:
         return self.block.line_edits and read_table(self.cache, self.block.line_edits.table)
@@ -179,6 +201,11 @@ class BlockDocuments:
         lines_before = np.array(self.block.origin.lines_before)
         records: Array = self.column("record") + lines_before[self.column("file")]
         return records
+
+    def place_of(self, number: int) -> str:
+        """For a message."""
+        file = self.block.origin.files[self.column("file")[number]]
+        return f"{escaped(file)}, record {self.records[number]}"
 
     def size_of(self, numbers: Array) -> Size:
         tokens = int(self.lengths[numbers].sum())
@@ -210,4 +237,7 @@ class BlockDocuments:
 def read_measures(cache: Cache, tables: list[StoredTable], ordinals: Array) -> pa.Table:
     """A row for each of these documents."""
     table = pa.concat_tables(read_table(cache, stored) for stored in tables)
-    return table.take(table["ordinal"].to_numpy().searchsorted(ordinals))
+    measured = table["ordinal"].to_numpy()
+    if np.array_equal(measured, ordinals):
+        return table
+    return table.take(measured.searchsorted(ordinals))

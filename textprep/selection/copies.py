@@ -176,13 +176,22 @@ class Numbering:
         return NumberedBlock(number, block, files)
 
     def send_home(
-        self, ctx: Context, title: str, copies: list[Block], finding: str
+        self,
+        ctx: Context,
+        title: str,
+        copies: list[Block],
+        finding: str,
+        blocks: Sequence[CorpusBlock] | None = None,
+        folder: str | None = None,
     ) -> Sequence[CorpusBlock]:
-        """`copies` hold `copy_table`s, or the like. Each block gets its rows, as that finding."""
+        """`copies` hold `copy_table`s, or the like. Each block gets its rows, as that finding.
+
+        `blocks` are what an earlier call has returned. By default the findings are scratch files.
+        """
         edges = np.unique(self.documents_before.searchsorted(self.bucket_starts))[1:].tolist()
         by_block = regroup(ctx, title, copies, edges)
-        blocks = SpilledList(CorpusBlock, self._corpus)
-        shared = ctx.cache, list(self._file_numbers)
+        blocks = SpilledList(CorpusBlock, blocks or self._corpus)
+        shared = ctx.cache, list(self._file_numbers), folder or ctx.cache.scratch
         for tables in map_buckets(ctx, title, list_by_block, shared, by_block):
             for number, table in tables.items():
                 block = blocks[number]
@@ -214,8 +223,8 @@ def read_bucket(cache: Cache, bucket: Bucket) -> pa.Table:
     return pa.concat_tables(tables).combine_chunks()
 
 
-def list_by_block(shared: tuple[Cache, list[str]], bucket: Bucket) -> dict[int, StoredTable]:
-    cache, names = shared
+def list_by_block(shared: tuple[Cache, list[str], str], bucket: Bucket) -> dict[int, StoredTable]:
+    cache, names, folder = shared
     rows = read_bucket(cache, bucket)
     rows = rows.sort_by([(name, "ascending") for name in rows.column_names[:2]])
     numbers, starts = np.unique(rows["key"].to_numpy(), return_index=True)
@@ -227,4 +236,4 @@ def list_by_block(shared: tuple[Cache, list[str]], bucket: Bucket) -> dict[int, 
         without_unused_values(named.take(part))
         for part in np.split(np.arange(len(rows)), starts[1:])
     ]
-    return dict(zip(numbers.tolist(), write_tables(cache, cache.scratch, tables), strict=True))
+    return dict(zip(numbers.tolist(), write_tables(cache, folder, tables), strict=True))

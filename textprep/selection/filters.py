@@ -8,13 +8,15 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 from msgspec import Struct
+from msgspec.structs import replace
 
 from textprep.arrays import Array
-from textprep.engine.cache import KEPT, Cache, write_tables
+from textprep.engine.cache import KEPT, Cache, StoredTable, write_tables
 from textprep.engine.context import Context, Stage
 from textprep.hashing import key_of
 from textprep.selection import VERSION
-from textprep.selection.blocks import TRAINED, BlockDocuments, CorpusBlock, DropList
+from textprep.selection.blocks import TRAINED, VALUES, BlockDocuments, CorpusBlock, DropList
+from textprep.selection.measures import Computed
 from textprep.sequences import SpilledList, picked
 
 MEMO_PREFIX = "drop lists "
@@ -46,7 +48,7 @@ class Threshold(Filter, frozen=True, kw_only=True):
     side: Literal["min", "max"]
     limit: float
     description: str  # of the measure, to follow a number
-    scale: Literal["share", "ratio", "count"]
+    scale: Literal["share", "ratio", "count", "score"]
 
     def values(self, measures: pa.Table) -> Array:
         values: Array = measures[self.column].to_numpy()
@@ -202,3 +204,33 @@ def apply_filters(
         DropList(rule.reason, rule.step, next(stored), size, next(stored) if has_details else None)
         for rule, size, has_details in verdicts
     ]
+
+
+def compute_values(
+    ctx: Context, blocks: Sequence[CorpusBlock], by_source: Mapping[int, Mapping[str, Computed]]
+) -> Sequence[CorpusBlock]:
+    """The blocks, each with these columns as its finding `VALUES`. Later stages need no SQL."""
+    keys = {source: key_of(VERSION, columns) for source, columns in by_source.items()}
+    stage = Stage(
+        "Evaluating",
+        store_values,
+        (ctx.cache, by_source),
+        blocks,
+        size=lambda block: block.block.table.bytes,
+        key=lambda block: MEMO_PREFIX + key_of(keys[block.origin.source], block.seen_by_filters),
+        bytes_per_second=30e6,
+    )
+    pairs = zip(blocks, ctx.map(stage), strict=True)
+    return SpilledList(
+        CorpusBlock,
+        (replace(block, findings=block.findings | {VALUES: table}) for block, table in pairs),
+    )
+
+
+def store_values(
+    shared: tuple[Cache, Mapping[int, Mapping[str, Computed]]], block: CorpusBlock
+) -> StoredTable:
+    cache, by_source = shared
+    documents, columns = BlockDocuments(cache, block), by_source[block.origin.source]
+    table = pa.table({name: column.compute(documents) for name, column in columns.items()})
+    return write_tables(cache, KEPT, [table])[0]

@@ -161,7 +161,9 @@ def _order_of(job: SelectingJob, split: str, train_records: int) -> Order | None
         return HoldoutOrder(0, held_out_records(job, train_records))
     if job.holdout and split == "train":
         return HoldoutOrder(held_out_records(job, train_records), train_records)
-    return RandomOrder(job.seed) if job.shuffle else None
+    # What a later phase repeats of an earlier one comes in another order.
+    earlier_phases = len(job.phases[1:]) if isinstance(job, BuildJob) and split == "train" else 0
+    return RandomOrder(job.seed + earlier_phases) if job.shuffle else None
 
 
 def _weights_of(job: SelectingJob, block: CorpusBlock) -> _Weights:

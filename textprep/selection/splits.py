@@ -20,12 +20,14 @@ from textprep.selection.old_documents import (
     search_after,
 )
 from textprep.selection.validation import OTHER_SPLIT, draw_validation, order_by_share
-from textprep.sequences import SpilledList, picked
+from textprep.sequences import LazyList, SpilledList, picked
 
 
 class Splits(NamedTuple):
     blocks: dict[str, Sequence[CorpusBlock]]  # by split, with their drop lists, in corpus order
     judged: Sequence[CorpusBlock]  # each block that was read, with the lists that lose documents
+    # The same blocks, whose lists also say what validation has drawn.
+    placed: Sequence[CorpusBlock]
     ledger: Ledger  # what was dropped and repeated
     amounts: list[Amount]  # for each source of a mix
 
@@ -61,25 +63,31 @@ def make_splits(
     if job.draws_validation:
         splits["train"], validation = draw_validation(ctx, job, splits["train"], train_records)
     amounts: list[Amount] = []
-    if job.sources and isinstance(job, BuildJob):  # amounts are counted in tokens
+    if isinstance(job, BuildJob) and job.mix:  # amounts are counted in tokens
         splits["train"], amounts = mix_sources(ctx, job, splits["train"], extent)
 
     # Validation's blocks are train's once more, so their drop lists are counted there.
-    judged, ledger = _count_drops(chain(*splits.values()))
+    placed, ledger = _count_drops(chain(*splits.values()))
     if validation:
         splits["validation"] = validation
-    return Splits({name: found for name, found in splits.items() if found}, judged, ledger, amounts)
+    splits = {name: found for name, found in splits.items() if found}
+    return Splits(splits, LazyList(_with_losses_alone, placed), placed, ledger, amounts)
+
+
+def _with_losses_alone(block: CorpusBlock) -> CorpusBlock:
+    losses = tuple(dropped for dropped in block.drop_lists if dropped.reason != OTHER_SPLIT)
+    return replace(block, drop_lists=losses, findings={})
 
 
 def _count_drops(blocks: Iterable[CorpusBlock]) -> tuple[Sequence[CorpusBlock], Ledger]:
-    judged, ledger = SpilledList(CorpusBlock), Ledger()
+    """Also returns the blocks without their repeats."""
+    placed, ledger = SpilledList(CorpusBlock), Ledger()
     for block in blocks:
         if block.epoch:
             ledger.documents.repeated += block.kept.documents
             ledger.tokens.repeated += block.kept.tokens
             continue
-        losses = tuple(dropped for dropped in block.drop_lists if dropped.reason != OTHER_SPLIT)
-        judged.append(replace(block, drop_lists=losses, findings={}))
-        for dropped in losses:
+        placed.append(block)
+        for dropped in _with_losses_alone(block).drop_lists:
             ledger.drop(dropped.reason, dropped.size.documents, dropped.size.tokens)
-    return judged, ledger
+    return placed, ledger

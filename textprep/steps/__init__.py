@@ -18,4 +18,5 @@ STEPS = {
     "dedup": "textprep.steps.dedup:Dedup",
     "near_dedup": "textprep.steps.dedup:NearDedup",
     "dedup_lines": "textprep.steps.dedup_lines:DedupLines",
+    "top": "textprep.steps.top:Top",
 }

@@ -8,9 +8,9 @@ A step is made on the driver and travels to the workers, so it holds nothing lar
 for a document depends on that document alone, and never on the rest of the batch.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,7 @@ from textprep.config.base import Names, Section
 from textprep.config.inputs import InputSettings
 from textprep.config.jobs import Job
 from textprep.config.steps import CorpusStepSettings, CurationSettings
+from textprep.dataset.breakdown import CutOff
 from textprep.engine.context import Context
 from textprep.readers.documents import Batch, look_up
 from textprep.readers.listing import Listing
@@ -28,6 +29,7 @@ from textprep.readers.unit_reader import Found, StepNotes, UnitReader
 from textprep.readers.units import InputFile
 from textprep.selection.blocks import CorpusBlock
 from textprep.selection.filters import Filter
+from textprep.selection.measures import AnyMeasure, Computed
 from textprep.selection.old_documents import OldHashes
 from textprep.steps import conversations
 
@@ -81,6 +83,20 @@ class Review(NamedTuple):
     notes: StepNotes
     sample: Callable[[], list[pa.Table]]  # for each split, some of its measures from all over it
 
+    @property
+    def records(self) -> str:
+        """For a message."""
+        which = "the records" if self.is_complete else "the first records"
+        return f"{which} of the source {self.source!r}" if self.source else which
+
+
+class TypedSql(NamedTuple):
+    """An expression of a document's fields, as the user has typed it."""
+
+    setting: str  # for messages
+    gives: Literal["condition", "number", "group"]
+    parts: tuple[str, ...]  # of a condition, all must hold
+
 
 class Step:
     """Edits, measures or drops the documents of one batch."""
@@ -95,9 +111,13 @@ class Step:
     usual_reason: str = ""  # under which the ledger counts its drops, unless it has a name
     edits = False
     measures = True
-    field_identity: object = None  # of the field that its name gives it. None if it has none
+    usual_field: str = ""  # under which expressions find its `field`, with or without a name
+    is_late = False  # whether that is known only after its pass, once earlier steps have judged
     # What it reads, besides the text.
     reads_fields: Sequence[str] = ()  # as far as it can tell
+    # What its filters or its verdicts go by. Those fields are read from measures, after the pass.
+    expressions: Mapping[str, TypedSql] = {}
+    ranks_by: Sequence[str] = ()  # of those fields, the ones whose whole range it needs
     reads_domains = False  # then its batches have `domains`
     reads_instructions = False  # whether it sees a conversation's system prompt too
     # What it costs and needs.
@@ -106,10 +126,14 @@ class Step:
     in_kernels = False  # whether threads may share the work
     libraries: tuple[str, ...] = ()  # those whose release decides its result
 
+    gpus = 0  # that each of its workers needs
+    documents_scored = 0  # by a costly model, in this run
+
     # The plan sets these.
     key: str
     name: str | None = None  # the user's
     slot: str = ""  # tells it from the other steps of its source. Its measures go by this
+    bound: Mapping[str, Computed]  # its `expressions`. A corpus step finds them as blocks' `values`
 
     @classmethod
     def make(cls, settings: Any, around: Surroundings) -> Sequence["Step"]:
@@ -129,10 +153,14 @@ class Step:
         return False
 
     @property
-    def made_fields(self) -> dict[str, object]:
-        """Those that it gives each document, each with what decides it besides the measures."""
-        has_field = self.field_identity is not None
-        return {self.name: self.field_identity} if self.name and has_field else {}
+    def field(self) -> AnyMeasure | None:
+        """What its name stands for, if it has a name."""
+        return None
+
+    @property
+    def made_fields(self) -> dict[str, AnyMeasure]:
+        """Those that it gives each document."""
+        return {self.name: self.field} if self.name and self.field else {}
 
     def check(self, steps: Sequence["Step"]) -> None:
         """Before any work, against all steps of its source."""
@@ -162,10 +190,6 @@ class Step:
     def filters(self) -> Sequence[Filter]:
         """In the order in which they judge. Give each the step's `reason` and `slot`."""
         return []
-
-    def field_values(self, field: str, measures: pa.Table) -> list[Any]:
-        """For each document, what later steps find in this one of its `made_fields`."""
-        raise NotImplementedError
 
     def holds_pii(self, measures: pa.Table) -> bool:
         """For a step whose measures are parts of the records."""
@@ -215,7 +239,14 @@ class CorpusStep(Step):
     is_shared = True
     takes_appends = False  # whether it can judge new documents, and leave the old ones as they are
     finds_copies = False  # then an append needs the hashes of what it has kept
+    reads_lengths = False  # then its blocks' `values` have each document's `length` at this step
+    caches_itself = False  # whether `judge` is called in every run
     within: str | None = None  # a field, if it compares only the documents that agree in that
+
+    @property
+    def found_slot(self) -> str:
+        """Under which the blocks' measures have what it has `FOUND`."""
+        return f"{self.slot} found"
 
     def judge(
         self, ctx: Context, blocks: Sequence[CorpusBlock], old: OldHashes
@@ -223,9 +254,14 @@ class CorpusStep(Step):
         """The blocks, in their order, with their new drop lists and any `line_edits`.
 
         They are those of every source that has the step. Their only measures are its own, under
-        the name `COMPARED`. The result is cached by them, and by what it has `recorded`.
+        the name `COMPARED`, and it may leave the finding `FOUND`, for its `field`. The result is
+        cached by them, and by what it has `recorded`.
         """
         raise NotImplementedError
+
+    def list_cut_offs(self, source: str | None) -> list[CutOff]:
+        """Once it has judged. `source` is the one whose own step it is."""
+        return []
 
 
 def values_of(batch: Batch, field: str) -> list[Any]:

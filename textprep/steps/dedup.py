@@ -22,6 +22,7 @@ from textprep.selection.blocks import BlockDocuments, CorpusBlock
 from textprep.selection.copies import Duplicate
 from textprep.selection.draws import scrambled
 from textprep.selection.filters import Filter, filter_blocks
+from textprep.selection.measures import AnyMeasure, Copies
 from textprep.selection.old_documents import OldHashes, Search, search_after
 from textprep.steps.base import (
     CorpusStep,
@@ -120,8 +121,8 @@ class Dedup(GroupedStep):
 class NearDedup(GroupedStep):
     """No threshold is part of its identity, so a new one signs nothing."""
 
-    usual_reason = "near_duplicate"
-    takes_appends = finds_copies = in_kernels = True
+    usual_reason, usual_field = "near_duplicate", "copies"
+    takes_appends = finds_copies = in_kernels = is_late = True
     bytes_per_second = 150e6
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:
@@ -135,6 +136,10 @@ class NearDedup(GroupedStep):
         for step in around.earlier[-1:]:
             if isinstance(step, Dedup) and step.within == self.within:
                 self.exact, step.finds_copies = step, False
+
+    @property
+    def field(self) -> AnyMeasure:
+        return Copies(self.found_slot)
 
     def run_on_batch(self, batch: Batch, texts: Texts, loaded: None) -> tuple[Batch, StepResult]:
         from textprep.steps.near_dedup.signatures import PLACES, as_column, signatures_of

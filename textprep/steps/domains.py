@@ -1,4 +1,4 @@
-"""Notes each web page's domain and size, for the report. No user names this step."""
+"""Notes each document's domain and size, for the report and queries. No user names this step."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,9 @@ import pyarrow as pa
 from textprep.readers.documents import Batch
 from textprep.steps.base import Step, StepResult, Texts
 
-# A source with one of these is taken for web pages. Other jobs need not pay for reading the URLs.
-WEB_STEPS = ("blocklist", "extract", "language")
+# With no other steps than these, a job does not pay for reading each record's URL.
+BLIND_STEPS = ("clean", "dedup", "near_dedup", "dedup_lines", "top")
+WEB_STEPS = ("blocklist", "extract", "language")  # with one of these, the manifest lists domains
 
 
 class Domains(Step):
@@ -24,6 +25,10 @@ class Domains(Step):
         sizes = np.fromiter(map(len, texts.each), np.int64, len(texts.each))
         domains = pa.array(batch.domains, pa.string())
         return batch, StepResult(texts, {"domain": domains, "bytes": sizes})
+
+
+def need_domains(steps: Sequence[Step]) -> bool:
+    return any(step.key not in BLIND_STEPS for step in steps)
 
 
 def are_for_the_web(steps: Sequence[Step]) -> bool:

@@ -8,24 +8,22 @@ later steps may read.
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from textprep.arrays import Array
 from textprep.errors import UsageError
 from textprep.selection.blocks import BlockDocuments
 from textprep.selection.filters import Filter, Threshold
+from textprep.selection.measures import ANY, AnyMeasure, LikeliestLanguage, ScoreOfLanguages
 from textprep.steps.base import Step, StepResult, StepSettings, Surroundings, Texts
 from textprep.steps.models.cld2 import Cld2
-from textprep.steps.models.fasttext import FastTextModel, forget_model_hashes
+from textprep.steps.models.fasttext import FastTextModel
+from textprep.steps.models.files import forget_model_hashes
 from textprep.steps.models.labels import resolve_language, strip_prefix
 
 VERSION = 2  # raise it when the same detector would give other measures
 LEAST_STORED = 0.01  # a lower score counts as 0
 DETECTED_LANGUAGE = "detected_language"  # the field
-UNDETERMINED = "undetermined"  # its value for a text in which the detector finds no language
-ANY = "any"  # in place of the languages: whichever is the likeliest of each text
 
 
 class Language(Step):
@@ -47,7 +45,6 @@ class Language(Step):
         self.languages = _resolve(settings.language, names, detector.shown)
         self.threshold = settings.language_threshold
         self.identity = "language", VERSION, detector.identity
-        self.field_identity = self.languages
         self.libraries, self.bytes_per_second = (detector.library,), detector.bytes_per_second
         self.recorded = {
             "language": self.languages,
@@ -56,8 +53,12 @@ class Language(Step):
         }
 
     @property
-    def made_fields(self) -> dict[str, object]:
-        return super().made_fields | {DETECTED_LANGUAGE: None}
+    def field(self) -> AnyMeasure:
+        return ScoreOfLanguages(self.slot, self.languages)
+
+    @property
+    def made_fields(self) -> dict[str, AnyMeasure]:
+        return super().made_fields | {DETECTED_LANGUAGE: LikeliestLanguage(self.slot)}
 
     def load(self) -> Any:
         return self.detector.load()
@@ -91,24 +92,17 @@ class Language(Step):
         )
         return [threshold]
 
-    def field_values(self, field: str, measures: pa.Table) -> list[Any]:
-        if field == DETECTED_LANGUAGE:
-            # As a dictionary, so that millions of documents share a few strings.
-            found = _likeliest(measures).dictionary_encode()
-            codes = np.array(found.dictionary.to_pylist(), object)
-            return list(codes[found.indices.to_numpy()].tolist())
-        return list(_add_scores(measures, self.languages).tolist())
-
 
 class LanguageScore(Threshold, frozen=True, kw_only=True):
     languages: list[str]
 
     def values(self, measures: pa.Table) -> Array:
-        return _add_scores(measures, self.languages)
+        scores: Array = ScoreOfLanguages(self.step, self.languages).pick(measures).to_numpy()
+        return scores
 
     def details(self, documents: BlockDocuments, numbers: Array) -> dict[str, Any]:
         """With the likeliest language."""
-        likeliest = _likeliest(documents.measures(self.step).take(numbers))
+        likeliest = LikeliestLanguage(self.step).pick(documents.measures(self.step).take(numbers))
         return super().details(documents, numbers) | {"note": likeliest}
 
 
@@ -120,24 +114,3 @@ def _resolve(typed: Sequence[str], names: dict[str, str], detector: str) -> list
     if len(typed) > 1:
         raise UsageError(f"--language has {ANY!r} beside other codes. Give either it or them.")
     return [ANY]
-
-
-def _likeliest(measures: pa.Table) -> pa.Array:
-    return _first_items(measures["languages"]).fill_null(UNDETERMINED)
-
-
-def _first_items(lists: pa.ChunkedArray) -> pa.Array:
-    """Null for an empty list."""
-    firsts = pc.list_slice(lists.combine_chunks(), 0, 1, return_fixed_size_list=True)
-    return pc.list_element(firsts, 0)
-
-
-def _add_scores(measures: pa.Table, languages: list[str]) -> Array:
-    """Those of all these languages, so that a text may mix them."""
-    if languages == [ANY]:
-        return np.asarray(_first_items(measures["scores"]).fill_null(0))
-    found, scores = measures["languages"].combine_chunks(), measures["scores"].combine_chunks()
-    is_wanted = pc.is_in(found.flatten(), pa.array(languages))
-    documents = pc.list_parent_indices(found).filter(is_wanted).to_numpy()
-    wanted = scores.flatten().filter(is_wanted).to_numpy()
-    return np.bincount(documents, wanted, len(measures)).astype(np.float64)

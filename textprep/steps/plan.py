@@ -13,11 +13,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from textprep.arrays import arrow_table
 from textprep.config.base import Section
 from textprep.config.inputs import ParsingSettings
-from textprep.config.jobs import CORPUS_STEP_KEYS, DEDUP_KEYS, STEP_KEYS, BuildJob, CurateJob
+from textprep.config.jobs import (
+    CORPUS_STEP_KEYS,
+    DEDUP_KEYS,
+    STEP_KEYS,
+    BuildJob,
+    CurateJob,
+    SourceSettings,
+)
 from textprep.config.loading import load_settings
 from textprep.config.steps import COMPANIONS
 from textprep.errors import UsageError, errors_prefixed, suggest
@@ -26,8 +34,9 @@ from textprep.readers.documents import Batch, place_table, read_ahead, text_batc
 from textprep.readers.unit_reader import Found, Provenance, StepNotes, UnitReader
 from textprep.readers.urls import DOMAIN_FIELDS, domain_in
 from textprep.selection.filters import Threshold
+from textprep.selection.measures import AnyMeasure
 from textprep.steps import STEPS
-from textprep.steps.base import PLACE_FIELDS, CorpusStep, RecordStep, Step, Surroundings, Texts
+from textprep.steps.base import PLACE_FIELDS, RecordStep, Step, Surroundings, Texts
 from textprep.steps.conversations import conversation_batches
 from textprep.steps.domains import Domains
 
@@ -39,7 +48,7 @@ RESERVED_NAMES = {
     *("too_long", "truncated", "not_sampled", "only_delimiters", "delimiter", "where", "apply"),
     *("language", "classifier", "contaminated", "duplicate", "near_duplicate", "gopher", "c4"),
     *("fineweb", "refinedweb", "blocked", "bad_page", "not_a_page", "repeated_lines"),
-    "detected_language",
+    *("detected_language", "top", "not_in_phase"),
 }
 # Its stand-ins would count as repeated text, so the shorthand has the measures before it.
 LATE_CLEANER = "pii"
@@ -57,8 +66,8 @@ def expand_shorthand(settings: Section, keys: Sequence[str] = STEP_KEYS) -> list
     tables: list[Table] = []
     for key in keys:
         if value := cleaners[:late] if key == "clean" else getattr(settings, key, None):
-            companions = {name: getattr(settings, name) for name in COMPANIONS.get(key, ())}
-            tables.append({key: value} | companions)
+            given = (name for name in COMPANIONS.get(key, ()) if name in settings.model_fields_set)
+            tables.append({key: value} | {name: getattr(settings, name) for name in given})
     return tables + ([{"clean": cleaners[late:]}] if cleaners[late:] else [])
 
 
@@ -110,7 +119,7 @@ def _explain_stray_key(key: str, known: list[str]) -> str:
     for other in STEPS:
         if key in COMPANIONS.get(other, ()):
             return f"{key} belongs to a step with {other}. Add that, or move it there."
-    if key in BuildJob.model_fields | CurateJob.model_fields or key in ("weight", "epochs"):
+    if key in BuildJob.model_fields | CurateJob.model_fields | SourceSettings.model_fields:
         # In TOML, every key below a table's heading belongs to that table.
         return f"{key} is no setting of a step. Move it above the steps, to its job or source."
     return f"Unknown setting {key!r}. {suggest(key, [*known, 'name'])}"
@@ -155,9 +164,9 @@ def record_flat(steps: Sequence[Step]) -> dict[str, Any] | None:
         if step.name or key not in order or order.index(key) < latest:
             return None
         latest = order.index(key)
-        if isinstance(step, CorpusStep) and not recorded.keys().isdisjoint(DEDUP_KEYS):
-            if recorded.get("dedup_within") != step.within:  # the flag is for them all
-                return None
+        if step.key in DEDUP_KEYS and not recorded.keys().isdisjoint(DEDUP_KEYS):
+            if recorded.get("dedup_within") != step.recorded.get("dedup_within"):
+                return None  # the flag is for them all
         if step.key not in recorded:
             recorded |= step.recorded
         elif step.key == "clean" or (key == "quality" and step.usual_reason not in recorded[key]):
@@ -177,15 +186,20 @@ def record_listed(steps: Sequence[Step]) -> dict[str, Any]:
 
 
 def cut_into_passes(
-    parsing: ParsingSettings, steps: Sequence[Step], notes_domains: bool = False
+    parsing: ParsingSettings,
+    steps: Sequence[Step],
+    notes_domains: bool = False,
+    writes_fields: bool = False,
 ) -> list["Pass"]:
-    """The last one may have no step. It is the encoder's."""
+    """The last one may have no step. It is the encoder's, which may write the steps' fields."""
     groups: list[list[Step]] = [[]]
-    for step in steps:
+    for number, step in enumerate(steps, 1):
         if isinstance(step, RecordStep) and not all(isinstance(s, RecordStep) for s in groups[-1]):
             groups.append([])
         groups[-1].append(step)
-        if step.ends_pass:
+        # A late field joins the records only between two passes.
+        is_read = writes_fields or any(step.name in later.reads_fields for later in steps[number:])
+        if step.ends_pass or (step.is_late and step.name and is_read):
             groups.append([])
     if notes_domains:
         _add_domains(groups)
@@ -227,7 +241,8 @@ class Pass:
             key = key_of(self.text_key, step.identity, fields)
             if step.measures:
                 self.measure_keys[step.slot] = key
-            self.field_keys |= {name: key_of(key, rest) for name, rest in step.made_fields.items()}
+            for name, measure in _batch_fields(step).items():
+                self.field_keys[name] = key_of(key, replace(measure, slot=""))
             if step.edits:
                 self.text_key = key
 
@@ -296,11 +311,11 @@ class Pass:
         """
         needed = set(self.field_keys if with_fields else ())
         for step in reversed(self.batch_steps):
-            if step.edits or step.slot in wanted or not needed.isdisjoint(step.made_fields):
+            if step.edits or step.slot in wanted or not needed.isdisjoint(_batch_fields(step)):
                 needed.update(step.reads_fields)
         texts, measured = Texts(batch.texts), {}
         for step in self.batch_steps:
-            fields = [name for name in step.made_fields if name in needed]
+            fields = {name: made for name, made in _batch_fields(step).items() if name in needed}
             table = recall(step, batch) if fields and step.slot not in wanted else None
             if step.edits or step.slot in wanted or (fields and table is None):
                 batch, (texts, measures, notes) = step.run_on_batch(batch, texts, load(step))
@@ -308,7 +323,7 @@ class Pass:
                 table = arrow_table(measures)
                 if step.slot in wanted:
                     measured[step.slot] = table, notes
-            if made := {name: step.field_values(name, table) for name in fields}:
+            if made := {name: fields[name].pick(table).to_pylist() for name in fields}:
                 batch = batch._replace(fields={**batch.fields, **made})
         return batch, measured
 
@@ -320,6 +335,10 @@ class Pass:
             assert isinstance(rule, Threshold)
             reasons[rule.fails(measured[rule.step][0]) & (reasons == "")] = rule.reason
         return batch, list(reasons)
+
+
+def _batch_fields(step: Step) -> dict[str, AnyMeasure]:
+    return {} if step.is_late else step.made_fields
 
 
 def _record_batches(reader: UnitReader, records: Iterator[Found]) -> Iterator[Batch]:

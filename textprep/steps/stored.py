@@ -25,6 +25,7 @@ from textprep.engine.gathering import Gathered
 from textprep.readers.documents import ABSENT, Batch, Rewritten, look_up, with_field, with_fields
 from textprep.readers.unit_reader import Found, FoundOrRun, Provenance, UnitReader
 from textprep.readers.units import Unit
+from textprep.selection.measures import AnyMeasure
 from textprep.steps.lines import remove_lines
 
 SLICE_BYTES, SLICE_ROWS = 8 << 20, 1 << 17
@@ -189,6 +190,16 @@ class StoredBlock(Struct, array_like=True):
     block: Block
     dropped: list[StoredTable] = []  # the drop lists' documents
     line_edits: StoredTable | None = None  # see `LineEdits`
+    late_fields: dict[str, tuple[AnyMeasure, list[StoredTable]]] = {}  # see `Step.is_late`
+
+    @property
+    def identity(self) -> object:
+        late = [
+            (name, [table.checksum for table in tables])
+            for name, (_, tables) in self.late_fields.items()
+        ]
+        dropped = [table.checksum for table in self.dropped]
+        return self.block.identity, dropped, self.line_edits and self.line_edits.checksum, late
 
 
 def stored_records(cache: Cache, block: Block) -> Iterator[dict[str, Any]]:
@@ -232,13 +243,22 @@ class StoredReader(UnitReader):
                 lines = edits["lines"].combine_chunks()
                 of_each = np.split(lines.values.to_numpy(), lines.offsets.to_numpy()[1:-1])
                 lost_lines = dict(zip(edits["document"].to_pylist(), of_each, strict=True))
-            yield from self._read_block(stored.block, dropped, lost_lines)
+            yield from self._read_block(stored, dropped, lost_lines)
+
+    def _read_late_fields(self, stored: StoredBlock) -> dict[str, list[Any]]:
+        if not stored.late_fields:
+            return {}
+        ordinals = read_table(self.cache, stored.block.table)["ordinal"].to_numpy()
+        return {
+            name: measure.read(self.cache, tables, ordinals).to_pylist()
+            for name, (measure, tables) in stored.late_fields.items()
+        }
 
     def _read_block(
-        self, block: Block, dropped: Container[int], lost_lines: Mapping[int, Array]
+        self, stored: StoredBlock, dropped: Container[int], lost_lines: Mapping[int, Array]
     ) -> Iterator[Found]:
-        schema, field = None, self.settings.main_field
-        for number, row in enumerate(_unpack_block(self.cache, block)):
+        schema, field, late = None, self.settings.main_field, self._read_late_fields(stored)
+        for number, row in enumerate(_unpack_block(self.cache, stored.block)):
             file, record_number, ordinal, member, declared, format, partition, had, record = row
             if isinstance(declared, bytes):
                 schema = _read_schema(declared)
@@ -247,6 +267,8 @@ class StoredReader(UnitReader):
             if number in lost_lines:
                 text = remove_lines(look_up(record, field), set(lost_lines[number].tolist()))
                 record = with_field(record, field, text)
+            for name, values in late.items():
+                record[name] = values[number]
             if had is not None:
                 record = Rewritten(record, field, look_up(record, field))
                 record.as_read = dict.fromkeys(had)

@@ -241,6 +241,15 @@ def find_model(typed: str, flag: str, suffixes: tuple[str, ...]) -> ModelFile:
     return _LocalFile(entry) if storage.is_local(path) else _RemoteFile(entry)
 
 
+def find_model_folder(typed: str) -> Place | None:
+    """The folder or repository, if `typed` names a whole one."""
+    path, on_hub = storage.absolute(typed), HUB_FILE.fullmatch(typed)
+    if entry := storage.status(path):
+        return Folder(path) if entry.kind == "folder" else None
+    is_repository = on_hub and not on_hub["file"] and not typed.endswith((".bin", ".ftz"))
+    return HubRepository(typed) if is_repository else None
+
+
 def _only_model(place: Place, flag: str, suffixes: tuple[str, ...]) -> str:
     models = sorted(name for name in place.names if name.endswith(suffixes))
     if not models:

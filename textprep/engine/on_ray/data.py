@@ -85,7 +85,7 @@ def in_rounds(seconds: Sequence[float], workers: int) -> Iterator[list[list[int]
 
 
 def run_on_ray_data(
-    name: str, payload: TaskPayload, encoded_tasks: list[bytes], workers: int | None
+    name: str, payload: TaskPayload, encoded_tasks: list[bytes], workers: int | None, gpus: int = 0
 ) -> Replies:
     """Closing the generator stops the tasks."""
     import ray.data
@@ -93,16 +93,32 @@ def run_on_ray_data(
     def run(table: pa.Table) -> Iterator[pa.Table]:
         return _run_tasks(payload, table["task"].to_pylist())
 
-    run.__name__ = name  # shown in Ray's dashboard
+    class RunOnGpu:
+        """As an actor, since Ray ends a task's process once it has had a GPU, and its model too."""
+
+        def __call__(self, table: pa.Table) -> Iterator[pa.Table]:
+            yield from run(table)
+
+    run.__name__ = RunOnGpu.__name__ = name  # shown in Ray's dashboard
+    options: dict[str, Any] = {
+        "batch_size": None,
+        "compute": ray.data.TaskPoolStrategy(size=workers),
+        "max_retries": tasks.MOST_RETRIES,
+    }
+    if gpus:
+        most = min(gpus, len(encoded_tasks))
+        options = {
+            "batch_size": 1,
+            # It starts with any that are free, as other jobs may hold the rest.
+            "compute": ray.data.ActorPoolStrategy(min_size=1, max_size=most, initial_size=most),
+            "num_gpus": 1,
+            "max_task_retries": tasks.MOST_RETRIES,
+        }
     with _quiet_data():
         with _data_settings(len(encoded_tasks)):
             rows = [{"task": task} for task in encoded_tasks]
             dataset = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
-                run,
-                batch_size=None,
-                batch_format="pyarrow",
-                compute=ray.data.TaskPoolStrategy(size=workers),
-                max_retries=tasks.MOST_RETRIES,
+                RunOnGpu if gpus else run, batch_format="pyarrow", **options
             )
         yield from _read_replies(dataset)
 

@@ -71,14 +71,27 @@ class RayExecutor:
         resources = ray.cluster_resources()
         return float(resources.get("memory", 0) / max(resources.get("CPU", 1), 1))
 
+    def count_gpus(self) -> int:
+        import ray
+
+        return int(ray.cluster_resources().get("GPU", 0))
+
     def run(
-        self, task: Task, payload: TaskPayload, items: Sequence[object], seconds: Sequence[float]
+        self,
+        task: Task,
+        payload: TaskPayload,
+        items: Sequence[object],
+        seconds: Sequence[float],
+        gpus: int = 0,
     ) -> Outcomes:
-        """`payload` is from `pack(task, shared)`. Closing the generator stops the tasks."""
+        """`payload` is from `pack(task, shared)`. Closing the generator stops the tasks.
+
+        With `gpus`, they run on so many workers, each of which has one.
+        """
         waits = cluster.reporting_waits(self.progress, self.has_had_cpus)
         with cluster.explaining_failures(), waits if self.is_joined else nullcontext():
             for wave in data.in_waves(items):
-                yield from self._run_wave(task, payload, wave, seconds)
+                yield from self._run_wave(task, payload, wave, seconds, gpus)
 
     def _run_wave(
         self,
@@ -86,12 +99,13 @@ class RayExecutor:
         payload: TaskPayload,
         waiting: dict[int, msgspec.Raw],
         seconds: Sequence[float],
+        gpus: int,
     ) -> Outcomes:
         """Sees that each item is answered once."""
-        encoded = data.encode_tasks(waiting, seconds, self.parallelism)
+        encoded = data.encode_tasks(waiting, seconds, gpus or self.parallelism)
         kind = result_type(task)
         with closing(
-            data.run_on_ray_data(task.__name__, payload, encoded, self.workers)
+            data.run_on_ray_data(task.__name__, payload, encoded, self.workers, gpus)
         ) as replies:
             for reply in map(Reply.decode, replies):
                 self.has_had_cpus.set()

@@ -156,7 +156,6 @@ def _private(workers: int | None) -> Iterator[None]:
                 ray.init(
                     "local",
                     num_cpus=workers or usable_cores(),  # Ray's count ignores affinity and Slurm
-                    num_gpus=0,
                     include_dashboard=False,
                     object_store_memory=OBJECT_STORE_BYTES,
                     runtime_env={"env_vars": real_home},

@@ -33,6 +33,7 @@ from textprep.hashing import checksum, key_of
 from textprep.readers.units import InputFile
 from textprep.selection.blocks import BlockDocuments, CorpusBlock
 from textprep.selection.filters import Filter
+from textprep.selection.measures import AnyMeasure, Column
 from textprep.sequences import SpilledList
 from textprep.steps.base import Step, StepResult, StepSettings, Surroundings, Texts
 from textprep.steps.decontamination.benchmarks import Benchmark, in_benchmark, list_benchmarks
@@ -49,7 +50,7 @@ class StoredIndex(Struct):
 
 
 class Decontaminate(Step):
-    usual_reason, field_identity = "contaminated", "coverage"
+    usual_reason = "contaminated"
     is_shared = in_kernels = reads_instructions = True
     paths: list[str]  # its benchmarks, as they were typed
     index: StoredIndex
@@ -118,8 +119,9 @@ class Decontaminate(Step):
         places = self.index.places
         return [Contaminated(reason=self.reason, step=self.slot, files=files, places=places)]
 
-    def field_values(self, field: str, measures: pa.Table) -> list[Any]:
-        return list(measures["coverage"].to_pylist())
+    @property
+    def field(self) -> AnyMeasure:
+        return Column(self.slot, "coverage")
 
     def count_finds(self, ctx: Context, blocks: Iterable[CorpusBlock]) -> list[BenchmarkRecord]:
         """The driver holds a flag for each item. A document may count for several benchmarks."""

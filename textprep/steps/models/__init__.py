@@ -1,4 +1,4 @@
-"""Models that give a text a score for each of their labels: `cld2` and `fasttext`.
+"""Models that give a text a score for each of their labels: `cld2`, `fasttext`, `transformer`.
 
 A model is described on the driver and travels to the workers, where `load()` gives an object with
 `scores(text, least)`. This file has what they share. Their libraries are an extra, which a worker
@@ -21,18 +21,18 @@ EXTRA = "curate"
 PART_BYTES = 1 << 20
 
 
-def library_release(library: str, flag: str) -> str:
+def library_release(library: str, flag: str, extra: str = EXTRA) -> str:
     try:
         return metadata.version(library)
     except metadata.PackageNotFoundError:
-        raise missing_extra(EXTRA, flag) from None
+        raise missing_extra(extra, flag) from None
 
 
-def import_library(module: str, flag: str) -> Any:
+def import_library(module: str, flag: str, extra: str = EXTRA) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise missing_extra(EXTRA, f"On {this_machine()}, {flag}") from None
+        raise missing_extra(extra, f"On {this_machine()}, {flag}") from None
 
 
 def this_machine() -> str:

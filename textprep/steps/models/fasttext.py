@@ -4,30 +4,25 @@ The driver only finds the file, checks it and hashes it. Workers load it, once e
 their file has the driver's hash.
 """
 
-import hashlib
 import math
 import os
 import re
 import struct
-from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-import msgspec
-
 from textprep import storage
-from textprep.errors import DataError, StorageError, UsageError, errors_prefixed
+from textprep.errors import DataError
 from textprep.steps.models import (
     Scores,
     average_scores,
     import_library,
     library_release,
     split_long_text,
-    this_machine,
 )
+from textprep.steps.models.files import checked_path, read_info
 from textprep.steps.models.labels import strip_prefix
-from textprep.storage.failures import report_errors
-from textprep.tokenizers.places import ModelFile, find_model, models_folder
+from textprep.tokenizers.places import find_model
 
 VERSION = 1  # raise it when the same model would give other scores
 SUFFIXES = (".bin", ".ftz")
@@ -60,14 +55,14 @@ class FastTextModel:
     """What the driver knows of one. It travels to the workers."""
 
     library = "fasttext-numpy2"
-    bytes_per_second = 5e6
+    bytes_per_second, gives_probabilities = 5e6, True
 
     def __init__(self, name: str, flag: str) -> None:
         release = library_release(self.library, flag)
         self.flag, self.file = flag, find_model(name, flag, SUFFIXES)
         self.shown = self.file.shown
         try:
-            info = _read_info(self.file)
+            info = read_info(self.file, _check_file)
         except BadModelFile as complaint:
             raise DataError(f"{flag}: {self.shown} {complaint}") from None
         self.sha256, self.labels = info.sha256, info.labels
@@ -82,18 +77,8 @@ class FastTextModel:
 
     def _load_checked(self) -> Any:
         fasttext = import_library("fasttext", self.flag)
-        with errors_prefixed(f"{self.flag}, on {this_machine()}"):
-            path = self.file.fetch()
-        before = storage.status(path)
-        if _hash_file(path) == self.sha256:
-            model = fasttext.load_model(os.fsencode(path))
-            after = storage.status(path)
-            if before and after and before.stamp == after.stamp:
-                return model
-        raise UsageError(
-            f"{self.flag}, on {this_machine()}: {self.shown} has other bytes than the driver "
-            f"found. {self.file.fix_for_other_bytes(path)}"
-        )
+        with checked_path(self.file, self.sha256, self.flag) as path:
+            return fasttext.load_model(os.fsencode(path))
 
 
 class LoadedFastText:
@@ -126,36 +111,8 @@ class LoadedFastText:
 _in_memory: WeakValueDictionary[str, LoadedFastText] = WeakValueDictionary()
 
 
-class ModelInfo(msgspec.Struct):
-    sha256: str
-    labels: list[str]  # without `__label__`
-
-
-def _read_info(file: ModelFile) -> ModelInfo:
-    """It is noted by the file's status, so that a refresh need not read gigabytes."""
-    note = f"{models_folder()}/{file.version}.json"
-    if file.version:
-        with suppress(StorageError, msgspec.DecodeError):
-            return msgspec.json.decode(storage.read(note), type=ModelInfo)
-    path = file.fetch()
-    labels = read_labels(storage.view(path))
-    info = ModelInfo(_hash_file(path), list(map(strip_prefix, labels)))
-    if file.version:
-        with suppress(StorageError):  # the folder may be read-only
-            storage.write(note, [msgspec.json.encode(info)])
-    return info
-
-
-def forget_model_hashes() -> None:
-    """For `--recheck`, after which each model is hashed again."""
-    for entry in storage.children(models_folder()):
-        if entry.name.endswith(".json"):
-            storage.delete(entry.path)
-
-
-def _hash_file(path: str) -> str:
-    with report_errors("read", path), open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _check_file(path: str) -> list[str]:
+    return list(map(strip_prefix, read_labels(storage.view(path))))
 
 
 class BadModelFile(Exception):

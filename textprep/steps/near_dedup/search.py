@@ -16,7 +16,16 @@ from msgspec import Struct
 
 from textprep.arrays import Array
 from textprep.dataset.hashes import SIGNATURE
-from textprep.engine.cache import Block, BlockData, Cache, Size, Stored, read_table, write_blocks
+from textprep.engine.cache import (
+    KEPT,
+    Block,
+    BlockData,
+    Cache,
+    Size,
+    Stored,
+    read_table,
+    write_blocks,
+)
 from textprep.engine.context import Context, Stage
 from textprep.engine.exchange import (
     Bucket,
@@ -30,7 +39,7 @@ from textprep.engine.exchange import (
     shares_of,
 )
 from textprep.engine.gathering import Chosen
-from textprep.selection.blocks import COMPARED, BlockDocuments, CorpusBlock, read_measures
+from textprep.selection.blocks import COMPARED, FOUND, BlockDocuments, CorpusBlock, read_measures
 from textprep.selection.copies import NumberedBlock, Numbering, copy_table, places_of
 from textprep.selection.draws import scrambled
 from textprep.selection.old_documents import Search
@@ -99,7 +108,9 @@ class NearSearch(Search, frozen=True):
             even_edges(len(spans)),
         )
         found = map_buckets(ctx, TITLE, find_near_copies, shared, by_cluster)
-        return numbering.send_home(ctx, TITLE, list(chain(*found)), self.finding)
+        copies, counts = ([block for pair in found for block in pair[side]] for side in (0, 1))
+        blocks = numbering.send_home(ctx, TITLE, copies, self.finding)
+        return numbering.send_home(ctx, TITLE, counts, FOUND, blocks, KEPT)
 
 
 def span_documents(banding: Banding) -> int:
@@ -138,7 +149,8 @@ def open_span(cache: Cache, span: Span, banding: Banding) -> OpenSpan:
         kept = start + np.flatnonzero(documents.is_kept[start:stop])
         ordinals = documents.column("ordinal")[kept]
         measures = read_measures(cache, numbered.block.measures[COMPARED], ordinals)
-        compared = {"hash": measures["hash_high"], SIGNATURE: measures[SIGNATURE]}
+        compared = {"ordinal": ordinals, "hash": measures["hash_high"]}
+        compared[SIGNATURE] = measures[SIGNATURE]
         tables.append(pa.table(places_of(numbered, documents, kept) | compared))
         numbers.append(first + kept - start)
         first += stop - start
@@ -311,9 +323,13 @@ def scatter_signatures(shared: Banded, task: Scatter[ClusteredSpan]) -> Stored:
     return scatter(shared.cache, map(rows_of, task.inputs), task.edges)
 
 
-def find_near_copies(shared: Banded, bucket: Bucket) -> list[Block]:
-    """The bucket's rows are in corpus order, and may be any number: one block is read at a time."""
+def find_near_copies(shared: Banded, bucket: Bucket) -> tuple[list[Block], list[Block]]:
+    """The copies, and how many documents each of their originals stands for.
+
+    The bucket's rows are in corpus order, and may be any number: one block is read at a time.
+    """
     found: list[Block] = []
+    counts: list[Block] = []
     held: list[pa.Table] = []
 
     def flush() -> None:
@@ -325,22 +341,27 @@ def find_near_copies(shared: Banded, bucket: Bucket) -> list[Block]:
     blocks = list(read_bundles(shared.cache, bucket))
     while blocks:  # more than once only if the survivors do not fit in memory
         undecided: list[Block] = []
-        for copies in _one_pass(shared, blocks, undecided):
+        for copies in _one_pass(shared, blocks, undecided, counts):
             held.append(copies)
             if sum(map(len, held)) >= MOST_HELD_COPIES:
                 flush()
         blocks = undecided
     flush()
-    return found
+    return found, counts
 
 
-def _one_pass(shared: Banded, blocks: list[Block], undecided: list[Block]) -> Iterator[pa.Table]:
+def _one_pass(
+    shared: Banded, blocks: list[Block], undecided: list[Block], counts: list[Block]
+) -> Iterator[pa.Table]:
+    """It adds to the last two lists."""
     cache = shared.cache
     most = SPANS_OF_SURVIVORS * span_documents(shared.banding)
     room = min(sum(block.table.rows for block in blocks), most)
     survivors = Survivors(shared.banding, room)
     types = {"file": "int32", "record": "int64", "hash": "uint64"}
+    types |= {"block": "uint64", "ordinal": "int64"}
     of_survivors = {name: np.empty(room, dtype) for name, dtype in types.items()}
+    sizes = np.ones(room, np.int64)
     for block in blocks:
         rows, before = read_table(cache, block.table), survivors.count
         originals, agreements = survivors.judge(as_rows(rows[SIGNATURE]))
@@ -350,6 +371,7 @@ def _one_pass(shared: Banded, blocks: list[Block], undecided: list[Block]) -> It
             undecided += write_blocks(cache, cache.scratch, [BlockData(rows.take(later), {})])
 
         copies = np.flatnonzero(originals >= 0)
+        np.add.at(sizes, originals[copies], 1)
         original = {name: values[originals[copies]] for name, values in of_survivors.items()}
         yield copy_table(
             rows,
@@ -359,3 +381,7 @@ def _one_pass(shared: Banded, blocks: list[Block], undecided: list[Block]) -> It
             similarity=similarity(agreements[copies]),
             is_equal=original["hash"] == rows["hash"].to_numpy()[copies],
         )
+    if len(copied := np.flatnonzero(sizes > 1)):
+        places = {"key": of_survivors["block"][copied], "ordinal": of_survivors["ordinal"][copied]}
+        table = pa.table(places | {"copies": sizes[copied]})
+        counts += write_blocks(cache, cache.scratch, [BlockData(table, {})])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from textprep.errors import UsageError
-from textprep.steps.language import ANY
+from textprep.selection.measures import ANY
 from textprep.steps.models.labels import strip_prefix
 
 MIDDLE = "middle_letter"  # a measure of every rule set: a sample of the corpus's scripts

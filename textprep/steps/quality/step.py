@@ -17,6 +17,7 @@ from textprep.config.rules import EDITING_RULE_SETS, NO_LIMITS, PARAMETERS, RULE
 from textprep.errors import UsageError, in_source
 from textprep.readers.documents import Batch
 from textprep.selection.filters import Filter, Threshold
+from textprep.selection.measures import ANY, AnyMeasure, Columns
 from textprep.steps.base import (
     Review,
     Step,
@@ -26,7 +27,7 @@ from textprep.steps.base import (
     Texts,
     values_of,
 )
-from textprep.steps.language import ANY, DETECTED_LANGUAGE, Language
+from textprep.steps.language import DETECTED_LANGUAGE, Language
 from textprep.steps.models import library_release
 from textprep.steps.quality import spacing
 from textprep.steps.quality.languages import (
@@ -50,12 +51,11 @@ if TYPE_CHECKING:
     from textprep.steps.quality.text import PaddedTexts
 
 VERSION = 3  # raise it when the same text would give other measures, or another edit
+MEANS = {"word_length"}  # measures on the scale of a count that are no whole numbers
 BY_LANGUAGE = "by language"  # in a manifest, in place of such a limit
 
 
 class RuleSet(Step):
-    field_identity = "measures"
-
     @classmethod
     def make(cls, settings: StepSettings, around: Surroundings) -> Sequence[Step]:
         language = next((s for s in reversed(around.earlier) if isinstance(s, Language)), None)
@@ -118,9 +118,11 @@ class RuleSet(Step):
             "scale": rule.scale,
         }
 
-    def field_values(self, field: str, measures: pa.Table) -> list[Any]:
-        names = dict.fromkeys(rule.measure for rule in RULES[self.rule_set].values())
-        return list(measures.select(list(names)).to_pylist())
+    @property
+    def field(self) -> AnyMeasure:
+        rules = RULES[self.rule_set].values()
+        types = {rule.measure: "int64" if rule.scale == "count" else "float64" for rule in rules}
+        return Columns(self.slot, types | dict.fromkeys(types.keys() & MEANS, "float64"))
 
     def check(self, steps: Sequence[Step]) -> None:
         if self.may_refuse:

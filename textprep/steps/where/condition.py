@@ -131,23 +131,27 @@ class Clause(NamedTuple):
 class Condition:
     """Its `sql` has a column in place of each mention of a field."""
 
-    def __init__(self, parts: Sequence[str]) -> None:
-        """All `parts` must hold. Each is parsed alone, so none can reach into the next."""
-        self.typed = join_conditions(parts)
+    def __init__(self, parts: Sequence[str], gives: str = "condition") -> None:
+        """All `parts` must hold. Each is parsed alone, so none can reach into the next.
+
+        An expression that `gives` anything else, such as a number, is one part and one clause.
+        """
+        self.typed, self.gives = join_conditions(parts), gives
         self.fields: list[Field] = []
         self.members: set[str] = set()  # those that a lambda takes of its parameter, as in `x.role`
         self.clauses: list[Clause] = []
         expressions = list(map(_parse_expression, parts))
         for typed, expression in zip(parts, expressions, strict=True):
             if objection := next(filter(None, map(_objection, walk(expression))), None):
-                raise condition_error(typed, objection)
+                raise BadSql(typed, objection)
             _compare_as_times(expression)
             self._split(expression)
             _cast_through_utc(expression)
         self.sql = join_conditions(list(map(to_sql, expressions)))
 
     def _split(self, node: Node) -> None:
-        if node["class"] == "CONJUNCTION" or node["type"] == "OPERATOR_NOT":
+        is_logical = node["class"] == "CONJUNCTION" or node["type"] == "OPERATOR_NOT"
+        if is_logical and self.gives == "condition":
             for child in node["children"]:
                 self._split(child)
             return
@@ -181,9 +185,7 @@ class Condition:
 
     def _replace(self, node: Node, field: Field, columns: dict[str, int]) -> None:
         if CLOCK_WORDS.fullmatch(field.name) and f'"{field.name}"' not in self.typed:
-            raise condition_error(
-                self.typed, f"{field.name} reads the clock. {ALONE} Write the date out."
-            )
+            raise BadSql(self.typed, f"{field.name} reads the clock. {ALONE} Write the date out.")
         if field not in self.fields:
             self.fields.append(field)
         number = self.fields.index(field)
@@ -205,7 +207,7 @@ def _parse_expression(typed: str) -> Node:
     syntax = parse(f"SELECT {typed}")
     if syntax["error"] and syntax["error_type"] == "parser":
         cause = syntax["error_message"].partition("\n")[0]
-        raise condition_error(typed, f"it is not valid SQL ({cause}). {advise(typed, SYNTAX_FIX)}")
+        raise BadSql(typed, f"it is not valid SQL ({cause}). {advise(typed, SYNTAX_FIX)}")
     if not syntax["error"] and len(syntax["statements"]) == 1:
         query = syntax["statements"][0]["node"]
         bare = parse("SELECT 1")["statements"][0]["node"]
@@ -215,7 +217,7 @@ def _parse_expression(typed: str) -> Node:
             expression: Node = expressions[0]
             return expression
     fix = advise(typed, "Join conditions with `and` or `or`, and put text in single quotes.")
-    raise condition_error(typed, f"it is more than one condition. {fix}")
+    raise BadSql(typed, f"it is more than one condition. {fix}")
 
 
 def _field_path(node: Node) -> tuple[str | int, ...]:
@@ -286,8 +288,9 @@ def _wrap(node: Node, sql: str) -> None:
 # Refusals
 
 
-def condition_error(condition: str, cause: str) -> UsageError:
-    return UsageError(f"--where {condition!r} cannot be used: {cause}")
+class BadSql(UsageError):
+    def __init__(self, typed: str, cause: str) -> None:
+        super().__init__(f"{typed!r} cannot be used: {cause}")
 
 
 def advise(condition: str, otherwise: str) -> str:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import duckdb
 
@@ -44,6 +44,22 @@ FAMILIES = {
     "a list": re.compile("LIST|ARRAY"),
     "an object": re.compile("STRUCT|MAP"),
     "binary data": re.compile("BLOB"),
+}
+
+
+class Result(NamedTuple):
+    families: tuple[str, ...]
+    words: str
+    sql: str  # around the expression
+
+
+# By what an expression gives: see `TypedSql`.
+RESULTS = {
+    "condition": Result(("a boolean",), "true or false", "coalesce({}, false)"),
+    "number": Result(("a number",), "a number", "CAST(({}) AS DOUBLE)"),
+    "group": Result(
+        ("text", "a number", "a boolean", "a time"), "one plain value", "CAST(({}) AS VARCHAR)"
+    ),
 }
 ZONED = re.compile("TIME.*(TZ|ZONE).*")
 OFFSET = re.compile(r":\d\d(\.\d+)?( ?[-+](?!00:?(00)?$)\d\d(:?\d\d)?| (?!UTC$)[A-Za-z].*)$")
@@ -94,8 +110,8 @@ def walk(tree: Any) -> list[Node]:
     return found
 
 
-def find_clash(expression_sql: str, column_types: Mapping[str, str]) -> str | None:
-    """Why the expression cannot be true or false for columns of these types, if it cannot.
+def find_clash(expression_sql: str, column_types: Mapping[str, str], gives: str) -> str | None:
+    """Why the expression cannot give what it should for columns of these types, if it cannot.
 
     DuckDB casts text to a number for `=`, a number to a boolean for `and`, and so on, without a
     word. Its plan shows those casts, and here each is a clash. Only a TRY_CAST passes.
@@ -118,9 +134,9 @@ def find_clash(expression_sql: str, column_types: Mapping[str, str]) -> str | No
         is_cast = node.get("type") == "OPERATOR_CAST" and id(node) not in joined
         if is_cast and (clash := _cast_clash(node)):
             return clash
-    result = _type_of(expression)
-    if result["id"] not in ("BOOLEAN", "NULL"):
-        return f"it gives {_family_of(result) or result['id']}, and not true or false"
+    result, wanted = _type_of(expression), RESULTS[gives]
+    if result["id"] != "NULL" and _family_of(result) not in wanted.families:
+        return f"it gives {_family_of(result) or result['id']}, and not {wanted.words}"
     return None
 
 

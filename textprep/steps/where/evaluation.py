@@ -27,8 +27,8 @@ from textprep.arrays import Ragged, arrow_column, arrow_strings
 from textprep.config.base import SURROGATE
 from textprep.readers.documents import ABSENT
 from textprep.readers.problems import BadRecord
-from textprep.steps.where.condition import Condition, advise, condition_error, is_map
-from textprep.steps.where.database import connection, find_clash
+from textprep.steps.where.condition import BadSql, Condition, advise, is_map
+from textprep.steps.where.database import RESULTS, connection, find_clash
 
 
 class ListOf(NamedTuple):
@@ -47,7 +47,7 @@ class Cell(NamedTuple):
 
 
 Kind: TypeAlias = str | ListOf | Object | Cell
-Verdict: TypeAlias = bool | BadRecord
+Verdict: TypeAlias = bool | float | str | BadRecord | None  # a condition gives no None
 
 NULL, TEXT, BOOLEAN, BLOB = '"NULL"', "VARCHAR", "BOOLEAN", "BLOB"
 INTEGER, LARGE_INTEGER, FLOAT = "BIGINT", "HUGEINT", "DOUBLE"
@@ -88,14 +88,14 @@ class ClauseTypes(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, condition: Condition) -> None:
+    def __init__(self, condition: Condition, setting: str = "--where") -> None:
         """Refuses a condition that no record could answer."""
-        self.condition = condition
+        self.condition, self.setting = condition, setting
         self._typings: dict[tuple[int, tuple[Kind, ...]], ClauseTypes] = {}
         for number, clause in enumerate(condition.clauses):
             if clash := self._typing(number, (NULL,) * len(clause.columns)).clash:
                 fix = advise(condition.typed, "docs/records.md says what a condition may hold.")
-                raise condition_error(condition.typed, f"in `{clause.shown}`, {clash}. {fix}")
+                raise BadSql(condition.typed, f"in `{clause.shown}`, {clash}. {fix}")
 
     def verdicts(
         self, values: list[list[Any]], kinds: list[list[Kind]], count: int
@@ -133,9 +133,9 @@ class Evaluator:
         try:
             with connection() as cursor:
                 typed = cursor.from_arrow(table).project(typed_columns)
-                answer = typed.project(f"coalesce({self.condition.sql}, false)").to_arrow_table()
-            passes: list[bool] = answer.column(0).to_pylist()
-            return passes
+                sql = RESULTS[self.condition.gives].sql.format(self.condition.sql)
+                answers: list[Verdict] = typed.project(sql).to_arrow_table().column(0).to_pylist()
+            return answers
         except (duckdb.OutOfMemoryException, duckdb.InterruptException):
             raise  # no fault of a record's
         except duckdb.Error as error:
@@ -144,7 +144,9 @@ class Evaluator:
                 fix = (
                     "Correct it, or put try(...) around that part of the condition to make it null."
                 )
-                return [BadRecord(f"--where cannot be evaluated ({shorten(cause, 300)})", fix)]
+                return [
+                    BadRecord(f"{self.setting} cannot be evaluated ({shorten(cause, 300)})", fix)
+                ]
         halves = table.slice(0, len(table) // 2), table.slice(len(table) // 2)
         return [verdict for half in halves for verdict in self._query(half, typed_columns)]
 
@@ -163,7 +165,8 @@ class Evaluator:
             for kind in kinds
         ]
         for types in islice(_combinations(choices), MOST_TYPINGS_TRIED):
-            clash = find_clash(clause.to_check, dict(zip(clause.columns, types, strict=True)))
+            columns = dict(zip(clause.columns, types, strict=True))
+            clash = find_clash(clause.to_check, columns, self.condition.gives)
             if not clash:
                 return ClauseTypes(types, None)
             clashes.append(COLUMN.sub("the field", clash))
@@ -177,7 +180,8 @@ class Evaluator:
             if kinds[field] != NULL:
                 name, kind = self.condition.fields[field].name, _describe(kinds[field])
                 facts.append(f"{name!r} is {kind} ({_shown(row[field])})")
-        cause = f"{' and '.join(facts)}, which does not suit `{clause.shown}` in --where: {clash}"
+        place = f"`{clause.shown}` in {self.setting}"
+        cause = f"{' and '.join(facts)}, which does not suit {place}: {clash}"
         return BadRecord(cause, CLASH_FIX)
 
 
