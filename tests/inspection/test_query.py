@@ -105,6 +105,9 @@ def test_a_crawl_with_pii_has_its_domains_and_no_text_in_the_cache(tmp_path, out
     blocklist = write(tmp_path / "list.txt", b"b.example")
     build(tmp_path / "in", out, blocklist=blocklist, clean="pii")
     assert_agrees(out)
+    assert ask(out, "select max(id) from documents where reason is null") == [
+        ("https://www.a.example/5",)
+    ]
     sql = "select domain, reason, count(*) from documents group by all order by all"
     assert ask(out, sql) == [
         ("a.example", None, 6),

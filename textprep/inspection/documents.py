@@ -148,6 +148,17 @@ class UnitRows:
         times[self.has_fate(OTHER_SPLIT)] = 1
         return times
 
+    def ids(self) -> pa.Array:
+        """As the latest pass has found them. One that only stores records has none."""
+        ids = self.column("id")
+        for later in (later for later in self.unit.passes[1:] if later.blocks):
+            table = pa.concat_tables(
+                self.read(b.block.table).select(["id", "ordinal"]) for b in later.blocks
+            )
+            rows = self.rows_of(table["ordinal"].to_numpy())
+            ids = self._spread(table["id"].combine_chunks(), rows).fill_null(ids)
+        return self.fill_from_drops("id", ids) if self.unit.passes[1:] else ids
+
     def tokens(self) -> pa.Array:
         tokens = np.full(self.count, -1, np.int64)
         for block in self.unit.passes[-1].blocks:
@@ -180,12 +191,12 @@ class UnitRows:
         sources[rows] = np.arange(len(rows))
         return values.take(pa.array(sources, mask=sources < 0))
 
-    def with_early_domains(self, domains: pa.Array) -> pa.Array:
-        """A record that goes before its text is measured has its domain in the list of drops."""
+    def fill_from_drops(self, name: str, values: pa.Array) -> pa.Array:
+        """A record that goes while it is read has its id and its domain in the list of drops."""
         for rows, table in self.gone:
-            if "domain" in table.column_names:
-                domains = domains.fill_null(self._spread(table["domain"].combine_chunks(), rows))
-        return domains
+            if name in table.column_names:
+                values = values.fill_null(self._spread(table[name].combine_chunks(), rows))
+        return values
 
 
 class DocumentTable:
@@ -222,11 +233,11 @@ class DocumentTable:
             values = rows.measured(
                 column.by_source.get(unit.origin.source), self.schema.field(name).type
             )
-            return rows.with_early_domains(values) if name == "domain" else values
+            return rows.fill_from_drops(name, values) if name == "domain" else values
         makers: dict[str, Callable[[], Any]] = {
             "file": lambda: _as_names(rows.column("file").to_numpy(), unit.origin.files),
             "record": lambda: pa.array(_records(rows)),
-            "id": lambda: rows.column("id"),
+            "id": rows.ids,
             "source": lambda: _as_names(
                 np.full(rows.count, unit.origin.source if self.sources else -1), self.sources
             ),

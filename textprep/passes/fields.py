@@ -16,7 +16,6 @@ from textprep.hashing import key_of
 from textprep.readers.documents import ABSENT, Batch
 from textprep.readers.unit_reader import UnitReader
 from textprep.readers.units import Unit
-from textprep.selection.measures import AnyMeasure
 from textprep.selection.sampling import EPOCHS, STRATUM, condition_column
 from textprep.steps.base import Step, StepResult, Texts, TypedSql
 
@@ -62,9 +61,12 @@ class SourceFields:
         stored = (step for steps in self.record_fields.values() for step in steps)
         return [*(field.slot for field in made if field), *(step.slot for step in stored)]
 
-    def reads(self, measure: AnyMeasure) -> bool:
+    def may_read(self, step: Step) -> bool:
+        """Whether anything may go by this step's field."""
         bound = (found for by_name in self.expressions.values() for found in by_name.values())
-        return any(measure in expression.inputs for expression in bound)
+        later = self.steps[self.steps.index(step) :] if step in self.steps else ()
+        goes_to_function = bool(step.name) and any(other.key == "apply" for other in later)
+        return goes_to_function or any(step.field in expression.inputs for expression in bound)
 
     def check_first_records(
         self, ctx: Context, units: Sequence[Unit], reading: ReadingSettings

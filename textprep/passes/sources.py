@@ -123,7 +123,7 @@ class Corpus(Generic[JobType]):
             if isinstance(step, CorpusStep) and not step.takes_appends:
                 return f"The step {step.key}"
             if isinstance(step, CorpusStep) and step.field:
-                if step.name or any(source.fields.reads(step.field) for source in self.sources):
+                if any(source.fields.may_read(step) for source in self.sources):
                     return "The count of near_dedup's copies"
         return None
 
