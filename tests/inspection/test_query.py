@@ -253,3 +253,11 @@ def test_what_has_no_table_says_why(corpus, out):
     build(corpus, out)
     with pytest.raises(TextprepError, match="notes domains only if it has a step"):
         textprep.query(out, "select domain from documents")
+
+
+def test_gc_keeps_what_the_index_names_when_only_a_rejection_has_changed(tmp_path, out):
+    for last in ({"text": 5}, {"tex": "a"}):
+        write(tmp_path / "a.jsonl", lines([{"text": "a"}, last]))
+        build(tmp_path / "a.jsonl", out, on_error="skip", max_rejected=1)
+    gc(str(out), None, keep_current=True)
+    assert_agrees(out)

@@ -143,6 +143,48 @@ def test_a_balance_holds_its_max_epochs_over_the_whole_run(run, records, out):
     assert max(times.values()) == 3
 
 
+def test_a_fraction_of_max_epochs_holds_too(run):
+    web = {"balance": "lang", "max_epochs": 0.7}
+    with pytest.raises(TextprepError, match=r"In the phase 'b': .* more in 0.7 epochs"):
+        run(MAIN, MAIN | {"name": "b", "token_budget": "48k"}, web=web)
+
+
+def test_a_trial_scales_all_phases_alike(run, out):
+    summary = run(MAIN, ANNEAL | {"where": None}, limit=100)
+    first, second = (phase.splits["train"].tokens for phase in summary.phases.values())
+    assert first / second == pytest.approx(40 / 6 * 4 / 3, rel=0.1)
+    assert not times_written(out / "main") & times_written(out / "anneal")
+
+
+def test_two_sources_may_divide_a_file_but_not_share_its_records(records, tmp_path, out):
+    def run(first, second):
+        sources = [{"name": "a", "where": first}, {"name": "b", "where": second}]
+        phases = [{"name": n, "token_budget": "9k", "weights": {n: 1}} for n in "ab"]
+        sources = [source | {"inputs": tmp_path / "web"} for source in sources]
+        return build(None, out, sources=sources, phases=phases, shuffle=True)
+
+    with pytest.raises(TextprepError, match=r"'a' and 'b' both keep .*0.jsonl, record"):
+        run("edu > -9", "edu > 0.5")
+    assert not run("edu <= 0.5", "edu > 0.5").warnings
+
+
+def test_text_may_be_concatenated_before_a_phase_of_conversations(records, tmp_path, out):
+    turns = [
+        [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": t}] for t in texts(99)
+    ]
+    chats = write(tmp_path / "a.jsonl", lines({"messages": messages} for messages in turns))
+    sources = [
+        {"name": "web", "inputs": tmp_path / "web"},
+        {"name": "sft", "inputs": chats, "chat": True},
+    ]
+    phases = [{"name": name, "token_budget": "9k", "weights": {name: 1}} for name in ("web", "sft")]
+    for pack in ("best-fit", "concat"):
+        phases[0] |= {"pack": pack, "seq_len": 64}
+        summary = build(None, out, sources=sources, phases=phases, tokenizer=SMOL, seq_len=2048)
+        assert summary.phases["web"].splits["train"].tokens == pytest.approx(9000, rel=0.01)
+        textprep.verify(out)
+
+
 def test_an_expression_of_epochs_says_what_one_round_is(run, records, out):
     run(MAIN, ANNEAL, web={"epochs": "case when edu > 0.9 then 2 when edu > 0 then 1 else 0 end"})
     times = times_written(out / "main", source="web") + times_written(out / "anneal", source="web")
@@ -229,6 +271,8 @@ def test_a_job_file_serves_the_command_and_curate(records, tmp_path, out, comman
         listed["phases"]["main"]["version"]
         == json.loads((out / "phases.json").read_text())["phases"][0]["version"]
     )
+    with pytest.raises(TextprepError, match="cannot apply the job file's phases"):
+        textprep.train_bpe(file, tmp_path / "bpe")
     assert "does not apply the job file's phases" in curate(file, tmp_path / "kept").warnings[0]
 
 

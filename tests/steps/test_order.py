@@ -500,7 +500,7 @@ def test_every_executor_gives_the_same_bytes(executor, pages, calls, tmp_path, r
         ({"steps": [{"quality": "c4,gopher", "name": "a"}]}, "can have only one quality"),
         ({"steps": [{"where": "a.words > 1"}, words(1, name="a")]}, "a later step measures"),
         ({"steps": [{"clean": "pii"}], "dedup": False}, "is set beside steps"),
-        ({"steps": [{"clean": "pii"}], "min_score": 0.2}, "has no effect without"),
+        ({"steps": [{"clean": "pii"}], "min_score": 0.2}, "Move it into a step with classifier"),
         ({"steps": [{"quality": "c4"}], "chat": True}, "would break up the messages"),
     ],
 )

@@ -145,6 +145,7 @@ def test_a_csv_files_cells_are_numbers(tmp_path, out):
     file = write(tmp_path / "a.csv", b"text,score\na,9\nb,10\nc,0.5\nd,-20\n")
     curate(file, out, top="25%", by="score")
     assert list(times_written(out)) == [("a.csv", 3)]
+    assert textprep.query(out, "select max(score) m from documents").to_pylist() == [{"m": 10}]
 
 
 @pytest.mark.parametrize(
@@ -158,6 +159,7 @@ def test_a_csv_files_cells_are_numbers(tmp_path, out):
         ({"top": 0.1, "by": "1"}, "names no field"),
         ({"top": 10, "by": "edu"}, "top cannot be 10"),
         ({"top": 0, "by": "edu"}, "top cannot be 0"),
+        ({"steps": [{"top": 0.1}], "by": "edu"}, "Move it into a step with top"),
         ({"by": "edu"}, "by has no effect without top"),
         ({"top": 0.1, "by": "edu", "append": True}, "The step top needs all documents"),
         (
@@ -197,3 +199,29 @@ def test_too_many_groups_are_refused(records, tmp_path, out, monkeypatch):
     monkeypatch.setattr("textprep.selection.strata.MOST_STRATA", 2)
     with pytest.raises(TextprepError, match="within has over 2 different values"):
         build(tmp_path / "in", out, top=0.5, by="edu", within="lang")
+
+
+def test_held_out_documents_have_no_say_in_trains_cut_off(tmp_path, out):
+    for split, least in {"train": 0, "test": 100}.items():
+        rows = [{"text": f"{split[1]}{n:02d}", "v": least + n} for n in range(20)]
+        write(tmp_path / f"in/{split}.jsonl", lines(rows))
+    cuts = curate(tmp_path / "in", out, top=0.25, by="v").cut_offs
+    assert [(cut.split, cut.value) for cut in cuts] == [("train", 15), ("test", 115)]
+
+
+def test_a_whole_number_is_one_group_however_it_is_written(tmp_path, out):
+    rows = [{"text": f"t{n:02d}", "v": n, "year": 2020 if n < 10 else 2020.0} for n in range(20)]
+    [cut] = curate(
+        write(tmp_path / "a.jsonl", lines(rows)), out, top=0.5, by="v", within="year"
+    ).cut_offs
+    assert (cut.within, cut.value) == ("2020", 10)
+
+
+def test_pii_keeps_an_address_out_of_the_cut_offs(tmp_path, out):
+    file = write(tmp_path / "a.jsonl", lines([{"text": "a", "v": 1, "who": "ann@example.org"}]))
+    with pytest.raises(TextprepError, match=r"gives an address.*Write hash\(who\)"):
+        build(file, out, clean="pii", top=1, by="v", within="who")
+    build(file, out, clean="pii", top=1, by="v", within="hash(who)")
+    assert not [
+        path for path in out.rglob("*.*") if path.is_file() and b"ann@" in path.read_bytes()
+    ]

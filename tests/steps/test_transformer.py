@@ -238,3 +238,21 @@ def test_a_bad_setting_fails_before_the_work(settings, message, model, corpus, o
     with pytest.raises(TextprepError, match=message):
         build(corpus, out, **{"classifier": model} | settings)
     assert not out.exists()
+
+
+def test_a_limit_beside_the_list_is_refused_and_gpus_overrides_it(edu, corpus, out):
+    with pytest.raises(TextprepError, match="Move it into a step with classifier"):
+        build(corpus, out, steps=[edu], min_score=0.5)
+    assert build(corpus, out, steps=[edu | {"gpus": 1}], gpus=0).documents_scored == 200
+
+
+def test_scores_outlast_a_run_that_drops_their_records_at_once(edu, corpus, out):
+    steps = [[{"where": f"_record > {least}"}, edu] for least in (0, 10, 1)]
+    assert [curate(corpus, out, steps=some).documents_scored for some in steps] == [200, 0, 0]
+
+
+def test_train_bpe_learns_only_from_what_passes(model, corpus, out):
+    least = float(np.median(pipeline_scores(model, EVERY_TEXT)))
+    steps = [{"classifier": model, "min_score": least}]
+    summary = textprep.train_bpe(corpus, out, vocab_size=300, steps=steps, executor="inline")
+    assert summary.ledger.documents.dropped == {"classifier": 100}

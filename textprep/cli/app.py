@@ -23,7 +23,7 @@ MOST_TERM_WIDTH = 22  # a longer flag gets a line of its own
 HEADINGS_OF_COMMANDS = {
     "Make data": ("build", "curate", "eval-samples"),
     "Make and choose a tokenizer": ("train-bpe", "train-words", "compare-tokenizers"),
-    "Look at a dataset": ("inspect", "report", "verify", "diff"),
+    "Look at a dataset": ("inspect", "query", "report", "verify", "diff"),
 }
 OTHER_COMMANDS = "Manage a dataset"
 SHORT_FLAGS = {"output": "-o"}

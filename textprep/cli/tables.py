@@ -280,7 +280,9 @@ def _breakdown_rows(counted_in: ShardedSummary | Breakdown, unit: str = "token")
     if counted_in.lines_removed:
         yield "Lines", f"{counted_in.lines_removed:,} removed as repeated"
     for number, cut in enumerate(counted_in.cut_offs[:MOST_VALUES]):
-        place = ", ".join(filter(None, [cut.source, cut.within]))[:MOST_VALUE_CHARACTERS]
+        place = ", ".join(
+            filter(None, [cut.source, None if cut.split == "train" else cut.split, cut.within])
+        )[:MOST_VALUE_CHARACTERS]
         kept = f"{cut.by} down to {cut.value:.6g} keeps {cut.kept:,} of {cut.reached:,} {unit}s"
         yield "" if number else "Cut-off", f"{place}: {kept}" if place else kept
     if others := counted_in.cut_offs[MOST_VALUES:]:

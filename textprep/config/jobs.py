@@ -24,6 +24,7 @@ from textprep.config.sections import (
     VersionSettings,
 )
 from textprep.config.steps import (
+    COMPANIONS,
     CorpusStepSettings,
     CurationSettings,
     Sql,
@@ -246,6 +247,29 @@ class CuratedJob(Job, CuratedInputSettings):
                 del unused[name]  # this source inherits it, and uses it
         return [*mistakes, *unused.values()]
 
+    def unused_curation(self) -> dict[str, str]:
+        """--gpus says where the work runs, so it also holds for the classifiers of a list."""
+        tables = [*self.steps, *(table for source in self.sources for table in source.steps)]
+        is_used = any("classifier" in table for table in tables)
+        return {k: v for k, v in super().unused_curation().items() if k != "gpus" or not is_used}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_steps_setting_stands_outside_it(cls, given: Any) -> Any:
+        """Even with its usual value, which may not be the one that holds in the step."""
+        sources = given.get("sources") if isinstance(given, dict) else ()
+        levels = [given, *(sources if isinstance(sources, list | tuple) else ())]
+        keys = {
+            key for level in levels if isinstance(level, Mapping) for key in level if level[key]
+        }
+        for step, names in COMPANIONS.items() if "steps" in keys else ():
+            for name in (name for name in names if name in given and name != "gpus"):
+                if not any(name in COMPANIONS.get(key, ()) for key in keys):
+                    raise ValueError(
+                        f"{flag(name)} has no effect beside steps. Move it into a step with {step}."
+                    )
+        return given
+
     @model_validator(mode="after")
     def _the_sources_are_apart(self) -> Self:
         if len({source.name for source in self.sources}) < len(self.sources):
@@ -263,7 +287,9 @@ class CuratedJob(Job, CuratedInputSettings):
                         f"In the source {source.name!r}: the phases say how much of it is read. "
                         "Leave out its weight or epochs."
                     )
-            elif (source.weight is None) == (source.epochs is None):
+            elif (source.weight is None) == (
+                source.epochs is None
+            ) and "phases" not in self.left_out:
                 raise ValueError(
                     f"In the source {source.name!r}: It needs either a weight or epochs."
                 )
@@ -380,11 +406,18 @@ class BuildJob(
         # Some disks take two names that differ only in case for one folder.
         if len({phase.name.casefold() for phase in self.phases}) < len(self.phases):
             raise ValueError("Two phases have one name. Rename one.")
+        names: list[Any] = [source.name for source in self.sources]
         for phase in self.phases:
             try:
-                phase.check_sources([source.name for source in self.sources])
-                if self.has_chat and phase.pack == "concat":
-                    raise ValueError(CONCAT_CUTS_CHATS)
+                phase.check_sources(names)
+                for name, seen in zip(names or [None], self.as_sources_see_it, strict=True):
+                    if seen.chat and phase.pack == "concat" and phase.weight_of(name):
+                        raise ValueError(CONCAT_CUTS_CHATS)
+                    if seen.chat and phase.pack == "concat" and seen.validation:
+                        raise ValueError(
+                            f"{CONCAT_CUTS_CHATS} Or give the source {name!r} validation = 0, "
+                            "since every phase has its validation documents."
+                        )
                 if self.overflow == "truncate" and (phase.seq_len or phase.pack):
                     raise ValueError(
                         "--overflow truncate cuts each conversation once, for the job's rows. "

@@ -32,6 +32,7 @@ class CutOff(Struct, frozen=True):
 
     step: str  # as the ledger names it
     source: str | None  # if the step is one source's own
+    split: str
     by: str
     within: str | None
     value: float  # the least that stays

@@ -124,7 +124,8 @@ class Context:
         if not self.job.dry_run:
             self.lock = self._stack.enter_context(lock_for(output, f"{output}/{STATE}/lock"))
             claim_folder(output, holds)
-            note_cache(output, self.cache.root)
+            if self.job.cache_dir:
+                note_cache(output, self.cache.root)
             self.permits = self._stack.enter_context(Permits(output, self.lock))
         self.warnings += [self.lock.warning] if self.lock.warning else []
 

@@ -68,7 +68,10 @@ def _free(output: str, cache: str | None, keep_current: bool) -> Freed:
         warnings = stray_warnings(output, manifest) if manifest else []
         unneeded = []
         # The memo holds just what the last run used.
-        kept = Memo(f"{state}/memo").cache_files() if keep_current else set()
+        job_output = (
+            output.rpartition("/")[0] if manifest and "phase" in manifest.settings else output
+        )
+        kept = Memo(f"{job_output}/{STATE}/memo").cache_files() if keep_current else set()
         for root in dict.fromkeys([state, cache or state]):
             for name, entry in storage.files_under(root).items():
                 is_cache = name.startswith((f"{KEPT}/", f"{SCRATCH}/")) and name not in kept

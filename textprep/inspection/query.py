@@ -122,6 +122,9 @@ class _Stream:
 
             for drop in read_drops(folders[0], manifest, [ONLY_DELIMITERS]):
                 self.table.lost_in_packing.setdefault(drop.file, []).append(drop.record or 0)
+        self.fix = "Build again with --recheck. From then on, give gc --keep-current."
+        if manifest.appended_to:
+            self.fix = "Build again from all of the input, without --append."
         self.names: list[str] = []
         self.failure: Exception | None = None  # DuckDB passes on only its text
 
@@ -157,8 +160,7 @@ class _Stream:
         except CacheMiss:
             self.failure = DataError(
                 f"A query reads the cache, and {storage.shown(self.cache.root)} lacks part of it, "
-                "as after `textprep gc`. Build again with --recheck. From then on, give gc "
-                "--keep-current."
+                f"as after `textprep gc`. {self.fix}"
             )
             raise
         except Exception as error:

@@ -228,6 +228,8 @@ class Reasons:
                 return _describe_limits(side, threshold, threshold.limits)
             return f"{side} {format_limit(threshold)} {threshold.description}"
         kind = self.kind(cause)
+        if kind == "not_sampled" and "phase" in self.manifest.settings:
+            return "the phase does not need it, and another phase may have it"
         if condition := self._step(cause).get("where"):
             return f"{MEANINGS[kind]} {condition}"
         return MEANINGS.get(kind, kind.replace("_", " "))

@@ -133,6 +133,7 @@ def _open_target(
     folder = DatasetFolder(ctx, job, outline, if_damaged=DAMAGE_FIX if job.append else None)
     append = Append(folder, corpus) if job.append and folder.previous else None
     chats = [source.name for source in corpus.sources if source.job.chat]
+    chats = [name for name in chats if not job.phases or job.phases[-1].weight_of(name)]
     # An append goes by the settings that its dataset has recorded.
     may_drop_long = given.overflow in ("drop", "truncate") or append is not None
     output = TokenShards(resolved.shards, chats, may_drop_long)
@@ -151,12 +152,13 @@ def _warn_of_old_phases(ctx: Context, job: BuildJob) -> list[str]:
 
 def _select(run: CorpusRun, targets: list[Target], old: OldDataset | None) -> list[Selection]:
     """All phases are planned before any is written, so that a refusal comes early."""
-    selections: list[Selection] = []
+    selections, budgets = list[Selection](), sum(p.token_budget for p in run.corpus.job.phases)
     for target in targets:
         job = target.resolved.job
         with in_phase(job):
             seen = run.for_phase(job) if job.phases else run
-            selections.append(select(seen, target.output, old, selections))
+            share = (job.token_budget or 0) / budgets if budgets else 1
+            selections.append(select(seen, target.output, old, selections, share))
     return selections
 
 

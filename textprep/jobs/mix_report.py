@@ -16,6 +16,7 @@ from textprep.selection.mixing import check_amounts, name_in_words
 
 # A file of these kinds has at most about a token for each byte. Some normalizers give a few.
 PLAIN_SUFFIXES, MOST_TOKENS_PER_BYTE = (".jsonl", ".json", ".txt", ".csv", ".tsv", ".md"), 4
+NOTABLE_EPOCHS = 10
 
 
 def check_budget(corpus: Corpus[BuildJob]) -> None:
@@ -55,6 +56,7 @@ def count_written(selected: Selection, written: WrittenCorpus) -> list[int]:
 def describe_sources(
     outlines: list[SourceRecord], selected: Selection, tokens_written: list[int]
 ) -> list[SourceRecord]:
+    is_phase = bool(selected.run.corpus.job.phases)
     return [
         replace(
             outline,
@@ -63,7 +65,8 @@ def describe_sources(
             tokens_encoded=file_set.tokens,
             tokens_wanted=amount.wanted,
             tokens_written=tokens,
-            epochs=round(amount.epochs, 4),
+            # Those of phases add up to the whole run's.
+            epochs=round(tokens / (amount.total or 1) if is_phase else amount.epochs, 4),
             balance=amount.balance or UNSET,
         )
         for outline, file_set, amount, tokens in zip(
@@ -93,6 +96,12 @@ def mix_warnings(selected: Selection) -> list[str]:
                 f"{name_in_words(source)} has {amount.unused:,} unused tokens for the phase "
                 f"{job.phases[-1].name!r}, which takes {amount.wanted:,}. The rest are repeats."
             )
+        most = max(amount.balance, key=lambda part: part.epochs, default=None)
+        if most and most.epochs > NOTABLE_EPOCHS and not source.max_epochs:
+            warnings.append(
+                f"The balance of the source {source.name!r} reads {most.value!r} {most.epochs:.0f} "
+                "times. Give it max_epochs to limit that."
+            )
     warnings += [
         f"The source {source.name!r} has a --separator, so its --text-mode has no effect. "
         "Set each of the two only in the sources that need it."
@@ -101,8 +110,9 @@ def mix_warnings(selected: Selection) -> list[str]:
     ]
     wanted = sum(amount.wanted for amount in amounts)
     if selected.extent.is_trial and job.token_budget and wanted < job.token_budget - len(amounts):
+        mix = f"the phase {job.phases[-1].name!r}" if job.phases else "the mix"
         warnings.append(
-            f"With --limit, the mix is scaled down from {job.token_budget:,} tokens to "
+            f"With --limit, {mix} is scaled down from {job.token_budget:,} tokens to "
             f"{wanted:,}, so that its weights repeat nothing."
         )
     if len(job.sources) > 1 and not job.shuffle:

@@ -13,13 +13,12 @@ from textprep.passes.input_notes import encode_path
 from textprep.passes.reading import merge_measures, with_their_blocks
 from textprep.passes.run import CorpusRun, SourceRun
 from textprep.selection.blocks import CorpusBlock, Origin, by_source_and_split
-from textprep.selection.measures import AnyMeasure, Column, Numbers
+from textprep.selection.measures import AnyMeasure, Column
 from textprep.selection.sampling import TIMES
 from textprep.steps.base import masks_pii
 from textprep.steps.domains import Domains, need_domains
 
 UNITS_IN_A_PART = 1000
-FIELD_TYPES = {"bool": "bool", "int": "int64", "float": "float64", "str": "large_string"}
 
 
 def index_documents(run: CorpusRun, placed: Sequence[CorpusBlock]) -> list[Stored]:
@@ -90,9 +89,6 @@ def _list_measures(run: SourceRun) -> Iterator[tuple[str, AnyMeasure]]:
     # With `pii`, a record's fields may not stay in the cache.
     stored = [] if masks_pii(source.steps) else chain(*source.fields.record_fields.values())
     for field in {field.of_record.name: field for field in stored}.values():
-        name, types = field.of_record.name, sorted(field.types)
-        if name not in (source.job.main_field, "domain"):
-            if types == ["float", "int"]:
-                yield name, Numbers(field.slot)
-            elif len(types) == 1 and types[0] in FIELD_TYPES:
-                yield name, Column(field.slot, types[0], FIELD_TYPES[types[0]])
+        name = field.of_record.name
+        if field.as_column and name not in (source.job.main_field, "domain"):
+            yield name, field.as_column

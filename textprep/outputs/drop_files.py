@@ -100,18 +100,25 @@ class SourceRules(Struct, frozen=True):
 
 
 def key_of_drops(run: CorpusRun) -> str:
-    """All that decides the blocks and the lists, besides what follows the steps."""
+    """All that decides the blocks and the lists, besides what follows the steps.
+
+    It also covers where in the cache they lie, since the index for queries names those files.
+    """
 
     def deciding() -> Iterator[object]:
         for source in run.sources:
             yield SourceRules.of(source)
-            for block in chain(*source.blocks):
-                yield PassDrops([], [block]).identity, block.records_before
+            yield from chain(*source.blocks)
         for file_set in run.file_sets:
             for done in chain.from_iterable(file_set.passes):
                 yield done.records  # these decide where the runs are cut
-                if checksums := [table.checksum for table in done.encoded.dropped]:
-                    yield file_set.name, done.origin(0), checksums
+                if done.encoded.dropped or done.encoded.rejections:
+                    yield (
+                        file_set.name,
+                        done.origin(0),
+                        done.encoded.dropped,
+                        done.encoded.rejections,
+                    )
 
     return key_of(VERSION, key_of_all(deciding()))
 

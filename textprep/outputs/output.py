@@ -28,6 +28,7 @@ from textprep.selection.filters import MEMO_PREFIX
 from textprep.selection.grouping import Group, compact_groups, make_groups
 from textprep.selection.mixing import Amount, Extent
 from textprep.selection.old_documents import OldDataset, with_hashes_like
+from textprep.selection.overlap import refuse_shared_records
 from textprep.selection.splits import Splits, find_originals, make_splits
 from textprep.selection.validation import order_by_share
 from textprep.sequences import picked
@@ -108,14 +109,17 @@ def select(
     output: Output,
     old: OldDataset | None = None,
     earlier: Sequence[Selection] = (),
+    share_of_run: float = 1,
 ) -> Selection:
     """`earlier` are those of the phases before this one."""
     ctx, job = run.ctx, run.corpus.job
+    is_trial = any(file_set.records == job.limit for file_set in run.file_sets)
     extent = Extent(
-        is_trial=any(file_set.records == job.limit for file_set in run.file_sets),
+        is_trial=is_trial,
         is_addition=old is not None,
         early_drops=[source.early_drops() for source in run.sources],
         earlier=[[amount.turn for amount in phase.amounts] for phase in earlier],
+        share_of_run=share_of_run if is_trial else 1,
     )
     key = ctx.scope + key_of(
         (selection.VERSION, hash_files.VERSION, output.key, extent, old, _keeps_hashes(run)),
@@ -134,6 +138,8 @@ def select(
             )
 
     blocks = run.blocks
+    if isinstance(job, BuildJob) and len(job.phases) == 2:  # the first that could repeat another
+        refuse_shared_records(ctx.cache, [(s.source.files, s.blocks[-1]) for s in run.sources], job)
     if not run.corpus.final_dedup and (old or job.has_uneven_validation):
         all_dedup = all(any(map(_finds_copies, source.steps)) for source in run.corpus.sources)
         blocks = find_originals(ctx, job, blocks, old, allows_repeats=all_dedup)

@@ -17,7 +17,7 @@ from textprep.readers.documents import ABSENT, Batch
 from textprep.readers.unit_reader import UnitReader
 from textprep.readers.units import Unit
 from textprep.selection.sampling import EPOCHS, STRATUM, condition_column
-from textprep.steps.base import Step, StepResult, Texts, TypedSql
+from textprep.steps.base import Step, StepResult, Texts, TypedSql, masks_pii
 
 if TYPE_CHECKING:
     from textprep.passes.encoder import Encoder
@@ -40,7 +40,9 @@ class SourceFields:
             for name, sql in typed.items():
                 from textprep.steps.where.expression import bind  # DuckDB is slow to import
 
-                expression, needed = bind(sql, steps[:place], job.section(ParsingSettings))
+                expression, needed = bind(
+                    sql, steps[:place], job.section(ParsingSettings), masks_pii(steps)
+                )
                 self.expressions.setdefault(slot, {})[name] = expression
                 known = self.record_fields.setdefault(slot, [])
                 known += [step for step in needed if step.slot not in [s.slot for s in known]]
@@ -69,14 +71,14 @@ class SourceFields:
         return goes_to_function or any(step.field in expression.inputs for expression in bound)
 
     def check_first_records(
-        self, ctx: Context, units: Sequence[Unit], reading: ReadingSettings
+        self, ctx: Context, units: Sequence[Unit], reading: ReadingSettings, split: str
     ) -> None:
         """So that a misspelled score is refused at once, and not after a day of scoring."""
         place_of = {step.slot: place for place, step in enumerate(self.steps)}
         doubtful = [
             field
             for slot, fields in self.record_fields.items()
-            if slot == SELECTION or self.steps[place_of[slot]].is_shared
+            if (split == "train" if slot == SELECTION else self.steps[place_of[slot]].is_shared)
             if not any(step.key == "apply" for step in self.steps[: place_of.get(slot)])
             for field in fields
             if not any(map(ALLOWS_FOR_NULL.search, field.sql.parts))
@@ -101,7 +103,7 @@ class SourceFields:
                 break
         for field in islice(doubtful, 1) if records else ():
             name, known = field.of_record.name, [*name_others(records), *field.made]
-            error = missing_field_error(field.sql, name, "the first records", known)
+            error = missing_field_error(field.sql, name, f"the first records of {split}", known)
             raise UsageError(f"{error} If only other records have it, use it in coalesce().")
         ctx.remember(key, True)
 

@@ -105,7 +105,8 @@ class SourceRun:
                 else:
                     yield step
                     # If the next pass is only there to write the score, a new limit spares it.
-                    may_wait = step is steps[-1] and following and not following.plan.record_steps
+                    writes_it = following and following.encoder.needs_records
+                    may_wait = step is steps[-1] and writes_it and not following.plan.record_steps
                     put_off = list(step.filters()) if may_wait else []
                     yield from () if may_wait else step.filters()
             if is_last:
@@ -208,7 +209,7 @@ class CorpusRun:
         for source in self.sources:
             if columns := source.source.fields.expressions.get(SELECTION):
                 by_source = {source.source.number: columns}
-                source.blocks[-1] = compute_values(self.ctx, source.blocks[-1], by_source)
+                source.blocks[-1] = compute_values(self.ctx, source.blocks[-1], by_source, "train")
 
     def check_before_work(self) -> None:
         """What only the input or the workers can show to be wrong."""
@@ -216,7 +217,7 @@ class CorpusRun:
             with in_source(source.source.name):
                 for file_set in source.file_sets:
                     fields, reading = source.source.fields, source.source.reading
-                    fields.check_first_records(self.ctx, file_set.planned, reading)
+                    fields.check_first_records(self.ctx, file_set.planned, reading, file_set.split)
         if any(step.gpus for step in self.corpus.steps) and not self.ctx.job.dry_run:
             self.ctx.executor.count_gpus()
 

@@ -55,10 +55,11 @@ from textprep.steps.models.transformer import ModelTokenizer, TransformerModel, 
 from textprep.steps.plan import Pass
 
 VERSION = 1  # raise it when the same scores would give other measures
-# For a model of BERT's size. A chunk is some seconds of work, so a crash loses little.
+# For a model of BERT's size. A chunk is at least some seconds of work.
 TOKENS_PER_SECOND = {"cpu": 500, "cuda": 200_000}
 CHUNK_TOKENS = {"cpu": 2048, "cuda": 1 << 21}
 MOST_SORTED_TOKENS, MOST_SORTED_TEXTS = 1 << 24, 1 << 18  # that a task holds
+MOST_CHUNKS = 64  # of those, lest the driver's lists and the cache's files grow with the texts
 PREPARING_RATE = 5e6
 HASH = "S16"
 
@@ -185,7 +186,7 @@ def _score_units(ctx: Context, scorer: Scorer, units: Sequence[UnitToScore]) -> 
 def prepare_unit(scorer: Scorer, unit: UnitToScore) -> Prepared:
     work, cache, model = scorer.work, scorer.work.cache, scorer.step.model
     assert isinstance(model, TransformerModel)
-    known, kept = _read_known(cache, unit.notes), []
+    known, kept = _sorted_by_hash(_read_noted(cache, unit.notes)), []
     for block in unit.blocks:
         documents = BlockDocuments(cache, block)
         kept.append(documents.column("ordinal")[documents.is_kept])
@@ -208,7 +209,9 @@ def prepare_unit(scorer: Scorer, unit: UnitToScore) -> Prepared:
             texts = conversations.dialogues(batch) if batch.conversations else batch.texts
             hashes, ordinals = list(map(xxh3_128_digest, texts)), batch.table["ordinal"].to_numpy()
             scores = _look_up(known, np.array(hashes, HASH))
-            tables.append(_score_table(hashes, scores).append_column("ordinal", [ordinals]))
+            tables.append(
+                _score_table(np.array(hashes, HASH), scores).append_column("ordinal", [ordinals])
+            )
 
             lacking = np.flatnonzero(np.isin(ordinals, wanted) & np.isnan(scores)).tolist()
             if new := {hashes[n]: texts[n] for n in lacking if hashes[n] not in due}:
@@ -232,13 +235,14 @@ def _write_chunks(
     """Of whole batches. Among so many texts, nearly every batch is full."""
     hashes, rows = list(texts), list(texts.values())
     numbers_by_chunk, tokens = defaultdict[int, list[int]](list), 0
+    chunk_tokens = max(CHUNK_TOKENS[device], sum(map(len, rows)) // MOST_CHUNKS)
     for batch in plan_batches(rows, tokenizer.max_length, device):
-        numbers_by_chunk[tokens // CHUNK_TOKENS[device]] += batch.texts.values()
+        numbers_by_chunk[tokens // chunk_tokens] += batch.texts.values()
         tokens += batch.rows * batch.length
     chunks = []
     for numbers in numbers_by_chunk.values():
         ids = Ragged.of_arrays([rows[number] for number in numbers])
-        of_texts = pa.array([hashes[number] for number in numbers], pa.binary(16))
+        of_texts = _as_column(np.array([hashes[number] for number in numbers], HASH))
         table = pa.table({"hash": of_texts, "length": ids.lengths})
         chunks.append(BlockData(table, {IDS: [ids.values]}))
     return write_blocks(cache, cache.scratch, chunks)
@@ -249,7 +253,7 @@ def score_chunk(shared: tuple[Cache, Classifier], chunk: Block) -> ScoredChunk:
     model = warm.kept_for(score_chunk, key_of(step.identity, step.gpus), step.load)
     table = read_table(cache, chunk.table)
     ids = Ragged(read_column(cache, chunk.columns[IDS]), offsets_of(table["length"].to_numpy()))
-    [scores] = write_tables(cache, KEPT, [_score_table(table["hash"], model.score(ids))])
+    [scores] = write_tables(cache, KEPT, [_score_table(_hashes_of(table), model.score(ids))])
     return ScoredChunk(scores, model.device)
 
 
@@ -257,9 +261,10 @@ def keep_scores(cache: Cache, item: ScoredUnit) -> Scored:
     texts = read_table(cache, item.texts)
     new = _sorted_by_hash([read_table(cache, table) for table in item.chunks])
     scores = np.fmax(texts[SCORE].to_numpy(), _look_up(new, _hashes_of(texts)))  # one is NaN
-    [known] = write_tables(
-        cache, KEPT, [_score_table(texts["hash"], scores).filter(~np.isnan(scores))]
-    )
+    of_unit = _score_table(_hashes_of(texts), scores).filter(~np.isnan(scores))
+    # With those of the same bytes that an earlier step has kept from this run.
+    hashes, merged = _sorted_by_hash([of_unit, *_read_noted(cache, item.unit.notes[:1])])
+    [known] = write_tables(cache, KEPT, [_score_table(hashes, merged)])
     for note in item.unit.notes:
         write_sealed(cache.path(note), known)
 
@@ -277,8 +282,13 @@ def keep_scores(cache: Cache, item: ScoredUnit) -> Scored:
 # Scores by their texts' hashes
 
 
-def _score_table(hashes: object, scores: Array) -> pa.Table:
-    return pa.table({"hash": pa.array(hashes, pa.binary(16)), SCORE: scores})
+def _score_table(hashes: Array, scores: Array) -> pa.Table:
+    return pa.table({"hash": _as_column(hashes), SCORE: scores})
+
+
+def _as_column(hashes: Array) -> pa.Array:
+    buffers = [None, pa.py_buffer(hashes.tobytes())]
+    return pa.Array.from_buffers(pa.binary(hashes.itemsize), len(hashes), buffers)
 
 
 def _hashes_of(table: pa.Table) -> Array:
@@ -286,17 +296,17 @@ def _hashes_of(table: pa.Table) -> Array:
 
 
 def _sorted_by_hash(tables: list[pa.Table]) -> tuple[Array, Array]:
-    table = pa.concat_tables([_score_table([], np.empty(0)), *tables])
+    table = pa.concat_tables([_score_table(np.empty(0, HASH), np.empty(0)), *tables])
     hashes, firsts = np.unique(_hashes_of(table), return_index=True)
     return hashes, table[SCORE].to_numpy()[firsts]
 
 
-def _read_known(cache: Cache, notes: list[str]) -> tuple[Array, Array]:
+def _read_noted(cache: Cache, notes: list[str]) -> list[pa.Table]:
     tables = []
     for stored in {read_sealed(cache.path(note), StoredTable) for note in notes}:
         with suppress(CacheMiss):  # then they are scored again
             tables += [read_table(cache, stored)] if stored else []
-    return _sorted_by_hash(tables)
+    return tables
 
 
 def _look_up(known: tuple[Array, Array], hashes: Array) -> Array:

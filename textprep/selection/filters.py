@@ -207,24 +207,30 @@ def apply_filters(
 
 
 def compute_values(
-    ctx: Context, blocks: Sequence[CorpusBlock], by_source: Mapping[int, Mapping[str, Computed]]
+    ctx: Context,
+    blocks: Sequence[CorpusBlock],
+    by_source: Mapping[int, Mapping[str, Computed]],
+    split: str | None = None,
 ) -> Sequence[CorpusBlock]:
-    """The blocks, each with these columns as its finding `VALUES`. Later stages need no SQL."""
+    """The blocks, each with these columns as its finding `VALUES`. Later stages need no SQL.
+
+    With a `split`, the blocks of the others get none.
+    """
+    chosen = array("q", (n for n, block in enumerate(blocks) if split in (None, block.split)))
     keys = {source: key_of(VERSION, columns) for source, columns in by_source.items()}
     stage = Stage(
         "Evaluating",
         store_values,
         (ctx.cache, by_source),
-        blocks,
+        picked(blocks, chosen),
         size=lambda block: block.block.table.bytes,
         key=lambda block: MEMO_PREFIX + key_of(keys[block.origin.source], block.seen_by_filters),
         bytes_per_second=30e6,
     )
-    pairs = zip(blocks, ctx.map(stage), strict=True)
-    return SpilledList(
-        CorpusBlock,
-        (replace(block, findings=block.findings | {VALUES: table}) for block, table in pairs),
-    )
+    found = SpilledList(CorpusBlock, blocks)
+    for number, table in zip(chosen, ctx.map(stage), strict=True):
+        found[number] = replace(found[number], findings=found[number].findings | {VALUES: table})
+    return found
 
 
 def store_values(

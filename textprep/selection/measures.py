@@ -67,7 +67,7 @@ class Columns(Measure, frozen=True):
 
 
 class Numbers(Measure, frozen=True):
-    """A record's field whose values are whole in some records and not in others."""
+    """A record's field whose values may be whole in some records and not in others."""
 
     def pick(self, measures: pa.Table) -> pa.Array:
         return (

@@ -48,6 +48,7 @@ class Extent(Struct, frozen=True):
     is_addition: bool  # whether they are an append's
     early_drops: list[dict[str, int]]  # by source, the documents that went before they were encoded
     earlier: Sequence[list[Turn]] = ()  # what each earlier phase has taken, by source
+    share_of_run: float = 1  # in a trial, a phase's part of all budgets
 
     @property
     def is_whole(self) -> bool:
@@ -83,10 +84,14 @@ class Pool:
     def tokens(self) -> int:
         return sum(int(bins.sum()) for bins in self.by_rounds.values())
 
+    @property
+    def unused(self) -> int:
+        return int(self.by_rounds[0].sum()) if 0 in self.by_rounds else 0
+
     def room(self, most_rounds: float) -> float:
         """The tokens that it has left before so many rounds."""
         pairs = self.by_rounds.items()
-        return sum(max(most_rounds - rounds, 0) * int(bins.sum()) for rounds, bins in pairs)
+        return max(sum((most_rounds - rounds) * int(bins.sum()) for rounds, bins in pairs), 0)
 
 
 class Portion(NamedTuple):
@@ -107,7 +112,7 @@ def mix_sources(
     rule = SamplingRule(ctx.cache, turns, [seen.added_tokens for seen in job.as_sources_see_it])
     totals, pools = _weigh(ctx, rule, blocks)
     available = [sum(pool.tokens for pool in of_source.values()) for of_source in pools]
-    wanted, amounts = _wanted_tokens(job, available, extent.is_trial), []
+    wanted, amounts = _wanted_tokens(job, available, extent), []
     for number, source in enumerate(job.mix):
         turn, of_source = turns[number][-1], pools[number]
         # In an append, a source may have nothing new.
@@ -124,7 +129,7 @@ def mix_sources(
             Amount(
                 total=totals[number],
                 available=sum(pool.distinct_tokens for pool in of_source.values()),
-                unused=round(sum(pool.room(1) for pool in of_source.values())),
+                unused=sum(pool.unused for pool in of_source.values()),
                 wanted=wanted[number],
                 taken=sum(portion.tokens for portion in portions),
                 turn=turn,
@@ -204,7 +209,7 @@ def _epochs(
                 yield replace(block, epoch=epoch, name=f"{block.name}~{epoch}")
 
 
-def _wanted_tokens(job: BuildJob, available: list[int], is_trial: bool) -> list[int]:
+def _wanted_tokens(job: BuildJob, available: list[int], extent: Extent) -> list[int]:
     sized = list(zip(job.mix, available, strict=True))
     fixed = [0 if job.phases else round(source.rounds * tokens) for source, tokens in sized]
     weights = sum(source.weight or 0 for source in job.mix)
@@ -220,7 +225,7 @@ def _wanted_tokens(job: BuildJob, available: list[int], is_trial: bool) -> list[
                 f"The sources with epochs take {sum(fixed):,} tokens, all of token_budget. "
                 "Raise the budget, or lower the epochs."
             )
-        total = min(total, left) if is_trial else left
+        total = min(total * extent.share_of_run, left) if extent.is_trial else left
     return [
         round(total * source.weight / weights) if source.weight else tokens
         for source, tokens in zip(job.mix, fixed, strict=True)

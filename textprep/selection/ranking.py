@@ -45,10 +45,13 @@ class Cut(Struct, frozen=True, array_like=True):
 
 
 class BelowCut(Filter, frozen=True, kw_only=True):
-    cuts: list[Cut]
+    cuts: dict[str, list[Cut]]  # by split
 
     def drops(self, documents: BlockDocuments) -> Array:
-        goes, cuts = np.zeros(len(documents.table), np.bool_), {c.stratum: c for c in self.cuts}
+        goes, cuts = (
+            np.zeros(len(documents.table), np.bool_),
+            {c.stratum: c for c in self.cuts[documents.block.split]},
+        )
         values, ties = _ranks_of(documents).T
         for stratum, rows in split_by_stratum(documents, WITHIN, documents.is_kept):
             value, tie = map(np.uint64, cuts[stratum].rank)

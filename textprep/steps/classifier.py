@@ -39,6 +39,8 @@ class Classifier(Step):
                 raise UsageError("--gpus is for a transformers model, not fastText. Leave it out.")
         else:
             self.libraries = "torch", "transformers", "tokenizers"
+            if "gpus" in around.job.model_fields_set:  # the flag overrides a list of steps
+                self.gpus = getattr(around.job, "gpus", 0)
             self.is_late, self.measures = not around.drops_at_once, around.drops_at_once
 
         least = settings.min_score if "min_score" in settings.model_fields_set else None

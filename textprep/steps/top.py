@@ -13,6 +13,7 @@ from textprep.selection.blocks import CorpusBlock
 from textprep.selection.filters import Filter, filter_blocks
 from textprep.selection.old_documents import OldHashes
 from textprep.selection.ranking import BY, WITHIN, BelowCut, Cut, find_cuts
+from textprep.sequences import SpilledList
 from textprep.steps.base import CorpusStep, Step, StepSettings, Surroundings, TypedSql
 from textprep.steps.classifier import Classifier
 from textprep.steps.where.expression import parse
@@ -27,7 +28,7 @@ class Top(CorpusStep):
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:
         assert settings.top
-        self.share, self.by, self.cuts = settings.top, settings.by, list[Cut]()
+        self.share, self.by, self.cuts = settings.top, settings.by, dict[str, list[Cut]]()
         self.expressions = {BY: TypedSql("--by", "number", (settings.by or SCORE,))}
         if settings.within:
             self.expressions[WITHIN] = TypedSql("--within", "group", (settings.within,))
@@ -55,8 +56,13 @@ class Top(CorpusStep):
         self, ctx: Context, blocks: Sequence[CorpusBlock], old: OldHashes
     ) -> Sequence[CorpusBlock]:
         key = key_of("cuts", VERSION, self.share, key_of_all(b.seen_by_filters for b in blocks))
-        if (cuts := ctx.recall(key, list[Cut])) is None:
-            ctx.remember(key, cuts := find_cuts(ctx, blocks, self.share))
+        if (cuts := ctx.recall(key, dict[str, list[Cut]])) is None:
+            # Each split apart, lest held-out documents decide what is trained on.
+            cuts = {}
+            for split in dict.fromkeys(block.split for block in blocks):
+                of_split = SpilledList(CorpusBlock, (b for b in blocks if b.split == split))
+                cuts[split] = find_cuts(ctx, of_split, self.share)
+            ctx.remember(key, cuts)
         self.cuts = cuts
         return filter_blocks(ctx, "Ranking", blocks, self.filters())
 
@@ -66,6 +72,7 @@ class Top(CorpusStep):
             CutOff(
                 self.reason,
                 source,
+                split,
                 by,
                 ("null" if cut.stratum is None else cut.stratum) if is_stratified else None,
                 # JSON has no infinity.
@@ -73,5 +80,6 @@ class Top(CorpusStep):
                 cut.reached,
                 cut.kept,
             )
-            for cut in self.cuts
+            for split, cuts in self.cuts.items()
+            for cut in cuts
         ]

@@ -58,7 +58,10 @@ RESULTS = {
     "condition": Result(("a boolean",), "true or false", "coalesce({}, false)"),
     "number": Result(("a number",), "a number", "CAST(({}) AS DOUBLE)"),
     "group": Result(
-        ("text", "a number", "a boolean", "a time"), "one plain value", "CAST(({}) AS VARCHAR)"
+        ("text", "a number", "a boolean", "a time"),
+        "one plain value",
+        # One file's 1 is another's 1.0.
+        r"regexp_replace(CAST(({}) AS VARCHAR), '^(-?\d+)\.0$', '\1')",
     ),
 }
 ZONED = re.compile("TIME.*(TZ|ZONE).*")

@@ -23,17 +23,26 @@ from textprep.readers.documents import ABSENT, Batch
 from textprep.readers.problems import BadRecord
 from textprep.readers.unit_reader import Provenance
 from textprep.selection.blocks import BlockDocuments
-from textprep.selection.measures import AnyMeasure, Column, Columns, Computed
+from textprep.selection.measures import AnyMeasure, Column, Columns, Computed, Numbers
 from textprep.steps.base import PLACE_FIELDS, Review, Step, StepResult, Texts, TypedSql
 from textprep.steps.stored import current_records, pack_exactly, unpack_exactly
 from textprep.steps.where.condition import BadSql, Condition, Field, join_conditions
-from textprep.steps.where.evaluation import Evaluator, Verdict, kind_of, kind_of_cell
+from textprep.steps.where.evaluation import (
+    NULL,
+    NUMBERS,
+    Cell,
+    Evaluator,
+    Verdict,
+    kind_of,
+    kind_of_cell,
+)
 from textprep.steps.where.missing import OTHERS, missing_field_error, name_others
 
 VERSION = 3  # raise it when the same record and expression would give another value
 # A record's value is stored in the column of its type. Any other is packed.
 PLAIN = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.large_string()}
 PACKED, IS_CELL = "packed", "is_cell"
+CELLS = "cells"  # in place of a column: texts that are numbers, which are in both
 RESULT_TYPES = {"condition": pa.bool_(), "number": pa.float64(), "group": pa.string()}
 
 
@@ -73,6 +82,7 @@ class Expression(Computed, frozen=True):
     # For each field: a step's measure, the slot of its `RecordField`, or None for a place.
     inputs: list[AnyMeasure | str | None]
     release: str  # of DuckDB
+    guards_pii: bool = False  # a group's value is kept, and shown in the manifest
 
     def evaluate(self, documents: BlockDocuments, numbers: Array) -> list[Verdict]:
         values, are_cells = [], []
@@ -103,6 +113,9 @@ class Expression(Computed, frozen=True):
                     "Give a `case` its `else`, and write coalesce(field, 0) where a field may be "
                     "missing or null.",
                 )
+            if self.guards_pii and isinstance(value, str) and holds_pii(value):
+                cause = f"{self.sql.setting} gives an address, which --clean pii must not show"
+                value = BadRecord(cause, f"Write hash({self.sql.parts[0]}).")
             if isinstance(value, BadRecord):
                 raise DataError(f"{documents.place_of(number)}: {value.cause}. {value.fix}")
         values[kept] = found
@@ -110,7 +123,7 @@ class Expression(Computed, frozen=True):
 
 
 def bind(
-    sql: TypedSql, earlier: Sequence[Step], parsing: ParsingSettings
+    sql: TypedSql, earlier: Sequence[Step], parsing: ParsingSettings, guards_pii: bool
 ) -> tuple[Expression, list["RecordField"]]:
     """To the steps before it. It also returns those that must run just after them."""
     made: dict[str, AnyMeasure] = {}
@@ -135,7 +148,7 @@ def bind(
         else:
             helpers.append(RecordField(field, sql, len(earlier), sorted(made), parsing))
             inputs.append(helpers[-1].slot)
-    return Expression(sql, inputs, duckdb.__version__), helpers
+    return Expression(sql, inputs, duckdb.__version__, guards_pii and sql.gives == "group"), helpers
 
 
 class RecordField(Step):
@@ -161,10 +174,23 @@ class RecordField(Step):
         columns = _pack(values)
         cells = find_cells(field, batch.provenances) if batch.provenances else [False] * count
         types = [name for name, column in columns.items() if column.null_count < count]
+        if all(cells) and (numbers := _read_as_numbers(values)):
+            columns["float"], types = numbers, [CELLS]
         is_present = any(value is not ABSENT for value in values)
         notes = {repr(self.identity): [*types, "present"] if is_present else []}
         notes[OTHERS] = [] if is_present else name_others(records)
         return batch, StepResult(texts, columns | {IS_CELL: np.array(cells, np.bool_)}, notes)
+
+    @property
+    def as_column(self) -> AnyMeasure | None:
+        """For a query, if its values are of one plain type."""
+        types = set(self.types)
+        if types == {"int"} or types == {"bool"}:
+            [name] = types
+            return Column(self.slot, name, "int64" if name == "int" else "bool")
+        if types and types <= {"int", "float", CELLS}:
+            return Numbers(self.slot)
+        return Column(self.slot, "str", "large_string") if types - {CELLS} == {"str"} else None
 
     def holds_pii(self, measures: pa.Table) -> bool:
         return any(map(holds_pii, _unpack(measures)))
@@ -177,6 +203,15 @@ class RecordField(Step):
             raise missing_field_error(self.sql, self.of_record.name, review.records, known)
         self.types = [name for name in found or () if name != "present"]
         return []
+
+
+def _read_as_numbers(cells: list[Any]) -> pa.Array | None:
+    """For a query, if they all are numbers or blank. An expression goes by their text."""
+    kinds = set(map(kind_of_cell, cells)) - {NULL}
+    if all(isinstance(kind, Cell) and kind.other in NUMBERS for kind in kinds):
+        numbers = [float(cell) if isinstance(cell, str) and cell else None for cell in cells]
+        return pa.array(numbers, pa.float64())
+    return None
 
 
 def _column_for(value: Any) -> str | None:
