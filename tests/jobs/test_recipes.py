@@ -91,7 +91,7 @@ def test_flags_change_add_and_remove_a_recipes_steps():
     ]
     assert steps_of("dclm-recipe", min_score=0.5)[-1]["classifier_label"] == "hq"
     assert steps_of("dclm-recipe", classifier="a.bin")[-1] == {"classifier": "a.bin"}
-    with pytest.raises(TextprepError, match="has no effect without --classifier"):
+    with pytest.raises(TextprepError, match="--min-score has no effect beside steps"):
         steps_of("fineweb-2", min_score=0.9)
     with pytest.raises(TextprepError, match="steps of its own"):
         steps_of("fineweb-2", steps=[{"dedup": True}])
