@@ -1,8 +1,9 @@
-"""Builds with `--chat`, from conversations that are cut out of the corpus's texts."""
+"""Builds with `--chat` and `--preferences`, from messages cut out of the corpus's texts."""
 
 import json
 import random
 import shutil
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import cycle
@@ -12,7 +13,7 @@ from bench import HERE, Bench, Lines, megabytes, memory
 from measure import timed
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-COUNT, FILES = 200_000, 8
+COUNT, PAIRS, FILES = 200_000, 100_000, 8
 
 
 def _texts(bench: Bench, mean_length: int) -> Iterator[str]:
@@ -27,9 +28,13 @@ def _texts(bench: Bench, mean_length: int) -> Iterator[str]:
 
 
 def _record(texts: Iterator[str], turns: int) -> str:
+    """An odd number of turns is the prompt of a pair."""
     roles = cycle(["user", "assistant"])
     messages = [{"role": next(roles), "content": next(texts)} for _ in range(turns)]
-    return json.dumps({"messages": messages}, ensure_ascii=False) + "\n"
+    record = {"prompt" if turns % 2 else "messages": messages}
+    for side in ("chosen", "rejected") if turns % 2 else ():
+        record[side] = [{"role": "assistant", "content": next(texts)}]
+    return json.dumps(record, ensure_ascii=False) + "\n"
 
 
 def _corpus(bench: Bench, name: str, mean_length: int, turns: list[int], count: int) -> Path:
@@ -87,3 +92,27 @@ def long_chats(bench: Bench) -> Lines:
         runs = bench.compare(cases)
         times = (f"{turns} turns: {run.seconds:.1f} s" for turns, run in runs.items())
         yield template or "SmolLM2", ", ".join(times)
+
+
+def pairs(bench: Bench) -> Lines:
+    """Our whole process against the peer's tokenizing alone, without its imports or its reading."""
+    cases = {"1 or 3 turns": (600, [1, 3]), "1 short turn": (150, [1])}
+    flags = "--preferences", "--tokenizer", TOKENIZER, "--seq-len", 8192
+    first = bench.scratch / "first"
+    bench.build(*flags, corpus=_corpus(bench, "tiny", 150, [1], 80))(first)  # saves the tokenizer
+    for name, (mean_length, turns) in cases.items():
+        corpus = _corpus(bench, name, mean_length, turns, PAIRS)
+        peer = [sys.executable, HERE / "peers/prepare_with_trl.py", corpus]
+        runs = bench.compare(
+            {
+                "textprep": bench.build(*flags, corpus=corpus),
+                "trl": lambda out, peer=peer: timed([*peer, out, first / "tokenizer"]),
+            },
+            once=True,
+        )
+        ours, theirs = runs["textprep"], float(runs["trl"].stdout.split()[-1])
+        yield (
+            f"Prompts of {name}, {megabytes(list(corpus.iterdir())):.0f} MB",
+            f"{ours.seconds:.1f} s against {theirs:.1f} s: "
+            f"{theirs / ours.seconds:.1f} times as fast; {memory(ours)}",
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from bench import HERE, POOL, TEXTPREP, Bench, Lines, executor_of, megabytes, memory
-from conversations import chat, long_chats
+from conversations import chat, long_chats, pairs
 from crawls import crawl, crawl_peer, crawl_tenfold, dedup_lines, dedup_lines_tenfold
 from curation import curation, curation_extremes, quality_peer
 from input_formats import csv_input, inputs
@@ -336,6 +336,7 @@ SUITES = {
         many_items,
         chat,
         long_chats,
+        pairs,
         loading,
         fill,
         tokenizers,

@@ -236,9 +236,9 @@ def test_a_data_loaders_state_resumes(second):
 
 
 def test_a_newer_format_is_refused_and_left_alone(stored):
-    newer = json.dumps(manifest(stored / "npy") | {"format_version": 3, "layout": "unknown"})
+    newer = json.dumps(manifest(stored / "npy") | {"format_version": 4, "layout": "unknown"})
     write(stored / "npy/manifest.json", newer.encode())
     for use in (textprep.verify, textprep.open_dataset, lambda out: build("job.toml", out)):
-        with pytest.raises(textprep.TextprepError, match=r"format_version 3.*Upgrade textprep"):
+        with pytest.raises(textprep.TextprepError, match=r"format_version 4.*Upgrade textprep"):
             use("npy")
     assert (stored / "npy/manifest.json").read_text() == newer

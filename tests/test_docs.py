@@ -56,6 +56,9 @@ def test_examples_run(page, corpus, tmp_path, monkeypatch, request):
         pytest.importorskip("torch")
     if "TrainingArguments" in page.read_text():
         pytest.importorskip("accelerate")
+    if "DPOConfig" in page.read_text():
+        pytest.importorskip("trl")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
     for folder in ("jobs", "examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     write(

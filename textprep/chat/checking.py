@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from textprep.chat.encoding import ConversationEncoder, EncodedChats
-from textprep.chat.messages import BadConversation
+from textprep.chat.messages import BadConversation, Conversation
 from textprep.chat.rendering import MaskedText
+from textprep.chat.rule import ChatRule
 from textprep.chat.turns import unproven
 from textprep.patching import replaced
+from textprep.tokenizers.base import Tokenizer
 
 SHARE, LEAST = 0.001, 3  # of a batch's conversations
 # The reference needs a second for a megabyte, so long conversations are checked more rarely.
@@ -29,8 +31,8 @@ class Sample:
         self.draw, self.most_characters = draw, most_characters
         self._allowance = 0.0  # in characters of long conversations
 
-    def of(self, chats: EncodedChats) -> list[int]:
-        sizes = {number: len(masked.text) for number, masked in chats.masked.items()}
+    def of(self, sizes: dict[int, int]) -> list[int]:
+        """`sizes` has the characters of each that could be checked."""
         short = [number for number, size in sizes.items() if size <= LONG]
         long = [number for number, size in sizes.items() if LONG < size <= self.most_characters]
         chosen = self.draw.sample(short, min(max(int(len(short) * SHARE), LEAST), len(short)))
@@ -41,21 +43,41 @@ class Sample:
         return sorted(chosen)
 
 
-class ChatCheck:
-    def __init__(self, encoder: ConversationEncoder) -> None:
-        self.encoder = encoder
+class Reference:
+    """transformers, with the tokenizer that the dataset will have."""
+
+    def __init__(self, tokenizer: Tokenizer, rule: ChatRule) -> None:
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         from transformers import PreTrainedTokenizerFast
 
+        self.rule = rule
         with tempfile.TemporaryDirectory() as folder:
-            for name, data in encoder.tokenizer.files.items():
+            for name, data in tokenizer.files.items():
                 Path(folder, name).write_bytes(data)
-            self.reference: Any = PreTrainedTokenizerFast.from_pretrained(folder)
+            self.tokenizer: Any = PreTrainedTokenizerFast.from_pretrained(folder)
+
+    def apply_template(self, conversation: Conversation, with_prompt: bool = False) -> Any:
+        from transformers.utils import chat_template_utils
+
+        day = self.rule.date or datetime.date.min
+        with replaced(chat_template_utils, datetime=SimpleNamespace(now=lambda: day)):
+            return self.tokenizer.apply_chat_template(
+                conversation.messages,
+                conversation.tools,
+                add_generation_prompt=with_prompt,
+                return_dict=False,
+                **{**self.rule.variables, **conversation.variables},
+            )
+
+
+class ChatCheck:
+    def __init__(self, encoder: ConversationEncoder) -> None:
+        self.encoder, self.reference = encoder, Reference(encoder.tokenizer, encoder.rule)
 
     def find_mistake(self, chats: EncodedChats, number: int, draw: random.Random) -> str | None:
         masked, ids = chats.masked[number], chats.passes[0].encoded.ids.at(number)
         try:
-            if not np.array_equal(self._reference_ids(masked), ids):
+            if not np.array_equal(self.reference.apply_template(masked.conversation), ids):
                 return "apply_chat_template gives other ids for it"
         except Exception as error:
             return f"apply_chat_template fails on it ({str(error)[:200]})"
@@ -64,18 +86,6 @@ class ChatCheck:
         except BadConversation as problem:
             return f"{problem}. {problem.fix.removesuffix('.')}"
         return None
-
-    def _reference_ids(self, masked: MaskedText) -> Any:
-        from transformers.utils import chat_template_utils
-
-        conversation, day = masked.conversation, self.encoder.rule.date or datetime.date.min
-        with replaced(chat_template_utils, datetime=SimpleNamespace(now=lambda: day)):
-            return self.reference.apply_chat_template(
-                conversation.messages,
-                conversation.tools,
-                return_dict=False,
-                **{**self.encoder.rule.variables, **conversation.variables},
-            )
 
     def _check_a_turn(self, masked: MaskedText, draw: random.Random) -> None:
         """What the trials showed of the generation prompt must hold for real messages too."""

@@ -55,7 +55,7 @@ def conversation_of(record: dict[str, Any], field: str, is_of_table: bool) -> Co
     if names.BESIDE_MESSAGES.isdisjoint(keys) and _is_plain_dialogue(given := record.get(field)):
         return Conversation(given, None, {}, (), True)
 
-    fields = _known_fields(record, keys, field, is_of_table)
+    fields = usable_fields(record, keys, field, is_of_table)
     # A function of --apply has made the messages from whichever fields it wanted.
     is_made = isinstance(record, Rewritten)
     is_unusual = not names.UNUSUAL.isdisjoint(fields)
@@ -87,7 +87,7 @@ def _is_plain_dialogue(given: Any) -> TypeGuard[list[Message]]:
     return all(map(is_plain, given)) and given[-1]["role"] == ASSISTANT
 
 
-def _known_fields(
+def usable_fields(
     record: dict[str, Any], keys: Mapping[str, str], field: str, is_of_table: bool
 ) -> Fields:
     fields = {name: record[key] for name, key in keys.items() if record[key] is not None}
@@ -135,7 +135,7 @@ def _from_list(given: object, field: str, fields: Fields) -> Entries:
         )
     reply = next((name for name in names.REPLIES if fields.get(name)), None)
     if reply and entries and role_of(parse_nested(entries[-1])) == "user":
-        answering = _as_entries(_parse_if_messages(fields[reply]), reply, ASSISTANT)
+        answering = as_entries(parse_if_messages(fields[reply]), reply, ASSISTANT)
         return Entries(answering, entries, (field, reply))
     return Entries(entries, (), (field,))
 
@@ -143,20 +143,20 @@ def _from_list(given: object, field: str, fields: Fields) -> Entries:
 def _from_question_and_answer(fields: Fields) -> Entries | None:
     if not (pair := _names_of_pair(fields)):
         return None
-    question, answer = _parse_if_messages(fields[pair[0]]), fields[pair[1]]
+    question, answer = parse_if_messages(fields[pair[0]]), fields[pair[1]]
     if isinstance(question, list):
         # After a question that is text, such JSON is what the model is asked to write.
-        answer = _parse_if_messages(answer)
+        answer = parse_if_messages(answer)
     if pair[0] == "query" and isinstance(question, str) and (tag := INLINE_MEDIA.search(question)):
         raise BadConversation(
             f"the query names a file in <{tag[1]}>, which would be lost", MEDIA_FIX
         )
     if len(fields) > 2:
         question = _add_input(question, pair, fields)
-    answering = _as_entries(answer, pair[1], ASSISTANT)
+    answering = as_entries(answer, pair[1], ASSISTANT)
     if isinstance(answer, str):
         answering[0] |= {name: fields[name] for name in names.REASONINGS if fields.get(name)}
-    return Entries(answering, _as_entries(question, pair[0], "user"), pair)
+    return Entries(answering, as_entries(question, pair[0], "user"), pair)
 
 
 def _names_of_pair(fields: Fields) -> tuple[str, str] | None:
@@ -200,13 +200,13 @@ def _add_input(question: object, pair: tuple[str, str], fields: Fields) -> objec
     return question
 
 
-def _parse_if_messages(value: object) -> object:
+def parse_if_messages(value: object) -> object:
     """Any other list that a text spells is what someone said."""
     if not isinstance(value, str):
         return value
     if isinstance(found := parse_nested(value), list):
         entries = list(map(parse_nested, found))
-        if all(isinstance(entry, dict) for entry in entries) and any(map(_is_message, entries)):
+        if all(isinstance(entry, dict) for entry in entries) and any(map(is_message, entries)):
             return entries
     elif LIKE_MESSAGES.fullmatch(value):
         raise BadConversation(
@@ -215,16 +215,16 @@ def _parse_if_messages(value: object) -> object:
     return value
 
 
-def _is_message(entry: dict[str, Any]) -> bool:
+def is_message(entry: dict[str, Any]) -> bool:
     said = ("content", "value", "tool_calls", "function_call", "function_calls", "refusal")
     is_item = entry.get("type") in ITEMS and "call_id" in entry
     return is_item or (role_of(entry) in ROLES and not entry.keys().isdisjoint(said))
 
 
-def _as_entries(value: object, field: str, role: str) -> list[Any]:
+def as_entries(value: object, field: str, role: str) -> list[Any]:
     if isinstance(value, str):
         return [{"role": role, "content": value}]
-    if isinstance(value, dict) and _is_message(value):
+    if isinstance(value, dict) and is_message(value):
         return [value]
     if not isinstance(value, list):
         raise BadConversation(f"field {field!r} is neither text nor a list of messages")
@@ -251,7 +251,7 @@ def _is_made_of_other_fields(record: dict[str, Any], field: str) -> bool:
 
 def _add_history(parsed: list[ParsedMessage], history: object) -> list[ParsedMessage]:
     """Its answers are trained too, as in LLaMA-Factory and ms-swift."""
-    if not _is_filled(history):
+    if not is_filled(history):
         return parsed
     entries = parse_nested(history)
     try:
@@ -288,7 +288,7 @@ def _system_prompt(value: object, name: str) -> str:
     if isinstance(value, str):
         parts = parse_nested(value)
         return content_of({"content": parts}) if parts and are_parts(parts) else value
-    if not _is_filled(value):
+    if not is_filled(value):
         return ""
     try:
         [entry] = parse_messages([{"role": "system", "content": value}])
@@ -331,7 +331,7 @@ def _parse_variables(fields: Fields) -> dict[str, Any]:
 
 def _refuse_media(fields: Fields) -> None:
     for name in names.MEDIA:
-        if name in fields and _is_filled(value := fields[name]):
+        if name in fields and is_filled(value := fields[name]):
             if name == "image" and isinstance(value, str) and CONTAINER.fullmatch(value):
                 continue
             raise BadConversation(f"the record has {name!r}, which would be lost", MEDIA_FIX)
@@ -339,19 +339,20 @@ def _refuse_media(fields: Fields) -> None:
 
 def _refuse_pair(fields: Fields, field: str, messages: list[Message]) -> None:
     """A pair is fine where the messages are plainly one whole side of it."""
-    sides = [name for name in (*names.CHOSEN, *names.REJECTED) if _is_filled(fields.get(name))]
+    sides = [name for name in (*names.CHOSEN, *names.REJECTED) if is_filled(fields.get(name))]
     if not sides:
         return
     if field in sides and any(message["role"] == "user" for message in messages):
         return
     if field not in sides and sides[0] in names.CHOSEN and messages:
-        chosen = _as_entries(_parse_if_messages(fields[sides[0]]), sides[0], ASSISTANT)
+        chosen = as_entries(parse_if_messages(fields[sides[0]]), sides[0], ASSISTANT)
         if content_of(parse_messages(chosen)[-1].message) == content_of(messages[-1]):
             return
     raise BadConversation(
         f"the record is a preference pair, with {' and '.join(map(repr, sides[:2]))}",
-        "To train on the better side, make its messages with an --apply function, or name a field "
-        "that has all of them with --messages-field.",
+        "For DPO or a reward model, pass --preferences in place of --chat. To train on the better "
+        "side, make its messages with an --apply function, or name a field that has all of them "
+        "with --messages-field.",
     )
 
 
@@ -374,7 +375,7 @@ def _no_conversation(record: dict[str, Any], field: str, fields: Fields) -> BadC
     return BadConversation(cause, fix)
 
 
-def _is_filled(value: object) -> bool:
+def is_filled(value: object) -> bool:
     """Whether it holds some text or data, and not just a flag or a number."""
     if isinstance(value := parse_nested(value), str):
         return value.strip() not in ("", "null", "None", "nan") and marks.parse_flag(value) is None
@@ -395,7 +396,7 @@ def with_conversation(
     The messages are in `field`. Answers that are only context become the record's `loss_mask`, and
     a mark inside a message changes where it would no longer be true, as `train_detail` may.
     """
-    fields = _known_fields(record, names.known_fields(tuple(record)), field, is_of_table=True)
+    fields = usable_fields(record, names.known_fields(tuple(record)), field, is_of_table=True)
     found = _find_entries(record, field, fields, is_of_table=True)
     spent = _source_fields(found.made_of if found else (), fields)
     if conversation.messages and conversation.messages[-1]["role"] == "user":

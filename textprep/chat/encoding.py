@@ -72,8 +72,9 @@ class ConversationEncoder:
         self.typed = TypedTokens(stay_text)
 
     def encode(self, conversations: list[Conversation], identities: list[bytes]) -> EncodedChats:
+        """With `--loss each` they are samples, which are never truncated: see `samples.py`."""
         chats = self._encode_whole(conversations, identities)
-        if (limit := self.rule.truncate_to) is None:
+        if (limit := self.rule.truncate_to) is None or self.rule.loss == "each":
             return chats
         starts = {}
         for number in np.flatnonzero(chats.ids.lengths > limit).tolist():
@@ -108,7 +109,7 @@ class ConversationEncoder:
             if masked.lost_reasoning:
                 counts[number][LOST_REASONING] = len(masked.lost_reasoning)
             if (b'"content":""' in identity or not self.rule.keeps_reasoning) and (
-                _trains_empty_answer(masked.conversation, self.rule.loss)
+                _trains_empty_answer(masked.conversation, self.renderer_for(given).loss)
             ):
                 counts[number][EMPTY_ANSWER] = 1
 
@@ -125,18 +126,14 @@ class ConversationEncoder:
     def _render(self, given: Conversation, identity: bytes) -> tuple[MaskedText, str | None]:
         """If it has a typed token, that is returned too, and the text has stand-ins."""
         renderer = self.renderer_for(given)
-        conversation = renderer.fit(given)
-        if conversation is not given:  # JSON that was parsed may have had a token in escapes
-            try:
-                identity = conversation.identity
-            except UnicodeEncodeError:
-                raise BadConversation("a tool call's arguments have a lone surrogate") from None
+        conversation, identity = fit_to_template(renderer, given, identity)
+        render = renderer.render_last_answer if self.rule.loss == "each" else renderer.render
         if self.typed.may_be_in(conversation, identity):
             broken = self.typed.break_tokens(conversation)
-            masked, token = self.typed.mend_tokens(renderer.render(broken))
+            masked, token = self.typed.mend_tokens(render(broken))
             if token:
                 return masked._replace(conversation=conversation), token
-        return renderer.render(conversation), None
+        return render(conversation), None
 
     @cached_property
     def _with_stand_ins(self) -> tuple["MaskEncoder", Array]:
@@ -169,6 +166,17 @@ class ConversationEncoder:
             if (start := start_through(answer)) and len(start.mask) < len(overflowing):
                 return start
         return None
+
+
+def fit_to_template(
+    renderer: ChatRenderer, given: Conversation, identity: bytes
+) -> tuple[Conversation, bytes]:
+    """With its new identity, since JSON that was parsed may have had a token in escapes."""
+    conversation = renderer.fit(given)
+    try:
+        return conversation, identity if conversation is given else conversation.identity
+    except UnicodeEncodeError:
+        raise BadConversation("a tool call's arguments have a lone surrogate") from None
 
 
 def _trains_empty_answer(conversation: Conversation, loss: str) -> bool:

@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from difflib import SequenceMatcher
-from itertools import accumulate
+from itertools import accumulate, chain, pairwise, repeat
+from os.path import commonprefix
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import msgspec
 
-from textprep.readers.fields import iter_texts
+from textprep.readers.fields import SIDE_NAMES, iter_texts
 
 Message: TypeAlias = dict[str, Any]
 Span: TypeAlias = tuple[int, int]  # of a text, in characters
@@ -47,6 +48,23 @@ class BadConversation(Exception):
         return f"in turn {self.turn}, {self.cause}" if self.turn else self.cause
 
 
+class Sides(NamedTuple):
+    """Makes a conversation a preference record. Its messages are the prompt's, then each side's.
+
+    So whatever judges or edits a conversation takes the whole record.
+    """
+
+    counts: tuple[int, ...]  # of each side's messages: chosen and rejected, a completion, or none
+    label: bool | None = None  # whether a completion is good
+    margin: float | None = None  # of a pair, for a reward model
+    is_text: bool = False  # whether the messages are only the parts of a text, for no template
+    made_of: tuple[str, ...] = ()  # the keys of the record that it was read from
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return SIDE_NAMES[len(self.counts)]
+
+
 class Conversation(NamedTuple):
     messages: list[Message]
     tools: list[dict[str, Any]] | None = None
@@ -55,11 +73,14 @@ class Conversation(NamedTuple):
     is_plain: bool = False  # whether every message is, for a shortcut
     # Spans of answers that are only context: a message's number, a start and an end.
     untrained_parts: tuple[tuple[int, int, int], ...] = ()
+    sides: Sides | None = None
 
     @property
     def identity(self) -> bytes:
         """Equal for equal conversations, whatever their files. Datasets store its hash."""
-        fields = [self.messages, self.tools, self.variables, self.untrained]
+        fields: list[object] = [self.messages, self.tools, self.variables, self.untrained]
+        if self.sides:
+            fields += [self.sides.counts, self.sides.label]
         parts = self.untrained_parts
         return _SORTED_JSON.encode([*fields, parts] if parts else fields)
 
@@ -77,10 +98,26 @@ class Conversation(NamedTuple):
 
     def transcript(self) -> str:
         """For people to read."""
+        speakers = [message["role"] for message in self.messages]
+        if sides := self.sides:
+            names = sides.names if sides.label is None else ["good" if sides.label else "bad"]
+            of_sides = list(chain(*map(repeat, names, sides.counts)))
+            speakers[len(speakers) - len(of_sides) :] = of_sides
         return "\n".join(
-            f"{message['role']}: {' '.join(filter(None, _texts_of(message)))}"
-            for message in self.messages
+            f"{speaker}: {' '.join(filter(None, _texts_of(message)))}"
+            for speaker, message in zip(speakers, self.messages, strict=True)
         )
+
+    def split(self) -> list[list[Message]]:
+        """The messages of a preference record's prompt, and those of each side."""
+        assert self.sides
+        counts = self.sides.counts
+        edges = accumulate(counts, initial=len(self.messages) - sum(counts))
+        return [self.messages[start:end] for start, end in pairwise([0, *edges])]
+
+    def text_of(self, messages: list[Message], with_instructions: bool = True) -> str:
+        """Of some of its messages."""
+        return Conversation(messages, is_plain=self.is_plain).text(with_instructions)
 
     def first(self, count: int) -> Self:
         untrained = tuple(number for number in self.untrained if number < count)
@@ -146,6 +183,10 @@ def _move_span(start: int, end: int, before: Message, after: Message) -> Span:
             else:
                 edges += [new_at[new_first], new_at[new_last]]
     return (edges[0], edges[-1]) if edges else (0, 0)
+
+
+def shared_start(*texts: str) -> str:
+    return commonprefix(texts)  # noqa: RUF071, since they are no paths
 
 
 def is_plain(message: object) -> bool:

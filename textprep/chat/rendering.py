@@ -35,6 +35,7 @@ from textprep.chat.messages import (
     Span,
     content_of,
     reasoning_start,
+    shared_start,
     split_answer,
 )
 from textprep.chat.template import SHORT, Rendered, Template, TemplateFailure
@@ -91,6 +92,42 @@ class ChatRenderer:
                 with suppress(BadConversation):
                     return self._mask(conversation, form, answers, self._run_template(form))
             raise
+
+    def render_unmasked(self, conversation: Conversation, context: int) -> tuple[Conversation, str]:
+        """The form that the template got, and its text. The first `context` messages are a prompt.
+
+        Only the first rule holds, since a trainer of preferences takes all that follows the prompt.
+        """
+        rendered = self._run_template(conversation)
+        if conversation.is_plain and not conversation.tools:
+            said = [message["content"].strip() for message in conversation.messages]
+            if all(text in rendered.text and not self.template.may_write(text) for text in said):
+                return conversation, rendered.text
+        answers = {n: split_answer(conversation.messages[n]) for n in conversation.answers}
+        given = conversation._replace(untrained=tuple(n for n in answers if n < context))
+        try:
+            _MaskBuilder(self, given, answers, rendered).check_written()
+            return given, rendered.text
+        except BadConversation:
+            for form in self._other_forms(given, answers):
+                with suppress(BadConversation):
+                    rendered = self._run_template(form)
+                    _MaskBuilder(self, form, answers, rendered).check_written()
+                    return form, rendered.text
+            raise
+
+    def render_last_answer(self, conversation: Conversation) -> MaskedText:
+        """For `--loss each`. A template may join it to earlier ones, which have their samples."""
+        masked = self.render(conversation)
+        before = [message["role"] for message in conversation.messages[:-1]]
+        if (
+            next((role for role in reversed(before) if role in ("user", ASSISTANT)), "")
+            != ASSISTANT
+        ):
+            return masked
+        prompt = self.template.render(masked.conversation.first(len(before)), with_prompt=True)
+        shared = len(shared_start(prompt.text, masked.text))
+        return masked._replace(spans=_subtract(masked.spans, [(0, shared)]))
 
     def _plain_spans(self, conversation: Conversation, rendered: Rendered) -> list[Span] | None:
         """A shortcut where the texts are bare and all there. None if they are not."""
@@ -192,7 +229,7 @@ class _MaskBuilder:
         self.trained = wanted - self.lost
 
     def build(self, given: Conversation) -> MaskedText:
-        self._check_written()
+        self.check_written()
         spans = self._trained_spans()
         spans = _subtract(spans, self._made_up_blocks(spans))
         self._check_mask(spans)
@@ -214,7 +251,7 @@ class _MaskBuilder:
     def _places(self) -> dict[tuple[int, str], Span | None]:
         return {text[:2]: text.place for text in self.texts}
 
-    def _check_written(self) -> None:
+    def check_written(self) -> None:
         """A trained text must be there as it is. Context must not be left out."""
         # Reasoning comes last, since another form of the conversation may save it.
         for text in sorted(self.texts, key=lambda text: text.kind == REASONING):

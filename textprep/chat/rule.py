@@ -56,7 +56,8 @@ class ChatRule(Struct, frozen=True):
     def renderer(self, name: str = DEFAULT) -> ChatRenderer:
         variables = self.tokens | self.variables
         template = Template(self.templates[name], variables, self.date or datetime.date.min)
-        return ChatRenderer(template, self.loss, self.keeps_reasoning)
+        loss = "last" if self.loss == "each" else self.loss
+        return ChatRenderer(template, loss, self.keeps_reasoning)
 
     @property
     def recorded(self) -> dict[str, object]:
@@ -80,8 +81,9 @@ def chat_tokenizer(job: BuildJob, tokenizer: Tokenizer) -> HuggingFaceTokenizer:
     """The one to save: with the template, and the tokens that the job names."""
     if not isinstance(tokenizer, HuggingFaceTokenizer):
         raise UsageError(
-            f"--chat needs a tokenizer that transformers can apply a template with, and this "
-            f"{tokenizer.kind} one is none. Give --tokenizer one with a tokenizer.json."
+            f"{job.messages_flag or '--chat'} needs a tokenizer that transformers can apply a "
+            f"template with, and this {tokenizer.kind} one is none. "
+            "Give --tokenizer one with a tokenizer.json."
         )
     settings = {}
     for name in ("bos_token", "eos_token", "pad_token"):
@@ -96,7 +98,7 @@ def chat_tokenizer(job: BuildJob, tokenizer: Tokenizer) -> HuggingFaceTokenizer:
 def chat_rule(job: BuildJob, tokenizer: HuggingFaceTokenizer) -> ChatRule:
     config = tokenizer.settings
     templates = _by_name(config.get("chat_template"))
-    if DEFAULT not in templates:
+    if DEFAULT not in templates and not job.has_preferences:  # whose strings need none
         message = "The tokenizer has no chat template. Give one with --chat-template FILE."
         raise UsageError(" ".join([message, *tokenizer.warnings]))  # they may say why
     tokens = {name: token for name, token in config.items() if name.endswith("_token")}

@@ -61,7 +61,7 @@ def _run(kind: type[Job], inputs: Inputs, as_json: bool, flags: dict[str, Any]) 
 )
 @with_settings(
     BuildJob,
-    common="output tokenizer seq_len pack format text_field chat quality dedup "
+    common="output tokenizer seq_len pack format text_field chat preferences quality dedup "
     "shuffle validation limit dry_run",
 )
 def build(

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 from textprep.config.quantities import counted, format_size
 from textprep.dataset.breakdown import Breakdown
 from textprep.dataset.ledger import Ledger, by_rule_set
-from textprep.dataset.manifest import BenchmarkRecord, Manifest, SourceRecord, TokenizerManifest
+from textprep.dataset.manifest import (
+    BenchmarkRecord,
+    Manifest,
+    PreferenceCounts,
+    SourceRecord,
+    TokenizerManifest,
+)
 from textprep.dataset.versions import id_of
 from textprep.errors import some_of
 from textprep.jobs.summary import (
@@ -106,6 +112,7 @@ def _build_rows(summary: BuildSummary) -> Iterator[Row]:
 
 
 def _dataset_rows(summary: MixSummary) -> Iterator[Row]:
+    yield from _preference_rows(summary.preferences)
     yield ("Splits", "") if summary.dry_run else ("Shards", _shard_counts(summary))
     for name, split in summary.splits.items():
         written = {"shard": split.shards, "row": split.rows}
@@ -138,6 +145,7 @@ def _curate_rows(summary: CurateSummary) -> Iterator[Row]:
         yield from _ledger_rows(summary.ledger, has_tokens=False)
         yield from _benchmark_rows(summary.benchmarks)
         yield from _breakdown_rows(summary, "byte")
+        yield from _preference_rows(summary.preferences)
         shards = f"{_shard_counts(summary)}; {format_size(summary.output_bytes)}"
         yield ("Splits", "") if summary.dry_run else ("Shards", shards)
     for name, split in summary.splits.items():
@@ -260,6 +268,20 @@ def _format_sum(came: dict[str, int], kept: str, dropped: dict[str, int]) -> str
     return f"{' + '.join(left)} = {' + '.join([kept, *went])}"
 
 
+def _preference_rows(counts: PreferenceCounts | None) -> Iterator[Row]:
+    if not counts:
+        return
+    found = "prompts alone"
+    if counts.pairs:
+        share = counts.chosen_longer / counts.pairs
+        found = f"{counted(counts.pairs, 'pair')}; the chosen side is the longer in {share:.1%}"
+    elif counts.sides:
+        found = f"{counts.good:,} good and {counted(counts.bad, 'bad example')}"
+    yield "Preferences", found
+    if counts.contradicting:
+        yield "", f"{counts.contradicting:,} contradict each other, and stay"
+
+
 def _benchmark_rows(benchmarks: Iterable[BenchmarkSummary | BenchmarkRecord]) -> Iterator[Row]:
     for benchmark in benchmarks:
         found = f"{benchmark.items_found:,} of {counted(benchmark.items, 'item')} found"
@@ -304,6 +326,7 @@ def manifest_rows(manifest: Manifest) -> list[Row]:
         *_breakdown_rows(
             manifest.breakdown or Breakdown(), "token" if manifest.has_tokens else "byte"
         ),
+        *_preference_rows(manifest.preferences or None),
         *_split_rows(manifest),
         *_source_rows(manifest),
     ]
@@ -311,7 +334,8 @@ def manifest_rows(manifest: Manifest) -> list[Row]:
 
 def _format_rows(manifest: Manifest) -> Iterator[Row]:
     if not manifest.has_tokens:
-        yield "Format", f"{manifest.format} records, with their text in {manifest.text_field!r}"
+        held = "TRL's columns" if manifest.preferences else f"their text in {manifest.text_field!r}"
+        yield "Format", f"{manifest.format} records, with {held}"
         yield from ((f"  {name}", kind) for name, kind in manifest.fields.items())
         return
     layout, tokenizer = manifest.layout, manifest.tokenizer

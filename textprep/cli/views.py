@@ -23,13 +23,15 @@ from textprep.dataset.manifest import (
     load_tokenizer_manifest,
     shards_of,
 )
+from textprep.dataset.shards import SEQUENCES
 from textprep.dataset.versions import id_of
 from textprep.errors import UsageError, some_of
 from textprep.inspection.drops import REJECTED, Drop, read_drops
 from textprep.inspection.lookup import Outcome, look_up
 from textprep.inspection.reasons import Reasons, find_leak
 from textprep.inspection.texts import InputTexts, ItemTexts, Text
-from textprep.loader.dataset import Dataset
+from textprep.loader.dataset import Piece, dataset_of
+from textprep.tokenizers.base import Tokenizer
 from textprep.tokenizers.loading import restore_tokenizer
 
 MOST_SHOWN = 20
@@ -64,6 +66,7 @@ def show_contents(manifest: Manifest, as_json: bool) -> None:
             "splits": splits,
             "sources": manifest.sources,
             "benchmarks": manifest.benchmarks or [],
+            **({"preferences": manifest.preferences} if manifest.preferences else {}),
         }
     )
 
@@ -110,18 +113,23 @@ def show_row(folder: str, manifest: Manifest, split: str, row: int, as_json: boo
             f"{storage.shown(folder)} holds records, and --row shows tokens. Read the shards that "
             "--files lists, or find one record with --id."
         )
-    (print_json if as_json else _say_row)(_trace_row(folder, manifest, split, row))
+    show = print_json if as_json else _say_sides if manifest.has_sides else _say_row
+    show(_trace_row(folder, manifest, split, row))
 
 
 def _trace_row(folder: str, manifest: Manifest, split: str, row: int) -> dict[str, Any]:
-    dataset, record = Dataset(folder, manifest, split), manifest.tokenizer
+    dataset, record = dataset_of(folder, manifest, split), manifest.tokenizer
     if not 0 <= row < len(dataset):
         raise UsageError(
             f"There is no --row {row}: split {split} of {storage.shown(folder)} has "
             f"{len(dataset):,} row(s), counted from 0."
         )
-    ids, pieces = dataset[row].tolist(), dataset.pieces(row)
     tokenizer = restore_tokenizer(record.kind, read_tokenizer_files(folder, record))
+    if manifest.has_sides:
+        return {"split": split, "row": row} | _trace_sides(
+            dataset[row], dataset.pieces(row)[0], tokenizer
+        )
+    ids, pieces = dataset[row].tolist(), dataset.pieces(row)
     traced: dict[str, Any] = {
         "split": split,
         "row": row,
@@ -141,6 +149,27 @@ def _trace_row(folder: str, manifest: Manifest, split: str, row: int) -> dict[st
                 for is_trained, slots in runs
             ]
     return traced
+
+
+def _trace_sides(row: Any, piece: Piece, tokenizer: Tokenizer) -> dict[str, Any]:
+    traced = {"file": piece.file, "record": piece.record, "id": piece.id, **row}
+    for name in SEQUENCES:
+        if (key := f"{name}_ids") in row:
+            traced |= {key: row[key].tolist(), name: tokenizer.decode(row[key])}
+    return traced
+
+
+def _say_sides(traced: dict[str, Any]) -> None:
+    origin = f"{traced['file']}, record {traced['record']}"
+    origin += f", id {traced['id']}" if traced["id"] is not None else ""
+    origin += f", margin {traced['margin']:g}" if "margin" in traced else ""
+    say(f"Row {traced['row']} of {traced['split']}: {origin}".replace("\n", "\\n"))
+    for name in (name for name in SEQUENCES if name in traced):
+        label = f", labelled {'good' if traced['label'] else 'bad'}" if name == "completion" else ""
+        say("")
+        say(f"{name.title()}{label}: {counted(len(traced[f'{name}_ids']), 'token')}")
+        for line in traced[name].replace("\n", "↵\n").removesuffix("\n").split("\n"):
+            say(f"  | {line}")
 
 
 def _say_row(traced: dict[str, Any]) -> None:

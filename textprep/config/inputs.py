@@ -36,6 +36,27 @@ class ConversationSettings(Section):
         "The field that holds a conversation's list of messages. Write a.b for a nested one.",
         exclude_if=lambda field: field == USUAL_MESSAGES_FIELD,
     )
+    preferences: bool = setting(
+        False,
+        "Read each record as a pair of answers, a labelled answer or a prompt: for DPO, KTO, a "
+        "reward model or GRPO.",
+        exclude_if=lambda preferences: not preferences,
+    )
+    plain_strings: bool = setting(
+        False,
+        "With --preferences, take strings as text that is continued, without a chat template. By "
+        "default they are what a user and the assistant say.",
+        exclude_if=lambda plain_strings: not plain_strings,
+    )
+
+    @property
+    def messages_flag(self) -> str | None:
+        """The one by which records are read as messages, if any."""
+        return "--preferences" if self.preferences else "--chat" if self.chat else None
+
+    @property
+    def reads_messages(self) -> bool:
+        return self.chat or self.preferences
 
 
 def _known_encoding(name: str) -> str:
@@ -114,6 +135,8 @@ class ParsingSettings(ConversationSettings):
     @property
     def main_field(self) -> str:
         """The one that a record is read for."""
+        if self.preferences:
+            return "prompt"
         return self.messages_field if self.chat else self.text_field
 
     def wanted_fields(self, *others: str) -> tuple[str, ...]:
@@ -124,12 +147,18 @@ class ParsingSettings(ConversationSettings):
     def without_effect(self) -> dict[str, str]:
         """A complaint about each reading setting that the others make pointless, by its name."""
         found: dict[str, str] = {}
-        if self.chat:
+        if self.preferences:
+            for name in ("chat", "text_field", "messages_field"):
+                found |= self.complaint(name, "with --preferences", "Leave it out.")
+        elif self.chat:
             found |= self.complaint("text_field", "with --chat", "Use --messages-field.")
         else:
             found |= self.complaint(
                 "messages_field", "without --chat", "Add that, or leave it out."
             )
+        if not self.preferences:
+            fix = "Add that, or leave it out."
+            found |= self.complaint("plain_strings", "without --preferences", fix)
         if self.text_mode != "file":
             clashing = f"with --text-mode {self.text_mode}"
             found |= self.complaint("separator", clashing, "Choose one of them.")
@@ -181,7 +210,7 @@ class InputSettings(ReadingSettings):
     @property
     def needs_every_field(self) -> bool:
         """Whether fields other than the text and the id may be looked at."""
-        return self.chat
+        return self.reads_messages
 
     @model_validator(mode="after")
     def _there_is_one_input(self) -> Self:

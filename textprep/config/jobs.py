@@ -187,7 +187,8 @@ class CuratedJob(Job, CuratedInputSettings):
     def needs_every_field(self) -> bool:
         has_steps = self.steps or any(source.steps for source in self.sources)
         reads_fields = self.where or self.apply or self.blocklist or self.language
-        return bool(self.chat or reads_fields or has_steps or getattr(self, "dedup_within", None))
+        within = getattr(self, "dedup_within", None)
+        return bool(self.reads_messages or reads_fields or has_steps or within)
 
     @property
     def unapplied(self) -> list[str]:
@@ -225,7 +226,8 @@ class CuratedJob(Job, CuratedInputSettings):
 
     @property
     def chat_by_source(self) -> list[bool]:
-        return [seen.chat for seen in self.as_sources_see_it]
+        """Preferences are messages too."""
+        return [seen.reads_messages for seen in self.as_sources_see_it]
 
     @property
     def has_chat(self) -> bool:
@@ -234,6 +236,11 @@ class CuratedJob(Job, CuratedInputSettings):
     @property
     def has_only_chat(self) -> bool:
         return all(self.chat_by_source)
+
+    @property
+    def has_preferences(self) -> bool:
+        """Then every source has."""
+        return any(seen.preferences for seen in self.as_sources_see_it)
 
     def reading_mistakes(self) -> list[str]:
         """A source's setting must take effect there, and the job's in at least one source."""
@@ -276,6 +283,11 @@ class CuratedJob(Job, CuratedInputSettings):
             raise ValueError("Two sources have one name. Rename one.")
         for name in NOT_BESIDE_SOURCES if self.sources else ():
             self.refuse(name, "beside sources", "Give each source its own inputs.")
+        if len({seen.preferences for seen in self.as_sources_see_it}) > 1:
+            raise ValueError(
+                "Only some sources have preferences, and no trainer takes those beside other "
+                "documents. Set it for the whole job, or make two datasets."
+            )
         return self
 
     @model_validator(mode="after")
@@ -315,6 +327,12 @@ class SplittingJob(CuratedJob, SelectionSettings):
         """Then a text that two sources hold could be drawn in one of them alone."""
         return len(set(self.validation_shares)) > 1
 
+    @model_validator(mode="after")
+    def _a_prompt_has_one_split(self) -> Self:
+        if self.has_preferences and self.holdout:
+            raise ValueError("--holdout could put one prompt in both splits. Use --validation.")
+        return self
+
 
 class BuildJob(
     SplittingJob,
@@ -350,19 +368,47 @@ class BuildJob(
 
     @property
     def pack_in_effect(self) -> str:
+        if self.has_preferences:
+            return "none"
         return "best-fit" if self.has_chat and "pack" not in self.model_fields_set else self.pack
+
+    @property
+    def limits_lengths(self) -> bool:
+        return self.keeps_documents_in_a_row or self.has_preferences
+
+    @property
+    def makes_samples(self) -> bool:
+        """Whether a record gives several sequences, which shards hold otherwise than blocks do."""
+        return self.has_preferences or self.loss == "each"
 
     @property
     def added_tokens(self) -> int:
         """To each document. A conversation has only what its template writes."""
-        return 0 if self.chat else bool(self.bos) + self.eos
+        return 0 if self.reads_messages else bool(self.bos) + self.eos
 
     @property
     def most_tokens(self) -> int | None:
         """How many tokens of its own a document may have, where a longer one is dropped."""
-        if self.keeps_documents_in_a_row and (self.chat or self.overflow == "drop"):
+        if self.limits_lengths and (self.reads_messages or self.overflow == "drop"):
             return self.seq_len - self.added_tokens
         return None
+
+    @model_validator(mode="after")
+    def _the_preference_settings_are_used(self) -> Self:
+        if not self.has_preferences:
+            return self
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        for name in ("loss", "bos", "eos", "delimiter", "pad_id"):
+            if given.get(name):
+                raise ValueError(f"{flag(name)} has no effect with --preferences. Leave it out.")
+        if {given.get("pack"), *(phase.pack for phase in self.phases)} - {"none", None}:
+            raise ValueError("With --preferences each record is a row. Leave out --pack.")
+        if given.get("overflow", "drop") != "drop":
+            raise ValueError(
+                f"--overflow {self.overflow} would cut answers short, which changes what is "
+                "preferred. Use drop."
+            )
+        return self
 
     @model_validator(mode="after")
     def _the_chat_settings_are_used(self) -> Self:

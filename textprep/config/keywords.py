@@ -21,6 +21,8 @@ Share: TypeAlias = float | str  # from 0 to 1, or such as "2%"
 class ReadingKeywords(TypedDict, total=False):
     chat: bool
     messages_field: str
+    preferences: bool
+    plain_strings: bool
     text_field: str
     id_field: str | None
     records_field: str | None
@@ -173,7 +175,7 @@ class BuildKeywords(
     chat_template: Path | None
     chat_template_kwargs: dict[str, Any] | None
     chat_date: datetime.date | str
-    loss: Literal["assistant", "last", "all"]
+    loss: Literal["assistant", "last", "each", "all"]
     reasoning: bool
     min_tokens: int
     format: str

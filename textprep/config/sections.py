@@ -96,7 +96,11 @@ class PackingSettings(Section):
         "default is `best-fit`, and some formats have their own.",
     )
     seq_len: Whole = setting(
-        1024, "The number of tokens in a row, which is one training sample.", gt=0, le=1 << 24
+        1024,
+        "The number of tokens in a row, which is one training sample. With --preferences, the most "
+        "that a prompt and one answer may have.",
+        gt=0,
+        le=1 << 24,
     )
     overflow: Literal["split", "chop", "drop", "truncate"] = setting(
         "split",
@@ -126,9 +130,14 @@ class PackingSettings(Section):
     def keeps_documents_in_a_row(self) -> bool:
         return self.pack_in_effect in ("best-fit", "pad")
 
+    @property
+    def limits_lengths(self) -> bool:
+        """Whether a document can be too long."""
+        return self.keeps_documents_in_a_row
+
     @model_validator(mode="after")
     def _cuts_are_used(self) -> Self:
-        if not self.keeps_documents_in_a_row:
+        if not self.limits_lengths:
             for name in ("overflow", "delimiter"):
                 self.refuse(name, f"with --pack {self.pack}", "Use --pack best-fit or --pack pad.")
         elif self.overflow != "split":
@@ -326,10 +335,10 @@ class TemplateSettings(Section):
     chat_date: datetime.date = setting(
         datetime.date(2026, 1, 1), "The date that a template takes for today, as YYYY-MM-DD."
     )
-    loss: Literal["assistant", "last", "all"] = setting(
+    loss: Literal["assistant", "last", "each", "all"] = setting(
         "assistant",
         "Which tokens the model is trained on: those of the `assistant`, of its `last` turn, or "
-        "`all`.",
+        "`all`. With `each`, every answer is the last turn of a sample of its own.",
     )
     reasoning: bool = setting(
         True, "Keep the reasoning of answers, whether it is in a field or in a think block."

@@ -256,11 +256,13 @@ def _card_description(manifest: Manifest, where: str) -> list[str]:
     ids = {"start": layout.bos_id, "end": layout.eos_id, "pad": layout.pad_id}
     special = "".join(f", {role} id {id_}" for role, id_ in ids.items() if id_ is not None)
     place = "the column `loss_mask`" if layout.format == "parquet" else "a `.mask` file beside it"
-    of_mask = [f"Each shard has {place}, which says what to train on."] if layout.has_mask else []
+    notes = [f"Each shard has {place}, which says what to train on."] if layout.has_mask else []
+    if layout.has_sides:
+        notes = ["A row is a prompt and its answers, which `textprep.open_dataset` gives apart."]
     return [
         "# Token dataset",
         "",
         f"{layout.format} shards with {shape}, {where}.",
         f"The tokenizer is in `tokenizer/`: {tokenizer.vocab_size:,} ids{special}.",
-        *of_mask,
+        *notes,
     ]

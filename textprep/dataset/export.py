@@ -76,6 +76,11 @@ def export(
             f"{storage.shown(folder)} holds {manifest.kind} samples, which cannot be joined. "
             "Export a dataset that textprep build made."
         )
+    if manifest.has_sides:
+        raise UsageError(
+            f"{storage.shown(folder)} holds preferences, which a joined file could not tell apart. "
+            "Read it with textprep.open_dataset."
+        )
     if manifest.layout.has_mask:
         raise UsageError(
             f"{storage.shown(folder)} has a loss mask, for which a joined file has no place. "

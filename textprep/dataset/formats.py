@@ -51,6 +51,7 @@ class Rows(NamedTuple):
     starts: Array  # of the documents' pieces, ascending
     lengths: Array
     mask: Array | None = None  # for each id, whether it is trained on
+    sides: pa.Table | None = None  # for each row, those columns of the index that cut it up
 
     def row_offsets(self, seq_len: int | None) -> Array:
         return (
@@ -72,6 +73,7 @@ class ShardFormat(ABC):
     most_tokens: int | None = None  # that a shard can hold
     names_tokenizer = False  # whether its files need `Layout.tokenizer_name`
     takes_mask = False  # whether its trainers can be given a loss mask
+    takes_sides = False  # whether no trainer would take its rows of preferences for text
     # Whether the ids are the main file's last bytes, as they are in memory. The loader can then
     # fetch any range of them.
     is_raw = False
@@ -137,6 +139,7 @@ class Npy(Bin):
     """A real `.npy`: `(rows, seq_len)`, or flat where documents are not packed."""
 
     suffixes = (".npy",)
+    takes_sides = True
     defaults: Mapping[str, object] = {}
 
     def header(self, rows: Rows, layout: Layout) -> list[Buffer]:
@@ -245,7 +248,7 @@ class Parquet(ShardFormat):
 
     suffixes = (".parquet",)
     version = (1, pa.__version__)
-    takes_mask = True
+    takes_mask = takes_sides = True
 
     def suffixes_for(self, layout: Layout) -> tuple[str, ...]:
         return self.suffixes
@@ -256,6 +259,7 @@ class Parquet(ShardFormat):
         filled = np.diff(offsets_of(lengths)[firsts]).astype(np.int32)
         edges = np.searchsorted(offsets, np.arange(0, len(rows.ids), ROW_GROUP_TOKENS))
         schema = PARQUET_SCHEMA if rows.mask is None else PARQUET_SCHEMA.append(MASK_FIELD)
+        schema = schema if rows.sides is None else pa.schema([*schema, *rows.sides.schema])
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(
             sink, schema, compression="zstd", use_dictionary=False, write_statistics=False
@@ -268,6 +272,8 @@ class Parquet(ShardFormat):
                 ]
                 if rows.mask is not None:
                     columns.append(_lists(rows.mask, offsets[first : last + 1]))
+                if rows.sides is not None:
+                    columns += rows.sides[first:last].columns
                 writer.write_table(pa.table(columns, schema=schema), row_group_size=last - first)
         return {".parquet": [memoryview(sink.getvalue()).cast("B")]}
 
@@ -305,6 +311,8 @@ class Parquet(ShardFormat):
             and np.array_equal(table[0], np.diff(offsets_of(lengths)[firsts]))
         ):
             raise BadShard("its lengths disagree with its index")
+        if rows.sides is not None and not file.read(rows.sides.column_names).equals(rows.sides):
+            raise BadShard("its sides disagree with its index")
 
 
 def _document_lengths(rows: Rows, row_offsets: Array) -> tuple[Array, Array]:

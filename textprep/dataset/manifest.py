@@ -6,22 +6,25 @@ forms are read, and is left out where it says nothing, so that no version's id c
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import add
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
 import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from textprep import storage
 from textprep.config.evaluation import Kind
 from textprep.dataset.breakdown import Breakdown
 from textprep.dataset.ledger import Ledger
 from textprep.errors import DataError, UsageError, suggest
+from textprep.readers.fields import PREFERENCE_KINDS, SIDE_NAMES
 
 FORMAT_VERSION = 1
-# Only for what a reader of version 1 would misread: it takes records for damage, and ignores masks.
-NEWEST_VERSION = 2
+# Each is only for what older readers would misread. Version 1 takes records for damage and ignores
+# masks, and version 2 would give a prompt and its sides as one sequence.
+WITH_MASKS, NEWEST_VERSION = 2, 3
 MANIFEST = "manifest.json"
 PHASES = "phases.json"  # in its place, in a folder that has a dataset for each phase
 TRAINED = "tokenizer"  # the `kind` of a trained tokenizer's manifest, which has other fields
@@ -68,7 +71,8 @@ class DropFile(File):
 
 
 class HashFile(File):
-    # The dedup step in the middle of `[[steps]]` whose documents it lists. Else the written ones.
+    # The dedup step in the middle of `[[steps]]` whose documents it lists. Else the written ones,
+    # of which "prompts" and "comparisons" name other hashes than their own.
     step: str | UnsetType = UNSET
 
 
@@ -98,6 +102,34 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     pad_id: Count | None
     tokenizer_name: str | None = None  # for formats whose files hold it
     has_mask: bool = False  # whether each token also says if it is trained on
+    has_sides: bool = False  # whether each row is a prompt and its sides, end to end
+
+
+class PreferenceCounts(Struct, frozen=True, omit_defaults=True):
+    """Of the records that were written, each once. A length is in tokens, or else in bytes."""
+
+    chosen_longer: Count = 0
+    rejected_longer: Count = 0
+    equally_long: Count = 0
+    with_margin: Count = 0
+    good: Count = 0
+    bad: Count = 0
+    contradicting: Count = 0  # those that another has with the opposite verdict
+
+    def __add__(self, other: "PreferenceCounts") -> "PreferenceCounts":
+        return PreferenceCounts(*map(add, astuple(self), astuple(other)))
+
+    @property
+    def pairs(self) -> int:
+        return self.chosen_longer + self.rejected_longer + self.equally_long
+
+    @property
+    def kind(self) -> str:
+        return PREFERENCE_KINDS[len(self.sides)]
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return SIDE_NAMES[2 if self.pairs else 1 if self.good or self.bad else 0]
 
 
 class Samples(Struct, frozen=True):
@@ -221,6 +253,7 @@ class Manifest(Struct, kw_only=True):
     filters: File | UnsetType = UNSET  # JSON, with a `FilterRecord` for each threshold
     benchmarks: list[BenchmarkRecord] | UnsetType = UNSET
     breakdown: Breakdown | UnsetType = UNSET
+    preferences: PreferenceCounts | UnsetType = UNSET
     sources: list[SourceRecord] = []
     splits: dict[Name, Split]
     inputs: list[Input]
@@ -240,11 +273,17 @@ class Manifest(Struct, kw_only=True):
                 raise ValueError(f"the source {source.name!r} lacks its counts of tokens")
         if self.format_version is BY_KIND:
             is_plain = self.has_tokens and not self.layout.has_mask
-            self.format_version = FORMAT_VERSION if is_plain else NEWEST_VERSION
+            self.format_version = FORMAT_VERSION if is_plain else WITH_MASKS
+            if self.has_sides:
+                self.format_version = NEWEST_VERSION
 
     @property
     def has_tokens(self) -> bool:
         return self.kind != "records"
+
+    @property
+    def has_sides(self) -> bool:
+        return self.has_tokens and self.layout.has_sides
 
     @property
     def tokenizer_files(self) -> list[File]:

@@ -32,6 +32,16 @@ TOKEN_INDEX = pa.schema(
         ("id", pa.large_string()),
     ]
 )
+# Its further columns, where rows have sides. A row's ids are these four sequences, in this order.
+SEQUENCES = ("prompt", "chosen", "rejected", "completion")
+SIDE_COLUMNS = pa.schema(
+    {
+        **{f"{name}_length": pa.int64() for name in SEQUENCES},
+        "label": pa.bool_(),
+        "margin": pa.float64(),
+    }
+)
+INDEX_WITH_SIDES = pa.schema([*TOKEN_INDEX, *SIDE_COLUMNS])
 INDEX_COUNTERS = ("start", "length", "offset", "record")
 
 RECORD_SUFFIXES = {"parquet": ".parquet", "jsonl": ".jsonl.zst"}

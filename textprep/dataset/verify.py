@@ -41,10 +41,13 @@ from textprep.dataset.manifest import (
     load_tokenizer_manifest,
 )
 from textprep.dataset.shards import (
+    INDEX_WITH_SIDES,
     RECORD_INDEX,
     SAMPLE_COLUMNS,
     SAMPLE_INDEX,
     SAMPLE_INDEX_WITH_IDS,
+    SEQUENCES,
+    SIDE_COLUMNS,
     TOKEN_INDEX,
     decode_index,
     describe_fields,
@@ -210,7 +213,7 @@ def _check_shard(manifest: Manifest, shard: Shard, contents: list[memoryview]) -
 
 def _check_tokens(manifest: Manifest, shard: Shard, contents: list[memoryview]) -> int:
     layout, index = manifest.layout, decode_index(contents[-1])
-    if not index.schema.equals(TOKEN_INDEX) or not index.num_rows:
+    if not index.schema.equals(INDEX_WITH_SIDES if layout.has_sides else TOKEN_INDEX) or not index:
         raise BadShard("its index is empty or has other columns")
     starts, lengths = index["start"].to_numpy(), index["length"].to_numpy()
     documents = index["first"].combine_chunks().true_count
@@ -224,7 +227,8 @@ def _check_tokens(manifest: Manifest, shard: Shard, contents: list[memoryview]) 
         raise BadShard(f"it should have the files {', '.join(suffixes)}")
     files = dict(zip(suffixes, contents, strict=False))
     mask = format.mask(files) if layout.has_mask else None
-    rows = Rows(format.ids(contents[0], layout), starts, lengths, mask)
+    sides = _check_sides(manifest, index) if layout.has_sides else None
+    rows = Rows(format.ids(contents[0], layout), starts, lengths, mask, sides)
     slots = shard.rows * layout.seq_len if layout.seq_len else shard.tokens
     if len(rows.ids) != slots or (not layout.seq_len and shard.rows != len(starts)):
         raise BadShard(f"its shape is not the manifest's: it has {len(rows.ids):,} ids")
@@ -233,8 +237,22 @@ def _check_tokens(manifest: Manifest, shard: Shard, contents: list[memoryview]) 
     return 0 if mask is None else _check_mask(mask, rows)
 
 
+def _check_sides(manifest: Manifest, index: pa.Table) -> pa.Table:
+    """Returns the columns that describe them."""
+    wanted = manifest.preferences.sides if manifest.preferences else ()
+    lengths = {name: index[f"{name}_length"].to_numpy() for name in SEQUENCES}
+    if (sum(lengths.values()) != index["length"].to_numpy()).any() or lengths["prompt"].min() < 0:
+        raise BadShard("its prompts and sides do not add up to its rows")
+    has_labels = index["label"].null_count == (0 if "completion" in wanted else len(index))
+    if not has_labels or any(
+        (np.sign(lengths[name]) != (name in wanted)).any() for name in SEQUENCES[1:]
+    ):
+        raise BadShard("its rows are not of the manifest's kind of preferences")
+    return index.select(SIDE_COLUMNS.names)
+
+
 def _check_ids(manifest: Manifest, rows: Rows) -> None:
-    ids, starts, lengths, _ = rows
+    ids, starts, lengths, *_ = rows
     ends, gaps = starts + lengths, padding_after(starts, lengths, len(ids))
     seq_len, pad_id = manifest.layout.seq_len, manifest.layout.pad_id
     if seq_len and manifest.settings.get("pack") != "concat":

@@ -38,6 +38,8 @@ OF_EXTRACTION = {
     "bad_page.no_text": "the extractor finds no text in it",
 }
 ON_TOKENS = {
+    "empty_side": "an answer is empty or missing",
+    "equal_sides": "the chosen and the rejected answer are the same",
     "no_tokens": "its text encodes to no token",
     "nothing_trained": "the loss mask covers none of its tokens",
     "too_short": "it has fewer tokens than --min-tokens",

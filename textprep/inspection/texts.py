@@ -205,9 +205,9 @@ class InputTexts:
         id = field_as_text(fields, settings, "id_field") if settings.id_field else record.member
         id = None if isinstance(id, BadRecord) else id
         batch = Batch([], place_table([0], [0], [0]))
-        if settings.chat:
+        if settings.reads_messages:
             try:
-                chat = conversation_in(fields, settings.messages_field, record.schema)
+                chat = conversation_in(fields, settings, record.schema)
             except BadConversation:
                 return Text(why_not="the record has no valid conversation", id=id)
             chat = chat.with_each_text(lambda text: SURROGATE.sub("\ufffd", text))
@@ -266,7 +266,7 @@ def _steps_before(
 
 
 def _replay(batch: Batch, settings: ReadingSettings, steps: list[NotedStep]) -> Batch:
-    around = Surroundings(Job.model_construct(chat=settings.chat))
+    around = Surroundings(Job.model_construct(chat=settings.reads_messages))
     tables = [step.edit for step in steps if step.edit and next(iter(step.edit)) in REPLAYED_STEPS]
     edits = [edit for table in tables for edit in make_steps(table, None, around)]
     return Pass(settings.section(ParsingSettings), edits).run(batch, (), lambda step: step.load())[

@@ -17,6 +17,7 @@ from textprep.dataset.manifest import (
     EarlierVersion,
     File,
     Manifest,
+    PreferenceCounts,
     SourceRecord,
     Split,
 )
@@ -78,6 +79,7 @@ class Append:
             step_hashes=[file for file in listed if file.step is not UNSET],
             gone_files=[file.path for file in self.old_files.gone],
             last_records=self.old_files.last_records,
+            preference_kind=old.preferences.kind if old.preferences else None,
         )
 
     def join(self, dataset: OldDataset, new: Manifest) -> Manifest:
@@ -104,6 +106,7 @@ class Append:
             benchmarks=benchmarks or UNSET,
             breakdown=old.breakdown
             and join_breakdowns([old.breakdown, new.breakdown or Breakdown()]),
+            preferences=old.preferences and _join_preferences(old.preferences, new.preferences),
             sources=list(map(_join_source, old.sources, new.sources)),
             splits={name: _join_split(name, old, new) for name in splits},
             inputs=join_inputs(old.inputs, new.inputs),
@@ -179,6 +182,11 @@ def _join_source(old: SourceRecord, new: SourceRecord) -> SourceRecord:
         distinct = old.tokens_wanted / old.epochs + new.tokens_wanted / new.epochs
         joined.epochs = round(joined.tokens_wanted / distinct, 4)
     return joined
+
+
+def _join_preferences(old: PreferenceCounts, new: PreferenceCounts | UnsetType) -> PreferenceCounts:
+    """The new count of contradictions is of all records."""
+    return replace(old + new, contradicting=new.contradicting) if new else old
 
 
 def _join_benchmark(old: BenchmarkRecord, new: BenchmarkRecord) -> BenchmarkRecord:

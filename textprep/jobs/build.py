@@ -43,6 +43,7 @@ from textprep.outputs.token_shards import TokenShards
 from textprep.passes.accounting import Account, account_for
 from textprep.passes.encoder import Encoder
 from textprep.passes.input_notes import note_inputs
+from textprep.passes.preferences import PreferenceEncoder, warn_of_strings
 from textprep.passes.run import CorpusRun
 from textprep.passes.sources import Corpus, Source
 from textprep.passes.tokenizing import ChatEncoder, TextEncoder, count_unknown_tokens
@@ -132,7 +133,7 @@ def _open_target(
     ctx = ctx.open_phase(job.phases[-1].name) if job.phases else ctx
     folder = DatasetFolder(ctx, job, outline, if_damaged=DAMAGE_FIX if job.append else None)
     append = Append(folder, corpus) if job.append and folder.previous else None
-    chats = [source.name for source in corpus.sources if source.job.chat]
+    chats = [source.name for source in corpus.sources if source.job.reads_messages]
     chats = [name for name in chats if not job.phases or job.phases[-1].weight_of(name)]
     # An append goes by the settings that its dataset has recorded.
     may_drop_long = given.overflow in ("drop", "truncate") or append is not None
@@ -171,7 +172,7 @@ def _write(
         tokens = mix_report.count_written(selected, written)
         manifest = fill_manifest(target.outline, run, account, written)
         manifest.sources = mix_report.describe_sources(target.outline.sources, selected, tokens)
-        for number, source in enumerate(manifest.sources if job.has_chat else ()):
+        for number, source in enumerate(manifest.sources if manifest.layout.has_mask else ()):
             source.tokens_trained = sum(group.trained_by_source[number] for group in written.train)
         if append and selected.old:
             manifest = append.join(selected.old, manifest)
@@ -181,7 +182,7 @@ def _write(
         keep_versions = 1 if job.append else job.keep_versions
         warnings = [
             *(mix_report.mix_warnings(selected) if account.inputs else ()),
-            *_chat_warnings(chat_counts),
+            *_chat_warnings(chat_counts, account.ledger.documents.read),
             *trainer_warnings(
                 manifest, target.resolved.tokenizer, keep_versions, target.folder.pins
             ),
@@ -241,8 +242,9 @@ def _encoder_for(source: Source[BuildJob], resolved: Resolved) -> Encoder:
     limits = [length_limit("min", job.min_tokens)] if job.min_tokens else []
     if job.most_tokens is not None and not job.phases:  # each of those has rows of its own
         limits.append(length_limit("max", job.most_tokens))
-    if resolved.chat and job.chat:
-        return ChatEncoder(tokenizer, job.section(TokenizerSettings), limits, resolved.chat)
+    if resolved.chat and job.reads_messages:
+        kind = PreferenceEncoder if job.preferences else ChatEncoder
+        return kind(tokenizer, job.section(TokenizerSettings), limits, resolved.chat)
     return TextEncoder(tokenizer, job.section(TokenizerSettings), limits)
 
 
@@ -260,10 +262,12 @@ def _outline(corpus: Corpus[BuildJob], resolved: Resolved) -> Manifest:
     if not (packing.keep_delimiter or "keep_delimiter" in job.model_fields_set):
         del settings["keep_delimiter"]
     settings |= {
-        "seq_len": packing.seq_len,
+        "seq_len": job.seq_len if job.has_preferences else packing.seq_len,
         "overflow": packing.overflow and job.overflow,
         "delimiter": packing.delimiter,
     }
+    if job.has_preferences:
+        del settings["loss"]
     sources = []
     for source, of_steps in zip(job.sources, of_sources, strict=False):
         recorded = (
@@ -286,7 +290,7 @@ def _outline(corpus: Corpus[BuildJob], resolved: Resolved) -> Manifest:
     )
 
 
-def _chat_warnings(counts: Counter[str]) -> list[str]:
+def _chat_warnings(counts: Counter[str], records: int) -> list[str]:
     warnings = []
     if typed := Counter({name: count for name, count in counts.items() if name.startswith(TYPED)}):
         commonest = min(typed, key=lambda name: (-typed[name], name)).removeprefix(TYPED)
@@ -299,7 +303,7 @@ def _chat_warnings(counts: Counter[str]) -> list[str]:
             f"{counts[EMPTY_ANSWER]:,} conversation(s) have an empty answer, which teaches the "
             "model to say nothing. Fill them in, or drop them with --where or --apply."
         )
-    return warnings
+    return warnings + warn_of_strings(counts, records)
 
 
 def _describe_engines(run: CorpusRun, summary: BuildSummary) -> None:

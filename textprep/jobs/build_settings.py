@@ -49,7 +49,9 @@ def resolve_settings(given: BuildJob) -> Resolved:
     job = with_format_defaults(_with_recorded_defaults(given, previous) if previous else given)
     tokenizer = _load_tokenizer(job, stored)
     saved, chat, warnings = tokenizer, None, list[str]()
-    if job.has_chat:  # its end token may be another, which neither ends texts nor pads rows
+    if job.has_preferences:
+        job, saved, chat, warnings = _resolve_preferences(job, tokenizer)
+    elif job.has_chat:  # its end token may be another, which neither ends texts nor pads rows
         saved, chat, warnings = _resolve_chat(job, tokenizer, stored)
     job = with_start_token(job, tokenizer)
     rule = make_shard_rule(job, tokenizer)
@@ -63,7 +65,7 @@ def resolve_phases(resolved: Resolved) -> list[Resolved]:
     found = []
     for job in map(resolved.job.of_phase, range(len(resolved.job.phases))):
         with in_phase(job):
-            if job.pack == "none" and job.phases[-1].seq_len:
+            if job.pack == "none" and job.phases[-1].seq_len and not job.has_preferences:
                 raise UsageError("seq_len has no effect with --pack none. Give it a pack too.")
             if job.has_only_chat and job.keeps_documents_in_a_row and job.overflow != "truncate":
                 job = job.model_copy(update={"overflow": "drop"})
@@ -185,19 +187,33 @@ def _resolve_chat(
     return stopping, rule if stopping is tokenizer else chat_rule(job, stopping), warnings
 
 
+def _resolve_preferences(
+    job: BuildJob, given: Tokenizer
+) -> tuple[BuildJob, Tokenizer, "ChatRule", list[str]]:
+    """The tokenizer stays as it is, since the ids must be those that a trainer would make."""
+    from textprep.chat.rule import chat_rule, chat_tokenizer, check_template
+
+    tokenizer = chat_tokenizer(job, given)
+    rule = chat_rule(job, tokenizer)
+    if rule.templates:
+        return job, tokenizer, rule, check_template(replace(rule, loss="all"))
+    return job.model_copy(update={"plain_strings": True}), tokenizer, rule, []
+
+
 def with_format_defaults(job: BuildJob) -> BuildJob:
     """What the format's trainers expect, wherever the user has not chosen."""
     chosen = job.model_fields_set
     defaults = dict(shard_format(job.format).defaults)
     if job.has_chat:
-        _check_takes_mask(job.format)
+        (_check_takes_sides if job.has_preferences else _check_takes_mask)(job.format)
         defaults["pack"] = job.pack_in_effect
     if job.has_only_chat:
-        defaults |= {"eos": False} | ({"overflow": "drop"} if job.keeps_documents_in_a_row else {})
+        defaults |= {"eos": False} | ({"overflow": "drop"} if job.limits_lengths else {})
     job = job.model_copy(
         update={n: v for n, v in defaults.items() if n not in job.model_fields_set}
     )
-    if "pack" not in chosen and job.pack == "none" and job.differs_from_default("seq_len"):
+    is_flat = "pack" not in chosen and job.pack == "none" and not job.has_preferences
+    if is_flat and job.differs_from_default("seq_len"):
         raise UsageError(
             f"--seq-len has no effect with --pack none (--format {job.format}). "
             "Leave it out, or choose another --pack."
@@ -219,6 +235,15 @@ def _check_takes_mask(format: str) -> None:
         raise UsageError(
             f"--format {format} has no place for the loss mask of --chat, and its trainers would "
             f"learn the prompts too. Use one of {', '.join(others)}."
+        )
+
+
+def _check_takes_sides(format: str) -> None:
+    if not shard_format(format).takes_sides:
+        others = [name for name in FORMATS if shard_format(name).takes_sides]
+        raise UsageError(
+            f"The trainers of --format {format} would take preferences for plain text. Use "
+            f"{' or '.join(others)}."
         )
 
 
@@ -271,12 +296,14 @@ def make_shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
             f"--shard-size {job.shard_size:,} could exceed that. Use 2GB or less."
         )
     name = _tokenizer_name(job, tokenizer) if format.names_tokenizer else None
+    has_mask, has_sides = job.has_chat and not job.has_preferences, job.has_preferences
     return ShardRule(
-        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name, job.has_chat),
+        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name, has_mask, has_sides),
         PackingRule(job.pack, seq_len, overflow, delimiter, cut_after, keep_delimiter),
         shard_size=job.shard_size,
         least_tokens=shard_tokens // 4 if format.needs_large_shards else 0,
         row_seed=job.seed if job.shuffle and job.keeps_documents_in_a_row else None,
         sources=len(job.mix),
         chat_sources=tuple(n for n, is_chat in enumerate(job.chat_by_source) if is_chat),
+        has_samples=job.loss == "each",
     )

@@ -10,6 +10,7 @@ from textprep.config.jobs import CurateJob, RecordShardSettings
 from textprep.config.sections import SelectionSettings
 from textprep.dataset.ledger import Ledger, Tokens
 from textprep.dataset.manifest import Manifest, SourceRecord
+from textprep.dataset.shards import SEQUENCES
 from textprep.engine.context import Context
 from textprep.errors import UsageError
 from textprep.jobs.dataset_folder import (
@@ -24,6 +25,7 @@ from textprep.outputs.record_shards import RecordShards
 from textprep.passes.accounting import account_for
 from textprep.passes.encoder import Encoder
 from textprep.passes.input_notes import note_inputs
+from textprep.passes.preferences import warn_of_strings
 from textprep.passes.records import RecordEncoder
 from textprep.passes.run import CorpusRun
 from textprep.passes.sources import Corpus, Source
@@ -47,7 +49,7 @@ def curate(job: CurateJob, ctx: Context) -> CurateSummary:
     corpus.prepare(ctx)
     outline = _outline(corpus, text_field)
     folder = DatasetFolder(ctx, job, outline)
-    output = RecordShards(job.section(RecordShardSettings), job.has_chat)
+    output = RecordShards(job.section(RecordShardSettings), job.has_chat, job.has_preferences)
 
     def rehearse(rehearsal: Context) -> CurateSummary:
         run = CorpusRun(rehearsal, corpus, encoder_for)
@@ -61,6 +63,8 @@ def curate(job: CurateJob, ctx: Context) -> CurateSummary:
     run.run_steps()
     _check_dropped_fields(run)
     account = account_for(run)
+    if job.has_preferences:
+        ctx.warnings += warn_of_strings(run.add_up_counts(), account.ledger.documents.read)
 
     with folder.discarding_on_refusal():
         written = write_corpus(run, output, account.ledger)
@@ -87,8 +91,9 @@ def _check_source(source: Source[CurateJob], text_field: str) -> None:
             "curate writes conversations as it reads them, so --clean and --apply would have no "
             "effect with --chat. Give them to the build."
         )
+    texts = (*SEQUENCES, "label") if job.preferences else (job.main_field, text_field)
     for field in job.drop_field:
-        if any(f"{needed}.".startswith(f"{field}.") for needed in (job.main_field, text_field)):
+        if any(f"{needed}.".startswith(f"{field}.") for needed in texts):
             raise UsageError(f"--drop-field {field!r} would leave the text out. Name other fields.")
 
 

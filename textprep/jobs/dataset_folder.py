@@ -151,6 +151,7 @@ class DatasetFolder:
         if breakdown := manifest.breakdown:
             summary.languages, summary.lines_removed = breakdown.languages, breakdown.lines_removed
             summary.cut_offs = breakdown.cut_offs
+        summary.preferences = manifest.preferences or None
         summary.shards_written = new_shards
         summary.shards_reused = len(list(manifest.shards)) - new_shards
         summary.splits = {
@@ -236,6 +237,7 @@ def fill_manifest(
         filters=write_filters(run.ctx.output, written.filters),
         benchmarks=benchmarks or UNSET,
         breakdown=_break_down(run),
+        preferences=written.preferences or UNSET,
         splits={split: Split.of(shards) for split, shards in written.shards.items()},
         inputs=account.inputs,
         hashes=written.hashes or UNSET,

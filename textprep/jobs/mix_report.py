@@ -34,7 +34,7 @@ def check_budget(corpus: Corpus[BuildJob]) -> None:
     for settings, source, tokens in zip(mix, corpus.sources, wanted, strict=False):
         files, epochs = source.files.get("train", []), settings.max_epochs or MOST_EPOCHS
         size = sum(file.size for file in files)
-        may_grow = source.job.chat or isinstance(settings.epochs, str)
+        may_grow = source.job.reads_messages or isinstance(settings.epochs, str)
         may_grow = may_grow or any(step.key == "apply" for step in source.steps)
         is_plain = all(posixpath.splitext(file.name)[1] in PLAIN_SUFFIXES for file in files)
         if size and is_plain and not may_grow and tokens > MOST_TOKENS_PER_BYTE * size * epochs:

@@ -9,7 +9,7 @@ from textprep import storage
 from textprep.dataset.breakdown import Counts, CutOff
 from textprep.dataset.changes import Changes
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import BenchmarkRecord, SourceRecord
+from textprep.dataset.manifest import BenchmarkRecord, PreferenceCounts, SourceRecord
 from textprep.dataset.phases import SourceInRun
 from textprep.passes.dry_run import DryRun
 from textprep.passes.run import CorpusRun
@@ -100,6 +100,7 @@ class ShardedSummary(Summary, kw_only=True):
     languages: dict[str, Counts] = {}  # by `detected_language`
     lines_removed: int = 0  # by `dedup_lines`
     cut_offs: list[CutOff] = []  # of `top`
+    preferences: PreferenceCounts | None = None
 
 
 class CurateSummary(ShardedSummary, kw_only=True):

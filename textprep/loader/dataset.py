@@ -6,7 +6,7 @@ It loads neither Ray nor torch unasked.
 import os
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,12 @@ import pyarrow as pa
 from textprep import storage
 from textprep.arrays import Array, locate, spans
 from textprep.config.python_wording import naming_keywords
-from textprep.dataset.manifest import Manifest, require_tokens, shards_of
+from textprep.dataset.manifest import Manifest, PreferenceCounts, require_tokens, shards_of
 from textprep.dataset.versions import id_of, load_version
 from textprep.errors import UsageError, suggest
 from textprep.hashing import number_of
 from textprep.loader.sampler import View, check_whole_number
-from textprep.loader.split_reader import SourceReader, SplitReader
+from textprep.loader.split_reader import SourceReader, SplitReader, read_preference
 from textprep.loader.stored import MASK, DatasetVersion
 
 if TYPE_CHECKING:
@@ -60,7 +60,12 @@ def open_dataset(
     """
     folder = storage.absolute(path)
     named = version if isinstance(version, str) else check_whole_number("version", version, 0)
-    return Dataset(folder, require_tokens(load_version(folder, named), folder), split, source)
+    return dataset_of(folder, require_tokens(load_version(folder, named), folder), split, source)
+
+
+def dataset_of(folder: str, manifest: Manifest, split: str, source: str | None = None) -> "Dataset":
+    kind = PreferenceDataset if manifest.has_sides else Dataset
+    return kind(folder, manifest, split, source)
 
 
 class _Rows:
@@ -97,8 +102,12 @@ class Dataset(_Rows, View[Array]):
         super().__init__(reader if source is None else _of_source(reader, manifest, source))
         self.layout, self.vocab_size = manifest.layout, manifest.tokenizer.vocab_size
         self._is_packed = manifest.settings["pack"] in ("concat", "best-fit")
-        were_cut = bool(manifest.ledger.delimiter_cuts or manifest.ledger.hard_cuts)
-        self.documents = Documents(self._reader, were_cut)
+        self._were_cut = bool(manifest.ledger.delimiter_cuts or manifest.ledger.hard_cuts)
+        self._preferences = manifest.preferences or PreferenceCounts()
+
+    @cached_property
+    def documents(self) -> "Documents":
+        return Documents(self._reader, self._were_cut)
 
     def _read(self, number: int) -> Array:
         shard, row_in_shard = locate(self._reader.row_edges, number)
@@ -148,6 +157,43 @@ class Dataset(_Rows, View[Array]):
                 "or for_transformers()."
             )
         return Windows(self._reader, length, length if stride is None else stride)
+
+
+class PreferenceDataset(Dataset):
+    """`dataset[n]` is a dict with `prompt_ids`.
+
+    A pair also has `chosen_ids`, `rejected_ids` and any `margin`, and a labelled example has
+    `completion_ids` and `label`.
+    """
+
+    def _read(self, number: int) -> Any:
+        return read_preference(self._reader, self._preferences, number)
+
+    def for_transformers(self) -> "datasets.Dataset":
+        """Pairs for `RewardTrainer`, read as they are asked for. Each side has the prompt too."""
+        from textprep.loader.for_transformers import lazy_pairs
+
+        if not self._preferences.pairs:
+            raise UsageError(
+                f"{storage.shown(self._reader.folder)} holds {self._preferences.kind}, whose "
+                "trainers in TRL take no ids. Give them the records of `textprep curate`."
+            )
+        return lazy_pairs(self, has_margin=self._preferences.with_margin > 0)
+
+    def to_ray(self) -> "ray.data.Dataset":
+        """The rows as a lazy Ray dataset, in no set order."""
+        from textprep.loader.to_ray import preferences_to_ray
+
+        return preferences_to_ray(self._reader, self._preferences)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UsageError(
+            f"{storage.shown(self._reader.folder)} holds {self._preferences.kind}, and this view "
+            "would join a prompt and its sides. Read dataset[n], which has them apart."
+        )
+
+    with_boundaries = windows = _refuse
+    documents = property(_refuse)
 
 
 def _of_source(reader: SplitReader, manifest: Manifest, source: str) -> SplitReader:

@@ -43,6 +43,26 @@ def lazy_rows(rows: View[dict[str, Array]], vocab_size: int, is_packed: bool) ->
     return table.with_transform(RowReader(rows, vocab_size, is_packed))
 
 
+def lazy_pairs(pairs: View[Any], has_margin: bool) -> datasets.Dataset:
+    """`RewardTrainer` knows by these names that it need not tokenize. Its own collator serves."""
+    columns = ["chosen_ids", "rejected_ids", *(["margin"] if has_margin else [])]
+    table = datasets.Dataset.from_dict(dict.fromkeys(columns, np.arange(len(pairs))))
+    return table.with_transform(PairReader(pairs))
+
+
+@dataclass(frozen=True, eq=False)
+class PairReader:
+    pairs: View[Any]
+
+    def __call__(self, numbers: dict[str, list[int]]) -> dict[str, list[Any]]:
+        pairs = [self.pairs[number] for number in next(iter(numbers.values()))]
+
+        def read(pair: dict[str, Any], name: str) -> Any:
+            return pair[name] if name == "margin" else np.append(pair["prompt_ids"], pair[name])
+
+        return {name: [read(pair, name) for pair in pairs] for name in numbers}
+
+
 class Sealed(Sequence[Any]):
     """What a collator that expects a list of ids finds. Any use of it names the right collator."""
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from textprep import storage
-from textprep.arrays import Array, offsets_of, spans
+from textprep.arrays import Array, locate, offsets_of, spans
 from textprep.dataset.formats import BadShard, shard_format
-from textprep.dataset.manifest import File, Shard
-from textprep.dataset.shards import TOKEN_INDEX
+from textprep.dataset.manifest import File, PreferenceCounts, Shard
+from textprep.dataset.shards import INDEX_WITH_SIDES, SIDE_COLUMNS
 from textprep.dataset.versions import fingerprint_of
 from textprep.loader.disk_cache import (
     MOST_CACHED_SLOTS,
@@ -73,6 +73,7 @@ class SplitReader:
         self._parquet = ParquetShards(self._id_file, self._slots_before, self._disk_cache)
         self._checked_paths: set[str] = set()  # the raw files whose size and header are right
         self.extents = lru_cache(INDEXES)(self._read_extents)
+        self.sides = lru_cache(INDEXES)(lambda shard: self.read_index(shard, SIDE_COLUMNS.names))
         self.origins = lru_cache(ORIGINS)(self._read_origins)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -161,7 +162,7 @@ class SplitReader:
         file = self.shards[shard].index
         with self.version.blame_file(file):
             table = read_columns(self._stored_file(file), columns)
-            if not table.schema.equals(pa.schema(map(TOKEN_INDEX.field, columns))):
+            if not table.schema.equals(pa.schema(map(INDEX_WITH_SIDES.field, columns))):
                 raise BadShard("it lacks the columns of an index")
             return table
 
@@ -226,6 +227,25 @@ class SplitReader:
         """With one id after them, these first bytes must be a shard of that one id."""
         end = min(size + np.dtype(self.layout.dtype).itemsize, stored.file.bytes)
         return len(self.format.ids(stored.read(0, end), self.layout)) == (end > size)
+
+
+def read_preference(reader: SplitReader, counts: PreferenceCounts, number: int) -> dict[str, Any]:
+    """A row that has sides."""
+    shard, row = locate(reader.row_edges, number)
+    ids = reader.read_slots(shard, *reader.pieces_in(shard, row)[0])
+    [described], names = reader.sides(shard).slice(row, 1).to_pylist(), ("prompt", *counts.sides)
+    edges = offsets_of([described[f"{name}_length"] for name in names])
+    if edges[-1] != len(ids):
+        with reader.version.blame_file(reader.shards[shard].index):
+            raise BadShard("its prompts and sides do not add up to its rows")
+    found: dict[str, Any] = {
+        f"{n}_ids": ids[a:b] for n, (a, b) in zip(names, pairwise(edges), strict=True)
+    }
+    if "completion" in names:
+        found["label"] = described["label"]
+    if counts.with_margin:
+        found["margin"] = described["margin"] or 0.0
+    return found
 
 
 class SourceReader(SplitReader):

@@ -12,7 +12,7 @@ from textprep.config.jobs import BuildJob, SelectingJob
 from textprep.config.sections import SelectionSettings
 from textprep.dataset.dropped import FilterRecord
 from textprep.dataset.ledger import Ledger
-from textprep.dataset.manifest import DropFile, HashFile, Shard
+from textprep.dataset.manifest import DropFile, HashFile, PreferenceCounts, Shard
 from textprep.dataset.permit import Permit
 from textprep.engine.cache import Stored
 from textprep.engine.context import Context
@@ -22,13 +22,21 @@ from textprep.inspection.input_locations import DocumentIndex
 from textprep.outputs import drop_files, hash_files
 from textprep.outputs.document_index import describe_index, index_documents
 from textprep.outputs.publishing import Written, count_new_shards, find_reusable, publish
+from textprep.passes.preferences import check_one_kind
 from textprep.passes.run import CorpusRun, as_compared
 from textprep.selection.blocks import CorpusBlock
 from textprep.selection.filters import MEMO_PREFIX
 from textprep.selection.grouping import Group, compact_groups, make_groups
 from textprep.selection.mixing import Amount, Extent
-from textprep.selection.old_documents import OldDataset, with_hashes_like
+from textprep.selection.old_documents import OldDataset, OldHashes, with_hashes_like
 from textprep.selection.overlap import refuse_shared_records
+from textprep.selection.preferences import (
+    COMPARISONS,
+    PROMPTS,
+    compared_by,
+    count_preferences,
+    find_first_prompts,
+)
 from textprep.selection.splits import Splits, find_originals, make_splits
 from textprep.selection.validation import order_by_share
 from textprep.sequences import picked
@@ -69,6 +77,7 @@ class WrittenCorpus(NamedTuple):
     amounts: list[Amount]
     extent: Extent
     documents: DocumentIndex
+    preferences: PreferenceCounts | None
 
 
 class _Outcome(Struct):
@@ -81,6 +90,7 @@ class _Outcome(Struct):
     validated: list[int]  # the sources that have a document in validation
     fields: dict[str, str]
     documents: list[Stored]
+    preferences: PreferenceCounts | None = None
 
 
 def write_corpus(
@@ -113,6 +123,9 @@ def select(
 ) -> Selection:
     """`earlier` are those of the phases before this one."""
     ctx, job = run.ctx, run.corpus.job
+    if job.has_preferences:
+        old_kind = old.preference_kind if old else None
+        check_one_kind(run, old_kind, by_form=not isinstance(job, BuildJob))
     is_trial = any(file_set.records == job.limit for file_set in run.file_sets)
     extent = Extent(
         is_trial=is_trial,
@@ -143,6 +156,10 @@ def select(
     if not run.corpus.final_dedup and (old or job.has_uneven_validation):
         all_dedup = all(any(map(_finds_copies, source.steps)) for source in run.corpus.sources)
         blocks = find_originals(ctx, job, blocks, old, allows_repeats=all_dedup)
+    if job.has_preferences and job.has_uneven_validation:
+        blocks = find_first_prompts(
+            ctx, job, blocks, old.hashes_of(PROMPTS) if old else OldHashes()
+        )
     splits = make_splits(ctx, job, blocks, _count_train_records(run), extent)
     return Selection(run, output, old, extent, key, splits.amounts, splits)
 
@@ -185,6 +202,7 @@ def write_selection(selected: Selection, read: Ledger) -> WrittenCorpus:
         amounts=outcome.amounts,
         extent=extent,
         documents=describe_index(run, outcome.documents),
+        preferences=outcome.preferences,
     )
 
 
@@ -205,6 +223,12 @@ def _write(selected: Selection) -> tuple[_Outcome, dict[str, Written]]:
         prepare=lambda due: compact_groups(ctx, due, job.shard_size),
     )
     beside = drop_files.list_drops(run, splits.judged) | _keep_hashes(run, splits, old)
+    preferences = None
+    if job.has_preferences:
+        compared = compared_by(ctx, COMPARISONS, splits.judged)
+        earlier = old.hashes_of(COMPARISONS) if old else OldHashes()
+        preferences = count_preferences(ctx, compared, earlier)
+        beside |= hash_files.store_hashes(ctx, compared, COMPARISONS) if _keeps_hashes(run) else {}
 
     outcome = _Outcome(
         splits={key: group.split for key, group in zip(written, groups, strict=True)},
@@ -214,6 +238,7 @@ def _write(selected: Selection) -> tuple[_Outcome, dict[str, Written]]:
         validated=sorted({block.origin.source for block in splits.blocks.get("validation", ())}),
         fields=writer.fields,
         documents=index_documents(run, splits.placed),
+        preferences=preferences,
     )
     ctx.remember(selected.key, outcome)
     return outcome, written | beside
@@ -227,7 +252,7 @@ def _keeps_hashes(run: CorpusRun) -> bool:
     job, has_dedup = run.corpus.job, any(map(_finds_copies, run.corpus.steps))
     if not isinstance(job, BuildJob) or job.phases or run.corpus.why_no_append:
         return False
-    return has_dedup or job.append or job.has_uneven_validation
+    return has_dedup or job.append or job.has_uneven_validation or job.makes_samples
 
 
 def _keep_hashes(run: CorpusRun, splits: Splits, old: OldDataset | None) -> dict[str, Written]:
@@ -243,6 +268,9 @@ def _keep_hashes(run: CorpusRun, splits: Splits, old: OldDataset | None) -> dict
     )
     for label, kept in run.kept_by_dedups:
         written |= hash_files.store_hashes(ctx, kept, label)
+    if run.corpus.job.has_preferences and run.corpus.job.has_uneven_validation:
+        in_order = picked(splits.judged, order_by_share(run.corpus.job, splits.judged))
+        written |= hash_files.store_hashes(ctx, compared_by(ctx, PROMPTS, in_order), PROMPTS)
     return written
 
 
@@ -260,7 +288,7 @@ def _emptiness_warnings(
 
 def _nothing_left(job: SelectingJob, ledger: Ledger) -> NothingToWrite:
     dropped = ", ".join(f"{count:,} {why}" for why, count in ledger.documents.dropped.items())
-    field = "--messages-field" if job.chat else "--text-field"
+    field = "--messages-field" if job.chat else "its fields" if job.preferences else "--text-field"
     return NothingToWrite(
         f"No document is left to write ({dropped or 'the input holds none'}). "
         f"Check the input, {field}, the filters and the length settings."

@@ -17,7 +17,9 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
+from textprep.chat.messages import is_plain
 from textprep.chat.tables import needs_json
+from textprep.dataset.shards import SEQUENCES
 from textprep.engine.cache import Cache
 from textprep.engine.context import Context, Stage
 from textprep.engine.gathering import Gatherer
@@ -120,15 +122,28 @@ class Shape(Struct, omit_defaults=True):
         return len(self.fields) + sum(part.count_fields() for part in parts)
 
 
-def survey_blocks(ctx: Context, blocks: Iterable[CorpusBlock], has_chat: bool) -> Shape:
+class Form(NamedTuple):
+    """What the records hold. Some values of messages must stay JSON, lest a struct change them."""
+
+    has_chat: bool
+    has_sides: bool
+
+    def needs_json(self, path: str, values: list[Any]) -> bool:
+        # TRL gives messages to a template as they are, and a null there is not an absent key.
+        if self.has_sides and path.removesuffix("[]") in SEQUENCES and path.endswith("[]"):
+            return not all(map(is_plain, values))
+        return self.has_chat and needs_json(path, values)
+
+
+def survey_blocks(ctx: Context, blocks: Iterable[CorpusBlock], form: Form) -> Shape:
     stage = Stage(
         "Finding columns",
         shape_of_block,
-        (ctx.cache, has_chat),
+        (ctx.cache, form),
         SpilledList(CorpusBlock, (block for block in blocks if block.kept.documents)),
         size=lambda block: block.block.bytes,
         # With the drop lists' prefix, a run that skips the grouping keeps these too.
-        key=lambda block: MEMO_PREFIX + key_of("shape", VERSION, block.identity, has_chat),
+        key=lambda block: MEMO_PREFIX + key_of("shape", VERSION, block.identity, form),
         bytes_per_second=SURVEY_RATE,
     )
     total = Shape()
@@ -158,8 +173,8 @@ def _join(path: str, name: str) -> str:
 # From records to a shape
 
 
-def shape_of_block(work: tuple[Cache, bool], block: CorpusBlock) -> Shape:
-    cache, has_chat = work
+def shape_of_block(work: tuple[Cache, Form], block: CorpusBlock) -> Shape:
+    cache, form = work
     documents = BlockDocuments(cache, block)
     gathered = Gatherer(cache, [documents.kept_rows()]).gather()
     declared = documents.table[DECLARED].combine_chunks().filter(documents.is_kept)
@@ -168,7 +183,7 @@ def shape_of_block(work: tuple[Cache, bool], block: CorpusBlock) -> Shape:
         for data in declared.dictionary.to_pylist()
     ]
     schema_of_row = declared.indices.to_numpy()
-    survey, shape = _Survey(gathered.table, has_chat), Shape()
+    survey, shape = _Survey(gathered.table, form), Shape()
     for rows in slices_of(gathered):
         records = unpack_rows(gathered, rows)
         changes = np.flatnonzero(np.diff(schema_of_row[rows.start : rows.stop])) + 1
@@ -205,12 +220,12 @@ class _Survey(NamedTuple):
     """Adds values to their field's shape. `declared` is the type that their file gives them."""
 
     origins: pa.Table  # the file and record of each row
-    has_chat: bool
+    form: Form
 
     def visit(
         self, column: _Column, declared: pa.DataType | None, shape: Shape, path: str, depth: int
     ) -> None:
-        if self.has_chat and needs_json(path, column.values):
+        if self.form.needs_json(path, column.values):
             shape.is_json = True
             return
         if isinstance(declared, pa.JsonType):

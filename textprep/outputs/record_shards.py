@@ -1,6 +1,6 @@
 """The output of `curate`: each task writes one group's records as shards."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,7 @@ from textprep.outputs.record_files import (
     find_misfit,
     parquet_error,
 )
+from textprep.readers.fields import VARIABLES
 from textprep.selection.blocks import CorpusBlock
 from textprep.selection.grouping import Group, kept_rows
 from textprep.steps.stored import SLICE_BYTES, SLICE_ROWS, slices_of, unpack_rows
@@ -34,20 +35,23 @@ SLICE_VALUES = 8 << 20  # an absent field takes room in its column too
 
 
 class RecordShards(Output):
-    def __init__(self, settings: RecordShardSettings, has_chat: bool) -> None:
-        self.settings, self.has_chat = settings, has_chat
+    def __init__(self, settings: RecordShardSettings, has_chat: bool, has_sides: bool) -> None:
+        self.settings, self.form = settings, record_schema.Form(has_chat, has_sides)
         versions = record_schema.VERSION, VERSION, pa.__version__
-        self.key = key_of("records", versions, settings.model_dump(), has_chat)
+        self.key = key_of("records", versions, settings.model_dump(), self.form)
 
     def writer(self, ctx: Context, blocks: Iterable[CorpusBlock]) -> GroupWriter:
         shape, schema, fields = record_schema.Shape(), None, {}
         if self.settings.format == "parquet":
-            shape = record_schema.survey_blocks(ctx, blocks, self.has_chat)
-            schema = record_schema.schema_for(shape, mixed_as_json=self.has_chat)
+            shape = record_schema.survey_blocks(ctx, blocks, self.form)
+            schema = record_schema.schema_for(shape, mixed_as_json=self.form.has_chat)
             fields = describe_fields(schema)
-        shared = RecordRule(
-            ctx.cache, self.settings.shard_size, self.settings.format, schema, shape.count_fields()
+        # TRL fails on a null in this column.
+        fills = (
+            {VARIABLES: dict[str, object]()} if self.form.has_sides and VARIABLES in fields else {}
         )
+        size, format = self.settings.shard_size, self.settings.format
+        shared = RecordRule(ctx.cache, size, format, schema, shape.count_fields(), fills)
         return GroupWriter(write_records, shared, key_of(self.key, list(fields.items())), fields)
 
 
@@ -57,6 +61,7 @@ class RecordRule(Struct, frozen=True):
     format: str
     schema: pa.Schema | None  # for Parquet
     fields: int  # in that schema, at any depth
+    fills: Mapping[str, object]  # for the records that lack these fields
 
 
 def write_records(permitted: tuple[RecordRule, Permit], group: Group) -> Written:
@@ -100,6 +105,8 @@ class _ShardWriter:
     def add(self, records: Gathered, rows: range) -> None:
         origins = records.table.select(RECORD_INDEX.names).take(np.arange(rows.start, rows.stop))
         values = unpack_rows(records, rows)
+        if fills := self.work.fills:
+            values = [{**fills, **value} for value in values]
         try:
             self.encoder.add(values)
         except (pa.ArrowInvalid, OverflowError):  # such as the year 9999 beside nanoseconds

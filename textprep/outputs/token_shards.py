@@ -9,12 +9,13 @@ import pyarrow as pa
 from msgspec import Struct
 
 from textprep.arrays import Array, Ragged, arrow_column, arrow_table, numpy_column
+from textprep.chat import SAMPLE_START
 from textprep.dataset.dropped import FilterRecord, drop_table, write_drop_file
 from textprep.dataset.formats import Rows, shard_format
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Layout, Shard
 from textprep.dataset.permit import Permit
-from textprep.dataset.shards import TOKEN_INDEX, write_shard
+from textprep.dataset.shards import INDEX_WITH_SIDES, SIDE_COLUMNS, TOKEN_INDEX, write_shard
 from textprep.engine.cache import IDS, MASK, Cache
 from textprep.engine.context import Context
 from textprep.engine.gathering import Gathered, Gatherer, Spacing, without_unused_values
@@ -52,6 +53,7 @@ class ShardRule(Struct, frozen=True):
     row_seed: int | None  # to shuffle rows with
     sources: int  # how many a mix has; else 0
     chat_sources: tuple[int, ...]  # those whose documents get no start or end token
+    has_samples: bool = False  # whether a conversation may be several: see `chat/samples.py`
 
 
 class TokenShards(Output):
@@ -75,15 +77,17 @@ class TokenShards(Output):
             ):
                 continue
             source = f" of the source {record.source!r}" if record.source else ""
+            noun = "records" if self.rule.layout.has_sides else "conversations"
             loss = (
-                f"{record.dropped:,} of the {record.reached:,} conversations{source} "
-                f"({share:.1%}) do not fit in a row of {self.rule.layout.seq_len:,} tokens"
+                f"{record.dropped:,} of the {record.reached:,} {noun}{source} "
+                f"({share:.1%}) do not fit in a row of {record.limit:,.0f} tokens"
             )
             advice = f"--seq-len {_length_that_keeps_most(record)} keeps {KEPT_SHARE:.0%} of them."
             if share > MOST_SHARE and not self.may_drop_long:
+                cut = "--overflow truncate to keep the turns that fit, or "
                 raise TooMuchDropped(
-                    f"{loss}. {advice} Or pass --overflow truncate to keep the turns that fit, or "
-                    "--overflow drop to leave such conversations out."
+                    f"{loss}. {advice} Or pass {'' if self.rule.layout.has_sides else cut}"
+                    f"--overflow drop to leave such {noun} out."
                 )
             warnings.append(f"{loss}, and were dropped. {advice}")
         return warnings
@@ -99,6 +103,8 @@ def write_group(permitted: tuple[tuple[Cache, ShardRule], Permit], group: Group)
     (cache, rule), permit = permitted
     layout, ledger = rule.layout, Ledger()
     documents = _frame_documents(cache, rule, group, ledger)
+    if rule.has_samples:
+        documents = _part_samples(documents, ledger)
     placement = _place_documents(documents, rule, group.name)
     _count_cuts(placement, ledger)
 
@@ -110,13 +116,17 @@ def write_group(permitted: tuple[tuple[Cache, ShardRule], Permit], group: Group)
         if layout.has_mask:
             mask = fill_rows(documents.columns[MASK], pieces, len(ids), 0).view(np.bool_)
             ledger.tokens.trained = (ledger.tokens.trained or 0) + int(np.count_nonzero(mask))
-        rows = Rows(ids, pieces.position, pieces.length, mask)
+        index, sides = _index(documents, pieces), None
+        if layout.has_sides:
+            sides = documents.table.select(SIDE_COLUMNS.names).take(pieces.document)
+            index = pa.table([*index.columns, *sides.columns], schema=INDEX_WITH_SIDES)
+        rows = Rows(ids, pieces.position, pieces.length, mask, sides)
         shard = write_shard(
             permit,
             group.split,
             (group.name, len(shards)),
             shard_format(layout.format).encode(rows, layout),
-            _index(documents, pieces),
+            index,
             rows=len(ids) // layout.seq_len if layout.seq_len else len(pieces.length),
         )
         shards.append(shard)
@@ -160,6 +170,16 @@ def _frame_documents(cache: Cache, rule: ShardRule, group: Group, ledger: Ledger
     ids[offsets[1:][has_eos] - 1] = layout.eos_id or 0
     ledger.tokens.added += int(has_bos.sum() + has_eos.sum())
     return documents
+
+
+def _part_samples(documents: Gathered, ledger: Ledger) -> Gathered:
+    """Each becomes a document. In the ledger, a conversation is repeated for each but its first."""
+    mask = documents.columns[MASK]
+    offsets = np.union1d(documents.offsets, np.flatnonzero(mask >= SAMPLE_START))
+    mask &= 1
+    ledger.documents.repeated += len(offsets) - len(documents.offsets)
+    owners = documents.offsets.searchsorted(offsets[:-1], "right") - 1
+    return Gathered(documents.table.take(owners), documents.columns, offsets)
 
 
 def _place_documents(documents: Gathered, rule: ShardRule, group_name: str) -> Placement:

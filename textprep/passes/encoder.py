@@ -52,6 +52,8 @@ class EncodingNotes(Struct):
     truncated_documents: int = 0
     truncated_tokens: int = 0  # what those lost, which is in no block
     counts: dict[str, int] = {}  # any others
+    # For each kind of record that cannot stand beside another, the file and record of the first.
+    firsts: dict[str, tuple[int, int]] = {}
     is_private: bool = False  # whether its blocks must not outlast the run
 
     def count(self, more: Mapping[str, int]) -> None:
@@ -80,14 +82,16 @@ class EncodedBatch(NamedTuple):
         return cls(table, columns)
 
     @classmethod
-    def of_sequences(cls, batch: Batch, sequences: dict[str, Ragged], dtype: str) -> "EncodedBatch":
+    def of_sequences(
+        cls, batch: Batch, sequences: dict[str, Ragged], dtype: str, **more: object
+    ) -> "EncodedBatch":
         """For documents that have several, such as a pair. `Gathered.sequences` gives them back."""
         lengths = np.sum([sequence.lengths for sequence in sequences.values()], axis=0)
         ids, starts = np.empty(lengths.sum(), dtype), offsets_of(lengths)[:-1]
         for sequence in sequences.values():
             copy_runs(sequence.values, sequence.offsets[:-1], sequence.lengths, ids, starts)
             starts = starts + sequence.lengths
-        more = {name + LENGTH_SUFFIX: arrow_column(sequences[name].lengths) for name in sequences}
+        more |= {name + LENGTH_SUFFIX: arrow_column(sequences[name].lengths) for name in sequences}
         return cls.of(batch, lengths, {IDS: ids}, **more)
 
 

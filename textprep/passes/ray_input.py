@@ -92,7 +92,7 @@ def _write_dataset(ctx: Context, settings: InputSettings) -> list[InputFile]:
     count = 2 ** math.ceil(math.log2(max(weight / FILE_BYTES, 1)))
     buckets = regroup(ctx, "Sorting", blocks, even_edges(count))
     schema = common_schema(pa.ipc.read_schema(pa.py_buffer(data)) for data in sorted(schemas))
-    if settings.chat and (path := next(_reshaped_fields(pa.struct(schema), ""), None)):
+    if settings.reads_messages and (path := next(_reshaped_fields(pa.struct(schema), ""), None)):
         raise DataError(
             f"The Ray dataset gives all objects in {path!r} the same keys and types, so a chat "
             "template would get their keys in another order, 1.0 in place of 1, and no nulls. "

@@ -18,10 +18,12 @@ from textprep.passes.encoder import (
     EncodingNotes,
     reject_documents,
 )
+from textprep.passes.preferences import as_columns, describe_records
 from textprep.readers.documents import ABSENT, Batch, look_up
 from textprep.readers.problems import BadRecord
 from textprep.readers.unit_reader import Provenance, UnitReader
 from textprep.selection.filters import Filter, NoText
+from textprep.selection.preferences import FLAW_FILTERS
 from textprep.steps.stored import Packer, current_records
 
 VERSION = 4  # raise it when the same documents would give other blocks
@@ -49,6 +51,8 @@ class RecordEncoder(Encoder):
         packer = Packer()
         for batch in batches:
             packed, problems = [], {}
+            # Preferences get TRL's columns, whether or not a step has changed them.
+            batch = batch._replace(is_edited=batch.is_edited or self.parsing.preferences)
             for number, record in enumerate(current_records(batch, self.parsing)):
                 try:
                     packed.append(packer.pack(self._as_written(record, notes)))
@@ -56,8 +60,10 @@ class RecordEncoder(Encoder):
                     problems[number] = BadRecord(f"the record cannot be written, since {error}")
             batch, records = reject_documents(reader, batch, problems), Ragged.of_bytes(packed)
             notes.empty_documents += batch.texts.count(b"")
-            declared = {DECLARED: _declared_schemas(batch.provenances or [])}
-            yield EncodedBatch.of(batch, records.lengths, {RECORDS: records.values}, **declared)
+            more = {DECLARED: _declared_schemas(batch.provenances or [])}
+            if self.parsing.preferences:
+                more |= as_columns(describe_records(batch, notes))
+            yield EncodedBatch.of(batch, records.lengths, {RECORDS: records.values}, **more)
         reader.tally.surrogates += packer.surrogates
 
     def _as_written(self, record: dict[str, Any], notes: EncodingNotes) -> dict[str, Any]:
@@ -65,7 +71,7 @@ class RecordEncoder(Encoder):
             if look_up(record, field) is not ABSENT:
                 notes.count({field: 1})
                 record = _without(record, field)
-        if not self.parsing.chat and self.parsing.text_field != self.text_field:
+        if not self.parsing.reads_messages and self.parsing.text_field != self.text_field:
             holder, name = _place_of(record, self.parsing.text_field)
             text = holder.pop(name)
             holder, name = _place_of(record, self.text_field)
@@ -86,6 +92,8 @@ class RecordEncoder(Encoder):
         return unit._replace(blocks=[_weigh(cache, block) for block in unit.blocks])
 
     def filters(self, some_are_empty: bool) -> Sequence[Filter]:
+        if self.parsing.preferences:
+            return FLAW_FILTERS
         return [NoText()] if some_are_empty else []
 
 

@@ -299,7 +299,7 @@ class CorpusRun:
         if old and step is self.corpus.final_dedup:
             hashes = old.hashes
         elif old:
-            hashes = OldHashes([file for file in old.step_hashes if file.step == label])
+            hashes = old.hashes_of(label)
         compared = blocks
         if step.expressions or step.reads_lengths:
             columns = {source.source.number: source.values_for(step) for source in sources}

@@ -1,13 +1,14 @@
 """The encoders of `build`: texts to ids, and conversations to ids with a loss mask."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from textprep.arrays import Array, arrow_column, narrowest_dtype, offsets_of
+from textprep.chat.messages import BadConversation
 from textprep.config.sections import TokenizerSettings
 from textprep.engine import warm
 from textprep.engine.cache import IDS, MASK
@@ -19,7 +20,7 @@ from textprep.passes.unit_task import process_unit
 from textprep.readers.documents import Batch
 from textprep.readers.problems import BadRecord
 from textprep.readers.unit_reader import UnitReader
-from textprep.selection.blocks import TRAINED
+from textprep.selection.blocks import LONGEST, TRAINED
 from textprep.selection.filters import Filter, NothingTrained, NoTokens
 from textprep.tokenizers.base import CannotEncode, Tokenizer
 from textprep.tokenizers.encoder import (
@@ -32,11 +33,12 @@ from textprep.tokenizers.encoder import (
 
 if TYPE_CHECKING:
     from textprep.chat.checking import ChatCheck
+    from textprep.chat.encoding import EncodedChats
     from textprep.chat.rule import ChatRule
     from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 
 # Raise them when the same documents would give other blocks or notes.
-VERSION, CHAT_VERSION = 4, 3
+VERSION, CHAT_VERSION = 4, 4
 RENDERING_RATE = 20e6
 # Of unknown tokens, T5 gives 0.1% on web pages and a few percent on code, as its model will
 # always see them. Above a tenth, the tokenizer was made for other text.
@@ -72,7 +74,7 @@ class TextEncoder(Encoder):
         notes.engine, notes.engine_note = engine.name, "" if engine.fast else engine.why_not_fast
         for batch in batches:
             batch, encoded = _encode_texts(engine, batch, reader)
-            _spot_check(check, batch.texts, encoded, batch, reader)
+            spot_check(check, batch.texts, encoded, batch, reader)
             ids = encoded.ids
             notes.reference_documents += len(encoded.by_reference)
             notes.empty_documents += int(np.count_nonzero(ids.lengths == 0))
@@ -118,11 +120,17 @@ def _encode_texts(
             batch = reject_documents(reader, batch, problems)
 
 
-def _spot_check(
-    check: SpotCheck, texts: list[bytes], encoded: EncodedTexts, batch: Batch, reader: UnitReader
+def spot_check(
+    check: SpotCheck,
+    texts: list[bytes],
+    encoded: EncodedTexts,
+    batch: Batch,
+    reader: UnitReader,
+    owners: Sequence[int] = (),
 ) -> None:
+    """`owners` has the document of each text, unless those are the batch's own."""
     if (wrong := check.find_mismatch(texts, encoded)) is not None:
-        file, record = batch.place(wrong)
+        file, record = batch.place(owners[wrong] if owners else wrong)
         raise TextprepError(
             f"{reader.files[file].place(record)}: {check.encoder.name} and "
             f"{check.encoder.tokenizer.reference_name} give different ids, so nothing was "
@@ -158,39 +166,63 @@ class ChatEncoder(TextEncoder):
         return warm.kept_for(process_unit, key, make, place="chat")
 
     def measure_lengths(self, batch: Batch) -> Array:
+        parts = (self._encode_batch(part)[0] for part in self._cut_up([batch]))
+        return np.concatenate([chats.ids.lengths for chats in parts])
+
+    def _cut_up(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Samples have far more text than their conversations."""
+        from textprep.chat.samples import cut_batch
+
+        for batch in batches:
+            if self.rule.loss != "each":
+                yield batch
+                continue
+            yield from map(batch.take, cut_batch(batch.conversations or []))
+
+    def _encode_batch(
+        self, batch: Batch, check: Callable[["EncodedChats", Sequence[int]], None] | None = None
+    ) -> tuple["EncodedChats", Array]:
+        """With each one's longest sample. `check` gets the samples, and whose they are."""
+        from textprep.chat.samples import join_samples, make_samples
+
         assert batch.conversations and batch.identities
-        encoder = self._load_checked_encoder().encoder
-        return encoder.encode(batch.conversations, batch.identities).ids.lengths
+        encoder, count = self._load_checked_encoder().encoder, len(batch.texts)
+        if self.rule.loss != "each":
+            chats = encoder.encode(batch.conversations, batch.identities)
+            if check:
+                check(chats, range(count))
+            return chats, chats.ids.lengths
+        samples = make_samples(batch.conversations)
+        identities = [sample.identity for sample in samples.conversations]
+        chats = encoder.encode(samples.conversations, identities)
+        if check:
+            check(chats, samples.owners)
+        return join_samples(samples, chats, count, self.rule.truncate_to)
 
     def encode(
         self, reader: UnitReader, batches: Iterator[Batch], notes: EncodingNotes
     ) -> Iterator[EncodedBatch]:
         from textprep.chat.checking import Sample
 
-        check = self._load_checked_encoder()
-        engine = check.encoder.usual.encoder
+        checker = self._load_checked_encoder()
+        engine = checker.encoder.usual.encoder
         check_of, draw = cache(partial(SpotCheck, seed=reader.key)), random.Random(reader.key)
         sample = Sample(draw, most_characters=self.settings.max_uncut_size // 4)
         notes.engine, notes.engine_note = engine.name, "" if engine.fast else engine.why_not_fast
-        for batch in batches:
-            assert batch.conversations and batch.identities
-            chats = check.encoder.encode(batch.conversations, batch.identities)
-            problems = {
-                n: BadRecord(str(bad), bad.fix) for n, bad in sorted(chats.problems.items())
-            }
-            kept = reject_documents(reader, batch, problems)
 
+        def check(batch: Batch, chats: "EncodedChats", owners: Sequence[int]) -> None:
             for used, texts, encoded in chats.passes:
-                _spot_check(check_of(used), texts, encoded, batch, reader)
-            for number in sample.of(chats):
-                if mistake := check.find_mistake(chats, number, draw):
-                    file, record = batch.place(number)
-                    place = reader.files[file].place(record)
-                    raise TextprepError(f"{place}: {mistake}. Nothing was committed.")
+                spot_check(check_of(used), texts, encoded, batch, reader, owners)
+            for number in sample.of({n: len(masked.text) for n, masked in chats.masked.items()}):
+                if mistake := checker.find_mistake(chats, number, draw):
+                    raise mistake_at(reader, batch, owners[number], mistake)
                 notes.checked_conversations += 1
-
-            by_reference = {n for run in chats.passes for n in run.encoded.by_reference}
+            by_reference = {owners[n] for run in chats.passes for n in run.encoded.by_reference}
             notes.reference_documents += len(by_reference)
+
+        for batch in self._cut_up(batches):
+            chats, longest = self._encode_batch(batch, partial(check, batch))
+            kept = reject_conversations(reader, batch, chats.problems)
             notes.unknown_tokens += self.tokenizer.count_unknown(chats.ids.values)
             notes.truncated_documents += len(chats.cut_tokens)
             notes.truncated_tokens += sum(chats.cut_tokens.values())
@@ -198,11 +230,27 @@ class ChatEncoder(TextEncoder):
                 notes.count(counts)
 
             # A rejected conversation has no ids.
-            lengths = np.delete(chats.ids.lengths, list(problems))
-            trained = np.delete(np.diff(offsets_of(chats.mask)[chats.ids.offsets]), list(problems))
+            trained = np.diff(offsets_of(chats.mask & 1)[chats.ids.offsets])
+            lengths, trained, longest = (
+                np.delete(column, list(chats.problems))
+                for column in (chats.ids.lengths, trained, longest)
+            )
             columns = {IDS: chats.ids.values.astype(self.dtype, copy=False), MASK: chats.mask}
-            yield EncodedBatch.of(kept, lengths, columns, **{TRAINED: arrow_column(trained)})
+            more = {TRAINED: arrow_column(trained), LONGEST: arrow_column(longest)}
+            yield EncodedBatch.of(kept, lengths, columns, **more)
         notes.checked_bytes = check_of(engine).checked_bytes
+
+
+def reject_conversations(
+    reader: UnitReader, batch: Batch, problems: Mapping[int, BadConversation]
+) -> Batch:
+    records = {number: BadRecord(str(bad), bad.fix) for number, bad in sorted(problems.items())}
+    return reject_documents(reader, batch, records)
+
+
+def mistake_at(reader: UnitReader, batch: Batch, number: int, mistake: str) -> TextprepError:
+    file, record = batch.place(number)
+    return TextprepError(f"{reader.files[file].place(record)}: {mistake}. Nothing was committed.")
 
 
 def count_unknown_tokens(run: CorpusRun, tokenizer: Tokenizer) -> int:

@@ -54,7 +54,7 @@ class Batch(NamedTuple):
     fields: Mapping[str, list[Any]] = NO_FIELDS  # the measures of steps, by the steps' names
     domains: list[str | None] | None = None
     file_names: Sequence[str] = ()  # of the unit
-    # With --chat: see `steps/conversations.py`. Each text then has all that its messages say.
+    # For messages: see `steps/conversations.py`. Each text then has all that they say.
     conversations: list[Any] | None = None
     identities: list[bytes] | None = None  # what dedup compares, where that is not the text
     is_edited: bool = False
@@ -64,14 +64,15 @@ class Batch(NamedTuple):
         return self.table["file"][index].as_py(), self.table["record"][index].as_py()
 
     def without(self, indices: set[int]) -> Self:
-        kept = np.setdiff1d(np.arange(len(self.texts)), list(indices))
+        return self.take(np.setdiff1d(np.arange(len(self.texts)), list(indices)))
 
+    def take(self, kept: Array | range) -> Self:
         def pick(values: Any) -> Any:
             return values and [values[index] for index in kept]
 
         return self._replace(
             texts=pick(self.texts),
-            table=self.table.take(kept),
+            table=self.table.take(np.asarray(kept)),
             records=pick(self.records),
             provenances=pick(self.provenances),
             domains=pick(self.domains),
@@ -313,7 +314,9 @@ def _unusual_text(record: dict[str, Any], reader: UnitReader, file: int) -> byte
     if value is ABSENT and record.keys() == {"index"}:
         return missing_field(record, name, BULK_FILE)
     fix = "Name the text with --text-field."
-    if "completion" in record or looks_like_conversation([*record]):
+    if "chosen" in record and "rejected" in record:
+        fix += " For pairs of answers, pass --preferences."
+    elif "completion" in record or looks_like_conversation([*record]):
         fix += " For conversations, pass --chat."
     if value is ABSENT:
         return missing_field(record, name, fix)

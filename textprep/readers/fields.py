@@ -14,10 +14,8 @@ ANSWERS = (*REPLIES, "answer", "solution")  # beside a list of messages, these t
 ADDITIONS = ("input", "context")  # to a question
 REASONINGS = ("reasoning_content", "thinking")
 # These belong to a question or its answer, but no convention says how they are joined to it.
-UNPLACED = (
-    *("choices", "options", "article", "passage"),
-    *("reasoning", "explanation", "reflection", "corrected", "revision"),
-)
+BESIDE_QUESTION = ("choices", "options", "article", "passage")
+UNPLACED = (*BESIDE_QUESTION, "reasoning", "explanation", "reflection", "corrected", "revision")
 
 SYSTEMS = ("system", "system_prompt")
 VARIABLES = "chat_template_kwargs"
@@ -30,6 +28,9 @@ REJECTED = (
     *("rejected", "rejected_messages", "rejected_response"),
     *("response_k", "negative_messages", "non_preferred_output"),
 )
+# By the number of a preference record's sides: what it is, and TRL's names for those.
+PREFERENCE_KINDS = ("prompts", "labelled examples", "pairs")
+SIDE_NAMES = ((), ("completion",), ("chosen", "rejected"))
 MEDIA = ("images", "image", "image_url", "image_path", "videos", "video", "audios", "audio")
 UNUSUAL = frozenset(("history", *MARKS, *CHOSEN, *REJECTED, *MEDIA))
 FOR_TEMPLATE = frozenset(("tools", "functions", VARIABLES, "enable_thinking"))
@@ -38,7 +39,7 @@ BESIDE_MESSAGES = UNUSUAL.union(FOR_TEMPLATE, SYSTEMS)
 # Those whose lists and objects become part of a conversation. Each may also be JSON text.
 FIELDS = (
     *dict.fromkeys((*LISTS, *QUESTIONS, *ANSWERS, *SYSTEMS)),
-    *("history", "tools", "functions", VARIABLES),
+    *("history", "tools", "functions", VARIABLES, *CHOSEN, *REJECTED),
 )
 KNOWN = BESIDE_MESSAGES.union(FIELDS, ADDITIONS, REASONINGS, UNPLACED, ["instructions"])
 
@@ -74,3 +75,7 @@ def looks_like_conversation(keys: list[str]) -> bool:
     names = set(map(usual_name, keys))
     has_exchange = not (names.isdisjoint(QUESTIONS) or names.isdisjoint(ANSWERS))
     return has_exchange or not names.isdisjoint(LISTS)
+
+
+def looks_like_preference(keys: list[str]) -> bool:
+    return not set(map(usual_name, keys)).isdisjoint((*QUESTIONS, *LISTS, *CHOSEN))

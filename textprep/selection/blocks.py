@@ -46,6 +46,10 @@ DOCUMENTS = pa.schema(
     }
 )
 TRAINED = "trained"  # a further column, for conversations: how many tokens the mask covers
+# Another, where a document is several samples, or a prompt with each of its sides.
+LONGEST = "longest"
+PROMPT_HASH = "prompt_hash"  # of a preference record: see `selection/preferences.py`
+CARRIED = ("label", "margin")  # these columns go to the shards, as the lengths of sequences do
 HASHES = ("hash_high", "hash_low")
 # The measures by which a dedup step compares documents, where the table's hashes will not do.
 COMPARED = "compared"
@@ -228,8 +232,9 @@ class BlockDocuments:
             "id": self.table["id"],
         }
         table, kept = arrow_table(columns, SELECTED), np.flatnonzero(self.is_kept)
-        for name in filter(is_sequence_length, self.table.column_names):
-            table = table.append_column(name, self.table[name])
+        for name in self.table.column_names:
+            if is_sequence_length(name) or name in CARRIED:
+                table = table.append_column(name, self.table[name])
         starts = offsets_of(self.lengths)[kept]
         return Chosen(table.take(arrow_column(kept)), self.block.block.columns, starts)
 

@@ -15,7 +15,14 @@ from textprep.engine.cache import KEPT, Cache, StoredTable, write_tables
 from textprep.engine.context import Context, Stage
 from textprep.hashing import key_of
 from textprep.selection import VERSION
-from textprep.selection.blocks import TRAINED, VALUES, BlockDocuments, CorpusBlock, DropList
+from textprep.selection.blocks import (
+    LONGEST,
+    TRAINED,
+    VALUES,
+    BlockDocuments,
+    CorpusBlock,
+    DropList,
+)
 from textprep.selection.measures import Computed
 from textprep.sequences import SpilledList, picked
 
@@ -96,8 +103,18 @@ def map_keys(keys: pa.ChunkedArray, number_for: Callable[[str], float | None]) -
     return numbers
 
 
+class LengthLimit(Threshold, frozen=True, kw_only=True):
+    """It goes by the longest sequence that a model would get."""
+
+    def values(self, measures: pa.Table) -> Array:
+        values: Array = measures[
+            LONGEST if LONGEST in measures.column_names else "length"
+        ].to_numpy()
+        return values
+
+
 def length_limit(side: Literal["min", "max"], tokens: int) -> Threshold:
-    return Threshold(
+    return LengthLimit(
         reason=TOO_SHORT if side == "min" else TOO_LONG,
         step=LENGTHS,
         column="length",

@@ -55,6 +55,10 @@ class OldDataset(Struct, frozen=True):
     step_hashes: list[HashFile]  # of those that each dedup in the midst of its steps has kept
     gone_files: list[str]  # its input files that are not there any more
     last_records: dict[str, int]  # the last that it has of each file that was cut short then
+    preference_kind: str | None = None
+
+    def hashes_of(self, step: str) -> OldHashes:
+        return OldHashes([file for file in self.step_hashes if file.step == step])
 
 
 class Search(Struct, frozen=True):

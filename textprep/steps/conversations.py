@@ -14,9 +14,11 @@ from textprep.chat.messages import (
     Conversation,
     are_parts,
 )
+from textprep.chat.preferences import preference_of
 from textprep.chat.tables import remove_absent_fields
 from textprep.cleaning import mask_pii
 from textprep.config.base import SURROGATE
+from textprep.config.inputs import ParsingSettings
 from textprep.readers.documents import Batch, drop_record, id_of, place_table, size_of
 from textprep.readers.fields import FIELDS
 from textprep.readers.problems import BadRecord
@@ -67,18 +69,21 @@ def _next_batch(reader: UnitReader, with_records: bool, records: Iterator[Found]
     return Batch(texts, table, whole or None, conversations=conversations, identities=identities)
 
 
-def conversation_in(record: dict[str, Any], field: str, schema: pa.Schema | None) -> Conversation:
+def conversation_in(
+    record: dict[str, Any], settings: ParsingSettings, schema: pa.Schema | None
+) -> Conversation:
     """`schema` is that of the record's file, if it is a table. The record loses its nulls then."""
+    field = settings.main_field
     for column in schema or ():
         if column.name.lower() in (*FIELDS, field.partition(".")[0].lower()):
             remove_absent_fields(record.get(column.name), column.type)
+    if settings.preferences:
+        return preference_of(record, schema is not None, settings.plain_strings)
     return conversation_of(record, field, is_of_table=schema is not None)
 
 
 def _read(record: dict[str, Any], reader: UnitReader, file: int) -> tuple[Conversation, bytes]:
-    conversation = conversation_in(
-        record, reader.settings.messages_field, reader.provenance(file).schema
-    )
+    conversation = conversation_in(record, reader.settings, reader.provenance(file).schema)
     try:
         return conversation, conversation.identity
     except UnicodeEncodeError:
@@ -99,15 +104,16 @@ def dialogues(batch: Batch) -> list[bytes]:
     return [chat.text(with_instructions=False).encode() for chat in batch.conversations or ()]
 
 
-def sides(batch: Batch) -> tuple[list[bytes], list[bytes]]:
-    """Each conversation's questions, with the tools' results; and its answers."""
-
-    def side(conversation: Conversation, is_answer: bool) -> bytes:
-        said = [m for m in conversation.messages if (m["role"] == ASSISTANT) == is_answer]
-        return conversation._replace(messages=said).text(with_instructions=False).encode()
-
-    conversations = batch.conversations or ()
-    return [side(c, False) for c in conversations], [side(c, True) for c in conversations]
+def parts_to_compare(conversation: Conversation) -> tuple[bytes, bytes, bytes]:
+    """Its questions, with the tools' results; its answers; and a pair's rejected side."""
+    if conversation.sides:
+        parts = [*conversation.split(), [], []][:3]
+    else:
+        parts = [[], [], []]
+        for message in conversation.messages:
+            parts[message["role"] == ASSISTANT].append(message)
+    questions, answers, rejected = (conversation.text_of(part, False).encode() for part in parts)
+    return questions, answers, rejected
 
 
 def texts_to_edit(batch: Batch) -> list[bytes]:

@@ -35,7 +35,7 @@ from textprep.steps.base import (
     hash_documents,
     values_of,
 )
-from textprep.steps.conversations import sides
+from textprep.steps.conversations import parts_to_compare
 
 # Raise it when the same text would get another signature. Datasets keep theirs in `hashes/`, and
 # `--append` compares them with new ones, so that needs a migration too.
@@ -208,9 +208,15 @@ def _sign_conversations(batch: Batch) -> Array:
         spelled = [OPERATOR.sub(lambda found: b" op%d " % found[0][0], text) for text in texts]
         return signatures_of(Ragged.of_bytes(spelled))
 
-    questions, answers = sides(batch)
+    conversations = batch.conversations or []
+    questions, answers, rejected = map(
+        list, zip(*map(parts_to_compare, conversations), strict=True)
+    )
     # One side is reversed, lest equal sides cancel.
     signatures: Array = sign(questions) ^ sign(answers)[:, ::-1]
+    if conversations[0].sides:  # a pair is no copy of its opposite, nor a good answer of a bad one
+        signatures ^= np.roll(sign(rejected), 2, axis=1)
+        signatures[[chat.sides.label is False for chat in conversations]] ^= 1
     # Many questions about one long passage get a "Yes". They stand at its start or its end.
     are_short = np.flatnonzero([len(text) < SHORT_ANSWER_BYTES for text in answers])
     if passages := [n for n in are_short.tolist() if len(questions[n]) > 2 * END_BYTES]:

@@ -63,7 +63,7 @@ class DedupLines(GroupedStep):
         super().__init__(settings, around)
         if getattr(around.job, "has_chat", False):
             raise UsageError(
-                "--dedup-lines would break up the messages of --chat. Leave it out, or make it a "
+                "--dedup-lines would break up messages. Leave it out, or make it a "
                 "step of the sources that hold text."
             )
         assert settings.dedup_lines

@@ -48,7 +48,7 @@ RESERVED_NAMES = {
     *("too_long", "truncated", "not_sampled", "only_delimiters", "delimiter", "where", "apply"),
     *("language", "classifier", "contaminated", "duplicate", "near_duplicate", "gopher", "c4"),
     *("fineweb", "refinedweb", "blocked", "bad_page", "not_a_page", "repeated_lines"),
-    *("detected_language", "top", "not_in_phase"),
+    *("detected_language", "top", "not_in_phase", "equal_sides", "empty_side"),
 }
 # Its stand-ins would count as repeated text, so the shorthand has the measures before it.
 LATE_CLEANER = "pii"
@@ -131,6 +131,7 @@ def _check_name(name: object, around: Surroundings) -> None:
             f"name cannot be {name!r}. Start it with a letter, and go on with letters, digits or _."
         )
     fields = [field.partition(".")[0] for field in around.job.wanted_fields()]
+    fields += ["chosen", "completion", "label", "margin"] if around.job.preferences else []
     for others, owner in (
         (RESERVED_NAMES, "a reason that the ledger has already"),
         (fields, "the field of the text or the id"),
@@ -234,7 +235,7 @@ class Pass:
         self.measure_keys: dict[str, str] = {}  # by slot
         self.field_keys: dict[str, str] = {}  # by name
         self.reads_records = False
-        in_every_batch = (*PLACE_FIELDS, None if parsing.chat else parsing.text_field)
+        in_every_batch = (*PLACE_FIELDS, None if parsing.reads_messages else parsing.text_field)
         for step in self.batch_steps:
             self.reads_records |= bool({*step.reads_fields} - {*in_every_batch, *self.field_keys})
             fields = [self.field_keys.get(name) for name in step.reads_fields]
@@ -255,8 +256,10 @@ class Pass:
     ) -> Iterator[Batch]:
         """The reader's documents, or these `records`, as far as the record steps keep them."""
         with_records |= self.reads_records
-        make_batches = conversation_batches if self.parsing.chat else text_batches
-        by_record = self.record_steps or self.parsing.chat or with_records or self.reads_domains
+        make_batches = conversation_batches if self.parsing.reads_messages else text_batches
+        by_record = (
+            self.record_steps or self.parsing.reads_messages or with_records or self.reads_domains
+        )
         if not (by_record or records):
             return text_batches(reader)  # no one needs the records one by one, which is faster
         records = records or reader.records(*self._fields_to_read(reader, with_records))
@@ -295,7 +298,9 @@ class Pass:
         # A measure must leave the records as they are. In an archive, the fields decide those.
         named += [DOMAIN_FIELDS] if self.reads_domains and not reader.has_archives else []
         fields = [*self.parsing.wanted_fields(), *(field for some in named for field in some or ())]
-        return tuple(dict.fromkeys(fields)), with_records or self.parsing.chat or None in named
+        return tuple(
+            dict.fromkeys(fields)
+        ), with_records or self.parsing.reads_messages or None in named
 
     def run(
         self,

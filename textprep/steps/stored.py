@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from textprep.arrays import Array
 from textprep.chat.conversations import with_conversation
+from textprep.chat.preferences import with_preference
 from textprep.config.base import SURROGATE
 from textprep.config.inputs import ParsingSettings, ReadingSettings
 from textprep.engine.cache import RECORDS, Block, Cache, StoredTable, read_bytes, read_table
@@ -130,11 +131,14 @@ def current_records(batch: Batch, parsing: ParsingSettings) -> list[dict[str, An
     """The batch's records, with their texts as they are now, and the fields of its steps."""
     assert batch.records is not None
     records, field = batch.records, parsing.main_field
-    if batch.conversations and batch.is_edited:
+    if batch.conversations and batch.is_edited and parsing.preferences:
+        pairs = zip(records, batch.conversations, strict=True)
+        records = [with_preference(*pair, parsing.plain_strings) for pair in pairs]
+    elif batch.conversations and batch.is_edited:
         pairs = zip(records, batch.conversations, strict=True)
         edited = [with_conversation(record, field, chat) for record, chat in pairs]
         records = [Rewritten(record, field, look_up(record, field)) for record in edited]
-    elif not parsing.chat and (batch.is_edited or any(batch.texts)):
+    elif not parsing.reads_messages and (batch.is_edited or any(batch.texts)):
         texts = map(bytes.decode, batch.texts)
         records = [
             with_field(record, field, text) for record, text in zip(records, texts, strict=True)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from textprep.arrays import Array, offsets_of
 from textprep.dataset.folder import read_tokenizer_files
 from textprep.dataset.manifest import Layout, Manifest, Shard
-from textprep.dataset.shards import read_index, read_tokens
+from textprep.dataset.shards import SEQUENCES, read_index, read_tokens
 from textprep.tokenizers.base import Tokenizer
 from textprep.tokenizers.loading import restore_tokenizer
 
@@ -97,6 +97,7 @@ class ShownPiece(NamedTuple):
     head: list[Span]
     left_out: int
     tail: list[Span]
+    side: str = ""  # where a piece is a preference record's prompt, or one of its answers
 
 
 class Row(NamedTuple):
@@ -126,7 +127,7 @@ def sample_rows(folder: str, manifest: Manifest) -> Iterator[Row]:
 
 class _RowReader:
     def __init__(self, folder: str, shard: Shard, layout: Layout, tokenizer: Tokenizer) -> None:
-        self.index = read_index(folder, shard, INDEX_COLUMNS)
+        self.index = read_index(folder, shard, None if layout.has_sides else INDEX_COLUMNS)
         self.ids, self.mask = read_tokens(folder, shard, layout)
         self.starts = self.index["start"].to_numpy()
         self.ends = self.starts + self.index["length"].to_numpy()
@@ -140,8 +141,8 @@ class _RowReader:
         inside = np.flatnonzero((self.starts < end) & (self.ends > start))
         lengths = np.minimum(self.ends[inside], end) - np.maximum(self.starts[inside], start)
         tokens, entries = int(lengths.sum()), self.index.take(inside[:MOST_PIECES]).to_pylist()
-        pieces = [self._read_piece(entry, start, end) for entry in entries]
-        return Row(split, number, pieces, len(inside) - len(pieces), tokens, end - start - tokens)
+        pieces = [self._read_piece(side, start, end) for entry in entries for side in _sides(entry)]
+        return Row(split, number, pieces, len(inside) - len(entries), tokens, end - start - tokens)
 
     def _read_piece(self, entry: dict[str, Any], row_start: int, row_end: int) -> ShownPiece:
         skipped = max(row_start - entry["start"], 0)  # with concat, a piece runs over rows
@@ -160,7 +161,20 @@ class _RowReader:
             head=list(_decode_spans(ids[head], mask[head], self.tokenizer)),
             left_out=left_out,
             tail=list(_decode_spans(ids[tail], mask[tail], self.tokenizer)),
+            side=entry.get("side", ""),
         )
+
+
+def _sides(entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """An entry of the index, or one like it for each of its sequences."""
+    start = entry["start"]
+    if "prompt_length" not in entry:
+        yield entry
+    for name in SEQUENCES:
+        if length := entry.get(f"{name}_length"):
+            label = ("good " if entry["label"] else "bad ") if name == "completion" else ""
+            yield entry | {"start": start, "length": length, "side": label + name}
+            start += length
 
 
 def _decode_spans(ids: Array, mask: Array, tokenizer: Tokenizer) -> Iterator[Span]:

@@ -16,7 +16,12 @@ import numpy as np
 from textprep.arrays import Array, offsets_of
 from textprep.config.inputs import USUAL_MESSAGES_FIELD
 from textprep.readers import streams
-from textprep.readers.fields import FIELDS, looks_like_conversation, usual_name
+from textprep.readers.fields import (
+    FIELDS,
+    looks_like_conversation,
+    looks_like_preference,
+    usual_name,
+)
 from textprep.readers.formats import Records, Run, Runs, Scan, is_utf8
 from textprep.readers.formats.csv_layout import QUOTE, CellLayout, find_cells
 from textprep.readers.problems import (
@@ -181,7 +186,10 @@ def _find_header(scan: Scan) -> _Header:
     declared = SEPARATOR_LINE.match(head)
     separators = scan.settings.csv_separator or (declared[1] if declared else None)
     seen, found, first_rows = [], [], []
-    has_any_form = scan.settings.chat and wanted == USUAL_MESSAGES_FIELD
+    looks_right = looks_like_preference if scan.settings.preferences else looks_like_conversation
+    has_any_form = scan.settings.preferences or (
+        scan.settings.chat and wanted == USUAL_MESSAGES_FIELD
+    )
     for separator in separators or SEPARATORS[scan.format]:
         rows = _parse_rows(io.StringIO(head, newline=""), separator, scan, MOST_TITLE_ROWS)
         try:
@@ -196,7 +204,7 @@ def _find_header(scan: Scan) -> _Header:
             if number == first and any(names):
                 first_rows.append(_Header(separator, number, names, is_spaced))
             # A title is narrower than its table. A row as wide is a header without our column.
-            is_named = wanted in names or (has_any_form and looks_like_conversation(names))
+            is_named = wanted in names or (has_any_form and looks_right(names))
             if is_named and all(_is_title(above, row) for above in table[:number]):
                 found.append(_Header(separator, number, names, is_spaced))
                 break
@@ -204,9 +212,8 @@ def _find_header(scan: Scan) -> _Header:
         found = first_rows
     if not found:
         columns = ", ".join(repr(name[:40]) for name in max(seen, key=len, default=[])[:20])
-        raise BadFile(
-            f"no column {wanted!r}; the header has {columns}", "Name one with --text-field."
-        )
+        fix = "Rename one." if scan.settings.preferences else "Name one with --text-field."
+        raise BadFile(f"no column {wanted!r}; the header has {columns}", fix)
     header = min(found, key=lambda choice: (choice.titles, -len(choice.cells)))
     usual = list(map(usual_name, header.cells)) if has_any_form else []
     repeated = [name for name in FIELDS if usual.count(name) > 1]

@@ -387,7 +387,7 @@ def _lists_of_objects(head: bytes) -> dict[str, set[str]]:
 
 def advise_on_wrapper(problem: BadRecord, head: bytes, settings: ReadingSettings) -> BadRecord:
     """The problem of a file's first record, with a better fix if that holds all the others."""
-    flags = ("--text-field", "--messages-field", "--max-record-size")
+    flags = ("--text-field", "--messages-field", "--max-record-size", "Use 'prompt'")
     is_about_shape = any(flag in problem.fix for flag in flags) and "--chat" not in problem.fix
     if settings.records_field or not is_about_shape or not (found := _lists_of_objects(head)):
         return problem
@@ -397,7 +397,7 @@ def advise_on_wrapper(problem: BadRecord, head: bytes, settings: ReadingSettings
             return problem._replace(
                 fix=f"The records are in a list: pass --records-field {name!r}."
             )
-    if settings.chat and any(keys & {"role", "from"} for keys in found.values()):
+    if settings.reads_messages and any(keys & {"role", "from"} for keys in found.values()):
         return problem  # a list of messages, so this is one record
     advice = f"If the records are in a list, pass --records-field {next(iter(found))!r}."
     return problem._replace(fix=f"{problem.fix} {advice}")

@@ -95,8 +95,9 @@ class Apply(RecordStep):
             caller = _Caller(self, function.name, function.load(), function.reads_places, reader)
             self.opened.append(caller.loaded.opened)
             records = caller.call_on_batches(records) if self.batch_size else caller.call(records)
+        settings = reader.settings
         for found in records:
-            if look_up(found[2], reader.settings.main_field) == "":
+            if not settings.preferences and look_up(found[2], settings.main_field) == "":
                 drop_record(reader, found, "empty")
             else:
                 yield found
@@ -192,6 +193,8 @@ class _Caller:
         """A dict's text, or `ABSENT`, and its other fields. It may repeat the record's own."""
         settings = self.reader.settings
         fields = {name: value for name, value in result.items() if name not in PLACE_FIELDS}
+        if settings.preferences:  # no one field has its text
+            return ABSENT, fields
         keys = dict.fromkeys(
             [USUAL_MESSAGES_FIELD if settings.chat else "text", settings.main_field]
         )
@@ -209,6 +212,9 @@ class _Caller:
 
     def _check(self, text: object, fields: dict[str, Any]) -> _Failure | None:
         settings = self.reader.settings
+        if text is not ABSENT and settings.preferences:
+            fix = "It must return a dict of fields, such as 'chosen', or None to drop the record."
+            return _Failure(BadRecord(f"--apply {self.name!r} returned {_describe(text)}", fix))
         if text is not ABSENT and not isinstance(text, list if settings.chat else str):
             kept = "messages to keep, as a list" if settings.chat else "text to keep, as a str"
             fix = f"It must return the {kept}, a dict of fields, or None to drop the record."

@@ -65,8 +65,8 @@ class Extract(RecordStep):
             return [cls(DEFAULT, takes_fields=False)] if any(are_pages) and not has_run else []
         if has_run:
             raise UsageError("An earlier step has extracted the text already. Keep one of them.")
-        if around.job.chat:
-            raise UsageError("--extract reads web pages, and has no effect with --chat.")
+        if flag := around.job.messages_flag:
+            raise UsageError(f"--extract reads web pages, and has no effect with {flag}.")
         return [cls(str(settings.extract), takes_fields=not all(are_pages))]
 
     def __init__(self, extractor: str, takes_fields: bool) -> None:

@@ -70,9 +70,9 @@ class RuleSet(Step):
     def __init__(self, rule_set: str, thresholds: dict[str, Any], around: Surroundings) -> None:
         self.rule_set = self.usual_reason = rule_set
         self.edits = rule_set in EDITING_RULE_SETS
-        if self.edits and around.job.chat:
+        if self.edits and (flag := around.job.messages_flag):
             raise UsageError(
-                f"--quality {rule_set} removes lines, which would break up the messages of --chat. "
+                f"--quality {rule_set} removes lines, which would break up the messages of {flag}. "
                 "Leave it out."
             )
         self.in_kernels = rule_set != "refinedweb"
