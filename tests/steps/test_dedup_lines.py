@@ -132,7 +132,7 @@ def test_a_mix_counts_over_its_sources(tmp_path, out):
     [
         ({"dedup_lines": 0}, "greater than 0"),
         ({"dedup_lines": 2, "append": True}, "dedup_lines needs all documents.*a refresh"),
-        ({"dedup_lines": 2, "chat": True}, "would break up the messages"),
+        ({"dedup_lines": 2, "chat": True}, "would break up messages"),
         ({"dedup_within": "crawl"}, "has no effect without"),
         ({"dedup": True, "dedup_within": "crawl"}, "'crawl', which no record of the input has"),
         ({"dedup": True, "dedup_within": "text"}, "cannot be 'text'"),

@@ -64,7 +64,11 @@ def of_class(name, kind):
     for member in {member for base in ours for member in vars(base)}:
         if not member.startswith("_") or member in PROTOCOLS:
             value, label = getattr(kind, member), f"{name}.{member}"
-            yield from of_function(label, value) if inspect.isroutine(value) else [label]
+            yield from (
+                of_function(label, value)
+                if callable(value) and inspect.isroutine(value)
+                else [label]
+            )
 
 
 def of_record(name, kind):
