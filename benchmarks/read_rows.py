@@ -29,6 +29,7 @@ def main() -> None:
     parser.add_argument("dataset")
     parser.add_argument("seconds", type=float)
     parser.add_argument("--boundaries", action="store_true")
+    parser.add_argument("--spans", action="store_true")
     parser.add_argument("--in-order", action="store_true")
     arguments, counts = parser.parse_args(), Counter()
     # Files that were just built are in memory, so nothing waits. That clock is slow to look at.
@@ -38,6 +39,7 @@ def main() -> None:
         clock, rows_per_look = time.perf_counter, 1
     data = textprep.open_dataset(arguments.dataset)
     rows = data.with_boundaries() if arguments.boundaries else data
+    rows = data.span_corruption() if arguments.spans else rows
     sampler = rows.sampler(seed=1, shuffle=not arguments.in_order)
     counts.clear()
     times = [clock()]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from bench import HERE, POOL, TEXTPREP, Bench, Lines, executor_of, megabytes, memory
+from code_models import code, span_corruption
 from conversations import chat, long_chats, pairs
 from crawls import crawl, crawl_peer, crawl_tenfold, dedup_lines, dedup_lines_tenfold
 from curation import curation, curation_extremes, quality_peer
@@ -337,7 +338,9 @@ SUITES = {
         chat,
         long_chats,
         pairs,
+        code,
         loading,
+        span_corruption,
         fill,
         tokenizers,
         encoders,

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import build, documents, reference, write
 
-from textprep.cleaning import clean, mask_pii
+from textprep.cleaning import clean, mask_private
 
 EMAIL, IPV4, IPV6 = "email@example.com", "192.0.2.1", "2001:db8::1"
 
@@ -103,7 +103,7 @@ def test_a_record_is_masked_at_any_depth_and_loses_no_value():
     picture = b"\0jo@x.org"
     record = {"a": [{"b": "jo@x.org"}, 1], "c": {"jo@x.org": b"8.8.8.8", "al@x.org": picture}}
     names = {EMAIL: IPV4.encode(), f"{EMAIL} 2": picture}
-    assert mask_pii(record) == {"a": [{"b": EMAIL}, 1], "c": names}
+    assert mask_private(record, ["pii"]) == {"a": [{"b": EMAIL}, 1], "c": names}
 
 
 def test_public_is_what_ipaddress_calls_global():

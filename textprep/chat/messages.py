@@ -151,7 +151,7 @@ def _texts_of(message: Message) -> list[str]:
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """It numbers equal names otherwise than `mask_pii`. Stored ids depend on both ways."""
+    """It numbers equal names otherwise than `mask_private`. Stored ids depend on both ways."""
     if isinstance(value, dict):
         changed: dict[Any, Any] = {}
         for name, inner in value.items():

@@ -1,17 +1,19 @@
 """UTF-8 texts go in, and as many cleaned texts come out.
 
 A cleaner is a module with `clean(texts: list[bytes]) -> list[bytes]`, and one line in `CLEANERS`.
-`pii` also reaches beyond a document's text: into a record's other fields, and a rejection's cause.
+`pii` and `secrets` also reach beyond a document's text: into a record's other fields, and what
+is shown of it.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
 # Name to version. A version is part of every unit's key: raise it when the output changes.
-CLEANERS = {"wikitext": 1, "squeeze": 1, "pii": 2, "mojibake": 1, "urls": 1}
+CLEANERS = {"wikitext": 1, "squeeze": 1, "pii": 2, "mojibake": 1, "urls": 1, "secrets": 1}
 LIBRARIES = {"mojibake": ("ftfy",)}  # whose release decides a cleaner's output
+MASKS = ("pii", "secrets")  # what they take out may stand nowhere in the output
 
 CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1a]")
 MOST_HASH_BYTES = 64
@@ -32,27 +34,33 @@ def clean(texts: list[bytes], cleaners: Sequence[str]) -> list[bytes]:
     return texts
 
 
-def mask_pii(value: Any) -> Any:
+def mask_private(value: Any, masks: Sequence[str]) -> Any:
     """A text, or a copy of a record with every text in it cleaned, at any depth."""
     if isinstance(value, str):
-        [text] = clean([value.encode(errors="surrogatepass")], ["pii"])
+        [text] = clean([value.encode(errors="surrogatepass")], masks)
         return text.decode(errors="surrogatepass")
     if isinstance(value, bytes):
-        return clean([value], ["pii"])[0] if _is_text(value) else value
+        return clean([value], masks)[0] if _is_text(value) else value
     if isinstance(value, list | tuple):
-        return type(value)(map(mask_pii, value))
+        return type(value)(mask_private(item, masks) for item in value)
     if not isinstance(value, dict):
         return value
     members: dict[Any, Any] = {}
-    for number, (name, inner) in enumerate(map(mask_pii, value.items()), 1):
+    for number, (name, inner) in enumerate(mask_private(list(value.items()), masks), 1):
         while name in members:  # two addresses were names here, and neither value may be lost
             name += f" {number}" if isinstance(name, str) else b" %d" % number
         members[name] = inner
     return members
 
 
-def holds_pii(value: Any) -> bool:
-    return bool(mask_pii(value) != value)
+def holds_private(value: Any, masks: Sequence[str] = MASKS) -> bool:
+    return bool(mask_private(value, masks) != value)
+
+
+def masks_among(tables: Iterable[Mapping[str, Any]]) -> tuple[str, ...]:
+    """Those of `MASKS` that these settings or steps have."""
+    cleaners = {name for table in tables for name in table.get("clean", ())}
+    return tuple(name for name in MASKS if name in cleaners)
 
 
 def _is_text(data: bytes) -> bool:
@@ -67,4 +75,4 @@ def mask_cause(cause: str) -> str:
     def shorten(quotation: re.Match[str]) -> str:
         return quotation[0] if quotation["label"] or NAME.fullmatch(quotation["text"]) else "'…'"
 
-    return HALF_AN_ADDRESS.sub("…", QUOTATION.sub(shorten, mask_pii(cause)))
+    return HALF_AN_ADDRESS.sub("…", QUOTATION.sub(shorten, mask_private(cause, MASKS)))

@@ -25,7 +25,8 @@ Preset = Annotated[
     typer.Option(
         metavar="NAME",
         help="A job file that comes with textprep. fineweb, fineweb-2 and dclm-recipe are recipes "
-        "for your own pages. wikitext2, openwebtext and dclm fetch those corpora.",
+        "for your own pages, and code is one for checkouts. "
+        "wikitext2, openwebtext and dclm fetch those corpora.",
         rich_help_panel="Presets",
     ),
 ]

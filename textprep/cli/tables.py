@@ -113,6 +113,8 @@ def _build_rows(summary: BuildSummary) -> Iterator[Row]:
 
 def _dataset_rows(summary: MixSummary) -> Iterator[Row]:
     yield from _preference_rows(summary.preferences)
+    if summary.joined_documents:
+        yield "Joined", f"into {counted(summary.joined_documents, 'document')}"
     yield ("Splits", "") if summary.dry_run else ("Shards", _shard_counts(summary))
     for name, split in summary.splits.items():
         written = {"shard": split.shards, "row": split.rows}

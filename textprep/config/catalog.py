@@ -11,8 +11,8 @@ from textprep.config.quantities import format_size
 # The sections' titles, in the order in which they are shown.
 TOPICS = (
     *("Job", "Tokenizer", "Start, end and pad tokens", "Packing", "Evaluation samples", "Sampling"),
-    *("Curation", "Selection", "Chat", "Input", "Reading", "Bad input", "Shards", "Versions"),
-    "Running",
+    *("Curation", "Selection", "Chat", "Code", "Input", "Reading", "Bad input", "Shards"),
+    *("Versions", "Running"),
 )
 # What stands for a value, where its type does not say enough.
 PLACEHOLDERS = {
@@ -23,8 +23,9 @@ PLACEHOLDERS = {
     "FIELD": (
         *("text_field", "id_field", "records_field", "messages_field"),
         *("decontaminate_field", "drop_field", "url_field", "dedup_within", "within", "balance"),
+        "group_by",
     ),
-    "TOKEN": ("allowed_special",),
+    "TOKEN": ("allowed_special", "fim_tokens"),
     "BENCHMARK": ("decontaminate",),
     "SCORE": ("language_threshold", "min_score", "max_score"),
     "NAME": ("tokenizer", "format", "input_format", "encoding", "dataset", "dataset_config"),

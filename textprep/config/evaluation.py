@@ -86,14 +86,14 @@ class SampleSettings(ReadingSettings, SampleTokenSettings, SampleLayoutSettings)
 
 class EvalSamplesJob(Job, SampleSettings, VersionSettings):
     title = "Shards"
-    without_flags = ("chat", "messages_field", "preferences", "plain_strings")
+    without_flags = ("chat", "messages_field", "preferences", "plain_strings", "code")
     shard_size: Size = setting(
         128_000_000, "About how large each output file should be, before compression.", ge=1000
     )
 
     @model_validator(mode="after")
     def _settings_are_used(self) -> Self:
-        for name in (*IGNORED[self.kind], "chat", "preferences"):
+        for name in (*IGNORED[self.kind], "chat", "preferences", "code"):
             self.refuse(name, f"on {self.kind} samples", "Leave it out.")
         if self.dataset_object is not None and self.kind != "language-model":
             raise ValueError(f"{self.kind} samples need files. Save the dataset, and name them.")

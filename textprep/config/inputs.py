@@ -102,8 +102,14 @@ class ParsingSettings(ConversationSettings):
     )
     input_format: str | None = setting(
         None,
-        "Read the files as `json`, `parquet`, `arrow`, `csv`, `tsv`, `warc`, `wet`, `html` or "
-        "`text`. By default, each file's format is detected.",
+        "Read the files as `json`, `parquet`, `arrow`, `csv`, `tsv`, `warc`, `wet`, `html`, `code` "
+        "or `text`. By default, each file's format is detected.",
+    )
+    code: bool = setting(
+        False,
+        "Read source code: a folder of checkouts, or records as in The Stack. Each file gets the "
+        "fields `repo`, `path` and `language`.",
+        exclude_if=lambda code: not code,
     )
     text_mode: Literal["file", "line", "paragraph"] = setting(
         "file", "What one document of a plain text file is: the `file`, a `line` or a `paragraph`."
@@ -127,7 +133,8 @@ class ParsingSettings(ConversationSettings):
         (),
         "Clean each text, in the order given. `wikitext` undoes WikiText's spacing, `squeeze` "
         "shortens runs of spaces and newlines, `mojibake` repairs text that was decoded wrongly, "
-        "`urls` cuts URLs out, and `pii` replaces e-mail and IP addresses.",
+        "`urls` cuts URLs out, `pii` replaces e-mail and IP addresses, and `secrets` masks private "
+        "keys and access tokens.",
     )
 
     has_extractor: ClassVar[bool] = False
@@ -159,6 +166,11 @@ class ParsingSettings(ConversationSettings):
         if not self.preferences:
             fix = "Add that, or leave it out."
             found |= self.complaint("plain_strings", "without --preferences", fix)
+        if self.code:
+            for name in ("chat", "preferences", "text_mode", "separator"):
+                found |= self.complaint(name, "with --code", "Leave it out.")
+        elif self.input_format == "code":
+            found["input_format"] = "--input-format code has no effect without --code. Add that."
         if self.text_mode != "file":
             clashing = f"with --text-mode {self.text_mode}"
             found |= self.complaint("separator", clashing, "Choose one of them.")
@@ -210,7 +222,7 @@ class InputSettings(ReadingSettings):
     @property
     def needs_every_field(self) -> bool:
         """Whether fields other than the text and the id may be looked at."""
-        return self.reads_messages
+        return self.reads_messages or self.code
 
     @model_validator(mode="after")
     def _there_is_one_input(self) -> Self:

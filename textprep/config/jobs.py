@@ -27,6 +27,7 @@ from textprep.config.steps import (
     COMPANIONS,
     CorpusStepSettings,
     CurationSettings,
+    LayoutSettings,
     Sql,
     is_dataset_object,
     is_ray_dataset,
@@ -96,7 +97,7 @@ class CuratedInputSettings(InputSettings, CurationSettings):
         return super().without_effect() | self.unused_curation()
 
 
-class SourceSettings(CuratedInputSettings):
+class SourceSettings(CuratedInputSettings, LayoutSettings):
     """One part of a mix. A reading or curation setting that it leaves out is the job's."""
 
     title = "Job"
@@ -147,6 +148,9 @@ class SourceSettings(CuratedInputSettings):
         balance = {"balance", "temperature", "max_epochs"} if self.balance else set()
         return self.model_dump(include={"weight", "epochs"} | balance)
 
+    def without_effect(self) -> dict[str, str]:
+        return super().without_effect() | self.unused_layout()
+
     def reading_mistakes(self) -> list[str]:
         return []  # the job looks for them, once this source has inherited its settings
 
@@ -187,8 +191,8 @@ class CuratedJob(Job, CuratedInputSettings):
     def needs_every_field(self) -> bool:
         has_steps = self.steps or any(source.steps for source in self.sources)
         reads_fields = self.where or self.apply or self.blocklist or self.language
-        within = getattr(self, "dedup_within", None)
-        return bool(self.reads_messages or reads_fields or has_steps or within)
+        within = getattr(self, "dedup_within", None) or getattr(self, "group_by", None)
+        return bool(super().needs_every_field or reads_fields or has_steps or within)
 
     @property
     def unapplied(self) -> list[str]:
@@ -215,7 +219,8 @@ class CuratedJob(Job, CuratedInputSettings):
 
     def of_source(self, source: SourceSettings) -> Self:
         """The job as this source sees it."""
-        overridden = source.model_fields_set & CuratedInputSettings.model_fields.keys()
+        inherited = CuratedInputSettings.model_fields | LayoutSettings.model_fields
+        overridden = source.model_fields_set & inherited.keys() & type(self).model_fields.keys()
         given = {name: getattr(source, name) for name in overridden} | self.selection_of(source)
         return self.model_copy(update=given | {"thresholds": self.thresholds | source.thresholds})
 
@@ -327,10 +332,21 @@ class SplittingJob(CuratedJob, SelectionSettings):
         """Then a text that two sources hold could be drawn in one of them alone."""
         return len(set(self.validation_shares)) > 1
 
+    @property
+    def split_field(self) -> str | None:
+        """The documents that agree in it go to one split."""
+        return getattr(self, "group_by", None) or ("repo" if self.code else None)
+
+    @property
+    def has_split_keys(self) -> bool:
+        """Whether validation goes by something other than a document's whole text."""
+        return self.has_preferences or any(seen.split_field for seen in self.as_sources_see_it)
+
     @model_validator(mode="after")
-    def _a_prompt_has_one_split(self) -> Self:
-        if self.has_preferences and self.holdout:
-            raise ValueError("--holdout could put one prompt in both splits. Use --validation.")
+    def _what_belongs_together_has_one_split(self) -> Self:
+        if self.has_split_keys and self.holdout:
+            what = "prompt" if self.has_preferences else "repository"
+            raise ValueError(f"--holdout could put one {what} in both splits. Use --validation.")
         return self
 
 
@@ -340,6 +356,7 @@ class BuildJob(
     TemplateSettings,
     FramingSettings,
     CorpusStepSettings,
+    LayoutSettings,
     PackingSettings,
     ShardSettings,
     VersionSettings,
@@ -378,8 +395,31 @@ class BuildJob(
 
     @property
     def makes_samples(self) -> bool:
-        """Whether a record gives several sequences, which shards hold otherwise than blocks do."""
-        return self.has_preferences or self.loss == "each"
+        """Whether its shards hold a record's ids otherwise than its blocks do."""
+        return self.has_preferences or self.loss == "each" or self.has_layout
+
+    @property
+    def has_groups(self) -> bool:
+        return any(seen.group_by for seen in self.as_sources_see_it)
+
+    @property
+    def has_layout(self) -> bool:
+        return self.has_groups or any(seen.fim for seen in self.as_sources_see_it)
+
+    def without_effect(self) -> dict[str, str]:
+        found = super().without_effect() | self.unused_layout()
+        for name in ("group_by", "fim") if self.reads_messages else ():
+            found |= self.complaint(name, f"with {self.messages_flag}", "Leave it out.")
+        return found
+
+    def reading_mistakes(self) -> list[str]:
+        """A chat source must not inherit a layout, which only the job's own check would allow."""
+        return super().reading_mistakes() + [
+            f"In the source {source.name!r}: messages cannot be joined or rewritten. Set group_by "
+            "and fim in the sources that hold code."
+            for source, seen in zip(self.sources, self.as_sources_see_it, strict=False)
+            if seen.reads_messages and seen.recorded_layout
+        ]
 
     @property
     def added_tokens(self) -> int:
@@ -443,7 +483,7 @@ class BuildJob(
             raise ValueError(BUDGET_AND_WEIGHTS)
         if self.sources:
             self.refuse("holdout", "beside sources", "Give each source its own inputs.")
-        elif not (self.shuffle or self.phases):
+        elif not (self.shuffle or self.phases or self.has_layout):
             self.refuse("seed", "without --shuffle", "Add that, or leave it out.")
         return self
 

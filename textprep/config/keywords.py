@@ -27,6 +27,7 @@ class ReadingKeywords(TypedDict, total=False):
     id_field: str | None
     records_field: str | None
     input_format: str | None
+    code: bool
     text_mode: Literal["file", "line", "paragraph"]
     separator: str | None
     keep_newlines: bool
@@ -72,7 +73,15 @@ class CurationKeywords(FilterKeywords, total=False):
     steps: Sequence[Mapping[str, Any]]
 
 
-class SourceKeywords(CorpusKeywords, CurationKeywords, total=False):
+class LayoutKeywords(TypedDict, total=False):
+    group_by: str | None
+    fim: Share
+    fim_spm: Share
+    fim_layout: Literal["megatron", "dolma"]
+    fim_tokens: Names
+
+
+class SourceKeywords(CorpusKeywords, CurationKeywords, LayoutKeywords, total=False):
     name: Required[str]
     inputs: Path | Sequence[Path] | Any  # or a dataset, of Ray Data or of `datasets`
     weight: float | None
@@ -164,7 +173,7 @@ class CurateKeywords(JobKeywords, CurationKeywords, SelectionKeywords, total=Fal
 
 
 class BuildKeywords(
-    DatasetKeywords, CurationKeywords, SelectionKeywords, SplitKeywords, total=False
+    DatasetKeywords, CurationKeywords, SelectionKeywords, LayoutKeywords, SplitKeywords, total=False
 ):
     mode: str | None
     pad_token: str | None

@@ -24,7 +24,7 @@ from textprep.config.jobs import (
 )
 from textprep.config.phases import PhaseSettings
 from textprep.config.presets import RECIPES, amend_recipe, mode_settings, preset_file
-from textprep.config.steps import is_dataset_object, is_ray_dataset
+from textprep.config.steps import LAYOUT_STEPS, is_dataset_object, is_ray_dataset, lift_layout_steps
 from textprep.errors import UsageError, suggest
 
 JobType = TypeVar("JobType", bound=Section)
@@ -46,6 +46,7 @@ STEP_DETAILS = {
     "near_dedup": ["near_threshold"],
     "decontaminate": ["decontaminate_field"],
     "top": ["by", "within"],
+    "fim": LAYOUT_STEPS["fim"],
 }
 # Settings of a build that keep documents out of its train split.
 CHOOSING = (
@@ -68,7 +69,7 @@ def load_job(kind: type[JobType], inputs: Any, overrides: Mapping[str, Any]) -> 
             raise UsageError("--preset is a job file too. Give one of them.")
         job_file = storage.absolute(inputs.pop(0))
     if job_file:
-        values = _read_job_file(job_file)
+        values = lift_layout_steps(_read_job_file(job_file))
     _refuse_repeated_thresholds(overrides.get("thresholds"))
     if job_file and job_file in map(preset_file, RECIPES):
         values, overrides = amend_recipe(values, overrides)

@@ -9,7 +9,7 @@ from textprep.config.steps import COMPANIONS
 from textprep.errors import UsageError, suggest
 
 ROW_PRESETS = ("wikitext2", "openwebtext", "dclm")  # they give one padded row for each text
-RECIPES = ("fineweb", "fineweb-2", "dclm-recipe")  # they are lists of steps, for any pages
+RECIPES = ("fineweb", "fineweb-2", "dclm-recipe", "code")  # lists of steps, for any input
 PRESETS = (*ROW_PRESETS, *RECIPES)
 MODES = {
     "filter": {"overflow": "drop", "min_tokens": 50},

@@ -70,6 +70,18 @@ RULES: dict[str, dict[str, Rule]] = {
         "max_removed_words": Rule("removed_words", 0.05, "of the words were removed"),
         "min_words": Rule("words", 1, "words left", "count"),
     },
+    "code": {
+        "max_vendored": Rule("vendored", 0, "signs in its path that it is a copy", "count"),
+        "max_generated": Rule("generated", 0, "signs that a program wrote it", "count"),
+        "max_lines": Rule("lines", 100_000, "lines", "count"),
+        "max_data_lines": Rule("data_lines", 512, "lines of data or plain text", "count"),
+        "max_mean_line": Rule("mean_line", 100, "characters in a mean line", "count"),
+        "max_longest_line": Rule("longest_line", 1000, "characters in a line", "count"),
+        "max_markup_line": Rule("markup_line", 100_000, "characters in a line of markup", "count"),
+        "min_letters": Rule("letters", 0.25, "of the characters are letters"),
+        "max_encoded_run": Rule("encoded_run", 1024, "characters of encoded data at once", "count"),
+        "max_encoded": Rule("encoded", 0.5, "of the text is encoded data"),
+    },
 }
 EDITING_RULE_SETS = ("c4", "refinedweb")
 NO_LIMITS = "no_limits"  # in place of a rule's name, for a document in a language that has none

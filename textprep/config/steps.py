@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, model_validator
@@ -114,8 +114,8 @@ class CurationSettings(Section):
     quality: Annotated[Names, BeforeValidator(_listed), AfterValidator(check_rule_sets)] = setting(
         (),
         "Drop the documents that fail these published quality rules: `gopher`, "
-        "`gopher-repetition`, `c4`, `fineweb` or `refinedweb`. They apply in the order given, with "
-        "each language's limits after --language.",
+        "`gopher-repetition`, `c4`, `fineweb`, `refinedweb` or `code`. They apply in the order "
+        "given, with each language's limits after --language.",
     )
     thresholds: Annotated[Thresholds, PlainValidator(as_thresholds)] = setting(
         {},
@@ -152,6 +152,85 @@ class CurationSettings(Section):
                     "Add that, or leave it out."
                 )
         return found
+
+
+def _zero_if_false(value: object) -> object:
+    return 0 if value is False else value
+
+
+class LayoutSettings(Section):
+    """The two steps that act as documents become tokens, and so come after all others."""
+
+    title = "Code"
+    group_by: Annotated[str | None, BeforeValidator(_none_if_false)] = setting(
+        None,
+        "Join the files that have the same value in this field, such as `repo`, into one document. "
+        "Validation takes whole groups.",
+        min_length=1,
+    )
+    fim: Annotated[Share, BeforeValidator(_zero_if_false)] = setting(
+        0.0, "Rewrite this share of the documents for filling in the middle."
+    )
+    fim_spm: Share = setting(0.0, "The share of those in which the suffix comes first.")
+    fim_layout: Literal["megatron", "dolma"] = setting(
+        "megatron",
+        "With the suffix first, `megatron` is PRE SUF suffix MID prefix middle, and `dolma` is SUF "
+        "suffix PRE prefix MID middle.",
+    )
+    fim_tokens: Annotated[Names, BeforeValidator(comma_list)] = setting(
+        (),
+        "The markers of the prefix, the suffix and the middle, in this order, and perhaps one that "
+        "ends the middle. By default, those that the tokenizer has.",
+    )
+
+    @property
+    def recorded_layout(self) -> dict[str, Any]:
+        """Those that take effect. A manifest names no others."""
+        names = [*["group_by"] * bool(self.group_by), *LAYOUT_STEPS["fim"] * bool(self.fim)]
+        return self.model_dump(mode="json", include=set(names))
+
+    def unused_layout(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name in () if self.fim else LAYOUT_STEPS["fim"]:
+            found |= self.complaint(name, "without --fim", "Add that, or leave it out.")
+        if not self.fim_spm:
+            found |= self.complaint("fim_layout", "without --fim-spm", "Add that, or leave it out.")
+        return found
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_them_from_steps(cls, given: Any) -> Any:
+        return lift_layout_steps(given) if isinstance(given, dict) else given
+
+    @model_validator(mode="after")
+    def _the_markers_are_in_order(self) -> Self:
+        names = [token.lower() for token in self.fim_tokens]
+        is_swapped = len(names) > 2 and "mid" in names[1] and "suf" in names[2]
+        if is_swapped or len(names) not in (0, 3, 4) or len({*self.fim_tokens}) < len(names):
+            raise ValueError(
+                "--fim-tokens takes the markers of the prefix, the suffix and the middle, in this "
+                "order, and perhaps one for the end."
+            )
+        return self
+
+
+# By each one's key, all that its table may have.
+LAYOUT_STEPS = {"group_by": ("group_by",), "fim": ("fim", "fim_spm", "fim_layout", "fim_tokens")}
+
+
+def lift_layout_steps(given: dict[str, Any]) -> dict[str, Any]:
+    """Such tables at the end of `steps` become top-level keys. Those that are there already win."""
+    if not isinstance(given.get("steps"), list | tuple):
+        return given
+    steps, lifted = list(given["steps"]), dict[str, Any]()
+    while steps and isinstance(steps[-1], Mapping):
+        table = {str(key).replace("-", "_"): value for key, value in steps[-1].items()}
+        keys = [key for key in LAYOUT_STEPS if key in table and key not in lifted]
+        if not keys or not table.keys() <= {*LAYOUT_STEPS[keys[0]]}:
+            break
+        steps.pop()
+        lifted |= table if given.get(keys[0], True) else {}
+    return lifted | given | {"steps": steps}
 
 
 def is_dataset_object(value: object) -> bool:

@@ -15,7 +15,7 @@ from textprep.arrays import Array, bytes_of
 from textprep.dataset.folder import open_checked, read_tokenizer_files
 from textprep.dataset.formats import BadShard, encode_megatron_index, shard_format
 from textprep.dataset.manifest import Manifest, Shard, require_tokens, shards_of
-from textprep.dataset.shards import decode_index, padding_after
+from textprep.dataset.shards import decode_index, join_pieces, padding_after
 from textprep.dataset.trainers import (
     META,
     encode_meta,
@@ -178,7 +178,9 @@ class _JoinedSplit(NamedTuple):
     def _pieces(self, shard: Shard) -> list[Array]:
         names = ["start", "length", "first"]
         with open_checked(self.folder, shard.index, hashed=True) as data:
-            index = decode_index(data, names)
+            index = join_pieces(
+                decode_index(data, None if self.manifest.layout.has_groups else names)
+            )
             columns = [index[name].to_numpy() for name in names]
             if not index.num_rows or columns[1].sum() != shard.tokens:
                 raise BadShard("it does not add up to the manifest's tokens")

@@ -23,7 +23,7 @@ from textprep.readers.fields import PREFERENCE_KINDS, SIDE_NAMES
 
 FORMAT_VERSION = 1
 # Each is only for what older readers would misread. Version 1 takes records for damage and ignores
-# masks, and version 2 would give a prompt and its sides as one sequence.
+# masks, and version 2 would join a prompt and its sides, and part a repository's files.
 WITH_MASKS, NEWEST_VERSION = 2, 3
 MANIFEST = "manifest.json"
 PHASES = "phases.json"  # in its place, in a folder that has a dataset for each phase
@@ -52,6 +52,7 @@ class Shard(File):
     documents: Count  # those that start here
     index: File
     companions: list[File] = []
+    joined_documents: Count | UnsetType = UNSET  # with --group-by, where `documents` are files
 
     @property
     def files(self) -> list[File]:
@@ -72,7 +73,7 @@ class DropFile(File):
 
 class HashFile(File):
     # The dedup step in the middle of `[[steps]]` whose documents it lists. Else the written ones,
-    # of which "prompts" and "comparisons" name other hashes than their own.
+    # of which "split keys" and "comparisons" name other hashes than their own.
     step: str | UnsetType = UNSET
 
 
@@ -103,6 +104,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     tokenizer_name: str | None = None  # for formats whose files hold it
     has_mask: bool = False  # whether each token also says if it is trained on
     has_sides: bool = False  # whether each row is a prompt and its sides, end to end
+    has_groups: bool = False  # whether the index says which of its pieces are joined
 
 
 class PreferenceCounts(Struct, frozen=True, omit_defaults=True):
@@ -274,7 +276,7 @@ class Manifest(Struct, kw_only=True):
         if self.format_version is BY_KIND:
             is_plain = self.has_tokens and not self.layout.has_mask
             self.format_version = FORMAT_VERSION if is_plain else WITH_MASKS
-            if self.has_sides:
+            if self.has_sides or (self.has_tokens and self.layout.has_groups):
                 self.format_version = NEWEST_VERSION
 
     @property

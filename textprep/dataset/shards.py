@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import UNSET
 
-from textprep.arrays import Array, numpy_column
+from textprep.arrays import Array, arrow_table, numpy_column
 from textprep.config.evaluation import Kind
 from textprep.dataset.folder import blame_file, open_checked, stem_for
 from textprep.dataset.formats import BadShard, shard_format
@@ -42,6 +43,8 @@ SIDE_COLUMNS = pa.schema(
     }
 )
 INDEX_WITH_SIDES = pa.schema([*TOKEN_INDEX, *SIDE_COLUMNS])
+# With --group-by: a piece's repository, and whether it goes on from the piece before it.
+INDEX_WITH_GROUPS = pa.schema([*TOKEN_INDEX, ("group", pa.large_string()), ("joined", pa.bool_())])
 INDEX_COUNTERS = ("start", "length", "offset", "record")
 
 RECORD_SUFFIXES = {"parquet": ".parquet", "jsonl": ".jsonl.zst"}
@@ -138,10 +141,46 @@ def write_shard(
         main.bytes,
         rows=rows,
         tokens=int(numpy_column(index["length"]).sum()) if has_tokens else 0,
-        documents=index["first"].combine_chunks().true_count if has_tokens else rows,
+        documents=_count_firsts(index) if has_tokens else rows,
         index=index_file,
         companions=companions,
+        joined_documents=_count_firsts(join_pieces(index))
+        if "joined" in index.column_names
+        else UNSET,
     )
+
+
+def _count_firsts(index: pa.Table) -> int:
+    return int(index["first"].combine_chunks().true_count)
+
+
+def index_schema(layout: Layout) -> pa.Schema:
+    if layout.has_sides:
+        return INDEX_WITH_SIDES
+    return INDEX_WITH_GROUPS if layout.has_groups else TOKEN_INDEX
+
+
+def find_heads(index: pa.Table) -> Array:
+    """The numbers of the entries that are joined to none before them in the shard."""
+    if "joined" not in index.column_names:
+        return np.arange(len(index))
+    return np.union1d(np.flatnonzero(~index["joined"].to_numpy()), np.arange(min(len(index), 1)))
+
+
+def join_pieces(index: pa.Table) -> pa.Table:
+    """As a model sees them: a repository's files are one piece, whose id is its name."""
+    if "joined" not in index.column_names:
+        return index
+    heads = find_heads(index)
+    joined = index.take(heads)
+    is_group = joined["group"].is_valid().to_numpy()
+    columns = dict(zip(joined.column_names, joined.columns, strict=True)) | {
+        "length": np.add.reduceat(index["length"].to_numpy(), heads),
+        "offset": np.where(is_group, 0, joined["offset"]),
+        "first": np.where(is_group, ~joined["joined"].to_numpy(), joined["first"]),
+        "id": joined["group"].fill_null(joined["id"]),
+    }
+    return arrow_table(columns, TOKEN_INDEX)
 
 
 def encode_index(table: pa.Table) -> Buffer:

@@ -41,16 +41,16 @@ from textprep.dataset.manifest import (
     load_tokenizer_manifest,
 )
 from textprep.dataset.shards import (
-    INDEX_WITH_SIDES,
     RECORD_INDEX,
     SAMPLE_COLUMNS,
     SAMPLE_INDEX,
     SAMPLE_INDEX_WITH_IDS,
     SEQUENCES,
     SIDE_COLUMNS,
-    TOKEN_INDEX,
     decode_index,
     describe_fields,
+    index_schema,
+    join_pieces,
     padding_after,
 )
 from textprep.errors import DataError
@@ -213,11 +213,13 @@ def _check_shard(manifest: Manifest, shard: Shard, contents: list[memoryview]) -
 
 def _check_tokens(manifest: Manifest, shard: Shard, contents: list[memoryview]) -> int:
     layout, index = manifest.layout, decode_index(contents[-1])
-    if not index.schema.equals(INDEX_WITH_SIDES if layout.has_sides else TOKEN_INDEX) or not index:
+    if not index.schema.equals(index_schema(layout)) or not index:
         raise BadShard("its index is empty or has other columns")
-    starts, lengths = index["start"].to_numpy(), index["length"].to_numpy()
-    documents = index["first"].combine_chunks().true_count
-    if lengths.sum() != shard.tokens or documents != shard.documents:
+    joined = join_pieces(index)
+    starts, lengths = joined["start"].to_numpy(), joined["length"].to_numpy()
+    documents = [table["first"].combine_chunks().true_count for table in (index, joined)]
+    claimed = [shard.documents, shard.joined_documents if layout.has_groups else shard.documents]
+    if lengths.sum() != shard.tokens or documents != claimed:
         raise BadShard("its index does not add up to the manifest's tokens and documents")
     if layout.format not in FORMATS:
         raise BadShard(f"there is no format {layout.format!r}")
@@ -232,6 +234,10 @@ def _check_tokens(manifest: Manifest, shard: Shard, contents: list[memoryview]) 
     slots = shard.rows * layout.seq_len if layout.seq_len else shard.tokens
     if len(rows.ids) != slots or (not layout.seq_len and shard.rows != len(starts)):
         raise BadShard(f"its shape is not the manifest's: it has {len(rows.ids):,} ids")
+    if layout.has_groups:
+        gaps = padding_after(index["start"].to_numpy(), index["length"].to_numpy(), slots)
+        if gaps[:-1][index["joined"].to_numpy()[1:]].any():
+            raise BadShard("its index joins pieces that lie apart")
     _check_ids(manifest, rows)
     format.check(files, rows, layout)
     return 0 if mask is None else _check_mask(mask, rows)

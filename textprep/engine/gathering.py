@@ -93,7 +93,8 @@ class Gatherer:
         for rows in chosen:
             self._stored.append((rows.columns, rows.starts))
             tables.append(rows.table)
-        self.table = pa.concat_tables(tables).combine_chunks()
+        # Only some sources of a mix may have a column.
+        self.table = pa.concat_tables(tables, promote_options="default").combine_chunks()
 
     def gather(
         self,

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from textprep import storage
 from textprep.dataset.manifest import Manifest, Shard
-from textprep.dataset.shards import read_index
+from textprep.dataset.shards import find_heads, read_index
 from textprep.errors import DataError, UsageError, some_of
 from textprep.inspection.drops import (
     REJECTED,
@@ -54,7 +54,8 @@ def look_up(folder: str, manifest: Manifest, typed: str, texts: InputTexts) -> l
     for split, shard, rows_before in _iter_shards(manifest):
         index = read_index(folder, shard)
         numbers = np.flatnonzero(search.matches(index))
-        for number, entry in zip(numbers.tolist(), index.take(numbers).to_pylist(), strict=True):
+        pieces = find_heads(index).searchsorted(numbers, "right") - 1
+        for number, entry in zip(pieces.tolist(), index.take(numbers).to_pylist(), strict=True):
             outcome = search.outcome(entry["file"], entry["record"], entry.get("id"))
             rows = outcome.rows.setdefault((split, shard.path), set())
             rows.update(rows_before + row for row in _rows_in_shard(entry, number, manifest))
@@ -123,7 +124,7 @@ def _iter_shards(manifest: Manifest) -> Iterator[tuple[str, Shard, int]]:
 
 
 def _rows_in_shard(entry: dict[str, Any], number: int, manifest: Manifest) -> range:
-    """`entry` is the row `number` of the shard's index."""
+    """`entry` is of the shard's index, and belongs to its piece `number`."""
     if manifest.samples:
         return range(entry["start"], entry["start"] + entry["samples"])
     if manifest.has_tokens and (seq_len := manifest.layout.seq_len):

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from textprep.cleaning import mask_cause
+from textprep.cleaning import mask_cause, masks_among
 from textprep.config.rules import NO_LIMITS, RULES
 from textprep.dataset.dropped import Example, FilterRecord
 from textprep.dataset.folder import damaged_file_error, open_checked
@@ -32,6 +32,11 @@ OF_CRAWLS = {
     "bad_page.not_html": "it is no HTML, but such as an image or a PDF",
     "bad_page.bad_body": "its chunks or its compression cannot be decoded",
 }
+OF_CHECKOUTS = {
+    "not_text.binary": "it is a binary file, or Git LFS's pointer to one",
+    "not_text.other_encoding": "it is not UTF-8, nor in the --encoding",
+    "not_text.too_large": "it is larger than --max-record-size",
+}
 OF_EXTRACTION = {
     "bad_page.too_large": "its HTML is too large to extract a text from",
     "bad_page.too_deep": "its HTML is nested too deeply to extract a text from",
@@ -49,6 +54,7 @@ OF_SELECTION = ("not_in_phase", "not_sampled", "only_delimiters")
 MEANINGS = {
     **WHILE_READING,
     **OF_CRAWLS,
+    **OF_CHECKOUTS,
     **OF_EXTRACTION,
     **ON_TOKENS,
     "blocked": "its URL is on a --blocklist",
@@ -192,7 +198,7 @@ class Reasons:
         head = _count_leading(steps, RECORD_STEPS)
         tail = len(steps) - _count_leading(reversed(steps), (*DEDUP_STEPS, "top"))
         return [
-            [*built_in(REJECTED, *OF_CRAWLS), *of_steps(0, head)],
+            [*built_in(REJECTED, *OF_CRAWLS, *OF_CHECKOUTS), *of_steps(0, head)],
             [*built_in("empty", "already_appended"), *of_steps(head, tail)],
             built_in(*ON_TOKENS),
             [*of_steps(tail, len(steps)), *built_in(*OF_SELECTION)],
@@ -240,7 +246,7 @@ class Reasons:
         cause = self.cause_of(drop)
         if drop.reason == REJECTED:
             words = str(drop.note)
-            if _masks_pii(self.manifest, cause.source):  # a stored list may have addresses
+            if _has_masks(self.manifest, cause.source):  # a stored list may have addresses
                 words = mask_cause(words)
             return f"{'the file is rejected: ' if drop.record is None else ''}{words}"
         if drop.original and (drop.value is None or self.kind(cause) == "duplicate"):
@@ -301,9 +307,8 @@ def _recorded_steps(manifest: Manifest, source: str | None) -> list[dict[str, An
     return [step for settings in (*layers, manifest.settings) for step in settings.get("steps", ())]
 
 
-def _masks_pii(manifest: Manifest, source: str | None) -> bool:
-    settings = [_flat_settings(manifest, source), *_recorded_steps(manifest, source)]
-    return any("pii" in part.get("clean", ()) for part in settings)
+def _has_masks(manifest: Manifest, source: str | None) -> bool:
+    return bool(masks_among([_flat_settings(manifest, source), *_recorded_steps(manifest, source)]))
 
 
 def _flat_settings(manifest: Manifest, source: str | None) -> dict[str, Any]:

@@ -8,7 +8,7 @@ is masked before anything cuts an excerpt, so that no view shows an address.
 import os
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from textprep import storage
 from textprep.chat.messages import BadConversation
-from textprep.cleaning import mask_pii
+from textprep.cleaning import MASKS, mask_private, masks_among
 from textprep.config.base import SURROGATE
 from textprep.config.inputs import PageReadingSettings, ParsingSettings, ReadingSettings
 from textprep.config.jobs import Job
@@ -49,7 +49,7 @@ NO_NOTE = "this folder has no note of where its inputs lie; a build makes one"
 TOO_COSTLY = "too much input would have to be read; `textprep inspect --id FILE:RECORD` shows it"
 AS_READ = "the cache does not have the results of --apply"
 MOST_FAILURES = 3  # each has had its retries, so a store that is down would take hours
-NO_PAGE = "the record holds no page that can be read"
+UNREADABLE = "the record holds no text that can be read"
 WITH_LINES = "it still has the lines that --dedup-lines removed"
 REPLAYED_STEPS = ("clean", "quality")  # a note may come from anywhere, so it can name no others
 
@@ -87,7 +87,7 @@ class _Cursor:
         if self.number != number or self.record is None:
             raise _NoRecord("the file has no such record")
         if isinstance(self.record, NoDocument):
-            raise _NoRecord(NO_PAGE)
+            raise _NoRecord(UNREADABLE)
         if isinstance(self.record, BadRecord):
             raise _NoRecord("the record cannot be read")
         return self.record
@@ -134,7 +134,7 @@ class InputTexts:
         how = self.note.how_read[self.note.files[name].how_read]
         before = _steps_before(how.steps, reason, step)
         if reason in OF_CRAWLS:  # which is known without reading the file
-            return Text(why_not=NO_PAGE)
+            return Text(why_not=UNREADABLE)
         stored = [number for number, earlier in enumerate(before) if earlier.is_stored]
         try:
             try:
@@ -152,7 +152,7 @@ class InputTexts:
             return Text(why_not=str(cause))
         if any("dedup_lines" in (s.edit or ()) for s in before[max(stored, default=0) :]):
             text = text._replace(note=text.note or WITH_LINES)
-        return text._replace(text=mask_pii(text.text)) if self._masks_pii(how) else text
+        return text._replace(text=mask_private(text.text, self._masks(how)))
 
     def _find(self, name: str, record: int, stored_steps: int) -> _Record:
         """In the input, or among the results of the last of so many steps that store theirs."""
@@ -222,9 +222,8 @@ class InputTexts:
         batch = _replay(batch._replace(texts=[(text or "").encode()]), settings, steps)
         return Text(batch.texts[0].decode(), id=id)
 
-    def _masks_pii(self, how: HowRead) -> bool:
-        tables = [how.settings, *(step.edit or {} for step in how.steps)]
-        return any("pii" in table.get("clean", ()) for table in tables)
+    def _masks(self, how: HowRead) -> Sequence[str]:
+        return masks_among([how.settings, *(step.edit or {} for step in how.steps)])
 
 
 class ItemTexts(InputTexts):
@@ -234,7 +233,8 @@ class ItemTexts(InputTexts):
         super().__init__(folder, manifest, most_bytes)
         # An item stands beside the document that holds it, and so would give its address away.
         of_corpus = self.note.how_read if self.note else []
-        self.has_pii = any(InputTexts._masks_pii(self, how) for how in of_corpus)
+        used = {name for how in of_corpus for name in InputTexts._masks(self, how)}
+        self.masks = [name for name in MASKS if name in used]
         self.note = self.note and self.note.benchmarks
         self.inputs = {file.path: file for b in manifest.benchmarks or () for file in b.inputs}
         self.usual_fields = manifest.settings.get("decontaminate_field", ())
@@ -249,8 +249,8 @@ class ItemTexts(InputTexts):
         chosen = select_fields(record.fields, self._fields(how))
         return Text("\n".join(text for _, text in iter_texts(chosen)))
 
-    def _masks_pii(self, how: HowRead) -> bool:
-        return self.has_pii
+    def _masks(self, how: HowRead) -> Sequence[str]:
+        return self.masks
 
 
 def _steps_before(

@@ -30,7 +30,13 @@ from textprep.dataset.trainers import trainer_warnings
 from textprep.engine.context import Context
 from textprep.jobs import mix_report
 from textprep.jobs.append import DAMAGE_FIX, Append, check_appendable
-from textprep.jobs.build_settings import Resolved, in_phase, resolve_phases, resolve_settings
+from textprep.jobs.build_settings import (
+    Resolved,
+    in_phase,
+    make_code_rule,
+    resolve_phases,
+    resolve_settings,
+)
 from textprep.jobs.dataset_folder import (
     DatasetFolder,
     fill_manifest,
@@ -41,6 +47,7 @@ from textprep.jobs.summary import BuildSummary
 from textprep.outputs.output import Selection, WrittenCorpus, select, write_selection
 from textprep.outputs.token_shards import TokenShards
 from textprep.passes.accounting import Account, account_for
+from textprep.passes.code import CodeEncoder
 from textprep.passes.encoder import Encoder
 from textprep.passes.input_notes import note_inputs
 from textprep.passes.preferences import PreferenceEncoder, warn_of_strings
@@ -195,6 +202,7 @@ def _commit(target: Target, selected: Selection, finished: Finished) -> BuildSum
     run, append, (manifest, written, _) = selected.run, target.append, finished
     summary = BuildSummary.of_run(run, manifest.ledger, target.folder.changes(manifest.inputs))
     summary.sources, summary.appended = manifest.sources, written.ledger if append else None
+    summary.joined_documents = sum(shard.joined_documents or 0 for shard in manifest.shards)
     note_inputs(run, manifest, written.documents, append.locations if append else None)
     target.folder.commit(manifest, summary, written.new_shards, target.resolved.tokenizer.files)
     return summary
@@ -245,6 +253,9 @@ def _encoder_for(source: Source[BuildJob], resolved: Resolved) -> Encoder:
     if resolved.chat and job.reads_messages:
         kind = PreferenceEncoder if job.preferences else ChatEncoder
         return kind(tokenizer, job.section(TokenizerSettings), limits, resolved.chat)
+    if job.split_field or job.fim:
+        rule = make_code_rule(resolved.job, job, tokenizer)
+        return CodeEncoder(tokenizer, job.section(TokenizerSettings), limits, rule)
     return TextEncoder(tokenizer, job.section(TokenizerSettings), limits)
 
 
@@ -257,7 +268,7 @@ def _outline(corpus: Corpus[BuildJob], resolved: Resolved) -> Manifest:
         job.as_recorded(ParsingSettings, SelectionSettings, PackingSettings, ShardSettings) | of_job
     )
     settings |= resolved.chat.recorded if resolved.chat else {}
-    settings |= {} if corpus.is_mix else of_sources[0]
+    settings |= {} if corpus.is_mix else of_sources[0] | job.recorded_layout
     # These as they took effect, with their defaults resolved.
     if not (packing.keep_delimiter or "keep_delimiter" in job.model_fields_set):
         del settings["keep_delimiter"]
@@ -273,6 +284,7 @@ def _outline(corpus: Corpus[BuildJob], resolved: Resolved) -> Manifest:
         recorded = (
             job.of_source(source).as_recorded(ParsingSettings) | of_steps | job.selection_of(source)
         )
+        recorded |= job.of_source(source).recorded_layout
         sources.append(SourceRecord.with_nothing_read(source.name, recorded | source.amount))
     if job.phases:  # the earlier ones decide what is left for it
         *earlier, settings["phase"] = (p.model_dump(exclude_defaults=True) for p in job.phases)

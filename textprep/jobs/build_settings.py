@@ -4,6 +4,7 @@ An append resolves them against its dataset first, so that new shards follow the
 """
 
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,12 @@ from textprep.dataset.folder import read_tokenizer_files
 from textprep.dataset.formats import FORMATS, shard_format
 from textprep.dataset.manifest import Layout, Manifest, load_manifest, require_tokens
 from textprep.errors import DataError, UsageError, errors_prefixed
+from textprep.hashing import number_of
 from textprep.outputs.token_shards import ShardRule
+from textprep.packing.infilling import FimRule
+from textprep.packing.joining import JoinRule
 from textprep.packing.placement import PackingRule
+from textprep.passes.code import CodeRule
 from textprep.tokenizers.base import ConfiguredTokenizer, Tokenizer
 from textprep.tokenizers.configs import config_with_roles, read_roles
 from textprep.tokenizers.loading import (
@@ -26,7 +31,19 @@ from textprep.tokenizers.loading import (
     load_job_tokenizer,
     restore_tokenizer,
 )
-from textprep.tokenizers.special_ids import adds_start, find_paragraph_breaks, find_special_ids
+from textprep.tokenizers.markers import (
+    GROUP_MARKERS,
+    check_unspellable,
+    find_markers,
+    list_known_markers,
+)
+from textprep.tokenizers.special_ids import (
+    SpecialIds,
+    adds_start,
+    find_paragraph_breaks,
+    find_special_ids,
+    find_token_id,
+)
 
 if TYPE_CHECKING:
     from textprep.chat.rule import ChatRule
@@ -48,6 +65,8 @@ def resolve_settings(given: BuildJob) -> Resolved:
     previous, stored = _load_dataset_to_append_to(given)
     job = with_format_defaults(_with_recorded_defaults(given, previous) if previous else given)
     tokenizer = _load_tokenizer(job, stored)
+    if job.has_layout:
+        job, tokenizer = _with_special_markers(job, tokenizer, stored)
     saved, chat, warnings = tokenizer, None, list[str]()
     if job.has_preferences:
         job, saved, chat, warnings = _resolve_preferences(job, tokenizer)
@@ -118,6 +137,45 @@ def _load_tokenizer(job: BuildJob, stored: ConfiguredTokenizer | None) -> Tokeni
     if stored:
         tokenizer = _as_stored(tokenizer, stored, job)
     return _with_roles(tokenizer, job) if isinstance(tokenizer, ConfiguredTokenizer) else tokenizer
+
+
+def _with_special_markers(
+    job: BuildJob, tokenizer: Tokenizer, stored: ConfiguredTokenizer | None
+) -> tuple[BuildJob, Tokenizer]:
+    """Qwen's and DeepSeek's are not, so a file that spells one would get its id."""
+    found = (find_markers(tokenizer, seen) for seen in job.as_sources_see_it)
+    markers = [token for some in found for token in chain(*some)]
+    plain = load_job_tokenizer(job) if stored else tokenizer
+    known = dict.fromkeys(markers + list_known_markers(tokenizer))
+    if ordinary := [token for token in known if token not in plain.special_tokens]:
+        job = job.model_copy(update={"add_token": (*job.add_token, *ordinary)})
+        tokenizer = _load_tokenizer(job, stored)
+    check_unspellable(tokenizer, markers)
+    return job, tokenizer
+
+
+def make_code_rule(job: BuildJob, seen: BuildJob, tokenizer: Tokenizer) -> CodeRule:
+    """For the source that sees the job so. An infill must fit the shortest row of any phase."""
+    markers = find_markers(tokenizer, seen)
+    fim_ids, group_ids = (tuple(find_token_id(tokenizer, t, "") for t in some) for some in markers)
+    rule = CodeRule(seen.split_field, group_ids, markers.group == GROUP_MARKERS["Qwen"])
+    if not seen.fim:
+        return rule
+    parts = list[BuildJob](map(job.of_phase, range(len(job.phases)))) or [job]
+    rows = [p.seq_len for p in parts if p.keeps_documents_in_a_row and p.overflow != "drop"]
+    fim = FimRule(seen.fim, seen.fim_spm, seen.fim_layout, number_of(f"fim {job.seed}"), fim_ids)
+    return replace(rule, fim=fim, room=min(rows) - seen.added_tokens if rows else None)
+
+
+def _make_join_rule(job: BuildJob, tokenizer: Tokenizer, ids: SpecialIds) -> JoinRule:
+    seq_len = job.seq_len if job.keeps_documents_in_a_row else None
+    needed = range(tokenizer.vocab_size if seq_len and job.has_groups else 0)
+    spelled = [tokenizer.token_bytes(id_) or b"" for id_ in needed]
+    line_ends = tuple(id_ for id_ in needed if spelled[id_].endswith(b"\n"))
+    line_starts = tuple(id_ for id_ in needed if spelled[id_].startswith(b"\n"))
+    sources = (n for n, seen in enumerate(job.as_sources_see_it) if seen.recorded_layout)
+    start, end = (() if id_ is None else (id_,) for id_ in (ids.bos, ids.eos))
+    return JoinRule(tuple(sources), start, end, seq_len, line_ends, line_starts)
 
 
 def _as_stored(tokenizer: Tokenizer, stored: ConfiguredTokenizer, job: BuildJob) -> Tokenizer:
@@ -296,14 +354,17 @@ def make_shard_rule(job: BuildJob, tokenizer: Tokenizer) -> ShardRule:
             f"--shard-size {job.shard_size:,} could exceed that. Use 2GB or less."
         )
     name = _tokenizer_name(job, tokenizer) if format.names_tokenizer else None
+    layout = Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name)
+    is_shuffled = job.shuffle or job.has_groups
     has_mask, has_sides = job.has_chat and not job.has_preferences, job.has_preferences
     return ShardRule(
-        Layout(job.format, dtype, seq_len, ids.bos, ids.eos, ids.pad, name, has_mask, has_sides),
+        replace(layout, has_mask=has_mask, has_sides=has_sides, has_groups=job.has_groups),
         PackingRule(job.pack, seq_len, overflow, delimiter, cut_after, keep_delimiter),
         shard_size=job.shard_size,
         least_tokens=shard_tokens // 4 if format.needs_large_shards else 0,
-        row_seed=job.seed if job.shuffle and job.keeps_documents_in_a_row else None,
+        row_seed=job.seed if is_shuffled and job.keeps_documents_in_a_row else None,
         sources=len(job.mix),
         chat_sources=tuple(n for n, is_chat in enumerate(job.chat_by_source) if is_chat),
         has_samples=job.loss == "each",
+        joining=_make_join_rule(job, tokenizer, ids) if job.has_layout else None,
     )

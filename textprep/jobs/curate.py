@@ -29,7 +29,7 @@ from textprep.passes.preferences import warn_of_strings
 from textprep.passes.records import RecordEncoder
 from textprep.passes.run import CorpusRun
 from textprep.passes.sources import Corpus, Source
-from textprep.steps.base import masks_pii
+from textprep.steps.base import masks_of
 
 
 def curate(job: CurateJob, ctx: Context) -> CurateSummary:
@@ -42,7 +42,7 @@ def curate(job: CurateJob, ctx: Context) -> CurateSummary:
 
     def encoder_for(source: Source[CurateJob]) -> Encoder:
         parsing = source.job.section(ParsingSettings)
-        return RecordEncoder(parsing, text_field, job.drop_field, masks_pii(source.steps))
+        return RecordEncoder(parsing, text_field, job.drop_field, masks_of(source.steps))
 
     ctx.open_output("dataset")  # an older `gc` would empty a folder of any other kind
     ctx.warnings += job.left_out_warnings("curate") + job.amount_warnings()

@@ -49,7 +49,11 @@ def count_written(selected: Selection, written: WrittenCorpus) -> list[int]:
     mix, amounts = selected.run.corpus.job.mix, selected.amounts
     tokens = [sum(group.tokens_by_source[n] for group in written.train) for n in range(len(mix))]
     if mix and selected.extent.is_whole:
-        check_amounts(mix, [amount.wanted for amount in amounts], tokens)
+        unplanned = [group.unplanned_by_source or [0] * len(mix) for group in written.train]
+        planned = [
+            count - sum(of_group[n] for of_group in unplanned) for n, count in enumerate(tokens)
+        ]
+        check_amounts(mix, [amount.wanted for amount in amounts], planned)
     return tokens
 
 
@@ -115,6 +119,6 @@ def mix_warnings(selected: Selection) -> list[str]:
             f"With --limit, {mix} is scaled down from {job.token_budget:,} tokens to "
             f"{wanted:,}, so that its weights repeat nothing."
         )
-    if len(job.sources) > 1 and not job.shuffle:
+    if len(job.sources) > 1 and not (job.shuffle or job.has_groups):
         warnings.append("Without --shuffle, the sources follow one another.")
     return warnings

@@ -121,6 +121,7 @@ class DatasetSummary(ShardedSummary, kw_only=True):
 
 class MixSummary(DatasetSummary, kw_only=True):
     sources: list[SourceRecord] = []
+    joined_documents: int = 0  # that --group-by has made of the written files
 
 
 class BuildSummary(MixSummary, kw_only=True):

@@ -6,10 +6,12 @@ It loads neither Ray nor torch unasked.
 import os
 from collections.abc import Iterator
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from textprep import storage
 from textprep.arrays import Array, locate, spans
@@ -25,6 +27,10 @@ from textprep.loader.stored import MASK, DatasetVersion
 if TYPE_CHECKING:
     import datasets
     import ray.data
+
+    from textprep.loader.span_corruption import SpanCorruption
+
+ORIGIN = itemgetter("file", "record", "id")
 
 
 class Piece(NamedTuple):
@@ -98,7 +104,10 @@ class Dataset(_Rows, View[Array]):
         self.version = id_of(manifest)
         earlier_counts = [earlier.shards.get(split, 0) for earlier in manifest.appended_to or ()]
         version = DatasetVersion(folder, manifest.layout, self.version, earlier_counts)
-        reader = SplitReader(version, shards_of(folder, manifest, split))
+        shards = shards_of(folder, manifest, split)
+        if manifest.layout.has_groups:
+            shards = [replace(shard, documents=shard.joined_documents) for shard in shards]
+        reader, self._tokenizer = SplitReader(version, shards), manifest.tokenizer
         super().__init__(reader if source is None else _of_source(reader, manifest, source))
         self.layout, self.vocab_size = manifest.layout, manifest.tokenizer.vocab_size
         self._is_packed = manifest.settings["pack"] in ("concat", "best-fit")
@@ -117,13 +126,14 @@ class Dataset(_Rows, View[Array]):
         """The documents in a row, and where they came from. The rest of the row is padding."""
         shard, row_in_shard = locate(self._reader.row_edges, self._check_number(row))
         row_start, row_end = self._span(shard, row_in_shard)
-        starts, ends, _, _ = self._reader.extents(shard)
-        origins, found = self._reader.origins(shard), []
+        starts, found = self._reader.extents(shard).starts, []
         for piece in range(*self._reader.piece_range(shard, row_in_shard)):
-            start, end = max(int(starts[piece]), row_start), min(int(ends[piece]), row_end)
-            (origin,) = origins.slice(piece, 1).to_pylist()
-            origin["offset"] += start - int(starts[piece])
-            found.append(Piece(start - row_start, end - row_start, **origin))
+            last = int(starts[piece])
+            for entry in self._reader.files_in(shard, piece):
+                first, last = last, last + entry["length"]
+                if (start := max(first, row_start)) < (end := min(last, row_end)):
+                    offset, origin = entry["offset"] + start - first, ORIGIN(entry)
+                    found.append(Piece(start - row_start, end - row_start, offset, *origin))
         return found
 
     def with_boundaries(self) -> "RowsWithBoundaries":
@@ -147,6 +157,14 @@ class Dataset(_Rows, View[Array]):
         from textprep.loader.to_ray import to_ray
 
         return to_ray(self._reader)
+
+    def span_corruption(
+        self, *, seed: int = 0, density: float = 0.15, mean_span: float = 3.0
+    ) -> "SpanCorruption":
+        """T5's `input_ids` and `labels` for each row, with other spans in each epoch."""
+        from textprep.loader.span_corruption import SpanCorruption  # it loads Numba
+
+        return SpanCorruption(self._reader, self._tokenizer, seed, density, mean_span)
 
     def windows(self, length: int, stride: int | None = None) -> "Windows":
         """`(inputs, targets)` over all tokens but padding. The stride defaults to the length."""
@@ -192,7 +210,7 @@ class PreferenceDataset(Dataset):
             "would join a prompt and its sides. Read dataset[n], which has them apart."
         )
 
-    with_boundaries = windows = _refuse
+    with_boundaries = windows = span_corruption = _refuse
     documents = property(_refuse)
 
 

@@ -66,11 +66,15 @@ class View(ABC, Generic[Sample]):
         """What decides, besides the shards, which sample a number stands for."""
         return f"{self._noun}s"
 
+    def _for_epochs(self, numbers: Array, epochs: Array) -> list[int]:
+        """What a sampler hands out for these samples, in these epochs."""
+        return list(numbers.tolist())
+
     def __len__(self) -> int:
         return self._count_in(len(self._reader.shards))
 
     def _check_number(self, number: int) -> int:
-        number, count = operator.index(number), len(self)
+        number, count = operator.index(number), self._count_in(len(self._reader.shards))
         if not -count <= number < count:
             raise IndexError(f"There is no {self._noun} {number}: there are {count:,}, from 0.")
         return number % count
@@ -166,7 +170,7 @@ class Sampler(Generic[Sample]):
         for start in range(0, len(positions), POSITIONS_AT_ONCE):
             batch = np.array(positions[start : start + POSITIONS_AT_ONCE], np.int64)
             numbers = self._shuffle_positions(batch) if self._shuffle else batch % len(self._view)
-            yield from numbers.tolist()
+            yield from self._view._for_epochs(numbers, batch // len(self._view))
 
     def _shuffle_positions(self, positions: Array) -> Array:
         count, epoch, seed, block = len(self._view), self._append_epoch, self._seed, self._block

@@ -15,7 +15,7 @@ from textprep import storage
 from textprep.arrays import Array, locate, offsets_of, spans
 from textprep.dataset.formats import BadShard, shard_format
 from textprep.dataset.manifest import File, PreferenceCounts, Shard
-from textprep.dataset.shards import INDEX_WITH_SIDES, SIDE_COLUMNS
+from textprep.dataset.shards import SIDE_COLUMNS, find_heads, index_schema, join_pieces
 from textprep.dataset.versions import fingerprint_of
 from textprep.loader.disk_cache import (
     MOST_CACHED_SLOTS,
@@ -74,6 +74,7 @@ class SplitReader:
         self._checked_paths: set[str] = set()  # the raw files whose size and header are right
         self.extents = lru_cache(INDEXES)(self._read_extents)
         self.sides = lru_cache(INDEXES)(lambda shard: self.read_index(shard, SIDE_COLUMNS.names))
+        self._all_entries = lru_cache(ORIGINS)(self._read_all_entries)
         self.origins = lru_cache(ORIGINS)(self._read_origins)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -159,12 +160,29 @@ class SplitReader:
         return ends.searchsorted(row * seq_len, "right"), starts.searchsorted((row + 1) * seq_len)
 
     def read_index(self, shard: int, columns: list[str]) -> pa.Table:
+        """It has an entry for each piece, and a repository's files are one."""
+        if not self.layout.has_groups:
+            return self._read_entries(shard, columns)
+        with self.version.blame_file(self.shards[shard].index):
+            return join_pieces(self._all_entries(shard)[0]).select(columns)
+
+    def _read_entries(self, shard: int, columns: list[str]) -> pa.Table:
         file = self.shards[shard].index
         with self.version.blame_file(file):
             table = read_columns(self._stored_file(file), columns)
-            if not table.schema.equals(pa.schema(map(INDEX_WITH_SIDES.field, columns))):
+            if not table.schema.equals(pa.schema(map(index_schema(self.layout).field, columns))):
                 raise BadShard("it lacks the columns of an index")
             return table
+
+    def _read_all_entries(self, shard: int) -> tuple[pa.Table, Array]:
+        """With the number of each piece's first."""
+        table = self._read_entries(shard, index_schema(self.layout).names)
+        return table, np.append(find_heads(table), len(table))
+
+    def files_in(self, shard: int, piece: int) -> list[dict[str, Any]]:
+        """The entries of the index that a piece is made of, which lie end to end."""
+        table, heads = self._all_entries(shard)
+        return list(table[heads[piece] : heads[piece + 1]].to_pylist())
 
     def _stored_file(self, file: File) -> StoredFile:
         return StoredFile(self.folder, file, self._pattern)
@@ -311,6 +329,9 @@ class SourceReader(SplitReader):
         if "start" in columns:
             table = table.set_column(columns.index("start"), "start", [self._lay_out(shard)[0]])
         return table
+
+    def files_in(self, shard: int, piece: int) -> list[dict[str, Any]]:
+        return self.whole.files_in(shard, int(self._source_pieces(shard)[piece]))
 
     def read_slots(self, shard: int, start: int, end: int, column: str = IDS) -> Array:
         padding = (self.layout.pad_id or 0) if column == IDS else False

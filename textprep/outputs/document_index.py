@@ -15,7 +15,7 @@ from textprep.passes.run import CorpusRun, SourceRun
 from textprep.selection.blocks import CorpusBlock, Origin, by_source_and_split
 from textprep.selection.measures import AnyMeasure, Column
 from textprep.selection.sampling import TIMES
-from textprep.steps.base import masks_pii
+from textprep.steps.base import masks_of
 from textprep.steps.domains import Domains, need_domains
 
 UNITS_IN_A_PART = 1000
@@ -87,7 +87,7 @@ def _list_measures(run: SourceRun) -> Iterator[tuple[str, AnyMeasure]]:
             name = step.usual_field or step.usual_reason.replace("-", "_")
             yield "language_score" if name == "language" else name, step.field
     # With `pii`, a record's fields may not stay in the cache.
-    stored = [] if masks_pii(source.steps) else chain(*source.fields.record_fields.values())
+    stored = [] if masks_of(source.steps) else chain(*source.fields.record_fields.values())
     for field in {field.of_record.name: field for field in stored}.values():
         name = field.of_record.name
         if field.as_column and name not in (source.job.main_field, "domain"):

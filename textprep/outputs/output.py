@@ -28,16 +28,17 @@ from textprep.selection.blocks import CorpusBlock
 from textprep.selection.filters import MEMO_PREFIX
 from textprep.selection.grouping import Group, compact_groups, make_groups
 from textprep.selection.mixing import Amount, Extent
-from textprep.selection.old_documents import OldDataset, OldHashes, with_hashes_like
+from textprep.selection.old_documents import OldDataset, OldHashes, compared_by, with_hashes_like
 from textprep.selection.overlap import refuse_shared_records
-from textprep.selection.preferences import (
-    COMPARISONS,
-    PROMPTS,
-    compared_by,
-    count_preferences,
-    find_first_prompts,
+from textprep.selection.preferences import COMPARISON, COMPARISONS, VERDICT, count_preferences
+from textprep.selection.splits import (
+    SPLIT_KEYS,
+    Splits,
+    by_split_keys,
+    find_first_keys,
+    find_originals,
+    make_splits,
 )
-from textprep.selection.splits import Splits, find_originals, make_splits
 from textprep.selection.validation import order_by_share
 from textprep.sequences import picked
 from textprep.steps.base import CorpusStep
@@ -156,10 +157,8 @@ def select(
     if not run.corpus.final_dedup and (old or job.has_uneven_validation):
         all_dedup = all(any(map(_finds_copies, source.steps)) for source in run.corpus.sources)
         blocks = find_originals(ctx, job, blocks, old, allows_repeats=all_dedup)
-    if job.has_preferences and job.has_uneven_validation:
-        blocks = find_first_prompts(
-            ctx, job, blocks, old.hashes_of(PROMPTS) if old else OldHashes()
-        )
+    if job.has_split_keys and job.has_uneven_validation:
+        blocks = find_first_keys(ctx, job, blocks, old)
     splits = make_splits(ctx, job, blocks, _count_train_records(run), extent)
     return Selection(run, output, old, extent, key, splits.amounts, splits)
 
@@ -225,7 +224,7 @@ def _write(selected: Selection) -> tuple[_Outcome, dict[str, Written]]:
     beside = drop_files.list_drops(run, splits.judged) | _keep_hashes(run, splits, old)
     preferences = None
     if job.has_preferences:
-        compared = compared_by(ctx, COMPARISONS, splits.judged)
+        compared = compared_by(ctx, splits.judged, (COMPARISON, VERDICT))
         earlier = old.hashes_of(COMPARISONS) if old else OldHashes()
         preferences = count_preferences(ctx, compared, earlier)
         beside |= hash_files.store_hashes(ctx, compared, COMPARISONS) if _keeps_hashes(run) else {}
@@ -268,9 +267,9 @@ def _keep_hashes(run: CorpusRun, splits: Splits, old: OldDataset | None) -> dict
     )
     for label, kept in run.kept_by_dedups:
         written |= hash_files.store_hashes(ctx, kept, label)
-    if run.corpus.job.has_preferences and run.corpus.job.has_uneven_validation:
-        in_order = picked(splits.judged, order_by_share(run.corpus.job, splits.judged))
-        written |= hash_files.store_hashes(ctx, compared_by(ctx, PROMPTS, in_order), PROMPTS)
+    if run.corpus.job.has_split_keys and run.corpus.job.has_uneven_validation:
+        keys = by_split_keys(ctx, run.corpus.job, splits.judged)
+        written |= hash_files.store_hashes(ctx, keys, SPLIT_KEYS)
     return written
 
 

@@ -28,6 +28,7 @@ class Written(Struct):
     run: str = ""  # that wrote it
     stamps: list[str | None] = []  # the status of each of `files`, as the task left it
     tokens_by_source: list[int] = []
+    unplanned_by_source: list[int] = []  # of those, what a layout has added, which no mix foresees
     trained_by_source: list[int] = []  # where there is a loss mask
     dropped: list[DropFile] = []
     filters: list[FilterRecord] = []

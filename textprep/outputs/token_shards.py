@@ -8,29 +8,38 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from textprep.arrays import Array, Ragged, arrow_column, arrow_table, numpy_column
+from textprep.arrays import Array, Ragged, arrow_column, arrow_table, numpy_column, offsets_of
 from textprep.chat import SAMPLE_START
 from textprep.dataset.dropped import FilterRecord, drop_table, write_drop_file
 from textprep.dataset.formats import Rows, shard_format
 from textprep.dataset.ledger import Ledger
 from textprep.dataset.manifest import Layout, Shard
 from textprep.dataset.permit import Permit
-from textprep.dataset.shards import INDEX_WITH_SIDES, SIDE_COLUMNS, TOKEN_INDEX, write_shard
+from textprep.dataset.shards import (
+    INDEX_WITH_SIDES,
+    SIDE_COLUMNS,
+    TOKEN_INDEX,
+    index_schema,
+    write_shard,
+)
 from textprep.engine.cache import IDS, MASK, Cache
 from textprep.engine.context import Context
 from textprep.engine.gathering import Gathered, Gatherer, Spacing, without_unused_values
-from textprep.errors import TooMuchDropped
+from textprep.errors import DataError, TooMuchDropped
 from textprep.hashing import key_of
 from textprep.outputs.output import GroupWriter, Output
 from textprep.outputs.publishing import Written, confirm_files
+from textprep.packing.joining import GROUP, Entries, Joiner, JoinRule, NoRoom, trace_pieces
 from textprep.packing.placement import (
     PackingRule,
     Pieces,
     Placement,
+    copy_runs,
     fill_rows,
     move_rows,
     place_documents,
 )
+from textprep.redaction import escaped
 from textprep.selection import draws
 from textprep.selection.blocks import CorpusBlock
 from textprep.selection.filters import TOO_LONG
@@ -54,6 +63,7 @@ class ShardRule(Struct, frozen=True):
     sources: int  # how many a mix has; else 0
     chat_sources: tuple[int, ...]  # those whose documents get no start or end token
     has_samples: bool = False  # whether a conversation may be several: see `chat/samples.py`
+    joining: JoinRule | None = None  # with --group-by or --fim
 
 
 class TokenShards(Output):
@@ -105,6 +115,9 @@ def write_group(permitted: tuple[tuple[Cache, ShardRule], Permit], group: Group)
     documents = _frame_documents(cache, rule, group, ledger)
     if rule.has_samples:
         documents = _part_samples(documents, ledger)
+    files, entries, unplanned = documents.table, None, list[int]()
+    if rule.joining:
+        documents, entries, unplanned = _join_files(documents, rule, ledger)
     placement = _place_documents(documents, rule, group.name)
     _count_cuts(placement, ledger)
 
@@ -116,7 +129,12 @@ def write_group(permitted: tuple[tuple[Cache, ShardRule], Permit], group: Group)
         if layout.has_mask:
             mask = fill_rows(documents.columns[MASK], pieces, len(ids), 0).view(np.bool_)
             ledger.tokens.trained = (ledger.tokens.trained or 0) + int(np.count_nonzero(mask))
-        index, sides = _index(documents, pieces), None
+        index = (
+            _index(documents, pieces)
+            if entries is None
+            else _index_files(files, entries, pieces, layout)
+        )
+        sides = None
         if layout.has_sides:
             sides = documents.table.select(SIDE_COLUMNS.names).take(pieces.document)
             index = pa.table([*index.columns, *sides.columns], schema=INDEX_WITH_SIDES)
@@ -134,7 +152,7 @@ def write_group(permitted: tuple[tuple[Cache, ShardRule], Permit], group: Group)
         ledger.tokens.written += shard.tokens
         ledger.padding += len(ids) - shard.tokens
 
-    written = Written(shards, ledger)
+    written = Written(shards, ledger, unplanned_by_source=unplanned)
     if len(lost := _only_delimiters(documents, placement)):
         ledger.drop(ONLY_DELIMITERS, documents=len(lost))
         table = drop_table(ONLY_DELIMITERS, file=lost["file"], record=lost["record"], id=lost["id"])
@@ -152,9 +170,13 @@ def _frame_documents(cache: Cache, rule: ShardRule, group: Group, ledger: Ledger
     """The documents that stay, in their final order, each between its start and end tokens."""
     layout = rule.layout
     gatherer = Gatherer(cache, kept_rows(cache, group.blocks))
-    order = np.argsort(gatherer.table["key"].to_numpy(), kind="stable") if group.is_keyed else None
+    keys = [name for name in ("place", "key") if name in gatherer.table.column_names]
+    order = (
+        np.lexsort([gatherer.table[name].to_numpy() for name in keys]) if group.is_keyed else None
+    )
     sources = numpy_column(gatherer.table["source"])
-    is_framed = ~np.isin(sources if order is None else sources[order], rule.chat_sources)
+    unframed = rule.chat_sources + (rule.joining.sources if rule.joining else ())
+    is_framed = ~np.isin(sources if order is None else sources[order], unframed)
     has_bos, has_eos = (is_framed & (id_ is not None) for id_ in (layout.bos_id, layout.eos_id))
     spacing = Spacing(
         before_each=has_bos,
@@ -180,6 +202,37 @@ def _part_samples(documents: Gathered, ledger: Ledger) -> Gathered:
     ledger.documents.repeated += len(offsets) - len(documents.offsets)
     owners = documents.offsets.searchsorted(offsets[:-1], "right") - 1
     return Gathered(documents.table.take(owners), documents.columns, offsets)
+
+
+def _join_files(
+    files: Gathered, rule: ShardRule, ledger: Ledger
+) -> tuple[Gathered, Entries, list[int]]:
+    """The sequences, each with the row of its first file. Also each source's unplanned tokens."""
+    assert rule.joining
+    try:
+        joiner = Joiner(rule.joining, Ragged(files.columns[IDS], files.offsets), files.table)
+    except NoRoom as error:
+        place = "{file}, record {record}".format_map(files.table.take(error.args).to_pylist()[0])
+        raise DataError(f"{escaped(place)}: its names alone fill a row. Raise --seq-len.") from None
+    entries, padding = joiner.entries(), files.columns[IDS][files.offsets[-1] :]
+    ids = np.concatenate([*joiner.parts, padding], dtype=rule.layout.dtype, casting="unsafe")
+    columns, edges = {IDS: ids}, offsets_of(entries.length)
+    sources = numpy_column(files.table["source"])
+    is_laid_out = np.isin(sources, rule.joining.sources)
+    if MASK in files.columns:  # only the documents that pass as they are have anything but ones
+        others, columns[MASK] = np.flatnonzero(~is_laid_out), np.ones(len(ids), np.uint8)
+        starts, lengths = files.offsets[others], np.diff(files.offsets)[others]
+        positions = edges[entries.row.searchsorted(others)]
+        copy_runs(files.columns[MASK], starts, lengths, columns[MASK], positions)
+
+    added = np.bincount(entries.row, entries.length).astype(np.int64) - np.diff(files.offsets)
+    ledger.tokens.added += int(added.sum())
+    ledger.delimiter_cuts, ledger.hard_cuts = joiner.line_cuts, joiner.hard_cuts
+    planned = is_laid_out * len(rule.joining.start + rule.joining.end)
+    unplanned = np.bincount(sources, added - planned, rule.sources).astype(np.int64).tolist()
+    heads = np.flatnonzero(~entries.is_joined)
+    table = files.table.select(["source", "file", "record", "id"]).take(entries.row[heads])
+    return Gathered(table, columns, np.append(edges[heads], edges[-1])), entries, unplanned
 
 
 def _place_documents(documents: Gathered, rule: ShardRule, group_name: str) -> Placement:
@@ -219,7 +272,8 @@ def _by_source(documents: Gathered, pieces: Pieces, of_pieces: Array, sources: i
 
 
 def _count_cuts(placement: Placement, ledger: Ledger) -> None:
-    ledger.delimiter_cuts, ledger.hard_cuts = placement.delimiter_cuts, placement.hard_cuts
+    ledger.delimiter_cuts += placement.delimiter_cuts
+    ledger.hard_cuts += placement.hard_cuts
     # From the cuts, not from what is missing: otherwise the ledger could never fail to balance.
     ledger.drop("delimiter", tokens=placement.discarded)
 
@@ -260,3 +314,13 @@ def _index(documents: Gathered, pieces: Pieces) -> pa.Table:
         "id": origins["id"],
     }
     return arrow_table(columns, TOKEN_INDEX)
+
+
+def _index_files(files: pa.Table, entries: Entries, pieces: Pieces, layout: Layout) -> pa.Table:
+    rows, columns = trace_pieces(pieces, entries)
+    names = [name for name in ("file", "record", "id", GROUP) if name in files.column_names]
+    origins = without_unused_values(files.select(names).take(rows))
+    group = origins[GROUP] if GROUP in names else pa.nulls(len(rows), pa.large_string())
+    columns["joined"] &= np.asarray(group.is_valid())
+    of_files = dict(zip(names, origins.columns, strict=True))
+    return arrow_table(columns | of_files | {GROUP: group}, index_schema(layout))

@@ -133,7 +133,7 @@ def _try_first_records(
     needs_texts = not any(later.plan.record_steps for later in source.works[1:])
 
     def try_on(reader: UnitReader) -> None:
-        batches = work.plan.read(reader, work.encoder.needs_records, needs_texts)
+        batches = work.plan.read(reader, work.encoder.reads_records, needs_texts)
         source.encoder.try_on(reader, batches)
 
     for file_range in list(examples.values())[:MOST_FILES_TRIED]:

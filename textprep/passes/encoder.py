@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from textprep.arrays import Array, Ragged, arrow_column, arrow_table, offsets_of
-from textprep.cleaning import holds_pii
+from textprep.cleaning import holds_private
 from textprep.config.inputs import ParsingSettings
 from textprep.engine.cache import (
     IDS,
@@ -25,12 +26,12 @@ from textprep.engine.cache import (
     write_tables,
 )
 from textprep.packing.placement import copy_runs
-from textprep.readers.documents import PLACE_COLUMNS, Batch
+from textprep.readers.documents import ABSENT, PLACE_COLUMNS, Batch
 from textprep.readers.problems import BadRecord
 from textprep.readers.unit_reader import UnitReader
 from textprep.selection.blocks import DOCUMENTS
 from textprep.selection.filters import Filter
-from textprep.steps.base import hash_documents
+from textprep.steps.base import hash_documents, values_of
 from textprep.steps.stored import DocumentPacker, current_records
 
 # These bound a task's memory, and let several tasks write the shards of one huge file.
@@ -108,10 +109,15 @@ class Encoder:
     # Sizes that it refuses. They are no part of `identity`, so that raising one keeps the work.
     limits: Sequence[int] = ()
     needs_records = False  # whether its batches must have `records` and `fields`
+    reads_fields: Sequence[str] = ()  # of the records. Then its batches have those
     needs_texts = True
     sums_documents = False  # whether its blocks hold totals, in place of a row for each
     counts_tokens = False  # whether its blocks' lengths are those of `measure_lengths`
     in_kernels = False  # see `Stage`
+
+    @property
+    def reads_records(self) -> bool:
+        return self.needs_records or bool(self.reads_fields)
 
     def encode(
         self, reader: UnitReader, batches: Iterator[Batch], notes: EncodingNotes
@@ -168,6 +174,15 @@ def _fill_blocks(batches: Iterator[EncodedBatch]) -> Iterator[BlockData]:
         yield BlockData(pa.concat_tables(tables), columns)
 
 
+def hash_split_keys(batch: Batch, field: str) -> pa.Array:
+    """A document that has no value there goes by its text."""
+    keys = (
+        text if value in (ABSENT, None, "") else b"=%a" % str(value)
+        for value, text in zip(values_of(batch, field), batch.texts, strict=True)
+    )
+    return arrow_column(np.fromiter(map(xxh3_64_intdigest, keys), np.uint64, len(batch.texts)))
+
+
 def reject_documents(reader: UnitReader, batch: Batch, problems: Mapping[int, BadRecord]) -> Batch:
     """`problems` are by the documents' numbers. Returns the batch without them."""
     for number, problem in problems.items():
@@ -182,8 +197,9 @@ class StoreDocuments(Encoder):
     title, identity = "Running steps", ("documents", 1)
     needs_records, needs_texts = True, False
 
-    def __init__(self, parsing: ParsingSettings, guards_pii: bool) -> None:
-        self.parsing, self.guards_pii = parsing, guards_pii
+    def __init__(self, parsing: ParsingSettings, masks: Sequence[str]) -> None:
+        """No block that one of `masks` would change outlasts the run."""
+        self.parsing, self.masks = parsing, masks
 
     def encode(
         self, reader: UnitReader, batches: Iterator[Batch], notes: EncodingNotes
@@ -193,8 +209,8 @@ class StoreDocuments(Encoder):
             packer, packed, problems = DocumentPacker(self.parsing.main_field), [], {}
             columns = (batch.table[name].to_pylist() for name in PLACE_COLUMNS)
             records = current_records(batch, self.parsing)
-            if self.guards_pii and not notes.is_private:
-                notes.is_private = any(map(holds_pii, records))
+            if self.masks and not notes.is_private:
+                notes.is_private = holds_private(records, self.masks)
             rows = zip(zip(*columns, strict=True), batch.provenances, records, strict=True)
             for number, row in enumerate(rows):
                 try:

@@ -17,7 +17,7 @@ from textprep.readers.documents import ABSENT, Batch
 from textprep.readers.unit_reader import UnitReader
 from textprep.readers.units import Unit
 from textprep.selection.sampling import EPOCHS, STRATUM, condition_column
-from textprep.steps.base import Step, StepResult, Texts, TypedSql, masks_pii
+from textprep.steps.base import Step, StepResult, Texts, TypedSql, masks_of
 
 if TYPE_CHECKING:
     from textprep.passes.encoder import Encoder
@@ -41,7 +41,7 @@ class SourceFields:
                 from textprep.steps.where.expression import bind  # DuckDB is slow to import
 
                 expression, needed = bind(
-                    sql, steps[:place], job.section(ParsingSettings), masks_pii(steps)
+                    sql, steps[:place], job.section(ParsingSettings), bool(masks_of(steps))
                 )
                 self.expressions.setdefault(slot, {})[name] = expression
                 known = self.record_fields.setdefault(slot, [])
@@ -132,6 +132,7 @@ class Lengths(Step):
     def __init__(self, encoder: "Encoder", reader: Step) -> None:
         self.encoder, self.slot, self.recorded = encoder, f"{reader.slot} lengths", {}
         self.identity = "lengths", encoder.counts_tokens and encoder.identity
+        self.reads_fields = encoder.reads_fields
 
     def run_on_batch(self, batch: Batch, texts: Texts, loaded: None) -> tuple[Batch, StepResult]:
         return batch, StepResult(texts, {"length": self.encoder.measure_lengths(batch)})

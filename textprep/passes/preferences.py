@@ -32,7 +32,7 @@ from textprep.readers.documents import Batch
 from textprep.readers.fields import PREFERENCE_KINDS
 from textprep.readers.unit_reader import UnitReader
 from textprep.redaction import escaped
-from textprep.selection.blocks import LONGEST, PROMPT_HASH
+from textprep.selection.blocks import LONGEST, SPLIT_HASH
 from textprep.selection.filters import Filter
 from textprep.selection.preferences import COMPARISON, FLAW, FLAW_FILTERS, FLAWS, LONGER, VERDICT
 from textprep.tokenizers.base import Tokenizer
@@ -49,7 +49,7 @@ EMPTY_SIDE, EQUAL_SIDES = FLAWS.index("empty_side"), FLAWS.index("equal_sides")
 NO_IDS = np.empty(0, np.uint32)
 SORTED_JSON = msgspec.json.Encoder(order="sorted")
 COLUMNS = {
-    PROMPT_HASH: pa.uint64(),
+    SPLIT_HASH: pa.uint64(),
     COMPARISON: pa.uint64(),
     VERDICT: pa.bool_(),
     FLAW: pa.uint8(),
@@ -86,7 +86,7 @@ def _describe(record: Conversation) -> dict[str, Any]:
     asked = " ".join(record.text_of(prompt).split()).encode()
     is_pair = len(sides) == 2
     return {
-        PROMPT_HASH: xxh3_64_intdigest(asked) if asked else comparison,
+        SPLIT_HASH: xxh3_64_intdigest(asked) if asked else comparison,
         COMPARISON: comparison,
         VERDICT: answers[0] < answers[1] if is_pair else bool(record.sides.label),
         FLAW: EMPTY_SIDE

@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from textprep.arrays import Ragged
-from textprep.cleaning import mask_pii
+from textprep.cleaning import mask_private
 from textprep.config.inputs import ParsingSettings
 from textprep.engine.cache import RECORDS, Block, Cache, read_column
 from textprep.passes.encoder import (
@@ -16,12 +16,14 @@ from textprep.passes.encoder import (
     EncodedUnit,
     Encoder,
     EncodingNotes,
+    hash_split_keys,
     reject_documents,
 )
 from textprep.passes.preferences import as_columns, describe_records
 from textprep.readers.documents import ABSENT, Batch, look_up
 from textprep.readers.problems import BadRecord
 from textprep.readers.unit_reader import Provenance, UnitReader
+from textprep.selection.blocks import SPLIT_HASH
 from textprep.selection.filters import Filter, NoText
 from textprep.selection.preferences import FLAW_FILTERS
 from textprep.steps.stored import Packer, current_records
@@ -37,13 +39,17 @@ class RecordEncoder(Encoder):
     title, needs_records = "Reading", True
 
     def __init__(
-        self, parsing: ParsingSettings, text_field: str, left_out: Sequence[str], masks_pii: bool
+        self,
+        parsing: ParsingSettings,
+        text_field: str,
+        left_out: Sequence[str],
+        masks: Sequence[str],
     ) -> None:
         """`text_field` is the output's, and `left_out` are the fields that it does without."""
         self.parsing, self.text_field = parsing, text_field
-        self.left_out, self.masks_pii = left_out, masks_pii
+        self.left_out, self.masks = left_out, masks
         # pyarrow's zstd sizes the groups.
-        self.identity = "records", VERSION, text_field, left_out, masks_pii, pa.__version__
+        self.identity = "records", VERSION, text_field, left_out, masks, pa.__version__
 
     def encode(
         self, reader: UnitReader, batches: Iterator[Batch], notes: EncodingNotes
@@ -61,6 +67,8 @@ class RecordEncoder(Encoder):
             batch, records = reject_documents(reader, batch, problems), Ragged.of_bytes(packed)
             notes.empty_documents += batch.texts.count(b"")
             more = {DECLARED: _declared_schemas(batch.provenances or [])}
+            if self.parsing.code:
+                more[SPLIT_HASH] = hash_split_keys(batch, "repo")
             if self.parsing.preferences:
                 more |= as_columns(describe_records(batch, notes))
             yield EncodedBatch.of(batch, records.lengths, {RECORDS: records.values}, **more)
@@ -81,8 +89,8 @@ class RecordEncoder(Encoder):
                     "(the job's --text-field can name another)"
                 )
             holder[name] = text
-        if self.masks_pii:
-            return _mask_all_but(record, [self.text_field, self.parsing.id_field])
+        if self.masks:
+            return _mask_all_but(record, [self.text_field, self.parsing.id_field], self.masks)
         return record
 
     def write_blocks(
@@ -113,13 +121,15 @@ def _without(record: dict[str, Any], field: str) -> dict[str, Any]:
     return {name: value for name, value in record.items() if name != field}
 
 
-def _mask_all_but(record: dict[str, Any], fields: list[str | None]) -> dict[str, Any]:
+def _mask_all_but(
+    record: dict[str, Any], fields: list[str | None], masks: Sequence[str]
+) -> dict[str, Any]:
     spared = {}
     for field in filter(None, fields):
         if isinstance(value := look_up(record, field), str | bytes):
             holder, name = _place_of(record, field)
             spared[field], holder[name] = value, None
-    record = dict(mask_pii(record))
+    record = dict(mask_private(record, masks))
     for field, value in spared.items():
         holder, name = _place_of(record, field)
         holder[name] = value

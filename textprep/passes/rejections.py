@@ -14,7 +14,7 @@ from textprep.passes.sources import Source
 from textprep.redaction import escaped
 from textprep.selection.blocks import CorpusBlock
 from textprep.selection.filters import REJECTED
-from textprep.steps.base import masks_pii
+from textprep.steps.base import masks_of
 
 
 def list_rejections(
@@ -51,7 +51,7 @@ def _list_lines(
     tables: list[tuple[FinishedUnit, list[StoredTable]]],
 ) -> list[bytes]:
     """The lines of each unit that has any."""
-    shown = mask_cause if masks_pii(source.steps) else str
+    shown = mask_cause if masks_of(source.steps) else str
     by_unit, lost_records, lost_bytes = [], 0, 0
     for done, of_unit in tables:
         rows = [row for table in of_unit for row in read_table(cache, table).to_pylist()]

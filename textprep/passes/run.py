@@ -40,7 +40,7 @@ from textprep.selection.measures import AnyMeasure, Column, Computed
 from textprep.selection.old_documents import OldDataset, OldHashes
 from textprep.selection.ranking import LENGTH
 from textprep.sequences import LazyList, SpilledList
-from textprep.steps.base import CorpusStep, Review, Step, masks_pii
+from textprep.steps.base import CorpusStep, Review, Step, masks_of
 from textprep.steps.domains import need_domains
 from textprep.steps.plan import Pass, cut_into_passes
 
@@ -61,11 +61,12 @@ class SourceRun:
                 if step not in last or any(later.edits for later in last[last.index(step) :]):
                     self.lengths[step.slot] = Lengths(encoder, step)
         passes = self._cut_into_passes(parsing) if self.lengths else passes
-        # People share the output folder. With `pii`, no unmasked address may stay in its cache.
-        guards_pii = masks_pii(source.steps) and ctx.cache.root.startswith(f"{ctx.output}/")
-        encoders = [*[StoreDocuments(parsing, guards_pii)] * (len(passes) - 1), encoder]
+        # People share the output folder. Nothing that a step masks may stay in its cache.
+        masks = masks_of(source.steps) if ctx.cache.root.startswith(f"{ctx.output}/") else ()
+        encoders = [*[StoreDocuments(parsing, masks)] * (len(passes) - 1), encoder]
         self.works = [
-            UnitWork(ctx, reading, *pair, guards_pii) for pair in zip(passes, encoders, strict=True)
+            UnitWork(ctx, reading, *pair, bool(masks))
+            for pair in zip(passes, encoders, strict=True)
         ]
         self.file_sets = [
             FileSet(source.name or split, split, files, reading)

@@ -203,7 +203,7 @@ def prepare_unit(scorer: Scorer, unit: UnitToScore) -> Prepared:
                 chunks.extend(_write_chunks(cache, due, load_tokenizer(), scorer.device))
             due.clear()
 
-        for batch in work.plan.read(reader, work.encoder.needs_records):
+        for batch in work.plan.read(reader, work.encoder.reads_records):
             batch = batch._replace(file_names=reader.unit.file_names)
             batch, _ = scorer.edits.run(batch, (), lambda step: step.load())
             texts = conversations.dialogues(batch) if batch.conversations else batch.texts

@@ -31,6 +31,7 @@ from textprep.engine.context import Context
 from textprep.errors import UsageError, in_source, suggest
 from textprep.hashing import Buffer, checksum
 from textprep.passes.fields import SourceFields
+from textprep.readers.checkouts import AS_CODE
 from textprep.readers.corpus import find_benchmark, find_corpus, leave_out_held_out
 from textprep.readers.detection import may_be_cuttable
 from textprep.readers.formats import FORMATS
@@ -306,7 +307,9 @@ def _units_of_small_files(files: list[InputFile]) -> list[Unit]:
 
 
 def _units_of_file(file: InputFile, settings: ParsingSettings) -> list[Unit]:
-    is_cut = not file.members and may_be_cuttable(file.name, settings)
+    is_cut = (
+        not file.members and AS_CODE not in file.settings and may_be_cuttable(file.name, settings)
+    )
     count = max(round(file.size / UNIT_BYTES), 1) if is_cut else 1
     edges = [*range(0, count * UNIT_BYTES, UNIT_BYTES), file.size]
     return [Unit([FileRange(file, start, end)]) for start, end in pairwise(edges)]

@@ -115,9 +115,14 @@ class UnitWork:
     """One pass over one source, as the workers get it."""
 
     def __init__(
-        self, ctx: Context, reading: ReadingSettings, plan: Pass, encoder: Encoder, guards_pii: bool
+        self,
+        ctx: Context,
+        reading: ReadingSettings,
+        plan: Pass,
+        encoder: Encoder,
+        guards_private: bool,
     ) -> None:
-        self.guards_pii = guards_pii
+        self.guards_private = guards_private
         self.cache, self.run, self.checks_cache = ctx.cache, ctx.run_id, ctx.checks_cache
         self.reading, self.plan, self.encoder = reading, plan, encoder
         # No part of the key, so that raising one after a failure keeps the finished work.
@@ -261,7 +266,7 @@ class _PassOverUnit:
             batch, measured = plan.run(batch, self.slots, _load, with_fields, self._recall)
             for step in (step for step in plan.batch_steps if step.slot in measured):
                 writer, (table, notes) = self.writers[step.slot], measured[step.slot]
-                if self.work.guards_pii and writer.folder == KEPT and step.holds_pii(table):
+                if self.work.guards_private and writer.folder == KEPT and step.holds_private(table):
                     writer.folder = self.work.cache.scratch
                 writer.add(table, notes, batch.table["ordinal"])
             reader.tally.text_bytes += sum(map(len, batch.texts))
@@ -270,7 +275,7 @@ class _PassOverUnit:
             return batch
 
         def read() -> Iterator[Batch]:  # not before the encoder asks, since it may never
-            yield from plan.read(reader, encoder.needs_records, encoder.needs_texts)
+            yield from plan.read(reader, encoder.reads_records, encoder.needs_texts)
 
         return map(run, read())
 

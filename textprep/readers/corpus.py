@@ -21,6 +21,7 @@ from textprep.config.inputs import InputSettings
 from textprep.config.steps import is_ray_dataset
 from textprep.errors import DataError, UsageError, some_of
 from textprep.readers.archives import read_members
+from textprep.readers.checkouts import find_checkouts
 from textprep.readers.detection import TAR, Detection, detect
 from textprep.readers.file_names import (
     HELD_OUT,
@@ -77,6 +78,8 @@ def find_corpus(
         return Listing({split: []}, unwritten={split: settings})
     if found := _ask_providers(settings, keep):
         return _list_data_files(found, settings.split)
+    if settings.code and (checkouts := find_checkouts(settings, exclude)):
+        return checkouts
     listing = list_inputs(settings.inputs, exclude, every_split=bool(settings.split))
     _check_text_files(listing, settings, earlier)
     files, members = listing.files, _list_member_paths(listing.files, settings)
@@ -228,7 +231,8 @@ def _check_text_files(listing: Listing, settings: InputSettings, earlier: Earlie
     if names := [storage.shown(file.path) for file in strays if file.name not in earlier()]:
         raise DataError(
             f"Text files beside the files of records would become documents: {some_of(names)}. "
-            "To leave them out, use a glob such as '*.jsonl'. To read them, pass --text-mode file."
+            "To leave them out, use a glob such as '*.jsonl'. To read them, pass --text-mode file. "
+            "For repositories of source code, pass --code."
         )
     for path in sorted(descriptions):
         listing.passed_over[storage.shown(path)] = "describes the dataset"

@@ -95,11 +95,12 @@ class FileKind(NamedTuple):
 
     @property
     def is_binary(self) -> bool:
-        return self.format == TAR or bool(FORMATS[self.format].magic)
+        """Whether its format takes the bytes as they are."""
+        return self.format in (TAR, "code") or bool(FORMATS[self.format].magic)
 
     @property
     def needs_seeking(self) -> bool:
-        return self.is_binary and self.format != TAR and FORMATS[self.format].seeks
+        return self.is_binary and self.format not in (TAR, "code") and FORMATS[self.format].seeks
 
 
 class Detection(NamedTuple):
@@ -119,6 +120,8 @@ def may_be_cuttable(name: str, settings: ParsingSettings) -> bool:
 def detect(name: str, file: BinaryIO, settings: ParsingSettings) -> Detection:
     compressions: tuple[str, ...] = ()
     head, file = peek(file, HEAD_BYTES)
+    if settings.input_format == "code":
+        return Detection(FileKind("code", (), "utf-8", False, False), head, file)
     while compression := detect_compression(head):
         if len(compressions := (*compressions, compression)) > MOST_LAYERS:
             raise BadFile("it is compressed over and over", UNPACK)

@@ -41,6 +41,7 @@ from textprep.readers.units import InputFile, TablePart
 from textprep.storage import Entry, shown
 
 MOST_EXPANSIONS = 1_000_000
+VERSION_CONTROL = (".git", ".hg", ".svn")
 EVERYTHING = ["**"]  # the glob that a folder stands for
 
 
@@ -55,6 +56,9 @@ class Listing:
     chosen: set[str] = field(default_factory=set)  # paths picked by name or suffix, not by folder
     named: set[str] = field(default_factory=set)  # those that were picked one by one
     saved_splits: dict[str, str] = field(default_factory=dict)  # by path, where a tool says
+    root: str = ""  # to which the files' names are relative, as are these two
+    input_folders: set[str] = field(default_factory=set)
+    checkouts: set[str] = field(default_factory=set)  # the folders that have a `.git`
     # By split, the settings that hold a Ray dataset. The runner has its rows written to files.
     unwritten: dict[str, InputSettings] = field(default_factory=dict)
 
@@ -105,19 +109,24 @@ class _Ancestors(NamedTuple):
 
 
 def list_inputs(
-    inputs: Sequence[str], exclude: Sequence[str] = (), every_split: bool = False
+    inputs: Sequence[str],
+    exclude: Sequence[str] = (),
+    every_split: bool = False,
+    are_checkouts: bool = False,
 ) -> Listing:
     """`exclude` names folders that are never corpus, such as the job's own output."""
     if not inputs:
         raise UsageError("No input is named. Give files, folders or globs, or a job file.")
     listing = Listing()
-    finder = _Finder(listing, exclude, every_split)
+    finder = (_CheckoutFinder if are_checkouts else _Finder)(listing, exclude, every_split)
     roots, found = [], []
     for typed in inputs:
         for root, files in _expand_and_find(finder, typed):
             roots.append(_as_comparable(root))
             found += files
-    common = posixpath.commonpath(roots)
+    listing.root = common = posixpath.commonpath(roots)
+    listing.input_folders = {_relative_name(root, common) for root in roots}
+    listing.checkouts = {_relative_name(folder, common) for folder in finder.checkouts}
     found.sort(key=lambda file: _sort_key(file, common))
     times_found = Counter(file.entry.identity for file in found)
 
@@ -208,6 +217,7 @@ class _Finder:
         self.excluded = {entry.identity or entry.path for entry in entries}
         self.listing, self.every_split = listing, every_split
         self.warnings: dict[str, str] = {}  # at most one for a folder
+        self.checkouts: set[str] = set()
         self._layouts: dict[str, FolderLayout | None] = {}  # a glob may pass a folder twice
         self._copies: dict[str, FolderLayout] = {}  # the first for each `copy_of`
         self._layout_around = cache(find_layout_around)
@@ -317,6 +327,46 @@ class _Finder:
                 )
         _check_entry(entry)
         return _in_layout(entry, _layout_with_list(above), above.split)
+
+
+class _CheckoutFinder(_Finder):
+    """In a repository every file is corpus, whatever it is called, and no folder is a tool's."""
+
+    def _start(self, folder: str, identity: object) -> _Ancestors:
+        return _Ancestors()
+
+    def _named_file(self, entry: Entry) -> _FoundFile:
+        _check_entry(entry)
+        return _FoundFile(entry)
+
+    def _walk(self, folder: str, pattern: list[str], above: _Ancestors) -> Iterator[_FoundFile]:
+        entries, inside = storage.children(folder), dict[str, _FoundFile]()
+        if is_checkout := any(entry.name in VERSION_CONTROL for entry in entries):
+            self.checkouts.add(folder)
+        for entry in entries:
+            rests = _match_name(entry.name, pattern)
+            if entry.kind != "folder" and not any(rest in ([], EVERYTHING) for rest in rests):
+                continue
+            # A stranger's link could lead to any file. One that collects checkouts is the user's.
+            may_link = above.is_top and entry.kind == "folder" and not is_checkout
+            if reason := self._why_not_read(entry, may_link) if rests else None:
+                self.listing.passed_over[shown(entry.path)] = reason
+            elif entry.kind == "file":
+                yield _FoundFile(entry)
+            else:
+                for rest in rests:
+                    below = self._walk(entry.path, rest or EVERYTHING, _Ancestors(is_top=False))
+                    inside |= {found.entry.path: found for found in below}
+        yield from inside.values()
+
+    def _why_not_read(self, entry: Entry, may_link: bool) -> str | None:
+        if entry.name in VERSION_CONTROL:
+            return "a repository's history"
+        if (entry.identity or entry.path) in self.excluded:
+            return "this job's output"
+        if storage.is_local(entry.path) and not may_link and os.path.islink(entry.path):
+            return "a link"
+        return None if entry.kind in ("file", "folder") else "not a regular file"
 
 
 def _in_layout(entry: Entry, layout: FolderLayout | None, split: str | None = None) -> _FoundFile:

@@ -17,6 +17,7 @@ from textprep.readers.detection import TAR, detect, open_for_format
 from textprep.readers.formats import Records, Runs, Scan
 from textprep.readers.formats.json_records import advise_on_wrapper, is_line_based
 from textprep.readers.problems import BadFile, BadRecord, Notes
+from textprep.readers.source_files import with_usual_names
 from textprep.readers.streams import decompress, find_line_start, open_range
 from textprep.readers.units import FileRange
 from textprep.storage.failures import report_errors
@@ -33,10 +34,13 @@ class RangeReader:
     def __init__(self, file_range: FileRange, settings: ReadingSettings) -> None:
         file = file_range.file
         self.range, self.path = file_range, file.path
-        if file.settings:
-            settings = settings.model_copy(update=dict(file.settings))
-        self.settings = settings
-        self.partition = {} if file.table else _parse_partition(file.name)
+        declared = dict(file.settings)
+        # A file of a checkout has its fields among those.
+        fields = {str(n): str(declared.pop(n)) for n in ("repo", "path") if n in declared}
+        self.settings = settings.model_copy(update=declared) if declared else settings
+        self.partition: Mapping[str, str | None] = fields or (
+            {} if file.table else _parse_partition(file.name)
+        )
         self.open = storage.opener(self.path, file.size)
         self.start, self.end = 0, file.size
         self.row_groups: range | None = None
@@ -153,11 +157,13 @@ class RangeReader:
             raise self.damage
         if self.start == self.end and self.range.start and not self.row_groups:
             return
+        is_whole |= self.settings.code
         with self._open_scan(fields, is_whole) as scan:
             read = (
                 read_archive if self.format == TAR else formats.import_format(scan.format).records
             )
-            yield from self._apply_table_and_partition(read(scan), fields, is_whole)
+            records = self._apply_table_and_partition(read(scan), fields, is_whole)
+            yield from _as_source_files(records, fields[0]) if self.settings.code else records
 
     def runs(self, fields: tuple[str, ...]) -> Runs:
         """Like `records`, with ordinary ones joined into runs where the format can do that."""
@@ -168,7 +174,7 @@ class RangeReader:
             yield from self.records(fields)
 
     def _has_runs(self, fields: tuple[str, ...]) -> bool:
-        if self.damage or self.start == self.end or self.format == TAR:
+        if self.damage or self.start == self.end or self.format == TAR or self.settings.code:
             return False
         table = self.range.file.table
         if (table and table.deleted) or not self.partition.keys().isdisjoint(fields):
@@ -272,6 +278,11 @@ def _parse_partition(file_name: str) -> dict[str, str | None]:
         if name and equals:
             fields[unquote(name)] = None if value == HIVE_NULL else unquote(value)
     return fields
+
+
+def _as_source_files(records: Records, text_field: str) -> Records:
+    for number, record in records:
+        yield number, with_usual_names(record, text_field) if isinstance(record, dict) else record
 
 
 def _add_partition(records: Records, partition: Mapping[str, str | None]) -> Records:

@@ -30,6 +30,7 @@ from textprep.engine.cache import (
     total,
 )
 from textprep.engine.gathering import Chosen, is_sequence_length
+from textprep.packing import joining
 from textprep.redaction import escaped
 from textprep.sequences import SpilledList
 
@@ -48,8 +49,8 @@ DOCUMENTS = pa.schema(
 TRAINED = "trained"  # a further column, for conversations: how many tokens the mask covers
 # Another, where a document is several samples, or a prompt with each of its sides.
 LONGEST = "longest"
-PROMPT_HASH = "prompt_hash"  # of a preference record: see `selection/preferences.py`
-CARRIED = ("label", "margin")  # these columns go to the shards, as the lengths of sequences do
+SPLIT_HASH = "split_hash"  # of a prompt or a repository, where validation goes by that
+CARRIED = ("label", "margin", *joining.COLUMNS)  # to the shards, as the lengths of sequences are
 HASHES = ("hash_high", "hash_low")
 # The measures by which a dedup step compares documents, where the table's hashes will not do.
 COMPARED = "compared"
@@ -194,6 +195,10 @@ class BlockDocuments:
         """The two halves of what tells a copy."""
         high, low = (self.measures(COMPARED)[half].to_numpy() for half in HASHES)
         return high, low
+
+    @property
+    def has_split_hash(self) -> bool:
+        return SPLIT_HASH in self.table.column_names
 
     @cached_property
     def lengths(self) -> Array:

@@ -35,6 +35,7 @@ from textprep.engine.gathering import Chosen, Gatherer, all_rows
 from textprep.runs import cut_runs
 from textprep.selection import draws
 from textprep.selection.blocks import BlockDocuments, CorpusBlock
+from textprep.selection.repositories import RepositoryOrder, order_repositories
 from textprep.selection.validation import held_out_records, ranks_of
 from textprep.sequences import SpilledList
 
@@ -108,7 +109,7 @@ class HoldoutOrder(Struct, frozen=True):
         return ranks_of(documents).astype(np.uint64)
 
 
-Order: TypeAlias = RandomOrder | HoldoutOrder
+Order: TypeAlias = RandomOrder | HoldoutOrder | RepositoryOrder
 
 
 class _Weights(NamedTuple):
@@ -144,7 +145,7 @@ def _groups_of_split(
 ) -> Iterator[Group]:
     # A drawn split has no blocks of its own, so only what stays can size it.
     is_drawn = split == "validation" and job.draws_validation
-    if order := _order_of(job, split, train_records):
+    if order := _order_of(ctx, job, split, blocks, train_records):
         count = _bucket_count(job, blocks, order, is_drawn)
         for number, bucket in enumerate(shuffle_into_buckets(ctx, blocks, order, count)):
             if bucket:
@@ -155,7 +156,9 @@ def _groups_of_split(
             yield Group(split, run[0].name, list(islice(in_order, len(run))))
 
 
-def _order_of(job: SelectingJob, split: str, train_records: int) -> Order | None:
+def _order_of(
+    ctx: Context, job: SelectingJob, split: str, blocks: Sequence[CorpusBlock], train_records: int
+) -> Order | None:
     """None for corpus order."""
     if job.holdout and split == "validation":
         return HoldoutOrder(0, held_out_records(job, train_records))
@@ -163,6 +166,8 @@ def _order_of(job: SelectingJob, split: str, train_records: int) -> Order | None
         return HoldoutOrder(held_out_records(job, train_records), train_records)
     # What a later phase repeats of an earlier one comes in another order.
     earlier_phases = len(job.phases[1:]) if isinstance(job, BuildJob) and split == "train" else 0
+    if isinstance(job, BuildJob) and job.has_groups:
+        return order_repositories(ctx, blocks, job.seed + earlier_phases)
     return RandomOrder(job.seed + earlier_phases) if job.shuffle else None
 
 
@@ -319,6 +324,11 @@ def scatter_documents(shared: ReorderRule, task: Scatter[CorpusBlock]) -> Stored
     def with_keys(block: CorpusBlock) -> Chosen:
         documents = BlockDocuments(shared.cache, block)
         rows, keys = documents.kept_rows(), shared.order.keys(documents)[documents.is_kept]
-        return rows._replace(table=rows.table.append_column("key", [keys]))
+        table = rows.table.append_column("key", [keys])
+        if isinstance(shared.order, RepositoryOrder):
+            table = table.append_column(
+                "place", [shared.order.places(documents)[documents.is_kept]]
+            )
+        return rows._replace(table=table)
 
     return scatter(shared.cache, map(with_keys, task.inputs), task.edges)

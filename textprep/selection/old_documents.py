@@ -32,7 +32,7 @@ from textprep.engine.cache import (
 from textprep.engine.context import Context, Stage
 from textprep.engine.gathering import without_unused_values
 from textprep.errors import DataError, some_of
-from textprep.selection.blocks import COMPARED, BlockDocuments, CorpusBlock, Origin
+from textprep.selection.blocks import COMPARED, HASHES, BlockDocuments, CorpusBlock, Origin
 from textprep.selection.copies import find_copies, originals_of
 from textprep.sequences import LazyList, SpilledList
 
@@ -194,6 +194,29 @@ def hash_block(shared: tuple[Cache, list[int]], block: CorpusBlock) -> StoredTab
     hashes = hash_ids((ids[start:end] for start, end in edges), unhashed)
     table = pa.table(hashes | {"ordinal": documents.table["ordinal"]})
     return write_tables(cache, cache.scratch, [table])[0]
+
+
+def compared_by(
+    ctx: Context, blocks: Sequence[CorpusBlock], halves: tuple[str, str]
+) -> Sequence[CorpusBlock]:
+    """The blocks, with these two columns in place of their documents' hashes, if they have them."""
+    shared = ctx.cache, halves
+    tables = ctx.map(Stage("Hashing", copy_hashes, shared, blocks, lambda b: b.block.table.bytes))
+    return LazyList(
+        lambda n: replace(blocks[n], measures=blocks[n].measures | {COMPARED: [tables[n]]}),
+        range(len(blocks)),
+    )
+
+
+def copy_hashes(shared: tuple[Cache, tuple[str, str]], block: CorpusBlock) -> StoredTable:
+    cache, halves = shared
+    table = BlockDocuments(cache, block).table
+    columns = [
+        table[half].cast(pa.uint64())
+        for half in (halves if halves[0] in table.column_names else HASHES)
+    ]
+    hashes = pa.table([*columns, table["ordinal"]], [*HASHES, "ordinal"])
+    return write_tables(cache, cache.scratch, [hashes])[0]
 
 
 def refuse_repeats(

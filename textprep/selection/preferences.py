@@ -10,16 +10,14 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import replace
 
 from textprep.arrays import Array
-from textprep.config.jobs import SplittingJob
 from textprep.dataset.manifest import PreferenceCounts
-from textprep.engine.cache import Cache, Size, Stored, StoredTable, write_tables
+from textprep.engine.cache import Cache, Size, Stored
 from textprep.engine.context import Context, Stage
 from textprep.engine.exchange import Bucket, Scatter, even_edges, exchange, map_buckets, scatter
 from textprep.engine.gathering import Chosen
-from textprep.selection.blocks import COMPARED, PROMPT_HASH, BlockDocuments, CorpusBlock
+from textprep.selection.blocks import BlockDocuments, CorpusBlock
 from textprep.selection.copies import BUCKET_DOCUMENTS, read_bucket
 from textprep.selection.filters import ENCODING, Filter
 from textprep.selection.old_documents import (
@@ -27,17 +25,13 @@ from textprep.selection.old_documents import (
     OldHashes,
     Search,
     fetch_hashes,
-    search_after,
 )
-from textprep.selection.validation import order_by_share
-from textprep.sequences import LazyList, SpilledList, picked
+from textprep.sequences import SpilledList
 
 COMPARISON, VERDICT = "comparison", "verdict"
 LONGER = "longer"  # 1 where the chosen side is, and -1 where the rejected one is
 FLAW, FLAWS = "flaw", (None, "empty_side", "equal_sides")  # the column has a number in this list
-# The names of the hashes that a dataset keeps for an append, and the columns behind them.
-PROMPTS, COMPARISONS = "prompts", "comparisons"
-HALVES = {PROMPTS: (PROMPT_HASH, PROMPT_HASH), COMPARISONS: (COMPARISON, VERDICT)}
+COMPARISONS = "comparisons"  # the name under which a dataset keeps those two, for an append
 TITLE = "Comparing preferences"
 
 
@@ -52,37 +46,10 @@ class Flawed(Filter, frozen=True, kw_only=True):
 FLAW_FILTERS = [Flawed(reason=reason) for reason in FLAWS if reason]
 
 
-def compared_by(ctx: Context, name: str, blocks: Sequence[CorpusBlock]) -> Sequence[CorpusBlock]:
-    """The blocks, with hashes of their `PROMPTS` or `COMPARISONS` in place of their documents'."""
-    shared = ctx.cache, HALVES[name]
-    tables = ctx.map(Stage(TITLE, copy_hashes, shared, blocks, lambda b: b.block.table.bytes))
-    return LazyList(
-        lambda n: replace(blocks[n], measures=blocks[n].measures | {COMPARED: [tables[n]]}),
-        range(len(blocks)),
-    )
-
-
-def copy_hashes(shared: tuple[Cache, tuple[str, str]], block: CorpusBlock) -> StoredTable:
-    cache, halves = shared
-    table = BlockDocuments(cache, block).table
-    high, low = (table[half].cast(pa.uint64()) for half in halves)
-    hashes = pa.table({"hash_high": high, "hash_low": low, "ordinal": table["ordinal"]})
-    return write_tables(cache, cache.scratch, [hashes])[0]
-
-
-def find_first_prompts(
-    ctx: Context, job: SplittingJob, blocks: Sequence[CorpusBlock], old: OldHashes
-) -> Sequence[CorpusBlock]:
-    """Where sources differ in their validation, a record follows the first with its prompt."""
-    order = order_by_share(job, blocks)
-    found = search_after(ctx, old, compared_by(ctx, PROMPTS, picked(blocks, order)), Search())
-    return picked(found, np.argsort(order).tolist())
-
-
 def count_preferences(
     ctx: Context, blocks: Sequence[CorpusBlock], old: OldHashes
 ) -> PreferenceCounts:
-    """`blocks` are `compared_by` comparisons. Only `contradicting` counts the old records too."""
+    """`blocks` are `compared_by` the two columns. Only `contradicting` counts old records too."""
     fetcher = HashFetcher(ctx.output, ctx.cache, Search(), None)
     earlier = ctx.map(Stage("Reading hashes", fetch_hashes, fetcher, old.files, lambda f: f.bytes))
     both = SpilledList(CorpusBlock, chain(earlier, blocks))

@@ -10,17 +10,20 @@ from msgspec.structs import replace
 from textprep.config.jobs import BuildJob, SelectingJob
 from textprep.dataset.ledger import Ledger
 from textprep.engine.context import Context
-from textprep.selection.blocks import CorpusBlock
+from textprep.selection.blocks import SPLIT_HASH, CorpusBlock
 from textprep.selection.mixing import Amount, Extent, mix_sources
 from textprep.selection.old_documents import (
     OldDataset,
     OldHashes,
     Search,
+    compared_by,
     refuse_repeats,
     search_after,
 )
 from textprep.selection.validation import OTHER_SPLIT, draw_validation, order_by_share
 from textprep.sequences import LazyList, SpilledList, picked
+
+SPLIT_KEYS = "split keys"  # the name under which a dataset keeps their hashes, for an append
 
 
 class Splits(NamedTuple):
@@ -46,6 +49,22 @@ def find_originals(
     if old and not allows_repeats:
         refuse_repeats(ctx, blocks, old, is_mix=bool(job.sources))
     return blocks
+
+
+def by_split_keys(
+    ctx: Context, job: SelectingJob, blocks: Sequence[CorpusBlock]
+) -> Sequence[CorpusBlock]:
+    """In the order of `order_by_share`, and compared by their prompts or repositories."""
+    return compared_by(ctx, picked(blocks, order_by_share(job, blocks)), (SPLIT_HASH, SPLIT_HASH))
+
+
+def find_first_keys(
+    ctx: Context, job: SelectingJob, blocks: Sequence[CorpusBlock], old: OldDataset | None
+) -> Sequence[CorpusBlock]:
+    """Where sources differ in their validation, a document follows the first that has its key."""
+    earlier = old.hashes_of(SPLIT_KEYS) if old else OldHashes()
+    found = search_after(ctx, earlier, by_split_keys(ctx, job, blocks), Search())
+    return picked(found, np.argsort(order_by_share(job, blocks)).tolist())
 
 
 def make_splits(

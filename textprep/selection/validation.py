@@ -16,7 +16,7 @@ from textprep.config.sections import SelectionSettings
 from textprep.engine.cache import write_tables
 from textprep.engine.context import Context
 from textprep.selection import draws
-from textprep.selection.blocks import PROMPT_HASH, BlockDocuments, CorpusBlock
+from textprep.selection.blocks import SPLIT_HASH, BlockDocuments, CorpusBlock
 from textprep.selection.copies import originals_of
 from textprep.selection.filters import Filter, filter_blocks
 from textprep.sequences import LazyList, SpilledList
@@ -30,13 +30,13 @@ class HeldOutByText(Filter, frozen=True, kw_only=True):
     reason: str = OTHER_SPLIT
     share: float
     seed: int
-    # By source, where they differ. A text or a prompt then goes by the source that has it first.
+    # By source, where they differ. A text or a `SPLIT_HASH` then goes by the first that has it.
     shares: dict[str, float]
 
     def drops(self, documents: BlockDocuments) -> Array:
         salt = f"validation {self.seed}"
-        if PROMPT_HASH in documents.table.column_names:
-            drawn = draws.scrambled(documents.column(PROMPT_HASH), salt)
+        if documents.has_split_hash:
+            drawn = draws.scrambled(documents.column(SPLIT_HASH), salt)
         else:
             drawn = draws.by_text(documents, salt)
         if not self.shares:

@@ -17,6 +17,7 @@ import pyarrow as pa
 import xxhash
 
 from textprep.arrays import Array, Ragged
+from textprep.cleaning import masks_among
 from textprep.config.base import Names, Section
 from textprep.config.inputs import InputSettings
 from textprep.config.jobs import Job
@@ -184,14 +185,14 @@ class Step:
             said = texts if self.reads_instructions else Texts(conversations.dialogues(batch))
             return batch, self.run(said, loaded)._replace(texts=texts)
         edited = self.run(Texts(conversations.texts_to_edit(batch)), loaded).texts
-        batch = conversations.with_edited_texts(batch, edited.each, masks_pii([self]))
+        batch = conversations.with_edited_texts(batch, edited.each, masks_of([self]))
         return batch, StepResult(Texts(batch.texts), {})
 
     def filters(self) -> Sequence[Filter]:
         """In the order in which they judge. Give each the step's `reason` and `slot`."""
         return []
 
-    def holds_pii(self, measures: pa.Table) -> bool:
+    def holds_private(self, measures: pa.Table) -> bool:
         """For a step whose measures are parts of the records."""
         return False
 
@@ -281,6 +282,6 @@ def hash_documents(batch: Batch) -> dict[str, Array]:
     return {"hash_high": hashes[:, 0], "hash_low": hashes[:, 1]}
 
 
-def masks_pii(steps: Sequence[Step]) -> bool:
-    """Then no output or message may show an address, in whichever field it stands."""
-    return any(step.recorded.get("clean") == ["pii"] for step in steps)
+def masks_of(steps: Sequence[Step]) -> tuple[str, ...]:
+    """No output or message may show what these cleaners take out, in whichever field it stands."""
+    return masks_among(step.recorded for step in steps)

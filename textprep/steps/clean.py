@@ -7,7 +7,7 @@ from textprep.cleaning import CLEANERS, LIBRARIES, clean
 from textprep.errors import UsageError, suggest
 from textprep.steps.base import Step, StepResult, StepSettings, Surroundings, Texts
 
-IN_PYTHON = ("mojibake", "urls")  # the others run in kernels or NumPy
+IN_PYTHON = ("mojibake", "urls", "secrets")  # the others run in kernels or NumPy
 
 
 class Clean(Step):

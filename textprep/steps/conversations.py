@@ -1,6 +1,6 @@
 """Records to batches of conversations: what `readers/documents.py` does for texts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -16,7 +16,7 @@ from textprep.chat.messages import (
 )
 from textprep.chat.preferences import preference_of
 from textprep.chat.tables import remove_absent_fields
-from textprep.cleaning import mask_pii
+from textprep.cleaning import mask_private
 from textprep.config.base import SURROGATE
 from textprep.config.inputs import ParsingSettings
 from textprep.readers.documents import Batch, drop_record, id_of, place_table, size_of
@@ -121,16 +121,17 @@ def texts_to_edit(batch: Batch) -> list[bytes]:
     return [holder[name].encode() for holder, name in _places_of_texts(batch.conversations or [])]
 
 
-def with_edited_texts(batch: Batch, texts: list[bytes], masks_all: bool) -> Batch:
-    """`masks_all` is for `pii`, which must reach tools, calls and results too, and keeps JSON."""
+def with_edited_texts(batch: Batch, texts: list[bytes], masks: Sequence[str]) -> Batch:
+    """`masks` are the cleaners that must reach tools, calls and results too, and keep JSON."""
     originals = batch.conversations or []
     copies = [conversation.with_each_text(str) for conversation in originals]
     for (holder, name), text in zip(list(_places_of_texts(copies)), texts, strict=True):
         holder[name] = text.decode()
     conversations = []
     for original, copy in zip(originals, copies, strict=True):
-        if masks_all and (not copy.is_plain or copy.tools or copy.variables):
-            messages, tools, variables = mask_pii([copy.messages, copy.tools, dict(copy.variables)])
+        if masks and (not copy.is_plain or copy.tools or copy.variables):
+            parts = [copy.messages, copy.tools, dict(copy.variables)]
+            messages, tools, variables = mask_private(parts, masks)
             edited = original.with_messages(messages)._replace(tools=tools, variables=variables)
         else:
             edited = original.with_messages(copy.messages)

@@ -18,7 +18,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from textprep.arrays import Array, offsets_of
-from textprep.cleaning import mask_pii
+from textprep.cleaning import MASKS, mask_private
 from textprep.config.jobs import CuratedJob
 from textprep.dataset.breakdown import MOST_LINES, RepeatedLine
 from textprep.engine.cache import (
@@ -229,7 +229,8 @@ def list_edits(
     for line in shown:
         text = texts[int(lines.documents[line.line])][lines.numbers[line.line]]
         # A footer often has an address, and a later step may be there to mask those.
-        examples.append(RepeatedLine(mask_pii(text)[:MOST_SHOWN_CHARACTERS], -line.minus_documents))
+        masked = mask_private(text, MASKS)[:MOST_SHOWN_CHARACTERS]
+        examples.append(RepeatedLine(masked, -line.minus_documents))
     return LineEdits(stored, int(goes.sum()), examples)
 
 

@@ -27,7 +27,7 @@ from textprep.config.jobs import (
     SourceSettings,
 )
 from textprep.config.loading import load_settings
-from textprep.config.steps import COMPANIONS
+from textprep.config.steps import COMPANIONS, LAYOUT_STEPS
 from textprep.errors import UsageError, errors_prefixed, suggest
 from textprep.hashing import key_of
 from textprep.readers.documents import Batch, place_table, read_ahead, text_batches
@@ -48,7 +48,7 @@ RESERVED_NAMES = {
     *("too_long", "truncated", "not_sampled", "only_delimiters", "delimiter", "where", "apply"),
     *("language", "classifier", "contaminated", "duplicate", "near_duplicate", "gopher", "c4"),
     *("fineweb", "refinedweb", "blocked", "bad_page", "not_a_page", "repeated_lines"),
-    *("detected_language", "top", "not_in_phase", "equal_sides", "empty_side"),
+    *("detected_language", "top", "not_in_phase", "equal_sides", "empty_side", "code", "not_text"),
 }
 # Its stand-ins would count as repeated text, so the shorthand has the measures before it.
 LATE_CLEANER = "pii"
@@ -104,6 +104,11 @@ def _make(key: str, settings: Section, name: str | None, around: Surroundings) -
 
 def _key_of_step(table: Table) -> str:
     keys = [key for key in table if key in STEPS]
+    if late := next((key for key in LAYOUT_STEPS if key in table), None):
+        raise UsageError(
+            f"{late} acts as a build makes tokens. Make it one of the last steps of a build, once, "
+            f"with no other keys than {', '.join(LAYOUT_STEPS[late])}."
+        )
     if len(keys) > 1:
         raise UsageError(f"It has both {keys[0]} and {keys[1]}. Give each a step of its own.")
     known = [*keys, *COMPANIONS.get(keys[0], ())] if keys else list(STEPS)
@@ -111,7 +116,7 @@ def _key_of_step(table: Table) -> str:
         if key != "name" and key not in known:
             raise UsageError(_explain_stray_key(key, known))
     if not keys:
-        raise UsageError(f"It names no step. Give it one of {', '.join(STEPS)}.")
+        raise UsageError(f"It names no step. Give it one of {', '.join([*STEPS, *LAYOUT_STEPS])}.")
     return keys[0]
 
 
@@ -119,6 +124,8 @@ def _explain_stray_key(key: str, known: list[str]) -> str:
     for other in STEPS:
         if key in COMPANIONS.get(other, ()):
             return f"{key} belongs to a step with {other}. Add that, or move it there."
+    if key in LAYOUT_STEPS["fim"]:
+        return f"{key} belongs to a step with fim. Add that, or move it there."
     if key in BuildJob.model_fields | CurateJob.model_fields | SourceSettings.model_fields:
         # In TOML, every key below a table's heading belongs to that table.
         return f"{key} is no setting of a step. Move it above the steps, to its job or source."

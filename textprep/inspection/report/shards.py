@@ -10,7 +10,7 @@ import pyarrow as pa
 from textprep.arrays import Array, offsets_of
 from textprep.dataset.folder import read_tokenizer_files
 from textprep.dataset.manifest import Layout, Manifest, Shard
-from textprep.dataset.shards import SEQUENCES, read_index, read_tokens
+from textprep.dataset.shards import SEQUENCES, find_heads, read_index, read_tokens
 from textprep.tokenizers.base import Tokenizer
 from textprep.tokenizers.loading import restore_tokenizer
 
@@ -127,17 +127,18 @@ def sample_rows(folder: str, manifest: Manifest) -> Iterator[Row]:
 
 class _RowReader:
     def __init__(self, folder: str, shard: Shard, layout: Layout, tokenizer: Tokenizer) -> None:
-        self.index = read_index(folder, shard, None if layout.has_sides else INDEX_COLUMNS)
+        self.index = read_index(folder, shard)
         self.ids, self.mask = read_tokens(folder, shard, layout)
         self.starts = self.index["start"].to_numpy()
         self.ends = self.starts + self.index["length"].to_numpy()
         self.seq_len, self.tokenizer = layout.seq_len, tokenizer
+        self.row_starts = np.append(self.starts[find_heads(self.index)], len(self.ids))
 
     def read_row(self, split: str, number: int, row: int) -> Row:
         if self.seq_len:
             start, end = row * self.seq_len, (row + 1) * self.seq_len
         else:
-            start, end = int(self.starts[row]), int(self.ends[row])
+            start, end = int(self.row_starts[row]), int(self.row_starts[row + 1])
         inside = np.flatnonzero((self.starts < end) & (self.ends > start))
         lengths = np.minimum(self.ends[inside], end) - np.maximum(self.starts[inside], start)
         tokens, entries = int(lengths.sum()), self.index.take(inside[:MOST_PIECES]).to_pylist()

@@ -49,6 +49,7 @@ FORMATS = {
     "warc": Format("warc", ".warc", WARC_STARTS, seeks=False),
     "wet": Format("warc", ".wet", WARC_STARTS, seeks=False),
     "html": Format("html", ""),  # see `is_named_html`
+    "code": Format("code", ""),  # see `readers/checkouts.py`
     "text": Format("text", ".txt .text .md .rst .raw .tokens"),
 }
 _BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes.split()}

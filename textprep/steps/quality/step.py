@@ -16,6 +16,7 @@ from textprep.arrays import Array
 from textprep.config.rules import EDITING_RULE_SETS, NO_LIMITS, PARAMETERS, RULES
 from textprep.errors import UsageError, in_source
 from textprep.readers.documents import Batch
+from textprep.readers.source_files import SPELLINGS, language_of
 from textprep.selection.filters import Filter, Threshold
 from textprep.selection.measures import ANY, AnyMeasure, Columns
 from textprep.steps.base import (
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
     from textprep.steps.quality.text import PaddedTexts
 
 VERSION = 3  # raise it when the same text would give other measures, or another edit
-MEANS = {"word_length"}  # measures on the scale of a count that are no whole numbers
+MEANS = {"word_length", "mean_line"}  # measures on the scale of a count that are no whole numbers
 BY_LANGUAGE = "by language"  # in a manifest, in place of such a limit
 
 
@@ -59,13 +60,16 @@ class RuleSet(Step):
     @classmethod
     def make(cls, settings: StepSettings, around: Surroundings) -> Sequence[Step]:
         language = next((s for s in reversed(around.earlier) if isinstance(s, Language)), None)
-        return [
-            RuleSetByLanguage(rule_set, settings.thresholds, around, language)
+
+        def make_one(rule_set: str) -> Step:
+            if rule_set == "code":
+                return CodeRules(rule_set, settings.thresholds, around)
             # An edit goes by the text alone, since `inspect` makes it again without other steps.
-            if language and rule_set not in EDITING_RULE_SETS
-            else RuleSet(rule_set, settings.thresholds, around)
-            for rule_set in settings.quality
-        ]
+            if language and rule_set not in EDITING_RULE_SETS:
+                return RuleSetByLanguage(rule_set, settings.thresholds, around, language)
+            return RuleSet(rule_set, settings.thresholds, around)
+
+        return list(map(make_one, settings.quality))
 
     def __init__(self, rule_set: str, thresholds: dict[str, Any], around: Surroundings) -> None:
         self.rule_set = self.usual_reason = rule_set
@@ -130,7 +134,9 @@ class RuleSet(Step):
 
     def review(self, steps: Sequence[Step], review: Review) -> list[str]:
         # One speaks for all, and only Gopher's counts the stop words.
-        rule_sets = (step for step in steps if isinstance(step, RuleSet))
+        rule_sets = (
+            step for step in steps if isinstance(step, RuleSet) and step.rule_set != "code"
+        )
         speaker = min(rule_sets, key=lambda step: step.rule_set != "gopher")
         if self is speaker and self.may_refuse and not _typed_languages(steps):
             for measures in review.sample():
@@ -233,6 +239,43 @@ class RuleSetByLanguage(RuleSet):
                 "language or those rules, or give each rule that depends on the language a limit "
                 f"of your own, or none: {as_flags(self.needs_a_profile)}."
             )
+
+
+class CodeRules(RuleSet):
+    """They go by a file's path and its programming language too."""
+
+    reads_fields = ("path", "language")
+
+    def __init__(self, rule_set: str, thresholds: dict[str, Any], around: Surroundings) -> None:
+        super().__init__(rule_set, thresholds, around)
+        if flag := around.job.messages_flag:
+            raise UsageError(f"--quality code judges files, and has no effect with {flag}.")
+        self.in_kernels, self.bytes_per_second = False, 100e6
+
+    def run_on_batch(self, batch: Batch, texts: Texts, loaded: None) -> tuple[Batch, StepResult]:
+        from textprep.steps.quality.code import measure_code
+
+        paths, named = (
+            [value if isinstance(value, str) else "" for value in values_of(batch, field)]
+            for field in self.reads_fields
+        )
+        languages = [
+            SPELLINGS.get(name.lower(), name) or language_of(path) or ""
+            for name, path in zip(named, paths, strict=True)
+        ]
+        notes = {"has paths": [str(any(paths))]}
+        return batch, StepResult(texts, dict(measure_code(texts.each, paths, languages)), notes)
+
+    def check(self, steps: Sequence[Step]) -> None:
+        pass
+
+    def review(self, steps: Sequence[Step], review: Review) -> list[str]:
+        if review.notes.get("has paths") != ["False"]:
+            return []
+        return [
+            f"None of {review.records} has a path, by which --quality code tells vendored files, "
+            "markup and data. Pass --code for a folder of checkouts, or for The Stack's fields."
+        ]
 
 
 class Group(NamedTuple):

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.arrays import Array
-from textprep.cleaning import holds_pii
+from textprep.cleaning import holds_private
 from textprep.config.base import SURROGATE
 from textprep.config.inputs import ParsingSettings
 from textprep.errors import DataError, UsageError
@@ -82,7 +82,7 @@ class Expression(Computed, frozen=True):
     # For each field: a step's measure, the slot of its `RecordField`, or None for a place.
     inputs: list[AnyMeasure | str | None]
     release: str  # of DuckDB
-    guards_pii: bool = False  # a group's value is kept, and shown in the manifest
+    guards_private: bool = False  # a group's value is kept, and shown in the manifest
 
     def evaluate(self, documents: BlockDocuments, numbers: Array) -> list[Verdict]:
         values, are_cells = [], []
@@ -113,7 +113,7 @@ class Expression(Computed, frozen=True):
                     "Give a `case` its `else`, and write coalesce(field, 0) where a field may be "
                     "missing or null.",
                 )
-            if self.guards_pii and isinstance(value, str) and holds_pii(value):
+            if self.guards_private and isinstance(value, str) and holds_private(value):
                 cause = f"{self.sql.setting} gives an address, which --clean pii must not show"
                 value = BadRecord(cause, f"Write hash({self.sql.parts[0]}).")
             if isinstance(value, BadRecord):
@@ -123,7 +123,7 @@ class Expression(Computed, frozen=True):
 
 
 def bind(
-    sql: TypedSql, earlier: Sequence[Step], parsing: ParsingSettings, guards_pii: bool
+    sql: TypedSql, earlier: Sequence[Step], parsing: ParsingSettings, guards_private: bool
 ) -> tuple[Expression, list["RecordField"]]:
     """To the steps before it. It also returns those that must run just after them."""
     made: dict[str, AnyMeasure] = {}
@@ -148,7 +148,9 @@ def bind(
         else:
             helpers.append(RecordField(field, sql, len(earlier), sorted(made), parsing))
             inputs.append(helpers[-1].slot)
-    return Expression(sql, inputs, duckdb.__version__, guards_pii and sql.gives == "group"), helpers
+    return Expression(
+        sql, inputs, duckdb.__version__, guards_private and sql.gives == "group"
+    ), helpers
 
 
 class RecordField(Step):
@@ -192,8 +194,8 @@ class RecordField(Step):
             return Numbers(self.slot)
         return Column(self.slot, "str", "large_string") if types - {CELLS} == {"str"} else None
 
-    def holds_pii(self, measures: pa.Table) -> bool:
-        return any(map(holds_pii, _unpack(measures)))
+    def holds_private(self, measures: pa.Table) -> bool:
+        return any(map(holds_private, _unpack(measures)))
 
     def review(self, steps: Sequence[Step], review: Review) -> list[str]:
         """A field that no record has is a slip of the pen."""
