@@ -7,7 +7,7 @@ from functools import partial
 
 import pyarrow.parquet as pq
 import pytest
-from support import build, manifest, shards, snapshot, texts, write
+from support import T5, build, manifest, shards, snapshot, texts, write
 from support.chats import assistant, saved_tokenizer, tiny_smol, trl_template, user, write_chats
 from support.preferences import (
     as_lists,
@@ -352,3 +352,59 @@ def test_ray_gets_the_same_bytes_and_rows(tmp_path, out, on_ray):
     assert snapshot(out) == snapshot(tmp_path / "inline")
     taken = open_dataset(out).to_ray().take_all()
     assert [{name: list(ids) for name, ids in row.items()} for row in taken] == rows_of(out)
+
+
+def test_a_dialogue_as_plain_text_has_the_split_of_its_question(tmp_path, out):
+    records = [
+        {
+            side: f"\n\nHuman: Q{n % 30}\n\nAssistant: So {n} {side}"
+            for side in ("chosen", "rejected")
+        }
+        for n in range(120)
+    ]
+    build_preferences(records, tmp_path, plain_strings=True, validation=0.3)
+    train, validation = (
+        {rows.pieces(row)[0].record % 30 for row in range(len(rows))}
+        for rows in (open_dataset(out, split) for split in ("train", "validation"))
+    )
+    assert train and validation and train.isdisjoint(validation)
+
+
+@pytest.mark.parametrize("first", [[], [{"clean": "squeeze"}, {"dedup": True}, {"where": "true"}]])
+def test_steps_see_each_side_whole_where_the_prompt_ends_in_a_word(first, tmp_path, out):
+    item = "the old mill by the river was flooded twice in the long wet spring"
+    records = [
+        {"chosen": "Write to bo@mill.com now", "rejected": "Write to bo@mill.org later"},
+        {"chosen": item[:37] + " by fire", "rejected": item},
+    ]
+    benchmark = {"decontaminate": str(write(tmp_path / "test.jsonl", [item]))}
+    summary = build_preferences(
+        records, tmp_path, plain_strings=True, steps=[*first, {"clean": "pii"}, benchmark]
+    )
+    assert summary.ledger.documents.dropped == {"contaminated": 1}
+    masked = pair("Write to email@example.com", " now", " later")
+    build_preferences([masked], tmp_path, "masked", plain_strings=True)
+    assert rows_of(out) == rows_of(tmp_path / "masked")
+
+
+def test_near_dedup_keeps_the_opposite_of_a_pair_whose_sides_are_alike(tmp_path):
+    [steps] = texts(1, words=200)
+    four, five = (f"{steps} So it is {number}" for number in (4, 5))
+    records = [pair("Q", four, five), pair("Q", five, four), pair("Q", f"Oh {four}", f"Oh {five}")]
+    summary = build_preferences(records, tmp_path, near_dedup=True)
+    assert summary.ledger.documents.dropped == {"near_duplicate": 1}
+
+
+def test_blank_prompts_and_last_answers_go_and_a_missing_margin_is_0(tmp_path):
+    unfinished = pair([user("Q")], [assistant("A"), user("R"), assistant("")], [assistant("B")])
+    records = [pair(" ", "A", "B"), unfinished, pair("Q", "A", "B"), pair("R", "A", "B", margin=2)]
+    summary = curate_preferences(records, tmp_path)
+    assert summary.ledger.documents.dropped == {"empty": 1, "empty_side": 1}
+    assert pq.read_table(tmp_path / "curated/train")["margin"].to_pylist() == [0, 2]
+
+
+def test_plain_text_among_chats_and_a_tokenizer_that_ends_each_text_are_refused(tmp_path):
+    with pytest.raises(TextprepError, match="record 2: it is one of pairs of plain strings"):
+        build_preferences([pair("Q", "A", "B"), {"chosen": "a b", "rejected": "a c"}], tmp_path)
+    with pytest.raises(TextprepError, match="puts a token after every text"):
+        build_preferences([pair("Q", "A", "B")], tmp_path, tokenizer=T5)

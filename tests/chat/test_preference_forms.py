@@ -81,6 +81,9 @@ PROMPTS = [
     {"problem": "Q", "messages": ASKED + GOOD},
     {"conversations": [human("Q")]},
     {"prompt": HH},
+    {"prompt": "Q", "input": ["1 2", "2 2"], "output": ["3", "4"]},
+    {"prompt": "Q", "answer": "1", "label": "1"},
+    {"messages": ASKED, "label": True},
 ]
 
 
@@ -113,6 +116,18 @@ def test_what_the_columns_were_made_of_goes_and_the_rest_stays():
     }
 
 
+def test_no_other_column_has_a_name_that_would_mislead_trl():
+    record = pair("Q", "A", "B", completion="C", messages=None, Margin=2)
+    written = with_preference(record, read(record), False)
+    assert written == pair(ASKED, GOOD, BAD, margin=2, other_completion="C")
+
+
+def test_an_answer_may_be_a_dialogue():
+    written = "Human: hi\n\nAssistant: hello"
+    found = read({"instruction": "Q", "chosen": written, "rejected": "B"})
+    assert found.split() == [ASKED, [assistant(written)], BAD]
+
+
 def test_strings_without_a_prompt_or_speakers_are_text():
     record = {"chosen": "The sky is blue.", "rejected": "The sky is green."}
     assert read(record).sides.is_text
@@ -135,9 +150,13 @@ def test_strings_without_a_prompt_or_speakers_are_text():
         ({"chosen": GOOD, "rejected": BAD}, "no prompt"),
         (pair("R", ASKED + GOOD, ASKED + BAD), "'prompt' differs"),
         (pair([system("S")], ASKED + GOOD, ASKED + BAD), "'prompt' differs"),
+        ({"instruction": "R", "chosen": ASKED + GOOD, "rejected": ASKED + BAD}, "'instruction' d"),
+        ({"messages": EARLIER, "chosen": ASKED + GOOD, "rejected": ASKED + BAD}, "'messages' d"),
+        ({"post": "What is 1+1?", "chosen": "It is 2", "rejected": "It is 3"}, "'post' may be"),
+        ({"instruction": "Q", "output": "A", "label": "desirable"}, "'label' is 'desirable'"),
         (pair("Q", "A", "B", images=["a.png"]), "has 'images'"),
         (pair("Q", "A", "B", margin="wide"), "'margin' is 'wide'"),
-        (pair("Q", "A", "B", input="more"), "not known where 'input' belongs"),
+        (pair("Q", "A", "B", input="more"), "where 'input' belongs, beside 'prompt'$"),
         (pair(ASKED, [assistant("A", weight=0)], BAD), "'chosen' is marked"),
         ({"question": "Q", "choices": ["a", "b"]}, "not known where 'choices' belongs"),
         ({"chosen": "a b", "rejected": "a c", "system": "S"}, "no place for 'system'"),

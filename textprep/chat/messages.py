@@ -59,6 +59,7 @@ class Sides(NamedTuple):
     margin: float | None = None  # of a pair, for a reward model
     is_text: bool = False  # whether the messages are only the parts of a text, for no template
     made_of: tuple[str, ...] = ()  # the keys of the record that it was read from
+    is_implicit: bool = False  # whether the prompt is just what two such texts start with
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -91,7 +92,8 @@ class Conversation(NamedTuple):
 
     def text(self, with_instructions: bool = True) -> str:
         """What was said, without any template: this is what filters and decontamination see."""
-        said = [m for m in self.messages if with_instructions or m["role"] not in INSTRUCTING]
+        messages = self.uncut().messages if with_instructions else self.messages
+        said = [m for m in messages if with_instructions or m["role"] not in INSTRUCTING]
         if self.is_plain:
             return "\n\n".join([message["content"] for message in said])
         return "\n\n".join(text for message in said for text in _texts_of(message) if text)
@@ -114,6 +116,23 @@ class Conversation(NamedTuple):
         counts = self.sides.counts
         edges = accumulate(counts, initial=len(self.messages) - sum(counts))
         return [self.messages[start:end] for start, end in pairwise([0, *edges])]
+
+    def uncut(self) -> Self:
+        """An implicit prompt may end inside a word. This puts it back before each side."""
+        if not (self.sides and self.sides.is_implicit):
+            return self
+        prompt, *sides = self.messages
+        whole = [side | {"content": prompt["content"] + side["content"]} for side in sides]
+        return self._replace(messages=[prompt | {"content": ""}, *whole])
+
+    def cut(self) -> Self:
+        """The way back. As in TRL, a space goes with the word after it."""
+        if not (self.sides and self.sides.is_implicit):
+            return self
+        prompt, *sides = self.messages
+        start = shared_start(*(side["content"] for side in sides)).removesuffix(" ")
+        rests = [side | {"content": side["content"][len(start) :]} for side in sides]
+        return self._replace(messages=[prompt | {"content": start}, *rests])
 
     def text_of(self, messages: list[Message], with_instructions: bool = True) -> str:
         """Of some of its messages."""

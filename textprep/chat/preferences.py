@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from textprep.chat import marks
 from textprep.chat.conversations import (
-    APPLY_FIX,
     Fields,
     as_entries,
     conversation_of,
@@ -24,15 +23,16 @@ from textprep.chat.messages import (
     Sides,
     content_of,
     is_plain,
-    shared_start,
 )
 from textprep.chat.tables import parse_nested
 from textprep.readers import fields as names
 from textprep.readers.documents import missing_field
 
-LABELS = ("label", "kto_tag")
+LABELS, MARGINS = ("label", "kto_tag"), ("margin", "Margin", "MARGIN")
 # What is read into any prompt, and what into a question alone. Media are there to be refused.
 BESIDE_PROMPT = (*names.SYSTEMS, "history", *sorted(names.FOR_TEMPLATE), *names.MEDIA)
+ONE_PROMPT_FIX = "Let an --apply function return the whole 'prompt', and None for the other field."
+TRL_COLUMNS = ("prompt", "chosen", "rejected", "completion", "messages")
 BESIDE_QUESTION = (*names.ADDITIONS, *names.BESIDE_QUESTION)
 # Anthropic's HH data has a whole dialogue in one string.
 SPEAKER = re.compile(r"(?:\A\s*|\r?\n\r?\n)(Human|Assistant):")
@@ -61,25 +61,43 @@ def preference_of(record: dict[str, Any], is_of_table: bool, plain_strings: bool
     is_text = len(strings) == len(given) and (not prompt or isinstance(prompt.given, str))
     if is_text and not plain_strings:  # unless no one could tell who says what
         is_text = not (prompt or is_blank or any(map(_parse_dialogue, strings)))
-    if is_blank and not any(map(_is_whole, map(_as_messages, given))):
+    is_implicit = is_text and not prompt and len(given) == 2
+    if is_blank and not (is_implicit or any(map(_is_whole, map(_as_messages, given)))):
         return Conversation([])
+    if is_implicit and not plain_strings:
+        _refuse_unknown_prompt(record, strings)
     context, sides = (
         _as_text(prompt, strings, fields) if is_text else _as_chat(prompt, given, fields)
     )
+    if context.messages and not (is_implicit or context.text().strip()):
+        return Conversation([])
 
     spent = {*answers, *nested, *(prompt.made_of if prompt else ()), *BESIDE_PROMPT}
     spent |= {*LABELS} if label is not None else set()
     spent -= set() if context.tools else {"functions"}
     made_of = tuple(key for name, key in keys.items() if name in spent)
-    margin = _parse_margin(record.get("margin")) if len(sides) == 2 else None
+    margin = None
+    for key in record if len(sides) == 2 else ():
+        if key in MARGINS:
+            margin, made_of = _parse_margin(record[key]), (*made_of, key)
     messages = list(chain(context.messages, *sides))
     return Conversation(
         messages,
         context.tools,
         context.variables,
         is_plain=all(map(is_plain, messages)),
-        sides=Sides(tuple(map(len, sides)), label, margin, is_text, made_of),
-    )
+        sides=Sides(tuple(map(len, sides)), label, margin, is_text, made_of, is_implicit),
+    ).cut()
+
+
+def _refuse_unknown_prompt(record: dict[str, Any], sides: list[str]) -> None:
+    for key, value in record.items():
+        is_text = isinstance(value, str) and len(value.split(maxsplit=2)) > 2
+        if is_text and not any(value.strip() in side for side in sides):
+            raise BadConversation(
+                f"the record has no 'prompt', and {key!r} may be meant as that",
+                "Name it so, as with --apply. If each side holds the prompt, pass --plain-strings.",
+            )
 
 
 def _with_nested_input(fields: Fields) -> tuple[Fields, tuple[str, ...]]:
@@ -115,23 +133,32 @@ def _find_answers(fields: Fields, keys: Any) -> tuple[list[str], bool | None]:
             cause = f"the record has {chosen or rejected!r}, but no {lacking!r}"
             raise BadConversation(cause, "Give a pair both sides.")
         return [chosen, rejected], None
-    if "output" in fields and not isinstance(fields["output"], str) and _are_two(fields["output"]):
+    if "instruction" in fields and _are_two(fields.get("output")):
         return ["output", "output"], None
 
-    mark = first_of(LABELS, fields)
-    label, answer = (
-        marks.parse_flag(fields.get(mark or "")),
-        answer or first_of(names.ANSWERS, keys),
-    )
-    if label is not None and (side := answer if answer in fields else listed or answer):
-        return [side], label
-    if "completion" in fields or mark == "kto_tag":
+    # Beside a prompt alone, a `label` or an `answer` is often what a reward function needs.
+    mark, reply = first_of(LABELS, fields), first_of(names.REPLIES, fields)
+    label = marks.parse_flag(fields.get(mark or ""))
+    is_flag = mark == "kto_tag" or str(fields.get(mark or "")).lower() in ("true", "false")
+    if label is not None:
+        whole = listed if listed and _ends_with_answer(fields[listed]) else None
+        if side := reply or (answer if is_flag else None) or whole or first_of(names.REPLIES, keys):
+            return [side], label
+    if "completion" in fields or mark == "kto_tag" or (mark and reply):
         cause = f"{mark!r} is {repr(fields[mark])[:40]}" if mark else "a completion has no 'label'"
         fix = "Give it a label that is true for a good answer, and false for a bad one."
         raise BadConversation(
             cause, f"{fix} To train on it, pass --chat in place of --preferences."
         )
     return [], None
+
+
+def _ends_with_answer(listed: object) -> bool:
+    entries = parse_nested(listed)
+    return (
+        not (isinstance(entries, list) and entries)
+        or _parse_entries(entries)[-1]["role"] == ASSISTANT
+    )
 
 
 def _are_two(value: object) -> bool:
@@ -185,7 +212,13 @@ def _find_prompt(fields: Fields, wants_answer: bool) -> Prompt | None:
     used = ("prompt", "input") if "prompt" in fields else (*questions, *BESIDE_QUESTION)
     asked = {name: fields[name] for name in used if name in fields}
     answer = "completion" if "prompt" in fields else "output"
-    *messages, _ = conversation_of(asked | {answer: "-"}, "messages", False).messages
+    try:
+        *messages, _ = conversation_of(asked | {answer: "-"}, "messages", False).messages
+    except BadConversation as problem:
+        cause = problem.cause.removesuffix(f" and {answer!r}")
+        raise BadConversation(cause, ONE_PROMPT_FIX) from None
+    if not isinstance(asked.get("input", ""), str) and "prompt" in fields:  # such as tests
+        del asked["input"]
     is_string = len(messages) == 1 and messages[0]["role"] == "user" and is_plain(messages[0])
     return Prompt(messages[0]["content"] if is_string else messages, tuple(asked))
 
@@ -209,7 +242,11 @@ def _parse_dialogue(text: str) -> list[Message] | None:
 def _as_messages(side: str | list[Message]) -> list[Message]:
     if not isinstance(side, str):
         return side
-    return _parse_dialogue(side) or [{"role": ASSISTANT, "content": side}]
+    return _parse_dialogue(side) or _as_answer(side)
+
+
+def _as_answer(text: str) -> list[Message]:
+    return [{"role": ASSISTANT, "content": text}]
 
 
 def _is_whole(side: list[Message]) -> bool:
@@ -222,21 +259,19 @@ def _as_text(
     if other := next((name for name in BESIDE_PROMPT if parse_nested(fields.get(name))), None):
         cause = f"a plain string has no place for {other!r}"
         raise BadConversation(cause, "Give messages, for a tokenizer that has a chat template.")
-    if prompt:
-        start = str(prompt.given)
-    else:  # as in TRL, a space goes with the word after it
-        start = shared_start(*sides).removesuffix(" ")
-        sides = [side[len(start) :] for side in sides]
-    answers = [[{"role": ASSISTANT, "content": side}] for side in sides]
-    return Conversation([{"role": "user", "content": start}]), answers
+    answers = list(map(_as_answer, sides))
+    return Conversation([{"role": "user", "content": prompt.given if prompt else ""}]), answers
 
 
 def _as_chat(
     prompt: Prompt | None, given: list[str | list[Message]], fields: Fields
 ) -> tuple[Conversation, list[list[Message]]]:
     sides = list(map(_as_messages, given))
+    if prompt and len(sides) == 2 and not all(map(_is_whole, sides)):  # one has written a dialogue
+        sides = [_as_answer(side) if isinstance(side, str) else side for side in given]
     if prompt is None or any(map(_is_whole, sides)):
         messages, sides = _take_prompt(sides, are_all_whole=prompt is None)
+        _check_prompt_is_in(messages, prompt)
     elif not isinstance(prompt.given, str):
         messages = _without_answer(prompt, sides)
     elif dialogue := _parse_dialogue(prompt.given):  # it ends with the assistant's name
@@ -251,7 +286,8 @@ def _as_chat(
         )
     if all(sides) and not messages:
         raise BadConversation("the record has answers, but no prompt", "Add a 'prompt'.")
-    _check_prompt_is_in(messages, fields.get("prompt"))
+    if prompt and "prompt" in fields and "prompt" not in prompt.made_of:
+        _check_prompt_is_in(messages, Prompt(fields["prompt"], ("prompt",)))
     beside = {name: fields[name] for name in BESIDE_PROMPT if name in fields}
     if not (beside and messages):
         return Conversation(messages), sides
@@ -286,16 +322,27 @@ def _without_answer(prompt: Prompt, sides: list[list[Message]]) -> list[Message]
     raise BadConversation(cause, "Remove that, or pass --chat in place of --preferences.")
 
 
-def _check_prompt_is_in(messages: list[Message], given: object) -> None:
-    """A `prompt` beside whole conversations only repeats them. Otherwise it would be lost."""
-    if given is None or not messages or given == messages or given == messages[0].get("content"):
+def _check_prompt_is_in(messages: list[Message], prompt: Prompt | None) -> None:
+    """One beside whole conversations only repeats them. Otherwise it would be lost."""
+    if not (prompt and messages) or prompt.given in (messages, messages[0].get("content")):
         return
-    given = parse_if_messages(given)
+    given, name = prompt.given, prompt.made_of[0]
     said = _parse_dialogue(given) if isinstance(given, str) else None
-    said = said or _parse_entries(as_entries(given, "prompt", "user"))
+    said = said or _parse_entries(as_entries(given, name, "user"))
     known = " ".join(" ".join(map(content_of, messages)).split())
-    if any(" ".join(content_of(message).split()) not in known for message in said):
-        raise BadConversation("'prompt' differs from the prompt in the conversations", APPLY_FIX)
+    for message in said[:-1] if said[-1]["role"] == ASSISTANT else said:
+        if " ".join(content_of(message).split()) not in known:
+            cause = f"{name!r} differs from the prompt in the conversations"
+            raise BadConversation(cause, ONE_PROMPT_FIX)
+
+
+def asked_in(record: Conversation) -> str:
+    """The prompt's words, by which it has its split. Never the first words of the answers."""
+    assert record.sides
+    prompt = record.split()[0]
+    if record.sides.is_text and (dialogue := _parse_dialogue(prompt[0]["content"])):
+        prompt = dialogue[:-1] if dialogue[-1]["role"] == ASSISTANT else dialogue
+    return " ".join(record.text_of(prompt).split())
 
 
 def _parse_margin(value: Any) -> float | None:
@@ -309,7 +356,7 @@ def _parse_margin(value: Any) -> float | None:
 
 
 def with_preference(
-    record: dict[str, Any], preference: Conversation, plain_strings: bool
+    record: dict[str, Any], preference: Conversation, cuts_prompt: bool
 ) -> dict[str, Any]:
     """A copy of the record with TRL's columns, in place of those that they were read from."""
     sides = preference.sides
@@ -317,7 +364,7 @@ def with_preference(
     columns: dict[str, Any] = dict(zip(("prompt", *sides.names), preference.split(), strict=True))
     if sides.is_text:
         columns = {name: messages[0]["content"] for name, messages in columns.items()}
-        if not plain_strings:  # with a prompt of its own, it would be read back as a chat
+        if sides.is_implicit and not cuts_prompt:  # so that it is read back as it was
             start = columns.pop("prompt")
             columns = {name: start + side for name, side in columns.items()}
     optional = {
@@ -327,5 +374,11 @@ def with_preference(
         names.VARIABLES: dict(preference.variables) or None,
     }
     columns |= {name: value for name, value in optional.items() if value is not None}
-    spent = {*sides.made_of, *columns, *(["margin"] if len(sides.counts) == 2 else [])}
-    return columns | {key: value for key, value in record.items() if key not in spent}
+    for key, value in record.items():
+        # TRL tells a record's form by any one of its columns, even one that it does not train on.
+        is_misleading = key in TRL_COLUMNS and not (value and isinstance(value, list))
+        if key not in (*sides.made_of, *columns) and not (
+            is_misleading and value in (None, "", [])
+        ):
+            columns[f"other_{key}" if is_misleading else key] = value
+    return columns

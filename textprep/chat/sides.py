@@ -19,6 +19,7 @@ from textprep.chat.rendering import MaskedText
 from textprep.chat.rule import DEFAULT, WITH_TOOLS, ChatRule
 from textprep.chat.typed_tokens import TypedTokens
 from textprep.config.sections import TokenizerSettings
+from textprep.errors import UsageError
 from textprep.tokenizers.base import CannotEncode
 from textprep.tokenizers.encoder import GuardedEngine
 from textprep.tokenizers.huggingface import HuggingFaceTokenizer
@@ -167,6 +168,11 @@ class SideEncoder:
                     expected = self._reference.apply_template(form, with_prompt=not place)
             except Exception as error:
                 return f"transformers fails on it ({str(error)[:200]})"
+            if form is None and np.array_equal(expected[:-1], ids):
+                raise UsageError(
+                    "The tokenizer puts a token after every text, so a prompt's ids are not the "
+                    "start of its sides'. Use `curate --preferences`, and let the trainer tokenize."
+                )
             if not np.array_equal(expected, ids):
                 return "transformers gives other ids for it"
         return None

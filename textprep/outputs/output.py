@@ -125,8 +125,10 @@ def select(
     """`earlier` are those of the phases before this one."""
     ctx, job = run.ctx, run.corpus.job
     if job.has_preferences:
-        old_kind = old.preference_kind if old else None
-        check_one_kind(run, old_kind, by_form=not isinstance(job, BuildJob))
+        check_one_kind(run, old.preference_kind if old else None, by_form=False)
+        # Ids may be of both forms, but only where the user has asked for that.
+        if not (isinstance(job, BuildJob) and any(s.plain_strings for s in job.as_sources_see_it)):
+            check_one_kind(run, None, by_form=True)
     is_trial = any(file_set.records == job.limit for file_set in run.file_sets)
     extent = Extent(
         is_trial=is_trial,

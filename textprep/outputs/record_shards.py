@@ -46,10 +46,8 @@ class RecordShards(Output):
             shape = record_schema.survey_blocks(ctx, blocks, self.form)
             schema = record_schema.schema_for(shape, mixed_as_json=self.form.has_chat)
             fields = describe_fields(schema)
-        # TRL fails on a null in this column.
-        fills = (
-            {VARIABLES: dict[str, object]()} if self.form.has_sides and VARIABLES in fields else {}
-        )
+        empty: dict[str, object] = {VARIABLES: {}, "margin": 0.0}  # TRL fails on a null in these
+        fills = {name: empty[name] for name in empty if self.form.has_sides and name in fields}
         size, format = self.settings.shard_size, self.settings.format
         shared = RecordRule(ctx.cache, size, format, schema, shape.count_fields(), fills)
         return GroupWriter(write_records, shared, key_of(self.key, list(fields.items())), fields)

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from textprep.arrays import Array, Ragged, arrow_column
 from textprep.chat import LEADING_SPACE
 from textprep.chat.messages import Conversation, Message, content_of
+from textprep.chat.preferences import asked_in
 from textprep.config.sections import TokenizerSettings
 from textprep.dataset.shards import SEQUENCES
 from textprep.engine import warm
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
     from textprep.chat.sides import EncodedSides, SideEncoder
     from textprep.tokenizers.huggingface import HuggingFaceTokenizer
 
-VERSION = 1  # raise it when the same records would give other blocks or notes
+VERSION = 2  # raise it when the same records would give other blocks or notes
 TEXT_FORM = " of plain strings"  # after a kind's name, in `EncodingNotes.firsts`
 EMPTY_SIDE, EQUAL_SIDES = FLAWS.index("empty_side"), FLAWS.index("equal_sides")
 NO_IDS = np.empty(0, np.uint32)
@@ -83,14 +84,14 @@ def _describe(record: Conversation) -> dict[str, Any]:
     context = SORTED_JSON.encode([prompt, record.tools, record.variables])
     comparison = xxh3_64_intdigest(b"".join([context, *sorted(answers)]))
     # Spacing makes no other prompt. Plain strings that share no start have none in common.
-    asked = " ".join(record.text_of(prompt).split()).encode()
+    asked = asked_in(record).encode()
     is_pair = len(sides) == 2
     return {
         SPLIT_HASH: xxh3_64_intdigest(asked) if asked else comparison,
         COMPARISON: comparison,
         VERDICT: answers[0] < answers[1] if is_pair else bool(record.sides.label),
         FLAW: EMPTY_SIDE
-        if not all(texts)
+        if not all(record.text_of(side[-1:]).strip() for side in sides)
         else EQUAL_SIDES * (is_pair and answers[0] == answers[1]),
         LONGER: _compare_lengths([len(text.encode()) for text in texts]),
         "label": record.sides.label,
@@ -202,7 +203,7 @@ class PreferenceEncoder(TextEncoder):
 
 
 def check_one_kind(run: CorpusRun, old_kind: str | None, by_form: bool) -> None:
-    """A trainer takes one kind. `by_form` is for records, which it takes in one form too."""
+    """A trainer takes one kind. With `by_form`, plain strings and messages are two."""
     places = {old_kind: "the dataset"} if old_kind else {}
     for done in (done for file_set in run.file_sets for done in file_set.units):
         for kind, (file, record) in done.encoded.notes.firsts.items():

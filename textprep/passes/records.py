@@ -28,7 +28,7 @@ from textprep.selection.filters import Filter, NoText
 from textprep.selection.preferences import FLAW_FILTERS
 from textprep.steps.stored import Packer, current_records
 
-VERSION = 4  # raise it when the same documents would give other blocks
+VERSION = 5  # raise it when the same documents would give other blocks
 DECLARED = "declared"  # a column of a block's table: the Arrow schema of the record's file, or b""
 SAMPLES, SAMPLE_BYTES = 8, 512 << 10  # of a block, to tell how well it compresses
 
@@ -59,7 +59,7 @@ class RecordEncoder(Encoder):
             packed, problems = [], {}
             # Preferences get TRL's columns, whether or not a step has changed them.
             batch = batch._replace(is_edited=batch.is_edited or self.parsing.preferences)
-            for number, record in enumerate(current_records(batch, self.parsing)):
+            for number, record in enumerate(current_records(batch, self.parsing, are_final=True)):
                 try:
                     packed.append(packer.pack(self._as_written(record, notes)))
                 except (TypeError, ValueError, RecursionError) as error:

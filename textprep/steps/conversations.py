@@ -118,12 +118,13 @@ def parts_to_compare(conversation: Conversation) -> tuple[bytes, bytes, bytes]:
 
 def texts_to_edit(batch: Batch) -> list[bytes]:
     """A cleaner takes each content and reasoning alone. It could break a tool call's JSON."""
-    return [holder[name].encode() for holder, name in _places_of_texts(batch.conversations or [])]
+    uncut = [conversation.uncut() for conversation in batch.conversations or ()]
+    return [holder[name].encode() for holder, name in _places_of_texts(uncut)]
 
 
 def with_edited_texts(batch: Batch, texts: list[bytes], masks: Sequence[str]) -> Batch:
     """`masks` are the cleaners that must reach tools, calls and results too, and keep JSON."""
-    originals = batch.conversations or []
+    originals = [conversation.uncut() for conversation in batch.conversations or ()]
     copies = [conversation.with_each_text(str) for conversation in originals]
     for (holder, name), text in zip(list(_places_of_texts(copies)), texts, strict=True):
         holder[name] = text.decode()
@@ -135,7 +136,7 @@ def with_edited_texts(batch: Batch, texts: list[bytes], masks: Sequence[str]) ->
             edited = original.with_messages(messages)._replace(tools=tools, variables=variables)
         else:
             edited = original.with_messages(copy.messages)
-        conversations.append(edited)
+        conversations.append(edited.cut())
     return batch._replace(
         texts=[conversation.text().encode() for conversation in conversations],
         conversations=conversations,

@@ -6,6 +6,7 @@ unchanged refresh does without, so it is imported late.
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -217,12 +218,21 @@ def _sign_conversations(batch: Batch) -> Array:
     if conversations[0].sides:  # a pair is no copy of its opposite, nor a good answer of a bad one
         signatures ^= np.roll(sign(rejected), 2, axis=1)
         signatures[[chat.sides.label is False for chat in conversations]] ^= 1
+        signatures[list(map(_prefers_the_lesser, answers, rejected))] ^= 2
     # Many questions about one long passage get a "Yes". They stand at its start or its end.
     are_short = np.flatnonzero([len(text) < SHORT_ANSWER_BYTES for text in answers])
     if passages := [n for n in are_short.tolist() if len(questions[n]) > 2 * END_BYTES]:
         ends = [_ends_of(questions[number]) for number in passages]
         signatures[passages] ^= np.roll(sign(ends), 1, axis=1)
     return signatures
+
+
+def _prefers_the_lesser(chosen: bytes, rejected: bytes) -> bool:
+    """Of two sides that are near-copies of each other, by the words in which they differ."""
+    first, second = Counter(chosen.split()), Counter(rejected.split())
+    if (first - second).total() + (second - first).total() > first.total() // 2:
+        return False
+    return (sorted(first - second), chosen) < (sorted(second - first), rejected)
 
 
 def _ends_of(text: bytes) -> bytes:

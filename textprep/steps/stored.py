@@ -127,13 +127,15 @@ def _value_of(number: int, data: bytes) -> Any:
     return FROM_TEXT[kind](data.decode())
 
 
-def current_records(batch: Batch, parsing: ParsingSettings) -> list[dict[str, Any]]:
+def current_records(
+    batch: Batch, parsing: ParsingSettings, are_final: bool = False
+) -> list[dict[str, Any]]:
     """The batch's records, with their texts as they are now, and the fields of its steps."""
     assert batch.records is not None
     records, field = batch.records, parsing.main_field
     if batch.conversations and batch.is_edited and parsing.preferences:
         pairs = zip(records, batch.conversations, strict=True)
-        records = [with_preference(*pair, parsing.plain_strings) for pair in pairs]
+        records = [with_preference(*pair, are_final and parsing.plain_strings) for pair in pairs]
     elif batch.conversations and batch.is_edited:
         pairs = zip(records, batch.conversations, strict=True)
         edited = [with_conversation(record, field, chat) for record, chat in pairs]
