@@ -115,7 +115,7 @@ def test_every_flag_in_a_message_has_a_keyword():
     nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
     strings = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]
-    flags = {flag for text in strings for flag in re.findall(r"--[a-z-]+\b(?!-)", str(text))}
+    flags = {flag for text in strings for flag in re.findall(r"--[a-z][a-z-]*\b(?!-)", str(text))}
     assert len(flags) > 40
     assert [flag for flag in flags if with_keywords(flag) == flag] == []
 

@@ -235,6 +235,53 @@ def test_a_data_loaders_state_resumes(second):
     assert list(loop) == saved["rest"]
 
 
+@pytest.fixture
+def third(second, monkeypatch):
+    """What has format_version 3, and what came with it. It uses files of both earlier ones."""
+    folder = shutil.copytree(ROOT / "tests/compat/v3", second.with_name("v3"))
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["pairs", "labelled", "each", "repositories", "phases"])
+def test_the_third_versions_datasets_verify_and_refresh(name, third):
+    textprep.verify(name)
+    folders = [path.parent for path in (third / name).glob("**/manifest.json")]
+    before = list(map(manifest, folders))
+    build(f"{name}.toml", name)
+    assert before and list(map(manifest, folders)) == before
+
+
+def test_stored_preferences_open_resume_and_take_appends(third):
+    pairs, decode = (
+        textprep.open_dataset("pairs"),
+        tokenizer_named(f"{third}/pairs/tokenizer").decode,
+    )
+    row, bad = pairs[0], textprep.open_dataset("labelled")[1]
+    assert (decode(row["chosen_ids"]), row["margin"]) == ("The Nile<|end|>\n", 2)
+    assert (decode(bad["completion_ids"]), bad["label"]) == ("Baikal<|end|>\n", False)
+    saved, sampler = (
+        json.loads((third / "sampler.json").read_text()),
+        pairs.sampler(seed=1, epochs=2),
+    )
+    sampler.load_state_dict(saved["state"])
+    assert list(sampler) == saved["rest"]
+
+    more = [{"prompt": "2 + 3?", "chosen": a, "rejected": b} for a, b in ("56", "65")]
+    write(third / "more.jsonl", "\n".join(map(json.dumps, more)).encode())
+    added = build(["pairs.toml", "more.jsonl"], "pairs", append=True).appended.documents
+    assert (added.written, added.dropped) == (1, {"duplicate": 1})
+    assert manifest(third / "pairs")["preferences"]["contradicting"] == 2
+    textprep.verify("records")
+    assert build(["pairs.toml", "records"], "built").ledger.documents.written == 3
+
+
+def test_stored_repositories_trace_their_files(third):
+    rows = textprep.open_dataset("repositories")
+    assert [document.id for document in rows.documents] == ["mill", "river"]
+    assert [piece.record for row in range(len(rows)) for piece in rows.pieces(row)] == [3, 1, 2]
+
+
 def test_a_newer_format_is_refused_and_left_alone(stored):
     newer = json.dumps(manifest(stored / "npy") | {"format_version": 4, "layout": "unknown"})
     write(stored / "npy/manifest.json", newer.encode())

@@ -38,9 +38,9 @@ def unpadded(sample):
 
 
 def corrupt(tokens, noise, spans, row):
-    inputs = tokens - noise + spans + 1
+    ids, inputs = np.arange(tokens), tokens - noise + spans + 1
     out, sentinels = np.empty(2 * inputs + noise + spans + 1, np.int64), np.arange(1000, 1100)
-    _corrupt(np.arange(tokens), sentinels, out, 0, 0, row, noise, spans, inputs, -1, -2)
+    _corrupt(ids, ids, sentinels, out, 0, 0, row, noise, spans, inputs, -1, -2)
     return restore(out[:inputs].tolist(), out[2 * inputs :].tolist(), sentinels.tolist(), -1)
 
 
@@ -71,6 +71,13 @@ def test_t5s_lengths(tmp_path, out):
         assert restore(*unpadded(sample), sentinels, 1)[0] == tokens
     with pytest.raises(TextprepError, match="has 170 spans, and the tokenizer only 100 sentinels"):
         rows.span_corruption(density=0.3, mean_span=1)
+
+
+def test_a_text_that_spells_a_sentinel_gives_no_second_one(tmp_path, out):
+    build(write(tmp_path / "a.jsonl", ["the <extra_id_0> river " * 9]), out, tokenizer=T5)
+    [sample] = open_dataset(out).span_corruption()
+    first = tokenizer_named(T5).token_id("<extra_id_0>")
+    assert [ids.count(first) for ids in unpadded(sample)] == [1, 1]
 
 
 def test_the_sentinel_tokenizer_and_rows_of_any_length(tmp_path, out):

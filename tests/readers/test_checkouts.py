@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import random
+import string
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import build, documents, reference, shards, write
+from support import build, documents, pieces, reference, shards, write
 
 import textprep
 
@@ -79,6 +81,10 @@ def test_every_text_file_is_a_document_and_the_rest_is_counted(tmp_path, out, dr
         (["Makefile", "lib/x.c"], "", {"in Makefile", "in lib/x.c"}),
         (["src/x.c", "doc/a.md"], "", {"in src/x.c", "in doc/a.md"}),
         ([".git/HEAD", "a/x.py", "b/.git", "b/y.py"], "", {"in a/x.py", "b y.py"}),
+        ([".git/HEAD", "vendor/z/.git", "vendor/z/y.c"], "", {"in vendor/z/y.c"}),
+        ([".git/HEAD", "x.py", "vendor/y.c"], "{x.py,vendor/y.c}", {"in x.py", "in vendor/y.c"}),
+        (["LICENSE", "a/x.py", "b/.git", "b/y.py"], "", {"in LICENSE", "in a/x.py", "b y.py"}),
+        ([".git/HEAD", "README.md", "package.json"], "", {"in README.md", "in package.json"}),
         (["a/x.py", "a/x.c", "b/lib/y.py"], "**/*.py", {"a x.py", "b lib/y.py"}),
         (["a/x.py", "a/lib/y.py", "b/z.py"], "{a,b}", {"a x.py", "a lib/y.py", "b z.py"}),
     ],
@@ -122,3 +128,28 @@ def test_the_preset_needs_no_other_flag_and_refreshes(tmp_path, monkeypatch, com
     (tmp_path / "repos/b").rename(tmp_path / "repos/vendor")  # which is no part of a path
     assert build("repos", "out/code", preset="code").ledger.documents.written == 2
     assert "the file repos/a/node_modules/y.js" in command("inspect", "out/code", "--dropped")
+    token = "ghp_" + "".join(random.Random(0).sample(string.ascii_letters, 36))
+    write(tmp_path / "repos/a/x.py", f"key = '{token}'".encode())
+    build("repos", "masked", preset="code", clean="pii", eos=False)
+    assert reference()("key = 'ghp_REDACTED'") in documents(tmp_path / "masked")
+
+
+def test_records_beside_source_files_are_never_lost_in_silence(tmp_path, out):
+    repos, table = tree(tmp_path / "repos", "a/.git/HEAD", "a/x.py"), tmp_path / "stack.parquet"
+    pq.write_table(pa.Table.from_pylist([{"content": "x = 1"}]), table)
+    with pytest.raises(textprep.TextprepError, match=r"parquet looks like records.*input_format"):
+        build([table, repos], out, code=True)
+    table.rename(repos / "a/stack.parquet")
+    assert "parquet counts as a binary file" in build(repos, out, code=True).warnings[0]
+
+
+def test_a_checkout_keeps_its_split_whatever_else_is_input(tmp_path, out):
+    for name in ("x.py", "y.py"):
+        tree(tmp_path / "in/a", *(f"r{n}/{name}" for n in range(20)))
+        inputs = [tmp_path / "in/a", *[tree(tmp_path / "in/b", "z.py")] * (name == "y.py")]
+        build(inputs, out, code=True, validation=0.3, append=True)
+    train, validation = (
+        {piece["file"].split("/")[-2] for piece in pieces(out, split)}
+        for split in ("train", "validation")
+    )
+    assert train and validation and train.isdisjoint(validation)

@@ -51,11 +51,22 @@ TOKENS = {
     "eyJ": f"{made(33)}.eyJ{made(60)}.{made(43)}",
 }
 PLACES = ['key = "{}"', "export KEY={}\n", "<key>{}</key>", '"a\\n{}"', "?key={}&b", "# see {}."]
+OTHER_LANGUAGES = [
+    *('API_KEY \t  = b"{}"', 'const API_KEY: &str = "{}";', 'var apiKey string = "{}"'),
+    *('char api_key[] = "{}";', '#define API_KEY "{}"', '"{{\\"api_key\\": \\"{}\\"}}"'),
+    *('token =\n  "{}"', "<password>{}</password>", "(/a?access_token={})", "Password={};"),
+    *('define("API_KEY", "{}");', "Authorization: Basic {}"),
+]
 ASSIGNED = [
     ('aws_secret_access_key = "{}"', f"{made(19)}/{made(20)}"),
     ("DB_PASSWORD={}\n", made(24)),
     ('{{"clientSecret": "{}"}}', made(32)),
     ("API_KEY: str = '{}'", made(32, HEX)),
+    *((place, made(32)) for place in OTHER_LANGUAGES),
+    ("JWT_SECRET={}", made(64, HEX)),
+    ("Authorization: Bearer {}", made(40, HEX)),
+    ("SECRET_KEY = '{}'", "django-insecure-" + made(50, ALNUM[:26] + HEX[:10] + "!@#$%^&*(-_=+)")),
+    ("client-key-data: {}", made(200)),
     ('headers["Authorization"] = "Bearer {}"', made(40)),
     ("postgres://mill:{}@db/a", made(20)),
 ]
@@ -76,6 +87,11 @@ HARMLESS = [
     '{"token_config": Qwen2_5OmniToken2WavConfig, "b": 1}',
     f'"NextPageToken": "{made(40)}"',
     "arn:aws:secretsmanager:us-west-2:000000000000:secret:MyTestDatabaseSecret-a1b2c3",
+    '["Qwen2_5OmniToken2WavDiTModel", "Qwen2_5OmniToken2WavBigVGANModel"]',
+    "secret = cfg.s3.k8sV1Secret.b64Data",
+    f"IERC20 token = 0x{made(40, HEX + 'ABCDEF')};",
+    f'password = "$2b$12${made(53)}"',
+    'a("-----BEGIN PRIVATE KEY-----"); PKCS8EncodedKeySpecFactory2ForRsaKeys("-----END")',
     "self.secret = self.read_secret_from_file(path)",
     "secret_key = os.environ.DJANGO_SECRET_KEY",
     "postgres://user:some_password@localhost",
@@ -120,6 +136,11 @@ def test_a_private_key_goes_and_its_code_stays_valid(kind, spell):
     after = f"\nsha = '{made(64)}'\n"
     found = masked(spell([start, *lines, end]) + after)
     assert found == spell([start, *["REDACTED"] * len(lines), end]) + after and ast.parse(found)
+
+
+def test_code_between_a_key_and_its_end_stays():
+    code = 'k = "-----BEGIN PRIVATE KEY-----\\n{}\\n{}"\nreturn k + os.linesep + "-----END"'
+    assert masked(code.format(made(64), made(8))) == code.format("REDACTED", "REDACTED")
 
 
 def test_a_key_that_is_cut_short_or_has_escaped_slashes_goes():

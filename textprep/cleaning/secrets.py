@@ -7,7 +7,9 @@ patterns are also RE2's, which rules out nearly all texts at once, so they have 
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from string import ascii_lowercase, ascii_uppercase, digits
 
 from textprep.arrays import Ragged, arrow_strings
 
@@ -54,41 +56,47 @@ SHAPES = {
 }
 TOKEN = "|".join(f"(?:{start})({rest})" for start, rest in SHAPES.values())
 # A value of no known shape must look random, and stand where a secret does.
-SECRET_NAME = r"(?i:secret|token|passw(?:or)?d|(?:api|access|auth|private|account)[_-]?key)"
-ASSIGNED = rf"""{SECRET_NAME}\w{{0,20}}["'\]]* ?(?::=|=>|[:=]|: ?\w+ =) *["'`]?([\w+/.~-]{{20,}})"""
-IN_REQUEST = r"Bearer ([\w.~+/-]{24,})|://[\w.%+-]*:([\w%+~!.-]{10,})@"
-KEY_START = r"-----BEGIN[ A-Z0-9]{0,30} PRIVATE KEY(?: BLOCK)?-----|Private-Lines: \d"
+SECRET_NAME = r"(?i:secret|token|passw(?:or)?d|(?:api|access|auth|private|account|client)[_-]?key)"
+NAME_END = r"""[\w-]{0,20}(?:\\?["'\]]|\[\d*)*"""
+OPERATOR = r"(?:(?:[: ] ?[&\w]+)?[ \t]*(?::=|=>|[:=>])\s*|,?[ \t]+)"  # or a #define's, a call's
+QUOTED, BARE = r"""[br@]?\\?["'`]([\w!#$%&()*+,./:;=?@^~-]{20,})\\?["'`]""", r"([\w+/.~-]{20,})"
+ASSIGNED = f"{SECRET_NAME}{NAME_END}{OPERATOR}(?:{QUOTED}|{BARE})"
+IN_REQUEST = r"(?:Bearer|Basic) ([\w.~+/-]{24,})|://[\w.%+-]*:([\w%+~!.-]{10,})@"
+KEY_START = r"----[- ]BEGIN[ A-Z0-9]{0,30} PRIVATE KEY(?: BLOCK)?[- ]----|Private-Lines: \d+"
 ANY = "|".join([TOKEN, ASSIGNED, IN_REQUEST, KEY_START])
 
-KEY = re.compile(
-    rf"(?s)(?:{KEY_START})(.{{0,20000}}?)(?:(-----END|Private-MAC)|(?=-----BEGIN))|(?:{KEY_START})(.{{0,20000}})".encode()
-)
+MOST_KEY_BYTES, LEAST_KEY_LINE = 20_000, 32
+KEY_END = re.compile(rb"----[- ]END|Private-MAC")
 # An escape, or a run of base64. JSON may escape its slashes, and a comment may start with two.
-ESCAPE_OR_RUN = re.compile(rb"\\+[^/\\]|^[ \t]*//+|((?:[A-Za-z0-9+/=]|\\/)+)", re.MULTILINE)
-LEAST_KEY_LINE = 32
+RUN = rb"((?:[A-Za-z0-9+/=]|\\/)+)"
+ESCAPE_OR_RUN = re.compile(rb"\\+[^/\\]|^[ \t]*//+|" + RUN, re.MULTILINE)
 PLACEHOLDER = re.compile(
-    rb"(?i)example|sample|dummy|placeholder|changeme|redacted|your[_-]?(api|key|token|secret)"
-    rb"|(^|[_-])(your|fake|test|mock|insert|here)([_-]|$)|abcdefg|1234567|(.)\5{5}"
+    rb"(?i)example|sample|dummy|placeholder|changeme|redacted|your[_-]?(?:api|key|token|secret)"
+    rb"|(?:^|[_-])(?:your|fake|test|mock|insert|here)(?:[_-]|$)|abcdefg|1234567"
+    rb"|(?P<repeated>.)(?P=repeated){5}"
 )
-UUID = re.compile(rb"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# A UUID, a URL, or a password's hash.
+NO_SECRET = re.compile(
+    rb"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$|\w+://|\$\w+\$|(pbkdf2|sha\d+|md5|scrypt)[_$:-]"
+)
 # Hex is a hash, unless its name says otherwise.
-NAME_OF_HEX_KEY = re.compile(
-    rb"(?i)(api|access|auth|client|app|consumer)[_-]?(key|token|secret)|secret_?key"
-)
+NAME_OF_HEX_KEY = re.compile(rb"(?i)secret|key|[a-z][_-]?token")
 NAME_OF_NO_SECRET = re.compile(
     rb"(?i)hash|digest|sha\d|md5|checksum|public|integrity|(_id|_url|_address|name)\W"
     rb"|(page|next|continuation)_?token|^:secret:"  # a place in a listing, and a name in an ARN
 )
+WORD = re.compile(rb"[A-Z][a-z]{2,}|[a-z]{3,}")
 LEAST_BITS = 2.5  # a character. Random tokens of the shortest shape have 3.6
-LEAST_CHANGES = 0.38  # between capitals, small letters and digits. At random 0.62, in names 0.3
-MOST_IN_WORDS = 0.75  # of the characters. At random 0.2
+LEAST_CHANGES = 0.38  # between capitals, small letters, digits and signs. At random 0.62
+MOST_IN_WORDS = 0.8  # of the characters. At random 0.3
 LEAST_BYTES_FOR_RE2 = 32 << 10  # it compiles its pattern at every call
 
-_TOKEN, _ASSIGNED, _IN_REQUEST = (re.compile(p.encode()) for p in (TOKEN, ASSIGNED, IN_REQUEST))
-_CLASSES = bytes(
-    1 if chr(byte).isupper() else 2 if chr(byte).islower() else 3 if chr(byte).isdigit() else 0
-    for byte in range(128)
-) + bytes(128)
+_TOKEN, _ASSIGNED, _IN_REQUEST, _KEY_START = (
+    re.compile(pattern.encode()) for pattern in (TOKEN, ASSIGNED, IN_REQUEST, KEY_START)
+)
+# By byte, its kind from 1. What joins the words of a name has none.
+KINDS = (ascii_uppercase, ascii_lowercase, digits, "!#$%&()*+,:;=?@^~")
+_KIND_OF = bytes(sum(n * (chr(b) in kind) for n, kind in enumerate(KINDS, 1)) for b in range(256))
 
 
 def clean(texts: list[bytes]) -> list[bytes]:
@@ -102,19 +110,23 @@ def clean(texts: list[bytes]) -> list[bytes]:
 
 
 def mask_secrets(text: bytes) -> bytes:
-    text = KEY.sub(_mask_key, text)
+    text = _mask(text, _find_key_lines(text))
     for pattern, is_secret in (
         (_TOKEN, _is_token),
         (_ASSIGNED, _is_assigned),
         (_IN_REQUEST, _is_sent),
     ):
-        parts, end = list[bytes](), 0
-        for found in filter(is_secret, pattern.finditer(text)):
-            start, stop = found.span(found.lastindex or 0)
-            parts += text[end:start], MASK
-            end = stop
-        text = b"".join([*parts, text[end:]])
+        text = _mask(text, filter(is_secret, pattern.finditer(text)))
     return text
+
+
+def _mask(text: bytes, secrets: Iterable[re.Match[bytes]]) -> bytes:
+    parts, end = list[bytes](), 0
+    for found in secrets:
+        start, stop = found.span(found.lastindex or 0)
+        parts += text[end:start], MASK
+        end = stop
+    return b"".join([*parts, text[end:]])
 
 
 def _value_of(found: re.Match[bytes]) -> bytes:
@@ -130,56 +142,70 @@ def _is_token(found: re.Match[bytes]) -> bool:
 
 
 def _is_assigned(found: re.Match[bytes]) -> bool:
-    value, start = _value_of(found), found.start()
-    word = re.search(rb":?[\w-]*\Z", found.string[max(start - 30, 0) : start])
-    name = (word[0] if word else b"") + found.string[start : found.start(1)]
-    # Before these it is a variable. A literal would have a quote there.
-    is_code = found.string[found.end() : found.end() + 1] in (b"(", b"[", b")", b",")
-    if is_code or UUID.fullmatch(value) or NAME_OF_NO_SECRET.search(name):
+    text, value, (start, end) = found.string, _value_of(found), found.span()
+    word = re.search(rb"[:?&]?[\w-]*\Z", text[max(start - 30, 0) : start])
+    name = (word[0] if word else b"") + text[start : found.start(found.lastindex or 0)]
+    if found[2] and name[:1] not in b"?&":  # without quotes it may be a variable, or prose
+        after = text[end : end + 1]
+        is_code = after in (b"(", b"[", b")", b",") or (after == b";" and name.endswith(b" "))
+        if is_code or b"." in value or not re.search(rb"[:=>]", name[1:]):
+            return False
+    is_listed = b"," in name and not re.search(rb"(?i)(key|secret|token|word)\W+\Z", name)
+    if is_listed or NAME_OF_NO_SECRET.search(name):
         return False
-    if value in (value.lower(), value.upper()):
-        is_key = value.isalnum() and not value.lower().startswith(b"0x") and not value.isdigit()
-        return is_key and bool(NAME_OF_HEX_KEY.search(name)) and _is_made_at_random(value, 0.2)
-    in_words = sum(map(len, re.findall(rb"[A-Z]?[a-z]{3,}", value)))
-    return in_words < MOST_IN_WORDS * len(value) and _is_made_at_random(value, LEAST_CHANGES)
+    is_hex = re.fullmatch(rb"(0x)?[0-9a-fA-F]+", value)
+    return not (is_hex and not NAME_OF_HEX_KEY.search(name)) and _is_sent(found)
 
 
 def _is_sent(found: re.Match[bytes]) -> bool:
+    """Letters of one case among digits change less often, and spell no names."""
     value = _value_of(found)
-    return not UUID.fullmatch(value) and _is_made_at_random(value, LEAST_CHANGES)
+    if NO_SECRET.match(value) or value.isdigit():
+        return False
+    if value.isalnum() and value in (value.lower(), value.upper()):
+        return _is_made_at_random(value, LEAST_CHANGES / 2)
+    value = value.removeprefix(b"django-insecure-")
+    return not _is_name(value) and _is_made_at_random(value, LEAST_CHANGES)
+
+
+def _is_name(value: bytes) -> bool:
+    return sum(map(len, WORD.findall(value))) >= MOST_IN_WORDS * len(value)
 
 
 def _is_made_at_random(value: bytes, least_changes: float) -> bool:
     shares = [count / len(value) for count in Counter(value).values()]
     if PLACEHOLDER.search(value) or -sum(share * math.log2(share) for share in shares) < LEAST_BITS:
         return False
-    neighbours = list(pairwise(value.translate(_CLASSES)))
+    neighbours = list(pairwise(value.translate(_KIND_OF)))
     changes = sum(bool(first and second) and first != second for first, second in neighbours)
     return changes >= least_changes * len(neighbours)
 
 
-def _mask_key(found: re.Match[bytes]) -> bytes:
+def _find_key_lines(text: bytes) -> Iterator[re.Match[bytes]]:
     """Each line of base64 apart, since quotes and operators may stand between them."""
-    group = 3 if found[1] is None else 1
-    runs = [run for run in ESCAPE_OR_RUN.finditer(found[group]) if re.search(rb"\w", run[1] or b"")]
+    starts = list(_KEY_START.finditer(text))
+    for start, after in zip(starts, [*starts[1:], None], strict=False):
+        limit = min(after.start() if after else len(text), start.end() + MOST_KEY_BYTES)
+        end = KEY_END.search(text, start.end(), limit)
+        lines = _find_full_lines(text, start.end(), end.start() if end else limit)
+        yield from lines
+        if lines and end:
+            # The last line is shorter, and PGP has a checksum. They are set off as the others are.
+            gap = text[lines[-2].end() if lines[1:] else start.end() : lines[-1].start()]
+            pattern = re.compile(rb"\s*".join([b"", *map(re.escape, gap.split()), RUN]))
+            line = lines[-1]
+            for _ in range(2):
+                if short := pattern.match(text, line.end(), end.start()):
+                    yield (line := short)
+
+
+def _find_full_lines(text: bytes, start: int, end: int) -> list[re.Match[bytes]]:
+    """They follow a key's heading and one another closely. A key may begin with many zeros."""
     lines: list[re.Match[bytes]] = []
-    for run in runs:
-        # A key's lines follow its start and one another closely. It may begin with many zeros.
-        if run.start() - (lines[-1].end() if lines else 0) > (100 if lines else 200):
+    for run in ESCAPE_OR_RUN.finditer(text, start, end):
+        if run.start() > (lines[-1].end() + 100 if lines else start + 200):
             break
-        if len(run[0]) >= LEAST_KEY_LINE and (lines or _is_key_line(run[0])):
-            lines.append(run)
-    if lines and found[2]:  # the last line is shorter. Words that also stand between lines are code
-        code = {run[0] for run in runs if run.start() < lines[-1].start()}
-        tail = [run for run in runs if run.start() > lines[-1].start() and run[0] not in code]
-        lines += tail if len(found[1]) - lines[-1].end() < 200 else []
-    body, parts, end = found[group], list[bytes](), 0
-    for line in lines:
-        parts += body[end : line.start()], MASK
-        end = line.end()
-    start, stop = (at - found.start() for at in found.span(group))
-    return b"".join([found[0][:start], *parts, body[end:], found[0][stop:]])
-
-
-def _is_key_line(run: bytes) -> bool:
-    return _is_made_at_random(re.sub(rb"A{3,}", b"A", run), LEAST_CHANGES / 2)
+        if len(run[1] or b"") >= LEAST_KEY_LINE and not _is_name(run[1]):
+            if lines or _is_made_at_random(re.sub(rb"A{3,}", b"A", run[1]), LEAST_CHANGES / 2):
+                lines.append(run)
+    return lines

@@ -44,6 +44,9 @@ def amend_recipe(values: Settings, overrides: Mapping[str, Any]) -> tuple[Settin
         raise UsageError("The preset has steps of its own. Copy its job file, and change that.")
     steps = {_key_of(step): dict(step) for step in values["steps"]}
     others, overrides = {k: v for k, v in values.items() if k != "steps"}, dict(overrides)
+    if "secrets" in steps.get("clean", {}).get("clean", ()) and (added := overrides.get("clean")):
+        names = [added] if isinstance(added, str) else added  # another cleaner must not end that
+        overrides["clean"] = list(dict.fromkeys(["secrets", *names]))
     if _is_in_order_of_flags(steps):
         # As top-level keys, which the sources of a mix may replace too.
         return others | {k: v for step in steps.values() for k, v in step.items()}, overrides

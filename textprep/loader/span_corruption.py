@@ -69,6 +69,9 @@ class SpanCorruption(View[dict[str, Array]]):
         self._epoch = (
             torch.zeros(1, dtype=torch.int64).share_memory_() if torch else np.zeros(1, int)
         )
+        # T5's tokenizer gives a sentinel's id for a text that spells it, which would mislead.
+        self._plain_ids = np.arange(tokenizer.vocab_size, dtype=np.int32)
+        self._plain_ids[self._sentinels] = tokenizer.roles.get("unk", self._pad_id)
         self._start_caches()
         if reader.layout.seq_len:
             self._sizes(reader.layout.seq_len)  # it may refuse
@@ -131,7 +134,7 @@ class SpanCorruption(View[dict[str, Array]]):
         _, _, inputs, labels = self._sizes(reader.layout.seq_len or len(ids))
         out = np.empty(2 * inputs + labels, np.int64)
         shape = noise, spans, inputs, self._end_id, self._pad_id
-        _corrupt(ids, self._sentinels, out, self._seed, epoch, number, *shape)
+        _corrupt(ids, self._plain_ids, self._sentinels, out, self._seed, epoch, number, *shape)
         return {
             "input_ids": out[:inputs],
             "attention_mask": out[inputs : 2 * inputs],
@@ -177,6 +180,7 @@ def _draw_lengths(total: int, parts: int, state: int, lengths: Array) -> None:
 @kernel
 def _corrupt(
     ids: Array,
+    plain_ids: Array,
     sentinels: Array,
     out: Array,  # the input, its mask and the labels, end to end
     seed: int,
@@ -197,14 +201,14 @@ def _corrupt(
     read = given = labelled = 0
     for span in range(spans):
         for at in range(lengths[0, span]):
-            inputs[given + at] = ids[read + at]
+            inputs[given + at] = plain_ids[ids[read + at]]
         read, given = read + lengths[0, span], given + lengths[0, span]
         inputs[given] = labels[labelled] = sentinels[span]
         for at in range(lengths[1, span]):
-            labels[labelled + 1 + at] = ids[read + at]
+            labels[labelled + 1 + at] = plain_ids[ids[read + at]]
         read, given, labelled = read + lengths[1, span], given + 1, labelled + 1 + lengths[1, span]
     if not spans:  # a row of one token
-        inputs[0], given = ids[0], 1
+        inputs[0], given = plain_ids[ids[0]], 1
     inputs[given] = labels[labelled] = end_id
     inputs[given + 1 :], labels[labelled + 1 :] = pad_id, IGNORED
     mask[: given + 1], mask[given + 1 : input_length] = 1, 0

@@ -176,9 +176,13 @@ def _fill_blocks(batches: Iterator[EncodedBatch]) -> Iterator[BlockData]:
 
 def hash_split_keys(batch: Batch, field: str) -> pa.Array:
     """A document that has no value there goes by its text."""
+    values = list(values_of(batch, field))
+    for number, source in enumerate(batch.provenances or () if field == "repo" else ()):
+        if source.format == "code":  # the folders above a checkout depend on the job's inputs
+            values[number] = str(values[number]).rpartition("/")[2]
     keys = (
         text if value in (ABSENT, None, "") else b"=%a" % str(value)
-        for value, text in zip(values_of(batch, field), batch.texts, strict=True)
+        for value, text in zip(values, batch.texts, strict=True)
     )
     return arrow_column(np.fromiter(map(xxh3_64_intdigest, keys), np.uint64, len(batch.texts)))
 

@@ -1,6 +1,7 @@
 """What is known of a source file by its name, and the fields that a record of one has."""
 
 import posixpath
+import re
 from typing import Any
 
 # By the names that GitHub's Linguist and The Stack give them: suffixes, and whole names.
@@ -101,6 +102,13 @@ LANGUAGES = {
 _BY_NAME = {name: language for language, names in LANGUAGES.items() for name in names.split()}
 SPELLINGS = {language.lower(): language for language in LANGUAGES}
 NOT_PROGRAMS = (None, "Text", "Markdown", "reStructuredText", "JSON", "CSV", "TSV", "YAML", "Roff")
+# The paths of copies of other projects, after Linguist.
+VENDORED = re.compile(
+    r"(?i)(^|/)(node_modules|bower_components|jspm_packages|\.yarn|vendor(s|ed)?|_vendor"
+    r"|(third|3rd)[-_]?party|extern(als?)?|site-packages|\.?venv|Godeps|Pods|Carthage)/"
+    r"|^/?(deps|dist)/|[.-]min\.(js|css)$|(^|/)(jquery|bootstrap)([-.][\w.-]*)?\.(js|css)$"
+    r"|(^|/)(gradlew|mvnw)(\.bat|\.cmd)?$|(^|/)(config\.(guess|sub)|aclocal\.m4|ltmain\.sh)$"
+)
 # What The Stack, StarCoderData and others call the fields.
 TEXT_NAMES = ("content", "code")
 OTHER_NAMES = {
@@ -116,7 +124,7 @@ def language_of(path: str) -> str | None:
 
 
 def is_program(path: str) -> bool:
-    return language_of(path) not in NOT_PROGRAMS
+    return language_of(path) not in NOT_PROGRAMS or posixpath.basename(path) == "package.json"
 
 
 def with_usual_names(record: dict[str, Any], text_field: str) -> dict[str, Any]:

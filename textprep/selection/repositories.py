@@ -10,15 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
-from textprep.arrays import Array
+from textprep.arrays import Array, numpy_column
 from textprep.engine.cache import Cache, Size, Stored
 from textprep.engine.context import Context
 from textprep.engine.exchange import Bucket, Scatter, even_edges, exchange, map_buckets, scatter
 from textprep.engine.gathering import Chosen
 from textprep.packing.joining import GROUP
 from textprep.selection import draws
-from textprep.selection.blocks import SPLIT_HASH, BlockDocuments, CorpusBlock
+from textprep.selection.blocks import BlockDocuments, CorpusBlock
 from textprep.selection.copies import BUCKET_DOCUMENTS, read_bucket
 from textprep.sequences import SpilledList
 
@@ -49,7 +50,10 @@ class RepositoryOrder(Struct, frozen=True):
 
 def _names(documents: BlockDocuments) -> Array:
     """Two sources may have repositories of one name."""
-    return draws.scrambled(documents.column(SPLIT_HASH), f"source {documents.block.origin.source}")
+    groups = documents.table[GROUP].combine_chunks().dictionary_encode()
+    names = groups.dictionary.to_pylist()
+    hashes = [xxh3_64_intdigest(name.encode(), documents.block.origin.source) for name in names]
+    return np.array(hashes, np.uint64)[numpy_column(groups.indices)]
 
 
 def order_repositories(ctx: Context, blocks: Sequence[CorpusBlock], seed: int) -> RepositoryOrder:

@@ -9,18 +9,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from textprep.arrays import Array, Ragged, arrow_strings
+from textprep.readers.source_files import VENDORED
 
 # The lines of these may be as long as paragraphs.
 MARKUP = {"HTML", "JSON", "Markdown", "Roff", "Roff Manpage", "SMT", "TeX", "Text", "XML"}
 DATA = {"Text", "JSON", "YAML", "Web Ontology Language", "Graphviz (DOT)"}
 WITH_DIGITS = {"Motorola 68K Assembly", "WebAssembly"}  # which count as letters there
 
-VENDORED = re.compile(
-    r"(?i)(^|/)(node_modules|bower_components|jspm_packages|\.yarn|vendor(s|ed)?|_vendor"
-    r"|(third|3rd)[-_]?party|extern(als?)?|site-packages|\.?venv|Godeps|Pods|Carthage)/"
-    r"|^/?(deps|dist)/|[.-]min\.(js|css)$|(^|/)(jquery|bootstrap)([-.][\w.-]*)?\.(js|css)$"
-    r"|(^|/)(gradlew|mvnw)(\.bat|\.cmd)?$|(^|/)(config\.(guess|sub)|aclocal\.m4|ltmain\.sh)$"
-)
 GENERATED_PATH = re.compile(
     r"(?i)(\.lock|-lock\.(json|yaml)|npm-shrinkwrap\.json|(^|/)go\.sum|\.(js|css)\.map"
     r"|_pb2(_grpc)?\.pyi?|\.pb\.(go|cc|h)|\.designer\.(cs|vb)|\.(g|freezed)\.dart|\.pbxproj)$"

@@ -274,7 +274,7 @@ class CodeRules(RuleSet):
             return []
         return [
             f"None of {review.records} has a path, by which --quality code tells vendored files, "
-            "markup and data. Pass --code for a folder of checkouts, or for The Stack's fields."
+            "markup and data. With --code, files of checkouts and The Stack's records have one."
         ]
 
 
