@@ -7,9 +7,12 @@ import pickle
 from types import SimpleNamespace
 
 import huggingface_hub
+import numpy as np
 import pytest
 import tiktoken
 import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
 from support import (
     BERT,
     SMOL,
@@ -100,7 +103,8 @@ def test_a_tekken_file_has_the_ids_of_transformers(named, lists_special_tokens, 
     right = MistralConverter(str(folder_of(tmp_path, {"t.json": listing}) / "t.json")).converted()
     right.encode_special_tokens = True
     folder_of(tmp_path / "m", {"tekken.json": listing if lists_special_tokens else tekken})
-    build(write(tmp_path / "a.jsonl", CORPUS), out, tokenizer=tmp_path / "m" / named, bos=False)
+    corpus = write(tmp_path / "a.jsonl", CORPUS)
+    assert build(corpus, out, tokenizer=tmp_path / "m" / named, bos=False).engine == "gigatoken"
     assert documents(out) == [[*right.encode(t, add_special_tokens=False).ids, 2] for t in CORPUS]
     saved = load_tokenizer(str(out / "tokenizer"))
     assert (saved.vocab_size, saved.roles["eos"], saved.added_start) == (1800, 2, "<s>")
@@ -122,13 +126,26 @@ def test_a_tokenizer_model_that_is_a_rank_file(tmp_path, out, monkeypatch):
         "add_token": ["<a>", "<b>"],
         "eos_token": "<b>",
     }
-    build(corpus, out, tokenizer=file, **settings)
+    assert build(corpus, out, tokenizer=file, **settings).engine == "gigatoken"
     assert documents(out) == [[*right.encode(text), 2001] for text in CORPUS]
     monkeypatch.setattr(rank_file, "LLAMA3_SHA256", sha256([file.read_bytes()]))
     for named in (file, file.parent):
         build(corpus, out, tokenizer=named, bos=True)
         assert documents(out) == [[128000, *right.encode(text), 128001] for text in CORPUS]
     assert load_tokenizer(str(out / "tokenizer")).added_start == "<|begin_of_text|>"
+
+
+WORDS = st.text("ab", min_size=2, max_size=5).map(str.encode)
+
+
+@given(st.lists(WORDS, unique=True, max_size=20), st.lists(st.text("ab <>").map(str.encode)))
+def test_ranks_in_any_order_give_tiktokens_ids(tokens, some_texts):
+    """Llama 3 has tokens that no merges reach, and some that are made of later ones."""
+    table = {token: n for n, token in enumerate([*(bytes([b]) for b in range(256)), *tokens])}
+    file, special = rank_file.format_ranks(table), {"<>": 300}
+    tokenizer = rank_file.TiktokenTokenizer.of(file, cutting.LLAMA3_PATTERN, special)
+    ours, right = tokenizer.fast_engine(True), tokenizer.reference(True)
+    assert all(map(np.array_equal, ours([*some_texts, *tokens]), right([*some_texts, *tokens])))
 
 
 def test_a_rank_file_with_a_config_has_autotokenizers_ids(tmp_path):

@@ -3,14 +3,19 @@ import json
 import pickle
 from functools import cache
 
+import numpy as np
 import pytest
 import sentencepiece
+from hypothesis import given
+from hypothesis import strategies as st
+from sentencepiece import sentencepiece_model_pb2
 from support import T5, build, cli, documents, manifest, snapshot, texts, write
 from support.tokenizer_files import folder_of, hub_file, token
 
 import textprep
 from textprep.config.sections import TokenizerSettings
 from textprep.tokenizers import sentencepiece_model
+from textprep.tokenizers.encoder import GuardedEngine
 from textprep.tokenizers.loading import load_converted_tokenizer, load_tokenizer
 
 CORPUS = [
@@ -39,16 +44,15 @@ CHAT = {
 
 
 @cache
-def llama():
+def llama(**changes):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(texts(100)),
         model_writer=model,
         vocab_size=SIZE,
-        user_defined_symbols=["<turn>"],
         num_threads=1,
         minloglevel=2,
-        **LLAMA,
+        **LLAMA | {"user_defined_symbols": ["<turn>"]} | changes,
     )
     return model.getvalue()
 
@@ -81,10 +85,54 @@ def test_a_build_has_the_librarys_ids(model, name, named, tmp_path, out, monkeyp
     monkeypatch.chdir(tmp_path)
     summary = build(write(tmp_path / "a.jsonl", CORPUS), out, tokenizer=f"mine/{named}")
     assert documents(out) == right.encode(CORPUS, add_eos=True)
-    assert summary.engine == "sentencepiece"
+    assert summary.engine == ("gigatoken" if model is llama else "sentencepiece")
     assert summary.unknown_tokens == sum(ids.count(right.unk_id()) for ids in documents(out))
     assert manifest(out)["tokenizer"]["vocab_size"] == len(right)
     assert (out / "tokenizer/tokenizer.model").read_bytes() == model()
+
+
+def edited(change):
+    model = sentencepiece_model_pb2.ModelProto.FromString(llama())
+    change(model.pieces)
+    return model.SerializeToString()
+
+
+def add_runs_of_spaces(pieces):
+    """As Llama has them, all with one score."""
+    for count in (2, 4, 8, 3, 5, 7, 6):
+        pieces.add(piece="▁" * count, score=-1e9)
+
+
+BPE_MODELS = {
+    "Llama's": lambda: edited(add_runs_of_spaces),
+    "Gemma's": lambda: llama(add_dummy_prefix=False, user_defined_symbols=("▁▁", "▁▁▁", "\n")),
+    "normalizing": lambda: llama(normalization_rule_name="nmt_nfkc", remove_extra_whitespaces=True),
+}
+PARTS = ["the", "mill", "r", " ", " " * 7, "\n", "▁", "<turn>", "<s>", "<unk>", "ﬁ", "e\u0301", "☃"]
+
+
+@pytest.mark.parametrize("special_tokens", ["text", "parse"])
+@pytest.mark.parametrize("kind", BPE_MODELS)
+def test_the_fast_engine_has_the_librarys_ids(kind, special_tokens, tmp_path):
+    tokenizer = load_tokenizer(str(write(tmp_path / "a.model", BPE_MODELS[kind]())))
+    engine = GuardedEngine(tokenizer, TokenizerSettings(special_tokens=special_tokens))
+    assert engine.name == "gigatoken"
+
+    @given(st.lists(st.lists(st.sampled_from([*PARTS, "\U0010fffe1\U0010fffe"])).map("".join)))
+    def agrees(given_texts):
+        data = [text.encode() for text in given_texts]
+        ours, right = engine.encode(data).ids, tokenizer.reference(special_tokens == "parse")(data)
+        assert all(map(np.array_equal, ours, right))
+
+    agrees()
+
+
+def test_a_model_whose_scores_tie_stays_with_the_library(tmp_path):
+    def tie(pieces):
+        pieces[301].score = pieces[300].score
+
+    tokenizer = load_tokenizer(str(write(tmp_path / "a.model", edited(tie))))
+    assert "in another order" in GuardedEngine(tokenizer, TokenizerSettings()).why_not_fast
 
 
 def test_t5s_config_adds_the_sentinels_that_its_tokenizer_json_has(tmp_path):

@@ -38,6 +38,7 @@ TRIAL_TEXTS = [
     "日本語。\nテスト привет ٣٤ नमस्ते 🙂👩\u200d🔬",
     "\u00a0a\u2003\u2003b\u3000\u2028\x85▁x ▁▁",
     " " * 70 + "a" * 70 + "=" * 70 + "\n" * 9 + "7" * 20,
+    "".join(f"a{' ' * count}the\n{' ' * count}\n" for count in range(40)),
     *(f"a{chr(code)}b {chr(code) * 2} 1{chr(code)}\n" for code in range(128)),
 ]
 

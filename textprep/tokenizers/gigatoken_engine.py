@@ -17,6 +17,7 @@ from textprep.tokenizers.base import Engine, NoFastEngine, spell
 from textprep.tokenizers.configs import ADDED_TOKEN_FLAGS
 
 EACH_DIGIT = {"type": "Digits", "individual_digits": True}
+NO_TEXT = "\U0010fffe"  # a noncharacter
 EXACT_MATCH = dict.fromkeys((*ADDED_TOKEN_FLAGS, "normalized", "special"), False)
 
 
@@ -35,6 +36,67 @@ def from_ranks(ranks: bytes, scheme: str, special_tokens: dict[str, int]) -> Eng
         return _load_engine(
             lambda: gigatoken.Tokenizer.from_tiktoken(file.name, scheme, special_tokens)
         )
+
+
+def from_uneven_ranks(ranks: dict[bytes, int], pattern: str, special: dict[str, int]) -> Engine:
+    """For a file such as Llama 3's, in which not every token is made of two earlier ones.
+
+    Every way to part a token becomes a merge. Only the one that tiktoken takes can ever occur.
+    """
+    vocab = {spell(token): rank for token, rank in ranks.items()}
+    merges = [
+        (token[:at], token[at:])
+        for token in vocab
+        for at in range(1, len(token))
+        if token[:at] in vocab and token[at:] in vocab
+    ]
+    cut = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}
+    definition = {
+        "added_tokens": [{"id": special[text], "content": text, **EXACT_MATCH} for text in special],
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [cut, as_bytes]},
+        "model": {"type": "BPE", "vocab": vocab, "merges": merges, "ignore_merges": True},
+    }
+    return from_json(orjson.dumps(definition))
+
+
+def from_sentencepiece(model: Any, normalize: Callable[[bytes], bytes]) -> Engine:
+    """Of a `ModelProto`, which it changes. No text may hold `NO_TEXT`.
+
+    The library's own `normalize` runs first, since gigatoken's follows `tokenizers`, which differs.
+    """
+    import gigatoken
+
+    _check_merges_alike(model)
+    for number, piece in enumerate(model.pieces):
+        if piece.type in (piece.CONTROL, piece.UNKNOWN):  # gigatoken would find it in a text
+            piece.piece = f"{NO_TEXT}{number}{NO_TEXT}"
+        if piece.type == piece.UNKNOWN:
+            model.trainer_spec.unk_piece = piece.piece
+    rules = model.normalizer_spec
+    whole = "".join(piece.piece for piece in model.pieces if piece.type == piece.USER_DEFINED)
+    if not (rules.precompiled_charsmap or rules.remove_extra_whitespaces or {" ", "▁"} & {*whole}):
+        # As for Llama, there is nothing else to do, and that call would add a third to the time.
+        start = b" " * rules.add_dummy_prefix
+        normalize = lambda text: text and start + text  # noqa: E731
+    rules.precompiled_charsmap = b""
+    rules.remove_extra_whitespaces = rules.add_dummy_prefix = False
+    engine = _load_engine(lambda: gigatoken.Tokenizer.from_sentencepiece(model.SerializeToString()))
+    return lambda texts: engine(list(map(normalize, texts)))
+
+
+def _check_merges_alike(model: Any) -> None:
+    """SentencePiece merges by scores, and gigatoken by a list that is made from them."""
+    if model.trainer_spec.model_type != model.trainer_spec.BPE:
+        raise NoFastEngine("a Unigram model is fast in its own library")
+    scores = {piece.piece: piece.score for piece in model.pieces if piece.type == piece.NORMAL}
+    merged = [score for text, score in scores.items() if len(text) > 1 and text.strip("▁")]
+    if (
+        len(set(merged)) < len(merged)  # only runs of spaces may tie, and the trial has those
+        or not set("".join(scores)) <= scores.keys()
+        or any(piece.type == piece.UNUSED for piece in model.pieces)
+    ):
+        raise NoFastEngine("gigatoken might merge its pieces in another order")
 
 
 def _load_engine(load: Callable[[], Any]) -> Engine:

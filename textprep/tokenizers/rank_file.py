@@ -80,6 +80,7 @@ _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 22)]
 class TiktokenTokenizer(Tokenizer):
     kind = "tiktoken"
     reference_name = "tiktoken"
+    reference_rate = 6e6
     defining_files = (RANKS, CONFIG)
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
@@ -169,10 +170,13 @@ class TiktokenTokenizer(Tokenizer):
         special = self._special | {text: id_ for id_, text in enumerate(new, self.vocab_size)}
         return self.of(self.files[RANKS], self.pattern, special, self._role_tokens)
 
+    def _read_ranks(self) -> dict[bytes, int]:
+        fields = self.files[RANKS].split()
+        return dict(zip(map(base64.b64decode, fields[::2]), map(int, fields[1::2]), strict=True))
+
     @cached_property
     def _encoding(self) -> tiktoken.Encoding:
-        fields = self.files[RANKS].split()
-        ranks = dict(zip(map(base64.b64decode, fields[::2]), map(int, fields[1::2]), strict=True))
+        ranks = self._read_ranks()
         return tiktoken.Encoding(
             "textprep", pat_str=self.pattern, mergeable_ranks=ranks, special_tokens=self._special
         )
@@ -242,12 +246,21 @@ class TiktokenTokenizer(Tokenizer):
         return np.array(ids, np.uint32)
 
     def fast_engine(self, parse_special: bool) -> Engine:
+        special = self._special if parse_special else {}
+        if self.pattern == LLAMA3_PATTERN:
+            return gigatoken_engine.from_uneven_ranks(self._read_ranks(), self.pattern, special)
         if self.pattern not in GIGATOKEN_SCHEMES:
             raise NoFastEngine("gigatoken does not know its pattern")
-        scheme = GIGATOKEN_SCHEMES[self.pattern]
-        return gigatoken_engine.from_ranks(
-            self.files[RANKS], scheme, self._special if parse_special else {}
-        )
+        scheme, data = GIGATOKEN_SCHEMES[self.pattern], self.files[RANKS]
+        if data.count(b"\n") == int(data[-20:].split()[-1]) + 1:
+            return gigatoken_engine.from_ranks(data, scheme, special)
+        # It takes no gaps among the ranks, such as Mistral's special tokens leave.
+        tokens, ranks = (fields := data.split())[::2], fields[1::2]
+        ids = np.array([*map(int, ranks), *special.values()], np.uint32)
+        dense = b"".join(b"%s %d\n" % (token, rank) for rank, token in enumerate(tokens))
+        numbered = {text: number for number, text in enumerate(special, len(tokens))}
+        engine = gigatoken_engine.from_ranks(dense, scheme, numbered)
+        return lambda texts: (found := engine(texts))._replace(values=ids.take(found.values))
 
     def with_merges(self, pairs: list[bytes]) -> Tokenizer:
         tokens = [bytes([byte]) for byte in range(256)] + pairs

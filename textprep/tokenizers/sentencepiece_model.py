@@ -1,4 +1,4 @@
-"""A SentencePiece model, run by `sentencepiece` itself, with the tokens that a config adds.
+"""A SentencePiece model, with the ids of `sentencepiece` and the tokens that a config adds.
 
 Some language models have such a file and do not use its ids, so loading first rules that out.
 """
@@ -17,8 +17,8 @@ from msgspec.structs import asdict, replace
 from textprep.arrays import Ragged
 from textprep.errors import DataError, TextprepError, UsageError
 from textprep.hashing import key_of, sha256
-from textprep.tokenizers import configs
-from textprep.tokenizers.base import ConfiguredTokenizer, Engine, NoFastEngine, Tokenizer
+from textprep.tokenizers import configs, gigatoken_engine
+from textprep.tokenizers.base import ConfiguredTokenizer, Engine, Tokenizer
 from textprep.tokenizers.configs import ADDED_TOKENS, CONFIG, MODEL_CONFIG, read_roles
 from textprep.tokenizers.places import Folder, Place
 from textprep.tokenizers.recognition import is_sentencepiece
@@ -52,6 +52,7 @@ class AddedToken(msgspec.Struct, frozen=True):
 class SentencePieceTokenizer(ConfiguredTokenizer):
     kind = "sentencepiece"
     reference_name = "sentencepiece"
+    reference_rate = 10e6
     defining_files = (MODEL,)  # and a part of the config: see `fingerprint`
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
@@ -130,15 +131,20 @@ class SentencePieceTokenizer(ConfiguredTokenizer):
         return _make_tokenizer(self.files[MODEL], self._config, tokens)
 
     def fast_engine(self, parse_special: bool) -> Engine:
-        raise NoFastEngine("a SentencePiece model runs in its own library")
+        model = _parse_model(self._text_processor.serialized_model_proto())
+        return gigatoken_engine.from_sentencepiece(model, self._text_processor.normalize)
+
+    def doubtful_strings(self, parse_special: bool) -> list[bytes]:
+        """Only the reference cuts tokens out. Hundreds may differ in no more than a number."""
+        starts = {re.sub(r"(?s)(?<=\D{4})\d.*", "", text) for text in self._cut_out(parse_special)}
+        return [text.encode() for text in (gigatoken_engine.NO_TEXT, *sorted(starts))]
+
+    def _cut_out(self, parse_special: bool) -> dict[str, tuple[int, AddedToken]]:
+        tokens = self._tokens.items()
+        return {t.content: (id_, t) for id_, t in tokens if parse_special or not t.special}
 
     def reference(self, parse_special: bool) -> Engine:
-        cut_out = {
-            token.content: (id_, token)
-            for id_, token in self._tokens.items()
-            if parse_special or not token.special
-        }
-        encode_text = self._text_processor.encode
+        cut_out, encode_text = self._cut_out(parse_special), self._text_processor.encode
         if not cut_out:
             return lambda texts: Ragged.of_lists([encode_text(text) for text in texts])
         pattern = _compile_splitter(token for _, token in cut_out.values())
@@ -180,10 +186,7 @@ class SentencePieceTokenizer(ConfiguredTokenizer):
 
     def _edited_processor(self, *, leading_space: bool) -> Any:
         """The library finds a user-defined piece in any text. A special one must stay text."""
-        from sentencepiece import sentencepiece_model_pb2
-
-        messages: Any = sentencepiece_model_pb2  # its classes are made as it is imported
-        model = messages.ModelProto.FromString(self.files[MODEL])
+        model = _parse_model(self.files[MODEL])
         for id_ in self.special_tokens.values():
             piece = model.pieces[id_] if id_ < len(model.pieces) else None
             # A single character has no other spelling.
@@ -312,6 +315,13 @@ def _read_model(place: Place, name: str) -> tuple[bytes, Any]:
             f"{place.shown}/{name} is a SentencePiece model that is cut short or damaged. "
             "Fetch it again."
         ) from None
+
+
+def _parse_model(model: bytes) -> Any:
+    from sentencepiece import sentencepiece_model_pb2
+
+    messages: Any = sentencepiece_model_pb2  # its classes are made as it is imported
+    return messages.ModelProto.FromString(model)
 
 
 def _load_processor(model: bytes) -> Any:
