@@ -3,8 +3,12 @@
 Kernels avoid `:=`, which Numba fails to type.
 """
 
+import fcntl
+import gc
+import threading
 from collections.abc import Callable
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,12 +16,16 @@ import numba
 import numpy as np
 import xxhash
 from llvmlite import ir
-from numba.core import caching, cgutils
-from numba.extending import intrinsic
+from numba.core import caching, cgutils, event
+from numba.extending import intrinsic, register_jitable
+
+from textprep import compiling
 
 ROOT = Path(__file__).parent
 LOCATORS = ",".join(f"{__name__}.{name}" for name in ("_InChosenFolder", "_InTree", "_InHome"))
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Or a thread could hold a kernel's lock and wait for Numba's, which one that needs that kernel has.
+_ONE_THREAD = threading.RLock()
 
 
 def kernel(function: Function) -> Function:
@@ -25,11 +33,39 @@ def kernel(function: Function) -> Function:
     chosen = numba.config.CACHE_LOCATOR_CLASSES  # put back, since the user may have kernels too
     numba.config.CACHE_LOCATOR_CLASSES = chosen or LOCATORS
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True)(function))
+        compiled = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True)(function)
     except RuntimeError:  # a read-only install and no writable cache folder
         return cast(Function, numba.njit(nogil=True)(function))
     finally:
         numba.config.CACHE_LOCATOR_CLASSES = chosen
+    lock = f"{compiled.stats.cache_path}/{function.__module__}.{function.__name__}.lock"
+    compiled.compile = partial(_compile_alone, compiled.compile, lock)
+    return cast(Function, compiled)
+
+
+def _compile_alone(compile_or_load: Callable[[Any], Any], lock: str, signature: Any) -> Any:
+    """While one process compiles a kernel, the others wait for it, and then load it."""
+    with _ONE_THREAD, ExitStack() as stack:
+        with suppress(OSError):  # a disk without locks only costs time
+            fcntl.flock(stack.enter_context(open(lock, "a")), fcntl.LOCK_EX)
+        if gc.isenabled():  # it would take a tenth of the time
+            gc.disable()
+            stack.callback(gc.enable)
+        return compile_or_load(signature)
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Numba tells it only of what its cache lacks."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("textprep."):
+            compiling.announce()
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 class _NamedBySources:
@@ -70,13 +106,12 @@ def _hash_sources(folder: Path) -> str:
 
 
 def inlined(function: Function) -> Function:
-    """A helper of kernels that makes no array, and so needs no reference counting."""
-    return cast(Function, numba.njit(forceinline=True, _nrt=False)(function))
+    """A helper of kernels that makes no array, and so needs no reference counting.
 
-
-def uncompiled(helper: Function) -> Function:
-    """A helper as plain Python, for a call from outside a kernel."""
-    return cast(Function, cast(Any, helper).py_func)
+    Outside a kernel it is plain Python. `njit` would compile it anew for each constant argument.
+    """
+    options = {"forceinline": True, "_nrt": False, "no_cfunc_wrapper": True}
+    return cast(Function, register_jitable(**options)(function))
 
 
 # In a kernel `int(x)` keeps an unsigned type, and unsigned mixed with signed becomes a float.

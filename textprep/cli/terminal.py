@@ -16,6 +16,7 @@ from textprep.config.quantities import format_size
 from textprep.engine.progress import Progress
 from textprep.redaction import escaped
 
+COMPILING = "compiling, once after an install"
 SECONDS_BETWEEN_LINES = 5.0
 LEAST_WRAPPED_WIDTH = 20
 
@@ -97,6 +98,8 @@ def say_columns(rows: Sequence[Sequence[str]]) -> None:
 class _ProgressLines(Progress):
     """For logs."""
 
+    title, has_compiled = "Starting", False
+
     def start(self, title: str, total: int, unit: str = "B") -> None:
         self.title, self.total, self.unit, self.done = title, total, unit, 0
         self.started = self.shown_at = time.monotonic()
@@ -107,6 +110,11 @@ class _ProgressLines(Progress):
         if self.done >= self.total or time.monotonic() - self.shown_at > SECONDS_BETWEEN_LINES:
             self.shown_at = time.monotonic()
             self.show(f"{self.title}: {self.done / max(self.total, 1):.0%}, {self.pace()}")
+
+    def note_compiling(self) -> None:
+        if not self.has_compiled:
+            self.has_compiled = True
+            self.show(f"{self.title}: {COMPILING}")
 
     def notice(self, text: str) -> None:
         say(escaped(text), error=True)  # a bar moves down to make room
@@ -149,6 +157,10 @@ class _ProgressBar(_ProgressLines):
     def advance(self, amount: int) -> None:
         self.done += amount
         self.bar.update(self.task, completed=self.done, pace=self.pace())
+
+    def note_compiling(self) -> None:
+        for task in self.bar.task_ids:
+            self.bar.update(task, pace=COMPILING)
 
     def show(self, line: str) -> None:
         pass

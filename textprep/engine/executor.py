@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 import psutil
 
+from textprep import compiling
 from textprep.config.sections import RunSettings
 from textprep.engine import warm
 from textprep.engine.cache import CacheMiss
@@ -56,10 +57,19 @@ class Executor:
         self._required = Requirements(shared_folders, self.shared_files, self.libraries)
         self._address = settings.address or os.environ.get("RAY_ADDRESS") or None
         self._workers = settings.workers or usable_cores()  # on this machine
+        self.warm_ups: list[compiling.WarmUp] = []  # in the order in which the job needs them
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
+        compiling.listeners.append(self._note_compiling)
+        self._stack.callback(compiling.listeners.remove, self._note_compiling)
         return self
+
+    def _note_compiling(self) -> None:
+        self.progress.note_compiling()
+        warm_ups, self.warm_ups = self.warm_ups, []
+        if self.settings.executor != "inline" and not self.ray:
+            self._stack.enter_context(compiling.compiling_ahead(warm_ups, self._workers - 1))
 
     def __exit__(self, *_: object) -> None:
         warm.forget()

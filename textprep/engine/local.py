@@ -22,6 +22,7 @@ import psutil
 from loky import BrokenProcessPool, ProcessPoolExecutor
 from msgspec import msgpack
 
+from textprep import compiling
 from textprep.engine import tasks
 from textprep.engine.payload import TaskPayload
 from textprep.engine.progress import Listener
@@ -34,6 +35,7 @@ BATCH_SECONDS = 0.1  # a reply costs about a millisecond
 LEAST_BATCHES = 4  # for each worker, since the items' times are only guesses
 MOST_BATCH_ITEMS = 1000
 LOOK_SECONDS = 0.25  # between two reports of progress, and two looks at whether the driver lives
+COMPILING = "compiling"
 FILES_PER_WORKER = 16  # the driver holds the ends of several pipes for each
 
 # For each worker, unless the user has set them.
@@ -109,9 +111,10 @@ class LocalPool:
 
     def _pass_on_reports(self, stage: int, listener: Listener) -> None:
         while self._reports.poll():
-            reported_stage, index, share = self._reports.recv()
-            if reported_stage == stage:
-                listener(index, share)
+            if (report := self._reports.recv()) == COMPILING:
+                compiling.announce()
+            elif report[0] == stage:
+                listener(*report[1:])
 
     def _start(self, places: Iterable[int]) -> None:
         """Give each of these places a worker, if it has none. It does not wait for them."""
@@ -183,7 +186,7 @@ class _Current:
     """What this worker is busy with."""
 
     work: Any = None  # the stage's task, and what its items share
-    report: tuple[int, int, float] | None = None  # the stage, an item's index, and its share
+    report: object = None  # the stage, an item's index and its share; or `COMPILING`
 
 
 def _set_up_worker(driver: int, environment: dict[str, str], reporter: Connection) -> None:
@@ -192,6 +195,7 @@ def _set_up_worker(driver: int, environment: dict[str, str], reporter: Connectio
     os.dup2(2, 1)  # standard output is kept for the driver's result
     sys.stdout = sys.stderr
     tune_heap()
+    compiling.listeners.append(lambda: setattr(_Current, "report", COMPILING))
     threading.Thread(target=_watch_driver, args=(driver, reporter), daemon=True).start()
 
 

@@ -23,6 +23,9 @@ class Progress:
     def advance(self, amount: int) -> None:
         pass
 
+    def note_compiling(self) -> None:
+        """The stage waits for Numba, which it does only in the first run after an install."""
+
     def notice(self, text: str) -> None:
         """Why nothing moves. It may come from any thread."""
         logging.getLogger("textprep").warning(text)
@@ -41,6 +44,9 @@ class Timed(Progress):
 
     def advance(self, amount: int) -> None:
         self.shown.advance(amount)
+
+    def note_compiling(self) -> None:
+        self.shown.note_compiling()
 
     def notice(self, text: str) -> None:
         self.shown.notice(text)

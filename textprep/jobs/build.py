@@ -46,6 +46,7 @@ from textprep.jobs.dataset_folder import (
 from textprep.jobs.summary import BuildSummary
 from textprep.outputs.output import Selection, WrittenCorpus, select, write_selection
 from textprep.outputs.token_shards import TokenShards
+from textprep.packing.placement import warm_up
 from textprep.passes.accounting import Account, account_for
 from textprep.passes.code import CodeEncoder
 from textprep.passes.encoder import Encoder
@@ -94,7 +95,8 @@ def build(given: BuildJob, ctx: Context) -> BuildSummary:
     corpus.prepare(ctx)
     targets = [_open_target(ctx, corpus, given, settings) for settings in by_phase or [resolved]]
     ctx.warnings += _warn_of_old_phases(ctx, job)
-    append = targets[0].append
+    append, rule = targets[0].append, targets[0].output.rule
+    ctx.executor.warm_ups.append(partial(warm_up, rule.packing, rule.layout.dtype))
     run = CorpusRun(ctx, corpus, lambda source: _encoder_for(source, resolved))
     if job.dry_run:
         rehearse = partial(_rehearse, corpus=corpus, resolved=resolved, targets=targets)

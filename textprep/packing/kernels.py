@@ -184,7 +184,7 @@ def _place(
     return rows
 
 
-@kernel
+@inlined
 def _least_room(occupied: Array, needed: int) -> int:
     leaves = len(occupied) // 2
     node = leaves + needed
@@ -199,7 +199,7 @@ def _least_room(occupied: Array, needed: int) -> int:
     return node - leaves
 
 
-@kernel
+@inlined
 def _mark_room(occupied: Array, room: int, has_row: bool) -> None:
     node = len(occupied) // 2 + room
     occupied[node] = has_row

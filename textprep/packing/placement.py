@@ -54,6 +54,10 @@ class Placement(NamedTuple):
     discarded: int = 0  # ids of delimiters
 
 
+def warm_up(rule: PackingRule, dtype: str) -> None:
+    place_documents(Ragged(np.zeros(1, dtype), np.arange(2)), rule)
+
+
 def place_documents(documents: Ragged, rule: PackingRule, has_copies: bool = False) -> Placement:
     """If the documents include copies, `best-fit` keeps equal pieces out of one row."""
     starts, lengths = documents.offsets[:-1], documents.lengths

@@ -218,6 +218,7 @@ class Corpus(Generic[JobType]):
         ctx.warnings += self.listing.warnings
         for step in self.steps:
             step.prepare(ctx)
+            ctx.executor.warm_ups += [step.warm_up] if step.warm_up else []
 
 
 def _with_extraction(

@@ -18,6 +18,7 @@ import xxhash
 
 from textprep.arrays import Array, Ragged
 from textprep.cleaning import masks_among
+from textprep.compiling import WarmUp
 from textprep.config.base import Names, Section
 from textprep.config.inputs import InputSettings
 from textprep.config.jobs import Job
@@ -125,6 +126,7 @@ class Step:
     bytes_per_second: float = 200e6  # a rough rate on one core
     ends_pass = False  # whether the documents are stored after it
     in_kernels = False  # whether threads may share the work
+    warm_up: WarmUp | None = None  # for kernels that take long to compile
     libraries: tuple[str, ...] = ()  # those whose release decides its result
 
     gpus = 0  # that each of its workers needs

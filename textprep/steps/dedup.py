@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from xxhash import xxh3_128_digest
 
 from textprep.arrays import Array, Ragged
@@ -128,7 +129,7 @@ class NearDedup(GroupedStep):
 
     def __init__(self, settings: StepSettings, around: Surroundings) -> None:
         super().__init__(settings, around)
-        self.threshold = settings.near_threshold
+        self.threshold, self.warm_up = settings.near_threshold, _warm_up
         self.identity = SIGNATURE, SIGNATURE_VERSION, unicodedata.unidata_version, self.within
         self.recorded = {"near_dedup": True, "near_threshold": self.threshold} | self.recorded
         self.has_chat = getattr(around.job, "has_chat", False)
@@ -199,6 +200,15 @@ class EqualCopy(NearCopy, frozen=True, kw_only=True):
 
     def among(self, is_equal: Array) -> Array:
         return is_equal
+
+
+def _warm_up() -> None:
+    from textprep.steps.near_dedup.signatures import Banding, as_column, as_rows, signatures_of
+    from textprep.steps.near_dedup.survivors import first_with_key, least_joined
+
+    signed = as_column(signatures_of(Ragged.of_bytes([b"The mill stood."])))
+    firsts = first_with_key(Banding.at(0.8).keys(as_rows(pa.chunked_array([signed])))[0])
+    least_joined(len(firsts), firsts, firsts)
 
 
 def _sign_conversations(batch: Batch) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textprep.arrays import Array, Ragged
-from textprep.jit import inlined, kernel, load_word, uncompiled
+from textprep.jit import inlined, kernel, load_word
 from textprep.steps.quality.swar import LOWER_CASE, before_first, copy_bytes, equal_to, not_ascii
 from textprep.steps.quality.text import (
     DIGIT,
@@ -216,7 +216,7 @@ def _phrases() -> Phrases:
     }
     may_start = np.zeros(KEYS, np.uint8)
     for spelling in spellings:
-        may_start[uncompiled(_key)(int.from_bytes(spelling[:4], "little"))] = 1
+        may_start[_key(int.from_bytes(spelling[:4], "little"))] = 1
     return Phrases(Ragged.of_bytes(list(spellings)), np.array([*spellings.values()]), may_start)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textprep.arrays import Array
-from textprep.jit import inlined, kernel, load_word, times, uncompiled
+from textprep.jit import inlined, kernel, load_word, times
 from textprep.steps.quality.swar import first_bytes
 from textprep.steps.quality.text import PaddedTexts, Words, count_characters, item
 
@@ -46,7 +46,7 @@ def allocate_lines(texts: PaddedTexts) -> tuple[Spans, Array]:
     return lines, _allocate_slots(most)
 
 
-@kernel
+@inlined
 def count_repeats(spans: Spans, count: int, slots: Array) -> tuple[int, int]:
     """How many of the first `count` spans equal an earlier one, and their characters."""
     table = _clear_table(slots, count, count)
@@ -96,7 +96,7 @@ def _count_top(words: Words, start: int, stop: int, scratch: Scratch, characters
             characters[n, document] = occurrences * with_spaces
 
 
-@kernel
+@inlined
 def _commonest(ngrams: Spans, n: int, least_tally: int, scratch: Scratch) -> tuple[int, int]:
     """Of those with such a tally: its number and how often it occurs. The first wins a tie."""
     slots, tallies, occurrences = scratch  # the last, of the n-gram that first occurs at each word
@@ -203,7 +203,7 @@ def _rough_hash(spans: Spans, number: int, of_opening: bool) -> int:
 
 def _allocate_slots(count: int) -> Array:
     """For the tables of up to this many spans."""
-    return np.empty(uncompiled(_size_for)(count), np.uint32)
+    return np.empty(_size_for(count), np.uint32)
 
 
 @inlined

@@ -10,7 +10,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from textprep.arrays import Array, offsets_of
-from textprep.jit import inlined, kernel, uncompiled
+from textprep.jit import inlined, kernel
 from textprep.steps.quality import c4_lines, refinedweb_lines
 from textprep.steps.quality.languages import ENGLISH
 from textprep.steps.quality.repeats import (
@@ -152,7 +152,7 @@ def _index_stop_words(stop_words: tuple[str, ...]) -> StopWords:
     by_key = np.zeros(1 << STOP_KEY_BITS, np.int64)
     for number, word in enumerate(words):
         opening = int.from_bytes(word[:7], "little")
-        by_key[uncompiled(_stop_key)(opening, len(word))] |= 1 << number
+        by_key[_stop_key(opening, len(word))] |= 1 << number
     text = np.frombuffer(bytearray().join([*words, bytes(PADDING)]), np.uint8)
     return StopWords(text, offsets_of(list(map(len, words))), by_key)
 

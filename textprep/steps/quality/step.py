@@ -7,6 +7,7 @@ measures are the same whichever languages that step keeps, so another list of th
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -86,6 +87,8 @@ class RuleSet(Step):
         defaults |= PARAMETERS.get(rule_set, {})
         values = {name: thresholds.get(f"{rule_set}.{name}", defaults[name]) for name in defaults}
         self.parameters = {name: values[name] for name in PARAMETERS.get(rule_set, {})}
+        if rule_set not in ("refinedweb", "code"):
+            self.warm_up = partial(_warm_up, rule_set, self.parameters)
         self.limits = {name: values[name] for name in RULES[rule_set] if values[name] is not False}
         self.chosen = thresholds  # by the user
         self.may_refuse = not around.adds_to_dataset
@@ -143,6 +146,14 @@ class RuleSet(Step):
                 with in_source(review.source):
                     check_sample(_english_rules(steps), measures)
         return []
+
+
+def _warm_up(rule_set: str, parameters: dict[str, Any]) -> None:
+    from textprep.steps.quality.rule_sets import measure, middle_letters
+    from textprep.steps.quality.text import PaddedTexts
+
+    measure(rule_set, texts := PaddedTexts([b"The mill stood.\nIt fell."]), **parameters)
+    middle_letters(texts)
 
 
 class RuleSetByLanguage(RuleSet):
