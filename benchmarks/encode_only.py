@@ -16,6 +16,8 @@ if __name__ == "__main__":
     encoder = GuardedEngine(load_tokenizer(definition), TokenizerSettings())
     check = SpotCheck(encoder, seed="")
     for file in sorted(Path(corpus).glob("*.jsonl")):
-        texts = [orjson.loads(line)["text"].encode() for line in file.open("rb")]
-        if check.find_mismatch(texts, encoder.encode(texts)) is not None:
-            sys.exit(f"{file}: the ids differ")
+        with file.open("rb", buffering=1 << 20) as lines:
+            while batch := lines.readlines(8 << 20):  # as in a build
+                texts = [orjson.loads(line)["text"].encode() for line in batch]
+                if check.find_mismatch(texts, encoder.encode(texts)) is not None:
+                    sys.exit(f"{file}: the ids differ")

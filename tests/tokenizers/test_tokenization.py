@@ -132,6 +132,30 @@ def test_code_points_where_the_engines_differ_go_to_the_reference(name):
     assert not encoder.encode(["naïve привет 日本語 🙂".encode()]).by_reference
 
 
+@pytest.mark.parametrize("alphabet", ["a ²\u00a0\n𝟘٣", "a12 ²\n"])
+def test_digits_are_set_apart_whatever_the_merges(alphabet):
+    """The merges come from text without that step, so they reach across what it sets apart."""
+    steps, draw = tokenizers.pre_tokenizers, random.Random(0)
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = steps.ByteLevel(add_prefix_space=False)
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=400, initial_alphabet=steps.ByteLevel.alphabet(), show_progress=False
+    )
+    backend.train_from_iterator(["".join(draw.choices(alphabet, k=5000))], trainer)
+    backend.pre_tokenizer = steps.Sequence([steps.Digits(True), backend.pre_tokenizer])
+    backend.add_special_tokens(["<a1>"])
+    tokenizer = HuggingFaceTokenizer.of(backend, {})
+    engine, right = tokenizer.fast_engine(True), tokenizer.reference(True)
+
+    @given(st.lists(st.lists(st.sampled_from([*alphabet, "1", "  ", "'s", "<a1>"])).map("".join)))
+    def agrees(given_texts):
+        data = [text.encode() for text in given_texts]
+        assert all(map(np.array_equal, engine(data), right(data)))
+
+    agrees()
+    assert GuardedEngine(tokenizer, TokenizerSettings()).name == "gigatoken"
+
+
 def test_a_sentencepiece_style_tokenizer(tmp_path):
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True, unk_token="<unk>"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from textprep.arrays import Array
 from textprep.chat.encoding import ConversationEncoder, EncodedChats
 from textprep.chat.messages import BadConversation, Conversation
 from textprep.chat.rendering import MaskedText
@@ -56,7 +57,9 @@ class Reference:
                 Path(folder, name).write_bytes(data)
             self.tokenizer: Any = PreTrainedTokenizerFast.from_pretrained(folder)
 
-    def apply_template(self, conversation: Conversation, with_prompt: bool = False) -> Any:
+    def apply_template(
+        self, conversation: Conversation, with_prompt: bool = False, tokenize: bool = True
+    ) -> Any:
         from transformers.utils import chat_template_utils
 
         day = self.rule.date or datetime.date.min
@@ -65,6 +68,7 @@ class Reference:
                 conversation.messages,
                 conversation.tools,
                 add_generation_prompt=with_prompt,
+                tokenize=tokenize,
                 return_dict=False,
                 **{**self.rule.variables, **conversation.variables},
             )
@@ -77,7 +81,7 @@ class ChatCheck:
     def find_mistake(self, chats: EncodedChats, number: int, draw: random.Random) -> str | None:
         masked, ids = chats.masked[number], chats.passes[0].encoded.ids.at(number)
         try:
-            if not np.array_equal(self.reference.apply_template(masked.conversation), ids):
+            if not self._agrees(masked, ids):
                 return "apply_chat_template gives other ids for it"
         except Exception as error:
             return f"apply_chat_template fails on it ({str(error)[:200]})"
@@ -86,6 +90,17 @@ class ChatCheck:
         except BadConversation as problem:
             return f"{problem}. {problem.fix.removesuffix('.')}"
         return None
+
+    def _agrees(self, masked: MaskedText, ids: Array) -> bool:
+        """Of a long one, all of its text, and its ids up to a place where a text can be cut."""
+        safe_cut, data = self.encoder.tokenizer.safe_cut, masked.text.encode()
+        if not (cut := safe_cut and len(masked.text) > LONG and safe_cut.search(data, LONG)):
+            return np.array_equal(self.reference.apply_template(masked.conversation), ids)
+        text = self.reference.apply_template(masked.conversation, tokenize=False)
+        start = self.reference.tokenizer.encode(
+            data[: cut.end()].decode(), add_special_tokens=False
+        )
+        return text == masked.text and np.array_equal(start, ids[: len(start)])
 
     def _check_a_turn(self, masked: MaskedText, draw: random.Random) -> None:
         """What the trials showed of the generation prompt must hold for real messages too."""

@@ -1,7 +1,7 @@
 """gigatoken behind our `Engine` type. Use it only through `GuardedEngine`."""
 
 import re
-import sys
+import string
 import tempfile
 import unicodedata
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from textprep.arrays import Array, Ragged, offsets_of
+from textprep.arrays import Array, Ragged
 from textprep.tokenizers.base import Engine, NoFastEngine, spell
 from textprep.tokenizers.configs import ADDED_TOKEN_FLAGS
 
@@ -100,30 +100,40 @@ def _check_merges_alike(model: Any) -> None:
 
 
 def _load_engine(load: Callable[[], Any]) -> Engine:
+    tokenizer = _load(load)
+
+    def encode(texts: list[bytes]) -> Ragged:
+        if len(texts) < 2:  # a batch costs 0.2 ms to wrap, ten times a short text's encoding
+            return Ragged.of_arrays([tokenizer.encode(text) for text in texts])
+        return _encode_batch(tokenizer, texts)
+
+    return encode
+
+
+def _load(load: Callable[[], Any]) -> Any:
     try:
-        tokenizer = load()
+        return load()
     except (KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as refusal:  # a Rust panic is no Exception
         reason = re.split(r"\n|: gigatoken supports", str(refusal))[0][:120]
         raise NoFastEngine(f"gigatoken refuses it ({reason})") from None
 
-    def encode(texts: list[bytes]) -> Ragged:
-        if len(texts) < 2:  # a batch costs 0.2 ms to wrap, ten times a short text's encoding
-            return Ragged.of_arrays([tokenizer.encode(text) for text in texts])
-        layout = tokenizer.encode_batch(texts, parallel=False).layout
-        return Ragged(np.asarray(layout.content.data), np.asarray(layout.offsets.data, np.int64))
 
-    return encode
+def _encode_batch(tokenizer: Any, texts: Any) -> Ragged:
+    layout = tokenizer.encode_batch(texts, parallel=False).layout
+    return Ragged(np.asarray(layout.content.data), np.asarray(layout.offsets.data, np.int64))
 
 
-def from_byte_level(definition: dict[str, Any], vocab_size: int, reference: Engine) -> Engine:
+def from_byte_level(definition: dict[str, Any], vocab_size: int) -> Engine:
     """First rewrites a byte-level `definition` that gigatoken would refuse, as it does SmolLM2's.
 
-    - It has no `Digits` step. But an added token also cuts the text, so each digit becomes one.
     - It needs a token for every byte. A missing one gets an id past the vocabulary, and the guard
       sends each text with such an id to the reference.
+    - It has no `Digits` step, which sets each digit apart. So the texts are cut there first.
     """
+    import gigatoken
+
     vocab, new_ids = definition["model"]["vocab"], count(vocab_size)
     for token in (spell(bytes([byte])) for byte in range(256)):
         if token not in vocab:
@@ -132,43 +142,76 @@ def from_byte_level(definition: dict[str, Any], vocab_size: int, reference: Engi
         return from_json(orjson.dumps(definition))
 
     definition["pre_tokenizer"] = definition["pre_tokenizer"]["pretokenizers"][1]
-    ascii_digits = [digit for digit in _digits() if digit.isascii()]
-    others = [digit for digit in _digits() if not digit.isascii()]
-    # The others, such as "½", may be several tokens. Each gets an id that stands for those.
-    stand_ins = [next(new_ids) for _ in others]
-    for digit, id_ in zip(
-        ascii_digits + others, [*map(vocab.get, ascii_digits), *stand_ins], strict=True
-    ):
-        definition["added_tokens"].append({"id": id_, "content": digit, **EXACT_MATCH})
-    engine = from_json(orjson.dumps(definition))
-    ids_of_others = reference([digit.encode() for digit in others])
-    return lambda texts: _expand_stand_ins(engine(texts), stand_ins[0], ids_of_others)
+    are_loose = _digits_join_nothing(definition)
+    for digit in "" if are_loose else string.digits:  # an added token cuts a text too, but slowly
+        definition["added_tokens"].append({"id": vocab[digit], "content": digit, **EXACT_MATCH})
+    tokenizer = _load(lambda: gigatoken.Tokenizer.from_json(orjson.dumps(definition)))
+
+    def encode(texts: list[bytes]) -> Ragged:
+        data, starts = Ragged.of_bytes([*texts, bytes(3)])
+        cuts = [*_around_other_digits(data), *([_after_spaces(data)] if are_loose else [])]
+        edges = np.sort(np.concatenate([starts[:-1], *cuts]), kind="stable")
+        ids = _encode_batch(tokenizer, _as_awkward(Ragged(data, edges)))
+        return Ragged(ids.values, ids.offsets[edges.searchsorted(starts[:-1])])
+
+    return encode
 
 
 def _cuts_digits_first(definition: dict[str, Any]) -> bool:
     match definition["pre_tokenizer"].get("pretokenizers"):
         case [first, {"type": "ByteLevel", "add_prefix_space": False}] if first == EACH_DIGIT:
-            tokens = definition["added_tokens"]
             # A normalized one is looked for only after the digits have been taken out.
-            late = "".join(added["content"] for added in tokens if added["normalized"])
-            return not definition["normalizer"] and not any(map(str.isnumeric, late))
+            return not definition["normalizer"] and not any(
+                character.isnumeric() and (token["normalized"] or not character.isascii())
+                for token in definition["added_tokens"]
+                for character in token["content"]
+            )
     return False
 
 
+def _digits_join_nothing(definition: dict[str, Any]) -> bool:
+    """Whether 0 to 9 are in no merge, and `_after_spaces` could cut no added token."""
+    model, added = definition["model"], [token["content"] for token in definition["added_tokens"]]
+    if model.get("ignore_merges") or any(re.search("[^!-~][0-9]", text) for text in added):
+        return False
+    return not re.search("[0-9]", "".join(map("".join, model["merges"])))
+
+
+def _after_spaces(data: Array) -> Array:
+    """Such a digit changes no id but in a run of white space, which would leave it its last one."""
+    may_be_space = data.view(np.int8) <= ord(" ")  # as may any byte that is not ASCII
+    is_digit = data[2:] - np.uint8(ord("0")) < 10
+    return np.flatnonzero(is_digit & may_be_space[1:-1] & may_be_space[:-2]) + 2
+
+
+def _around_other_digits(data: Array) -> tuple[Array, Array]:
+    """Where those such as "½" start and end. Three more bytes must follow the text."""
+    may_start, spellings = _other_digits()
+    starts = np.flatnonzero(data >= 0xC0)
+    words = np.ndarray(len(data) - 3, ">u4", data.data, strides=1)[starts].astype(np.int64)
+    starts, words = starts[is_likely := may_start[words >> 16]], words[is_likely]
+    sizes = 2 + (words >> 24 >= 0xE0) + (words >> 24 >= 0xF0)
+    is_digit = np.isin(words >> 8 * (4 - sizes), spellings)
+    return starts[is_digit], (starts + sizes)[is_digit]
+
+
 @cache
-def _digits() -> list[str]:
-    """Those of a newer Unicode are missing, and `CodePointGuard` finds them."""
-    numeric = filter(str.isnumeric, map(chr, range(sys.maxunicode // 8)))  # two planes have all
-    return [digit for digit in numeric if unicodedata.category(digit).startswith("N")]
+def _other_digits() -> tuple[Array, Array]:
+    """By two bytes, whether one starts so; and the UTF-8 of each, as a number.
+
+    Those of a newer Unicode are missing, and `CodePointGuard` finds them.
+    """
+    numeric = filter(str.isnumeric, map(chr, range(0x80, 0x20000)))  # two planes have all
+    digits = [digit.encode() for digit in numeric if unicodedata.category(digit).startswith("N")]
+    may_start = np.zeros(1 << 16, np.bool_)
+    may_start[[int.from_bytes(digit[:2]) for digit in digits]] = True
+    return may_start, np.array(list(map(int.from_bytes, digits)))
 
 
-def _expand_stand_ins(ids: Ragged, first_stand_in: int, meanings: Ragged) -> Ragged:
-    places: Array = np.flatnonzero(ids.values >= first_stand_in)
-    if not len(places):
-        return ids
-    meant = [meanings.at(number) for number in (ids.values[places] - first_stand_in).tolist()]
-    sizes = np.array(list(map(len, meant)))
-    added_before = offsets_of(sizes - 1)[places.searchsorted(ids.offsets)]
-    where = np.repeat(places - np.arange(len(places)), sizes)
-    values = np.insert(np.delete(ids.values, places), where, np.concatenate(meant))
-    return Ragged(values, ids.offsets + added_before)
+def _as_awkward(texts: Ragged) -> Any:
+    """gigatoken takes that without a copy."""
+    import awkward as ak
+
+    data = ak.contents.NumpyArray(texts.values, parameters={"__array__": "byte"})
+    offsets, kind = ak.index.Index64(texts.offsets), {"__array__": "bytestring"}
+    return ak.Array(ak.contents.ListOffsetArray(offsets, data, parameters=kind))

@@ -208,9 +208,7 @@ class HuggingFaceTokenizer(ConfiguredTokenizer):
         if not parse_special:
             definition["added_tokens"] = [t for t in self._added.values() if not t["special"]]
         if self._is_byte_level:
-            return gigatoken_engine.from_byte_level(
-                definition, self.vocab_size, self.reference(False)
-            )
+            return gigatoken_engine.from_byte_level(definition, self.vocab_size)
         return gigatoken_engine.from_json(orjson.dumps(definition))
 
     def doubtful_strings(self, parse_special: bool) -> list[bytes]:
