@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from bench import HERE, ONE_CORE, POOL, TEXTPREP, Bench, Lines, megabytes, memory
@@ -90,6 +91,25 @@ def curation(bench: Bench) -> Lines:
         "a new threshold",
         f"{again.seconds:.1f} s, {again.seconds / first.seconds:.0%} of a build",
     )
+
+
+def models(bench: Bench) -> Lines:
+    """Against the plain build plus the time that the model's own calls take."""
+    classifier = _classifier(bench)
+    steps = {
+        "--language": (["en"], []),
+        "--classifier": ([classifier, "--classifier-label", "long"], [classifier]),
+    }
+    for flag, (values, model) in steps.items():
+
+        def alone(_: Path, model: list[Path] = model) -> Run:
+            run = timed([sys.executable, HERE / "model_only.py", bench.corpus, *model])
+            return replace(run, seconds=float(run.stdout))
+
+        cases = {"plain": bench.build(*POOL), flag: bench.build(*POOL, flag, *values)}
+        plain, ours, theirs = (run.seconds for run in bench.compare(cases | {"": alone}).values())
+        ratio = ours / (plain + theirs)
+        yield flag, f"{ours:.1f} s, {ratio:.2f} times {plain:.1f} s plain + {theirs:.1f} s alone"
 
 
 def _seconds_in_rule_sets(path: Path, records: list[dict[str, str]]) -> float:

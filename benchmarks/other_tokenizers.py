@@ -1,11 +1,14 @@
 """The tokenizers that gigatoken does not take as they are."""
 
 import json
+import os
+import shutil
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
-from bench import HERE, ONE_CORE, Bench, Lines, executor_of, megabytes, memory
+from bench import HERE, ONE_CORE, POOL, Bench, Lines, executor_of, megabytes, memory
 from measure import timed
 
 from textprep.config.sections import TokenizerSettings
@@ -38,6 +41,21 @@ def tokenizers(bench: Bench) -> Lines:
             label,
             f"{run.seconds:.1f} s, {ratio:.2f} times GPT-2's; {executor_of(run)}, {memory(run)}",
         )
+
+
+def tokenizer_files(bench: Bench) -> Lines:
+    """Each folder in $TOKENIZER_FILES has a model's own file, and its `tokenizer.json`."""
+    for folder in sorted(Path(os.environ["TOKENIZER_FILES"]).iterdir()):
+        cases = {}
+        for file in sorted(folder.iterdir()):
+            (alone := bench.scratch / folder.name / file.name).mkdir(parents=True)
+            flags = "--tokenizer", shutil.copy(file, alone), "--no-eos", "--no-bos", "--pad-id", 0
+            cases[file.name] = bench.build(*POOL, *flags)
+        runs = bench.compare(cases)
+        as_json = runs.pop("tokenizer.json").seconds
+        for name, run in runs.items():
+            ratio = run.seconds / as_json
+            yield f"{folder.name}, {name}", f"{run.seconds:.1f} s, {ratio:.2f} times, {memory(run)}"
 
 
 def encoders(bench: Bench) -> Lines:

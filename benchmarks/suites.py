@@ -7,17 +7,23 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from bench import HERE, POOL, TEXTPREP, Bench, Lines, executor_of, megabytes, memory
+from bench import HERE, POOL, TEXTPREP, Bench, Lines, executor_of, megabytes, memory, running_ray
 from code_models import code, span_corruption
 from conversations import chat, long_chats, pairs
 from crawls import crawl, crawl_peer, crawl_tenfold, dedup_lines, dedup_lines_tenfold
-from curation import curation, curation_extremes, quality_peer
+from curation import curation, curation_extremes, models, quality_peer
 from input_formats import csv_input, inputs
 from limits import extremes, refusals
 from loading import loading
 from measure import Failed, Run, timed
 from on_ray import joining, ray_steps, running
-from other_tokenizers import encoders, every_code_point, exact_tokenizers, tokenizers
+from other_tokenizers import (
+    encoders,
+    every_code_point,
+    exact_tokenizers,
+    tokenizer_files,
+    tokenizers,
+)
 from overlaps import (
     leak_accuracy,
     many_items,
@@ -75,18 +81,33 @@ def executors(bench: Bench) -> Lines:
         )
 
 
-def tenfold(bench: Bench) -> Lines:
+def _ten_copies(bench: Bench) -> Path:
     """A first line of its own keeps each copy from being taken from the cache."""
-    folder = bench.scratch / "tenfold"
-    folder.mkdir()
+    (folder := bench.scratch / "tenfold").mkdir()
     for number, file in enumerate(bench.files * 10):
         first = json.dumps({"text": f"copy {number}"}).encode() + b"\n"
         (folder / f"{number:04d}.jsonl").write_bytes(first + file.read_bytes())
-    run = bench.compare({"": bench.build(corpus=folder)}, once=True)[""]
+    return folder
+
+
+def tenfold(bench: Bench) -> Lines:
+    run = bench.compare({"": bench.build(corpus=_ten_copies(bench))}, once=True)[""]
     yield (
         "ten times the input",
         f"{10 * megabytes(bench.files) / run.seconds:.0f} MB/s, {memory(run)}",
     )
+
+
+def ray_scaling(bench: Bench) -> Lines:
+    """Whole commands at ten times the input, on a Ray that is up."""
+    corpus = _ten_copies(bench)
+    with running_ray() as address:
+        flags = "--address", address, "--workers"
+        cases = {str(count): bench.build(*flags, count, corpus=corpus) for count in (1, 2)}
+        runs = bench.compare(cases, once=True)
+    for count, run in runs.items():
+        rate = runs["1"].seconds / run.seconds
+        yield f"{count} worker(s)", f"{run.seconds:.0f} s, {rate:.2f} times the rate, {memory(run)}"
 
 
 def fill(bench: Bench) -> Lines:
@@ -273,20 +294,22 @@ def sentinel(bench: Bench) -> Lines:
 
 def start(bench: Bench) -> Lines:
     """Short commands, and what compiling costs."""
-    kernels, small = ("--pack", "best-fit", "--clean", "wikitext"), bench.megabyte
+    pages = Path(os.environ["TEXTPREP_TEST_DATA"], "web/pages.jsonl")
+    recipe = [*TEXTPREP, "build", pages, "--preset", "fineweb", "--pack", "best-fit", "-o"]
+    cache = bench.scratch / "kernels"
 
-    def uncompiled(*arguments: object):
-        return lambda out: timed(
-            ["env", f"NUMBA_CACHE_DIR={out}/numba", *TEXTPREP, *arguments, "-o", out / "out"]
-        )
+    def first_run(out: Path) -> Run:
+        shutil.rmtree(cache, ignore_errors=True)
+        return second_run(out)
+
+    def second_run(out: Path) -> Run:
+        return timed(["env", f"NUMBA_CACHE_DIR={cache}", *recipe, out])
 
     cases = {
         "--help": lambda _: timed([*TEXTPREP, "--help"]),
-        "1 MB build": bench.build(corpus=small),
-        "1 MB build, best-fit and wikitext": bench.build(*kernels, corpus=small),
-        "the same, compiling": uncompiled("build", small, *kernels),
-        "1 MB build, empty kernel cache": uncompiled("build", small),
-        "1 MB train-bpe, compiling": uncompiled("train-bpe", small, "--vocab-size", 2000),
+        "1 MB build": bench.build(corpus=bench.megabyte),
+        "the preset fineweb on 1.5 MB, after an install": first_run,
+        "the same, a second time": second_run,
     }
     for name, run in bench.compare(cases).items():
         yield name, f"{run.seconds:.2f} s"
@@ -306,6 +329,7 @@ SUITES = {
         start,
         refresh,
         tenfold,
+        ray_scaling,
         many_files,
         scale,
         tables,
@@ -316,6 +340,7 @@ SUITES = {
         short_json_lines,
         short_parquet,
         curation,
+        models,
         quality_peer,
         curation_extremes,
         crawl,
@@ -343,6 +368,7 @@ SUITES = {
         span_corruption,
         fill,
         tokenizers,
+        tokenizer_files,
         encoders,
         exact,
         exact_tokenizers,

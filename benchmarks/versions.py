@@ -7,19 +7,31 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import HERE, TEXTPREP, Bench, Lines, memory
+from curation import RULE_SETS
 from measure import Run, timed
+from other_tokenizers import TOKENIZERS, UNKNOWN_TOKENS
 
-RELEASE = "5ae15ae"
+RELEASE = "dcb6cb5"
 # The functions that exist only for speed: each one's module, and what stands in for it there.
 SWITCHED_OFF = {
     "tune_heap": ("engine/resources.py", "lambda: None"),
     "write_directly": ("storage/local.py", "lambda file, buffers: file.writelines(buffers)"),
 }
+# In one process, since the release had no pool, which would flatter today's code.
+INLINE = ["build", "--executor", "inline"]
+NO_TOKENS = ["--no-eos", "--no-bos", "--pad-id", "0"]
 COMMANDS = {
     "build": ["build"],
-    "build on Ray": ["build", "--executor", "ray"],
-    "build --dedup --shuffle": ["build", "--dedup", "--shuffle"],
-    "train-bpe": ["train-bpe"],
+    "build inline": INLINE,
+    "four rule sets, pii": [*INLINE, *RULE_SETS, "--clean", "pii"],
+    "--language": [*INLINE, "--language", "en"],
+    "--dedup --shuffle": [*INLINE, "--dedup", "--shuffle"],
+    "--near-dedup": [*INLINE, "--near-dedup"],
+    **{
+        label: [*INLINE, *NO_TOKENS, "--tokenizer", TOKENIZERS[label]]
+        for label in ("SmolLM2", "BERT", "T5")
+    },
+    "train-bpe": ["train-bpe", "--executor", "inline"],
 }
 
 
@@ -40,13 +52,16 @@ def case_of(source: Path, command: list[str], corpus: Path) -> Callable[[Path], 
     return lambda out: timed([*environment, *TEXTPREP, *command, corpus, "--json", "-o", out])
 
 
-def _against_the_first(bench: Bench, sources: dict[str, Path], commands: list[str]) -> Lines:
-    for label in commands:
+def _against_the_first(bench: Bench, sources: dict[str, Path], labels: list[str]) -> Lines:
+    for label in labels:
         command = COMMANDS[label]
-        warm_up = {name: case_of(path, command, bench.megabyte) for name, path in sources.items()}
+        commands = dict.fromkeys(sources, command)
+        if label in UNKNOWN_TOKENS:  # the release did not stop at those
+            commands["today"] = [*command, "--unknown-token", UNKNOWN_TOKENS[label]]
+        warm_up = {name: case_of(p, commands[name], bench.megabyte) for name, p in sources.items()}
         bench.compare(warm_up, once=True)  # compiles each copy's modules and kernels
         runs = bench.compare(
-            {name: case_of(p, command, bench.corpus) for name, p in sources.items()}
+            {name: case_of(p, commands[name], bench.corpus) for name, p in sources.items()}
         )
         first = next(iter(runs.values()))
         for name, run in runs.items():
@@ -57,7 +72,7 @@ def _against_the_first(bench: Bench, sources: dict[str, Path], commands: list[st
 def release(bench: Bench) -> Lines:
     released = copy_of_release(bench.scratch / "release")
     sources = {RELEASE: released, "today": copy_of_today(bench.scratch / "today")}
-    yield from _against_the_first(bench, sources, list(COMMANDS))
+    yield from _against_the_first(bench, sources, list(COMMANDS)[1:])
 
 
 def tunings(bench: Bench) -> Lines:

@@ -441,3 +441,16 @@ def test_the_other_commands_read_conversations_too(tmp_path, out):
     )
     textprep.train_bpe(file, tmp_path / "bpe", chat=True, vocab_size=267, executor="inline")
     assert len(textprep.BPETokenizer.load(tmp_path / "bpe").encode("Hello")) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "method"),
+    [(9, "apply_chat_template"), (9999, "apply_chat_template"), (9999, "encode")],
+)
+def test_what_transformers_would_not_give_stops_the_build(words, method, tmp_path, monkeypatch):
+    file = write_chats(tmp_path / "a.jsonl", [{"messages": [user("a b " * words), assistant("c")]}])
+    settings = {"chat": True, "seq_len": 1 << 16, "tokenizer": tiny_smol()}
+    assert build(file, tmp_path / "right", **settings).checked_conversations == 1
+    monkeypatch.setattr(f"transformers.PreTrainedTokenizerFast.{method}", lambda *_, **__: [0])
+    with pytest.raises(TextprepError, match="apply_chat_template gives other ids"):
+        build(file, tmp_path / "wrong", **settings)

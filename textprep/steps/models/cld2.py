@@ -32,6 +32,8 @@ OTHER_WORD = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}]--[{HAN}{KANA}{HANGUL}]]+")
 OF_A_SENTENCE = regex.compile("[，。？！]")
 LATIN = regex.compile(r"\p{Latin}")
 NOT_CJK_STARTS = bytes(set(range(256)) - set(range(0xE3, 0xEE)))  # of a character in UTF-8
+# "a" for an ASCII letter, " " for other ASCII, and "+" for the start of any other character.
+KINDS_OF_BYTES = bytes(b" a"[chr(byte).isalpha()] for byte in range(128)) + b"." * 64 + b"+" * 64
 SHORT_BYTES, SETTLED_PERCENT = 200, 90  # counting is slower than CLD2, and not needed above both
 LEAST_CJK = 0.02  # characters for each byte. With fewer, they cannot be most of the words
 LEAST_PHONETIC = 0.15  # the share of kana or Hangul that makes CJK text Japanese or Korean
@@ -74,7 +76,7 @@ class LoadedCld2:
     def _percents(self, part: bytes) -> tuple[Scores, int]:
         """With the number of bytes of which they are percents."""
         percents, letter_bytes = self._detect(part, guess=False)
-        if part.isascii():
+        if _is_settled(part, percents) or _is_mostly_ascii_words(part):
             return percents, letter_bytes
         # Elsewhere its guesses are wild: "ok" is 75% Dutch, and much Spanish is English.
         if not percents and _is_phrase_in_another_alphabet(part.decode()):
@@ -96,6 +98,16 @@ class LoadedCld2:
         return percents, letter_bytes
 
 
+def _is_settled(text: bytes, percents: Scores) -> bool:
+    return len(text) > SHORT_BYTES and max(percents.values(), default=0) >= SETTLED_PERCENT
+
+
+def _is_mostly_ascii_words(text: bytes) -> bool:
+    """A quick sign that counting would change nothing: they outnumber all other characters."""
+    kinds = text.translate(KINDS_OF_BYTES)
+    return kinds.count(b"+") <= kinds.count(b" a")
+
+
 def _is_phrase_in_another_alphabet(text: str) -> bool:
     words = OTHER_WORD.findall(text)
     others = sum(not LATIN.match(word) for word in words)
@@ -104,8 +116,8 @@ def _is_phrase_in_another_alphabet(text: str) -> bool:
 
 def _recount_cjk(text: bytes, percents: Scores) -> Scores:
     """CLD2's percents, made anew if most of the words are CJK."""
-    is_settled = len(text) > SHORT_BYTES and max(percents.values(), default=0) >= SETTLED_PERCENT
-    if is_settled or len(text.translate(None, NOT_CJK_STARTS)) < LEAST_CJK * len(text):
+    is_rare = len(text.translate(None, NOT_CJK_STARTS)) < LEAST_CJK * len(text)
+    if is_rare or _is_settled(text, percents):
         return percents
     decoded = text.decode()
     han, kana, hangul = ("".join(runs.findall(decoded)) for runs in RUNS.values())
