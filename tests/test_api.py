@@ -1,11 +1,13 @@
 import ast
 import inspect
+import json
 import re
 import subprocess
 import sys
 import typing
 from pathlib import Path
 
+import msgspec
 import pytest
 from support import ROOT, build, cli, shards, write
 
@@ -13,7 +15,7 @@ import textprep
 from textprep import TextprepError
 from textprep.config import keywords
 from textprep.config.evaluation import EvalSamplesJob, SampleSettings
-from textprep.config.jobs import BuildJob, SourceSettings, TrainBpeJob, TrainWordsJob
+from textprep.config.jobs import BuildJob, CompareJob, SourceSettings, TrainBpeJob, TrainWordsJob
 from textprep.config.python_wording import with_keywords
 from textprep.config.sections import BpeTraining
 from textprep.evaluation import GenerationDataset
@@ -27,6 +29,7 @@ PAIRS = [
     (EvalSamplesJob, keywords.EvalSamplesKeywords, {"inputs", "output", "kind"}),
     (SampleSettings, keywords.SamplingKeywords, {"tokenizer", "kind"}),
     (BpeTraining, keywords.BpeKeywords, {"vocab_size"}),
+    (CompareJob, keywords.CompareKeywords, set(CompareJob.without_flags) - {"max_rejected"}),
 ]
 # One function in place of a list of them, thresholds as a list of flags, and a dataset object.
 ALSO_OFFERED = {
@@ -147,3 +150,25 @@ def test_errors_and_warnings_name_keywords_in_python_and_flags_in_a_command(corp
     assert raised(textprep.verify, out).endswith("recheck=True.")
     assert raised(textprep.open_dataset(out).__getitem__, 0).endswith("recheck=True.")
     assert cli("inspect", out, "--row", 0).stderr.endswith("--recheck.\n")
+
+
+def test_versions_are_pinned_listed_and_freed(tmp_path, out):
+    def build_of(text):
+        return build(write(tmp_path / "a.jsonl", [text]), out).version
+
+    first, second, third = build_of("a"), build_of("b"), build_of("c")
+    assert textprep.pin(out, "run", version=2) == first
+    assert textprep.gc(out, keep_current=True).versions == [second]
+    assert [(v.version, v.pins) for v in textprep.versions(out)] == [(third, []), (first, ["run"])]
+    textprep.unpin(out, "run")
+    assert textprep.gc(out).versions == [first]
+    with pytest.raises(TextprepError, match="has no pin 'run'"):
+        textprep.unpin(out, "run")
+
+
+def test_a_comparison_of_tokenizers_is_the_commands(corpus, command):
+    found = textprep.compare_tokenizers("gpt2", on=corpus, sample_size="20kB")
+    printed = command("compare-tokenizers", "gpt2", "--on", corpus, "--sample-size=20kB", "--json")
+    assert msgspec.to_builtins(found) == json.loads(printed)
+    with pytest.raises(TextprepError, match="Did you mean 'sample_size'"):
+        textprep.compare_tokenizers(["gpt2"], on=corpus, sample=1)

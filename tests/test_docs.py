@@ -2,6 +2,9 @@
 
 The folder starts with `corpus/`, five JSON Lines files, with `jobs/` and `examples/`, and with
 `cl100k_base.tiktoken`. A block that needs more than this machine is marked `bash` or `py` instead.
+
+A `text` block right after one that ran is its output. Each of its lines must have been printed, in
+that order. `…` stands for any part of a line, and times and hashes may differ.
 """
 
 import os
@@ -17,7 +20,11 @@ from support import ROOT, tokenizer_named, write
 
 from textprep.cli.main import app
 
-BLOCK = re.compile(r"^```(python|sh|toml title=\S+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(
+    r"^```(python|sh|toml title=\S+)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?",
+    re.DOTALL | re.MULTILINE,
+)
+VARYING = re.compile(r"\b\d+\.\d s\b|\bv?[0-9a-f]{11,}\b|\d{4}-\d\d-\d\d[ T][\d:]+Z?")
 ANY_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 # A whole line in which a shell would only split the words and take off their quotes.
 PLAIN_COMMAND = re.compile(
@@ -29,7 +36,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def as_case(page):
-    code = "".join(code for _, code in BLOCK.findall(page.read_text()))
+    code = "".join(code for _, code, _ in BLOCK.findall(page.read_text()))
     # A page only sends jobs through the executor, whose own tests run on the oldest Ray.
     marks = [pytest.mark.ray, pytest.mark.any_ray] if "--executor ray" in code else []
     return pytest.param(page, id=page.stem, marks=marks)
@@ -39,6 +46,8 @@ def run_in_bash(code, **variables):
     command = ["bash", "-euc", code]
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
     assert result.returncode == 0, f"{code}\n{result.stderr}"
+    print(result.stdout, end="")
+    print(result.stderr, end="", file=sys.stderr)
 
 
 def run_mostly_in_process(code):
@@ -50,8 +59,20 @@ def run_mostly_in_process(code):
             run_in_bash(part)
 
 
+def check_output(shown, printed):
+    def as_compared(text):
+        return [" ".join(line.split()) for line in VARYING.sub("#", text).splitlines()]
+
+    streams = [as_compared(stream) for stream in printed]
+    for line in filter(None, as_compared(shown)):
+        pattern = re.compile(".*".join(map(re.escape, line.split("…"))))
+        lines = next((lines for lines in streams if any(map(pattern.fullmatch, lines))), None)
+        assert lines, f"The page shows {line!r}. The output is:\n{printed.out}\n{printed.err}"
+        del lines[: next(n for n, real in enumerate(lines) if pattern.fullmatch(real)) + 1]
+
+
 @pytest.mark.parametrize("page", [as_case(p) for p in PAGES if BLOCK.search(p.read_text())])
-def test_examples_run(page, corpus, tmp_path, monkeypatch, request):
+def test_examples_run(page, corpus, tmp_path, monkeypatch, request, capfd):
     if re.search(r"^(import|from) torch|torch=True", page.read_text(), re.MULTILINE):
         pytest.importorskip("torch")
     if "TrainingArguments" in page.read_text():
@@ -68,7 +89,7 @@ def test_examples_run(page, corpus, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     names = {"__name__": "example"}
-    for language, code in BLOCK.findall(page.read_text()):
+    for language, code, shown in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
         elif language == "sh" and "--executor ray" in code:  # a private Ray has its own tests
@@ -79,6 +100,7 @@ def test_examples_run(page, corpus, tmp_path, monkeypatch, request):
             run_mostly_in_process(code)
         else:
             write(tmp_path / language.partition("=")[2], code.encode())
+        check_output(shown, capfd.readouterr())
 
 
 def test_the_readmes_demo_runs(tmp_path):
@@ -109,3 +131,8 @@ def leads_somewhere(link, page):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(page))
     assert [link for link in links if not leads_somewhere(link, page)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_no_output_is_shown_but_what_is_checked(page):
+    assert not re.search(r"^```(py|bash)\n[^`]*^```\n\n```text", page.read_text(), re.MULTILINE)

@@ -7,7 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from textprep.api import build, curate, eval_samples, query, train_bpe, train_words, verify
+    from textprep.api import (
+        build,
+        compare_tokenizers,
+        curate,
+        eval_samples,
+        gc,
+        pin,
+        query,
+        train_bpe,
+        train_words,
+        unpin,
+        verify,
+        versions,
+    )
     from textprep.bpe_training.tokenizer import BPETokenizer
     from textprep.errors import TextprepError
     from textprep.loader.dataset import open_dataset
@@ -23,43 +36,42 @@ __all__ = [
     "WordTokenizer",
     "build",
     "collator_for",
+    "compare_tokenizers",
     "curate",
     "eval_samples",
+    "gc",
     "load_preset",
     "masked_decode",
     "open_dataset",
+    "pin",
     "query",
     "train_bpe",
     "train_words",
+    "unpin",
     "verify",
+    "versions",
 ]
 
-# Imported on first use, so that a worker or a trainer loads only what it needs.
+# Imported on first use, so that a worker or a trainer loads only what it needs. The others
+# are in `api`.
 _HOMES = {
     "BPETokenizer": "bpe_training.tokenizer",
     "SentinelTokenizer": "tokenizers.sentinel_tokenizer",
     "TextprepError": "errors",
     "WordTokenizer": "tokenizers.word_tokenizer",
-    "build": "api",
     "collator_for": "loader.for_transformers",
-    "curate": "api",
-    "eval_samples": "api",
     "load_preset": "presets",
     "masked_decode": "presets",
     "open_dataset": "loader.dataset",
-    "query": "api",
-    "train_bpe": "api",
-    "train_words": "api",
-    "verify": "api",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name == "ray":
         return import_module("textprep.ray")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'textprep' has no attribute {name!r}")
-    return getattr(import_module(f"textprep.{_HOMES[name]}"), name)
+    return getattr(import_module(f"textprep.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,15 +1,18 @@
 """The jobs as Python functions. Their keywords are the commands' flags, with underscores."""
 
 import inspect
+import os
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack
 
 from textprep import storage
 from textprep.config.evaluation import EvalSamplesJob
-from textprep.config.jobs import BuildJob, CurateJob, Job, TrainBpeJob, TrainWordsJob
+from textprep.config.jobs import BuildJob, CompareJob, CurateJob, Job, TrainBpeJob, TrainWordsJob
 from textprep.config.keywords import (
     BuildKeywords,
+    CompareKeywords,
     CurateKeywords,
     EvalSamplesKeywords,
     Path,
@@ -19,6 +22,7 @@ from textprep.config.keywords import (
 from textprep.config.loading import load_job
 from textprep.config.python_wording import naming_keywords, with_keywords
 from textprep.engine.progress import Progress
+from textprep.errors import UsageError
 from textprep.jobs.run import run_job
 from textprep.jobs.summary import BuildSummary, CurateSummary, SamplesSummary, TrainSummary
 
@@ -26,6 +30,10 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from datasets import Dataset, DatasetDict
     from ray.data import Dataset as RayDataset
+
+    from textprep.dataset.versions import VersionSummary
+    from textprep.engine.gc import Freed
+    from textprep.jobs.compare_tokenizers import Comparison
 
 Inputs: TypeAlias = "Path | Sequence[Path] | Dataset | DatasetDict | RayDataset | None"
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,6 +60,14 @@ def _showing_settings(kind: type[Job]) -> Callable[[Function], Function]:
     return with_signature
 
 
+def _showing(progress: bool) -> AbstractContextManager[Progress]:
+    if not progress:
+        return nullcontext(Progress())
+    from textprep.cli.terminal import show_progress
+
+    return show_progress()
+
+
 @naming_keywords()
 def _run(
     kind: type[Job],
@@ -61,13 +77,8 @@ def _run(
     settings: Mapping[str, object],
 ) -> Any:
     job = load_job(kind, inputs, settings if output is None else {**settings, "output": output})
-    if progress:
-        from textprep.cli.terminal import show_progress
-
-        with show_progress() as shown:
-            summary = run_job(job, shown)
-    else:
-        summary = run_job(job, Progress())
+    with _showing(progress) as shown:
+        summary = run_job(job, shown)
     summary.warnings = list(map(with_keywords, summary.warnings))
     return summary
 
@@ -150,6 +161,31 @@ def eval_samples(
     return summary
 
 
+@_showing_settings(CompareJob)
+@naming_keywords()
+def compare_tokenizers(
+    tokenizers: Path | Sequence[Path],
+    on: Inputs = None,
+    *,
+    progress: bool = False,
+    **settings: Unpack[CompareKeywords],
+) -> "Comparison":
+    """Measure tokenizers on the same sample of the text `on`. Nothing is written.
+
+    >>> compare_tokenizers(["tokenizer/", "gpt2"], on="corpus/")
+    """
+    from textprep.jobs.compare_tokenizers import compare
+
+    names = [tokenizers] if isinstance(tokenizers, str | os.PathLike) else tokenizers
+    if not names:
+        raise UsageError("No tokenizer is named. Give a list of them.")
+    job = load_job(CompareJob, on, settings)
+    with _showing(progress) as shown:
+        comparison = compare([os.fspath(name) for name in names], job, shown)
+    comparison.warnings = list(map(with_keywords, comparison.warnings))
+    return comparison
+
+
 @naming_keywords()
 def verify(dataset: Path) -> None:
     """Raise `TextprepError`, naming all that is wrong, unless the dataset is whole."""
@@ -171,3 +207,39 @@ def query(dataset: Path, sql: str) -> "pa.Table":
 
     with run_query(storage.absolute(dataset), sql) as result:
         return result.read_all()
+
+
+@naming_keywords()
+def versions(dataset: Path) -> "list[VersionSummary]":
+    """The versions that a dataset keeps, from the current one back, with their pins."""
+    from textprep.dataset.versions import list_versions
+
+    return list_versions(storage.absolute(dataset))
+
+
+@naming_keywords()
+def pin(dataset: Path, name: str, *, version: int | str = 0) -> str:
+    """Keep a version through every refresh and `gc`, until `unpin`. Returns its id."""
+    from textprep.dataset import retention
+    from textprep.dataset.versions import id_of
+
+    return id_of(retention.pin(storage.absolute(dataset), name, str(version)))
+
+
+@naming_keywords()
+def unpin(dataset: Path, name: str) -> None:
+    """Remove a pin. The next `gc` frees what only that pin kept."""
+    from textprep.dataset import retention
+
+    retention.unpin(storage.absolute(dataset), name)
+
+
+@naming_keywords()
+def gc(dataset: Path, *, keep_current: bool = False, cache_dir: Path | None = None) -> "Freed":
+    """Delete older versions and the cache. `keep_current` spares what a refresh needs."""
+    from textprep.engine.gc import gc
+
+    cache = None if cache_dir is None else storage.absolute(cache_dir)
+    freed = gc(storage.absolute(dataset), cache, keep_current)
+    freed.warnings = list(map(with_keywords, freed.warnings))
+    return freed

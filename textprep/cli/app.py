@@ -9,7 +9,8 @@ import shutil
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from copy import copy
+from typing import Annotated, Any, get_args
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -26,6 +27,7 @@ HEADINGS_OF_COMMANDS = {
     "Look at a dataset": ("inspect", "query", "report", "verify", "diff"),
 }
 OTHER_COMMANDS = "Manage a dataset"
+COMMON = "Common flags"
 SHORT_FLAGS = {"output": "-o"}
 KEYWORD = inspect.Parameter.KEYWORD_ONLY
 JSON_HELP = "Print the result as one JSON object."
@@ -64,13 +66,16 @@ class Command(TyperCommand):
         for flag in flags:
             term = " ".join([", ".join(sorted(flag.opts, key=len)), flag.metavar or ""]).rstrip()
             by_topic[flag.rich_help_panel or ""].append((term, flag.help))
-        common = by_topic.pop("", [])
         sections = {"Arguments": [(argument.metavar, argument.help) for argument in arguments]}
-        sections["Common flags" if by_topic else "Flags"] = common
+        for heading in [heading for heading in by_topic if heading.startswith(COMMON)]:
+            sections[heading] = by_topic.pop(heading)
+        last = list(sections)[-1] if by_topic.keys() - {""} else "Flags"
+        sections.setdefault(last, []).extend(by_topic.pop("", []))  # such as --json
 
         ending = ""
         if by_topic and ctx.meta.get("is_brief"):
-            ending = f"--help lists {len(flags) - len(common)} more flags, under these headings: "
+            count = sum(map(len, by_topic.values()))
+            ending = f"--help lists {count} more flags, under these headings: "
             ending += "; ".join(by_topic) + "."
         elif by_topic:
             sections |= by_topic
@@ -145,11 +150,11 @@ def command(
     return app.command(cls=kind, short_help=summary, epilog="\n".join(examples))
 
 
-def with_settings(kind: type[Section], common: str) -> Callable[[Function], Function]:
+def with_settings(kind: type[Section], **common: str) -> Callable[[Function], Function]:
     """Makes a command's flags from its settings model, so that no setting is declared twice.
 
     The command's `**flags` receives each flag as typed, or None. The model checks them.
-    `common` has the names of the flags that the help shows first.
+    `common` has the names of the flags that the help shows first, by subject.
     """
 
     def add_flags(command: Function) -> Function:
@@ -159,10 +164,15 @@ def with_settings(kind: type[Section], common: str) -> Callable[[Function], Func
             if parameter.kind != parameter.VAR_KEYWORD
         }
         settings = {item.key: item for item in settings_of(kind) if item.key not in named}
-        first = [
-            named.pop(name) if name in named else _make_flag(settings.pop(name), None)
-            for name in common.split()
-        ]
+        first = []
+        for subject, names in common.items():
+            heading = f"{COMMON} for the {subject}" if len(common) > 1 else COMMON
+            first += [
+                _under(heading, named.pop(name))
+                if name in named
+                else _make_flag(settings.pop(name), heading)
+                for name in names.split()
+            ]
         others = [_make_flag(setting, setting.topic) for setting in settings.values()]
         parameters = [*first, *named.values(), *others]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -172,7 +182,14 @@ def with_settings(kind: type[Section], common: str) -> Callable[[Function], Func
     return add_flags
 
 
-def _make_flag(setting: Setting, heading: str | None) -> inspect.Parameter:
+def _under(heading: str, flag: inspect.Parameter) -> inspect.Parameter:
+    kind, option = get_args(flag.annotation)
+    option = copy(option)  # several commands may share it
+    option.rich_help_panel = heading
+    return flag.replace(annotation=Annotated[kind, option])
+
+
+def _make_flag(setting: Setting, heading: str) -> inspect.Parameter:
     kind: Any = list[str] | None if setting.is_repeatable else str | None
     names = [setting.flag]
     if setting.placeholder is None:

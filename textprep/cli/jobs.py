@@ -27,7 +27,6 @@ Preset = Annotated[
         help="A job file that comes with textprep. fineweb, fineweb-2 and dclm-recipe are recipes "
         "for your own pages, and code is one for checkouts. "
         "wikitext2, openwebtext and dclm fetch those corpora.",
-        rich_help_panel="Presets",
     ),
 ]
 MODE = (
@@ -62,14 +61,16 @@ def _run(kind: type[Job], inputs: Inputs, as_json: bool, flags: dict[str, Any]) 
 )
 @with_settings(
     BuildJob,
-    common="output tokenizer seq_len pack format text_field chat preferences quality dedup "
-    "shuffle validation limit dry_run",
+    input="text_field chat preferences code",
+    curation="preset language quality dedup near_dedup",
+    output="output tokenizer seq_len pack format shuffle validation",
+    run="limit dry_run",
 )
 def build(
     inputs: Inputs = None,
     preset: Preset = None,
     mode: Annotated[
-        str | None, typer.Option(help=MODE, metavar="NAME", rich_help_panel="Presets")
+        str | None, typer.Option(help=MODE, metavar="NAME", rich_help_panel="Packing")
     ] = None,
     as_json: Json = False,
     **flags: Any,
@@ -86,7 +87,11 @@ def build(
     "textprep curate corpus/ -o kept/ --quality gopher --dedup",
 )
 @with_settings(
-    CurateJob, common="output format text_field language quality dedup near_dedup limit dry_run"
+    CurateJob,
+    input="text_field chat preferences code",
+    curation="preset language quality dedup near_dedup",
+    output="output format",
+    run="limit dry_run",
 )
 def curate(
     inputs: Inputs = None,

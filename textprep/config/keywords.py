@@ -208,6 +208,16 @@ class EvalSamplesKeywords(DatasetKeywords, SamplingKeywords, total=False):
     pass
 
 
+class CompareKeywords(CorpusKeywords, CurationKeywords, total=False):
+    sources: Sequence[SourceKeywords]
+    sample_size: Size
+    seed: int
+    tokenizer_pattern: str | None
+    special_tokens: Literal["text", "parse"]
+    engine: Literal["auto", "reference"]
+    max_uncut_size: Size
+
+
 class BpeKeywords(TypedDict, total=False):
     special_token: Names
     allowed_special: Names
