@@ -111,10 +111,12 @@ def test_a_batch_beyond_32_bits_is_refused(monkeypatch):
 
 
 def test_the_manual_has_every_default():
-    sections = re.split(r"^## ", (ROOT / "docs/quality.md").read_text(), flags=re.MULTILINE)
+    sections = re.split(r"^#+ ", (ROOT / "docs/filters.md").read_text(), flags=re.MULTILINE)
     for rule_set, rules in RULES.items():
         [section] = [part for part in sections if part.startswith(f"`{rule_set}`")]
         defaults = {name: rule.default for name, rule in rules.items()}
         defaults |= PARAMETERS.get(rule_set, {})
-        listed = dict(re.findall(r"^\| `(\w+)` \| (\S+) \|", section, re.MULTILINE))
+        listed = {}
+        for names, values in re.findall(r"^\| (`.+?`) \| (.+?) \|", section, re.MULTILINE):
+            listed.update(zip(re.findall(r"\w+", names), values.split(", "), strict=True))
         assert listed == {name: str(value).lower() for name, value in defaults.items()}
