@@ -239,7 +239,7 @@ def test_to_ray_gives_whole_documents_as_lists(corpus, out):
 @pytest.mark.any_ray
 def test_the_manuals_examples_run(corpus, monkeypatch):
     monkeypatch.chdir(corpus.parent)
-    page, names = (ROOT / "docs/ray.md").read_text(), {}
+    page, names = (ROOT / "docs/clusters.md").read_text(), {}
     for code in re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         exec(code, names)
     assert names["rows"].count() == names["summary"].splits["train"].rows > 8
