@@ -48,7 +48,7 @@ This page lists every setting of every command. `textprep COMMAND -h` shows the 
 `textprep COMMAND --help` shows them all.
 
 The commands that read a corpus take each setting in three ways: as a flag (`--seq-len 2048`), as a key in a
-[job file](building.md) (`seq_len = 2048`), and as a keyword of the [Python function](python.md) (`seq_len=2048`), where
+[job file](building.md) (`seq_len = 2048`), and as a keyword of the [Python function](building.md#python-api) (`seq_len=2048`), where
 the command has one. A flag or keyword overrides the job file. A setting that would have no effect beside another is an error
 that names both.
 
@@ -101,11 +101,14 @@ def _topics() -> Iterator[tuple[str, list[str]]]:
         for setting, commands in commands_of.items():
             if setting.topic == topic:
                 by_commands[_listed(commands)].append(setting)
-        blocks = []
-        for commands, settings in by_commands.items():
-            rows = map(_row, settings)
-            blocks += [f"For {commands}:", _table(["Flag", "Key", "Default", "Meaning"], rows)]
-        yield topic, blocks
+        usual = max(by_commands, key=lambda commands: len(by_commands[commands]))
+        rows = [
+            [*row, meaning if commands == usual else f"For {commands}. {meaning}"]
+            for commands, settings in by_commands.items()
+            for *row, meaning in map(_row, settings)
+        ]
+        opening = f"For {usual}{', unless a row names others' * (len(by_commands) > 1)}:"
+        yield topic, [opening, _table(["Flag", "Key", "Default", "Meaning"], rows)]
 
 
 def _row(setting: Setting) -> list[str]:
@@ -159,16 +162,17 @@ def _other_flags() -> Iterator[str]:
         "which prints its result as one JSON object."
     )
     group: Any = typer.main.get_command(app)
+    commands_of = defaultdict(list)
     for name, command in group.commands.items():
         keys = JOBS[name].model_fields if name in JOBS else ()
-        rows = [
-            [f"`{_as_typed(parameter)}`", _marked_up(parameter.help)]
-            for parameter in command.params
-            if parameter.name not in keys and parameter.help != JSON_HELP
-        ]
-        if rows:
-            yield from [f"### `textprep {name}`", command.short_help]
-            yield _table(["Argument or flag", "Meaning"], rows)
+        for parameter in command.params:
+            if parameter.name not in keys and parameter.help != JSON_HELP:
+                commands_of[_as_typed(parameter), parameter.help].append(name)
+    rows = (
+        [f"`{typed}`", _listed(commands), _marked_up(meaning)]
+        for (typed, meaning), commands in commands_of.items()
+    )
+    yield _table(["Argument or flag", "Of", "Meaning"], rows)
 
 
 def _as_typed(parameter: Any) -> str:

@@ -137,7 +137,8 @@ def test_a_plain_corpus_needs_no_weights(records, tmp_path, out):
 
 def test_a_balance_holds_its_max_epochs_over_the_whole_run(run, records, out):
     phases = [MAIN | {"name": name} for name in "abc"]
-    run(*phases, web={"balance": "lang", "max_epochs": 3}, validation=0)
+    summary = run(*phases, web={"balance": "lang", "max_epochs": 3}, validation=0)
+    assert any("in the phase 'a', since it has used up sw" in text for text in summary.warnings)
     times = sum((times_written(out / name, source="web") for name in "abc"), Counter())
     assert {times[p] for p, record in records["web"].items() if record["lang"] == "sw"} == {3}
     assert max(times.values()) == 3

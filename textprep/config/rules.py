@@ -71,8 +71,8 @@ RULES: dict[str, dict[str, Rule]] = {
         "min_words": Rule("words", 1, "words left", "count"),
     },
     "code": {
-        "max_vendored": Rule("vendored", 0, "signs in its path that it is a copy", "count"),
-        "max_generated": Rule("generated", 0, "signs that a program wrote it", "count"),
+        "max_vendored": Rule("vendored", 0, "as the mark of a vendored path", "count"),
+        "max_generated": Rule("generated", 0, "as the mark of a generated file", "count"),
         "max_lines": Rule("lines", 100_000, "lines", "count"),
         "max_data_lines": Rule("data_lines", 512, "lines of data or plain text", "count"),
         "max_mean_line": Rule("mean_line", 100, "characters in a mean line", "count"),

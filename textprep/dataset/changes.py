@@ -21,6 +21,8 @@ class SettingChange(Struct):
     after: Any
 
     def __str__(self) -> str:
+        if self.name == "earlier_phases":  # their own lines say how
+            return "an earlier phase"
         return f"{self.name} from {_shown(self.before)} to {_shown(self.after)}"
 
 

@@ -359,7 +359,7 @@ def load_manifest(folder: str, name: str = MANIFEST) -> Manifest:
     if data is None and storage.status(f"{folder}/{PHASES}"):
         raise DataError(
             f"{storage.shown(folder)} holds phases, each of which is a dataset in a folder of its "
-            f"own. Name one of those, which {PHASES} lists."
+            f"own. Name one of those, as in {storage.shown(folder)}/NAME."
         )
     if data is None:
         raise DataError(

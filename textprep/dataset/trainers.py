@@ -1,4 +1,4 @@
-"""What particular trainers need besides their format. docs/trainers.md says the same to users.
+"""What particular trainers need besides their format. docs/training.md says the same to users.
 
 That is a warning where a format's trainers would misread a dataset or fail on it, nanoGPT's
 `meta.pkl`, and the removal of Megatron's stale cache.

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from textprep.config.jobs import MOST_EPOCHS, BuildJob
 from textprep.dataset.manifest import SourceRecord
 from textprep.dataset.phases import SourceInRun
-from textprep.errors import UsageError
+from textprep.errors import UsageError, some_of
 from textprep.outputs.output import Selection, WrittenCorpus
 from textprep.passes.sources import Corpus
 from textprep.selection.mixing import check_amounts, name_in_words
@@ -99,6 +99,11 @@ def mix_warnings(selected: Selection) -> list[str]:
             warnings.append(
                 f"{name_in_words(source)} has {amount.unused:,} unused tokens for the phase "
                 f"{job.phases[-1].name!r}, which takes {amount.wanted:,}. The rest are repeats."
+            )
+        elif job.phases and amount.used_up:
+            warnings.append(
+                f"The balance of the source {source.name!r} repeats documents in the phase "
+                f"{job.phases[-1].name!r}, since it has used up {some_of(amount.used_up)}."
             )
         most = max(amount.balance, key=lambda part: part.epochs, default=None)
         if most and most.epochs > NOTABLE_EPOCHS and not source.max_epochs:

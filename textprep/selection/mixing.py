@@ -66,6 +66,7 @@ class Amount(Struct, frozen=True):
     taken: int
     turn: Turn
     balance: list[BalancedValue]
+    used_up: list[str]  # the values of that balance, of which some tokens are repeats
 
     @property
     def epochs(self) -> float:
@@ -134,6 +135,11 @@ def mix_sources(
                 taken=sum(portion.tokens for portion in portions),
                 turn=turn,
                 balance=balance,
+                used_up=[
+                    str(quota.stratum)
+                    for quota, tokens in (portions if source.balance else [])
+                    if tokens > of_source[quota.stratum].unused
+                ],
             )
         )
     if extent.is_whole:

@@ -94,7 +94,7 @@ class Evaluator:
         self._typings: dict[tuple[int, tuple[Kind, ...]], ClauseTypes] = {}
         for number, clause in enumerate(condition.clauses):
             if clash := self._typing(number, (NULL,) * len(clause.columns)).clash:
-                fix = advise(condition.typed, "docs/records.md says what a condition may hold.")
+                fix = advise(condition.typed, "docs/steps.md says what a condition may hold.")
                 raise BadSql(condition.typed, f"in `{clause.shown}`, {clash}. {fix}")
 
     def verdicts(
