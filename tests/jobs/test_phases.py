@@ -115,6 +115,7 @@ def test_a_later_phase_leaves_the_earlier_ones_alone(run, tmp_path, out, monkeyp
 def test_an_earlier_phase_changes_what_a_later_one_goes_on_from(run, out):
     run()
     summary = run(MAIN | {"token_budget": "50k"}, ANNEAL, LONG)
+    assert [change.name for change in summary.phases["main"].changes.settings] == ["token_budget"]
     assert not times_written(out / "main") & times_written(out / "anneal") and not summary.warnings
     assert [change.name for change in summary.phases["anneal"].changes.settings] == [
         "earlier_phases"

@@ -64,7 +64,10 @@ def changed_settings(before: Manifest, after: Manifest) -> list[SettingChange]:
     # A source that came or went is one change, and not one for each of its settings.
     shared = {source.name for source in before.sources} & {source.name for source in after.sources}
     old, new = _settings_of(before, shared), _settings_of(after, shared)
-    return [*changes, *_changed_values(old, new)]
+    changes += _changed_values(old, new)
+    # Some of a phase's settings, such as its budget, are recorded as the dataset's too.
+    doubles = [(f"phase.{change.name}", change.after) for change in changes]
+    return [change for change in changes if (change.name, change.after) not in doubles]
 
 
 def _changed_values(
