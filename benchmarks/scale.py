@@ -57,7 +57,7 @@ class SimulatedRay(executor.RayExecutor):
     def pack(self, *work):
         return work
 
-    def run_on_ray_data(self, name, payload, encoded_tasks, workers):
+    def run_on_ray_data(self, name, payload, encoded_tasks, workers, gpus):
         item_type = list(typing.get_type_hints(payload[0]).values())[1]
         decode = msgspec.msgpack.Decoder(list[list[tuple[int, item_type]]]).decode
         self.temporary_bytes = max(self.temporary_bytes, _temporary_bytes())

@@ -198,9 +198,10 @@ class Tasks:
         rows = rows_in(task.rows) or sum(block.table.rows for block in task.parents)
         return Routed(self._rows(rows), self._rows(MOVING_SHARE * rows))
 
-    def find_near_copies(self, bucket) -> list[Block]:
+    def find_near_copies(self, bucket) -> tuple[list[Block], list[Block]]:
+        """Each cluster is a pair: a copy, and an original with its count."""
         self._read(bucket)
-        return self._rows(rows_in(bucket) / 2)
+        return self._rows(rows_in(bucket) / 2), self._rows(rows_in(bucket) / 2)
 
     def list_by_block(self, bucket) -> dict[int, StoredTable]:
         self._read(bucket)
